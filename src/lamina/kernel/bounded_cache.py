@@ -1,0 +1,50 @@
+"""The one kind of cache that Lamina keeps in memory: bounded, counted and clearable."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import islice
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+V = TypeVar("V")
+
+
+class CacheStatistics(NamedTuple):
+    entries: int
+    limit: int
+    misses: int
+    evictions: int
+
+
+class BoundedCache(Generic[V]):
+    """A dictionary that forgets its oldest entries.
+
+    A hit is a bare `dict.get`, neither counted nor reordered, because the eager path makes one for every op.
+    """
+
+    named: ClassVar[dict[str, BoundedCache]] = {}
+
+    def __init__(self, name: str, limit: int) -> None:
+        self._entries: dict[Hashable, V] = {}
+        self.get = self._entries.get
+        self.limit, self._misses, self._evictions = limit, 0, 0
+        BoundedCache.named[name] = self
+
+    def put(self, key: Hashable, value: V) -> V:
+        """Keep a value that was just made, and return it."""
+        self._misses += 1
+        if len(self._entries) >= self.limit:
+            for old in islice(self._entries.copy(), self.limit // 4 + 1):  # a copy, since other threads may be adding
+                self._entries.pop(old, None)
+                self._evictions += 1
+        self._entries[key] = value
+        return value
+
+    def values(self) -> list[V]:
+        return list(self._entries.values())
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+    def statistics(self) -> CacheStatistics:
+        return CacheStatistics(len(self._entries), self.limit, self._misses, self._evictions)

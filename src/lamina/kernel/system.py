@@ -1,0 +1,82 @@
+"""Every call that differs between Linux, macOS and Windows."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class NativeFunction(NamedTuple):
+    """A function of this process that a kernel can call."""
+
+    name: str
+    address: int
+
+
+def _find(library: Any, name: str) -> NativeFunction:
+    return NativeFunction(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0)
+
+
+@cache
+def c_function(name: str) -> NativeFunction:
+    """A function of the C library."""
+    return _find(ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None), name)
+
+
+@cache
+def python_function(name: str) -> NativeFunction:
+    """A function of CPython's C API."""
+    return _find(ctypes.pythonapi, name)
+
+
+@cache
+def yield_function() -> NativeFunction:
+    """The call that offers this thread's core to another."""
+    return _find(ctypes.CDLL("kernel32"), "SwitchToThread") if sys.platform == "win32" else c_function("sched_yield")
+
+
+def on_fork(
+    *,
+    before: Callable[[], Any] = lambda: None,
+    in_parent: Callable[[], Any] = lambda: None,
+    in_child: Callable[[], Any] = lambda: None,
+) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def cgroup_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:
+    """The tightest CPU quota on this process's control group and its ancestors, in cores, rounded up."""
+    quotas = []
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        relative = Path(group.lstrip("/"))
+        for folder in (root / controllers / part for part in (relative, *relative.parents)):
+            version1 = _read(folder / "cpu.cfs_quota_us") + " " + _read(folder / "cpu.cfs_period_us")
+            words = (_read(folder / "cpu.max") or version1).split()
+            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+                quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(quotas, default=None)
+
+
+def usable_cores() -> int:
+    """How many cores this process may keep busy."""
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+        return min(cores, cgroup_cores() or cores)
+    return os.cpu_count() or 1

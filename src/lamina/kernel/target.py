@@ -1,0 +1,89 @@
+"""What a kernel needs to know about the processor that it is built for."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from lamina.kernel.ir import Type
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set, and the geometry that kernels are tiled for."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    vector_bits: int
+    registers: int
+    # The narrowest element that the hardware loads and stores under a mask; LLVM scalarizes narrower ones.
+    masked_bits: int | None
+    l2_bytes: int = 512 << 10
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def lanes(self, type: Type) -> int:
+        """How many elements fill one vector register."""
+        return self.vector_bits // (8 * type.size)
+
+    def masks(self, type: Type) -> bool:
+        return self.masked_bits is not None and 8 * type.size >= self.masked_bits
+
+
+_AVX2_FEATURES = ("avx2", "fma", "f16c", "bmi2")
+_AVX512_FEATURES = (*_AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512dq")
+
+TARGETS = {
+    "avx512": Target("avx512", "x86_64-unknown-linux-gnu", "x86-64-v4", "", 512, 32, 8, l2_bytes=1 << 20),
+    "avx2": Target("avx2", "x86_64-unknown-linux-gnu", "x86-64-v3", "", 256, 16, 32),
+    "neon": Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 128, 32, None, l2_bytes=1 << 20),
+}
+
+
+def runnable_targets() -> list[str]:
+    """The instruction sets that this processor has, widest first."""
+    triple = llvm.get_process_triple()
+    if triple.startswith(("aarch64", "arm64")):
+        return ["neon"]
+    if not triple.startswith("x86_64"):
+        return []
+    features = llvm.get_host_cpu_features()
+    needs = {"avx512": _AVX512_FEATURES, "avx2": _AVX2_FEATURES}
+    return [name for name, needed in needs.items() if all(features.get(feature) for feature in needed)]
+
+
+def select_target(choice: str) -> Target:
+    """The target that `LAMINA_CPU=choice` asks for.
+
+    An instruction set's name narrows the code to it. A width in bits takes the tiles and tails of the instruction set
+    of that width and lets LLVM express them in this processor's instructions, so each can be tested anywhere.
+    """
+    runnable = runnable_targets()
+    if not runnable:
+        raise RuntimeError("Lamina needs an x86-64 processor with AVX2 and FMA, or a 64-bit Arm processor")
+    widths = {str(target.vector_bits): target for target in TARGETS.values()}
+    if choice and choice not in runnable and choice not in widths:
+        options = ", ".join([*runnable, *widths])
+        raise RuntimeError(f"LAMINA_CPU={choice} is not available on this processor; choose from {options}")
+    target = replace(TARGETS[choice if choice in runnable else runnable[0]], triple=llvm.get_process_triple())
+    if choice in widths:
+        like = widths[choice]
+        masked_bits = like.masked_bits and target.masked_bits
+        name = f"{target.name} at {choice} bits"
+        return replace(
+            target, name=name, vector_bits=like.vector_bits, registers=like.registers, masked_bits=masked_bits
+        )
+    return target
+
+
+@cache
+def host_target() -> Target:
+    """The target of this process."""
+    return select_target(os.environ.get("LAMINA_CPU", "").strip().lower())
