@@ -1,0 +1,43 @@
+"""Elementary functions of f32 and f64 values, with C99's special cases.
+
+They call no library and look at no other lane, so a result is the same at every vector width and on every target.
+"""
+
+from lamina.kernel.math.error_function import erf, erfc
+from lamina.kernel.math.exponential import exp, exp2, expm1, sigmoid
+from lamina.kernel.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
+from lamina.kernel.math.inverse_trigonometric import acos, asin, atan, atan2
+from lamina.kernel.math.logarithm import log, log1p, log2, log10
+from lamina.kernel.math.power import hypot, pow
+from lamina.kernel.math.trigonometric import cos, sin, tan
+
+# How far a result may lie from the true value, in units of its last place, in either type.
+ULP_BOUNDS = {
+    "exp": 1.5,
+    "exp2": 1.5,
+    "expm1": 2.5,
+    "sigmoid": 3.0,
+    "log": 1.5,
+    "log2": 2.0,
+    "log10": 2.0,
+    "log1p": 1.5,
+    "sin": 1.0,
+    "cos": 1.0,
+    "tan": 3.0,
+    "asin": 3.0,
+    "acos": 1.5,
+    "atan": 2.0,
+    "atan2": 2.0,
+    "sinh": 2.0,
+    "cosh": 2.0,
+    "tanh": 3.0,
+    "asinh": 2.5,
+    "acosh": 2.5,
+    "atanh": 2.5,
+    "erf": 3.0,
+    "erfc": 4.0,
+    "pow": 1.0,
+    "hypot": 1.5,
+}
+
+__all__ = ["ULP_BOUNDS", "exp", "exp2", "expm1", "sigmoid", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "pow", "hypot", ]
