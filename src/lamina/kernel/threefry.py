@@ -16,7 +16,7 @@ def _words(x: Value) -> tuple[Value, Value]:
 
 
 def threefry(key: Value, counter: Value) -> Value:
-    """64 random bits, a pure function of `key` and `counter`. All three are i64, with the first word in the low half."""
+    """64 random bits, a pure function of `key` and `counter`. All three are i64, with the first word low."""
     first, second = _words(key)
     schedule = (first, second, first ^ second ^ _KEY_PARITY)
     a, b = _words(counter)

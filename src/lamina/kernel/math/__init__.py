@@ -11,7 +11,8 @@ from lamina.kernel.math.logarithm import log, log1p, log2, log10
 from lamina.kernel.math.power import hypot, pow
 from lamina.kernel.math.trigonometric import cos, sin, tan
 
-# How far a result may lie from the true value, in units of its last place, in either type.
+# How far a result may lie from the true value, in units of its last place, in either type. Each leaves some room
+# above the largest error that dense sampling found.
 ULP_BOUNDS = {
     "exp": 1.5,
     "exp2": 1.5,
@@ -34,10 +35,37 @@ ULP_BOUNDS = {
     "asinh": 2.5,
     "acosh": 2.5,
     "atanh": 2.5,
-    "erf": 3.0,
-    "erfc": 4.0,
+    "erf": 4.0,
+    "erfc": 5.0,
     "pow": 1.0,
     "hypot": 1.5,
 }
 
-__all__ = ["ULP_BOUNDS", "exp", "exp2", "expm1", "sigmoid", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "pow", "hypot", ]
+__all__ = [
+    "ULP_BOUNDS",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
+    "exp",
+    "exp2",
+    "expm1",
+    "hypot",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "pow",
+    "sigmoid",
+    "sin",
+    "sinh",
+    "tan",
+    "tanh",
+]

@@ -14,17 +14,20 @@ def _upper_tail(x: Value) -> Value:
     k = x.k
     x = k.min(28, x)  # erfc is zero from here on, in f64 too
     gaussian, exponent = exp_of_sum(*exact_product(x, -x))
-    correction = polynomial((x - 3) / (x + 3), tables.ERFC)
+    correction = polynomial(k.fma(x / (x + 3), 2, -1), tables.ERFC)
     return scale(k.fma(gaussian, correction, gaussian) / k.fma(x, 2, 1), exponent)
 
 
 def erf(x: Value) -> Value:
     k, size = x.k, abs(x)
     if x.type is f32:
-        # One polynomial gives the odds erf / erfc. The quotient damps its errors as they grow, and ends at exactly 1.
+        # erf = 1 - (1 - v/8)⁸ for a gentle v, so there is no division. Each step squares 1 - v/n without forming it,
+        # which keeps small results accurate, and damps the errors of large ones.
         size = k.min(4.25, size)
-        odds = k.fma(size, polynomial(size, tables.ERF_ODDS), size)
-        return k.copysign(odds / (odds + 1), x)
+        v = k.fma(size, polynomial(size, tables.ERF_ROOT), size)
+        for n in (8, 4, 2):
+            v = k.fma(v * (-0.5 / n), v, v)
+        return k.copysign(v, x)
     return k.copysign(k.select(size < 1, k.fma(size, polynomial(x * x, tables.ERF), size), 1 - _upper_tail(size)), x)
 
 

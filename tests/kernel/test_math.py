@@ -1,0 +1,176 @@
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+from kernel.running import assert_identical, elementwise
+from mpmath import mp
+
+from lamina.kernel import math as vector_math
+from lamina.kernel.math import ULP_BOUNDS
+
+BINARY = ("atan2", "hypot", "pow")
+every_function = pytest.mark.parametrize("name", ULP_BOUNDS)
+both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+@pytest.fixture(autouse=True)
+def quiet_numpy():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def run(name, *arrays, lanes=8):
+    return elementwise(getattr(vector_math, name), *arrays, lanes=lanes)
+
+
+def in_double(name, *arrays):
+    """The platform's own function, which has C99's special cases."""
+    function = {
+        "erf": np.vectorize(math.erf),
+        "erfc": np.vectorize(math.erfc),
+        "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
+        "pow": np.float_power,
+    }.get(name) or getattr(np, name)
+    return function(*[x.astype(np.float64) for x in arrays])
+
+
+def precisely(name, *numbers):
+    function = {"exp2": lambda x: 2**x, "log2": lambda x: mp.log(x, 2), "pow": mp.power}.get(name) or getattr(mp, name)
+    return function(*map(mp.mpf, numbers))
+
+
+def errors_in_ulps(name, *arrays):
+    """An infinity or NaN, and a zero's sign, have to match exactly."""
+    actual, reference, info = run(name, *arrays), in_double(name, *arrays), np.finfo(arrays[0].dtype)
+    rounded = reference.astype(actual.dtype)
+    finite = np.isfinite(rounded)
+    assert_identical(actual[~finite], rounded[~finite])
+    zero = (actual == 0) & (rounded == 0)
+    assert_identical(actual[zero], rounded[zero])
+
+    exponents = np.frexp(np.maximum(abs(reference), float(info.tiny)))[1] - 1
+    ulps = np.ldexp(1.0, exponents - info.nmant)
+    errors = np.where(finite, abs(actual - reference) / ulps, 0)
+    if actual.dtype == np.float64:
+        # Double precision is no judge of itself. mpmath is, apart from limits, and the signs of zeros.
+        ordinary = finite & (reference != 0) & np.all([np.isfinite(x) & (x != 0) for x in arrays], axis=0)
+        if name in ("erf", "erfc"):
+            ordinary &= abs(arrays[0]) < 30
+        with mp.workprec(100):
+            for i in np.flatnonzero(ordinary):
+                errors[i] = abs(precisely(name, *[x[i] for x in arrays]) - mp.mpf(actual[i])) / mp.mpf(ulps[i])
+    return errors
+
+
+def assert_within_bound(name, *arrays):
+    errors = errors_in_ulps(name, *arrays)
+    worst = errors.argmax()
+    assert errors[worst] <= ULP_BOUNDS[name], f"{name}{tuple(x[worst] for x in arrays)}"
+
+
+def scattered(rng, dtype, n):
+    """Every magnitude, and more densely where functions bend, overflow and underflow."""
+    info = np.finfo(dtype)
+    parts = [
+        np.frombuffer(rng.bytes(n * info.bits // 8), dtype),
+        rng.uniform(-1, 1, 2 * n),
+        rng.uniform(-4, 4, n),
+        rng.uniform(-30, 30, n),
+        rng.uniform(-1.2, 1.2, n) * info.maxexp,
+        1 + rng.normal(size=n) * 2 ** rng.uniform(-info.nmant, 0, n),
+        rng.normal(size=n) * 2 ** rng.uniform(-info.nmant, info.nmant, n),
+    ]
+    return rng.permutation(np.concatenate([part.astype(dtype) for part in parts]))
+
+
+@cache
+def samples(name, dtype):
+    rng, n = np.random.default_rng(0), 10_000 if dtype is np.float32 else 100
+    arrays = [scattered(rng, dtype, n) for _ in range(1 + (name in BINARY))]
+    if name == "pow":  # exponents that spread the results over the whole range, where the logarithm's error tells
+        x, y = arrays
+        y[::2] = (rng.uniform(-1.2, 1.1, len(x)) * np.finfo(dtype).maxexp / np.log2(abs(x)))[::2]
+        y[::4] = np.round(y[::4])
+    return arrays
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    limits = np.array([info.max, info.tiny, info.smallest_subnormal], dtype)
+    edges = np.concatenate([np.log(limits), np.log2(limits), np.log(limits) + np.log(dtype(2)), [dtype(1)]])
+    odd_and_even = [2.0 ** (info.nmant + 1) - 1, 2.0 ** (info.nmant + 1)]
+    plain = np.array([0, 0.5, 2, 2.5, 3, 1000, info.eps, *odd_and_even, *limits, np.inf, np.nan], dtype)
+    values = np.concatenate([plain, edges, np.nextafter(edges, dtype(0)), np.nextafter(edges, 2 * edges)])
+    return np.concatenate([values, -values])
+
+
+def test_every_function_has_a_bound():
+    assert {*ULP_BOUNDS, "ULP_BOUNDS"} == set(vector_math.__all__)
+
+
+@every_function
+@both_types
+def test_accuracy(name, dtype):
+    assert_within_bound(name, *samples(name, dtype))
+
+
+@every_function
+@both_types
+def test_special_values(name, dtype):
+    values = special_values(dtype)
+    assert_within_bound(name, *[grid.ravel() for grid in np.meshgrid(*[values] * (1 + (name in BINARY)))])
+
+
+@every_function
+@both_types
+def test_a_lane_does_not_depend_on_the_others(name, dtype):
+    arrays = [x[:2000] for x in samples(name, dtype)]
+    for lanes in (1, 32) if name in ("exp", "log", "erf", "sin") else (1,):
+        assert_identical(run(name, *arrays, lanes=lanes), run(name, *arrays))
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+@both_types
+def test_angles_that_cancel_most(name, dtype):
+    """In each binade, the float closest to a multiple of π/2, which a continued fraction finds."""
+    info, angles = np.finfo(dtype), []
+    with mp.workprec(1400):
+        for exponent in range(-info.nmant, info.maxexp - info.nmant):
+            rest, previous, denominator = mp.frac(mp.ldexp(2 / mp.pi, exponent)), 0, 1
+            while denominator < 2 ** (info.nmant + 1):
+                rest = 1 / mp.frac(rest)
+                previous, denominator = denominator, int(rest) * denominator + previous
+            angles.append(math.ldexp(previous, exponent))
+    assert_within_bound(name, np.array(angles, dtype))
+
+
+@both_types
+def test_results_that_the_type_holds_are_exact(dtype):
+    info = np.finfo(dtype)
+    exponents = np.arange(info.minexp - info.nmant, info.maxexp)
+    powers = np.ldexp(dtype(1), exponents)
+    assert_identical(run("exp2", exponents.astype(dtype)), powers)
+    assert_identical(run("log2", powers), exponents.astype(dtype))
+
+    decades = range(11 if dtype is np.float32 else 23)
+    assert_identical(run("log10", np.array([float(10**n) for n in decades], dtype)), np.array(decades, dtype))
+
+    cases = [(x, y, x**y) for x in range(-300, 300) for y in range(54) if abs(x**y) <= 2 ** (info.nmant + 1)]
+    cases += [(x * x, 0.5, x) for x in range(4000)]
+    x, y, expected = np.array(cases, dtype).T
+    assert_identical(run("pow", x, y), expected)
+
+
+@pytest.mark.parametrize(("name", "lowest"), [("tanh", -1), ("erf", -1), ("sigmoid", 0)])
+@both_types
+def test_squashing_functions_reach_their_limits_and_never_pass_them(name, lowest, dtype):
+    y = run(name, np.array([-np.inf, -1e4, 1e4, np.inf], dtype))
+    assert y.tolist() == [lowest, lowest, 1, 1]
+    y = run(name, np.linspace(-45, 45, 1_000_000, dtype=dtype))
+    assert lowest <= y.min() and y.max() <= 1
+
+
+def test_other_types_are_refused():
+    with pytest.raises(TypeError, match="takes f32 or f64, got i32"):
+        run("exp", np.ones(8, np.int32))
