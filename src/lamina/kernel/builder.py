@@ -243,6 +243,8 @@ class Builder:
 
         The Python body runs twice: for the whole vectors, with `count` None, and for a last partial one.
         """
+        if lanes & (lanes - 1):
+            raise ValueError(f"k.vectors needs a number of lanes that is a power of two, not {lanes}")
         whole = n & -lanes
         for start in self.loop(0, whole, lanes):
             yield start, None

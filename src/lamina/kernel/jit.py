@@ -142,7 +142,7 @@ def kernel(build: Callable[Concatenate[Builder, P], None]) -> Callable[P, Kernel
 
     @wraps(build)
     def specialize(*arguments: Hashable) -> Kernel:
-        key = (build, *arguments)
+        key = (build, *[repr(x) if isinstance(x, bool | float) else x for x in arguments])  # 1 == 1.0 == True
         return kernels.get(key) or kernels.put(key, Kernel(build, arguments))
 
     return specialize  # type: ignore[return-value]

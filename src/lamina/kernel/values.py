@@ -22,6 +22,14 @@ def _operator(op: str, *, reflected: bool = False, result: Type | None = None) -
     return method
 
 
+def _assigning(op: str) -> Callable[[Variable, Operand], Variable]:
+    def method(self: Variable, other: Operand) -> Variable:
+        self.set(self.k.apply(op, self, other))
+        return self
+
+    return method
+
+
 class Value:
     """A scalar or a vector.
 
@@ -128,13 +136,10 @@ class Variable(Value):
     def set(self, value: Operand) -> None:
         self.k.effect("store", self._place, self.k.cast(value, self.type).spread(self.lanes))
 
-    def __iadd__(self, other: Operand) -> Variable:
-        self.set(self + other)
-        return self
-
-    def __imul__(self, other: Operand) -> Variable:
-        self.set(self * other)
-        return self
+    __iadd__, __isub__, __imul__ = _assigning("add"), _assigning("sub"), _assigning("mul")
+    __itruediv__, __ifloordiv__, __imod__ = _assigning("div"), _assigning("quotient"), _assigning("rem")
+    __iand__, __ior__, __ixor__ = _assigning("and"), _assigning("or"), _assigning("xor")
+    __ilshift__, __irshift__ = _assigning("shl"), _assigning("shr")
 
 
 class Pointer:

@@ -1,0 +1,1 @@
+"""Derivatives: forward mode from each op's rule, reverse mode by transposing that, and the tape."""

@@ -1,0 +1,229 @@
+"""Walking the tape backwards, from its youngest node to its oldest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+from lamina.autodiff.grad_mode import GradMode
+from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
+from lamina.autodiff.tape import edge_of
+from lamina.core import primitives as p
+from lamina.core.dispatch import overwrite, state
+from lamina.core.errors import AutogradError
+from lamina.core.schedule import following
+from lamina.core.spec import Spec, intern
+from lamina.core.tensor import Tensor, alias, allocate
+
+Tensors = Tensor | Sequence[Tensor]
+OptionalTensors = Tensor | Sequence[Tensor | None] | None
+
+
+def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
+    """The nodes from which a target can be reached, the targets among them."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        for edge in pending.pop().edges:
+            if edge is not None and edge[0] not in seen:
+                seen.add(edge[0])
+                pending.append(edge[0])
+    leading = seen & targets
+    for node in sorted(seen, key=lambda node: node.age):
+        if any(edge is not None and edge[0] in leading for edge in node.edges):
+            leading.add(node)
+    return leading
+
+
+def checked_gradient(source: str, gradient: Any, expected: Spec) -> Tensor:
+    if not isinstance(gradient, Tensor):
+        raise TypeError(f"{source} must be a tensor, not {type(gradient).__name__}")
+    found = gradient._spec
+    if found.shape != expected.shape or found.dtype is not expected.dtype or found.device is not expected.device:
+        raise AutogradError(f"{source} must be {expected} on {expected.device}, not {found} on {found.device}")
+    return gradient
+
+
+class _Walk:
+    """One pass over the tape. With `targets`, it computes their cotangents only, and else fills every leaf's `.grad`."""
+
+    def __init__(self, targets: set[Edge] | None, retain_graph: bool) -> None:
+        self.targets, self.retain_graph = targets, retain_graph
+        self.found: dict[Edge, Tensor] = {}
+        # Storages that something else may hold, and that `.grad` must therefore not take over.
+        self.shared: set[int] = set()
+
+    def share(self, tensors: Iterable[Any]) -> None:
+        self.shared.update([id(x._storage) for x in tensors if isinstance(x, Tensor)])
+
+    def run(self, edges: Sequence[Edge | None], gradients: Cotangents) -> None:
+        self.share(gradients)
+        leading = None
+        if self.targets is not None:
+            leading = _leading_to([edge[0] for edge in edges if edge], {node for node, _ in self.targets})
+        ages: list[int] = []
+        waiting: dict[int, tuple[Node, list[Tensor | None]]] = {}
+        wanted = tuple([True] * len(edges))
+        while True:
+            for edge, gradient, want in zip(edges, gradients, wanted):
+                if want and gradient is not None:
+                    node, index = edge  # type: ignore[misc]
+                    if (entry := waiting.get(node.age)) is None:
+                        entry = waiting[node.age] = node, [None] * len(node.results)
+                        heappush(ages, -node.age)
+                    so_far = entry[1][index]
+                    entry[1][index] = gradient if so_far is None else p.add(so_far, gradient)
+            if not ages:
+                return
+            node, cotangents = waiting.pop(-heappop(ages))
+            edges = node.edges
+            wanted = tuple([edge is not None and (leading is None or edge[0] in leading) for edge in edges])
+            if node.hooks is None and leading is None and edges and not node.runs_user_code:
+                gradients = node.backward(cotangents, wanted)
+                if not self.retain_graph:
+                    node.release()
+            else:
+                gradients = self._visit(node, cotangents, wanted)
+
+    def _visit(self, node: Node, cotangents: list[Tensor | None], wanted: tuple[bool, ...]) -> Cotangents:
+        """A node that has hooks, or may be a target or a leaf."""
+        hooks = node.hooks
+        for index, cotangent in enumerate(cotangents):
+            if cotangent is None:
+                continue
+            for hook in list(hooks.on_result.get(index, {}).values()) if hooks else ():
+                if (replaced := self._call(hook, cotangent)) is not None:
+                    cotangents[index] = cotangent = checked_gradient("a hook's result", replaced, cotangent._spec)
+            if self.targets is not None and (node, index) in self.targets:
+                self.found[node, index] = cotangent
+                self.share([cotangent] if True in wanted else [])
+            elif hooks and index in hooks.retained and (tensor := hooks.retained[index]()) is not None:
+                self.share([cotangent])
+                self.accumulate(tensor, cotangent)
+        if self.targets is not None and True not in wanted:
+            return ()
+        for hook in list(hooks.before.values()) if hooks else ():
+            cotangents = list(self._call(hook, tuple(cotangents)) or cotangents)
+        gradients: Cotangents = ()
+        if not isinstance(node, Leaf):
+            gradients = node.backward(cotangents, wanted)
+            self.share((*cotangents, *gradients) if node.runs_user_code else ())
+            if not self.retain_graph:
+                node.release()
+        elif (leaf := node.tensor()) is not None and cotangents[0] is not None and edge_of(leaf) == (node, 0):
+            self.accumulate(leaf, cotangents[0])
+        for hook in list(hooks.after.values()) if hooks else ():
+            gradients = self._call(hook, tuple(gradients), tuple(cotangents)) or gradients
+        return gradients
+
+    def _call(self, hook: Callable[..., Any], *arguments: Any) -> Any:
+        result = hook(*arguments)
+        for value in (*arguments, result):
+            self.share(value if isinstance(value, tuple | list) else [value])
+        return result
+
+    def accumulate(self, tensor: Tensor, gradient: Tensor) -> None:
+        """Add to `.grad`, which has the tensor's memory order and shares memory with nothing."""
+        history, spec = tensor._history, tensor._spec
+        checked_gradient("the gradient of a tensor whose data was replaced", gradient, spec)
+        if history.grad is not None:
+            history.grad = p.add(history.grad, gradient, out=None if state.grad_enabled else history.grad)
+        else:
+            dense = intern(spec.dtype, spec.device, spec.shape, following(spec.shape, [spec]))
+            is_private = id(gradient._storage) not in self.shared and gradient._storage.nbytes == dense.nbytes
+            if is_private and not state.grad_enabled and _same_layout(gradient._spec, dense):
+                history.grad = alias(gradient)
+                history.grad._spec = dense
+                self.share([gradient])
+            else:
+                history.grad = overwrite(allocate(dense), gradient)
+        if (hooks := history.edge[0].hooks) is not None:
+            for hook in list(hooks.after_accumulating.values()):
+                hook(tensor)
+
+
+def _same_layout(a: Spec, b: Spec) -> bool:
+    return a is b or all(size == 1 or x == y for size, x, y in zip(a.shape, a.strides, b.strides))
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
+    edges = [edge_of(tensor) for tensor in tensors]
+    if None in edges:
+        raise AutogradError(f"{name}: element {edges.index(None)} of {role} does not require grad and has no grad_fn")
+    return edges  # type: ignore[return-value]
+
+
+def _seed(name: str, output: Tensor, gradient: Tensor | None) -> Tensor:
+    spec = output._spec
+    if gradient is None:
+        if spec.numel != 1 or not spec.dtype.is_floating_point:
+            raise AutogradError(f"{name}: grad can be implicitly created only for real scalar outputs, not for {spec}")
+        return p.fill(1, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+    if isinstance(gradient, Tensor) and gradient.dtype is not spec.dtype:
+        gradient = p.convert(gradient, dtype=spec.dtype)
+    return checked_gradient(f"{name}: an output's gradient", gradient, spec)
+
+
+def _walk(
+    name: str, outputs: Any, gradients: Any, targets: list[Edge] | None, retain_graph: bool | None, create_graph: bool
+) -> _Walk:
+    outputs = _listed(outputs)
+    gradients = [None] * len(outputs) if gradients is None else _listed(gradients)
+    if len(gradients) != len(outputs):
+        raise AutogradError(f"{name}: got {len(outputs)} tensors and {len(gradients)} gradients")
+    if targets == []:
+        raise AutogradError(f"{name}: inputs cannot be empty")
+    edges = _edges(name, "tensors", outputs)
+    walk = _Walk(None if targets is None else set(targets), create_graph if retain_graph is None else retain_graph)
+    with GradMode(create_graph):
+        walk.run(edges, [_seed(name, output, gradient) for output, gradient in zip(outputs, gradients)])
+    return walk
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: OptionalTensors = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `.grad` of every leaf that they depend on, or of `inputs` alone."""
+    targets = None if inputs is None else _edges("backward", "inputs", inputs := _listed(inputs))
+    walk = _walk("backward", tensors, grad_tensors, targets, retain_graph, create_graph)
+    with GradMode(create_graph):
+        for tensor, edge in zip(inputs or (), targets or ()):
+            if edge in walk.found:
+                walk.accumulate(tensor, walk.found.pop(edge))
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: OptionalTensors = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Tensor, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No leaf's `.grad` changes.
+
+    An input that the outputs do not depend on is an error, or None if `allow_unused`, or zeros if `materialize_grads`.
+    """
+    targets = _edges("grad", "inputs", inputs := _listed(inputs))
+    found = _walk("grad", outputs, grad_outputs, targets, retain_graph, create_graph).found
+    gradients: list[Any] = [found.get(edge) for edge in targets]
+    for index, (tensor, gradient) in enumerate(zip(inputs, gradients)):
+        if gradient is None and materialize_grads:
+            gradients[index] = overwrite(allocate(intern(tensor.dtype, tensor.device, tensor._spec.shape)), 0)
+        elif gradient is None and not allow_unused:
+            raise AutogradError(
+                f"grad: input {index} appears to not have been used in the graph; pass allow_unused=True"
+            )
+    return tuple(gradients)

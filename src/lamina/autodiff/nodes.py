@@ -1,0 +1,159 @@
+"""What the tape is made of: a node for each op, with an edge to the node that made each operand."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, TypeAlias
+
+from lamina.core.errors import AutogradError
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor, alias
+
+# A node, and which of its results.
+Edge: TypeAlias = "tuple[Node, int]"
+Cotangents: TypeAlias = Sequence[Tensor | None]
+
+# Every node is younger than those it has edges to, so going from young to old is a valid order for backward.
+_ages = count()
+
+
+class RemovableHandle:
+    """Takes a hook off again."""
+
+    _ids = count()
+
+    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
+        self.id, self._hooks = next(self._ids), hooks
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class Hooks:
+    """A node's hooks, in the order that they run. The first two are by result."""
+
+    def __init__(self) -> None:
+        self.on_result: dict[int, dict[int, Callable[..., Any]]] = {}
+        self.retained: dict[int, weakref.ref[Tensor]] = {}
+        self.before: dict[int, Callable[..., Any]] = {}
+        self.after: dict[int, Callable[..., Any]] = {}
+        self.after_accumulating: dict[int, Callable[..., Any]] = {}
+
+
+class Node:
+    """A tensor's `grad_fn`. It holds no reference to its results, so the tape has no cycles."""
+
+    __slots__ = ("__weakref__", "age", "edges", "hooks", "results", "saved", "versions")
+
+    # Whether `backward` runs a user's code, which may keep the tensors that it sees.
+    runs_user_code = False
+
+    def __init__(self, edges: Sequence[Edge | None], results: Sequence[Spec], saved: list[Any]) -> None:
+        self.edges, self.results, self.age = edges, results, next(_ages)
+        self.hooks: Hooks | None = None
+        self.saved: list[Any] | None = saved
+        self.versions = [x._counter.version if isinstance(x, Tensor) else 0 for x in saved] if saved else saved
+
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+        """From a cotangent or None for each result, one for each edge. Those not `wanted` may be None."""
+        raise NotImplementedError
+
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def unpack(self) -> list[Any]:
+        """What was saved, checked to be unchanged."""
+        if self.saved is None:
+            raise AutogradError(
+                f"Trying to backward through the graph a second time: {self.name()} has freed its saved tensors. "
+                "Pass retain_graph=True to the first backward() or grad()"
+            )
+        for x, version in zip(self.saved, self.versions):
+            if isinstance(x, Tensor) and x._counter.version != version:
+                raise AutogradError(
+                    f"one of the variables needed for gradient computation has been modified by an inplace operation: "
+                    f"{self.name()} saved a tensor of {x._spec} at version {version}, and it is now at {x._version}"
+                )
+        return self.saved
+
+    def release(self) -> None:
+        if self.saved:
+            self.saved = None
+
+    def as_result(self, saved: Tensor, index: int) -> Tensor:
+        """A saved result with its history again, for a derivative of the derivative."""
+        result = alias(saved)
+        result._history = History((self, index))
+        return result
+
+    def all_hooks(self) -> Hooks:
+        self.hooks = self.hooks or Hooks()
+        return self.hooks
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each operand, the node that made it and which of that node's results it is."""
+        return tuple([edge or (None, 0) for edge in self.edges])
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_outputs)` before this node runs. It may return replacements."""
+        return RemovableHandle(self.all_hooks().before, hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` after this node has run. It may return new `grad_inputs`."""
+        return RemovableHandle(self.all_hooks().after, hook)
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+def backward_name(op_name: str) -> str:
+    return op_name.title().replace("_", "") + "Backward"
+
+
+class Leaf(Node):
+    """Where the gradient of a tensor that was not computed from tracked ones ends up."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__((), (tensor._spec,), [])
+        self.tensor = weakref.ref(tensor)
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self.tensor()
+
+    def name(self) -> str:
+        return "AccumulateGrad"
+
+
+class History:
+    """What autodiff knows about a tensor: the edge to its node if it requires a gradient, and its `.grad`."""
+
+    __slots__ = ("edge", "grad")
+
+    def __init__(self, edge: Edge | None, grad: Tensor | None = None) -> None:
+        self.edge, self.grad = edge, grad
+
+
+# How to redo a view: the steps before the last or None, then the last op, its params and which of its results.
+Steps: TypeAlias = "tuple[Steps | None, Any, dict[str, Any], int]"
+
+
+class ViewHistory(History):
+    """`edge` was made when the base had `base_edge`, and must be made again if that has changed."""
+
+    __slots__ = ("base", "base_edge", "steps")
+
+    def __init__(self, edge: Edge | None, base: Tensor, base_edge: Edge | None, steps: Steps) -> None:
+        self.edge, self.grad, self.base, self.base_edge, self.steps = edge, None, base, base_edge, steps

@@ -1,0 +1,154 @@
+"""The nodes of built-in ops, by where their backward comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lamina.autodiff.cotangents import zeros
+from lamina.autodiff.nodes import Cotangents, Edge, History, Node, backward_name
+from lamina.autodiff.transposition import linearize, transpose
+from lamina.core.dispatch import Op, plans, state
+from lamina.core.errors import AutogradError
+from lamina.core.extent import substitute
+from lamina.core.graph import Graph
+from lamina.core.plan import Plan
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor, Tracer, alias, spec_of
+
+
+class LinearNode(Node):
+    """An op that is its own derivative: backward is its transpose, and only index tensors are saved."""
+
+    __slots__ = ("op", "operands", "params")
+
+    def __init__(
+        self, op: Op, operands: Sequence[Any], params: dict[str, Any], edges: Any, results: list[Spec]
+    ) -> None:
+        super().__init__(edges, results, [x for x in operands if not spec_of(x).dtype.is_differentiable])
+        self.op, self.params, self.operands = op, params, [spec_of(x) for x in operands]
+
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+        saved, op = iter(self.unpack()), self.op
+        operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in self.operands]
+        cotangent = cotangents if op.has_many_results else cotangents[0]
+        return [transpose(op, n, cotangent, operands, self.params) if want else None for n, want in enumerate(wanted)]
+
+    def name(self) -> str:
+        return backward_name(self.op.name)
+
+
+@dataclass(eq=False)
+class Derivative:
+    """An op's forward and backward graphs, derived from its JVP, for operands of any size.
+
+    `forward` gives the op's results and then its statistics: small values, such as a row's mean, that are worth keeping.
+    `backward(wanted)` takes the saved operands, the saved results, the statistics, and the cotangents of the results in
+    `differentiable`; it gives the gradients of the operands in `gradients` that are wanted.
+    `plain_backward` is not fused and takes no statistics, so that it can be differentiated in turn.
+    """
+
+    name: str
+    has_many_results: bool
+    results: int
+    forward: Graph
+    backward: Callable[[tuple[bool, ...]], Graph]
+    plain_backward: Graph
+    saved_operands: list[int]
+    saved_results: list[int]
+    differentiable: list[int]
+    gradients: list[int]
+
+
+class DerivedOp:
+    """A derivative for operands of one layout: runs the forward, and puts it on the tape."""
+
+    __slots__ = ("derivative", "plan", "results", "sizes")
+
+    def __init__(self, derivative: Derivative, sizes: Sequence[Any], operands: Sequence[Spec]) -> None:
+        self.derivative, self.sizes = derivative, sizes
+        self.plan = Plan(derivative.forward, sizes, operands, len(derivative.forward.outputs) > 1)
+        self.results = [place.spec for place in self.plan.schedule.results[: derivative.results]]
+
+    def __call__(self, operands: Sequence[Any], edges: Sequence[Edge | None]) -> Any:
+        derivative, outputs = self.derivative, self.plan.run(operands)
+        if type(outputs) is not tuple:
+            outputs = (outputs,)
+        saved = []
+        for index in derivative.saved_operands:
+            saved.append(operands[index])
+        for index in derivative.saved_results:
+            saved.append(alias(outputs[index]))
+        saved += outputs[derivative.results :]
+        node = DerivedNode(edges, self.results, saved)
+        node.op = self
+        for index in derivative.differentiable:
+            outputs[index]._history = History((node, index))
+        return outputs[: derivative.results] if derivative.has_many_results else outputs[0]
+
+    def plan_backward(self, arguments: list[Any], wanted: tuple[bool, ...]) -> Plan:
+        graph, specs = self.derivative.backward(wanted), [spec_of(x) for x in arguments]
+        for value, spec in zip(graph.inputs, specs):
+            if value.spec.dtype is not spec.dtype or substitute(value.spec.shape, self.sizes) != spec.shape:
+                raise AutogradError(f"{self.derivative.name}: a tensor that backward needs has since become {spec}")
+        return Plan(graph, self.sizes, specs, has_many_results=True)
+
+
+class DerivedNode(Node):
+    __slots__ = ("op",)
+
+    op: DerivedOp
+
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+        op, derivative = self.op, self.op.derivative
+        arguments = [*self.unpack()]
+        for index in derivative.differentiable:
+            cotangent = cotangents[index]
+            arguments.append(zeros(self.results[index]) if cotangent is None else cotangent)
+        gradients: list[Tensor | None] = [None] * len(wanted)
+        if state.grad_enabled or state.observer is not None:
+            for index, gradient in zip(derivative.gradients, self._differentiably(arguments)):
+                gradients[index] = gradient
+            return gradients
+        key = (op, wanted, *[x._spec if isinstance(x, Tensor) else type(x) for x in arguments])
+        plan = plans.get(key) or plans.put(key, op.plan_backward(arguments, wanted))
+        computed = iter(plan.run(arguments))
+        for index in derivative.gradients:
+            if wanted[index]:
+                gradients[index] = next(computed)
+        return gradients
+
+    def _differentiably(self, arguments: list[Any]) -> list[Tensor]:
+        derivative = self.op.derivative
+        first = len(derivative.saved_operands)
+        results = map(self.as_result, arguments[first:], derivative.saved_results)
+        cotangents = arguments[len(arguments) - len(derivative.differentiable) :]
+        return derivative.plain_backward.replay([*arguments[:first], *results, *cotangents], self.op.sizes)
+
+    def name(self) -> str:
+        return backward_name(self.op.derivative.name)
+
+
+class DirectNode(Node):
+    """An op with a backward written for speed. Higher orders come from the plain function that it stands for."""
+
+    __slots__ = ("direct", "op_name", "plain")
+
+    op_name: str
+    plain: Callable[..., Any] | None
+    direct: Callable[[Cotangents, tuple[bool, ...]], Cotangents] | None
+
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+        operands = self.unpack()[: len(self.edges)]
+        if self.plain is not None and (state.grad_enabled or state.observer is not None):
+            return linearize(self.plain, operands, wanted)[2](cotangents)
+        assert self.direct is not None
+        return self.direct(cotangents, wanted)
+
+    def release(self) -> None:
+        if self.saved:
+            self.saved = self.direct = None
+
+    def name(self) -> str:
+        return backward_name(self.op_name)

@@ -1,0 +1,192 @@
+"""Putting ops on the tape as they run, views and writes among them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lamina.autodiff.cotangents import zeros
+from lamina.autodiff.grad_mode import GradMode
+from lamina.autodiff.jvp import as_tuple
+from lamina.autodiff.nodes import Cotangents, Edge, History, Leaf, Node, Steps, ViewHistory
+from lamina.autodiff.op_nodes import DerivedOp, DirectNode, LinearNode
+from lamina.core import layout, rules
+from lamina.core import primitives as p
+from lamina.core.dispatch import Op, check_fits, overwrite, plan_for, plans, state, unobserved
+from lamina.core.errors import AutogradError
+from lamina.core.tensor import Tensor, alias, spec_of
+from lamina.kernel.bounded_cache import BoundedCache
+
+_derived: BoundedCache[DerivedOp] = BoundedCache("tracked plans", 2048)
+
+
+def edge_of(x: Any) -> Edge | None:
+    """The edge to an operand's node, or None if it needs no gradient."""
+    history = x._history if isinstance(x, Tensor) else None
+    if history is None:
+        return None
+    if type(history) is ViewHistory and edge_of(history.base) is not history.base_edge:
+        with unobserved(), GradMode(True):
+            _move(x, _redo(history.steps, history.base)._history.edge)
+        history.base_edge = edge_of(history.base)
+    return history.edge
+
+
+def _move(tensor: Tensor, edge: Edge | None) -> None:
+    """Give a tensor a new place on the tape. If it retains its gradient, that is the new one's."""
+    history = tensor._history = tensor._history or History(None)
+    if history.edge and (hooks := history.edge[0].hooks) and hooks.retained.pop(history.edge[1], None) and edge:
+        edge[0].all_hooks().retained[edge[1]] = weakref.ref(tensor)
+    history.edge = edge
+
+
+def _redo(steps: Steps | None, base: Tensor) -> Tensor:
+    forwards = []
+    while steps is not None:
+        forwards.append(steps[1:])
+        steps = steps[0]
+    for op, params, index in reversed(forwards):
+        base = as_tuple(op(base, **params))[index]
+    return base
+
+
+def record(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Any:
+    edges, needs = [], []
+    for operand in operands:
+        edges.append(edge := edge_of(operand))
+        needs.append(edge is not None)
+    if True in needs and op not in rules.linear and not op.is_view:
+        key = (*key, *needs)
+        if (derived := _derived.get(key)) is None:
+            specs = [spec_of(x) for x in operands]
+            derived = _derived.put(key, DerivedOp(*rules.hooks.derive(op, specs, params, tuple(needs)), specs))
+        return derived(operands, edges)
+
+    returned = (plans.get(key) or plan_for(op, operands, params, key)).run(operands)
+    if op not in rules.linear:
+        return returned
+    results = returned if op.has_many_results else (returned,)
+    node = LinearNode(op, operands, params, edges, [x._spec for x in results]) if True in needs else None
+    source = operands[0]
+    for index, result in enumerate(results):
+        edge = node and (node, index)
+        if not op.is_view or result._storage is not source._storage:
+            result._history = edge and History(edge)
+        elif type(seen := source._history) is ViewHistory:
+            result._history = ViewHistory(edge, seen.base, seen.base_edge, (seen.steps, op, params, index))
+        elif source._spec.dtype.is_differentiable:
+            result._history = ViewHistory(edge, source, edges[0], (None, op, params, index))
+    return returned
+
+
+def with_direct_vjp(
+    name: str,
+    plain: Callable[..., tuple[Tensor, ...]] | None,
+    fast: Callable[..., tuple[tuple[Tensor, ...], Any]],
+    operands: Sequence[Any],
+    *,
+    reads_results: bool = False,
+) -> tuple[Tensor, ...]:
+    """`plain(*operands)`, computed by `fast(needs, *operands)`, as one node of the tape.
+
+    `fast` gives the results and `backward(cotangents, wanted)`, which must hold no result itself, only aliases, and may
+    be None if no operand `needs` a gradient. Transforms and higher orders use `plain`. Without one, `backward` must be
+    differentiable itself, and nothing is saved for it.
+    """
+    if state.observer is not None and plain is not None:
+        return plain(*operands)
+    edges = [edge_of(x) if state.grad_enabled else None for x in operands]
+    needs = tuple([edge is not None for edge in edges])
+    with GradMode(False):
+        results, backward = fast(needs, *operands)
+    if True in needs:
+        saved = [*operands, *map(alias, results if reads_results else ())] if plain else []
+        node = DirectNode(edges, [x._spec for x in results], saved)
+        node.op_name, node.plain, node.direct = name, plain, backward
+        for index, result in enumerate(results):
+            result._history = History((node, index))
+    return results
+
+
+class _WriteNode(Node):
+    """A tensor whose view, or whose whole, was overwritten. Its edges go to the old tensor and to the new values."""
+
+    __slots__ = ("steps",)
+
+    steps: Steps | None
+
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+        (cotangent,), (spec,) = cotangents, self.results
+        if self.steps is None:
+            return zeros(spec) if wanted[0] else None, cotangent
+        # In the base's memory order, so that the same steps make a view of it.
+        order = tuple(layout.memory_order(len(spec.shape), [spec.strides]))
+        ordered = p.permute(cotangent, order=order)
+        copy = p.fill(ordered, dtype=spec.dtype, shape=ordered._spec.shape, device=spec.device)
+        of_old = p.permute(copy, order=layout.inverse_permutation(order))
+        written = _redo(self.steps, of_old)
+        of_new = p.convert(written, dtype=spec.dtype) if wanted[1] else None
+        overwrite(written, 0)
+        return of_old, of_new
+
+    def name(self) -> str:
+        return "CopySlices" if self.steps else "CopyBackward"
+
+
+def check_not_leaf(name: str, tensor: Tensor) -> None:
+    is_view = type(tensor._history) is ViewHistory
+    edge = edge_of(tensor._history.base if is_view else tensor)
+    if edge and isinstance(edge[0], Leaf):
+        what = "a view of a leaf Variable" if is_view else "a leaf Variable"
+        raise AutogradError(f"{name}: {what} that requires grad is being used in an in-place operation")
+
+
+def rebase(tensor: Tensor, edge: Edge | None, *, replaces_history: bool = True) -> None:
+    """Note that `tensor` now holds the values that `edge` leads to. For a view, that changes its base.
+
+    Unless `replaces_history`, the old values stay on the tape, with a gradient of zero.
+    """
+    history = tensor._history
+    base, steps = (history.base, history.steps) if type(history) is ViewHistory else (tensor, None)
+    if steps is not None or edge is None or not replaces_history:
+        edges = edge_of(base), edge
+        if edges == (None, None):
+            return
+        node = _WriteNode(edges, [base._spec], [])
+        node.steps, edge = steps, (node, 0)
+    _move(base, edge)
+
+
+def _keep_originals(node: Node, destination: Tensor) -> None:
+    """Have a node save copies of the operands that its own result is about to overwrite."""
+    for index, saved in enumerate(node.saved or ()):
+        if isinstance(saved, Tensor) and saved._storage is destination._storage:
+            with GradMode(False):
+                copy = p.convert(saved, dtype=saved._spec.dtype)
+            copy._history = History(edge_of(saved))
+            node.saved[index], node.versions[index] = copy, 0  # type: ignore[index]
+
+
+def record_write(op: Op, operands: Sequence[Any], params: dict[str, Any], destinations: Sequence[Tensor]) -> bool:
+    if not any(map(edge_of, (*operands, *destinations))):
+        return False
+    for destination in destinations:
+        check_not_leaf(op.name, destination)
+    results = as_tuple(op(*operands, **params))
+    for destination, result in zip(destinations, results, strict=True):
+        check_fits(op.name, result._spec, destination._spec)
+        for edge in filter(None, map(edge_of, results)):
+            _keep_originals(edge[0], destination)
+    for destination, result in zip(destinations, results):
+        spec = destination._spec
+        if result._spec.dtype is not spec.dtype:
+            result = p.convert(result, dtype=spec.dtype)
+        with GradMode(False):
+            overwrite(destination, result)
+        if spec.dtype.is_differentiable:
+            rebase(destination, edge_of(result), replaces_history=op is not p.fill)
+    return True
+
+
+rules.hooks.record, rules.hooks.record_write = record, record_write

@@ -1,0 +1,89 @@
+"""Reverse mode from forward mode: record what a JVP does to its tangents, which is linear, and run that backwards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from lamina.autodiff.cotangents import shrunk_to
+from lamina.autodiff.jvp import as_tuple, push_forward
+from lamina.core import primitives as p
+from lamina.core import rules
+from lamina.core.dispatch import Observer, Op
+from lamina.core.errors import AutogradError
+from lamina.core.graph import Value
+from lamina.core.primitive import Primitive
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor, Tracer, spec_of
+
+Cotangents: TypeAlias = Sequence[Tensor | None]
+
+
+class Tangent(Tracer):
+    """A tangent that has no value: only the linear ops on it matter."""
+
+    __slots__ = ("observer",)
+
+    def __init__(self, observer: _LinearPart, spec: Spec) -> None:
+        super().__init__(spec)
+        self.observer = observer
+
+
+def transpose(op: Op, index: int, cotangent: Any, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
+    """The cotangent of one operand of a linear op."""
+    result = rules.transpose[op](index, cotangent, *operands, **params) if op in rules.transpose else NotImplemented
+    if result is NotImplemented:
+        raise AutogradError(f"a JVP rule passes a tangent to {op.name}, which is not linear in it")
+    return shrunk_to(result, operands[index]._spec)
+
+
+class _LinearPart(Observer):
+    """Records the ops on its tangents, and lets the others run."""
+
+    def __init__(self) -> None:
+        self.calls: list[tuple[Op, Sequence[Any], dict[str, Any], tuple[Tangent, ...]]] = []
+
+    def owns(self, x: Any) -> bool:
+        return isinstance(x, Tangent) and x.observer is self
+
+    def process(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        if not any(map(self.owns, operands)):
+            return op(*operands, **params)
+        if not isinstance(op, Primitive):
+            return self.inline(op, operands, params)
+        outputs = op.node([Value(spec_of(x)) for x in operands], params).outputs
+        results = tuple([Tangent(self, value.spec) for value in outputs])
+        self.calls.append((op, operands, params, results))
+        return results if op.has_many_results else results[0]
+
+    def pull_back(self, outputs: Cotangents, cotangents: Cotangents, inputs: Cotangents) -> list[Tensor | None]:
+        totals: dict[int, Tensor] = {}
+
+        def add(tangent: Tensor, cotangent: Tensor) -> None:
+            totals[id(tangent)] = p.add(totals[id(tangent)], cotangent) if id(tangent) in totals else cotangent
+
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            if output is not None and cotangent is not None:
+                add(output, cotangent)
+        while self.calls:
+            op, operands, params, results = self.calls.pop()
+            found = [totals.pop(id(result), None) for result in results]
+            if any(cotangent is not None for cotangent in found):
+                for index, operand in enumerate(operands):
+                    if self.owns(operand):
+                        add(operand, transpose(op, index, found if op.has_many_results else found[0], operands, params))
+        return [totals.get(id(tangent)) for tangent in inputs]
+
+
+def linearize(
+    function: Callable[..., Any], operands: Sequence[Any], needs: Sequence[bool]
+) -> tuple[Any, list[bool], Callable[[Cotangents], list[Tensor | None]]]:
+    """Run `function`. Gives its results, which of them have a derivative, and a function to call once.
+
+    That takes a cotangent or None for each result, and gives one for each operand that `needs` it.
+    """
+    with _LinearPart() as linear:
+        inputs = [Tangent(linear, x._spec) if needed else None for x, needed in zip(operands, needs)]
+        results, outputs = push_forward(function, operands, inputs)
+    assert len(outputs) == len(as_tuple(results))
+    return results, [x is not None for x in outputs], lambda cotangents: linear.pull_back(outputs, cotangents, inputs)

@@ -1,0 +1,1 @@
+"""Tensors, the primitives, graphs, and the one door that every op goes through."""

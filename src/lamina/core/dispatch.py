@@ -1,0 +1,218 @@
+"""The one door. Every op goes through `bind`, past the observers and the tape, to a cached plan."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from lamina.core import dtypes
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.extent import Extent, substitute
+from lamina.core.graph import Graph, Value
+from lamina.core.plan import Plan
+from lamina.core.rules import hooks
+from lamina.core.schedule import check_writable
+from lamina.core.spec import NUMBER_SPECS, Spec, intern
+from lamina.core.tensor import Tensor, allocate, point_at, spec_of
+from lamina.kernel.bounded_cache import BoundedCache
+
+plans: BoundedCache[Plan] = BoundedCache("plans", 4096)
+
+
+class _State(threading.local):
+    observer: Observer | None = None
+    grad_enabled = True
+
+
+state = _State()
+
+
+class Observer:
+    """Sees each op called while it is entered, and turns it into calls that only the observers beneath it see."""
+
+    beneath: Observer | None
+
+    def process(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        self.beneath, state.observer = state.observer, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state.observer = self.beneath
+
+    def inline(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        """From inside `process`, see the ops that a composite is made of."""
+        with self:
+            return op.expand(operands, params)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Set the observers and the tape aside."""
+    saved = state.observer, state.grad_enabled
+    state.observer, state.grad_enabled = None, False
+    try:
+        yield
+    finally:
+        state.observer, state.grad_enabled = saved
+
+
+def bind(op: Op, /, *operands: Any, out: Tensor | Sequence[Tensor] | None = None, **params: Any) -> Any:
+    """Run `op` on tensors and Python numbers. `params` are hashable and static. Results go to `out` if it is given."""
+    parts: list[Any] = [op]
+    may_be_tracked = op.is_view
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            parts.append(operand._spec)
+            if operand._history is not None:
+                may_be_tracked = True
+        elif type(operand) in _NUMBERS:
+            parts.append(type(operand))
+        else:
+            return bind(op, *[as_operand(op.name, operand) for operand in operands], out=out, **params)
+    if params:
+        parts += params.items()
+    if out is not None:
+        return _write(op, operands, params, parts, out, may_be_tracked)
+    if (observer := state.observer) is not None:
+        state.observer = observer.beneath
+        try:
+            return observer.process(op, operands, params)
+        finally:
+            state.observer = observer
+    key = tuple(parts)
+    if may_be_tracked and state.grad_enabled:
+        return hooks.record(op, operands, params, key)
+    return (plans.get(key) or plan_for(op, operands, params, key)).run(operands)
+
+
+class Op:
+    """Something that `bind` can run: a primitive, or a composite of them. Calling it binds it."""
+
+    name: str
+    has_many_results = False
+    is_view = False
+    is_composite = False
+
+    __call__ = bind
+
+    def graph_for(self, specs: Sequence[Spec], params: dict[str, Any]) -> tuple[Graph, Sequence[Any], bool]:
+        """Check the operands, and give a graph, the values of its extents, and whether the results are a tuple."""
+        raise NotImplementedError
+
+    def expand(self, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        """Run the ops that a composite is made of."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_NUMBERS = {*NUMBER_SPECS, Extent}
+
+
+def as_operand(name: str, operand: Any) -> Any:
+    """A tensor or a plain Python number, from those, a subclass of a number, or a NumPy scalar."""
+    if isinstance(operand, Tensor) or type(operand) in _NUMBERS:
+        return operand
+    if isinstance(operand, np.generic) and type(operand.item()) in _NUMBERS:
+        return operand.item()
+    for kind in (int, float):
+        if isinstance(operand, kind):
+            return kind(operand)
+    raise TypeError(f"{name}: expected a tensor or a number, got {type(operand).__name__}")
+
+
+def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Plan:
+    specs = [spec_of(operand) for operand in operands]
+    graph, sizes, has_many_results = op.graph_for(specs, params)
+    return plans.put(key, Plan(graph, sizes, specs, has_many_results))
+
+
+def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], out: Any, tracked: bool) -> Any:
+    """Run `op` into existing tensors: directly if that is safe, and otherwise by way of new ones."""
+    destinations = (out,) if isinstance(out, Tensor) else tuple(out)
+    aliases, is_direct = [], True
+    for index, destination in enumerate(destinations):
+        storage = destination._storage
+        parts.append(destination._spec)
+        tracked = tracked or destination._history is not None
+        for position, operand in enumerate(operands):
+            if isinstance(operand, Tensor) and is_direct and operand._storage is storage:
+                aliases.append((position, index))
+                is_direct = operand._spec is destination._spec and operand._offset == destination._offset
+    if tracked and state.grad_enabled and hooks.record_write(op, operands, params, destinations):
+        return out
+    key = (*parts, "into", *aliases)
+    if is_direct and (plan := plans.get(key) or _plan_write(op, operands, params, destinations, aliases, key)):
+        plan.run((*operands, *destinations))
+    else:
+        results = bind(op, *operands, **params)
+        for destination, result in zip(destinations, (results,) if isinstance(results, Tensor) else results):
+            is_operand = any(destination is operand for operand in operands)
+            deliver(op.name, result, destination, may_resize=not is_operand)
+        return out
+    for destination in destinations:
+        destination._counter.version += 1
+        destination._storage.writes += 1
+    return out
+
+
+def _plan_write(
+    op: Op,
+    operands: Sequence[Any],
+    params: dict[str, Any],
+    destinations: Sequence[Tensor],
+    aliases: list[tuple[int, int]],
+    key: tuple[Any, ...],
+) -> Plan | None:
+    specs, written = [spec_of(operand) for operand in operands], [destination._spec for destination in destinations]
+    graph, sizes, has_many_results = op.graph_for(specs, params)
+    for value, spec in zip(graph.outputs, written, strict=True):
+        check_writable(op.name, spec)
+        if value.spec.dtype is not spec.dtype or substitute(value.spec.shape, sizes) != spec.shape:
+            return None
+    if aliases and not _can_overwrite(graph, [graph.inputs[position] for position, _ in aliases]):
+        return None
+    return plans.put(key, Plan(graph, sizes, specs, has_many_results, written, aliases))
+
+
+def _can_overwrite(graph: Graph, overwritten: list[Value]) -> bool:
+    """Whether one last node makes every result, and nothing else can see the inputs that it overwrites."""
+    if not graph.nodes or not set(graph.outputs) <= set(graph.nodes[-1].outputs):
+        return False
+    *earlier, last = graph.nodes
+    if any(node.primitive.is_view and node.inputs[0] in overwritten for node in earlier):
+        return False
+    positions = [position for position, value in enumerate(last.inputs) if value in overwritten]
+    return all(last.primitive.can_overwrite(position, last.params) for position in positions)
+
+
+def check_fits(name: str, result: Spec, destination: Spec) -> None:
+    if result.shape != destination.shape:
+        raise ShapeError(f"{name}: a result of shape {result.shape} does not fit a destination of {destination.shape}")
+    if not dtypes.can_cast(result.dtype, destination.dtype):
+        raise DTypeError(f"{name}: a result of {result.dtype} cannot be written to a tensor of {destination.dtype}")
+
+
+def deliver(name: str, result: Tensor, destination: Tensor, *, may_resize: bool) -> Tensor:
+    """Copy a result to where it was asked for. An `out=` tensor without elements takes the result's shape."""
+    spec = destination._spec
+    if may_resize and not spec.numel and spec.shape != result._spec.shape:
+        point_at(destination, allocate(intern(spec.dtype, spec.device, result._spec.shape)))
+    check_fits(name, result._spec, destination._spec)
+    return overwrite(destination, result)
+
+
+def overwrite(destination: Tensor, source: Any) -> Tensor:
+    """Copy a tensor or a number into `destination`, broadcasting and converting it."""
+    from lamina.core.primitives import fill
+
+    spec = destination._spec
+    return fill(source, out=destination, dtype=spec.dtype, shape=spec.shape, device=spec.device)

@@ -1,0 +1,118 @@
+"""Element types and PyTorch's rules for promoting them."""
+
+from __future__ import annotations
+
+import builtins
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lamina.core.errors import DTypeError
+
+BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
+
+
+class dtype:
+    """The type of a tensor's elements."""
+
+    def __init__(self, name: str, category: int, itemsize: int) -> None:
+        self.name, self.category, self.itemsize = name, category, itemsize
+        self.is_floating_point, self.is_complex = category == FLOATING, category == COMPLEX
+        self.is_signed = name not in ("bool", "uint8")
+        self.is_differentiable = category >= FLOATING
+        DTYPES[name] = self
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    def __repr__(self) -> str:
+        return f"lamina.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+DTYPES: dict[str, dtype] = {}
+bool = dtype("bool", BOOLEAN, 1)
+uint8 = dtype("uint8", INTEGER, 1)
+int8, int16, int32, int64 = (dtype(f"int{8 * size}", INTEGER, size) for size in (1, 2, 4, 8))
+bfloat16 = dtype("bfloat16", FLOATING, 2)
+float16, float32, float64 = (dtype(f"float{8 * size}", FLOATING, size) for size in (2, 4, 8))
+complex64, complex128 = dtype("complex64", COMPLEX, 8), dtype("complex128", COMPLEX, 16)
+
+_default = float32
+
+
+def get_default_dtype() -> dtype:
+    """The dtype of tensors made from Python floats."""
+    return _default
+
+
+def set_default(new: dtype) -> None:
+    global _default
+    if not isinstance(new, dtype) or not new.is_floating_point:
+        raise TypeError(f"set_default_dtype: only floating-point dtypes can be the default, not {new}")
+    _default = new
+
+
+def from_numpy(numpy_dtype: np.dtype[Any]) -> dtype:
+    if numpy_dtype.name not in DTYPES:
+        raise TypeError(f"cannot convert an array of {numpy_dtype}; the supported dtypes are {', '.join(DTYPES)}")
+    return DTYPES[numpy_dtype.name]
+
+
+def default_for(category: int) -> dtype:
+    """The dtype that a Python number of this category becomes."""
+    return (bool, int64, _default, complex_of(_default))[category]
+
+
+def complex_of(real: dtype) -> dtype:
+    return complex128 if real in (float64, complex128) else complex64
+
+
+def real_of(any_dtype: dtype) -> dtype:
+    return {complex64: float32, complex128: float64}.get(any_dtype, any_dtype)
+
+
+def widened(stored: dtype) -> dtype:
+    """The dtype that arithmetic on `stored` runs in."""
+    return float32 if stored in (float16, bfloat16) else stored
+
+
+def promote_types(type1: dtype, type2: dtype) -> dtype:
+    """The smallest dtype of the higher category that holds both."""
+    if type1 is type2:
+        return type1
+    low, high = sorted((type1, type2), key=lambda t: (t.category, t.itemsize))
+    if high.is_complex and low is float64:
+        return complex128
+    if low.category != high.category or low.itemsize != high.itemsize:
+        return high
+    return int16 if high.category == INTEGER else float32
+
+
+def can_cast(from_: dtype, to: dtype) -> builtins.bool:
+    """Whether a result of one dtype may be written into a tensor of another."""
+    return from_.category <= to.category
+
+
+def checked(name: str, value: object) -> dtype:
+    """A `dtype=` argument. Python's own number types stand for the widest dtype of their kind."""
+    aliases: dict[object, dtype] = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
+    if isinstance(value, dtype):
+        return value
+    if isinstance(value, type) and value in aliases:
+        return aliases[value]
+    raise TypeError(f"{name}: dtype must be a lamina.dtype, not {value!r}")
+
+
+def require(name: str, found: dtype, categories: tuple[int, ...]) -> None:
+    if found.category not in categories:
+        kinds = " or ".join(("boolean", "integer", "floating-point", "complex")[category] for category in categories)
+        raise DTypeError(f"{name}: expected {kinds} values, got {found}")

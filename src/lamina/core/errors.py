@@ -1,0 +1,33 @@
+"""Errors. Each subclasses the built-in that PyTorch raises for the same mistake."""
+
+
+class ShapeError(RuntimeError):
+    """Shapes or strides do not fit an op."""
+
+
+class DTypeError(RuntimeError):
+    """An op does not take this dtype."""
+
+
+class DeviceError(RuntimeError):
+    """A device is unknown, or operands are on different devices."""
+
+
+class DimensionError(IndexError):
+    """A dimension is out of range."""
+
+
+class IndexOutOfRange(IndexError, RuntimeError):
+    """An index held in a tensor is out of range. PyTorch raises either built-in, depending on the op."""
+
+
+class DivisionByZero(RuntimeError, ZeroDivisionError):
+    """An integer was divided by zero."""
+
+
+class OutOfMemoryError(RuntimeError):
+    """A device could not allocate a buffer."""
+
+
+class AutogradError(RuntimeError):
+    """A derivative cannot be computed as asked."""

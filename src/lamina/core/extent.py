@@ -1,0 +1,136 @@
+"""Sizes that stand for any size, so that one trace serves every shape.
+
+An `Extent` behaves like the number that it has in this trace, and remembers how it was computed. Whatever the traced
+code learns about it, by comparing it or by forcing it to a number, becomes a guard that other shapes must pass.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+class Extents:
+    """Every extent of one trace, and the guards on them."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._formulas: list[tuple[Callable[[Any, Any], Any], Any, Any]] = []
+        self._known: dict[tuple[Any, ...], Extent] = {}
+        self._guards: dict[int, Any] = {}
+
+    def free(self, example: int) -> Extent:
+        """The next input size. Sizes 0 and 1 behave differently, so they are never free."""
+        assert example > 1 and not self._formulas
+        self._count += 1
+        return Extent(self, self._count - 1, example, is_free=True)
+
+    def derive(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Extent:
+        key = (function, *(x.number if isinstance(x, Extent) else (type(x), x) for x in (a, b)))
+        if key not in self._known:
+            self._known[key] = Extent(self, self._count + len(self._formulas), function(example(a), example(b)))
+            self._formulas.append((function, a, b))
+        return self._known[key]
+
+    def guard(self, extent: Extent) -> Any:
+        self._guards[extent.number] = extent.example
+        return extent.example
+
+    def evaluate(self, sizes: Sequence[int]) -> list[Any] | None:
+        """The value of each extent given the free ones, or None if a guard fails."""
+        values, guards = list(sizes), self._guards
+        for number, (function, a, b) in enumerate(self._formulas, len(values)):
+            a, b = values[a.number] if type(a) is Extent else a, values[b.number] if type(b) is Extent else b
+            values.append(value := function(a, b))
+            if guards.get(number, value) != value:  # in order, since a later formula may divide by this
+                return None
+        return values
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], *, reflected: bool = False, neutral: int | None = None) -> Any:
+    def method(self: Extent, other: Any) -> Any:
+        if not isinstance(other, Extent | int | float):
+            return NotImplemented
+        if type(other) is int and other == neutral:
+            return self
+        return self.table.derive(function, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
+def _comparison(function: Callable[[Any, Any], bool]) -> Any:
+    def method(self: Extent, other: Any) -> Any:
+        if not isinstance(other, Extent | int | float):
+            return NotImplemented
+        if identity(self) == identity(other) or (self.is_free and type(other) is int and other < 2):
+            return function(self.example, example(other))
+        if function in (operator.eq, operator.ne) and isinstance(other, Extent) and self.example == other.example:
+            representative(other).equal_to = representative(self)
+        return self.table.guard(self.table.derive(function, self, other))
+
+    return method
+
+
+class Extent:
+    """A size, or a number computed from sizes."""
+
+    __slots__ = ("equal_to", "example", "is_free", "number", "table")
+
+    def __init__(self, table: Extents, number: int, example: Any, is_free: bool = False) -> None:
+        self.table, self.number, self.example, self.is_free = table, number, example, is_free
+        self.equal_to: Extent | None = None
+
+    __add__ = __radd__ = _arithmetic(operator.add, neutral=0)
+    __mul__ = __rmul__ = _arithmetic(operator.mul, neutral=1)
+    __sub__, __rsub__ = _arithmetic(operator.sub, neutral=0), _arithmetic(operator.sub, reflected=True)
+    __floordiv__ = _arithmetic(operator.floordiv, neutral=1)
+    __rfloordiv__ = _arithmetic(operator.floordiv, reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, reflected=True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, reflected=True)
+    __pow__ = _arithmetic(operator.pow)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Extent:
+        return 0 - self
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def _pinned(self) -> Any:
+        self.table.guard(self.table.derive(operator.eq, self, self.example))
+        return self.example
+
+    def __index__(self) -> int:
+        return operator.index(self._pinned())
+
+    def __float__(self) -> float:
+        return float(self._pinned())
+
+    def __repr__(self) -> str:
+        return repr(self.example)
+
+
+def example(size: Any) -> Any:
+    return size.example if isinstance(size, Extent) else size
+
+
+def representative(extent: Extent) -> Extent:
+    while extent.equal_to is not None:
+        extent = extent.equal_to
+    return extent
+
+
+def identity(size: Any) -> Any:
+    """Equal for two sizes if guards already hold them equal. Comparing these adds no guard."""
+    return ("extent", representative(size).number) if isinstance(size, Extent) else size
+
+
+def substitute(static: Any, values: Sequence[Any]) -> Any:
+    """Replace the extents in a number or in nested tuples."""
+    if isinstance(static, tuple) and not hasattr(static, "_fields"):
+        return tuple([substitute(item, values) for item in static])
+    return values[static.number] if type(static) is Extent else static

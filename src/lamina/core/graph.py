@@ -1,0 +1,86 @@
+"""A program as data: calls of primitives on values, in an order that can run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lamina.core.extent import substitute
+from lamina.core.spec import Spec, number_spec
+
+if TYPE_CHECKING:
+    from lamina.core.primitive import Primitive
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An input, a result, or a `constant`: a number or an extent."""
+
+    spec: Spec
+    constant: Any = None
+
+
+def constant(number: Any) -> Value:
+    return Value(number_spec(number), number)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    primitive: Primitive
+    inputs: tuple[Value, ...]
+    params: dict[str, Any]
+    outputs: tuple[Value, ...]
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nothing in a graph is written in place."""
+
+    inputs: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]
+
+    def needed_for(self, outputs: Iterable[Value], given: Iterable[Value] = ()) -> tuple[list[Node], set[Value]]:
+        """The nodes that compute `outputs` when the values in `given` are at hand, and every value that is read."""
+        live, known, nodes = set(outputs), set(given), []
+        for node in reversed(self.nodes):
+            if any(value in live and value not in known for value in node.outputs):
+                nodes.append(node)
+                live.update(node.inputs)
+        return nodes[::-1], live
+
+    def pruned(self) -> Graph:
+        """Without the nodes that no output needs."""
+        return Graph(self.inputs, self.needed_for(self.outputs, self.inputs)[0], self.outputs)
+
+    def replay(self, operands: Sequence[Any], sizes: Sequence[Any] = ()) -> list[Any]:
+        """Call each primitive in turn, under whatever observers there are. `sizes` are the values of the extents."""
+        known = dict(zip(self.inputs, operands, strict=True))
+
+        def read(value: Value) -> Any:
+            return known[value] if value.constant is None else substitute(value.constant, sizes)
+
+        for node in self.nodes:
+            params = {name: substitute(param, sizes) for name, param in node.params.items()}
+            results = node.primitive(*map(read, node.inputs), **params)
+            for value, result in zip(node.outputs, results if node.primitive.has_many_results else (results,)):
+                known.setdefault(value, result)
+        return [read(value) for value in self.outputs]
+
+    def namer(self) -> Callable[[Value], str]:
+        values = [*self.inputs, *(value for node in self.nodes for value in node.outputs)]
+        names = {value: f"v{number}" for number, value in enumerate(values)}
+        return lambda value: names[value] if value.constant is None else repr(value.constant)
+
+    def __str__(self) -> str:
+        name = self.namer()
+
+        def declare(values: Iterable[Value]) -> str:
+            return ", ".join(f"{name(value)}: {value.spec}" for value in values)
+
+        lines = [f"graph({declare(self.inputs)}):"]
+        for node in self.nodes:
+            arguments = [*map(name, node.inputs), *(f"{key}={param}" for key, param in node.params.items())]
+            lines.append(f"    {declare(node.outputs)} = {node.primitive.name}({', '.join(arguments)})")
+        return "\n".join([*lines, f"    return {', '.join(map(name, self.outputs))}"])

@@ -1,0 +1,188 @@
+"""Primitives that compute each element from the operands' elements at the same position, and reductions.
+
+They broadcast and promote their operands themselves, so an eager op needs no other step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lamina.core import dtypes, layout
+from lamina.core.device import device as Device
+from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import DimensionError, DTypeError, ShapeError
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive, primitive
+from lamina.core.schedule import following
+from lamina.core.spec import Spec, result_type
+
+Signature = tuple[tuple[DType, ...], DType]
+
+_ANY, _REAL = (BOOLEAN, INTEGER, FLOATING, COMPLEX), (BOOLEAN, INTEGER, FLOATING)
+_NUMERIC, _REAL_NUMERIC, _BITS = (INTEGER, FLOATING, COMPLEX), (INTEGER, FLOATING), (BOOLEAN, INTEGER)
+
+
+class Elementwise(Primitive):
+    """`signature(*specs, **params)` gives the dtype that each operand is converted to, and the result's."""
+
+    is_fusable = True
+
+    def __init__(self, name: str, signature: Callable[..., Signature]) -> None:
+        super().__init__(name, self._shape_rule)
+        self.signature = signature
+
+    def _shape_rule(self, *specs: Spec, **params: Any) -> tuple[DType, Shape]:
+        shape = layout.broadcast(self.name, *[spec.shape for spec in specs], *_given_shape(params))
+        if shape != params.get("shape", shape):
+            raise ShapeError(f"cannot broadcast a tensor of shape {specs[0].shape} to {params['shape']}")
+        return self.signature(*specs, **params)[1], shape
+
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        return layout.dense_strides(shape) if "shape" in params else following(shape, operands)
+
+    def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
+        return self not in CAN_FAIL  # a failure must leave the destination as it was
+
+
+def _given_shape(params: dict[str, Any]) -> list[Shape]:
+    return [params["shape"]] if "shape" in params else []
+
+
+def _arithmetic(name: str, categories: tuple[int, ...], *, gives_floats: bool = False) -> Elementwise:
+    def signature(*specs: Spec) -> Signature:
+        dtype = result_type(specs)
+        dtypes.require(name, dtype, categories)
+        if gives_floats and dtype.category < FLOATING:
+            dtype = dtypes.float64 if all(spec.is_number for spec in specs) else dtypes.get_default_dtype()
+        return (dtypes.widened(dtype),) * len(specs), dtype
+
+    return Elementwise(name, signature)
+
+
+def _floating(name: str, categories: tuple[int, ...] = _REAL) -> Elementwise:
+    return _arithmetic(name, categories, gives_floats=True)
+
+
+def _comparison(name: str, categories: tuple[int, ...]) -> Elementwise:
+    def signature(a: Spec, b: Spec) -> Signature:
+        dtype = result_type((a, b))
+        dtypes.require(name, dtype, categories)
+        if dtype.category == INTEGER and (a.is_number or b.is_number):  # so that 300 does not wrap to fit a uint8
+            dtype = dtypes.int64
+        return (dtype, dtype), dtypes.bool
+
+    return Elementwise(name, signature)
+
+
+def _to_real(name: str, categories: tuple[int, ...]) -> Elementwise:
+    def signature(x: Spec) -> Signature:
+        dtypes.require(name, x.dtype, categories)
+        return (x.dtype,), dtypes.real_of(x.dtype)
+
+    return Elementwise(name, signature)
+
+
+def _elementwise(signature: Callable[..., Signature]) -> Elementwise:
+    return Elementwise(signature.__name__, signature)
+
+
+add, mul, conj = (_arithmetic(name, _ANY) for name in ("add", "mul", "conj"))
+sub, neg = (_arithmetic(name, _NUMERIC) for name in ("sub", "neg"))
+maximum, minimum, sign = (_arithmetic(name, _REAL) for name in ("maximum", "minimum", "sign"))
+floor, ceil, round, trunc, pow = (
+    _arithmetic(name, _REAL_NUMERIC) for name in ("floor", "ceil", "round", "trunc", "pow")
+)
+floor_divide, trunc_divide, remainder, fmod = (
+    _arithmetic(name, _REAL_NUMERIC) for name in ("floor_divide", "trunc_divide", "remainder", "fmod")
+)
+bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
+    _arithmetic(f"bitwise_{name}", _BITS) for name in ("and", "or", "xor", "not")
+)
+shift_left, shift_right = (_arithmetic(name, (INTEGER,)) for name in ("shift_left", "shift_right"))
+threefry = _arithmetic("threefry", (INTEGER,))  # (key, counter) -> 64 random bits
+
+div, exp = (_floating(name, _ANY) for name in ("div", "exp"))
+sqrt, rsqrt, exp2, expm1, sigmoid = map(_floating, ("sqrt", "rsqrt", "exp2", "expm1", "sigmoid"))
+log, log2, log10, log1p, erf, erfc = map(_floating, ("log", "log2", "log10", "log1p", "erf", "erfc"))
+sin, cos, tan, asin, acos, atan, atan2 = map(_floating, ("sin", "cos", "tan", "asin", "acos", "atan", "atan2"))
+sinh, cosh, tanh, asinh, acosh, atanh = map(_floating, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
+hypot, copysign = map(_floating, ("hypot", "copysign"))
+
+eq, ne = (_comparison(name, _ANY) for name in ("eq", "ne"))
+lt, le = (_comparison(name, _REAL) for name in ("lt", "le"))
+abs, real, imag = _to_real("abs", _NUMERIC), _to_real("real", (COMPLEX,)), _to_real("imag", (COMPLEX,))
+
+
+@_elementwise
+def complex(real: Spec, imag: Spec) -> Signature:
+    dtype = result_type((real, imag))
+    if dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"complex: expected float32 or float64 parts, got {dtype}")
+    return (dtype, dtype), dtypes.complex_of(dtype)
+
+
+@_elementwise
+def where(condition: Spec, a: Spec, b: Spec) -> Signature:
+    dtypes.require("where", condition.dtype, (BOOLEAN,))
+    dtype = result_type((a, b))
+    if a.is_number and b.is_number and not condition.is_number:
+        dtype = dtypes.default_for(dtype.category)
+    return (dtypes.bool, dtype, dtype), dtype
+
+
+@_elementwise
+def convert(x: Spec, *, dtype: DType) -> Signature:
+    """A copy in the same memory order."""
+    return (dtype,), dtype
+
+
+@_elementwise
+def fill(x: Spec, *, dtype: DType, shape: Shape, device: Device) -> Signature:
+    """A row-major copy of a tensor or a number, broadcast to `shape`."""
+    return (dtype,), dtype
+
+
+@_elementwise
+def checked(index: Spec, is_valid: Spec, *, message: str) -> Signature:
+    """`index`, if it is valid everywhere. Otherwise an error, whose `message` is formatted with an invalid one."""
+    return (dtypes.int64, dtypes.bool), dtypes.int64
+
+
+# These raise on some integer values.
+CAN_FAIL = {checked, floor_divide, trunc_divide, remainder, fmod}
+
+
+@primitive
+def positions(*, shape: Shape, device: Device) -> tuple[DType, Shape]:
+    """Each element's row-major position. In a fused kernel it takes no memory."""
+    return dtypes.int64, shape
+
+
+class Reduction(Primitive):
+    """Combines the elements along `axes`, which keep size 1. Indices count through those axes in row-major order."""
+
+    is_fusable = True
+
+    def __init__(
+        self, name: str, categories: tuple[int, ...], *, has_identity: bool, gives_index: bool = False
+    ) -> None:
+        super().__init__(name, self._shape_rule)
+        self.categories, self.has_identity, self.gives_index = categories, has_identity, gives_index
+
+    def _shape_rule(self, x: Spec, *, axes: tuple[int, ...]) -> tuple[DType, Shape]:
+        dtypes.require(self.name, x.dtype, self.categories)
+        if not self.has_identity and any(x.shape[axis] == 0 for axis in axes):
+            raise EmptyReduction(f"{self.name}: cannot reduce over no elements, in shape {x.shape} along {axes}")
+        shape = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+        return dtypes.int64 if self.gives_index else x.dtype, shape
+
+
+class EmptyReduction(DimensionError, RuntimeError):
+    """PyTorch raises either built-in, depending on whether a dimension was named."""
+
+
+sum, prod = (Reduction(name, _NUMERIC, has_identity=True) for name in ("sum", "prod"))
+amax, amin = (Reduction(name, _REAL, has_identity=False) for name in ("amax", "amin"))
+argmax, argmin = (Reduction(name, _REAL, has_identity=False, gives_index=True) for name in ("argmax", "argmin"))

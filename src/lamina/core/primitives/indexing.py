@@ -1,0 +1,77 @@
+"""Primitives that move elements to places that depend on data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.core import dtypes, layout
+from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
+from lamina.core.errors import DTypeError, IndexOutOfRange, ShapeError
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive, primitive
+from lamina.core.primitives.views import Type
+from lamina.core.spec import Spec
+
+
+def out_of_range(name: str, axis: int, size: int) -> str:
+    """The error for a bad index, with a place for it."""
+    return f"{name}: index {{}} is out of range for dimension {axis} with size {size}"
+
+
+def selected_shape(name: str, source: Shape, indices: Sequence[Spec], axes: tuple[int, ...], at: int | None) -> Shape:
+    for index in indices:
+        dtypes.require(f"{name}'s index", index.dtype, (INTEGER,))
+    if at is None:
+        shape = indices[0].shape
+        if len(shape) != len(source) or layout.replace_at(shape, axes[0]) != layout.replace_at(source, axes[0]):
+            raise ShapeError(f"{name}: an index of shape {shape} does not line up with {source} along {axes[0]}")
+        return shape
+    try:
+        picked = layout.broadcast(f"{name} with indices", *[index.shape for index in indices])
+    except ShapeError as error:
+        raise IndexOutOfRange(str(error)) from None
+    rest = [size for axis, size in enumerate(source) if axis not in axes]
+    return (*rest[:at], *picked, *rest[at:])
+
+
+@primitive
+def take(source: Spec, *indices: Spec, axes: tuple[int, ...], at: int | None, wraps: bool, name: str) -> Type:
+    """Index `axes` with tensors that broadcast together. Their shape goes after the first `at` other dimensions.
+
+    If `at` is None there is one index, of the source's shape but along its axis, and it picks along that axis alone.
+    Negative indices count from the end if `wraps`. `name` is the function to blame for an index out of range.
+    """
+    return source.dtype, selected_shape(name, source.shape, indices, axes, at)
+
+
+def _put(base: Spec, values: Spec, *indices: Spec, axes: tuple[int, ...], at: int | None, name: str, **_: Any) -> Type:
+    """A copy of `base` with `values` at what `take` would select. They are added if `adds`; else the last one wins."""
+    selected = selected_shape(name, base.shape, indices, axes, at)
+    if values.dtype is not base.dtype:
+        raise DTypeError(f"{name}: cannot write values of {values.dtype} to a tensor of {base.dtype}")
+    if layout.broadcast(name, selected, values.shape) != selected:
+        raise ShapeError(f"{name}: values of shape {values.shape} do not broadcast to the selected {selected}")
+    return base.dtype, base.shape
+
+
+class _Put(Primitive):
+    def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
+        return position == 0
+
+
+put = _Put("put", _put)
+
+
+@primitive
+def argsort(x: Spec, *, dim: int, descending: bool) -> Type:
+    """The order that sorts along `dim`. It is stable, and NaN is the largest value."""
+    dtypes.require("sort", x.dtype, (BOOLEAN, INTEGER, FLOATING))
+    return dtypes.int64, x.shape
+
+
+@primitive
+def scan(x: Spec, *, dim: int, combine: str) -> Type:
+    """The running "sum" or "prod" along `dim`. Floats accumulate in float64."""
+    dtypes.require(f"cum{combine}", x.dtype, (INTEGER, FLOATING))
+    return x.dtype, x.shape

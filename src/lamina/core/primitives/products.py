@@ -1,0 +1,120 @@
+"""The coarse primitives that sum products: contraction, convolution and attention."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+from lamina.core import dtypes, layout
+from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.layout import Shape
+from lamina.core.primitive import primitive, primitive_with_many_results
+from lamina.core.primitives.views import Type
+from lamina.core.spec import Spec
+
+# A label for each dimension of the two operands and of the result. Each label is in at least two of the three.
+Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+
+
+def _require_one_dtype(name: str, categories: tuple[int, ...], first: Spec, *others: Spec) -> None:
+    dtypes.require(name, first.dtype, categories)
+    for other in others:
+        if other.dtype is not first.dtype:
+            raise DTypeError(f"{name}: expected operands of one dtype, got {first.dtype} and {other.dtype}")
+
+
+@primitive
+def contract(a: Spec, b: Spec, *, labels: Labels, name: str) -> Type:
+    """Multiply, and sum over the labels that the result lacks. 16-bit floats accumulate in float32."""
+    _require_one_dtype(name, (INTEGER, FLOATING, COMPLEX), a, b)
+    sizes = dict(zip(labels[0], a.shape, strict=True))
+    for label, size in zip(labels[1], b.shape, strict=True):
+        if sizes.setdefault(label, size) != size:
+            kind = "batch" if label in labels[2] else "inner"
+            raise ShapeError(f"{name} of {a.shape} and {b.shape}: {kind} sizes {sizes[label]} and {size} differ")
+    return a.dtype, tuple([sizes[label] for label in labels[2]])
+
+
+class Sliding(NamedTuple):
+    """How a filter moves over an image, with one entry for each spatial dimension."""
+
+    stride: Shape
+    padding: tuple[tuple[int, int], ...]
+    dilation: Shape
+    groups: int
+
+    def output_size(self, image: Shape, filter: Shape) -> Shape:
+        return tuple(
+            (size + before + after - dilation * (taps - 1) - 1) // stride + 1
+            for size, taps, stride, (before, after), dilation in zip(image, filter, *self[:3])
+        )
+
+
+# Images are (batch, channels, *size); filters are (output channels, input channels per group, *taps).
+
+
+@primitive
+def convolution(image: Spec, filters: Spec, *, sliding: Sliding) -> Type:
+    _require_one_dtype("convolution", (INTEGER, FLOATING), image, filters)
+    described = f"convolution of {image.shape} with filters {filters.shape}"
+    if image.shape[1] != filters.shape[1] * sliding.groups or filters.shape[0] % sliding.groups:
+        raise ShapeError(f"{described}: the channels do not match in {sliding.groups} group(s)")
+    size = sliding.output_size(image.shape[2:], filters.shape[2:])
+    if any(extent < 1 for extent in (*size, *filters.shape[2:])):
+        raise ShapeError(f"{described}: the filter must have taps, and fit in the padded input")
+    return image.dtype, (image.shape[0], filters.shape[0], *size)
+
+
+@primitive
+def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size: Shape) -> Type:
+    """The transpose of `convolution` in its image, whose spatial size is `size`."""
+    _require_one_dtype("conv_transpose", (INTEGER, FLOATING), result, filters)
+    described = f"conv_transpose of {result.shape} with filters {filters.shape}"
+    if result.shape[1] != filters.shape[0] or filters.shape[0] % sliding.groups:
+        raise ShapeError(f"{described}: the channels do not match in {sliding.groups} group(s)")
+    if any(extent < 1 for extent in (*size, *filters.shape[2:])):
+        raise ShapeError(f"{described}: the filter must have taps, and the result's size {size} must be positive")
+    return result.dtype, (result.shape[0], filters.shape[1] * sliding.groups, *size)
+
+
+@primitive
+def convolution_to_filters(image: Spec, result: Spec, *, sliding: Sliding, taps: Shape) -> Type:
+    """The transpose of `convolution` in its filters, whose spatial size is `taps`."""
+    return image.dtype, (result.shape[1], image.shape[1] // sliding.groups, *taps)
+
+
+@primitive_with_many_results
+def attention(
+    query: Spec, key: Spec, value: Spec, mask: Spec, scale: Spec, *dropout: Spec, is_causal: bool
+) -> list[Type]:
+    """Softmax attention without the matrix of scores, and the log of each query's softmax denominator.
+
+    `query` is (batch, heads, queries, depth); `key` and `value` are (batch, key heads, keys, depth), and consecutive
+    heads share a key head. All three are float32 or float64. `mask` is the number True, or a tensor that broadcasts to
+    (batch, heads, queries, keys): False hides a key, and a float is added to the score. A query that sees no key gives
+    zeros, and a log-denominator of infinity.
+
+    `dropout` is nothing, or the numbers (probability, seed, offset): a weight is dropped where `random.uniform` at
+    `offset` plus its row-major position is below the probability.
+    """
+    _require_one_dtype("scaled_dot_product_attention", (FLOATING,), query, key, value)
+    batch, heads, queries, depth = query.shape
+    described = f"scaled_dot_product_attention of query {query.shape}, key {key.shape} and value {value.shape}"
+    if key.shape[3] != depth or key.shape[:3] != value.shape[:3] or key.shape[0] != batch:
+        raise ShapeError(f"{described}: the sizes do not match")
+    if heads and (not key.shape[1] or heads % key.shape[1]):
+        raise ShapeError(f"{described}: the key heads must divide the query heads")
+    if mask.dtype.category != BOOLEAN and mask.dtype is not query.dtype:
+        raise DTypeError(f"scaled_dot_product_attention: the mask must be boolean or {query.dtype}, not {mask.dtype}")
+    scores = (batch, heads, queries, key.shape[2])
+    if layout.broadcast("scaled_dot_product_attention's scores and mask", scores, mask.shape) != scores:
+        raise ShapeError(f"{described}: a mask of shape {mask.shape} does not broadcast to {scores}")
+    return [(query.dtype, (batch, heads, queries, value.shape[3])), (query.dtype, (batch, heads, queries))]
+
+
+@primitive_with_many_results
+def attention_backward(
+    cotangent: Spec, result: Spec, log_denominator: Spec, query: Spec, key: Spec, value: Spec, *rest: Spec, **_: Any
+) -> list[Type]:
+    """The cotangents of `attention`'s query, key and value, given that of its result, its results and its operands."""
+    return [(x.dtype, x.shape) for x in (query, key, value)]

@@ -1,0 +1,95 @@
+"""Elementwise ops and reductions fused into one primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from lamina.core import layout
+from lamina.core.dtypes import dtype as DType
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive
+from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise, Reduction
+from lamina.core.primitives.views import Type
+from lamina.core.schedule import following
+from lamina.core.spec import Spec
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A number written in a fused function's body. Its text tells 1 from 1.0 and 0.0 from -0.0."""
+
+    text: str
+    value: Any
+
+
+class Step(NamedTuple):
+    """One op of a region. An integer operand counts through the region's inputs and then its steps."""
+
+    primitive: Primitive
+    operands: tuple[int | Literal, ...]
+    operand_dtypes: tuple[DType, ...]
+    dtype: DType
+    message: str = ""
+
+    @property
+    def can_fail(self) -> bool:
+        return self.primitive in CAN_FAIL and not self.dtype.is_floating_point
+
+
+def step_for(primitive: Primitive, operands: Sequence[int | Literal], specs: Sequence[Spec], params: Any) -> Step:
+    if isinstance(primitive, Elementwise):
+        return Step(primitive, tuple(operands), *primitive.signature(*specs, **params), params.get("message", ""))
+    return Step(primitive, tuple(operands), (specs[0].dtype,), primitive.shape_rule(*specs, **params)[0])
+
+
+@dataclass(frozen=True)
+class Region:
+    """What a fused kernel computes, without any sizes."""
+
+    inputs: tuple[DType, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.inputs, self.steps, self.outputs))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def reductions(self) -> list[int]:
+        """The numbers of the steps that reduce."""
+        return [n for n, step in enumerate(self.steps, len(self.inputs)) if isinstance(step.primitive, Reduction)]
+
+    def step(self, number: int) -> Step:
+        return self.steps[number - len(self.inputs)]
+
+    def dtype(self, number: int) -> DType:
+        return self.inputs[number] if number < len(self.inputs) else self.step(number).dtype
+
+    def __repr__(self) -> str:
+        return "{" + " ".join(step.primitive.name for step in self.steps) + "}"
+
+
+def _fusion(
+    *inputs: Spec, region: Region, space: Shape, axes: tuple[int, ...], shapes: tuple[Shape, ...]
+) -> list[Type]:
+    """Run a region over the positions of `space`, to which inputs and results broadcast; it reduces along `axes`."""
+    return [(region.dtype(number), shape) for number, shape in zip(region.outputs, shapes)]
+
+
+class _Fusion(Primitive):
+    is_fusable = True
+
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        return layout.dense_strides(shape) if params["region"].reductions else following(shape, operands)
+
+    def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
+        return not params["region"].reductions and not any(step.can_fail for step in params["region"].steps)
+
+
+fusion = _Fusion("fusion", _fusion, has_many_results=True)

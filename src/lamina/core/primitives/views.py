@@ -1,0 +1,177 @@
+"""Primitives that show their operand's memory in another layout, and the copies that undo them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import accumulate
+from math import prod
+from typing import Any, TypeAlias
+
+from lamina.core import layout
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive, primitive, primitive_with_many_results
+from lamina.core.spec import Spec
+
+Type: TypeAlias = tuple[DType, Shape]
+Views: TypeAlias = list[tuple[Shape, int]]
+
+# One entry for each dimension, in range: an integer drops it, `(start, count, step)` keeps part of it.
+# An entry of None inserts a dimension of size 1.
+Index: TypeAlias = tuple[int | tuple[int, int, int] | None, ...]
+
+
+def _view_rule(of: Primitive) -> Callable[[Callable[..., Any]], None]:
+    def register(rule: Callable[..., Any]) -> None:
+        of.view_rule, of.is_view = rule, True
+
+    return register
+
+
+@primitive
+def detach(x: Spec) -> Type:
+    """The operand, with a derivative of zero."""
+    return x.dtype, x.shape
+
+
+@_view_rule(detach)
+def _detach(x: Spec) -> Views:
+    return [(x.strides, 0)]
+
+
+@primitive
+def reshape(x: Spec, *, shape: Shape) -> Type:
+    if any(size < 0 for size in shape) or prod(shape) != x.numel:
+        raise ShapeError(f"reshape of {x.shape} to {shape}: the shape does not hold {x.numel} elements")
+    return x.dtype, shape
+
+
+@_view_rule(reshape)
+def _reshape(x: Spec, *, shape: Shape) -> Views | None:
+    strides = layout.reshaped_strides(x.shape, x.strides, shape)
+    return None if strides is None else [(strides, 0)]
+
+
+@primitive
+def permute(x: Spec, *, order: tuple[int, ...]) -> Type:
+    if sorted(order) != list(range(len(x.shape))):
+        raise ShapeError(f"permute of {x.shape}: {order} is not an order of its {len(x.shape)} dimensions")
+    return x.dtype, tuple([x.shape[dim] for dim in order])
+
+
+@_view_rule(permute)
+def _permute(x: Spec, *, order: tuple[int, ...]) -> Views:
+    return [(tuple([x.strides[dim] for dim in order]), 0)]
+
+
+@primitive
+def expand(x: Spec, *, shape: Shape) -> Type:
+    pairs = zip(reversed(x.shape), reversed(shape))
+    if (
+        len(shape) < len(x.shape)
+        or any(size < 0 for size in shape)
+        or any(old != 1 and old != new for old, new in pairs)
+    ):
+        raise ShapeError(f"expand of {x.shape} to {shape}: only new dimensions and those of size 1 can grow")
+    return x.dtype, shape
+
+
+@_view_rule(expand)
+def _expand(x: Spec, *, shape: Shape) -> Views:
+    new = len(shape) - len(x.shape)
+    kept = [stride if old == size else 0 for old, size, stride in zip(x.shape, shape[new:], x.strides)]
+    return [((0,) * new + tuple(kept), 0)]
+
+
+@primitive
+def slice(x: Spec, *, index: Index) -> Type:
+    return x.dtype, tuple([1 if part is None else part[1] for part in index if part is None or type(part) is tuple])
+
+
+def sliced_layout(x: Spec, index: Index) -> tuple[Shape, int]:
+    strides, skip, dim = [], 0, 0
+    for part in index:
+        if part is None:
+            strides.append(x.strides[dim] * x.shape[dim] if dim < len(x.shape) else 1)
+            continue
+        if isinstance(part, tuple):
+            strides.append(x.strides[dim] * part[2])
+        skip += x.strides[dim] * (part[0] if isinstance(part, tuple) else part)
+        dim += 1
+    return tuple(strides), skip
+
+
+@_view_rule(slice)
+def _slice(x: Spec, *, index: Index) -> Views:
+    return [sliced_layout(x, index)]
+
+
+@primitive
+def embed(x: Spec, *, shape: Shape, index: Index) -> Type:
+    """Zeros of `shape`, whose slice at `index` is the operand."""
+    return x.dtype, shape
+
+
+@primitive_with_many_results
+def split(x: Spec, *, sizes: Shape, dim: int) -> list[Type]:
+    if any(size < 0 for size in sizes) or sum(sizes) != x.shape[dim]:
+        raise ShapeError(f"split of {x.shape}: sizes {sizes} do not add up to {x.shape[dim]} along dimension {dim}")
+    return [(x.dtype, layout.replace_at(x.shape, dim, size)) for size in sizes]
+
+
+@_view_rule(split)
+def _split(x: Spec, *, sizes: Shape, dim: int) -> Views:
+    return [(x.strides, start * x.strides[dim]) for start in accumulate(sizes, initial=0)]
+
+
+@primitive
+def concatenate(*parts: Spec, dim: int) -> Type:
+    first = parts[0]
+    for number, part in enumerate(parts):
+        if part.dtype is not first.dtype:
+            raise DTypeError(f"cat: tensor {number} is {part.dtype}, but the first is {first.dtype}")
+        if len(part.shape) != len(first.shape) or layout.replace_at(part.shape, dim) != layout.replace_at(
+            first.shape, dim
+        ):
+            raise ShapeError(f"cat of {first.shape} and {part.shape}: sizes may differ only along dimension {dim}")
+    return first.dtype, layout.replace_at(first.shape, dim, sum(part.shape[dim] for part in parts))
+
+
+@primitive
+def windows(x: Spec, *, dim: int, size: int, step: int) -> Type:
+    """Every `step`-th run of `size` elements along `dim`; a new last dimension goes through each run."""
+    if not 0 <= size <= x.shape[dim] or step < 1:
+        raise ShapeError(f"unfold of {x.shape}: no windows of size {size} and step {step} along dimension {dim}")
+    return x.dtype, (*layout.replace_at(x.shape, dim, (x.shape[dim] - size) // step + 1), size)
+
+
+@_view_rule(windows)
+def _windows(x: Spec, *, dim: int, size: int, step: int) -> Views:
+    return [((*layout.replace_at(x.strides, dim, x.strides[dim] * step), x.strides[dim]), 0)]
+
+
+@primitive
+def overlap_add(x: Spec, *, dim: int, length: int, step: int) -> Type:
+    """Add windows back into `length` elements along `dim`."""
+    return x.dtype, layout.replace_at(x.shape[:-1], dim, length)
+
+
+@primitive
+def bitcast(x: Spec, *, dtype: DType) -> Type:
+    """The same bytes as another dtype. If that has another size, the last dimension grows or shrinks."""
+    if dtype.itemsize == x.dtype.itemsize:
+        return dtype, x.shape
+    if not x.shape or x.shape[-1] * x.dtype.itemsize % dtype.itemsize:
+        raise ShapeError(f"view of {x} as {dtype}: the last dimension does not hold whole elements")
+    return dtype, (*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize)
+
+
+@_view_rule(bitcast)
+def _bitcast(x: Spec, *, dtype: DType) -> Views:
+    if dtype.itemsize == x.dtype.itemsize:
+        return [(x.strides, 0)]
+    steps = [stride * x.dtype.itemsize for stride in x.strides[:-1]]
+    if (x.strides[-1] != 1 and x.shape[-1] > 1) or any(step % dtype.itemsize for step in steps):
+        raise ShapeError(f"view of {x} as {dtype}: strides {x.strides} do not step over whole elements")
+    return [((*[step // dtype.itemsize for step in steps], 1), 0)]

@@ -1,0 +1,141 @@
+"""A graph laid out in memory: where every value lives, and the calls that a device must make. Views vanish here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lamina.core import layout
+from lamina.core.device import device as Device
+from lamina.core.errors import ShapeError
+from lamina.core.extent import substitute
+from lamina.core.graph import Graph, Node, Value
+from lamina.core.layout import Shape
+from lamina.core.spec import Spec, intern
+
+if TYPE_CHECKING:
+    from lamina.core.primitive import Primitive
+
+# Buffers that are no memory: a number known when planning, and one whose every element is its own position.
+CONSTANT, POSITIONS = -1, -2
+
+
+class Place(NamedTuple):
+    """A layout at a byte offset in a numbered buffer."""
+
+    buffer: int
+    offset: int
+    spec: Spec
+    constant: Any = None
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Place:
+        """Another view of this memory, `skip` elements further on."""
+        spec = Spec(self.spec.dtype, self.spec.device, tuple(shape), tuple(strides))
+        return Place(self.buffer, self.offset + skip * spec.dtype.itemsize, spec, self.constant)
+
+
+class Call(NamedTuple):
+    """A primitive to run. Its outputs can have any strides."""
+
+    primitive: Primitive
+    inputs: list[Place]
+    params: dict[str, Any]
+    outputs: list[Place]
+
+
+class Schedule:
+    """The calls that compute a graph on operands of known layout.
+
+    The first buffers are the operands, then come any destinations, then the buffers in `created`. Of those, the ones
+    in `returned` outlive the run and are passed last, in that order; the others are the device's to place.
+    """
+
+    def __init__(self, device: Device, operands: Sequence[Spec]) -> None:
+        self.device = device
+        self.given = [Place(number, 0, spec) for number, spec in enumerate(operands)]
+        self.calls: list[Call] = []
+        self.created: dict[int, Spec] = {}
+        self.results: list[Place] = []
+        self.returned: list[int] = []
+
+    @property
+    def arguments(self) -> list[int]:
+        """The buffers that the caller passes, in order."""
+        return [*range(len(self.given)), *self.returned]
+
+    def create(self, spec: Spec) -> Place:
+        number = len(self.given) + len(self.created)
+        self.created[number] = spec
+        return Place(number, 0, spec)
+
+    def copy(self, source: Place, destination: Place | None = None) -> Place:
+        from lamina.core.primitives import convert
+
+        destination = destination or self.create(intern(source.spec.dtype, self.device, source.spec.shape))
+        if 0 not in source.spec.shape:
+            self.calls.append(Call(convert, [source], {"dtype": destination.spec.dtype}, [destination]))
+        return destination
+
+    def lay_out(self, graph: Graph, sizes: Sequence[Any], operands: list[Place], destinations: list[Place]) -> None:
+        """Add a graph's calls. Its results go to `destinations`, if there are any, and else to new buffers."""
+        places = dict(zip(graph.inputs, operands, strict=True))
+        wanted = dict(zip(graph.outputs, destinations))
+
+        def find(value: Value) -> Place:
+            if value.constant is None:
+                return places[value]
+            return Place(CONSTANT, 0, value.spec, substitute(value.constant, sizes))
+
+        for node in graph.nodes:
+            params = {name: substitute(param, sizes) for name, param in node.params.items()} if sizes else node.params
+            shapes = [substitute(value.spec.shape, sizes) if sizes else value.spec.shape for value in node.outputs]
+            inputs = [find(value) for value in node.inputs]
+            places.update(zip(node.outputs, self._place(node, inputs, params, shapes, wanted)))
+        self.results = [find(value) for value in graph.outputs]
+        for index, result in enumerate(self.results):
+            if destinations and result != destinations[index]:
+                self.results[index] = self.copy(result, destinations[index])
+            elif result.buffer < 0 or result.spec.is_number:
+                self.results[index] = self.copy(result)
+        self.returned = list({place.buffer: None for place in self.results if place.buffer in self.created})
+
+    def _place(
+        self, node: Node, inputs: list[Place], params: dict[str, Any], shapes: list[Shape], wanted: dict[Value, Place]
+    ) -> list[Place]:
+        primitive = node.primitive
+        if primitive.name == "positions":
+            return [Place(POSITIONS, 0, intern(node.outputs[0].spec.dtype, self.device, shapes[0]))]
+        if primitive.view_rule is not None:
+            source = inputs[0]
+            if (views := primitive.view_rule(source.spec, **params)) is None:
+                source = self.copy(source)
+                views = primitive.view_rule(source.spec, **params)
+            return [
+                source._replace(
+                    offset=source.offset + skip * source.spec.dtype.itemsize,
+                    spec=intern(value.spec.dtype, source.spec.device, shape, strides),
+                )
+                for value, shape, (strides, skip) in zip(node.outputs, shapes, views)
+            ]
+        if not primitive.is_fusable:
+            inputs = [self.copy(place) if place.buffer == POSITIONS else place for place in inputs]
+        outputs = []
+        for value, shape in zip(node.outputs, shapes):
+            strides = primitive.strides(shape, [place.spec for place in inputs], params)
+            outputs.append(wanted.get(value) or self.create(intern(value.spec.dtype, self.device, shape, strides)))
+        if any(0 not in shape for shape in shapes):
+            self.calls.append(Call(primitive, inputs, params, outputs))
+        return outputs
+
+
+def check_writable(name: str, spec: Spec) -> None:
+    if 0 not in spec.shape and any(size > 1 and not stride for size, stride in zip(spec.shape, spec.strides)):
+        raise ShapeError(f"{name}: several elements of the destination share one memory location; clone() it first")
+
+
+def following(shape: Shape, operands: Sequence[Spec]) -> Shape:
+    """Dense strides in the operands' memory order, as PyTorch gives the result of an elementwise op."""
+    if len(shape) < 2:
+        return (1,) * len(shape)
+    strides = [layout.broadcast_strides(x.shape, x.strides, len(shape)) for x in operands if len(x.shape) <= len(shape)]
+    return layout.dense_strides(shape, layout.memory_order(len(shape), strides))

@@ -1,0 +1,118 @@
+"""The description of a tensor that plans are keyed by: everything but where its data is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, SupportsIndex, overload
+
+from lamina.core import dtypes, layout
+from lamina.core.device import device as Device
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import DeviceError, ShapeError
+from lamina.core.extent import example
+from lamina.core.layout import Shape
+from lamina.kernel.bounded_cache import BoundedCache
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return prod(self)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(index) is slice else item
+
+    def __add__(self, other: tuple[Any, ...]) -> Size:
+        return Size(tuple.__add__(self, other))
+
+    def __repr__(self) -> str:
+        return f"lamina.Size({list(self)})"
+
+
+class Spec:
+    """A dtype, device, shape and strides. A Python number's spec has no device; a traced tensor's has no strides."""
+
+    __slots__ = ("device", "dtype", "shape", "size", "strides")
+
+    def __init__(self, dtype: DType, device: Device | None, shape: Shape, strides: Shape = ()) -> None:
+        self.dtype, self.device, self.shape, self.strides = dtype, device, shape, strides
+        self.size = Size(shape)
+
+    @property
+    def is_number(self) -> bool:
+        return self.device is None
+
+    @property
+    def numel(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of a buffer that holds this layout from its start."""
+        return layout.span(self.shape, self.strides)[1] * self.dtype.itemsize
+
+    @property
+    def is_contiguous(self) -> bool:
+        return layout.is_dense(self.shape, self.strides, range(len(self.shape)))
+
+    def __repr__(self) -> str:
+        return self.dtype.name + ("" if self.is_number else str(list(self.shape)))
+
+
+_interned: BoundedCache[Spec] = BoundedCache("specs", 1 << 14)
+
+
+def intern(dtype: DType, device: Device | None, shape: Shape, strides: Shape | None = None) -> Spec:
+    """The shared spec of a layout, row-major by default. Equal specs that are not one object only miss a cache."""
+    key = (dtype, device, shape, layout.dense_strides(shape) if strides is None else strides)
+    if spec := _interned.get(key):
+        return spec
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"a tensor cannot have a negative size: {shape}")
+    if prod([size or 1 for size in shape]) * dtype.itemsize >> 62:
+        raise ShapeError(f"a {dtype.name} tensor of shape {shape} is too large to address")
+    return _interned.put(key, Spec(*key))
+
+
+NUMBER_SPECS: dict[type, Spec] = {
+    kind: Spec(dtype, None, ())
+    for kind, dtype in ((bool, dtypes.bool), (int, dtypes.int64), (float, dtypes.float64), (complex, dtypes.complex128))
+}
+
+
+def number_spec(number: Any) -> Spec:
+    return NUMBER_SPECS[type(example(number))]
+
+
+def result_type(specs: Sequence[Spec]) -> DType:
+    """PyTorch's promotion: a 0-d tensor, and then a Python number, matters only if it is of a higher category."""
+    tiers: list[DType | None] = [None, None, None]
+    for spec in specs:
+        tier = 2 if spec.is_number else 0 if spec.shape else 1
+        known = tiers[tier]
+        tiers[tier] = spec.dtype if known is None else dtypes.promote_types(known, spec.dtype)
+    if tiers[2] and (tiers[0] or tiers[1]):  # among themselves, numbers keep Python's precision
+        tiers[2] = dtypes.default_for(tiers[2].category)
+    result, *weaker = filter(None, tiers)
+    for other in weaker:
+        if other.is_complex and result.is_floating_point:
+            result = dtypes.complex_of(result)
+        elif other.category > result.category:
+            result = other
+    return result
+
+
+def common_device(name: str, specs: Sequence[Spec | None]) -> Device | None:
+    devices = {spec.device for spec in specs if spec is not None and spec.device is not None}
+    if len(devices) > 1:
+        raise DeviceError(f"{name}: expected tensors on one device, got {' and '.join(sorted(map(str, devices)))}")
+    return devices.pop() if devices else None

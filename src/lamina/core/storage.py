@@ -1,0 +1,69 @@
+"""The bytes behind tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+class Storage:
+    """A buffer. Reading `address` is the only way to its bytes, and computes them first if they are pending.
+
+    `writes` counts every write, for caches of derived data. `version` is autodiff's count, which `.data` escapes.
+    `is_shared` says that NumPy or DLPack may write the memory unseen.
+    """
+
+    # `__del__` is a slot that holds a C function. A finalizer written in Python would swallow a Ctrl-C.
+    __slots__ = ("__del__", "__weakref__", "address", "is_shared", "nbytes", "owner", "version", "writes")
+
+    address: int
+    owner: Any
+
+    def __init__(self, address: int, nbytes: int, owner: Any, is_shared: bool = False) -> None:
+        self.address, self.nbytes, self.owner, self.is_shared = address, nbytes, owner, is_shared
+        self.version = self.writes = 0
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return {"version": 3, "shape": (self.nbytes,), "typestr": "|u1", "data": (self.address, False)}
+
+    def bytes(self) -> np.ndarray[Any, np.dtype[np.uint8]]:
+        """The memory as an array, which keeps this storage alive."""
+        return np.asarray(self)
+
+
+class PendingStorage(Storage):
+    """A storage whose contents are recorded and not yet computed. `settle` turns it into a plain one."""
+
+    __slots__ = ()
+
+    @property
+    def address(self) -> int:  # type: ignore[override]
+        self.owner()
+        if type(self) is PendingStorage:
+            raise RuntimeError("this tensor has no value: the program that was to compute it failed")
+        return self.address
+
+    def settle(self, computed: Storage) -> None:
+        self.__class__ = Storage  # type: ignore[assignment]
+        Storage.address.__set__(self, computed.address)  # type: ignore[attr-defined, misc]
+        self.owner = computed
+
+
+def pending_storage(nbytes: int, flush: Callable[[], None]) -> PendingStorage:
+    """A storage that calls `flush` when its bytes are first needed."""
+    storage = object.__new__(PendingStorage)
+    storage.nbytes, storage.owner, storage.is_shared = nbytes, flush, False
+    storage.version = storage.writes = 0
+    return storage
+
+
+class VersionCounter:
+    """Autodiff's count of writes, for a tensor that does not use its storage's."""
+
+    __slots__ = ("version",)
+
+    def __init__(self) -> None:
+        self.version = 0

@@ -1,0 +1,142 @@
+"""The tensor itself: a storage, an offset, a spec, and one slot for autodiff."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, TypeAlias, TypeVar, overload
+
+from lamina.core import layout
+from lamina.core.device import device as Device
+from lamina.core.dtypes import dtype as DType
+from lamina.core.methods import TensorMethods
+from lamina.core.spec import Size, Spec, number_spec
+from lamina.core.storage import Storage, VersionCounter
+
+Number: TypeAlias = bool | int | float | complex
+Operand: TypeAlias = "Tensor | Number"
+T = TypeVar("T", bound="Tensor")
+
+
+class Tensor(TensorMethods):
+    """An array of numbers of one dtype on one device, which can track the ops applied to it."""
+
+    __slots__ = ("__dict__", "__weakref__", "_counter", "_history", "_offset", "_spec", "_storage")
+
+    _storage: Storage
+    _offset: int  # in bytes
+    _spec: Spec
+    _counter: Storage | VersionCounter
+    _history: Any
+
+    # NumPy then leaves `array + tensor` and `scalar * tensor` to the tensor.
+    __array_priority__ = 1000
+    __hash__ = object.__hash__
+
+    @property
+    def shape(self) -> Size:
+        return self._spec.size
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._spec.device  # type: ignore[return-value]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._spec.shape)
+
+    def dim(self) -> int:
+        """The number of dimensions."""
+        return len(self._spec.shape)
+
+    def numel(self) -> int:
+        """The number of elements."""
+        return prod(self._spec.shape)
+
+    @overload
+    def size(self) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        """The shape, or the size of one dimension."""
+        return self._spec.size if dim is None else self._spec.shape[layout.wrap_dim("size", dim, self.ndim)]
+
+    @overload
+    def stride(self) -> tuple[int, ...]: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        """How many elements apart neighbours are in memory, along every dimension or along one."""
+        return self._spec.strides if dim is None else self._spec.strides[layout.wrap_dim("stride", dim, self.ndim)]
+
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order without gaps."""
+        return self._spec.is_contiguous
+
+    def storage_offset(self) -> int:
+        """Where the first element lies in the storage, in elements."""
+        return self._offset // self._spec.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        """The address of the first element."""
+        return self._storage.address + self._offset
+
+    def element_size(self) -> int:
+        """Bytes per element."""
+        return self._spec.dtype.itemsize
+
+    @property
+    def _version(self) -> int:
+        return self._counter.version
+
+    def __len__(self) -> int:
+        if not self._spec.shape:
+            raise TypeError("len() of a 0-d tensor")
+        return self._spec.shape[0]
+
+
+class Tracer(Tensor):
+    """A tensor that an observer made to stand for a value. It has a spec and no memory."""
+
+    __slots__ = ()
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._history = spec, None
+
+    @property
+    def _storage(self) -> Storage:  # type: ignore[override]
+        raise RuntimeError("a traced tensor has no memory: it cannot be read, written in place or kept for later")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._spec})"
+
+
+def make_tensor(storage: Storage, offset: int, spec: Spec, counter: Storage | VersionCounter | None = None) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._storage, tensor._offset, tensor._spec = storage, offset, spec
+    tensor._counter, tensor._history = counter or storage, None
+    return tensor
+
+
+def allocate(spec: Spec) -> Tensor:
+    """A tensor whose memory is not initialised."""
+    assert spec.device is not None
+    return make_tensor(spec.device.backend.allocator(spec.nbytes)(), 0, spec)
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """The same memory and version counter, without the history."""
+    return make_tensor(tensor._storage, tensor._offset, tensor._spec, tensor._counter)
+
+
+def point_at(tensor: T, source: Tensor) -> T:
+    """Make `tensor` show the memory of `source`."""
+    tensor._storage, tensor._offset, tensor._spec = source._storage, source._offset, source._spec
+    return tensor
+
+
+def spec_of(operand: Any) -> Spec:
+    return operand._spec if isinstance(operand, Tensor) else number_spec(operand)

@@ -1,0 +1,8 @@
+"""The back ends. Importing this package registers them."""
+
+from lamina.core.device import backends
+from lamina.devices.cpu import CpuBackend
+from lamina.devices.reference import ReferenceBackend
+
+backends["cpu"] = CpuBackend()
+backends["reference"] = ReferenceBackend()

@@ -1,0 +1,23 @@
+"""The `cpu` device: each primitive is lowered to launches of generated kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lamina.core.pool import host_pool
+from lamina.core.schedule import Schedule
+from lamina.core.storage import Storage
+
+
+class CpuBackend:
+    fusion_limit = 32
+
+    def allocator(self, nbytes: int) -> Callable[[], Storage]:
+        return host_pool.allocator(nbytes)
+
+    def compile(self, schedule: Schedule) -> Callable[..., Any]:
+        # Imported here, so that `import lamina` does not pay for the kernels.
+        from lamina.devices.cpu.lowering import lower
+
+        return lower(schedule).link()

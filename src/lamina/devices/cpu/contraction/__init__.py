@@ -1,0 +1,7 @@
+"""The contraction engine, which serves matrix products, convolution and attention.
+
+Every product is C[row, column] = sum over depth of A[row, depth] * B[depth, column], where each of the three indices
+may span many dimensions. Tables of offsets stand for those, so an element of A is at `rows[i] + depths[p]`, whatever
+its strides: a convolution's overlapping windows need no copy. B is packed into panels that vectors can be loaded from;
+A is read where it lies, one element at a time.
+"""

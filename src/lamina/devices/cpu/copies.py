@@ -1,0 +1,54 @@
+"""Primitives that are a few strided copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.primitives.region import Region, Step
+from lamina.core.primitives.views import sliced_layout
+from lamina.core.schedule import Call, Place
+from lamina.devices.cpu.loops import copy, run_region
+from lamina.devices.cpu.program import Program, number
+
+
+def lower_embed(program: Program, call: Call) -> None:
+    (source,), (result,) = call.inputs, call.outputs
+    if source.spec.numel < result.spec.numel:
+        copy(program, number(0), result)
+    copy(program, source, result.restrided(source.spec.shape, *sliced_layout(result.spec, call.params["index"])))
+
+
+def lower_concatenate(program: Program, call: Call) -> None:
+    (result,), dim, start = call.outputs, call.params["dim"], 0
+    for part in call.inputs:
+        copy(program, part, result.restrided(part.spec.shape, result.spec.strides, start * result.spec.strides[dim]))
+        start += part.spec.shape[dim]
+
+
+def lower_overlap_add(program: Program, call: Call) -> None:
+    """Add the windows in slices of at most `step` elements, within which none overlap."""
+    (source,), (result,), dim, step = call.inputs, call.outputs, call.params["dim"], call.params["step"]
+    dtype, size, along = result.spec.dtype, source.spec.shape[-1], result.spec.strides[dim]
+    adding = Region((dtype, dtype), (Step(p.add, (0, 1), (dtypes.widened(dtype),) * 2, dtype),), (2,))
+    strides = (*layout.replace_at(result.spec.strides, dim, along * step), along)
+    step = step if source.spec.shape[dim] > 1 else max(size, 1)
+    copy(program, number(0), result)
+    for start in range(0, size, step):
+        shape = (*source.spec.shape[:-1], min(step, size - start))
+        piece = source.restrided(shape, source.spec.strides, start * source.spec.strides[-1])
+        target = result.restrided(shape, strides, start * along)
+        run_region(program, adding, [target, piece], [target], shape)
+
+
+def padded(program: Program, source: Place, padding: Sequence[tuple[int, int]]) -> Place:
+    """`source` with zeros before and after each of its last dimensions; `source` itself if there are none."""
+    if not any(before or after for before, after in padding):
+        return source
+    padding = [(0, 0)] * (len(source.spec.shape) - len(padding)) + list(padding)
+    result = program.temporary(source.spec.dtype, [size + sum(ends) for size, ends in zip(source.spec.shape, padding)])
+    copy(program, number(0), result)
+    skip = sum([before * stride for (before, _), stride in zip(padding, result.spec.strides)])
+    copy(program, source, result.restrided(source.spec.shape, result.spec.strides, skip))
+    return result

@@ -1,0 +1,131 @@
+"""Gather and scatter. Indices are first checked and turned into offsets, so a bad one stops the op before it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+from typing import Literal as Choice
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
+from lamina.core.primitives.indexing import out_of_range, selected_shape
+from lamina.core.primitives.region import Literal, Region, Step
+from lamina.core.schedule import Call, Place
+from lamina.devices import elements
+from lamina.devices.cpu.loops import copy, run_region
+from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk, number
+from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.kernel import ir
+from lamina.kernel.builder import Builder
+from lamina.kernel.jit import kernel
+
+Mode = Choice["take", "set", "add"]
+_INDEXED, _DIRECT, _OFFSETS = range(3)
+
+
+def _offset_region(index_dtype: DType) -> Region:
+    """(index, lowest, size, stride, offset) -> offset + stride * the checked index, counted from the front."""
+    integers, flags, zero = (dtypes.int64,) * 2, (dtypes.bool,) * 2, Literal("0", 0)
+    steps = (
+        Step(p.le, (1, 0), integers, dtypes.bool),
+        Step(p.lt, (0, 2), integers, dtypes.bool),
+        Step(p.bitwise_and, (5, 6), flags, dtypes.bool),
+        Step(p.checked, (0, 7), (dtypes.int64, dtypes.bool), dtypes.int64),
+        Step(p.lt, (8, zero), integers, dtypes.bool),
+        Step(p.where, (9, 2, zero), (dtypes.bool, *integers), dtypes.int64),
+        Step(p.add, (8, 10), integers, dtypes.int64),
+        Step(p.mul, (11, 3), integers, dtypes.int64),
+        Step(p.add, (12, 4), integers, dtypes.int64),
+    )
+    return Region((index_dtype, *(dtypes.int64,) * 4), steps, (13,))
+
+
+def _offsets(program: Program, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> Place:
+    shape = layout.broadcast(params["name"], *[index.spec.shape for index in indices])
+    offsets, so_far = program.temporary(dtypes.int64, shape), number(0)
+    for axis, index in zip(params["axes"], indices):
+        size, stride = indexed.spec.shape[axis], indexed.spec.strides[axis]
+        operands = [index, number(-size if params["wraps"] else 0), number(size), number(stride), so_far]
+        message = out_of_range(params["name"], axis, size)
+        run_region(program, _offset_region(index.spec.dtype), operands, [offsets], shape, message=message)
+        so_far = offsets
+    return offsets
+
+
+@kernel
+def _move(k: Builder, type: ir.Type, mode: Mode, in_runs: bool) -> None:
+    """Move elements between an indexed tensor and a direct one. With `in_runs`, whole contiguous rows move at once."""
+    task = Task(k)
+    indexed, direct, offsets = task.pointer(type), task.pointer(type), task.pointer(ir.i64)
+    parallel, serial, length, steps, per_chunk = (
+        task.space(3),
+        task.space(3),
+        task.param(),
+        task.params(3),
+        task.param(),
+    )
+    held, lanes = ir.f32 if type in (ir.f16, ir.bf16) else type, k.target.lanes(type) if in_runs else 1
+    for _, outer in parallel.walk(*task.share(task.chunk, per_chunk, parallel.count)):
+        for _, inner in serial.walk():
+            start = [a + b for a, b in zip(outer, inner)]
+            run_offset = offsets[start[_OFFSETS]]
+            for i, partial in k.vectors(length, lanes):
+                at = [first + (i if in_runs else i * step) for first, step in zip(start, steps)]
+                there = indexed + at[_INDEXED] + (run_offset if in_runs else offsets[at[_OFFSETS]])
+                source, target = (there, direct + at[_DIRECT]) if mode == "take" else (direct + at[_DIRECT], there)
+                value = source.load(lanes, partial)
+                if mode == "add":
+                    total = elements.apply(p.add, value.to(held), target.load(lanes, partial).to(held))
+                    value = total.to(type)  # type: ignore[union-attr]
+                target.store(value, partial)
+    task.done()
+
+
+def _launch(program: Program, mode: Mode, indexed: Place, direct: Place, offsets: Place, call: Call) -> None:
+    axes, at, dtype = call.params["axes"], call.params["at"], indexed.spec.dtype
+    shape = selected_shape(call.params["name"], indexed.spec.shape, [offsets.spec], axes, at)
+    if at is None:
+        picked, indexed_strides = axes, layout.replace_at(indexed.spec.strides, axes[0], 0)
+        offset_strides = offsets.spec.strides
+    else:
+        picked = range(at, at + len(offsets.spec.shape))
+        rest = [stride for axis, stride in enumerate(indexed.spec.strides) if axis not in axes]
+        indexed_strides = (*rest[:at], *[0] * len(picked), *rest[at:])
+        offset_strides = (*[0] * at, *offsets.spec.strides, *[0] * (len(rest) - at))
+    direct_strides = layout.broadcast_strides(direct.spec.shape, direct.spec.strides, len(shape))
+    dims = [Dim(*pair) for pair in zip(shape, zip(indexed_strides, direct_strides, offset_strides))]
+    if dtype.is_complex:  # each element is a run of two parts
+        dims = [Dim(size, (2 * a, 2 * b, c)) for size, (a, b, c) in dims] + [Dim(2, (1, 1, 0))]
+    if not count(dims):
+        return
+    # Writes along the indexed dimensions may collide, so one thread makes them, in order.
+    serial_axes = () if mode == "take" else picked
+    parallel = coalesce([dim for axis, dim in enumerate(dims) if axis not in serial_axes])
+    serial = coalesce([dim for axis, dim in enumerate(dims) if axis in serial_axes])
+    innermost = max([axis for axis, dim in enumerate(dims) if dim.size > 1], default=None)
+    row = Dim(1, (0, 0, 0)) if innermost is None else (serial if innermost in serial_axes else parallel).pop()
+
+    type = elements.STORED[dtype]
+    type = type if mode == "add" else {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}[type.size]
+    in_runs, work = row.strides == (1, 1, 0), count(serial) * row.size
+    per_chunk = items_per_chunk(count(parallel), work * (1 if in_runs else 4))
+    program.launch(
+        _move(type, mode, in_runs),
+        [indexed, direct, offsets],
+        [space(parallel, 3), space(serial, 3), row.size, *row.strides, per_chunk],
+        chunks=ceil_div(count(parallel), per_chunk),
+        work=count(parallel) * work * (1 if in_runs else 4),
+    )
+
+
+def lower_take(program: Program, call: Call) -> None:
+    source, *indices = call.inputs
+    _launch(program, "take", source, call.outputs[0], _offsets(program, source, indices, call.params), call)
+
+
+def lower_put(program: Program, call: Call) -> None:
+    (base, values, *indices), (result,) = call.inputs, call.outputs
+    offsets = _offsets(program, result, indices, call.params)
+    copy(program, base, result)
+    _launch(program, "add" if call.params["adds"] else "set", result, values, offsets, call)

@@ -1,0 +1,257 @@
+"""Lowering elementwise ops and reductions: which dimension the vectors take, and how the work is cut."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
+from lamina.core.layout import Shape
+from lamina.core.primitives.region import Literal, Region, Step, step_for
+from lamina.core.schedule import POSITIONS, Call, Place
+from lamina.devices.cpu import loop_kernel
+from lamina.devices.cpu.loop_kernel import Access
+from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, items_per_chunk, round_up
+from lamina.devices.cpu.task import Dim, coalesce, count, space
+from lamina.kernel.target import host_target
+
+# A dimension shorter than this leaves too many lanes idle to be worth its unit stride.
+_SHORT = 6
+# Reading with a large stride, a chunk is this many columns wide, so that the lines it touches stay in cache.
+_STRIDED_COLUMNS = 32
+# Summing down columns, this many rows are read side by side; more would defeat the prefetcher.
+_ROWS_AT_ONCE = 16
+
+
+class _Traits(NamedTuple):
+    cost: int
+    scratch_values: int
+    finds_index: bool
+    can_fail: bool
+    stages: list[int]
+
+
+@lru_cache(maxsize=4096)
+def _traits(region: Region) -> _Traits:
+    costly, stages = len(loop_kernel.costly_steps(region)), loop_kernel.stages(region)
+    finds_index = any(step.primitive in (p.argmax, p.argmin) for step in region.steps)
+    can_fail = any(step.can_fail for step in region.steps)
+    return _Traits(
+        1 + len(region.steps) // 8 + 2 * costly, costly if region.reductions else 0, finds_index, can_fail, stages
+    )
+
+
+def lower_fusion(program: Program, call: Call) -> None:
+    run_region(program, call.params["region"], call.inputs, call.outputs, call.params["space"], call.params["axes"])
+
+
+def lower_single(program: Program, call: Call) -> None:
+    """One elementwise op or reduction, as a region of one step."""
+    specs, axes = [place.spec for place in call.inputs], call.params.get("axes")
+    step = step_for(call.primitive, range(len(specs)), specs, call.params)
+    region = Region(tuple([spec.dtype for spec in specs]), (step,), (len(specs),))
+    shape = call.outputs[0].spec.shape if axes is None else specs[0].shape
+    run_region(program, region, call.inputs, call.outputs, shape, axes or ())
+
+
+@lru_cache
+def _copying(source: DType, destination: DType) -> Region:
+    return Region((source,), (Step(p.convert, (0,), (destination,), destination),), (1,))
+
+
+def copy(program: Program, source: Place, destination: Place) -> None:
+    """Copy a tensor or a number, broadcasting and converting it."""
+    if source != destination:
+        run_region(
+            program,
+            _copying(source.spec.dtype, destination.spec.dtype),
+            [source],
+            [destination],
+            destination.spec.shape,
+        )
+
+
+def add_up(program: Program, source: Place, destination: Place, axes: tuple[int, ...]) -> None:
+    dtype = source.spec.dtype
+    region = Region((dtype,), (Step(p.sum, (0,), (dtype,), destination.spec.dtype),), (1,))
+    run_region(program, region, [source], [destination], source.spec.shape, axes)
+
+
+def run_region(
+    program: Program,
+    region: Region,
+    inputs: Sequence[Place],
+    outputs: Sequence[Place],
+    shape: Shape,
+    axes: tuple[int, ...] = (),
+    message: str | None = None,
+) -> None:
+    """Launch a region over `shape`, reducing `axes`. `message` replaces that of a `checked` step."""
+    rank, places = len(shape), [*inputs, *outputs]
+    strides = [layout.broadcast_strides(x.spec.shape[-rank:], x.spec.strides[-rank:], rank) for x in places if rank]
+    dims = [Dim(size, along) for size, along in zip(shape, zip(*strides))]
+    # A reduction follows its largest input through memory, and an elementwise op its result.
+    leader = len(inputs)
+    if axes:
+        leader = max(range(len(inputs)), key=lambda n: (inputs[n].buffer >= 0, inputs[n].spec.nbytes), default=0)
+    order = sorted(range(rank), key=lambda axis: -(abs(dims[axis].strides[leader]) or 1 << 62))
+    kept = coalesce([dims[axis] for axis in order if axis not in axes])
+    reduced = coalesce([dims[axis] for axis in (axes if _traits(region).finds_index else order) if axis in axes])
+    if count(kept):
+        _Loops(program, region, places, kept, reduced, leader, message).run()
+
+
+class _Loops(NamedTuple):
+    program: Program
+    region: Region
+    places: list[Place]
+    kept: list[Dim]
+    reduced: list[Dim]
+    leader: int
+    message: str | None
+
+    def vectors_are_reduced(self) -> bool:
+        if not self.reduced or not count(self.reduced):
+            return False
+
+        def merit(dims: list[Dim]) -> tuple[int, int]:
+            return min(dims[-1].size, _SHORT), -(abs(dims[-1].strides[self.leader]) or 1 << 62)
+
+        return not self.kept or merit(self.reduced) >= merit(self.kept)
+
+    def run(self) -> None:
+        """Reduce in two stages if that is better. It depends on sizes alone, so threads cannot change a result."""
+        rows, total = self.vectors_are_reduced(), count(self.reduced)
+        if total < 4 * _ROWS_AT_ONCE:
+            return self.launch(rows)
+        inner = total // self.reduced[0].size
+        if rows:
+            step = (
+                round_up(ceil_div(2 * CHUNK_WORK, inner), 64 if inner == 1 else 1) if count(self.kept) < 16 else total
+            )
+        else:
+            step = ceil_div(max(_ROWS_AT_ONCE, CHUNK_WORK // 2 // self.kept[-1].size), inner)
+        if self.reduced[0].size < 2 * step or not self._can_split():
+            return self.launch(rows)
+        self._split(step, rows)
+
+    def _is_inner(self, operand: int) -> bool:
+        return any(dim.strides[operand] for dim in self.reduced)
+
+    def _can_split(self) -> bool:
+        region, traits = self.region, _traits(self.region)
+        inner = [number for n, number in enumerate(region.outputs, len(region.inputs)) if self._is_inner(n)]
+        return not traits.finds_index and max(traits.stages) == 1 and not any(traits.stages[number] for number in inner)
+
+    def _split(self, step: int, rows: bool) -> None:
+        """Cut the outermost reduced dimension into parts of `step`, reduce each, and then reduce the parts."""
+        region, (outer, *others), inputs = self.region, self.reduced, list(range(len(self.region.inputs)))
+        outputs = range(len(inputs), len(self.places))
+        inner, final = [n for n in outputs if self._is_inner(n)], [n for n in outputs if not self._is_inner(n)]
+        first, second = _halves(region, tuple([n - len(inputs) for n in inner]))
+        parts, width = ceil_div(outer.size, step), count(self.kept)
+        partials = [self.program.temporary(first.dtype(number), (parts, width)) for number in region.reductions]
+
+        def select(dim: Dim, before: list[int], partial_stride: int, after: list[int]) -> Dim:
+            strides = [dim.strides[n] for n in before] + [partial_stride] * len(partials)
+            return Dim(dim.size, (*strides, *[dim.strides[n] for n in after]))
+
+        dense = layout.dense_strides(tuple([dim.size for dim in self.kept]))
+        whole = outer.size // step
+        for start, number, size in ((0, whole, step), (whole, 1, outer.size - whole * step)):
+            if size:
+                places = [_advanced(place, start * step * stride) for place, stride in zip(self.places, outer.strides)]
+                places = [
+                    *places[: len(inputs)],
+                    *[_advanced(x, start * width) for x in partials],
+                    *[places[n] for n in inner],
+                ]
+                kept = [select(Dim(number, tuple([step * stride for stride in outer.strides])), inputs, width, inner)]
+                kept += [select(dim, inputs, stride, inner) for dim, stride in zip(self.kept, dense)]
+                reduced = [select(dim, inputs, 0, inner) for dim in (Dim(size, outer.strides), *others)]
+                self._replace(region=first, places=places, kept=kept, reduced=reduced).launch(rows)
+        places = [*self.places[: len(inputs)], *partials, *[self.places[n] for n in final]]
+        kept = [select(dim, inputs, stride, final) for dim, stride in zip(self.kept, dense)]
+        reduced = [select(Dim(parts, (0,) * len(self.places)), inputs, width, final)]
+        self._replace(region=second, places=places, kept=kept, reduced=reduced, leader=len(inputs)).run()
+
+    def launch(self, rows: bool) -> None:
+        region, traits, operands = self.region, _traits(self.region), len(self.places)
+        kept, reduced = list(self.kept), list(self.reduced)
+        if rows:
+            along = reduced.pop()
+        elif kept:
+            long_enough = [n for n, dim in enumerate(kept) if dim.size >= (_SHORT // 2 if kept[-1].size < 3 else 0)]
+            along = kept.pop(long_enough[-1] if long_enough else -1)
+        else:
+            along = Dim(1, (1,) * operands)
+        accesses = tuple([self._access(n, along, reduced) for n in range(operands)])
+
+        work_per_element, columns = traits.cost * (count(reduced) or 1), along.size
+        if not rows:
+            is_scattered = any(x.step is None and x.source == "memory" for x in accesses) and count(kept) > 1
+            widest = items_per_chunk(along.size, work_per_element)
+            columns = min(columns, max(_STRIDED_COLUMNS, along.size >> 10) if is_scattered else round_up(widest, 64))
+        rows_per_chunk, blocks = items_per_chunk(count(kept), columns * work_per_element), ceil_div(along.size, columns)
+        rows_per_chunk = max(rows_per_chunk, count(kept) * blocks >> 16)
+        padded_row = count(reduced) * round_up(along.size, loop_kernel.lanes_for(region, host_target().vector_bits))
+        self.program.launch(
+            loop_kernel.loop(region, accesses, rows),
+            self.places,
+            [
+                space(kept, operands),
+                space(reduced, operands),
+                along.size,
+                *along.strides,
+                rows_per_chunk,
+                columns,
+                blocks,
+            ],
+            chunks=ceil_div(count(kept), rows_per_chunk) * blocks,
+            work=count(kept) * along.size * work_per_element,
+            scratch_bytes=8 * traits.scratch_values * padded_row if rows else 0,
+            failure=partial(loop_kernel.failure, region, self.message) if traits.can_fail else None,
+        )
+
+    def _access(self, operand: int, along: Dim, reduced: list[Dim]) -> Access:
+        place, step = self.places[operand], along.strides[operand]
+        if place.spec.is_number and not place.spec.dtype.is_complex:
+            return Access("number", 0, False)
+        varies = bool(reduced) and (0 in place.spec.shape or any(dim.strides[operand] for dim in reduced))
+        if place.buffer == POSITIONS:
+            return Access("position", step if step in (0, 1) else None, varies)
+        return Access("memory", step if step in (0, 1, 2) else None, varies)
+
+
+def _advanced(place: Place, elements: int) -> Place:
+    return place._replace(offset=place.offset + elements * place.spec.dtype.itemsize)
+
+
+@lru_cache(maxsize=1024)
+def _halves(region: Region, inner: tuple[int, ...]) -> tuple[Region, Region]:
+    """A region that gives partial results and the outputs numbered in `inner`, and one that finishes the job.
+
+    The second takes the partial results after the region's own inputs.
+    """
+    reductions, inputs = region.reductions, len(region.inputs)
+    widened = [
+        step._replace(dtype=dtypes.widened(step.dtype)) if number in reductions else step
+        for number, step in enumerate(region.steps, inputs)
+    ]
+    first = replace(region, steps=tuple(widened), outputs=(*reductions, *[region.outputs[n] for n in inner]))
+
+    def moved(number: int | Literal) -> int | Literal:
+        return number if isinstance(number, Literal) or number < inputs else number + len(reductions)
+
+    steps = [
+        step._replace(operands=(inputs + reductions.index(n),) if n in reductions else tuple(map(moved, step.operands)))
+        for n, step in enumerate(region.steps, inputs)
+    ]
+    outputs = [
+        number + len(reductions) * (number >= inputs) for n, number in enumerate(region.outputs) if n not in inner
+    ]
+    return first, Region((*region.inputs, *map(first.dtype, reductions)), tuple(steps), tuple(outputs))

@@ -1,0 +1,36 @@
+"""Which code lowers which primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lamina.core import primitives as p
+from lamina.core.primitive import Primitive
+from lamina.core.schedule import Call, Schedule
+from lamina.devices.cpu import attention, convolution, copies, indexing, loops, ordering
+from lamina.devices.cpu.contraction import lowering as contraction
+from lamina.devices.cpu.program import Program
+
+LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+    p.fusion: loops.lower_fusion,
+    p.embed: copies.lower_embed,
+    p.concatenate: copies.lower_concatenate,
+    p.overlap_add: copies.lower_overlap_add,
+    p.take: indexing.lower_take,
+    p.put: indexing.lower_put,
+    p.argsort: ordering.lower_argsort,
+    p.scan: ordering.lower_scan,
+    p.contract: contraction.lower_contract,
+    p.convolution: convolution.lower_convolution,
+    p.convolution_to_image: convolution.lower_convolution_to_image,
+    p.convolution_to_filters: convolution.lower_convolution_to_filters,
+    p.attention: attention.lower_attention,
+    p.attention_backward: attention.lower_attention_backward,
+}
+
+
+def lower(schedule: Schedule) -> Program:
+    program = Program(schedule)
+    for call in schedule.calls:
+        LOWERINGS.get(call.primitive, loops.lower_single)(program, call)
+    return program

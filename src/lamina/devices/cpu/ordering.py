@@ -1,0 +1,110 @@
+"""Kernels that go through each row in order: sorting, and running sums and products."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lamina.core import layout
+from lamina.core.schedule import Call
+from lamina.devices import elements
+from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
+from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.kernel import ir
+from lamina.kernel.builder import Builder
+from lamina.kernel.jit import Kernel, kernel
+from lamina.kernel.values import Pointer, Value
+
+_LARGEST = (1 << 63) - 1
+
+
+class _Rows:
+    """This chunk's rows of a source and a result."""
+
+    def __init__(self, task: Task, source: ir.Type, result: ir.Type) -> None:
+        self.task, self.source, self.result = task, task.pointer(source), task.pointer(result)
+        self.space = task.space(2)
+        self.length, self.source_step, self.result_step, self.per_chunk = task.params(4)
+
+    def __iter__(self) -> Iterator[tuple[Pointer, Pointer]]:
+        for _, (source, result) in self.space.walk(*self.task.share(self.task.chunk, self.per_chunk, self.space.count)):
+            yield self.source + source, self.result + result
+
+
+def _launch(program: Program, call: Call, rows: Kernel, work_per_element: int, scratch_per_element: int = 0) -> None:
+    (source,), (result,), dim = call.inputs, call.outputs, call.params["dim"]
+    dims = [Dim(*pair) for pair in zip(source.spec.shape, zip(source.spec.strides, result.spec.strides))]
+    row, others = dims[dim], coalesce(layout.replace_at(dims, dim))  # type: ignore[arg-type]
+    per_chunk = items_per_chunk(count(others), row.size * work_per_element)
+    program.launch(
+        rows,
+        [source, result],
+        [space(others, 2), row.size, *row.strides, per_chunk],
+        chunks=ceil_div(count(others), per_chunk),
+        work=count(dims) * work_per_element,
+        scratch_bytes=row.size * scratch_per_element,
+    )
+
+
+@kernel
+def _scan(k: Builder, type: ir.Type, combine: str) -> None:
+    task = Task(k)
+    rows, wide = _Rows(task, type, type), ir.f64 if type.kind == "float" else type
+    for source, result in rows:
+        total = k.var(k.constant(combine == "prod", wide))
+        for i in k.loop(rows.length):
+            value = source[i * rows.source_step].to(wide)
+            total.set(total * value if combine == "prod" else total + value)
+            result[i * rows.result_step] = total.to(type)
+    task.done()
+
+
+def lower_scan(program: Program, call: Call) -> None:
+    _launch(program, call, _scan(elements.STORED[call.inputs[0].spec.dtype], call.params["combine"]), 8)
+
+
+def _sort_key(x: Value) -> Value:
+    """An integer that orders as `x` does, with NaN last and the two zeros equal."""
+    if x.type.kind != "float":
+        return x.to(ir.i64)
+    x = x.to(ir.f64)
+    magnitude = abs(x).bits_as(ir.i64)
+    return x.k.select(x != x, _LARGEST, x.k.select(x < 0, -magnitude, magnitude))
+
+
+def _merge(k: Builder, source: Pointer, target: Pointer, start: Value, middle: Value, stop: Value) -> None:
+    """Merge two sorted runs of (key, index) pairs, without a branch that depends on the keys."""
+    left, right = k.var(start), k.var(middle)
+    for position in k.loop(start, stop):
+        is_smaller = source[2 * k.min(right, stop - 1)] < source[2 * k.min(left, stop - 1)]
+        takes_right = (left >= middle) | ((right < stop) & is_smaller)
+        (target + 2 * position).store((source + 2 * k.select(takes_right, right, left)).load(2))
+        right += takes_right.to(ir.i64)
+        left += (~takes_right).to(ir.i64)
+
+
+@kernel
+def _argsort(k: Builder, type: ir.Type, descending: bool) -> None:
+    task = Task(k)
+    rows = _Rows(task, type, ir.i64)
+    n = rows.length
+    pairs = task.scratch(ir.i64, 4 * n)
+    for source, result in rows:
+        for i in k.loop(n):
+            key = _sort_key(source[i * rows.source_step])
+            pairs[2 * i], pairs[2 * i + 1] = ~key if descending else key, i
+        width, half = k.var(1), k.var(0)  # the sorted runs are in the half of the scratch that starts at `half`
+        with k.forever():
+            k.break_if(width >= n)
+            for start in k.loop(0, n, 2 * width):
+                _merge(
+                    k, pairs + half, pairs + (2 * n - half), start, k.min(start + width, n), k.min(start + 2 * width, n)
+                )
+            width *= 2
+            half.set(2 * n - half)
+        for i in k.loop(n):
+            result[i * rows.result_step] = pairs[half + 2 * i + 1]
+    task.done()
+
+
+def lower_argsort(program: Program, call: Call) -> None:
+    _launch(program, call, _argsort(elements.STORED[call.inputs[0].spec.dtype], call.params["descending"]), 256, 32)

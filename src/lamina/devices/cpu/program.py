@@ -1,0 +1,152 @@
+"""A schedule as a list of kernel launches, and the table that the launcher runs them from."""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina.core import dtypes, host
+from lamina.core.dtypes import dtype as DType
+from lamina.core.layout import Shape, dense_strides
+from lamina.core.pool import ALIGNMENT, host_pool
+from lamina.core.schedule import CONSTANT, POSITIONS, Place, Schedule
+from lamina.core.spec import Spec
+from lamina.devices.arena import plan_memory
+from lamina.devices.cpu.launcher import ARENA_SLOT, FIRST_ARGUMENT_SLOT, MAX_OPERANDS, ZERO_SLOT, Entry, launcher
+from lamina.devices.cpu.threads import MAX_CHUNKS, pool
+from lamina.kernel.jit import Kernel
+
+# Work is counted in elements of a simple elementwise op. Less than this is not worth sharing out.
+CHUNK_WORK = 1 << 14
+
+Params = Sequence[int | list[int]]
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    operands: Sequence[Place]
+    params: Params
+    chunks: int
+    threads: int
+    scratch: int | None
+    scratch_bytes: int
+    # Turns a status other than 0 into the error to raise.
+    failure: Callable[[int], Exception] | None
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return -(-a // multiple) * multiple
+
+
+def items_per_chunk(items: int, work_per_item: int) -> int:
+    """Enough to be worth a claim, and never so few that a job has more than some thousands of chunks."""
+    return max(ceil_div(CHUNK_WORK, work_per_item or 1), items >> 12, 1)
+
+
+def number(value: int | float) -> Place:
+    """An operand that is known when planning."""
+    return Place(CONSTANT, 0, Spec(dtypes.float64 if isinstance(value, float) else dtypes.int64, None, ()), value)
+
+
+class Program:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.launches: list[Launch] = []
+        self._slots = {buffer: slot for slot, buffer in enumerate(schedule.arguments, FIRST_ARGUMENT_SLOT)}
+        self._temporaries = {n: spec.nbytes for n, spec in schedule.created.items() if n not in self._slots}
+        self._next_buffer = len(schedule.given) + len(schedule.created)
+        self._work = 0
+
+    def _reserve(self, nbytes: int) -> int:
+        self._temporaries[self._next_buffer] = nbytes
+        self._next_buffer += 1
+        return self._next_buffer - 1
+
+    def temporary(self, dtype: DType, shape: Sequence[int], strides: Shape | None = None) -> Place:
+        spec = Spec(dtype, self.schedule.device, tuple(shape), strides or dense_strides(tuple(shape)))
+        return Place(self._reserve(spec.nbytes), 0, spec)
+
+    def launch(
+        self,
+        kernel: Kernel,
+        operands: Sequence[Place],
+        params: Params,
+        *,
+        chunks: int,
+        work: int,
+        scratch_bytes: int = 0,
+        failure: Callable[[int], Exception] | None = None,
+    ) -> None:
+        """Add a launch of a kernel that begins with `Task(k)`. A list among the `params` is read with `Task.table`."""
+        assert len(operands) <= MAX_OPERANDS and chunks <= MAX_CHUNKS
+        threads = min(pool.count, chunks) if work >= 2 * CHUNK_WORK else 1
+        scratch_bytes = round_up(scratch_bytes, ALIGNMENT)
+        scratch = self._reserve(scratch_bytes * threads) if scratch_bytes else None
+        self.launches.append(Launch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure))
+        self._work += work
+
+    def _table(self, offsets: dict[int, int]) -> bytes:
+        words = [len(self.launches), self._work >= 2 * CHUNK_WORK]
+        for launch in self.launches:
+            body: list[int] = []
+            for place in launch.operands:
+                if place.buffer in offsets:
+                    body += ARENA_SLOT, offsets[place.buffer] + place.offset
+                elif place.buffer == CONSTANT:
+                    body += ZERO_SLOT, _bits(place.constant)
+                elif place.buffer == POSITIONS:
+                    body += ZERO_SLOT, place.offset // place.spec.dtype.itemsize
+                else:
+                    body += self._slots[place.buffer], place.offset
+            tables: list[int] = []
+            for param in launch.params:
+                body.append(len(launch.params) + len(tables) if isinstance(param, list) else param)
+                tables += param if isinstance(param, list) else ()
+            scratch = 0 if launch.scratch is None else offsets[launch.scratch]
+            words += Entry.WORDS + len(body) + len(tables), launch.kernel.address, launch.chunks, launch.threads
+            words += scratch, launch.scratch_bytes, len(launch.operands), *body, *tables
+        return array("q", words).tobytes()
+
+    def link(self) -> Callable[..., Any]:
+        """A function of the schedule's arguments. It holds the kernels, which keeps their code loaded."""
+        uses = [
+            [n for n in (launch.scratch, *[place.buffer for place in launch.operands]) if n in self._temporaries]
+            for launch in self.launches
+        ]
+        offsets, arena_bytes = plan_memory(self._temporaries, uses) if self._temporaries else ({}, 0)
+        pool.start(max([launch.threads for launch in self.launches], default=1))
+        launch = partial(launcher(), self._table(offsets))
+        launch.kernels = [each.kernel for each in self.launches]  # type: ignore[attr-defined]
+        failures = [each.failure for each in self.launches]
+        has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in self.schedule.given)
+        if not arena_bytes and not any(failures) and not has_complex_numbers:
+            direct = partial(launch.func, *launch.args, 0)
+            direct.kernels = launch.kernels  # type: ignore[attr-defined]
+            return direct
+        allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
+
+        def run(*arguments: Any) -> None:
+            if has_complex_numbers:  # they do not fit a slot, so kernels read them from memory
+                boxed = [
+                    host.wrap_array(np.array(x), device, is_shared=False) if type(x) is complex else x
+                    for x in arguments
+                ]
+                arguments = tuple(boxed)
+            arena = allocate()
+            if failed := launch(arena.address, *arguments):
+                raise failures[failed[0]](failed[1])  # type: ignore[misc]
+
+        return run
+
+
+def _bits(value: int | float) -> int:
+    return struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else value

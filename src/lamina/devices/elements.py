@@ -1,0 +1,224 @@
+"""Elements in the kernel language: how each dtype is held, and what each elementwise primitive does to it.
+
+Nothing here knows about lanes or loops, so every device that compiles kernels can share it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
+from lamina.core.primitive import Primitive
+from lamina.kernel import ir, math
+from lamina.kernel.builder import Builder
+from lamina.kernel.threefry import threefry
+from lamina.kernel.values import Value
+
+# The type in memory; for a complex dtype, that of each part.
+STORED = {
+    dtypes.bool: ir.boolean,
+    dtypes.uint8: ir.u8,
+    dtypes.int8: ir.i8,
+    dtypes.int16: ir.i16,
+    dtypes.int32: ir.i32,
+    dtypes.int64: ir.i64,
+    dtypes.bfloat16: ir.bf16,
+    dtypes.float16: ir.f16,
+    dtypes.float32: ir.f32,
+    dtypes.float64: ir.f64,
+    dtypes.complex64: ir.f32,
+    dtypes.complex128: ir.f64,
+}
+
+
+class Complex(NamedTuple):
+    real: Value
+    imag: Value
+
+
+Element: TypeAlias = Value | Complex
+
+
+def held(dtype: DType) -> ir.Type:
+    """The type in registers."""
+    return STORED[dtypes.widened(dtype)]
+
+
+def literal(k: Builder, number: Any) -> Element:
+    if isinstance(number, complex):
+        return Complex(k.constant(number.real, ir.f64), k.constant(number.imag, ir.f64))
+    return k.constant(number, {bool: ir.boolean, int: ir.i64, float: ir.f64}[type(number)])
+
+
+def convert(x: Element, dtype: DType) -> Element:
+    """`x` rounded to `dtype`, as it is held in registers."""
+    stored = STORED[dtype]
+    if dtype.is_complex:
+        real, imag = x if isinstance(x, Complex) else (x, x.k.constant(0, stored, x.lanes))
+        return Complex(real.to(stored), imag.to(stored))
+    if isinstance(x, Complex):
+        x = (x.real != 0) | (x.imag != 0) if dtype is dtypes.bool else x.real
+    return x.to(stored).to(held(dtype))
+
+
+def _is_float(x: Value) -> bool:
+    return x.type.kind == "float"
+
+
+def maximum(a: Value, b: Value) -> Value:
+    return a.k.select(a != a, a, a.k.max(a, b)) if _is_float(a) else a.k.max(a, b)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return a.k.select(a != a, a, a.k.min(a, b)) if _is_float(a) else a.k.min(a, b)
+
+
+def _safe_divisor(b: Value) -> Value:
+    """Dividing by zero traps, and so does the lowest integer over -1. The caller reports the first."""
+    return b.k.select((b == 0) | (b == -1) if b.type.kind == "int" else b == 0, 1, b)
+
+
+def _trunc_divide(a: Value, b: Value) -> Value:
+    if _is_float(a):
+        return a.k.trunc(a / b)
+    quotient = a // _safe_divisor(b)
+    return a.k.select(b == -1, -a, quotient) if a.type.kind == "int" else quotient
+
+
+def _fmod(a: Value, b: Value) -> Value:
+    return a % (b if _is_float(a) else _safe_divisor(b))
+
+
+def _rounds_up(rest: Value, b: Value) -> Value:
+    """Whether a division toward zero that left `rest` went up."""
+    return (rest != 0) & ((rest < 0) ^ (b < 0))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    rest = _fmod(a, b)
+    return a.k.select(_rounds_up(rest, b), rest + b, rest)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    k, rest = a.k, _fmod(a, b)
+    if not _is_float(a):
+        return _trunc_divide(a, b) - _rounds_up(rest, b).to(a.type)
+    # floor(a / b) would be wrong where the quotient rounds up to a whole number.
+    quotient = k.round((a - rest) / b - _rounds_up(rest, b).to(a.type))
+    return k.select(b == 0, a / b, k.select(quotient == 0, k.copysign(0, a / b), quotient))
+
+
+def _pow(a: Value, b: Value) -> Value:
+    if _is_float(a):
+        return math.pow(a, b)
+    k, lanes = a.k, max(a.lanes, b.lanes)
+    result, square = k.var(k.constant(1, a.type, lanes)), k.var(a.spread(lanes))
+    exponent = k.var(k.select(b < 0, b & 1, b).spread(lanes))
+    with k.forever():
+        k.break_if(~k.any(exponent != 0))
+        result.set(k.select((exponent & 1) != 0, result * square, result))
+        square *= square
+        exponent.set(exponent >> 1)
+    return k.select((b < 0) & (abs(a) != 1), 0, result)
+
+
+def _shift(shift: Callable[[Value, Any], Value], a: Value, b: Value) -> Value:
+    """Shifting by the width or more, or by less than nothing, shifts every bit out."""
+    return a.k.select((b < 0) | (b >= a.type.bits), shift(shift(a, a.type.bits - 1), 1), shift(a, b))
+
+
+def _rounding(name: str) -> Callable[[Value], Value]:
+    return lambda x: getattr(x.k, name)(x) if _is_float(x) else x
+
+
+# The primitives whose bodies are long.
+TRANSCENDENTAL = {
+    getattr(p, name): getattr(math, name)
+    for name in (
+        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "sigmoid", "hypot"),
+        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    )
+} | {p.pow: _pow, p.threefry: threefry}
+
+_REAL: dict[Primitive, Callable[..., Element]] = TRANSCENDENTAL | {
+    p.add: lambda a, b: a | b if a.type is ir.boolean else a + b,
+    p.sub: operator.sub,
+    p.mul: operator.mul,
+    p.div: operator.truediv,
+    p.neg: operator.neg,
+    p.abs: abs,
+    p.sign: lambda x: x if x.type is ir.boolean else (x > 0).to(x.type) - (x < 0).to(x.type),
+    p.maximum: maximum,
+    p.minimum: minimum,
+    p.floor: _rounding("floor"),
+    p.ceil: _rounding("ceil"),
+    p.round: _rounding("round"),
+    p.trunc: _rounding("trunc"),
+    p.floor_divide: _floor_divide,
+    p.trunc_divide: _trunc_divide,
+    p.remainder: _remainder,
+    p.fmod: _fmod,
+    p.bitwise_and: operator.and_,
+    p.bitwise_or: operator.or_,
+    p.bitwise_xor: operator.xor,
+    p.bitwise_not: operator.invert,
+    p.shift_left: lambda a, b: _shift(operator.lshift, a, b),
+    p.shift_right: lambda a, b: _shift(operator.rshift, a, b),
+    p.sqrt: lambda x: x.k.sqrt(x),
+    p.rsqrt: lambda x: 1 / x.k.sqrt(x),
+    p.copysign: lambda a, b: a.k.copysign(a, b),
+    p.eq: operator.eq,
+    p.ne: operator.ne,
+    p.lt: operator.lt,
+    p.le: operator.le,
+    p.where: lambda condition, a, b: a.k.select(condition, a, b),
+    p.complex: Complex,
+    p.conj: lambda x: x,
+    p.convert: lambda x: x,
+    p.fill: lambda x: x,
+    p.checked: lambda index, is_valid: index.k.select(is_valid, index, 0),
+}
+
+
+def _complex_product(a: Complex, b: Complex) -> Complex:
+    return Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+def _complex_quotient(a: Complex, b: Complex) -> Complex:
+    size = b.real.k.max(abs(b.real), abs(b.imag))  # scaling by it keeps the squares in range
+    real, imag = b.real / size, b.imag / size
+    product, norm = _complex_product(a, Complex(real, -imag)), b.real * real + b.imag * imag
+    return Complex(product.real / norm, product.imag / norm)
+
+
+_COMPLEX: dict[Primitive, Callable[..., Element]] = {
+    p.add: lambda a, b: Complex(*map(operator.add, a, b)),
+    p.sub: lambda a, b: Complex(*map(operator.sub, a, b)),
+    p.mul: _complex_product,
+    p.div: _complex_quotient,
+    p.neg: lambda z: Complex(-z.real, -z.imag),
+    p.conj: lambda z: Complex(z.real, -z.imag),
+    p.abs: lambda z: math.hypot(*z),
+    p.real: lambda z: z.real,
+    p.imag: lambda z: z.imag,
+    p.exp: lambda z: Complex(*[math.exp(z.real) * wave(z.imag) for wave in (math.cos, math.sin)]),
+    p.eq: lambda a, b: (a.real == b.real) & (a.imag == b.imag),
+    p.ne: lambda a, b: (a.real != b.real) | (a.imag != b.imag),
+    p.where: lambda condition, a, b: Complex(*[condition.k.select(condition, *pair) for pair in zip(a, b)]),
+    p.convert: lambda z: z,
+    p.fill: lambda z: z,
+}
+
+
+def apply(primitive: Primitive, *operands: Element) -> Element:
+    """An elementwise primitive, on operands that have the dtypes of its signature."""
+    return (_COMPLEX if isinstance(operands[-1], Complex) else _REAL)[primitive](*operands)
+
+
+def uniform(bits: Value) -> Value:
+    """A float32 in [0, 1) from random bits, as `random.uniform` makes it."""
+    return (bits.to(ir.i32) & (2**24 - 1)).to(ir.f32) * 2**-24

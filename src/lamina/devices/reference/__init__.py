@@ -1,0 +1,48 @@
+"""The `reference` device: each primitive in a few lines of NumPy, for tests to hold the other devices against."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lamina.core import host
+from lamina.core.pool import host_pool
+from lamina.core.schedule import CONSTANT, POSITIONS, Place, Schedule
+from lamina.core.storage import Storage
+
+
+class ReferenceBackend:
+    fusion_limit = 0
+
+    def allocator(self, nbytes: int) -> Callable[[], Storage]:
+        return host_pool.allocator(nbytes)
+
+    def compile(self, schedule: Schedule) -> Callable[..., None]:
+        from lamina.devices.reference.primitives import evaluate
+
+        def run(*arguments: Any) -> None:
+            given = dict(zip(schedule.arguments, arguments, strict=True))
+            temporaries = {n: np.empty(spec.nbytes, np.uint8) for n, spec in schedule.created.items() if n not in given}
+
+            def find(place: Place) -> Any:
+                spec = place.spec
+                if spec.is_number and place.buffer not in temporaries:
+                    return np.array(
+                        place.constant if place.buffer == CONSTANT else given[place.buffer], spec.dtype.numpy
+                    )
+                if place.buffer == POSITIONS:
+                    steps = np.indices(spec.shape, sparse=True)
+                    return np.asarray(sum(map(np.multiply, steps, spec.strides), place.offset // spec.dtype.itemsize))
+                if place.buffer in temporaries:
+                    return host.view_bytes(temporaries[place.buffer], place.offset, spec)
+                tensor = given[place.buffer]
+                return host.view_bytes(tensor._storage.bytes(), tensor._offset + place.offset, spec)
+
+            with np.errstate(all="ignore"):
+                for call in schedule.calls:
+                    for place, result in zip(call.outputs, evaluate(call, [find(place) for place in call.inputs])):
+                        find(place)[...] = result
+
+        return run

@@ -1,0 +1,265 @@
+"""The meaning of each primitive, in NumPy. Sums run in the widest dtype, so that they can judge faster ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.core import primitives as p
+from lamina.core.errors import DivisionByZero, IndexOutOfRange
+from lamina.core.host import Array
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive
+from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
+from lamina.core.primitives.indexing import out_of_range
+from lamina.core.primitives.products import Labels, Sliding
+from lamina.core.primitives.views import Index
+from lamina.core.schedule import Call
+
+_RULES: dict[Primitive, Callable[..., Any]] = {}
+
+
+def evaluate(call: Call, arrays: list[Array]) -> Sequence[Array]:
+    primitive, params = call.primitive, call.params
+    if not isinstance(primitive, Elementwise):
+        results = _RULES[primitive](*arrays, **params)
+        return results if primitive.has_many_results else [results]
+    operand_dtypes, dtype = primitive.signature(*[place.spec for place in call.inputs], **params)
+    arrays = [_converted(array, dtype.numpy) for array, dtype in zip(arrays, operand_dtypes)]
+    if primitive is p.checked:
+        _check(*np.broadcast_arrays(*arrays), params["message"])
+    elif primitive in CAN_FAIL and not dtype.is_floating_point and not arrays[1].all():
+        raise DivisionByZero(f"{primitive.name}: integer division by zero")
+    return [_RULES[primitive](*arrays)]
+
+
+def _converted(x: Array, dtype: np.dtype[Any]) -> Array:
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = x.real
+    if dtype.itemsize == 2 and dtype.kind not in "iu":
+        x = x.astype(np.float32)
+    return x.astype(dtype)
+
+
+def _wide(x: Array) -> Array:
+    return x.astype({"c": np.complex128, "i": np.int64, "u": np.int64, "b": np.int64}.get(x.dtype.kind, np.float64))
+
+
+def _check(index: Array, is_valid: Array, message: str) -> None:
+    if not is_valid.all():
+        raise IndexOutOfRange(message.format(index[~is_valid].flat[0]))
+
+
+def _rule(function: Callable[..., Any]) -> Callable[..., Any]:
+    _RULES[getattr(p, function.__name__.lstrip("_"))] = function
+    return function
+
+
+_SAME_NAME = """conj maximum minimum floor ceil trunc floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor
+    bitwise_not exp exp2 expm1 sqrt log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
+    atanh hypot copysign abs real imag where round pow add"""
+_RULES.update({getattr(p, name): getattr(np, name) for name in _SAME_NAME.split()})
+_RULES.update({p.sub: np.subtract, p.mul: np.multiply, p.div: np.divide, p.neg: np.negative})
+_RULES.update({p.eq: np.equal, p.ne: np.not_equal, p.lt: np.less, p.le: np.less_equal})
+_RULES.update({p.shift_left: np.left_shift, p.shift_right: np.right_shift})
+_RULES.update({p.erf: np.vectorize(math.erf, otypes="d"), p.erfc: np.vectorize(math.erfc, otypes="d")})
+_RULES.update({p.convert: lambda x: x, p.fill: lambda x: x, p.checked: lambda index, _: index})
+_RULES.update({p.rsqrt: lambda x: 1 / np.sqrt(x), p.sigmoid: lambda x: 1 / (1 + np.exp(-_wide(x)))})
+_RULES[p.sign] = lambda x: (x > 0).astype(np.int8) - (x < 0)
+_RULES[p.trunc_divide] = lambda a, b: np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+_RULES[p.sum] = lambda x, axes: _wide(x).sum(axes, keepdims=True)
+_RULES[p.prod] = lambda x, axes: _wide(x).prod(axes, keepdims=True)
+_RULES[p.amax] = lambda x, axes: _wide(x).max(axes, keepdims=True)
+_RULES[p.amin] = lambda x, axes: _wide(x).min(axes, keepdims=True)
+_RULES[p.argmax] = lambda x, axes: _search(np.argmax, x, axes)
+_RULES[p.argmin] = lambda x, axes: _search(np.argmin, x, axes)
+_RULES[p.concatenate] = lambda *parts, dim: np.concatenate(parts, dim)
+_RULES[p.scan] = lambda x, dim, combine: {"sum": np.cumsum, "prod": np.cumprod}[combine](_wide(x), dim)
+
+
+@_rule
+def _complex(real: Array, imag: Array) -> Array:
+    return np.stack(np.broadcast_arrays(real, imag), -1).astype(np.float64, order="C").view(np.complex128)[..., 0]
+
+
+@_rule
+def _pow(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return a**b
+    return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b & 1), 0), a ** np.maximum(b, 0))
+
+
+@_rule
+def _threefry(key: Array, counter: Array) -> Array:
+    def words(x: Array) -> list[Array]:
+        return [x.astype(np.uint32), (x >> 32).astype(np.uint32)]
+
+    keys = words(key)
+    keys.append(keys[0] ^ keys[1] ^ np.uint32(0x1BD11BDA))
+    a, b = (word + keys[n] for n, word in enumerate(words(counter)))
+    for block in range(1, 6):
+        for rotation in (13, 15, 26, 6) if block % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = ((b << rotation) | (b >> (32 - rotation))) ^ a
+        a, b = a + keys[block % 3], b + keys[(block + 1) % 3] + np.uint32(block)
+    return a.astype(np.int64) | (b.astype(np.int64) << 32)
+
+
+def _search(find: Callable[..., Array], x: Array, axes: tuple[int, ...]) -> Array:
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    last = np.moveaxis(_wide(x), axes, range(-len(axes), 0))
+    return find(last.reshape(math.prod(shape), -1), 1).reshape(shape)
+
+
+@_rule
+def _embed(x: Array, shape: Shape, index: Index) -> Array:
+    result = np.zeros(shape, x.dtype)
+    ranges = [part if isinstance(part, tuple) else (part, 1, 1) for part in index if part is not None]
+    places = np.ix_(*[start + step * np.arange(count) for start, count, step in ranges])
+    result[places] = x.reshape([count for _, count, _ in ranges])
+    return result
+
+
+@_rule
+def _overlap_add(x: Array, dim: int, length: int, step: int) -> Array:
+    pieces = np.moveaxis(_wide(x), (dim, -1), (0, 1))
+    result = np.zeros((length, *pieces.shape[2:]), pieces.dtype)
+    for number, piece in enumerate(pieces):
+        result[number * step : number * step + len(piece)] += piece
+    return np.moveaxis(result, 0, dim)
+
+
+def _selection(
+    shape: Shape, indices: Sequence[Array], axes: tuple[int, ...], at: int | None, wraps: bool, name: str
+) -> tuple[Array, ...]:
+    """An index array for every dimension, each of the selection's shape."""
+    for axis, index in zip(axes, map(_wide, indices)):
+        lowest = -shape[axis] if wraps else 0
+        _check(index, (index >= lowest) & (index < shape[axis]), out_of_range(name, axis, shape[axis]))
+    if at is None:
+        return tuple(indices[0] if axis in axes else x for axis, x in enumerate(np.indices(indices[0].shape)))
+    picked = np.broadcast_shapes(*[index.shape for index in indices])
+    rest = [size for axis, size in enumerate(shape) if axis not in axes]
+    grid = list(np.indices((*rest[:at], *picked, *rest[at:])))
+    others = iter(grid[:at] + grid[at + len(picked) :])
+    chosen = {axis: index.reshape(index.shape + (1,) * (len(rest) - at)) for axis, index in zip(axes, indices)}
+    return np.broadcast_arrays(*[chosen[axis] if axis in axes else next(others) for axis in range(len(shape))])
+
+
+@_rule
+def _take(source: Array, *indices: Array, **params: Any) -> Array:
+    return source[_selection(source.shape, indices, **params)]
+
+
+@_rule
+def _put(base: Array, values: Array, *indices: Array, adds: bool, **params: Any) -> Array:
+    result, selection = base.copy(), _selection(base.shape, indices, **params)
+    if adds:
+        np.add.at(result, selection, np.broadcast_to(values, selection[0].shape).copy())
+    else:
+        result[selection] = values
+    return result
+
+
+@_rule
+def _argsort(x: Array, dim: int, descending: bool) -> Array:
+    if not descending:
+        return np.argsort(_wide(x), dim, kind="stable")
+    return x.shape[dim] - 1 - np.flip(np.argsort(np.flip(_wide(x), dim), dim, kind="stable"), dim)
+
+
+@_rule
+def _contract(a: Array, b: Array, labels: Labels, name: str) -> Array:
+    return np.einsum(_wide(a), list(labels[0]), _wide(b), list(labels[1]), list(labels[2]))
+
+
+def _grouped(x: Array, axis: int, groups: int) -> Array:
+    return _wide(x).reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+
+
+def _under(tap: Shape, size: Shape, sliding: Sliding) -> tuple[Any, ...]:
+    """The part of the padded image that one tap of the filter meets."""
+    steps = zip(tap, size, sliding.stride, sliding.dilation)
+    return ..., *[slice(t * dilation, t * dilation + n * stride, stride) for t, n, stride, dilation in steps]
+
+
+def _padded(image: Array, sliding: Sliding) -> Array:
+    return _grouped(np.pad(_wide(image), [(0, 0), (0, 0), *sliding.padding]), 1, sliding.groups)
+
+
+@_rule
+def _convolution(image: Array, filters: Array, sliding: Sliding) -> Array:
+    size = sliding.output_size(image.shape[2:], filters.shape[2:])
+    padded, grouped = _padded(image, sliding), _grouped(filters, 0, sliding.groups)
+    taps = np.ndindex(*filters.shape[2:])
+    terms = [np.einsum("ngc...,goc->ngo...", padded[_under(tap, size, sliding)], grouped[..., *tap]) for tap in taps]
+    return np.sum(terms, 0).reshape(len(image), len(filters), *size)
+
+
+@_rule
+def _convolution_to_image(result: Array, filters: Array, sliding: Sliding, size: Shape) -> Array:
+    shape = (len(result), filters.shape[1] * sliding.groups, *size)
+    padded = _padded(np.zeros(shape, result.dtype), sliding)
+    results, grouped = _grouped(result, 1, sliding.groups), _grouped(filters, 0, sliding.groups)
+    for tap in np.ndindex(*filters.shape[2:]):
+        padded[_under(tap, result.shape[2:], sliding)] += np.einsum("ngo...,goc->ngc...", results, grouped[..., *tap])
+    return padded[..., *[slice(before, before + n) for n, (before, _) in zip(size, sliding.padding)]].reshape(shape)
+
+
+@_rule
+def _convolution_to_filters(image: Array, result: Array, sliding: Sliding, taps: Shape) -> Array:
+    padded, results = _padded(image, sliding), _grouped(result, 1, sliding.groups)
+    pixels = list(range(4, 4 + len(taps)))
+    terms = [
+        np.einsum(
+            padded[_under(tap, result.shape[2:], sliding)], [0, 1, 2, *pixels], results, [0, 1, 3, *pixels], [1, 3, 2]
+        )
+        for tap in np.ndindex(*taps)
+    ]
+    return np.stack(terms, -1).reshape(result.shape[1], padded.shape[2], *taps)
+
+
+def _per_head(x: Array, query: Array) -> Array:
+    return np.repeat(_wide(x), query.shape[1] // x.shape[1], 1)
+
+
+def _scores(query: Array, key: Array, mask: Array, scale: Array, is_causal: bool) -> Array:
+    scores = _wide(query) @ _per_head(key, query).mT * scale
+    scores = np.where(mask, scores, -np.inf) if mask.dtype.kind == "b" else scores + mask
+    return np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf) if is_causal else scores
+
+
+def _dropout_factors(shape: Shape, dropout: Sequence[Array]) -> Any:
+    if not dropout:
+        return 1
+    probability, seed, offset = dropout
+    bits = _threefry(seed, offset + np.arange(math.prod(shape)).reshape(shape))
+    uniform = (bits & (2**24 - 1)).astype(np.float32) * 2**-24
+    return np.where(uniform < np.float32(probability), 0, 1 / (1 - probability))
+
+
+@_rule
+def _attention(
+    query: Array, key: Array, value: Array, mask: Array, scale: Array, *dropout: Array, is_causal: bool
+) -> list[Array]:
+    scores = _scores(query, key, mask, scale, is_causal)
+    log_denominator = np.logaddexp.reduce(scores, -1, initial=-np.inf)
+    log_denominator[log_denominator == -np.inf] = np.inf
+    weights = np.exp(scores - log_denominator[..., None]) * _dropout_factors(scores.shape, dropout)
+    return [weights @ _per_head(value, query), log_denominator]
+
+
+@_rule
+def _attention_backward(
+    cotangent: Array, result: Array, log_denominator: Array, *operands: Array, is_causal: bool
+) -> Any:
+    query, key, value, mask, scale, *dropout = operands
+    weights = np.exp(_scores(query, key, mask, scale, is_causal) - log_denominator[..., None])
+    cotangent, factors = _wide(cotangent), _dropout_factors(weights.shape, dropout)
+    of_weights = cotangent @ _per_head(value, query).mT * factors
+    of_scores = weights * (of_weights - (cotangent * result).sum(-1, keepdims=True)) * scale
+    per_head = of_scores.mT @ _wide(query), (weights * factors).mT @ cotangent
+    return [of_scores @ _per_head(key, query), *[_grouped(x, 1, key.shape[1]).sum(2) for x in per_head]]

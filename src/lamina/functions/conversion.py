@@ -1,0 +1,155 @@
+"""Copies, and changes of dtype and device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lamina.autodiff.tape import with_direct_vjp
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.device import device as Device
+from lamina.core.device import resolve
+from lamina.core.dispatch import overwrite
+from lamina.core.dtypes import dtype as DType
+from lamina.core.spec import intern
+from lamina.core.tensor import Operand, Tensor, make_tensor
+from lamina.functions.registry import attribute, method, op
+
+
+def converted(input: Tensor, dtype: DType | None) -> Tensor:
+    """`input` itself, unless `dtype` is given and differs."""
+    return input if dtype is None or dtype is input._spec.dtype else p.convert(input, dtype=dtypes.checked("to", dtype))
+
+
+@op(out=False)
+def clone(input: Tensor) -> Tensor:
+    """A copy, in the same memory order."""
+    return p.convert(input, dtype=input.dtype)
+
+
+@method
+def contiguous(input: Tensor) -> Tensor:
+    """The tensor itself if it is row-major without gaps, and otherwise a copy that is."""
+    spec = input._spec
+    is_traced = len(spec.strides) != len(spec.shape)
+    return (
+        input
+        if is_traced or spec.is_contiguous
+        else p.fill(input, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+    )
+
+
+def _moved(input: Tensor, device: Device) -> Tensor:
+    """Every device so far keeps its tensors in host memory, so the new device copies them itself."""
+
+    def move(x: Tensor, to: Device) -> Tensor:
+        return clone(make_tensor(x._storage, x._offset, intern(x.dtype, to, x._spec.shape, x._spec.strides)))
+
+    source = input.device
+
+    def fast(needs: Any, x: Tensor) -> Any:
+        return (move(x, device),), lambda cotangents, wanted: [_moved(cotangents[0], source)]
+
+    return with_direct_vjp("to", None, fast, [input])[0]
+
+
+@method
+def to(
+    input: Tensor,
+    *args: Any,
+    device: str | Device | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """The tensor with another dtype, device, or both, or with those of another tensor; itself if nothing changes."""
+    flags = []
+    for argument in args:
+        if isinstance(argument, Tensor):
+            device, dtype = argument.device, argument.dtype
+        elif isinstance(argument, str | Device):
+            device = argument
+        elif isinstance(argument, bool):
+            flags.append(argument)
+        elif argument is not None:
+            dtype = dtypes.checked("to", argument)
+    result = converted(input, dtype)
+    if device is not None and resolve(device) is not input.device:
+        result = _moved(result, resolve(device))
+    return clone(input) if result is input and (copy or flags[1:] == [True]) else result
+
+
+@method
+def cpu(input: Tensor) -> Tensor:
+    """The tensor on the `cpu` device."""
+    return to(input, "cpu")
+
+
+@method
+def type_as(input: Tensor, tensor: Tensor) -> Tensor:
+    """The tensor with the dtype and device of another."""
+    return to(input, tensor)
+
+
+def _converter(name: str, dtype: DType) -> Callable[[Tensor], Tensor]:
+    def convert(input: Tensor) -> Tensor:
+        return converted(input, dtype)
+
+    convert.__name__, convert.__doc__ = name, f"The tensor as {dtype.name}."
+    return convert
+
+
+_SHORT_NAMES = {"byte": "uint8", "char": "int8", "short": "int16", "int": "int32", "long": "int64", "bool": "bool"}
+_SHORT_NAMES |= {"half": "float16", "bfloat16": "bfloat16", "float": "float32", "double": "float64"}
+for _name, _dtype in _SHORT_NAMES.items():
+    method(_converter(_name, dtypes.DTYPES[_dtype]))
+
+
+@method
+def copy_(input: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite with another tensor's elements, broadcast and converted, from any device."""
+    return overwrite(input, to(other, input.device) if isinstance(other, Tensor) else other)
+
+
+@method
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Overwrite every element with one value."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"fill_: expected a number or a 0-d tensor, got shape {tuple(value.shape)}")
+    return copy_(input, value)
+
+
+@method
+def zero_(input: Tensor) -> Tensor:
+    """Overwrite every element with zero."""
+    return overwrite(input, 0)
+
+
+@op(out=False)
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating-point one."""
+    return input.dtype.is_floating_point
+
+
+@op(out=False)
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is complex."""
+    return input.dtype.is_complex
+
+
+@attribute
+def is_cuda(input: Tensor) -> bool:
+    """Whether the tensor is on a CUDA device."""
+    return input.device.type == "cuda"
+
+
+@attribute
+def nbytes(input: Tensor) -> int:
+    """The size of all the elements."""
+    return input.numel() * input.element_size()
+
+
+def is_tensor(obj: object, /) -> bool:
+    """Whether an object is a tensor."""
+    return isinstance(obj, Tensor)

@@ -1,0 +1,294 @@
+"""New tensors: from data, filled with one value, or counting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lamina.core import dtypes, host, layout
+from lamina.core import primitives as p
+from lamina.core.device import device as Device
+from lamina.core.device import resolve
+from lamina.core.dispatch import as_operand, overwrite, plans, state
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import ShapeError
+from lamina.core.layout import Shape
+from lamina.core.schedule import following
+from lamina.core.spec import intern, number_spec
+from lamina.core.tensor import Number, Operand, Tensor, allocate, spec_of
+from lamina.functions.conversion import converted, to
+from lamina.functions.registry import method, op
+from lamina.kernel.bounded_cache import BoundedCache
+from lamina.transforms.fused import fused
+
+DeviceLike: TypeAlias = str | Device | None
+Sizes: TypeAlias = int | Sequence[int]
+factory = op(is_method=False)
+
+
+def set_default_dtype(d: DType, /) -> None:
+    """Set the dtype of tensors made from Python floats, and of true division of integers."""
+    dtypes.set_default(d)
+    for cache in (plans, BoundedCache.named["recipes"], BoundedCache.named["tracked plans"]):
+        cache.clear()
+
+
+def dtype_or(name: str, dtype: DType | None, default: DType | None = None) -> DType:
+    return default or dtypes.get_default_dtype() if dtype is None else dtypes.checked(name, dtype)
+
+
+def tracked(tensor: Tensor, requires_grad: bool) -> Tensor:
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def _inferred_dtype(data: Any) -> DType | None:
+    """The promotion of every leaf's dtype; None if there are no leaves."""
+    if isinstance(data, Tensor):
+        return data.dtype
+    if isinstance(data, np.ndarray | np.generic):
+        return dtypes.from_numpy(data.dtype)
+    if isinstance(data, bool | int | float | complex):
+        return dtypes.default_for(number_spec(as_operand("tensor", data)).dtype.category)
+    if isinstance(data, str | bytes) or not isinstance(data, Sequence):
+        raise TypeError(f"tensor: cannot make a tensor from {type(data).__name__}")
+    by_type = dict(zip(map(type, data), data))
+    result = None
+    for item in by_type.values() if by_type.keys() <= {bool, int, float, complex} else data:
+        found = _inferred_dtype(item)
+        result = dtypes.promote_types(result, found) if result and found else result or found
+    return result
+
+
+def _plain(data: Any) -> Any:
+    """Nested data with arrays in place of tensors."""
+    if isinstance(data, Tensor):
+        return host.as_array(data)
+    is_flat = not isinstance(data, Sequence) or set(map(type, data)) <= {bool, int, float, complex}
+    return data if is_flat else [_plain(item) for item in data]
+
+
+def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A copy of a number, an array, a tensor, or nested sequences of those."""
+    inferred = _inferred_dtype(data) if dtype is None or not isinstance(data, np.ndarray) else None
+    dtype = dtype_or("tensor", dtype, inferred)
+    if device is None and isinstance(data, Tensor):
+        device = data.device
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(_plain(data), dtype.numpy, order="C")
+    except OverflowError as error:
+        raise Overflow(f"tensor: a value cannot be converted to {dtype} without overflow: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"tensor: the data is not a rectangular array of {dtype.name}: {error}") from None
+    return tracked(host.wrap_array(array, resolve(device), is_shared=False), requires_grad)
+
+
+class Overflow(RuntimeError, ValueError, OverflowError):
+    """PyTorch raises one or another, depending on the dtype."""
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """`tensor`, but sharing the memory of an array, and the history of a tensor, where it can."""
+    if (
+        isinstance(data, np.ndarray)
+        and data.dtype.name in dtypes.DTYPES
+        and data.dtype.isnative
+        and data.flags.writeable
+    ):
+        data = host.wrap_array(data, resolve(None), is_shared=True)
+    return (
+        to(data, device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+    )
+
+
+def uninitialized(shape: Shape, dtype: DType, device: DeviceLike, like: Tensor | None = None) -> Tensor:
+    """Row-major, or in the memory order of `like`."""
+    return allocate(intern(dtype, resolve(device), shape, None if like is None else following(shape, [like._spec])))
+
+
+def _filled(shape: Shape, value: Operand, dtype: DType, device: DeviceLike) -> Tensor:
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"a tensor cannot have a negative size: {shape}")
+    return p.fill(value, dtype=dtype, shape=shape, device=resolve(device))
+
+
+def _factory(name: str, value: int | None, doc: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """A function such as `zeros`, its `zeros_like`, and its method `new_zeros`."""
+
+    def make(
+        *sizes: Sizes,
+        size: Sequence[int] | None = None,
+        dtype: DType | None = None,
+        device: DeviceLike = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        shape, dtype = layout.as_shape(sizes if size is None else size), dtype_or(name, dtype)
+        return tracked(
+            uninitialized(shape, dtype, device) if value is None else _filled(shape, value, dtype, device),
+            requires_grad,
+        )
+
+    def like(
+        input: Tensor, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+    ) -> Tensor:
+        return full_like(input, value, dtype=dtype, device=device, requires_grad=requires_grad)
+
+    def new(
+        input: Tensor, *sizes: Sizes, dtype: DType | None = None, device: DeviceLike = None, **options: Any
+    ) -> Tensor:
+        return make(*sizes, dtype=dtype or input.dtype, device=device or input.device, **options)
+
+    for function, full_name, tail in (
+        (make, name, ""),
+        (like, f"{name}_like", ", with another's shape, memory order, dtype and device"),
+        (new, f"new_{name}", ", with this one's dtype and device"),
+    ):
+        function.__name__ = function.__qualname__ = full_name
+        function.__doc__ = f"{doc}{tail}."
+    method(new)
+    return factory(make), like
+
+
+empty, empty_like = _factory("empty", None, "A tensor whose memory is not initialised")
+zeros, zeros_like = _factory("zeros", 0, "A tensor of zeros")
+ones, ones_like = _factory("ones", 1, "A tensor of ones")
+
+
+@factory
+def full(
+    size: Sequence[int],
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with one value everywhere."""
+    value = fill_value.item() if isinstance(fill_value, Tensor) else as_operand("full", fill_value)
+    dtype = dtype_or("full", dtype, dtypes.default_for(number_spec(value).dtype.category))
+    return tracked(_filled(layout.as_shape(size), value, dtype, device), requires_grad)
+
+
+def full_like(
+    input: Tensor,
+    fill_value: Number | None,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`full`, with another tensor's shape, memory order, dtype and device."""
+    shape, dtype, device = input._spec.shape, dtype_or("full_like", dtype, input.dtype), device or input.device
+    if state.observer is not None:
+        return _filled(shape, fill_value or 0, dtype, device)
+    result = uninitialized(shape, dtype, device, like=input)
+    return tracked(result if fill_value is None else overwrite(result, fill_value), requires_grad)
+
+
+@method
+def new_full(
+    input: Tensor,
+    size: Sequence[int],
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`full`, with this tensor's dtype and device."""
+    return full(
+        size, fill_value, dtype=dtype or input.dtype, device=device or input.device, requires_grad=requires_grad
+    )
+
+
+@method
+def new_tensor(
+    input: Tensor, data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """`tensor`, with this tensor's dtype and device."""
+    return tensor(data, dtype=dtype or input.dtype, device=device or input.device, requires_grad=requires_grad)
+
+
+def shaped(shape: Shape, dtype: DType, device: DeviceLike) -> Tensor:
+    """A stand-in that gives a fused function a shape without its sizes being static. It has no elements to read."""
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"a tensor cannot have a negative size: {shape}")
+    if state.observer is not None:
+        return p.expand(_filled((), 0, dtype, device), shape=shape)
+    return allocate(intern(dtype, resolve(device), shape, (0,) * len(shape)))
+
+
+def positions_in(like: Tensor) -> Tensor:
+    """Each element's row-major position."""
+    return p.positions(shape=like._spec.shape, device=like.device)
+
+
+@fused(widen=False)
+def _arange(like: Tensor, start: float, step: float) -> Tensor:
+    return converted(converted(positions_in(like), spec_of(step).dtype) * step + start, like.dtype)
+
+
+def _number(name: str, x: Operand) -> Any:
+    return x.item() if isinstance(x, Tensor) else as_operand(name, x)
+
+
+@factory
+def arange(
+    start: Operand = 0,
+    end: Operand | None = None,
+    step: Operand = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The numbers from `start` up to but without `end`, `step` apart. One argument alone is the end."""
+    first, last, gap = (_number("arange", x) for x in ((0, start, step) if end is None else (start, end, step)))
+    is_integral = not any(isinstance(x, float) for x in (first, last, gap))
+    if gap == 0 or (last - first) * gap < 0 or not (is_integral or math.isfinite(last - first)):
+        raise RuntimeError(f"arange: steps of {gap} do not lead from {first} to {last}")
+    count = -((first - last) // gap) if is_integral else math.ceil((last - first) / gap)
+    like = shaped((count,), dtype_or("arange", dtype, dtypes.int64 if is_integral else None), device)
+    return tracked(_arange(like, first, gap if is_integral else float(gap)), requires_grad)
+
+
+@fused(widen=False)
+def _linspace(like: Tensor, start: float, end: float) -> Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    last, index = like.shape[0] - 1, converted(positions_in(like), dtypes.float64)
+    step = (end - start) / (last or 1)
+    return converted(p.where(index * 2 <= last, start + index * step, end - (last - index) * step), like.dtype)
+
+
+@factory
+def linspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    like = shaped(layout.as_shape([steps]), dtype_or("linspace", dtype), device)
+    return tracked(_linspace(like, float(_number("linspace", start)), float(_number("linspace", end))), requires_grad)
+
+
+@fused(widen=False)
+def _eye(like: Tensor) -> Tensor:
+    rows, columns = (p.positions(shape=shape, device=like.device) for shape in ((like.shape[0], 1), (like.shape[1],)))
+    return p.convert(rows == columns, dtype=like.dtype)
+
+
+@factory
+def eye(
+    n: int, m: int | None = None, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere."""
+    return tracked(
+        _eye(shaped(layout.as_shape([n, n if m is None else m]), dtype_or("eye", dtype), device)), requires_grad
+    )

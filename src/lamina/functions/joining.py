@@ -1,0 +1,110 @@
+"""Functions that copy elements into a new arrangement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from lamina.autodiff.rules import linear
+from lamina.core import dtypes, layout, rules
+from lamina.core import primitives as p
+from lamina.core.errors import ShapeError
+from lamina.core.tensor import Tensor
+from lamina.functions.conversion import converted
+from lamina.functions.registry import method, op
+from lamina.functions.views import along, existing_dim
+from lamina.transforms.fused import fused
+
+# Each part's cotangent starts after the parts before it, so backward is quadratic in their number.
+_PARTS_AT_ONCE = 256
+
+
+def _tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if not isinstance(tensors, tuple | list) or not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError(f"{name}: expected a list or a tuple of tensors")
+    if not tensors:
+        raise NoTensors(f"{name}: expected at least one tensor")
+    return list(tensors)
+
+
+class NoTensors(RuntimeError, ValueError):
+    """PyTorch raises either built-in, depending on the op."""
+
+
+@op(is_method=False)
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along an existing dimension. Those of shape (0,) are left out."""
+    dtype = reduce(dtypes.promote_types, [x.dtype for x in _tensors("cat", tensors)])
+    parts = [converted(x, dtype) for x in [x for x in tensors if x._spec.shape != (0,)] or tensors[:1]]
+    dim = existing_dim("cat", parts[0], dim)
+    while len(parts) > _PARTS_AT_ONCE:
+        parts = [p.concatenate(*parts[n : n + _PARTS_AT_ONCE], dim=dim) for n in range(0, len(parts), _PARTS_AT_ONCE)]
+    return p.concatenate(*parts, dim=dim)
+
+
+@op(is_method=False)
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    shape = _tensors("stack", tensors)[0]._spec.shape
+    for number, x in enumerate(tensors):
+        if x._spec.shape != shape:
+            raise ShapeError(f"stack: tensor {number} has shape {x._spec.shape}, but the first has {shape}")
+    dim = layout.wrap_dim("stack", dim, len(shape) + 1)
+    return cat([p.reshape(x, shape=(*shape[:dim], 1, *shape[dim:])) for x in tensors], dim)
+
+
+def _unjoin(index: int, cotangent: Tensor, *parts: Tensor, dim: int) -> Tensor:
+    start = sum([part._spec.shape[dim] for part in parts[:index]])
+    return p.slice(cotangent, index=along(cotangent, dim, (start, parts[index]._spec.shape[dim], 1)))
+
+
+linear(p.concatenate)
+rules.transpose[p.concatenate] = _unjoin
+
+
+@op(out=False)
+def flip(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """A copy with the elements reversed along some dimensions."""
+    flipped = layout.wrap_dims("flip", layout.as_shape(order if dims is None else dims), input.ndim)
+    index = [
+        (size - 1, size, -1) if dim in flipped and size else (0, size, 1) for dim, size in enumerate(input._spec.shape)
+    ]
+    return p.convert(p.slice(input, index=tuple(index)), dtype=input.dtype)
+
+
+@method
+def repeat(input: Tensor, *repeats: int | Sequence[int]) -> Tensor:
+    """Copies of the whole tensor, this many along each dimension."""
+    counts = layout.as_shape(repeats)
+    if len(counts) < input.ndim or any(count < 0 for count in counts):
+        raise ShapeError(f"repeat of {input._spec.shape} by {counts}: expected a count for every dimension")
+    sizes = (1,) * (len(counts) - input.ndim) + input._spec.shape
+    spaced = p.reshape(input, shape=tuple([n for size in sizes for n in (1, size)]))
+    copies = p.fill(
+        spaced, dtype=input.dtype, shape=tuple([n for pair in zip(counts, sizes) for n in pair]), device=input.device
+    )
+    return p.reshape(copies, shape=tuple([count * size for count, size in zip(counts, sizes)]))
+
+
+@fused(widen=False)
+def _triangle(input: Tensor, diagonal: Tensor | int, is_upper: bool) -> Tensor:
+    if input.ndim < 2:
+        raise ShapeError(
+            f"{'triu' if is_upper else 'tril'}: expected at least 2 dimensions, got shape {input._spec.shape}"
+        )
+    rows, columns = input._spec.shape[-2:]
+    offset: Any = p.positions(shape=(columns,), device=input.device) - p.positions(shape=(rows, 1), device=input.device)
+    return p.where(offset >= diagonal if is_upper else offset <= diagonal, input, False)
+
+
+@op(inplace=True)
+def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Zero what lies above a diagonal of the last two dimensions."""
+    return _triangle(input, diagonal, False, out=out)
+
+
+@op(inplace=True)
+def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Zero what lies below a diagonal of the last two dimensions."""
+    return _triangle(input, diagonal, True, out=out)

@@ -1,0 +1,137 @@
+"""Matrix products. Each is one contraction, straight from its operands' strides."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from lamina.autodiff.rules import bilinear
+from lamina.core import layout, rules
+from lamina.core import primitives as p
+from lamina.core.errors import ShapeError
+from lamina.core.primitives.products import Labels
+from lamina.core.tensor import Tensor
+from lamina.functions.derivatives import conjugate
+from lamina.functions.registry import op
+from lamina.transforms.fused import fused
+
+bilinear(
+    p.contract,
+    lambda ct, a, b, labels, name: p.contract(ct, conjugate(b), labels=(labels[2], labels[1], labels[0]), name=name),
+    lambda ct, a, b, labels, name: p.contract(conjugate(a), ct, labels=(labels[0], labels[2], labels[1]), name=name),
+)
+
+
+def _batch_contract(operands: list[Tensor], is_batched: list[bool], labels: Labels, name: str) -> Tensor:
+    batch = max([label for group in labels for label in group], default=0) + 1
+    grown = [(batch, *group) if has else group for group, has in zip(labels, [*is_batched, True])]
+    return p.contract(*operands, labels=tuple(grown), name=name)
+
+
+rules.batching[p.contract] = _batch_contract
+
+_ROW, _INNER, _COLUMN = range(3)
+
+
+@cache
+def _labels(left_rank: int, right_rank: int) -> Labels:
+    """Batch dimensions line up from the right."""
+    batch = tuple(range(3, max(left_rank, right_rank) + 1))
+    rows, columns = (_ROW,) * (left_rank > 1), (_COLUMN,) * (right_rank > 1)
+    left, right = (batch[len(batch) + 2 - rank :] if rank > 2 else () for rank in (left_rank, right_rank))
+    return (*left, *rows, _INNER), (*right, _INNER, *columns), (*batch, *rows, *columns)
+
+
+def _without_broadcast(x: Tensor, labels: tuple[int, ...], other: dict[int, int]) -> tuple[Tensor, tuple[int, ...]]:
+    """Drop the batch dimensions of size 1 that the other operand has more of."""
+    kept = {
+        label: size
+        for label, size in zip(labels, x._spec.shape)
+        if label <= _COLUMN or size != 1 or other.get(label, 1) == 1
+    }
+    return (x if len(kept) == x.ndim else p.reshape(x, shape=tuple(kept.values()))), tuple(kept)
+
+
+@op
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product over the last two dimensions; the others broadcast. A vector is a row on the left, else a column."""
+    a, b = input._spec.shape, other._spec.shape
+    if not a or not b:
+        raise ShapeError(f"matmul of {a} and {b}: both operands need at least one dimension")
+    if a[-1] != (inner := b[max(len(b) - 2, 0)]):
+        hint = ". Did you mean other.mT?" if a[-1] == b[-1] else ""
+        raise ShapeError(f"matmul of {a} and {b}: inner sizes {a[-1]} and {inner} differ{hint}")
+    left, right, result = _labels(len(a), len(b))
+    if len(a) > 2 and len(b) > 2 and a[:-2] != b[:-2]:
+        layout.broadcast("matmul with batches", a[:-2], b[:-2])
+        left_sizes, right_sizes = dict(zip(left, a)), dict(zip(right, b))
+        (input, left), (other, right) = (
+            _without_broadcast(input, left, right_sizes),
+            _without_broadcast(other, right, left_sizes),
+        )
+    return p.contract(input, other, labels=(left, right, result), name="matmul", out=out)
+
+
+def _of_ranks(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], out: Tensor | None) -> Tensor:
+    if (a.ndim, b.ndim) != ranks:
+        raise ShapeError(
+            f"{name} of {a._spec.shape} and {b._spec.shape}: expected {ranks[0]} and {ranks[1]} dimensions"
+        )
+    return p.contract(a, b, labels=_labels(*ranks), name=name, out=out)
+
+
+@op
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sum of the products of two vectors' elements."""
+    return _of_ranks("dot", input, tensor, (1, 1), out)
+
+
+@op
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A matrix times a vector."""
+    return _of_ranks("mv", input, vec, (2, 1), out)
+
+
+@op
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of two matrices."""
+    return _of_ranks("mm", input, mat2, (2, 2), out)
+
+
+@op
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The products of two batches of matrices."""
+    return _of_ranks("bmm", input, mat2, (3, 3), out)
+
+
+@op
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Each element of one vector times each of another."""
+    if (input.ndim, vec2.ndim) != (1, 1):
+        raise ShapeError(f"outer of {input._spec.shape} and {vec2._spec.shape}: expected two vectors")
+    return p.mul(input[:, None], vec2, out=out)
+
+
+@op(inplace=True)
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`. If `beta` is 0, `input` is ignored, NaN and all."""
+    product = mm(mat1, mat2)
+    return (
+        product * alpha
+        if beta == 0
+        else (input if beta == 1 else input * beta).expand_as(product).add(product, alpha=alpha)
+    )
+
+
+@fused(widen=False)
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`"""
+    if not input.ndim or weight.ndim not in (1, 2):
+        raise ShapeError(
+            f"linear of {input._spec.shape} with weight {weight._spec.shape}: expected a vector or a matrix"
+        )
+    batch, features = tuple(range(3, input.ndim + 2)), (_COLUMN,) * (weight.ndim - 1)
+    product = p.contract(
+        input, weight, labels=((*batch, _INNER), (*features, _INNER), (*batch, *features)), name="linear"
+    )
+    return product if bias is None else product + p.expand(bias, shape=product._spec.shape)

@@ -1,0 +1,335 @@
+"""Random tensors, from a counter-based generator.
+
+A draw reserves a range of counters, and each element is Threefry of the seed and its own counter, taken in row-major
+order. Fusion, layout, threads and device therefore cannot change it. The streams are not PyTorch's.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.device import resolve
+from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.tensor import Tensor
+from lamina.functions.conversion import contiguous, converted
+from lamina.functions.creation import DeviceLike, Sizes, dtype_or, factory, positions_in, shaped, tensor, tracked
+from lamina.functions.registry import method, op
+from lamina.kernel import system
+from lamina.transforms.fused import fused
+
+_PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+_lock = threading.Lock()
+system.on_fork(before=_lock.acquire, in_parent=_lock.release, in_child=_lock.release)
+
+
+class Generator:
+    """A seed, and how many counters have been used."""
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = resolve(device)
+        self._seed = self._offset = 0
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start the stream of this seed."""
+        if not -(1 << 63) <= (seed := int(seed)) < 1 << 64:
+            raise RuntimeError(f"manual_seed: {seed} does not fit in 64 bits")
+        with _lock:
+            self._seed, self._offset = (seed + (1 << 63)) % (1 << 64) - (1 << 63), 0
+        return self
+
+    def seed(self) -> int:
+        """Start a stream that the system picks, and return its seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed of the present stream."""
+        return self._seed % (1 << 64)
+
+    def get_state(self) -> Tensor:
+        """Sixteen bytes for `set_state`: the seed and the counter."""
+        return tensor([self._seed, self._offset]).view(dtypes.uint8)
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Go back to a state that `get_state` gave."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8 or new_state.shape != (16,):
+            raise RuntimeError("set_state: expected the 16 uint8 values that Lamina's get_state gives")
+        seed, offset = new_state.clone().view(dtypes.int64).tolist()
+        with _lock:
+            self._seed, self._offset = seed, offset
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def reserve(generator: Generator | None, count: int) -> tuple[int, int]:
+    """A seed, and the first of `count` counters that no other draw will use."""
+    generator = generator or default_generator
+    with _lock:
+        offset, generator._offset = generator._offset, (generator._offset + operator.index(count)) % (1 << 62)
+        return generator._seed, offset
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator."""
+    return default_generator.manual_seed(seed)
+
+
+def seed() -> int:
+    """Seed the default generator unpredictably, and return the seed."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The default generator's seed."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The default generator's state."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Set the default generator's state."""
+    default_generator.set_state(new_state)
+
+
+def _bits(like: Tensor, seed: Any, offset: Any) -> Tensor:
+    return p.threefry(seed, positions_in(like) + offset)
+
+
+def _fraction(bits: Tensor, precision: int) -> Tensor:
+    if precision > 24:
+        return converted(bits & (1 << precision) - 1, dtypes.float64) * 2.0**-precision
+    return converted(converted(bits, dtypes.int32) & (1 << precision) - 1, dtypes.float32) * 2.0**-precision
+
+
+def uniform(like: Tensor, seed: Any, offset: Any) -> Tensor:
+    """For a fused body: float32 values in [0, 1) in the shape of `like`, from counters that `reserve` gave."""
+    return _fraction(_bits(like, seed, offset), 24)
+
+
+def _precision(name: str, like: Tensor) -> int:
+    dtypes.require(name, like.dtype, (FLOATING,))
+    return _PRECISION[like.dtype]
+
+
+@fused(widen=False)
+def _uniform(like: Tensor, seed: Tensor, offset: Tensor, low: float, high: float) -> Tensor:
+    fraction = _fraction(_bits(like, seed, offset), _precision("rand", like))
+    values = converted(low + fraction * (high - low), like.dtype)
+    return p.where(values < high, values, low)  # rounding must not reach the open end
+
+
+@fused(widen=False)
+def _normal(like: Tensor, seed: Tensor, offset: Tensor, mean: float, std: float) -> Tensor:
+    """Box and Muller's method. A float64 takes two counters."""
+    bits = _bits(like, seed, offset)
+    if _precision("randn", like) > 24:
+        radius, angle = _fraction(bits, 53), _fraction(_bits(like, seed, offset + like.numel()), 53)
+    else:
+        radius, angle = _fraction(bits, 24), _fraction(bits >> 32, 24)
+    return converted(mean + std * (p.sqrt(-2 * p.log(1 - radius)) * p.cos(2 * math.pi * angle)), like.dtype)
+
+
+@fused(widen=False)
+def _integers(like: Tensor, seed: Tensor, offset: Tensor, low: Tensor, count: Tensor) -> Tensor:
+    return converted(low + (_bits(like, seed, offset) & (1 << 63) - 1) % count, like.dtype)
+
+
+@fused(widen=False)
+def _bernoulli(like: Tensor, seed: Tensor, offset: Tensor, probability: float) -> Tensor:
+    return converted(_fraction(_bits(like, seed, offset), 53) < probability, like.dtype)
+
+
+@fused(widen=False)
+def _race(weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
+    """Weights over exponential waiting times: their order is a draw without replacement."""
+    return converted(weights, dtypes.float64) / -p.log(_fraction(_bits(weights, seed, offset), 52) + 2.0**-53)
+
+
+def _blank(input: Tensor) -> Tensor:
+    return shaped(input._spec.shape, input.dtype, input.device)
+
+
+@method
+def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Overwrite with values drawn evenly from [a, b)."""
+    if not a <= b:
+        raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
+    return _uniform(_blank(input), *reserve(generator, input.numel()), float(a), float(b), out=input)
+
+
+def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None, out: Tensor | None = None) -> Tensor:
+    if not bool((std >= 0).all() if isinstance(std, Tensor) else std >= 0):
+        raise RuntimeError(f"normal: std must not be negative, got {std}")
+    return _normal(like, *reserve(generator, 2 * like.numel()), mean, std, out=out)
+
+
+@method
+def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Overwrite with values from a normal distribution."""
+    return _draw_normal(_blank(input), float(mean), float(std), generator, input)
+
+
+@method
+def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Overwrite with ones, with probability `p`, and zeros."""
+    if not bool(((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= p <= 1):
+        raise RuntimeError(f"bernoulli: probabilities must be between 0 and 1, got {p}")
+    return _bernoulli(_blank(input), *reserve(generator, input.numel()), p, out=input)
+
+
+@op
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    """For each probability, a one or a zero."""
+    return bernoulli_(input.new_empty(input.shape), input.detach(), generator=generator)
+
+
+@factory
+def rand(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Values drawn evenly from [0, 1)."""
+    like = shaped(layout.as_shape(sizes if size is None else size), dtype_or("rand", dtype), device)
+    return tracked(_uniform(like, *reserve(generator, like.numel()), 0.0, 1.0), requires_grad)
+
+
+@factory
+def randn(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Values from the standard normal distribution."""
+    like = shaped(layout.as_shape(sizes if size is None else size), dtype_or("randn", dtype), device)
+    return tracked(_draw_normal(like, 0.0, 1.0, generator), requires_grad)
+
+
+@factory
+def normal(
+    mean: float | Tensor = 0.0,
+    std: float | Tensor = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Values from normal distributions: of a `size`, or one for each element of tensors `mean` and `std`."""
+    mean, std = (x.detach() if isinstance(x, Tensor) else float(x) for x in (mean, std))
+    if tensors := [x for x in (mean, std) if isinstance(x, Tensor)]:
+        size, dtype, device = (
+            layout.broadcast("normal", *[x._spec.shape for x in tensors]),
+            tensors[0].dtype,
+            tensors[0].device,
+        )
+    elif size is None:
+        raise TypeError("normal: numbers for mean and std need a size")
+    like = shaped(layout.as_shape(size), dtype_or("normal", dtype), device)
+    return tracked(_draw_normal(like, mean, std, generator), requires_grad)
+
+
+@factory
+def randint(
+    low: int = 0,
+    high: Any = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Integers drawn evenly from `low` up to but without `high`. `randint(high, size)` starts at 0."""
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    if size is None:
+        raise TypeError("randint: expected a size")
+    low, high, dtype = operator.index(low), operator.index(high), dtype_or("randint", dtype, dtypes.int64)
+    if not 0 < high - low < 1 << 63:
+        raise RuntimeError(f"randint: expected low < high, less than 2**63 apart, got {low} and {high}")
+    if dtype.category in (BOOLEAN, INTEGER):
+        bits = 1 if dtype is dtypes.bool else 8 * dtype.itemsize - dtype.is_signed
+        if low < -(dtype.is_signed << bits) or high > 1 << bits:
+            raise DTypeError(f"randint: the range from {low} to {high} does not fit {dtype}")
+    like = shaped(layout.as_shape(size), dtype, device)
+    return tracked(_integers(like, *reserve(generator, like.numel()), low, high - low), requires_grad)
+
+
+def _like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
+
+
+def rand_like(input: Tensor, **options: Any) -> Tensor:
+    """`rand`, with another tensor's shape, dtype and device."""
+    return rand(input.shape, **_like(input, options))
+
+
+def randn_like(input: Tensor, **options: Any) -> Tensor:
+    """`randn`, with another tensor's shape, dtype and device."""
+    return randn(input.shape, **_like(input, options))
+
+
+def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
+    """`randint`, with another tensor's shape, dtype and device."""
+    return randint(low, high, input.shape, **_like(input, options))
+
+
+@factory
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: DeviceLike = None
+) -> Tensor:
+    """The integers from 0 to `n - 1` in random order."""
+    keys = randint((1 << 63) - 1, (n,), generator=generator, device=device)
+    return converted(p.argsort(keys, dim=0, descending=False), dtype)
+
+
+@op
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Indices along the last dimension, drawn in proportion to the weights there."""
+    dtypes.require("multinomial", input.dtype, (FLOATING,))
+    if input.ndim not in (1, 2) or num_samples < 1 or not 0 < (1 if replacement else num_samples) <= input.shape[-1]:
+        raise ShapeError(f"multinomial: cannot draw {num_samples} samples from weights of shape {input._spec.shape}")
+    weights = input.detach()
+    if not bool(((weights >= 0) & weights.isfinite()).all() & (weights.amax(-1) > 0).all()):
+        raise RuntimeError("multinomial: weights must be finite and not negative, and each row needs a positive one")
+    if not replacement or num_samples == 1:
+        times = _race(weights, *reserve(generator, weights.numel()))
+        return (
+            times.argmax(-1, keepdim=True)
+            if num_samples == 1
+            else contiguous(times.argsort(-1, True)[..., :num_samples])
+        )
+    totals = weights.double().cumsum(-1)
+    targets = (
+        rand(*weights.shape[:-1], num_samples, generator=generator, dtype=dtypes.float64, device=input.device)
+        * totals[..., -1:]
+    )
+    found, last = targets.new_zeros(targets.shape, dtype=dtypes.int64), weights.shape[-1] - 1
+    for bit in reversed(range(last.bit_length())):  # a binary search for how many totals are not above each target
+        further = (found + (1 << bit)).clamp(max=last)
+        found = p.where(totals.gather(-1, further - 1) <= targets, further, found)
+    return found

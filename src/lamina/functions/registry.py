@@ -1,0 +1,101 @@
+"""`@op`: one definition gives `lamina.f(x)`, `x.f()`, `x.f_()` and `out=`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar, overload
+
+from lamina.core import primitives as p
+from lamina.core.dispatch import deliver, state
+from lamina.core.tensor import Tensor
+from lamina.transforms.fused import Fused
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# What `functions.methods` attaches to `Tensor`, by name.
+METHODS: dict[str, Any] = {}
+
+
+def method(function: F, name: str | None = None) -> F:
+    """Make a function a method of `Tensor`."""
+    METHODS[name or function.__name__] = function
+    return function
+
+
+def attribute(function: F) -> F:
+    """Make a function a read-only property of `Tensor`."""
+    METHODS[function.__name__] = property(function)
+    return function
+
+
+def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        results = function(*args, **kwargs)
+        if out is None:
+            return results
+        if isinstance(out, Tensor):
+            return deliver(function.__name__, results, out, may_resize=True)
+        delivered = [deliver(function.__name__, *pair, may_resize=True) for pair in zip(results, out, strict=True)]
+        return type(results)(*delivered) if hasattr(results, "_fields") else tuple(delivered)
+
+    return call
+
+
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The form of a function that writes its result into its first argument."""
+    name, writes_itself = function.__name__ + "_", _takes_out(function)
+
+    def call(input: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if writes_itself:
+            return function(input, *args, out=input, **kwargs)
+        # The function may save its operand for backward, so it gets one that will not change.
+        may_save = state.grad_enabled and any(
+            getattr(x, "requires_grad", False) for x in (input, *args, *kwargs.values())
+        )
+        result = function(p.convert(input, dtype=input.dtype) if may_save else input, *args, **kwargs)
+        return deliver(name, result, input, may_resize=False)
+
+    call.__name__ = call.__qualname__ = name
+    call.__doc__ = f"`{function.__name__}`, in place."
+    signature = inspect.signature(function)
+    call.__signature__ = signature.replace(parameters=[x for x in signature.parameters.values() if x.name != "out"])  # type: ignore[attr-defined]
+    return call
+
+
+def _takes_out(function: Callable[..., Any]) -> bool:
+    return isinstance(function, Fused) or "out" in inspect.signature(function).parameters
+
+
+@overload
+def op(function: F, /) -> F: ...
+@overload
+def op(
+    *, inplace: bool = False, out: bool = True, is_method: bool = True, aliases: Sequence[str] = ()
+) -> Callable[[F], F]: ...
+def op(
+    function: Any = None,
+    /,
+    *,
+    inplace: bool = False,
+    out: bool = True,
+    is_method: bool = True,
+    aliases: Sequence[str] = (),
+) -> Any:
+    """Define a tensor function, and its method under its own name and its `aliases`.
+
+    A function that has a parameter `out`, as every fused one does, writes its result there directly. For any other,
+    `out=` is added unless `out` is False, and it copies. With `inplace`, there is also a method with an underscore.
+    """
+
+    def define(function: Any) -> Any:
+        public = _with_out(function) if out and not _takes_out(function) else function
+        for name in (function.__name__, *aliases) if is_method else ():
+            method(public, name)
+            if inplace:
+                method(in_place(function), name + "_")
+        return public
+
+    return define if function is None else define(function)

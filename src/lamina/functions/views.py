@@ -1,0 +1,286 @@
+"""Functions that show a tensor's elements in another shape or order, without copying where they can."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.autodiff.cotangents import zeros
+from lamina.autodiff.rules import linear, no_derivative
+from lamina.core import layout, rules
+from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import DimensionError, ShapeError
+from lamina.core.layout import Shape
+from lamina.core.primitives.views import Index
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor
+from lamina.functions.registry import attribute, method, op
+
+view_op = op(out=False)
+
+
+def along(input: Tensor, dim: int, part: Any) -> Index:
+    """The index that applies `part` to one dimension and keeps the others whole."""
+    return tuple([part if axis == dim else (0, size, 1) for axis, size in enumerate(input._spec.shape)])
+
+
+def _inferred(name: str, input: Tensor, shape: Shape) -> Shape:
+    unknown = [dim for dim, size in enumerate(shape) if size == -1]
+    if not unknown:
+        return shape
+    known = math.prod([size for size in shape if size != -1])
+    if len(unknown) > 1 or known <= 0 or input._spec.numel % known:
+        raise ShapeError(
+            f"{name} of {input._spec.shape} to {shape}: no single size for -1 makes {input.numel()} elements"
+        )
+    return layout.replace_at(shape, unknown[0], input._spec.numel // known)
+
+
+@view_op
+def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
+    """The same elements in row-major order, in a shape that may hold one -1. A view if possible, or else a copy."""
+    return p.reshape(input, shape=_inferred("reshape", input, layout.as_shape(sizes if shape is None else shape)))
+
+
+@method
+def view(input: Tensor, *shape: int | Sequence[int] | DType) -> Tensor:
+    """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
+    if len(shape) == 1 and isinstance(shape[0], DType):
+        result = p.bitcast(input, dtype=shape[0])
+        if result._offset % shape[0].itemsize:
+            raise ShapeError(f"view as {shape[0]}: the tensor does not start at a whole element")
+        return result
+    spec, new = input._spec, _inferred("view", input, layout.as_shape(shape))
+    result = p.reshape(input, shape=new)
+    if type(result) is Tensor and result._storage is not input._storage:
+        raise ShapeError(f"view of {spec.shape} with strides {spec.strides} as {new} needs a copy; use reshape instead")
+    return result
+
+
+@method
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`view` with another tensor's shape."""
+    return view(input, other.shape)
+
+
+@method
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to another tensor's shape."""
+    return reshape(input, other.shape)
+
+
+@view_op
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+    shape = input._spec.shape
+    start, end = (layout.wrap_dim("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
+    if start > end:
+        raise ShapeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    return p.reshape(input, shape=(*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@view_op
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Cut one dimension into several."""
+    return reshape(input, layout.replace_at(input._spec.shape, layout.wrap_dim("unflatten", dim, input.ndim), *sizes))
+
+
+@view_op
+def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """Drop the dimensions of size 1, or those of them in `dim`."""
+    dims = range(input.ndim) if dim is None else layout.wrap_dims("squeeze", dim, input.ndim)
+    return p.reshape(input, shape=tuple([n for axis, n in enumerate(input._spec.shape) if n != 1 or axis not in dims]))
+
+
+@view_op
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1."""
+    shape, dim = input._spec.shape, layout.wrap_dim("unsqueeze", dim, input.ndim + 1)
+    return p.reshape(input, shape=(*shape[:dim], 1, *shape[dim:]))
+
+
+@view_op
+def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """Put the dimensions in another order."""
+    return p.permute(
+        input, order=layout.wrap_dims("permute", layout.as_shape(order if dims is None else dims), input.ndim)
+    )
+
+
+@view_op
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Exchange two dimensions."""
+    rank = len(input._spec.shape)
+    order, a, b = (
+        list(range(rank or 1)),
+        layout.wrap_dim("transpose", dim0, rank),
+        layout.wrap_dim("transpose", dim1, rank),
+    )
+    order[a], order[b] = b, a
+    return p.permute(input, order=tuple(order[:rank]))
+
+
+@view_op
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix."""
+    if input.ndim > 2:
+        raise ShapeError(f"t: expected at most 2 dimensions, got shape {input._spec.shape}")
+    return T(input)
+
+
+@attribute
+def T(input: Tensor) -> Tensor:
+    """The dimensions in reverse order."""
+    return p.permute(input, order=tuple(reversed(range(input.ndim))))
+
+
+@attribute
+def mT(input: Tensor) -> Tensor:
+    """The last two dimensions exchanged."""
+    if input.ndim < 2:
+        raise ShapeError(f"mT: expected at least 2 dimensions, got shape {input._spec.shape}")
+    return transpose(input, -2, -1)
+
+
+@view_op
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move dimensions to new places; the others keep their order."""
+    sources, places = (layout.wrap_dims("movedim", dims, input.ndim) for dims in (source, destination))
+    if len(sources) != len(places):
+        raise ShapeError(f"movedim: {source} and {destination} do not name as many dimensions")
+    moved, others = dict(zip(places, sources)), (dim for dim in range(input.ndim) if dim not in sources)
+    return p.permute(
+        input, order=tuple([moved[place] if place in moved else next(others) for place in range(input.ndim)])
+    )
+
+
+@method
+def expand(input: Tensor, *size: int | Sequence[int]) -> Tensor:
+    """Repeat new leading dimensions and those of size 1, without copying. A size of -1 stays as it is."""
+    shape, old = layout.as_shape(size), input._spec.shape
+    new = len(shape) - len(old)
+    return p.expand(input, shape=tuple([old[n - new] if x == -1 and n >= new >= 0 else x for n, x in enumerate(shape)]))
+
+
+@method
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`expand` to another tensor's shape."""
+    return p.expand(input, shape=other._spec.shape)
+
+
+@view_op
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """`expand`, as a function."""
+    return expand(input, size)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors expanded to their common shape."""
+    shape = layout.broadcast("broadcast_tensors", *[x._spec.shape for x in tensors])
+    return tuple([p.expand(x, shape=shape) for x in tensors])
+
+
+def existing_dim(name: str, input: Tensor, dim: int) -> int:
+    if not input._spec.shape:
+        raise ZeroDimensions(f"{name}: the tensor has no dimensions")
+    return layout.wrap_dim(name, dim, len(input._spec.shape))
+
+
+class ZeroDimensions(DimensionError, RuntimeError):
+    """PyTorch raises either built-in, depending on the op."""
+
+
+def position_in(name: str, index: int, dim: int, size: int) -> int:
+    if not -size <= (index := layout.as_size(index)) < size:
+        raise IndexError(f"{name}: index {index} is out of range for dimension {dim} with size {size}")
+    return index + size if index < 0 else index
+
+
+@view_op
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The slice at `index` along `dim`, without that dimension."""
+    dim = existing_dim("select", input, dim)
+    return p.slice(input, index=along(input, dim, position_in("select", index, dim, input._spec.shape[dim])))
+
+
+@view_op
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`length` slices along `dim`, from `start` on."""
+    size, length = input._spec.shape[dim := existing_dim("narrow", input, dim)], layout.as_size(length)
+    start = size if start == size else position_in("narrow", start, dim, size)
+    if length < 0 or start + length > size:
+        raise ShapeError(f"narrow: {length} elements from {start} do not fit dimension {dim} with size {size}")
+    return p.slice(input, index=along(input, dim, (start, length, 1)))
+
+
+@view_op
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
+    size = tensor._spec.shape[dim := existing_dim("split", tensor, dim)]
+    if isinstance(split_size_or_sections, Sequence):
+        return p.split(tensor, sizes=layout.as_shape(split_size_or_sections), dim=dim)
+    step = layout.as_size(split_size_or_sections)
+    if step < 0 or (step == 0 and size > 0):
+        raise ShapeError(f"split: pieces of size {step} cannot cover dimension {dim} with size {size}")
+    whole = (size - 1) // step if size else 0
+    return p.split(tensor, sizes=(*[step] * whole, size - whole * step), dim=dim)
+
+
+@view_op
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into at most `chunks` pieces of one size, the last perhaps smaller."""
+    if chunks < 1:
+        raise ShapeError(f"chunk: expected at least one chunk, got {chunks}")
+    size = input._spec.shape[existing_dim("chunk", input, dim)]
+    return split(input, (size + chunks - 1) // chunks if size else [0] * chunks, dim)
+
+
+@view_op
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Every slice along `dim`, without that dimension."""
+    shape = input._spec.shape
+    rest = layout.replace_at(shape, dim := existing_dim("unbind", input, dim))
+    return tuple([p.reshape(piece, shape=rest) for piece in split(input, 1, dim)]) if shape[dim] else ()
+
+
+@method
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Windows of `size` elements along a dimension, `step` apart, with a new last dimension through each."""
+    dim = existing_dim("unfold", input, dimension)
+    return p.windows(input, dim=dim, size=layout.as_size(size), step=layout.as_size(step))
+
+
+def _unsplit(cotangents: list[Tensor | None], x: Tensor, sizes: Shape, dim: int) -> Tensor:
+    def filled(cotangent: Tensor | None, size: int) -> Tensor:
+        return (
+            zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim, size)))
+            if cotangent is None
+            else cotangent
+        )
+
+    return p.concatenate(*map(filled, cotangents, sizes), dim=dim)
+
+
+no_derivative(p.bitcast)
+linear(p.reshape, lambda ct, x, shape: p.reshape(ct, shape=x._spec.shape))
+linear(p.permute, lambda ct, x, order: p.permute(ct, order=layout.inverse_permutation(order)))
+linear(p.expand, lambda ct, x, shape: ct)
+linear(p.slice, lambda ct, x, index: p.embed(ct, shape=x._spec.shape, index=index))
+linear(p.embed, lambda ct, x, shape, index: p.slice(ct, index=index))
+linear(p.split, _unsplit)
+linear(p.windows, lambda ct, x, dim, size, step: p.overlap_add(ct, dim=dim, length=x._spec.shape[dim], step=step))
+linear(p.overlap_add, lambda ct, x, dim, length, step: p.windows(ct, dim=dim, size=x._spec.shape[-1], step=step))
+
+
+def _batch_expand(operands: list[Tensor], _: Any, shape: Shape) -> Tensor:
+    batch, *old = operands[0].shape
+    return p.expand(p.reshape(operands[0], shape=(batch, *[1] * (len(shape) - len(old)), *old)), shape=(batch, *shape))
+
+
+rules.batching[p.expand] = _batch_expand
+rules.batching[p.detach] = lambda xs, _: p.detach(*xs)
+rules.batching[p.reshape] = lambda xs, _, shape: p.reshape(*xs, shape=(len(xs[0]), *shape))
+rules.batching[p.permute] = lambda xs, _, order: p.permute(*xs, order=(0, *[dim + 1 for dim in order]))
+rules.batching[p.slice] = lambda xs, _, index: p.slice(*xs, index=((0, len(xs[0]), 1), *index))

@@ -1,0 +1,1 @@
+"""Transforms of whole functions, which join autodiff and the compiler."""

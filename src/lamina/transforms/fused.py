@@ -1,0 +1,129 @@
+"""`@fused`: a function of tensors that runs as one op."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, overload
+
+from lamina.core import dtypes, rules
+from lamina.core import primitives as p
+from lamina.core.dispatch import Op, bind
+from lamina.core.graph import Graph
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor
+from lamina.transforms.recipes import fused_graph
+
+_OPERAND_ANNOTATION = re.compile(r"\b(Tensor|Operand|Number|float|_empty)\b")
+_OPERAND = ...
+
+
+class Fused:
+    """See `fused`. Calling it takes the function's own arguments, and `out=`."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any], widen: bool) -> None:
+        update_wrapper(self, function)
+        self.function, self.widen, self.name = function, widen, function.__name__.strip("_")
+        self.signature = inspect.signature(function)
+        parameters = self.signature.parameters.values()
+        if any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) or x.name == "out" for x in parameters):
+            raise TypeError(f"{self.name}: a fused function cannot take *args, **kwargs or a parameter named out")
+        self.is_operand = [bool(_OPERAND_ANNOTATION.search(str(x.annotation))) for x in parameters]
+        self.op = _Bound(self)
+
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self.is_operand):
+            bound = self.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = tuple(bound.arguments.values())
+        operands, static = [], []
+        for argument, is_operand in zip(args, self.is_operand):
+            if is_operand and argument is not None:
+                operands.append(argument)
+                static.append(_OPERAND)
+            else:
+                static.append(tuple(argument) if type(argument) is list else argument)
+        # The text tells 1, 1.0 and True apart, and 0.0 from -0.0.
+        return bind(self.op, *operands, out=out, static=tuple(static), text=repr(static))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """So that it can be a method, as a function can."""
+        return self if instance is None else MethodType(self, instance)
+
+    def jvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """Give the function its own derivative, for stability, for kinks, or so that it saves its result.
+
+        `rule(result, *arguments, *tangents)` gets a tangent or None for each parameter that can be an operand.
+        """
+
+        def adapted(result: Any, *values: Any, static: tuple[Any, ...], text: str) -> Any:
+            values = tuple(map(self.widened, values))
+            arguments, tangents = _merged(static, values[: len(values) // 2]), iter(values[len(values) // 2 :])
+            dots = [next(tangents) if x is _OPERAND else None for x, can in zip(static, self.is_operand) if can]
+            results = tuple(map(self.widened, result)) if isinstance(result, tuple) else self.widened(result)
+            return rule(results, *arguments, *dots)
+
+        rules.jvp[self.op] = adapted
+        return rule
+
+    def widened(self, x: Any) -> Any:
+        is_narrow = self.widen and isinstance(x, Tensor) and dtypes.widened(x.dtype) is not x.dtype
+        return p.convert(x, dtype=dtypes.float32) if is_narrow else x
+
+
+def _merged(static: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
+    remaining = iter(operands)
+    return [next(remaining) if argument is _OPERAND else argument for argument in static]
+
+
+class _Bound(Op):
+    """A fused function as `bind` and the observers see it: operands, and the other arguments as params."""
+
+    is_composite = True
+
+    def __init__(self, fused: Fused) -> None:
+        self.fused, self.name = fused, fused.name
+
+    def graph_for(self, specs: Sequence[Spec], params: dict[str, Any]) -> tuple[Graph, Sequence[Any], bool]:
+        return fused_graph(self, specs, params)
+
+    def expand(self, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        fused = self.fused
+        arguments = _merged(params["static"], list(map(fused.widened, operands)))
+        bound = inspect.BoundArguments(fused.signature, dict(zip(fused.signature.parameters, arguments)))  # type: ignore[arg-type]
+        results = fused.function(*bound.args, **bound.kwargs)
+        many = isinstance(results, tuple | list)
+        if not all(isinstance(x, Tensor) for x in (results if many else [results])):
+            raise TypeError(f"{self.name}: a fused function must return a tensor or a tuple of tensors")
+        specs = [x._spec for x in operands if isinstance(x, Tensor) and not x._spec.is_number]
+        floats = [spec.dtype for spec in specs if spec.dtype.is_floating_point]
+        first = floats[0] if floats and fused.widen else dtypes.float32
+
+        def narrowed(x: Tensor) -> Tensor:
+            return p.convert(x, dtype=first) if x.dtype is dtypes.float32 and first.itemsize == 2 else x
+
+        return tuple(map(narrowed, results)) if many else narrowed(results)
+
+
+@overload
+def fused(function: Callable[..., Any], /) -> Fused: ...
+@overload
+def fused(*, widen: bool) -> Callable[[Callable[..., Any]], Fused]: ...
+def fused(function: Callable[..., Any] | None = None, /, *, widen: bool = True) -> Any:
+    """Run a pure function of tensors as one op, with one node on the tape.
+
+    Its body is traced once for all sizes, fused into as few kernels as possible, and cached; so is its backward, which
+    is derived from the body. Under any other transform the body is simply inlined.
+
+    Parameters annotated as `Tensor` or `float`, or not at all, are operands: tensors, numbers whose values the body
+    cannot look at, or None. The others are static and hashable, and each value of them has its own trace.
+
+    With `widen`, 16-bit floats are computed in float32, and float32 results take the dtype of the first floating-point
+    operand if that has 16 bits.
+    """
+    return (lambda function: Fused(function, widen)) if function is None else Fused(function, widen)

@@ -1,0 +1,135 @@
+"""Recipes: an op's body, traced once for operands of any size, with its backward derived from it and both fused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from lamina.autodiff.jvp import as_tuple
+from lamina.autodiff.op_nodes import Derivative
+from lamina.autodiff.transposition import linearize
+from lamina.compiler.capture import Capture, Placeholder
+from lamina.compiler.fusion import fuse, without_detach
+from lamina.core import primitives as p
+from lamina.core import rules
+from lamina.core.device import resolve
+from lamina.core.dispatch import Op, unobserved
+from lamina.core.extent import Extents, identity
+from lamina.core.graph import Graph, Value
+from lamina.core.primitives.elementwise import Reduction
+from lamina.core.spec import Spec, common_device
+from lamina.kernel.bounded_cache import BoundedCache
+
+R = TypeVar("R")
+
+# A body that compares sizes has a variant for each set of answers.
+_MAX_VARIANTS = 16
+_recipes: BoundedCache[list[tuple[Extents, Any]]] = BoundedCache("recipes", 2048)
+
+
+def _recipe(
+    op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: Any, trace: Callable[..., R]
+) -> tuple[R, list[Any]]:
+    """What `trace(capture, placeholders, fusion limit)` gives for such operands, and the values of its extents."""
+    kinds = [(spec.dtype, spec.device, *[size if size < 2 else 2 for size in spec.shape]) for spec in specs]
+    key, sizes = (op, needs, *params.items(), *kinds), [size for spec in specs for size in spec.shape if size > 1]
+    variants = _recipes.get(key) or []
+    for extents, recipe in variants:
+        if (values := extents.evaluate(sizes)) is not None:
+            return recipe, values
+    extents, capture = Extents(), Capture(op.name)
+    shapes = [tuple([size if size < 2 else extents.free(size) for size in spec.shape]) for spec in specs]
+    operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
+    with unobserved(), capture:
+        recipe = trace(capture, operands, resolve(common_device(op.name, specs)).backend.fusion_limit)
+    _recipes.put(key, [(extents, recipe), *variants[: _MAX_VARIANTS - 1]])
+    return recipe, extents.evaluate(sizes)  # type: ignore[return-value]
+
+
+def _owning_results(graph: Graph, count: int) -> Graph:
+    """Copy those of the first `count` results that would share memory with an operand or with another result."""
+    graph = without_detach(graph)
+    sources = {value: node.inputs[0] for node in graph.nodes if node.primitive.is_view for value in node.outputs}
+    nodes, outputs, taken = list(graph.nodes), list(graph.outputs), {*graph.inputs, *graph.outputs[count:]}
+    for index, root in enumerate(outputs[:count]):
+        while root in sources:
+            root = sources[root]
+        if root in taken:
+            nodes.append(p.convert.node([outputs[index]], {"dtype": outputs[index].spec.dtype}))
+            outputs[index] = nodes[-1].outputs[0]
+        taken.add(root)
+    return Graph(graph.inputs, nodes, outputs)
+
+
+def fused_graph(op: Op, specs: Sequence[Spec], params: dict[str, Any]) -> tuple[Graph, Sequence[Any], bool]:
+    def trace(capture: Capture, operands: list[Placeholder], limit: int) -> tuple[Graph, bool]:
+        results = op(*operands, **params)
+        graph = capture.graph(as_tuple(results))
+        return fuse(_owning_results(graph, len(graph.outputs)), limit), isinstance(results, tuple)
+
+    (graph, has_many_results), sizes = _recipe(op, specs, params, None, trace)
+    return graph, sizes, has_many_results
+
+
+def _statistics(forward: Graph) -> list[Value]:
+    """The results of reductions, and what is computed from them without growing."""
+    found: dict[Value, None] = {}
+    for node in forward.nodes:
+        shape = [identity(size) for size in node.outputs[0].spec.shape]
+        stays_small = any(x in found and [identity(size) for size in x.spec.shape] == shape for x in node.inputs)
+        if isinstance(node.primitive, Reduction) or (
+            stays_small and (node.primitive.is_fusable or node.primitive is p.detach)
+        ):
+            found[node.outputs[0]] = None
+    return list(found)
+
+
+def _derive(
+    op: Op, params: dict[str, Any], needs: tuple[bool, ...], capture: Capture, operands: Any, limit: int
+) -> Derivative:
+    """Trace the op and its transposed JVP as one graph, and cut that where the forward ends.
+
+    An op with a JVP rule of its own saves the results that the rule reads. Apart from those and the statistics,
+    backward recomputes what it needs from the operands.
+    """
+    returned, has_derivative, pull_back = linearize(partial(op, **params), operands, needs)
+    results = as_tuple(returned)
+    forward = capture.graph(results)
+    inputs, outputs = list(forward.inputs), forward.outputs
+    cotangents = [capture.placeholder(x._spec) if has else None for x, has in zip(results, has_derivative)]
+    gradients = {index: x for index, x in enumerate(pull_back(cotangents)) if x is not None}
+    joint, seeds = capture.graph(list(gradients.values())), capture.inputs[len(inputs) :]
+
+    _, read = joint.needed_for(joint.outputs, readable := [*inputs, *(outputs if op in rules.jvp else ())])
+    saved_operands = [index for index, x in enumerate(inputs) if x in read]
+    saved_results = [index for index, x in enumerate(outputs) if x in read and x in readable[len(inputs) :]]
+    saved = [*[inputs[index] for index in saved_operands], *[outputs[index] for index in saved_results]]
+    candidates = [x for x in _statistics(forward) if x not in saved]
+    _, read = joint.needed_for(joint.outputs, [*saved, *candidates])
+    statistics = [x for x in candidates if x in read]
+
+    @cache
+    def backward(wanted: tuple[bool, ...]) -> Graph:
+        chosen = [x for index, x in zip(gradients, joint.outputs) if wanted[index]]
+        return fuse(Graph([*saved, *statistics, *seeds], joint.nodes, chosen).pruned(), limit)
+
+    return Derivative(
+        name=op.name,
+        has_many_results=isinstance(returned, tuple),
+        results=len(results),
+        forward=fuse(_owning_results(Graph(inputs, forward.nodes, [*outputs, *statistics]), len(results)), limit),
+        backward=backward,
+        plain_backward=Graph([*saved, *seeds], joint.nodes, joint.outputs).pruned(),
+        saved_operands=saved_operands,
+        saved_results=saved_results,
+        differentiable=[index for index, has in enumerate(has_derivative) if has],
+        gradients=list(gradients),
+    )
+
+
+def derive(op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: tuple[bool, ...]) -> tuple[Derivative, Any]:
+    return _recipe(op, specs, params, needs, partial(_derive, op, params, needs))
+
+
+rules.hooks.derive = derive
