@@ -27,6 +27,7 @@ from lamina.core.errors import OutOfMemoryError
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor
 from lamina.devices.cpu.threads import get_num_threads, set_num_threads
+from lamina.functions.activations import log_softmax, relu, relu_, softmax
 from lamina.functions.arithmetic import (
     add,
     addcdiv,
@@ -88,11 +89,13 @@ from lamina.functions.creation import (
     zeros,
     zeros_like,
 )
-from lamina.functions.exchange import from_numpy
+from lamina.functions.dlpack import from_dlpack
+from lamina.functions.exchange import from_numpy, numel
 from lamina.functions.gathering import gather, index_add, index_select, masked_select, nonzero, scatter, scatter_add
 from lamina.functions.indexing import index_put
 from lamina.functions.joining import cat, flip, stack, tril, triu
 from lamina.functions.ordering import argsort, cumprod, cumsum, sort, topk
+from lamina.functions.printing import set_printoptions
 from lamina.functions.products import addmm, bmm, dot, matmul, mm, mv, outer
 from lamina.functions.random import (
     Generator,
@@ -303,6 +306,7 @@ __all__ = [
     "floor_divide",
     "fmod",
     "frac",
+    "from_dlpack",
     "from_numpy",
     "full",
     "full_like",
@@ -341,6 +345,7 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -370,6 +375,7 @@ __all__ = [
     "nonzero",
     "norm",
     "normal",
+    "numel",
     "ones",
     "ones_like",
     "optim",
@@ -387,6 +393,8 @@ __all__ = [
     "randperm",
     "real",
     "reciprocal",
+    "relu",
+    "relu_",
     "remainder",
     "reshape",
     "round",
@@ -400,12 +408,14 @@ __all__ = [
     "set_default_dtype",
     "set_grad_enabled",
     "set_num_threads",
+    "set_printoptions",
     "set_rng_state",
     "short",
     "sigmoid",
     "sign",
     "sin",
     "sinh",
+    "softmax",
     "sort",
     "split",
     "sqrt",

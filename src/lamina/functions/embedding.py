@@ -1,0 +1,79 @@
+"""Vectors that stand for indices."""
+
+from __future__ import annotations
+
+from lamina.autodiff.grad_mode import GradMode
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.tensor import Tensor
+from lamina.functions.creation import positions_in, shaped
+from lamina.transforms.fused import fused
+
+
+def _rows(weight: Tensor, indices: Tensor) -> Tensor:
+    return p.take(weight, indices, axes=(0,), at=0, wraps=False, name="embedding")
+
+
+@fused(widen=False)
+def _embedding(weight: Tensor, indices: Tensor, padding: Tensor | int) -> Tensor:
+    return _rows(weight, indices)
+
+
+@_embedding.jvp
+def _(result: Tensor, weight: Tensor, indices: Tensor, padding: Tensor | int, dot: Tensor, *_: None) -> Tensor:
+    return p.where(indices.unsqueeze(-1) == padding, 0, _rows(dot, indices))
+
+
+def _shorten_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
+    with GradMode(False):
+        rows = _rows(weight, indices)
+        lengths = rows.norm(norm_type, -1, keepdim=True)
+        weight[indices] = p.where(lengths > max_norm, rows * (max_norm / (lengths + 1e-7)), rows)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` that `input` names. The row at `padding_idx` gets no gradient.
+
+    With `max_norm`, those rows that are longer are first scaled down to it, in place.
+    """
+    if scale_grad_by_freq or sparse:
+        raise NotImplementedError(f"embedding: Lamina lacks {'sparse' if sparse else 'scale_grad_by_freq'}=True")
+    if weight.ndim != 2:
+        raise ShapeError(f"embedding: the weight must be a matrix, not of shape {weight._spec.shape}")
+    if input.dtype not in (dtypes.int64, dtypes.int32):
+        raise DTypeError(f"embedding: indices must be int64 or int32, not {input.dtype}")
+    if max_norm is not None:
+        _shorten_rows(weight, input, max_norm, norm_type)
+    if padding_idx is None:
+        return _rows(weight, input)
+    if not -len(weight) <= padding_idx < len(weight):
+        raise AssertionError(f"embedding: padding_idx {padding_idx} is out of range for {len(weight)} rows")
+    return _embedding(weight, input, padding_idx % len(weight))
+
+
+@fused(widen=False)
+def _one_hot(indices: Tensor, classes: Tensor) -> Tensor:
+    column = indices.unsqueeze(-1)
+    is_valid = (column >= 0) & (column < classes.shape[0])
+    column = p.checked(column, is_valid, message="one_hot: class {} is negative, or not less than num_classes")
+    return p.convert(positions_in(classes) == column, dtype=dtypes.int64)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last dimension, with a one at each index and zeros elsewhere. By default it just fits the largest."""
+    if tensor.dtype is not dtypes.int64:
+        raise DTypeError(f"one_hot: indices must be int64, not {tensor.dtype}")
+    if num_classes == -1 and tensor.numel():
+        num_classes = max(int(tensor.max()) + 1, 1)
+    if (num_classes := layout.as_size(num_classes)) < 1:
+        raise ShapeError(f"one_hot of {tensor._spec.shape}: expected a positive num_classes, got {num_classes}")
+    return _one_hot(tensor, shaped((num_classes,), dtypes.bool, tensor.device)).contiguous()

@@ -1,0 +1,103 @@
+"""Resizing signals, images and volumes, one dimension at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.errors import ShapeError
+from lamina.core.tensor import Tensor
+from lamina.functions.activations import require_floats
+from lamina.functions.conversion import converted
+from lamina.functions.creation import positions_in, shaped
+from lamina.transforms.fused import fused
+
+_NEAREST = ("nearest", "nearest-exact")
+_LINEAR_RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5}
+
+
+def _at(input: Tensor, dim: int, places: Tensor) -> Tensor:
+    """The slices at or just before some places, and the last one for places past the end."""
+    index = p.minimum(converted(places, dtypes.int64), input.shape[dim] - 1)
+    return p.take(input, index, axes=(dim,), at=dim, wraps=False, name="interpolate")
+
+
+@fused(widen=False)
+def _nearest(input: Tensor, like: Tensor, step: float, dim: int, is_centered: bool) -> Tensor:
+    places = converted(positions_in(like), dtypes.float32)
+    return _at(input, dim, (places + 0.5 if is_centered else places) * step)
+
+
+@fused(widen=False)
+def _linear(input: Tensor, like: Tensor, step: float, dim: int, align_corners: bool) -> Tensor:
+    places = converted(positions_in(like), input.dtype)
+    places = places * step if align_corners else p.maximum((places + 0.5) * step - 0.5, 0)
+    below = p.floor(places)
+    share = p.reshape(places - below, shape=(*like._spec.shape, *[1] * (input.ndim - dim - 1)))
+    return _at(input, dim, below) * (1 - share) + _at(input, dim, below + 1) * share
+
+
+def _for_each_dim(input: Tensor, role: str, given: Any) -> list[Any]:
+    values = list(given) if isinstance(given, Sequence) else [given] * (input.ndim - 2)
+    if len(values) != input.ndim - 2:
+        raise ValueError(f"interpolate of {input._spec.shape}: {role} {given} must cover the dimensions after N and C")
+    return values
+
+
+def _sizes_and_steps(input: Tensor, size: Any, scale_factor: Any, recompute: bool | None) -> list[tuple[int, float]]:
+    """For each resized dimension, its new size and how far apart its samples are in the input."""
+    if (size is None) == (scale_factor is None) or (recompute and size is not None):
+        raise ValueError("interpolate: expected either size, or scale_factor and perhaps recompute_scale_factor")
+    old = input._spec.shape[2:]
+    if size is None:
+        factors = [float(factor) for factor in _for_each_dim(input, "scale_factor", scale_factor)]
+        new = tuple([math.floor(length * factor) for length, factor in zip(old, factors)])
+    else:
+        new = layout.as_shape(_for_each_dim(input, "size", size))
+    if min(*old, *new) < 1:
+        raise ShapeError(f"interpolate: sizes must be positive, but go from {old} to {new}")
+    if size is None and not recompute:
+        return [(length, 1 / factor) for length, factor in zip(new, factors)]
+    return [(after, before / after) for before, after in zip(old, new)]
+
+
+def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
+    if antialias or mode not in (*_NEAREST, *_LINEAR_RANKS):
+        raise NotImplementedError(f"interpolate: Lamina lacks {'antialias=True' if antialias else f'mode={mode!r}'}")
+    if input.ndim not in ((3, 4, 5) if mode in _NEAREST else (_LINEAR_RANKS[mode],)):
+        raise NotImplementedError(f"interpolate: mode {mode!r} does not take an input of shape {input._spec.shape}")
+    if mode not in _NEAREST:
+        require_floats("interpolate", input)
+    elif align_corners is not None:
+        raise ValueError(f"interpolate: mode {mode!r} takes no align_corners")
+
+
+def interpolate(
+    input: Tensor,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the last one to three dimensions of `(N, C, ...)`, to a `size` or by a `scale_factor`.
+
+    The modes are "nearest", "nearest-exact", which measures from the centres of elements, and "linear", "bilinear" and
+    "trilinear". With `align_corners` the centres of the outermost elements line up, and otherwise their edges.
+    """
+    _check_mode(input, mode, align_corners, antialias)
+    targets = _sizes_and_steps(input, size, scale_factor, recompute_scale_factor)
+    result = input if mode in _NEAREST else converted(input, dtypes.widened(input.dtype))
+    for dim, (length, step) in reversed(list(enumerate(targets, 2))):
+        like = shaped((length,), dtypes.bool, input.device)
+        if mode in _NEAREST:
+            result = _nearest(result, like, step, dim, mode == "nearest-exact")
+            continue
+        if align_corners or length == input.shape[dim]:
+            step = (input.shape[dim] - 1) / (length - 1) if length > 1 else 0.0
+        result = _linear(result, like, step, dim, bool(align_corners))
+    return converted(result, input.dtype)
