@@ -1,36 +1,64 @@
-"""Tensors as Python values and as other libraries' arrays."""
+"""Tensors as Python values and as NumPy's arrays."""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lamina.core import host
+from lamina.core import dtypes, host
 from lamina.core.device import resolve
+from lamina.core.dispatch import state
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 from lamina.functions.registry import method
 
+# NumPy would hand these to the tensor's method of the same name, with keywords that it does not take.
+_REDUCTIONS = {np.all, np.any, np.amax, np.amin, np.max, np.mean, np.min, np.prod, np.std, np.sum, np.var}
+
+
+def copy_of_read_only(name: str, array: Array) -> Tensor:
+    """Any tensor can be written to, and a write to read-only memory would kill the process."""
+    warnings.warn(f"{name}: the array is not writable, so the tensor is a copy of it", stacklevel=3)
+    return host.wrap_array(np.array(array), resolve(None), is_shared=False)
+
 
 def from_numpy(array: Array, /) -> Tensor:
-    """A tensor that shares an array's memory."""
+    """A tensor that shares an array's memory, whatever its strides. A read-only array is copied, with a warning."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected an ndarray, got {type(array).__name__}")
+    if array.__array_interface__["data"][1]:
+        return copy_of_read_only("from_numpy", array)
     return host.wrap_array(array, resolve(None), is_shared=True)
 
 
 @method
 def numpy(input: Tensor, *, force: bool = False) -> Array:
-    """An array that shares the tensor's memory."""
+    """An array that shares the tensor's memory. A tensor that requires grad needs `force`."""
+    if not force:
+        _check_untracked(input)
+    array = host.as_array(input)
     input._storage.is_shared = True
-    return host.as_array(input)
+    return array
+
+
+def _check_untracked(input: Tensor) -> None:
+    if state.grad_enabled and input.requires_grad:
+        raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy() or tensor.numpy(force=True)")
+
+
+def only_element(name: str, input: Tensor, error: type[Exception]) -> Any:
+    if input._spec.numel != 1:
+        raise error(f"{name}: expected a tensor with one element, got one of shape {tuple(input.shape)}")
+    return host.as_array(input).item()
 
 
 @method
 def item(input: Tensor) -> Any:
     """The only element, as a Python number."""
-    return host.as_array(input).item()
+    return only_element("item", input, RuntimeError)
 
 
 @method
@@ -39,16 +67,39 @@ def tolist(input: Tensor) -> Any:
     return host.as_array(input).tolist()
 
 
-@method
-def __bool__(input: Tensor) -> bool:
-    return bool(item(input))
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input.numel()
 
 
 @method
-def __int__(input: Tensor) -> int:
-    return int(item(input))
+def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    _check_untracked(input)
+    view = host.as_array(input)
+    array = np.asarray(view, dtype, copy=copy)
+    if array is view or array.base is not None:
+        input._storage.is_shared = True
+    return array
 
 
 @method
-def __float__(input: Tensor) -> float:
-    return float(item(input))
+def __array_wrap__(input: Tensor, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+    """Make `np.exp(tensor)` and the like give tensors, unless NumPy chose a dtype that Lamina lacks."""
+    if array.dtype.name not in dtypes.DTYPES:
+        return array
+    return host.wrap_array(array if array.flags.writeable else array.copy(), input.device, is_shared=True)
+
+
+@method
+def __array_function__(
+    input: Tensor, function: Callable[..., Any], types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Make `np.sum(tensor, axis=0)` and the other reductions treat the tensor as an array."""
+    if function in _REDUCTIONS:
+        args = tuple(map(_as_array, args))
+        kwargs = {name: _as_array(value) for name, value in kwargs.items()}
+    return np.empty(0).__array_function__(function, (), args, kwargs)
+
+
+def _as_array(value: Any) -> Any:
+    return numpy(value) if isinstance(value, Tensor) else value

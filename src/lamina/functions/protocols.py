@@ -1,0 +1,115 @@
+"""What Python's built-ins do with a tensor: convert it to a number, format it, iterate over it and construct it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.core import dtypes
+from lamina.core.device import device as Device
+from lamina.core.errors import DTypeError
+from lamina.core.spec import Size
+from lamina.core.tensor import Operand, Tensor, Tracer, point_at
+from lamina.functions.conversion import to
+from lamina.functions.creation import empty, tensor
+from lamina.functions.exchange import item, only_element
+from lamina.functions.registry import method
+from lamina.functions.views import unbind
+
+
+@method
+def __bool__(input: Tensor) -> bool:
+    if input._spec.numel != 1:
+        raise RuntimeError(
+            f"the truth value of a tensor of shape {tuple(input.shape)} is ambiguous; use any() or all()"
+        )
+    return bool(item(input))
+
+
+def _real_element(name: str, input: Tensor) -> Any:
+    value = only_element(name, input, ValueError)
+    if value.imag:
+        raise DTypeError(f"{name}: {value} has an imaginary part")
+    return value.real
+
+
+@method
+def __int__(input: Tensor) -> int:
+    return int(_real_element("int", input))
+
+
+@method
+def __float__(input: Tensor) -> float:
+    return float(_real_element("float", input))
+
+
+@method
+def __complex__(input: Tensor) -> complex:
+    return complex(only_element("complex", input, ValueError))
+
+
+@method
+def __index__(input: Tensor) -> int:
+    if input.dtype.category > dtypes.INTEGER or input._spec.numel != 1:
+        raise TypeError(f"only an integer tensor with one element can be an index, not one of {input._spec}")
+    return int(item(input))
+
+
+@method
+def __format__(input: Tensor, format_spec: str) -> str:
+    """A 0-d tensor is formatted as its number."""
+    is_number = not input.ndim and not isinstance(input, Tracer)
+    return format(item(input), format_spec) if is_number else object.__format__(input, format_spec)
+
+
+@method
+def __iter__(input: Tensor) -> Iterator[Tensor]:
+    if not input.ndim:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(unbind(input))
+
+
+@method
+def __reversed__(input: Tensor) -> Tensor:
+    return input.flip(0) if input.ndim else input
+
+
+@method
+def __contains__(input: Tensor, element: Operand) -> bool:
+    if not isinstance(element, Tensor | int | float | complex | np.number | np.bool_):
+        raise RuntimeError(f"`in` looks for a tensor or a number in a tensor, not for {type(element).__name__}")
+    return bool((input == element).any())
+
+
+@method
+def __pos__(input: Tensor) -> Tensor:
+    if input.dtype is dtypes.bool:
+        raise DTypeError("unary + does not take a tensor of lamina.bool")
+    return input
+
+
+def _constructed(args: tuple[Any, ...], device: str | Device | None) -> Tensor:
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        return to(args[0], device=device)[...]
+    if len(args) == 1 and isinstance(args[0], Sequence | np.ndarray) and not isinstance(args[0], Size):
+        return tensor(args[0], dtype=dtypes.get_default_dtype(), device=device)
+    if not all(isinstance(size, int | np.integer | Size) for size in args):
+        raise TypeError(f"Tensor: expected a sequence, an array or sizes, got {args}; lamina.tensor takes numbers too")
+    return empty(*args or (0,), device=device)
+
+
+def __new__(cls: type[Tensor], *args: Any, device: str | Device | None = None, **kwargs: Any) -> Tensor:
+    """`Tensor(data)` has the default dtype, and `Tensor(2, 3)` is not initialised. `lamina.tensor` is clearer."""
+    new = object.__new__(cls)
+    if cls.__init__ is not object.__init__ and cls.__module__.startswith("lamina."):
+        return new
+    if kwargs:
+        raise TypeError(f"Tensor: unexpected arguments {', '.join(kwargs)}; lamina.tensor takes more")
+    source = _constructed(args, device)
+    new._counter, new._history = source._counter, source._history
+    return point_at(new, source)
+
+
+method(staticmethod(__new__), "__new__")
