@@ -23,6 +23,13 @@ from lamina.kernel.bounded_cache import BoundedCache
 plans: BoundedCache[Plan] = BoundedCache("plans", 4096)
 
 
+def forget_plans() -> None:
+    """For when a setting that plans depend on has changed."""
+    for name, cache in BoundedCache.named.items():
+        if name.endswith("plans"):
+            cache.clear()
+
+
 class _State(threading.local):
     observer: Observer | None = None
     grad_enabled = True

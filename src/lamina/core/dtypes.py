@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lamina.core.errors import DTypeError
+from lamina.core.errors import DTypeError, Overflow
 
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
 
@@ -85,6 +86,13 @@ def widened(stored: dtype) -> dtype:
     return float32 if stored in (float16, bfloat16) else stored
 
 
+def lowest(of: dtype) -> float:
+    """The value that no other is below."""
+    if of.is_floating_point:
+        return -math.inf
+    return -(1 << 8 * of.itemsize - 1) if of.is_signed else 0
+
+
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype of the higher category that holds both."""
     if type1 is type2:
@@ -110,6 +118,14 @@ def checked(name: str, value: object) -> dtype:
     if isinstance(value, type) and value in aliases:
         return aliases[value]
     raise TypeError(f"{name}: dtype must be a lamina.dtype, not {value!r}")
+
+
+def require_holds(name: str, target: dtype, value: object) -> None:
+    """A Python number must not change beyond rounding as it becomes an integer. A negative one may wrap to uint8."""
+    if target.category == INTEGER and isinstance(value, int | float):
+        limit = 1 << 8 * target.itemsize - target.is_signed
+        if not -limit <= value < limit:
+            raise Overflow(f"{name}: {value} cannot be converted to {target} without overflow")
 
 
 def require(name: str, found: dtype, categories: tuple[int, ...]) -> None:

@@ -25,6 +25,10 @@ class DivisionByZero(RuntimeError, ZeroDivisionError):
     """An integer was divided by zero."""
 
 
+class Overflow(RuntimeError, ValueError, OverflowError):
+    """A number does not fit a dtype. PyTorch raises one built-in or another, depending on the dtype."""
+
+
 class OutOfMemoryError(RuntimeError):
     """A device could not allocate a buffer."""
 

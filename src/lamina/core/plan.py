@@ -11,6 +11,7 @@ from lamina.core.host import as_array
 from lamina.core.schedule import Schedule
 from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor, make_tensor
+from lamina.kernel.system import fork_lock
 
 
 class Plan:
@@ -45,7 +46,8 @@ class Plan:
 
 def _runner(schedule: Schedule, has_many_results: bool) -> Callable[[Sequence[Any]], Any]:
     backend, new = schedule.device.backend, object.__new__
-    launch = backend.compile(schedule) if schedule.calls else None
+    with fork_lock:
+        launch = backend.compile(schedule) if schedule.calls else None
     fresh = [(backend.allocator(schedule.created[n].nbytes), schedule.created[n]) for n in schedule.returned]
     positions = {buffer: position for position, buffer in enumerate(schedule.arguments)}
     results = [(positions[place.buffer], place.offset, place.spec) for place in schedule.results]

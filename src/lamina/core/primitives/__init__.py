@@ -88,6 +88,7 @@ from lamina.core.primitives.views import (
     concatenate,
     detach,
     embed,
+    embed_in_lowest,
     expand,
     overlap_add,
     permute,

@@ -48,6 +48,8 @@ def take(source: Spec, *indices: Spec, axes: tuple[int, ...], at: int | None, wr
 def _put(base: Spec, values: Spec, *indices: Spec, axes: tuple[int, ...], at: int | None, name: str, **_: Any) -> Type:
     """A copy of `base` with `values` at what `take` would select. They are added if `adds`; else the last one wins."""
     selected = selected_shape(name, base.shape, indices, axes, at)
+    if 0 in base.shape and 0 not in selected:  # no device would look at the indices, since there is nothing to write
+        raise IndexOutOfRange(f"{name}: every index is out of range for dimension {base.shape.index(0)} with size 0")
     if values.dtype is not base.dtype:
         raise DTypeError(f"{name}: cannot write values of {values.dtype} to a tensor of {base.dtype}")
     if layout.broadcast(name, selected, values.shape) != selected:

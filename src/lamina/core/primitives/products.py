@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lamina.core import dtypes, layout
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
-from lamina.core.primitive import primitive, primitive_with_many_results
+from lamina.core.primitive import Primitive, primitive
 from lamina.core.primitives.views import Type
 from lamina.core.spec import Spec
 
@@ -83,7 +84,20 @@ def convolution_to_filters(image: Spec, result: Spec, *, sliding: Sliding, taps:
     return image.dtype, (result.shape[1], image.shape[1] // sliding.groups, *taps)
 
 
-@primitive_with_many_results
+class _Attention(Primitive):
+    """Results keep the query's order of heads and positions, so that merging the heads again needs no copy."""
+
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        query = operands[0 if self is attention else 3]
+        heads_are_inner = len(shape) == 4 and 0 < query.strides[1] < query.strides[2]
+        return layout.dense_strides(shape, (0, 2, 1, 3) if heads_are_inner else None)
+
+
+def _attention(shape_rule: Callable[..., list[Type]]) -> Primitive:
+    return _Attention(shape_rule.__name__, shape_rule, has_many_results=True)
+
+
+@_attention
 def attention(
     query: Spec, key: Spec, value: Spec, mask: Spec, scale: Spec, *dropout: Spec, is_causal: bool
 ) -> list[Type]:
@@ -112,7 +126,7 @@ def attention(
     return [(query.dtype, (batch, heads, queries, value.shape[3])), (query.dtype, (batch, heads, queries))]
 
 
-@primitive_with_many_results
+@_attention
 def attention_backward(
     cotangent: Spec, result: Spec, log_denominator: Spec, query: Spec, key: Spec, value: Spec, *rest: Spec, **_: Any
 ) -> list[Type]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lamina.core import layout
@@ -52,18 +51,18 @@ class Region:
     inputs: tuple[DType, ...]
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
+    # The numbers of the steps that reduce.
+    reductions: list[int] = field(init=False, compare=False)
+    _hash: int = field(init=False, compare=False)
 
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.inputs, self.steps, self.outputs))
+    def __post_init__(self) -> None:
+        # Not `cached_property`: in Python 3.11 it takes a lock, which a fork can leave held.
+        steps = enumerate(self.steps, len(self.inputs))
+        object.__setattr__(self, "reductions", [n for n, step in steps if isinstance(step.primitive, Reduction)])
+        object.__setattr__(self, "_hash", hash((self.inputs, self.steps, self.outputs)))
 
     def __hash__(self) -> int:
         return self._hash
-
-    @cached_property
-    def reductions(self) -> list[int]:
-        """The numbers of the steps that reduce."""
-        return [n for n, step in enumerate(self.steps, len(self.inputs)) if isinstance(step.primitive, Reduction)]
 
     def step(self, number: int) -> Step:
         return self.steps[number - len(self.inputs)]

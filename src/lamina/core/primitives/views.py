@@ -113,6 +113,12 @@ def embed(x: Spec, *, shape: Shape, index: Index) -> Type:
     return x.dtype, shape
 
 
+@primitive
+def embed_in_lowest(x: Spec, *, shape: Shape, index: Index) -> Type:
+    """`embed`, with the dtype's lowest value in place of zero: the padding that a maximum ignores."""
+    return x.dtype, shape
+
+
 @primitive_with_many_results
 def split(x: Spec, *, sizes: Shape, dim: int) -> list[Type]:
     if any(size < 0 for size in sizes) or sum(sizes) != x.shape[dim]:

@@ -16,7 +16,7 @@ from lamina.devices.cpu.program import Program, number
 def lower_embed(program: Program, call: Call) -> None:
     (source,), (result,) = call.inputs, call.outputs
     if source.spec.numel < result.spec.numel:
-        copy(program, number(0), result)
+        copy(program, number(0 if call.primitive is p.embed else dtypes.lowest(result.spec.dtype)), result)
     copy(program, source, result.restrided(source.spec.shape, *sliced_layout(result.spec, call.params["index"])))
 
 

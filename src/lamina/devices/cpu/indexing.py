@@ -44,8 +44,9 @@ def _offset_region(index_dtype: DType) -> Region:
 def _offsets(program: Program, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> Place:
     shape = layout.broadcast(params["name"], *[index.spec.shape for index in indices])
     offsets, so_far = program.temporary(dtypes.int64, shape), number(0)
+    parts = 2 if indexed.spec.dtype.is_complex else 1
     for axis, index in zip(params["axes"], indices):
-        size, stride = indexed.spec.shape[axis], indexed.spec.strides[axis]
+        size, stride = indexed.spec.shape[axis], indexed.spec.strides[axis] * parts
         operands = [index, number(-size if params["wraps"] else 0), number(size), number(stride), so_far]
         message = out_of_range(params["name"], axis, size)
         run_region(program, _offset_region(index.spec.dtype), operands, [offsets], shape, message=message)

@@ -38,7 +38,7 @@ def _python(k: Builder, name: str, *arguments: Any) -> Value:
 
 
 def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
-    """A number's bits or a tensor's address. Any error is left set."""
+    """A number's bits or a tensor's address. After an error, which is left set, it is -1."""
     kind, word = (argument + (object.__basicsize__ - 8)).as_pointer(i64)[0], k.var(0)
 
     def attribute(owner: Value, name: int, use: Callable[[Value], Any]) -> None:
@@ -46,6 +46,8 @@ def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
         with k.when(found != 0):
             use(found)
             k.call(python_function("Py_DecRef"), found)
+        with k.otherwise():
+            word.set(-1)
 
     def add(integer: Value) -> None:
         word.set(word + _python(k, "PyLong_AsLongLong", integer))
@@ -94,6 +96,8 @@ def _launch(k: Builder) -> None:
     slots[ZERO_SLOT] = 0
     for slot in k.loop(ARENA_SLOT, count):
         slots[slot] = _read_argument(k, known, arguments[slot])
+        with k.when(slots[slot] == -1):  # the next argument may run Python, which must not find an error set
+            k.break_if(_python(k, "PyErr_Occurred") != 0)
     with k.when(_python(k, "PyErr_Occurred") == 0):
         thread_state = k.var(0)
         with k.when(table[Header.RELEASES_GIL] != 0):

@@ -14,6 +14,7 @@ from lamina.devices.cpu.program import Program
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.fusion: loops.lower_fusion,
     p.embed: copies.lower_embed,
+    p.embed_in_lowest: copies.lower_embed,
     p.concatenate: copies.lower_concatenate,
     p.overlap_add: copies.lower_overlap_add,
     p.take: indexing.lower_take,

@@ -87,8 +87,8 @@ class Program:
         failure: Callable[[int], Exception] | None = None,
     ) -> None:
         """Add a launch of a kernel that begins with `Task(k)`. A list among the `params` is read with `Task.table`."""
-        assert len(operands) <= MAX_OPERANDS and chunks <= MAX_CHUNKS
-        threads = min(pool.count, chunks) if work >= 2 * CHUNK_WORK else 1
+        assert len(operands) <= MAX_OPERANDS
+        threads = min(pool.count, chunks) if work >= 2 * CHUNK_WORK and chunks <= MAX_CHUNKS else 1
         scratch_bytes = round_up(scratch_bytes, ALIGNMENT)
         scratch = self._reserve(scratch_bytes * threads) if scratch_bytes else None
         self.launches.append(Launch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure))

@@ -12,7 +12,7 @@ import os
 import threading
 import warnings
 
-from lamina.core.dispatch import plans
+from lamina.core.dispatch import forget_plans
 from lamina.kernel import ir, system
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import i32, i64
@@ -141,7 +141,7 @@ class ThreadPool:
 
     def _after_fork(self) -> None:
         self._forget_workers()
-        plans.clear()  # so that the next plan starts workers again
+        forget_plans()  # so that the next plan starts workers again
 
     @property
     def count(self) -> int:
@@ -151,7 +151,7 @@ class ThreadPool:
 
     def resize(self, count: int) -> None:
         self._count = count
-        plans.clear()
+        forget_plans()
 
     def start(self, count: int) -> None:
         if count <= self._started:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import DivisionByZero, IndexOutOfRange
 from lamina.core.host import Array
@@ -115,12 +116,17 @@ def _search(find: Callable[..., Array], x: Array, axes: tuple[int, ...]) -> Arra
 
 
 @_rule
-def _embed(x: Array, shape: Shape, index: Index) -> Array:
-    result = np.zeros(shape, x.dtype)
+def _embed(x: Array, shape: Shape, index: Index, around: float = 0) -> Array:
+    result = np.full(shape, around, x.dtype)
     ranges = [part if isinstance(part, tuple) else (part, 1, 1) for part in index if part is not None]
     places = np.ix_(*[start + step * np.arange(count) for start, count, step in ranges])
     result[places] = x.reshape([count for _, count, _ in ranges])
     return result
+
+
+@_rule
+def _embed_in_lowest(x: Array, shape: Shape, index: Index) -> Array:
+    return _embed(x, shape, index, dtypes.lowest(dtypes.from_numpy(x.dtype)))
 
 
 @_rule
@@ -160,7 +166,8 @@ def _put(base: Array, values: Array, *indices: Array, adds: bool, **params: Any)
     if adds:
         np.add.at(result, selection, np.broadcast_to(values, selection[0].shape).copy())
     else:
-        result[selection] = values
+        # NumPy writes in order only along one dimension.
+        result[*map(np.ravel, selection)] = np.broadcast_to(values, selection[0].shape).flatten()
     return result
 
 

@@ -1,0 +1,164 @@
+"""Convolution, and its transpose."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+from lamina.autodiff.rules import bilinear
+from lamina.core import primitives as p
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.layout import Shape
+from lamina.core.primitives.products import Sliding
+from lamina.core.tensor import Tensor
+from lamina.transforms.fused import fused
+
+PerDimension: TypeAlias = int | Sequence[int]
+
+
+def per_dimension(name: str, argument: str, value: PerDimension, rank: int, least: int) -> Shape:
+    """One integer for each spatial dimension."""
+    values = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
+    if len(values) not in (1, rank) or min(values) < least:
+        raise ShapeError(f"{name}: {argument} must be one integer or {rank}, each at least {least}; got {value}")
+    return values * (rank // len(values))
+
+
+def is_batched(name: str, input: Tensor, rank: int) -> bool:
+    if input.ndim not in (rank + 1, rank + 2):
+        raise ShapeError(f"{name}: expected {rank + 1} dimensions, or {rank + 2} with a batch; got {input._spec.shape}")
+    return input.ndim == rank + 2
+
+
+def _convolved_like(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
+    """An image with much output padding has room for more positions than `result` had."""
+    return p.slice(p.convolution(image, filters, sliding=sliding), index=tuple([(0, n, 1) for n in result._spec.shape]))
+
+
+def _to_image(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
+    return p.convolution_to_image(result, filters, sliding=sliding, size=image._spec.shape[2:])
+
+
+def _to_filters(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
+    return p.convolution_to_filters(image, result, sliding=sliding, taps=filters._spec.shape[2:])
+
+
+bilinear(p.convolution, _to_image, _to_filters)
+bilinear(
+    p.convolution_to_image,
+    lambda image, result, filters, sliding, size: _convolved_like(result, image, filters, sliding),
+    lambda image, result, filters, sliding, size: _to_filters(result, image, filters, sliding),
+)
+bilinear(
+    p.convolution_to_filters,
+    lambda filters, image, result, sliding, taps: _to_image(result, image, filters, sliding),
+    lambda filters, image, result, sliding, taps: _convolved_like(result, image, filters, sliding),
+)
+
+
+def _biased(result: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return result
+    if bias._spec.shape != result._spec.shape[1:2]:
+        raise ShapeError(f"convolution: expected a bias for each of {result.shape[1]} channels, got {bias._spec.shape}")
+    if bias.dtype is not result.dtype:
+        raise DTypeError(f"convolution: the bias is {bias.dtype}, but the input is {result.dtype}")
+    return result + p.reshape(bias, shape=(*bias._spec.shape, *[1] * (result.ndim - 2)))
+
+
+@fused(widen=False)
+def _convolution(image: Tensor, filters: Tensor, bias: Tensor | None, sliding: Sliding) -> Tensor:
+    return _biased(p.convolution(image, filters, sliding=sliding), bias)
+
+
+@fused(widen=False)
+def _conv_transpose(input: Tensor, filters: Tensor, bias: Tensor | None, sliding: Sliding, extra: Shape) -> Tensor:
+    size = tuple(
+        (positions - 1) * stride - sum(padding) + dilation * (taps - 1) + more + 1
+        for positions, taps, more, stride, padding, dilation in zip(
+            input.shape[2:], filters.shape[2:], extra, *sliding[:3]
+        )
+    )
+    return _biased(p.convolution_to_image(input, filters, sliding=sliding, size=size), bias)
+
+
+@lru_cache(maxsize=1024)
+def _sliding(
+    name: str,
+    rank: int,
+    shape: Shape,
+    stride: PerDimension,
+    padding: PerDimension | str,
+    dilation: PerDimension,
+    groups: int,
+) -> Sliding:
+    if len(shape) != rank + 2 or groups < 1:
+        raise ShapeError(f"{name}: expected a weight of {rank + 2} dimensions and groups > 0, got {shape} and {groups}")
+    strides, gaps = per_dimension(name, "stride", stride, rank, 1), per_dimension(name, "dilation", dilation, rank, 1)
+    if padding == "same" and max(strides) == 1:
+        totals = [gap * (operator.index(taps) - 1) for gap, taps in zip(gaps, shape[2:])]
+    elif isinstance(padding, str) and padding != "valid":
+        raise ShapeError(
+            f"{name}: padding={padding!r} with stride {stride}; it can be 'valid', or 'same' with stride 1"
+        )
+    else:
+        totals = [2 * n for n in per_dimension(name, "padding", 0 if isinstance(padding, str) else padding, rank, 0)]
+    return Sliding(strides, tuple([(total // 2, total - total // 2) for total in totals]), gaps, groups)
+
+
+def _hashable(*arguments: PerDimension | str) -> list[PerDimension | str]:
+    return [tuple(argument) if type(argument) is list else argument for argument in arguments]
+
+
+def _named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _conv(rank: int) -> Callable[..., Tensor]:
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: PerDimension = 1,
+        padding: PerDimension | str = 0,
+        dilation: PerDimension = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """Correlate (batch, in, *size) with filters (out, in / groups, *taps). The batch dimension is optional."""
+        sliding = _sliding(conv.__name__, rank, weight._spec.shape, *_hashable(stride, padding, dilation), groups)
+        if is_batched(conv.__name__, input, rank):
+            return _convolution(input, weight, bias, sliding)
+        return _convolution(input[None], weight, bias, sliding)[0]
+
+    return _named(conv, f"conv{rank}d")
+
+
+def _transposed(rank: int) -> Callable[..., Tensor]:
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: PerDimension = 1,
+        padding: PerDimension = 0,
+        output_padding: PerDimension = 0,
+        groups: int = 1,
+        dilation: PerDimension = 1,
+    ) -> Tensor:
+        """The transpose of a convolution with filters (in, out / groups, *taps). The batch dimension is optional."""
+        name = conv.__name__
+        sliding = _sliding(name, rank, weight._spec.shape, *_hashable(stride, padding, dilation), groups)
+        extra = per_dimension(name, "output_padding", output_padding, rank, 0)
+        if any(more >= max(limits) for more, *limits in zip(extra, sliding.stride, sliding.dilation)):
+            raise ShapeError(f"{name}: output_padding {extra} must be less than the stride or the dilation")
+        if is_batched(name, input, rank):
+            return _conv_transpose(input, weight, bias, sliding, extra)
+        return _conv_transpose(input[None], weight, bias, sliding, extra)[0]
+
+    return _named(conv, f"conv_transpose{rank}d")
+
+
+conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))

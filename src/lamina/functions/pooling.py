@@ -1,0 +1,247 @@
+"""Pooling: a reduction over a view of each window."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+from lamina.autodiff.rules import partials
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.dispatch import state
+from lamina.core.errors import ShapeError
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive
+from lamina.core.tensor import Tensor
+from lamina.functions.conversion import converted
+from lamina.functions.convolution import PerDimension, is_batched, per_dimension
+from lamina.functions.creation import arange
+from lamina.functions.gathering import take_along
+from lamina.transforms.fused import fused
+
+# A window of at most this many taps is compared tap by tap, in straight-line code.
+_UNROLLED_TAPS = 9
+
+partials(p.embed_in_lowest, lambda y, x, dot, **params: p.embed(dot, **params))
+
+
+class _Window(NamedTuple):
+    """A window along one dimension."""
+
+    taps: int
+    stride: int
+    padding: int
+    dilation: int
+    ceil_mode: bool
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.taps - 1) + 1
+
+    def count(self, size: int) -> int:
+        """How many fit. In ceil mode one may hang over the end, if it starts before the padding there."""
+        count = (size + 2 * self.padding - self.reach + (self.stride - 1) * self.ceil_mode) // self.stride + 1
+        return count - 1 if self.ceil_mode and (count - 1) * self.stride >= size + self.padding else count
+
+
+Windows = tuple[_Window, ...]
+
+
+@lru_cache(maxsize=1024)
+def _checked_windows(
+    name: str, rank: int, taps: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Windows:
+    windows = tuple(
+        _Window(*along, bool(ceil_mode))
+        for along in zip(
+            per_dimension(name, "kernel_size", taps, rank, 1),
+            per_dimension(name, "stride", taps if stride in (None, ()) else stride, rank, 1),
+            per_dimension(name, "padding", padding, rank, 0),
+            per_dimension(name, "dilation", dilation, rank, 1),
+        )
+    )
+    if any(window.padding > window.taps // 2 for window in windows):
+        raise ShapeError(f"{name}: padding {padding} is more than half of kernel_size {taps}")
+    return windows
+
+
+def _windows(name: str, rank: int, input: Tensor, *arguments: Any) -> Windows:
+    is_batched(name, input, rank)
+    return _checked_windows(name, rank, *[tuple(x) if type(x) is list else x for x in arguments])
+
+
+def _unfolded(input: Tensor, windows: Windows, embed: Primitive) -> Tensor:
+    """A view with the dimensions (..., *windows, *taps), of a copy that `embed` padded if it had to."""
+    leading, sizes = input._spec.shape[: -len(windows)], input._spec.shape[-len(windows) :]
+    if any(size < 1 or window.count(size) < 1 for window, size in zip(windows, sizes)):
+        raise ShapeError(f"pooling of {input._spec.shape}: a window of {[x.reach for x in windows]} does not fit")
+    needed = [(window.count(size) - 1) * window.stride + window.reach for window, size in zip(windows, sizes)]
+    if any(
+        window.padding or (window.ceil_mode and length > size) for window, size, length in zip(windows, sizes, needed)
+    ):
+        kept = [min(size, length - window.padding) for window, size, length in zip(windows, sizes, needed)]
+        index = (*[(0, size, 1) for size in leading], *[(window.padding, n, 1) for window, n in zip(windows, kept)])
+        inside = p.slice(input, index=tuple([(0, size, 1) for size in (*leading, *kept)]))
+        input = embed(inside, shape=(*leading, *needed), index=index)
+    for dim, window in enumerate(windows, len(leading)):
+        input = p.windows(input, dim=dim, size=window.reach, step=window.stride)
+    return _at_taps(input, [(0, window.taps, window.dilation) for window in windows])
+
+
+def _at_taps(unfolded: Tensor, taps: Sequence[Any]) -> Tensor:
+    return p.slice(unfolded, index=(*[(0, size, 1) for size in unfolded._spec.shape[: -len(taps)]], *taps))
+
+
+def _starts(like: Tensor, windows: Windows) -> list[Tensor]:
+    """Along each dimension, where in the input each window starts. `like` has the result's shape."""
+    counts = like._spec.shape[-len(windows) :]
+    shapes = [(count, *[1] * (len(windows) - 1 - dim)) for dim, count in enumerate(counts)]
+    return [p.positions(shape=shape, device=like.device) * x.stride - x.padding for shape, x in zip(shapes, windows)]
+
+
+def _largest(unfolded: Tensor, taps: Shape) -> tuple[Tensor, Tensor]:
+    """Each window's largest element, and the row-major number of its tap."""
+    if math.prod(taps) > _UNROLLED_TAPS:
+        axes, shape = tuple(range(unfolded.ndim - len(taps), unfolded.ndim)), unfolded._spec.shape[: -len(taps)]
+        values, numbers = (p.reshape(find(unfolded, axes=axes), shape=shape) for find in (p.amax, p.argmax))
+        return values, converted(numbers, dtypes.int32)
+    best, *others = (_at_taps(unfolded, tap) for tap in product(*map(range, taps)))
+    winner = p.fill(0, dtype=dtypes.int32, shape=best._spec.shape, device=best.device)
+    for number, value in enumerate(others, 1):
+        wins = (value > best) | (value != value)
+        best, winner = p.where(wins, value, best), p.where(wins, number, winner)
+    return best, winner
+
+
+@fused(widen=False)
+def _pooled_values(input: Tensor, windows: Windows) -> Tensor:
+    return _largest(_unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))[0]
+
+
+@fused(widen=False)
+def _max_pool(input: Tensor, windows: Windows) -> tuple[Tensor, Tensor]:
+    values, winner = _largest(_unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))
+    index: Any = 0
+    for dim, (window, start) in enumerate(zip(windows, _starts(values, windows))):
+        tap = p.fmod(p.trunc_divide(winner, math.prod([later.taps for later in windows[dim + 1 :]])), window.taps)
+        size, position = input.shape[dim - len(windows)], start + tap * window.dilation
+        # Padding wins only where every element is -inf.
+        index = index * size + (position.clamp(0, size - 1) if window.padding else position)
+    return values, index
+
+
+def _picked(input: Tensor, indices: Tensor, rank: int) -> Tensor:
+    """The elements at row-major `indices` into the last `rank` dimensions."""
+    picked = take_along("max_pool", input.flatten(-rank), input.ndim - rank, indices.flatten(-rank))
+    return p.reshape(picked, shape=indices._spec.shape)
+
+
+@_max_pool.jvp
+def _(results: tuple[Tensor, Tensor], input: Tensor, windows: Windows, dot: Tensor) -> tuple[Tensor, None]:
+    return _picked(dot, results[1], len(windows)), None
+
+
+@fused
+def _avg_pool(input: Tensor, windows: Windows, counts_padding: bool, divisor: int | None) -> Tensor:
+    dtypes.require("avg_pool", input.dtype, (dtypes.FLOATING,))
+    unfolded, rank = _unfolded(input, windows, p.embed), len(windows)
+    total = unfolded.sum(tuple(range(-rank, 0)))
+    if divisor or not any(window.ceil_mode or (window.padding and not counts_padding) for window in windows):
+        return total / (divisor or math.prod([window.taps for window in windows]))
+    counts = []
+    for window, size, start in zip(windows, input.shape[-rank:], _starts(total, windows)):
+        margin = window.padding if counts_padding else 0
+        counts.append((start + window.taps).clamp(max=size + margin) - start.clamp(min=-margin))
+    return total / reduce(p.mul, counts)
+
+
+def _adaptive(name: str, rank: int, input: Tensor, output_size: Any) -> tuple[Shape, Windows | None]:
+    """The result's size, and the windows if they are all alike."""
+    is_batched(name, input, rank)
+    sizes = input._spec.shape[-rank:]
+    if isinstance(output_size, Sequence) and len(output_size) == rank:
+        output_size = [size if wanted is None else wanted for size, wanted in zip(sizes, output_size)]
+    counts = per_dimension(name, "output_size", output_size, rank, 1)
+    if 0 in sizes:
+        raise ShapeError(f"{name}: cannot pool over no elements, in shape {input._spec.shape}")
+    if any(size % count for size, count in zip(sizes, counts)):
+        return counts, None
+    return counts, tuple([_Window(size // count, size // count, 0, 1, False) for size, count in zip(sizes, counts)])
+
+
+def _uneven_windows(input: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
+    """Row-major indices of shape (*counts, taps) into the last dimensions, and which are not repeats to fill up."""
+    rank, indices, is_own = len(counts), [], []
+    for dim, (size, count) in enumerate(zip(input.shape[-rank:], counts)):
+        number = arange(count, device=input.device).reshape(-1, *[1] * (2 * rank - 1 - dim))
+        taps = arange(-(-size // count) + 1, device=input.device).reshape(-1, *[1] * (rank - 1 - dim))
+        position, last = number * size // count + taps, ((number + 1) * size - 1) // count
+        indices.append(position.minimum(last) * math.prod(input.shape[input.ndim - rank + dim + 1 :]))
+        is_own.append(position <= last)
+    return reduce(p.add, indices).flatten(rank), reduce(p.bitwise_and, is_own).flatten(rank)
+
+
+def _pools(rank: int) -> list[Callable[..., Any]]:
+    def max_pool(
+        input: Tensor,
+        kernel_size: PerDimension,
+        stride: PerDimension | None = None,
+        padding: PerDimension = 0,
+        dilation: PerDimension = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The largest element of each window, and with `return_indices` its row-major position in its channel."""
+        windows = _windows(max_pool.__name__, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
+        if not return_indices and state.observer is None and not (state.grad_enabled and input.requires_grad):
+            return _pooled_values(input, windows)
+        results = _max_pool(input, windows)
+        return results if return_indices else results[0]
+
+    def avg_pool(
+        input: Tensor,
+        kernel_size: PerDimension,
+        stride: PerDimension | None = None,
+        padding: PerDimension = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        """The average of each window."""
+        if divisor_override == 0:
+            raise ShapeError(f"{avg_pool.__name__}: divisor_override must not be zero")
+        windows = _windows(avg_pool.__name__, rank, input, kernel_size, stride, padding, 1, ceil_mode)
+        return _avg_pool(input, windows, count_include_pad, divisor_override)
+
+    def adaptive_max_pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+        """The largest element of each of `output_size` windows that cover the input."""
+        counts, windows = _adaptive(adaptive_max_pool.__name__, rank, input, output_size)
+        if windows is not None:
+            values, indices = _max_pool(input, windows)
+        else:
+            candidates = _uneven_windows(input, counts)[0]
+            values, tap = input.flatten(-rank)[..., candidates].max(-1)
+            indices = candidates.expand(*tap.shape, -1).gather(-1, tap[..., None])[..., 0]
+        return (values, indices) if return_indices else values
+
+    def adaptive_avg_pool(input: Tensor, output_size: Any) -> Tensor:
+        """The average of each of `output_size` windows that cover the input."""
+        counts, windows = _adaptive(adaptive_avg_pool.__name__, rank, input, output_size)
+        if max(counts) == 1:
+            return input.mean(tuple(range(-rank, 0)), True)
+        if windows is not None:
+            return _avg_pool(input, windows, True, None)
+        indices, is_own = _uneven_windows(input, counts)
+        return p.where(is_own, input.flatten(-rank)[..., indices], 0).sum(-1) / is_own.sum(-1)
+
+    functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
+    for function in functions:
+        function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
+    return functions
+
+
+max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _pools(1)
+max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d = _pools(2)
