@@ -1,0 +1,186 @@
+"""Layers that normalize, and then scale by `weight`, which starts at one, and shift by `bias`, which starts at zero."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from lamina.core import dtypes
+from lamina.core.dtypes import dtype as DType
+from lamina.core.tensor import Tensor
+from lamina.functions.creation import DeviceLike, empty
+from lamina.nn import functional as F
+from lamina.nn import init
+from lamina.nn.layers.parts import Sizes, listed, new_parameter, shown
+from lamina.nn.module import Module
+
+
+def _as_shape(sizes: Sizes) -> tuple[int, ...]:
+    return tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
+
+
+class _Norm(Module):
+    def __init__(self, shape: Sequence[int], device: DeviceLike, dtype: DType | None, **is_learned: bool) -> None:
+        super().__init__()
+        for name, wanted in is_learned.items():
+            self.register_parameter(name, new_parameter(shape, device, dtype) if wanted else None)
+
+    def reset_parameters(self) -> None:
+        for name, value in (("weight", 1), ("bias", 0)):
+            if (parameter := getattr(self, name, None)) is not None:
+                init.constant_(parameter, value)
+
+    def _shown_bias(self) -> str:
+        return f"bias={self.bias is not None}"
+
+
+class LayerNorm(_Norm):
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last dimensions, which are `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        shape = _as_shape(normalized_shape)
+        super().__init__(shape, device, dtype, weight=elementwise_affine, bias=elementwise_affine and bias)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return listed(self.normalized_shape, shown(self, "eps", "elementwise_affine"), self._shown_bias())
+
+
+class RMSNorm(_Norm):
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the last dimensions, which are `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        shape = _as_shape(normalized_shape)
+        super().__init__(shape, device, dtype, weight=elementwise_affine)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self.reset_parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return listed(self.normalized_shape, shown(self, "eps", "elementwise_affine"))
+
+
+class GroupNorm(_Norm):
+    """Normalizes each sample of (batch, num_channels, *) in `num_groups` groups of channels."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if num_groups < 1 or num_channels % num_groups:
+            raise ValueError(f"GroupNorm: {num_channels} channels must be divisible into {num_groups} groups")
+        super().__init__((num_channels,), device, dtype, weight=affine, bias=affine and bias)
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return listed(self.num_groups, self.num_channels, shown(self, "eps", "affine"), self._shown_bias())
+
+
+class _BatchNorm(_Norm):
+    _ranks: ClassVar[tuple[int, ...]]
+    # Many published checkpoints are older than this buffer.
+    _optional_state = ("num_batches_tracked",)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        shape = (num_features,)
+        super().__init__(shape, device, dtype, weight=affine, bias=affine and bias)
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        for name in ("running_mean", "running_var"):
+            self.register_buffer(name, empty(shape, device=device, dtype=dtype) if track_running_stats else None)
+        count = empty((), device=device, dtype=dtypes.int64)
+        self.register_buffer("num_batches_tracked", count if track_running_stats else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in self._ranks:
+            ranks = " or ".join(f"{rank}D" for rank in self._ranks)
+            raise ValueError(f"{type(self).__name__}: expected {ranks} input, got shape {tuple(input.shape)}")
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            if momentum is None:
+                momentum = 1 / self.num_batches_tracked.item()
+        uses_batch = self.training or mean is None
+        return F.batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, momentum or 0.0, self.eps)
+
+    def extra_repr(self) -> str:
+        settings = shown(self, "eps", "momentum", "affine")
+        return listed(self.num_features, settings, self._shown_bias(), shown(self, "track_running_stats"))
+
+
+class BatchNorm1d(_BatchNorm):
+    """Normalizes each channel of (batch, channels[, length]) over all the other dimensions.
+
+    Training uses the batch's mean and variance, and moves `running_mean` and the unbiased `running_var` towards them by
+    `momentum`; if that is None, they are the average of all batches so far. Evaluation uses the running statistics.
+    """
+
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """`BatchNorm1d`, for (batch, channels, height, width)."""
+
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """`BatchNorm1d`, for (batch, channels, depth, height, width)."""
+
+    _ranks = (5,)
