@@ -121,7 +121,7 @@ def _remarks(input: Tensor) -> list[str]:
     implied = dtypes.get_default_dtype() if is_empty else dtypes.default_for(input.dtype.category)
     remarks = {
         f"device='{input.device}'": input.device.type != "cpu",
-        f"size={tuple(input.shape)}": is_empty and input.ndim != 1,
+        f"size={tuple(input.shape)}": input.ndim != 1 if is_empty else not _options.edgeitems,
         f"dtype={input.dtype}": input.dtype is not implied,
         f"grad_fn={input.grad_fn}" if input.grad_fn else "requires_grad=True": input.requires_grad,
     }

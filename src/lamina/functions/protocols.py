@@ -103,7 +103,7 @@ def _constructed(args: tuple[Any, ...], device: str | Device | None) -> Tensor:
 def __new__(cls: type[Tensor], *args: Any, device: str | Device | None = None, **kwargs: Any) -> Tensor:
     """`Tensor(data)` has the default dtype, and `Tensor(2, 3)` is not initialised. `lamina.tensor` is clearer."""
     new = object.__new__(cls)
-    if cls.__init__ is not object.__init__ and cls.__module__.startswith("lamina."):
+    if isinstance(new, Tracer):
         return new
     if kwargs:
         raise TypeError(f"Tensor: unexpected arguments {', '.join(kwargs)}; lamina.tensor takes more")

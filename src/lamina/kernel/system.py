@@ -6,7 +6,9 @@ import ctypes
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +53,12 @@ def on_fork(
         os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 
+# A fork waits for this. Whoever compiles, or imports what compiles, holds it: the child would find LLVM or a module
+# locked by a thread that it does not have.
+fork_lock = threading.RLock()
+on_fork(before=fork_lock.acquire, in_parent=fork_lock.release, in_child=fork_lock.release)
+
+
 def _read(path: Path) -> str:
     try:
         return path.read_text()
@@ -80,3 +88,17 @@ def usable_cores() -> int:
         cores = len(os.sched_getaffinity(0))
         return min(cores, cgroup_cores() or cores)
     return os.cpu_count() or 1
+
+
+def open_unnamed(folder: Path) -> int | None:
+    """A descriptor of a new file that vanishes with the process unless it is named, or None if there is none."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
+    return None
+
+
+def give_name(descriptor: int, path: Path) -> None:
+    """Link a file from `open_unnamed` into its folder. Some sandboxes refuse."""
+    # The absolute source ignores `src_dir_fd`, which only makes Python call `linkat`: `link` follows no symlink.
+    os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor, follow_symlinks=True)

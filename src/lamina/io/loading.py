@@ -1,0 +1,185 @@
+"""Objects from the records of a PyTorch file. Lamina's own functions answer to the names of PyTorch's."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import IO, Any, TypeAlias
+
+from lamina.core import dtypes, layout
+from lamina.core.device import backends, resolve
+from lamina.core.device import device as Device
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import DeviceError
+from lamina.core.spec import Size, intern
+from lamina.core.tensor import Tensor, allocate
+from lamina.functions.copying import make_leaf
+from lamina.io.archive import Archive, FormatError
+from lamina.io.torch_names import STORAGE_NAMES
+from lamina.io.unpickling import RestrictedUnpickler, from_items
+
+MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
+
+
+class _Storages:
+    """Reads each storage once, as a flat tensor on the device that `map_location` chooses."""
+
+    def __init__(self, archive: Archive, map_location: MapLocation) -> None:
+        self.archive, self.map_location = archive, map_location
+        self.loaded: dict[tuple[str, DType], Tensor] = {}
+
+    def __call__(self, identity: Any) -> Tensor:
+        match identity:
+            case ("storage", DType() as dtype, str(key), str(location), int(count)):
+                if (key, dtype) not in self.loaded:
+                    self.loaded[key, dtype] = self._placed(f"data/{key}", dtype, count, location)
+                return self.loaded[key, dtype]
+        raise FormatError("it is damaged: it refers to something that is not a storage")
+
+    def _placed(self, name: str, dtype: DType, count: int, location: str) -> Tensor:
+        if callable(self.map_location):
+            flat = self._read(name, dtype, count, resolve("cpu"))
+            chosen = self.map_location(flat, location)
+            return flat.to(_device_for(location)) if chosen is None else chosen
+        if isinstance(self.map_location, Mapping):
+            return self._read(name, dtype, count, _device_for(str(self.map_location.get(location, location))))
+        return self._read(name, dtype, count, _device_for(str(self.map_location or location)))
+
+    def _read(self, name: str, dtype: DType, count: int, device: Device) -> Tensor:
+        if count * dtype.itemsize != (size := self.archive.size_of(name)):
+            raise FormatError(f"it is damaged: the record {name!r} has {size} bytes, for {count} of {dtype.name}")
+        flat = allocate(intern(dtype, device, (count,)))
+        self.archive.read_into(name, flat._storage.bytes()[:size])
+        return flat
+
+
+def _device_for(location: str) -> Device:
+    if location.partition(":")[0] not in backends:
+        raise DeviceError(f"Lamina has no device {location!r} for its tensors; pass map_location='cpu'")
+    return resolve(location)
+
+
+def _rebuild_tensor(
+    flat: Tensor,
+    offset: int,
+    shape: Any,
+    strides: Any,
+    requires_grad: bool = False,
+    hooks: Any = None,
+    metadata: Mapping[str, bool] | None = None,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    dtype = flat.dtype if dtype is None else dtypes.checked("load", dtype)
+    is_layout = isinstance(shape, tuple | list) and isinstance(strides, tuple | list) and len(shape) == len(strides)
+    if not is_layout or not all(type(n) is int and 0 <= n < 1 << 60 for n in (offset, *shape, *strides)):
+        raise FormatError(f"it is damaged: a tensor has the shape {shape}, strides {strides} and offset {offset}")
+    shape, strides = tuple(shape), tuple(strides)
+    if 0 in shape:
+        offset = 0
+    elif (offset + layout.span(shape, strides)[1]) * dtype.itemsize > flat._storage.nbytes:
+        raise FormatError(
+            f"it is damaged: a {dtype.name} tensor with the shape {shape}, strides {strides} and offset {offset} "
+            f"does not fit its storage of {flat._storage.nbytes} bytes"
+        )
+    tensor = make_leaf(
+        Tensor, flat._storage, offset * dtype.itemsize, intern(dtype, flat.device, shape, strides), False
+    )
+    return _with_signs(tensor, metadata or {}).requires_grad_(requires_grad)
+
+
+def _with_signs(tensor: Tensor, metadata: Mapping[str, bool]) -> Tensor:
+    """PyTorch conjugates and negates lazily, and saves that as flags."""
+    if metadata.get("conj"):
+        tensor = tensor.conj()
+    return -tensor if metadata.get("neg") else tensor
+
+
+def _rebuild_typed(
+    flat: Tensor, offset: int, shape: Any, strides: Any, requires_grad: bool, hooks: Any, dtype: DType, *metadata: Any
+) -> Tensor:
+    return _rebuild_tensor(flat, offset, shape, strides, requires_grad, hooks, *metadata, dtype=dtype)
+
+
+def _rebuild_as(cls: Any, data: Any, requires_grad: bool, hooks: Any = None, state: Any = None) -> Tensor:
+    if not (isinstance(data, Tensor) and isinstance(cls, type) and issubclass(cls, Tensor)):
+        raise FormatError("it is damaged: a tensor is to be made from something else")
+    tensor = make_leaf(cls, data._storage, data._offset, data._spec, requires_grad)
+    for attributes in state if isinstance(state, tuple) else (state,):  # a pair if the class has slots
+        vars(tensor).update(attributes or {})
+    return tensor
+
+
+def _rebuild_from_type(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
+    if rebuild not in (_rebuild_tensor, _rebuild_typed):
+        raise FormatError("it is damaged: a tensor is to be made from something else")
+    data = rebuild(*arguments)
+    return _rebuild_as(cls, data, data.requires_grad, state=state)
+
+
+def _torch_names(parameter: type[Tensor]) -> dict[str, Any]:
+    return {
+        **{f"torch.{name}": dtype for name, dtype in dtypes.DTYPES.items()},
+        **{f"torch.{name}": dtype for dtype, name in STORAGE_NAMES.items()},
+        "torch.storage.UntypedStorage": dtypes.uint8,
+        "torch.Size": from_items(Size),
+        "torch.device": Device,
+        "torch.Tensor": Tensor,
+        "torch.nn.parameter.Parameter": parameter,
+        "torch._utils._rebuild_tensor": _rebuild_tensor,
+        "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
+        "torch._utils._rebuild_tensor_v3": _rebuild_typed,
+        "torch._utils._rebuild_parameter": partial(_rebuild_as, parameter),
+        "torch._utils._rebuild_parameter_with_state": partial(_rebuild_as, parameter),
+        "torch._tensor._rebuild_from_type_v2": _rebuild_from_type,
+    }
+
+
+def _check_not_torch(module: str, name: str) -> None:
+    if module.partition(".")[0] == "torch":
+        hint = "; save the model's state_dict() instead" if module.startswith("torch.nn") else ""
+        raise FormatError(f"it holds a {module}.{name}, which Lamina cannot read{hint}")
+
+
+class _CautiousUnpickler(RestrictedUnpickler):
+    def find_class(self, module: str, name: str, /) -> Any:
+        if f"{module}.{name}" not in self.names:
+            _check_not_torch(module, name)
+        return super().find_class(module, name)
+
+
+class _TrustingUnpickler(pickle._Unpickler):
+    def __init__(self, file: IO[bytes], names: Mapping[str, Any], encoding: str) -> None:
+        super().__init__(file, encoding=encoding)
+        self.names = names
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        if (dotted := f"{module}.{name}") in self.names:
+            return self.names[dotted]
+        _check_not_torch(module, name)
+        return super().find_class(module, name)
+
+
+def read_object(
+    file: IO[bytes],
+    map_location: MapLocation,
+    allowed: Mapping[str, Any] | None,
+    parameter: type[Tensor],
+    encoding: str,
+) -> Any:
+    """The object in a file. `allowed` has what it may build beyond the usual types; None allows everything."""
+    archive = Archive(file)
+    if "constants.pkl" in archive:
+        raise FormatError("it is a TorchScript program, which Lamina cannot run")
+    if "byteorder" in archive and archive.read("byteorder") != b"little":
+        raise FormatError("its numbers are not little-endian, and Lamina reads no others")
+    pickled, names = io.BytesIO(archive.read("data.pkl")), _torch_names(parameter)
+    unpickler = (
+        _TrustingUnpickler(pickled, names, encoding)
+        if allowed is None
+        else _CautiousUnpickler(pickled, names, allowed, encoding)
+    )
+    unpickler.persistent_load = _Storages(archive, map_location)  # type: ignore[method-assign, assignment]
+    return unpickler.load()
