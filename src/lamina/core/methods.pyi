@@ -1,0 +1,807 @@
+# Written by tools/generate_stub.py. Change the functions, and run it again.
+
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self, SupportsIndex
+
+from lamina.core.device import device as Device
+from lamina.core.dtypes import dtype as DType
+from lamina.core.host import Array
+from lamina.core.tensor import Operand, Tensor
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+class TensorMethods:
+    """The methods, properties and operators of `Tensor`."""
+
+    __slots__ = ()
+    @property
+    def T(self) -> Tensor:
+        """The dimensions in reverse order."""
+    def abs(self, *, out: Tensor | None = None) -> Tensor:
+        """The magnitude."""
+    def abs_(self) -> Tensor:
+        """`abs`, in place."""
+    def acos(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse cosine."""
+    def acos_(self) -> Tensor:
+        """`acos`, in place."""
+    def acosh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic cosine."""
+    def acosh_(self) -> Tensor:
+        """`acosh`, in place."""
+    def add(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """`input + alpha * other`"""
+    def add_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:
+        """`add`, in place."""
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
+        """`input + value * tensor1 / tensor2`"""
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
+        """`addcdiv`, in place."""
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
+        """`input + value * tensor1 * tensor2`"""
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
+        """`addcmul`, in place."""
+    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+        """`beta * input + alpha * (mat1 @ mat2)`. If `beta` is 0, `input` is ignored, NaN and all."""
+    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+        """`addmm`, in place."""
+    def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """Whether every element is other than zero."""
+    def allclose(
+        self,
+        other: Tensor,
+        rtol: builtins.float = 1e-05,
+        atol: builtins.float = 1e-08,
+        equal_nan: builtins.bool = False,
+    ) -> builtins.bool:
+        """Whether `isclose` holds everywhere."""
+    def amax(self, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
+        """The largest element, or NaN if there is one."""
+    def amin(self, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
+        """The smallest element, or NaN if there is one."""
+    def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """Whether some element is other than zero."""
+    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The index of the first largest element, or of the first NaN."""
+    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+        """The index of the first smallest element, or of the first NaN."""
+    def argsort(
+        self, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool = False
+    ) -> Tensor:
+        """The indices that sort along `dim`. Equal elements always keep their order, and NaN is the largest."""
+    def asin(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse sine."""
+    def asin_(self) -> Tensor:
+        """`asin`, in place."""
+    def asinh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic sine."""
+    def asinh_(self) -> Tensor:
+        """`asinh`, in place."""
+    def atan(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse tangent."""
+    def atan2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The angle of the point (other, input)."""
+    def atan2_(self, other: Operand) -> Tensor:
+        """`atan2`, in place."""
+    def atan_(self) -> Tensor:
+        """`atan`, in place."""
+    def atanh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    def atanh_(self) -> Tensor:
+        """`atanh`, in place."""
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Add this tensor's gradients to the `.grad` of the leaves that it depends on."""
+    def bernoulli(self, *, generator: Any = None) -> Tensor:
+        """For each probability, a one or a zero."""
+    def bernoulli_(self, p: builtins.float | Tensor = 0.5, *, generator: Any = None) -> Tensor:
+        """Overwrite with ones, with probability `p`, and zeros."""
+    def bfloat16(self) -> Tensor:
+        """The tensor as bfloat16."""
+    def bitwise_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The bits that both have."""
+    def bitwise_and_(self, other: Operand) -> Tensor:
+        """`bitwise_and`, in place."""
+    def bitwise_left_shift(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Shift bits up."""
+    def bitwise_left_shift_(self, other: Operand) -> Tensor:
+        """`bitwise_left_shift`, in place."""
+    def bitwise_not(self, *, out: Tensor | None = None) -> Tensor:
+        """Flip every bit."""
+    def bitwise_not_(self) -> Tensor:
+        """`bitwise_not`, in place."""
+    def bitwise_or(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The bits that either has."""
+    def bitwise_or_(self, other: Operand) -> Tensor:
+        """`bitwise_or`, in place."""
+    def bitwise_right_shift(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Shift bits down, keeping the sign."""
+    def bitwise_right_shift_(self, other: Operand) -> Tensor:
+        """`bitwise_right_shift`, in place."""
+    def bitwise_xor(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The bits that just one has."""
+    def bitwise_xor_(self, other: Operand) -> Tensor:
+        """`bitwise_xor`, in place."""
+    def bmm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The products of two batches of matrices."""
+    def bool(self) -> Tensor:
+        """The tensor as bool."""
+    def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor:
+        """`expand`, as a function."""
+    def byte(self) -> Tensor:
+        """The tensor as uint8."""
+    def ceil(self, *, out: Tensor | None = None) -> Tensor:
+        """Round up."""
+    def ceil_(self) -> Tensor:
+        """`ceil`, in place."""
+    def char(self) -> Tensor:
+        """The tensor as int8."""
+    def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Cut along `dim` into at most `chunks` pieces of one size, the last perhaps smaller."""
+    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
+    def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """`clamp`, in place."""
+    def clamp_max(self, max: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Lower each element to at most `max`."""
+    def clamp_max_(self, max: Operand) -> Tensor:
+        """`clamp_max`, in place."""
+    def clamp_min(self, min: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Raise each element to at least `min`."""
+    def clamp_min_(self, min: Operand) -> Tensor:
+        """`clamp_min`, in place."""
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
+    def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """`clamp`, in place."""
+    def clone(self) -> Tensor:
+        """A copy, in the same memory order."""
+    def conj(self) -> Tensor:
+        """The complex conjugate, as a copy; a real tensor itself."""
+    def contiguous(self) -> Tensor:
+        """The tensor itself if it is row-major without gaps, and otherwise a copy that is."""
+    def copy_(self, other: Operand, non_blocking: builtins.bool = False) -> Tensor:
+        """Overwrite with another tensor's elements, broadcast and converted, from any device."""
+    def copysign(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The magnitude of `input` with the sign of `other`."""
+    def copysign_(self, other: Operand) -> Tensor:
+        """`copysign`, in place."""
+    def cos(self, *, out: Tensor | None = None) -> Tensor:
+        """The cosine."""
+    def cos_(self) -> Tensor:
+        """`cos`, in place."""
+    def cosh(self, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic cosine."""
+    def cosh_(self) -> Tensor:
+        """`cosh`, in place."""
+    def count_nonzero(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+        """How many elements are other than zero."""
+    def cpu(self) -> Tensor:
+        """The tensor on the `cpu` device."""
+    def cumprod(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
+        """The running product along `dim`."""
+    def cumprod_(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
+        """`cumprod`, in place."""
+    def cumsum(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
+        """The running sum along `dim`."""
+    def cumsum_(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
+        """`cumsum`, in place."""
+    @property
+    def data(self) -> Tensor:
+        """The same memory, hidden from autodiff altogether: writing to it does not even invalidate saved tensors."""
+    @data.setter
+    def data(self, data: Tensor) -> None: ...
+    def detach(self) -> Tensor:
+        """The same memory without the history. Writing to it still invalidates saved tensors."""
+    def detach_(self) -> Tensor:
+        """Forget the history."""
+    def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+        """The quotient: exact, or rounded by "floor" or "trunc"."""
+    def div_(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+        """`div`, in place."""
+    def dot(self, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The sum of the products of two vectors' elements."""
+    def double(self) -> Tensor:
+        """The tensor as float64."""
+    def eq(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether the elements are equal."""
+    def eq_(self, other: Operand) -> Tensor:
+        """`eq`, in place."""
+    def equal(self, other: Tensor) -> builtins.bool:
+        """Whether two tensors have the same shape and elements."""
+    def erf(self, *, out: Tensor | None = None) -> Tensor:
+        """The error function."""
+    def erf_(self) -> Tensor:
+        """`erf`, in place."""
+    def erfc(self, *, out: Tensor | None = None) -> Tensor:
+        """`1 - erf(input)`, accurate for large inputs."""
+    def erfc_(self) -> Tensor:
+        """`erfc`, in place."""
+    def exp(self, *, out: Tensor | None = None) -> Tensor:
+        """e to the power of each element."""
+    def exp2(self, *, out: Tensor | None = None) -> Tensor:
+        """2 to the power of each element."""
+    def exp2_(self) -> Tensor:
+        """`exp2`, in place."""
+    def exp_(self) -> Tensor:
+        """`exp`, in place."""
+    def expand(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """Repeat new leading dimensions and those of size 1, without copying. A size of -1 stays as it is."""
+    def expand_as(self, other: Tensor) -> Tensor:
+        """`expand` to another tensor's shape."""
+    def expm1(self, *, out: Tensor | None = None) -> Tensor:
+        """`exp(input) - 1`, accurate near zero."""
+    def expm1_(self) -> Tensor:
+        """`expm1`, in place."""
+    def fill_(self, value: Operand) -> Tensor:
+        """Overwrite every element with one value."""
+    def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
+        """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+    def flip(self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None) -> Tensor:
+        """A copy with the elements reversed along some dimensions."""
+    def float(self) -> Tensor:
+        """The tensor as float32."""
+    def floor(self, *, out: Tensor | None = None) -> Tensor:
+        """Round down."""
+    def floor_(self) -> Tensor:
+        """`floor`, in place."""
+    def floor_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The quotient, rounded down."""
+    def floor_divide_(self, other: Operand) -> Tensor:
+        """`floor_divide`, in place."""
+    def fmod(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """What division toward zero leaves; it has the dividend's sign."""
+    def fmod_(self, other: Operand) -> Tensor:
+        """`fmod`, in place."""
+    def frac(self) -> Tensor:
+        """What is left after `trunc`."""
+    def frac_(self) -> Tensor:
+        """`frac`, in place."""
+    def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
+        """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for the others."""
+    def ge(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is greater or equal."""
+    def ge_(self, other: Operand) -> Tensor:
+        """`ge`, in place."""
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has computed for this tensor."""
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None: ...
+    @grad.deleter
+    def grad(self) -> None: ...
+    @property
+    def grad_fn(self) -> Any:
+        """The tape's node for the op that computed this tensor; None for a leaf."""
+    def gt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is greater."""
+    def gt_(self, other: Operand) -> Tensor:
+        """`gt`, in place."""
+    def half(self) -> Tensor:
+        """The tensor as float16."""
+    def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The length of the vector (input, other)."""
+    def hypot_(self, other: Operand) -> Tensor:
+        """`hypot`, in place."""
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary parts of a complex tensor, as a copy."""
+    def index_add(
+        self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1, out: Tensor | None = None
+    ) -> Tensor:
+        """A copy with `alpha * source` added to the slices that `index_select` would read."""
+    def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
+        """`index_add`, in place."""
+    def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """`index_put_` on a copy."""
+    def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """`input[indices] = values`; with `accumulate` they are added, once for each time that an index appears."""
+    def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
+        """The slices along `dim` that a vector of indices names."""
+    def int(self) -> Tensor:
+        """The tensor as int32."""
+    def is_complex(self) -> builtins.bool:
+        """Whether the dtype is complex."""
+    @property
+    def is_cuda(self) -> builtins.bool:
+        """Whether the tensor is on a CUDA device."""
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the dtype is a real floating-point one."""
+    @property
+    def is_leaf(self) -> builtins.bool:
+        """Whether no tracked op computed this tensor."""
+    def isclose(
+        self,
+        other: Tensor,
+        rtol: builtins.float = 1e-05,
+        atol: builtins.float = 1e-08,
+        equal_nan: builtins.bool = False,
+    ) -> Tensor:
+        """Whether `|input - other| <= atol + rtol * |other|`."""
+    def isfinite(self) -> Tensor:
+        """Whether each element is neither infinite nor NaN."""
+    def isinf(self) -> Tensor:
+        """Whether each element is infinite."""
+    def isnan(self) -> Tensor:
+        """Whether each element is NaN."""
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+    def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is less or equal."""
+    def le_(self, other: Operand) -> Tensor:
+        """`le`, in place."""
+    def lerp(self, end: Tensor, weight: Operand) -> Tensor:
+        """The point that is `weight` of the way from `input` to `end`; exact at both ends."""
+    def lerp_(self, end: Tensor, weight: Operand) -> Tensor:
+        """`lerp`, in place."""
+    def log(self, *, out: Tensor | None = None) -> Tensor:
+        """The natural logarithm."""
+    def log10(self, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm to base 10."""
+    def log10_(self) -> Tensor:
+        """`log10`, in place."""
+    def log1p(self, *, out: Tensor | None = None) -> Tensor:
+        """`log(1 + input)`, accurate near zero."""
+    def log1p_(self) -> Tensor:
+        """`log1p`, in place."""
+    def log2(self, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm to base 2."""
+    def log2_(self) -> Tensor:
+        """`log2`, in place."""
+    def log_(self) -> Tensor:
+        """`log`, in place."""
+    def log_softmax(
+        self, dim: builtins.int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
+    ) -> Tensor:
+        """`log(softmax(input, dim))`, without overflow."""
+    def logical_and(self, other: Tensor) -> Tensor:
+        """Whether both elements are other than zero."""
+    def logical_and_(self, other: Tensor) -> Tensor:
+        """`logical_and`, in place."""
+    def logical_not(self, *, out: Tensor | None = None) -> Tensor:
+        """Whether each element is zero."""
+    def logical_not_(self) -> Tensor:
+        """`logical_not`, in place."""
+    def logical_or(self, other: Tensor) -> Tensor:
+        """Whether either element is other than zero."""
+    def logical_or_(self, other: Tensor) -> Tensor:
+        """`logical_or`, in place."""
+    def logical_xor(self, other: Tensor) -> Tensor:
+        """Whether just one of the elements is other than zero."""
+    def logical_xor_(self, other: Tensor) -> Tensor:
+        """`logical_xor`, in place."""
+    def logsumexp(self, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False) -> Tensor:
+        """`log(sum(exp(input)))`, without overflow."""
+    def long(self) -> Tensor:
+        """The tensor as int64."""
+    def lt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is less."""
+    def lt_(self, other: Operand) -> Tensor:
+        """`lt`, in place."""
+    @property
+    def mT(self) -> Tensor:
+        """The last two dimensions exchanged."""
+    def masked_fill(self, mask: Tensor, value: Operand, *, out: Tensor | None = None) -> Tensor:
+        """`value` where `mask` holds, and `input` elsewhere."""
+    def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
+        """`masked_fill`, in place."""
+    def masked_select(self, mask: Tensor) -> Tensor:
+        """The elements where `mask` holds, as a vector."""
+    def matmul(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The product over the last two dimensions; the others broadcast. A vector is a row on the left, else a column."""
+    def max(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        """The largest element; along `dim`, the values and their indices; or with another tensor, `maximum`."""
+    def maximum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The larger, or NaN if either is."""
+    def maximum_(self, other: Operand) -> Tensor:
+        """`maximum`, in place."""
+    def mean(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        """The average."""
+    def min(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        """The smallest element; along `dim`, the values and their indices; or with another tensor, `minimum`."""
+    def minimum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The smaller, or NaN if either is."""
+    def minimum_(self, other: Operand) -> Tensor:
+        """`minimum`, in place."""
+    def mm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The product of two matrices."""
+    def movedim(
+        self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]
+    ) -> Tensor:
+        """Move dimensions to new places; the others keep their order."""
+    def mul(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The product."""
+    def mul_(self, other: Operand) -> Tensor:
+        """`mul`, in place."""
+    def multinomial(
+        self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Any = None
+    ) -> Tensor:
+        """Indices along the last dimension, drawn in proportion to the weights there."""
+    def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A matrix times a vector."""
+    def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+        """`length` slices along `dim`, from `start` on."""
+    @property
+    def nbytes(self) -> builtins.int:
+        """The size of all the elements."""
+    def ne(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether the elements differ."""
+    def ne_(self, other: Operand) -> Tensor:
+        """`ne`, in place."""
+    def neg(self, *, out: Tensor | None = None) -> Tensor:
+        """The negative."""
+    def neg_(self) -> Tensor:
+        """`neg`, in place."""
+    def new_empty(
+        self,
+        *sizes: builtins.int | Sequence[builtins.int],
+        dtype: DType | None = None,
+        device: str | Device | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """A tensor whose memory is not initialised, with this one's dtype and device."""
+    def new_full(
+        self,
+        size: Sequence[builtins.int],
+        fill_value: Operand,
+        *,
+        dtype: DType | None = None,
+        device: str | Device | None = None,
+        requires_grad: builtins.bool = False,
+    ) -> Tensor:
+        """`full`, with this tensor's dtype and device."""
+    def new_ones(
+        self,
+        *sizes: builtins.int | Sequence[builtins.int],
+        dtype: DType | None = None,
+        device: str | Device | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """A tensor of ones, with this one's dtype and device."""
+    def new_tensor(
+        self,
+        data: Any,
+        *,
+        dtype: DType | None = None,
+        device: str | Device | None = None,
+        requires_grad: builtins.bool = False,
+    ) -> Tensor:
+        """`tensor`, with this tensor's dtype and device."""
+    def new_zeros(
+        self,
+        *sizes: builtins.int | Sequence[builtins.int],
+        dtype: DType | None = None,
+        device: str | Device | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """A tensor of zeros, with this one's dtype and device."""
+    def nonzero(self, *, as_tuple: builtins.bool = False) -> Any:
+        """The indices of the elements other than zero: a row for each, or a vector for each dimension."""
+    def norm(
+        self,
+        p: builtins.float | str | None = "fro",
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        """The `p`-norm of the elements along `dim`, taken as one vector."""
+    def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
+        """Overwrite with values from a normal distribution."""
+    def numpy(self, *, force: builtins.bool = False) -> Array:
+        """An array that shares the tensor's memory. A tensor that requires grad needs `force`."""
+    def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """Each element of one vector times each of another."""
+    def permute(
+        self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None
+    ) -> Tensor:
+        """Put the dimensions in another order."""
+    def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+        """`input` to the power of `exponent`."""
+    def pow_(self, exponent: Operand) -> Tensor:
+        """`pow`, in place."""
+    def prod(
+        self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, dtype: DType | None = None
+    ) -> Tensor:
+        """The product. Integers and booleans multiply to int64."""
+    @property
+    def real(self) -> Tensor:
+        """The real parts, as a copy; a real tensor itself."""
+    def reciprocal(self) -> Tensor:
+        """One over each element."""
+    def reciprocal_(self) -> Tensor:
+        """`reciprocal`, in place."""
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Any:
+        """Call `hook(gradient)` when this tensor's gradient is known. It may return another to use instead."""
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> Any:
+        """Call `hook(tensor)` when this leaf's `.grad` has been added to."""
+    def relu(self, inplace: builtins.bool = False) -> Tensor:
+        """`max(input, 0)`"""
+    def relu_(self) -> Tensor:
+        """`relu`, in place."""
+    def remainder(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """What `floor_divide` leaves; it has the divisor's sign."""
+    def remainder_(self, other: Operand) -> Tensor:
+        """`remainder`, in place."""
+    def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor:
+        """Copies of the whole tensor, this many along each dimension."""
+    @property
+    def requires_grad(self) -> builtins.bool:
+        """Whether ops on this tensor are put on the tape."""
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: builtins.bool) -> None: ...
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
+        """Set `requires_grad`, and return the tensor."""
+    def reshape(
+        self, *sizes: builtins.int | Sequence[builtins.int], shape: Sequence[builtins.int] | None = None
+    ) -> Tensor:
+        """The same elements in row-major order, in a shape that may hold one -1. A view if possible, or else a copy."""
+    def reshape_as(self, other: Tensor) -> Tensor:
+        """`reshape` to another tensor's shape."""
+    def retain_grad(self) -> None:
+        """Have `backward` fill this tensor's `.grad` although it is not a leaf."""
+    @property
+    def retains_grad(self) -> builtins.bool:
+        """Whether `retain_grad` was called."""
+    def round(self, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
+        """Round to the nearest value with this many decimals; halves go to the even one."""
+    def round_(self, *, decimals: builtins.int = 0) -> Tensor:
+        """`round`, in place."""
+    def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
+        """One over the square root."""
+    def rsqrt_(self) -> Tensor:
+        """`rsqrt`, in place."""
+    def scatter(
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        src: Operand | None = None,
+        *,
+        value: Operand | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """A copy with `src`, or one `value`, written where `gather` would read."""
+    def scatter_(
+        self, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None
+    ) -> Tensor:
+        """`scatter`, in place."""
+    def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A copy with `src` added where `gather` would read."""
+    def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
+        """`scatter_add`, in place."""
+    def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
+        """The slice at `index` along `dim`, without that dimension."""
+    def short(self) -> Tensor:
+        """The tensor as int16."""
+    def sigmoid(self, *, out: Tensor | None = None) -> Tensor:
+        """`1 / (1 + exp(-input))`."""
+    def sigmoid_(self) -> Tensor:
+        """`sigmoid`, in place."""
+    def sign(self, *, out: Tensor | None = None) -> Tensor:
+        """-1, 0 or 1."""
+    def sign_(self) -> Tensor:
+        """`sign`, in place."""
+    def sin(self, *, out: Tensor | None = None) -> Tensor:
+        """The sine."""
+    def sin_(self) -> Tensor:
+        """`sin`, in place."""
+    def sinh(self, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic sine."""
+    def sinh_(self) -> Tensor:
+        """`sinh`, in place."""
+    def softmax(
+        self, dim: builtins.int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
+    ) -> Tensor:
+        """Exponentiate and normalize along `dim`, so that each slice sums to one."""
+    def sort(
+        self, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool | None = False
+    ) -> ValuesAndIndices:
+        """The elements in order along `dim`, and where each came from."""
+    def split(
+        self, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0
+    ) -> tuple[Tensor, ...]:
+        """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
+    def sqrt(self, *, out: Tensor | None = None) -> Tensor:
+        """The square root."""
+    def sqrt_(self) -> Tensor:
+        """`sqrt`, in place."""
+    def square(self) -> Tensor:
+        """Each element times itself."""
+    def square_(self) -> Tensor:
+        """`square`, in place."""
+    def squeeze(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+        """Drop the dimensions of size 1, or those of them in `dim`."""
+    def std(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        unbiased: builtins.bool | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        correction: builtins.float | None = None,
+    ) -> Tensor:
+        """The square root of `var`."""
+    def sub(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """`input - alpha * other`"""
+    def sub_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:
+        """`sub`, in place."""
+    def sum(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        """The sum. Integers and booleans sum to int64."""
+    def t(self) -> Tensor:
+        """The transpose of a matrix."""
+    def tan(self, *, out: Tensor | None = None) -> Tensor:
+        """The tangent."""
+    def tan_(self) -> Tensor:
+        """`tan`, in place."""
+    def tanh(self, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic tangent."""
+    def tanh_(self) -> Tensor:
+        """`tanh`, in place."""
+    def to(
+        self,
+        *args: Any,
+        device: str | Device | None = None,
+        dtype: DType | None = None,
+        non_blocking: builtins.bool = False,
+        copy: builtins.bool = False,
+    ) -> Tensor:
+        """The tensor with another dtype, device, or both, or with those of another tensor; itself if nothing changes."""
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+    def topk(
+        self, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True
+    ) -> ValuesAndIndices:
+        """The `k` largest or smallest elements along `dim`, in order, and where each came from."""
+    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """Exchange two dimensions."""
+    def tril(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+        """Zero what lies above a diagonal of the last two dimensions."""
+    def tril_(self, diagonal: builtins.int = 0) -> Tensor:
+        """`tril`, in place."""
+    def triu(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
+        """Zero what lies below a diagonal of the last two dimensions."""
+    def triu_(self, diagonal: builtins.int = 0) -> Tensor:
+        """`triu`, in place."""
+    def true_divide(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The quotient, as floats."""
+    def true_divide_(self, other: Operand) -> Tensor:
+        """`true_divide`, in place."""
+    def trunc(self, *, out: Tensor | None = None) -> Tensor:
+        """Round toward zero."""
+    def trunc_(self) -> Tensor:
+        """`trunc`, in place."""
+    def type_as(self, tensor: Tensor) -> Tensor:
+        """The tensor with the dtype and device of another."""
+    def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Every slice along `dim`, without that dimension."""
+    def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
+        """Cut one dimension into several."""
+    def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
+        """Windows of `size` elements along a dimension, `step` apart, with a new last dimension through each."""
+    def uniform_(self, a: builtins.float = 0.0, b: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
+        """Overwrite with values drawn evenly from [a, b)."""
+    def unsqueeze(self, dim: builtins.int) -> Tensor:
+        """Insert a dimension of size 1."""
+    def var(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        unbiased: builtins.bool | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        correction: builtins.float | None = None,
+    ) -> Tensor:
+        """The variance: the sum of squared deviations over the count less `correction`, which is 1 by default."""
+    def view(self, *shape: builtins.int | Sequence[builtins.int] | DType) -> Tensor:
+        """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
+    def view_as(self, other: Tensor) -> Tensor:
+        """`view` with another tensor's shape."""
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        """This tensor where `condition` holds, and `other` elsewhere."""
+    def zero_(self) -> Tensor:
+        """Overwrite every element with zero."""
+    def __abs__(self) -> Tensor: ...
+    def __add__(self, other: Any) -> Tensor: ...
+    def __and__(self, other: Any) -> Tensor: ...
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array: ...
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Make `np.sum(tensor, axis=0)` and the other reductions treat the tensor as an array."""
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: builtins.bool = False) -> Any:
+        """Make `np.exp(tensor)` and the like give tensors, unless NumPy chose a dtype that Lamina lacks."""
+    def __bool__(self) -> builtins.bool: ...
+    def __complex__(self) -> complex: ...
+    def __contains__(self, element: Operand) -> builtins.bool: ...
+    def __copy__(self) -> Self:
+        """A new leaf on the same memory."""
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """A leaf on a copy of the memory, with a copy of `.grad`."""
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[builtins.int, builtins.int] | None = None,
+        dl_device: tuple[builtins.int, builtins.int] | None = None,
+        copy: builtins.bool | None = None,
+    ) -> Any:
+        """A capsule on the tensor's memory. Negative strides, on which some consumers abort, are copied away."""
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]: ...
+    def __eq__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+    def __float__(self) -> builtins.float: ...
+    def __floordiv__(self, other: Any) -> Tensor: ...
+    def __format__(self, format_spec: str) -> str:
+        """A 0-d tensor is formatted as its number."""
+    def __ge__(self, other: Any) -> Tensor: ...
+    def __getitem__(self, key: Any) -> Tensor: ...
+    def __gt__(self, other: Any) -> Tensor: ...
+    def __iadd__(self, other: Any) -> Tensor: ...
+    def __iand__(self, other: Any) -> Tensor: ...
+    def __ifloordiv__(self, other: Any) -> Tensor: ...
+    def __ilshift__(self, other: Any) -> Tensor: ...
+    def __imod__(self, other: Any) -> Tensor: ...
+    def __imul__(self, other: Any) -> Tensor: ...
+    def __index__(self) -> builtins.int: ...
+    def __int__(self) -> builtins.int: ...
+    def __invert__(self) -> Tensor: ...
+    def __ior__(self, other: Any) -> Tensor: ...
+    def __ipow__(self, other: Any) -> Tensor: ...
+    def __irshift__(self, other: Any) -> Tensor: ...
+    def __isub__(self, other: Any) -> Tensor: ...
+    def __iter__(self) -> Iterator[Tensor]: ...
+    def __itruediv__(self, other: Any) -> Tensor: ...
+    def __ixor__(self, other: Any) -> Tensor: ...
+    def __le__(self, other: Any) -> Tensor: ...
+    def __lshift__(self, other: Any) -> Tensor: ...
+    def __lt__(self, other: Any) -> Tensor: ...
+    def __matmul__(self, other: Any) -> Tensor: ...
+    def __mod__(self, other: Any) -> Tensor: ...
+    def __mul__(self, other: Any) -> Tensor: ...
+    def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+    def __neg__(self) -> Tensor: ...
+    def __new__(cls, *args: Any, device: str | Device | None = None, **kwargs: Any) -> Self:
+        """`Tensor(data)` has the default dtype, and `Tensor(2, 3)` is not initialised. `lamina.tensor` is clearer."""
+    def __or__(self, other: Any) -> Tensor: ...
+    def __pos__(self) -> Tensor: ...
+    def __pow__(self, other: Any) -> Tensor: ...
+    def __radd__(self, other: Any) -> Tensor: ...
+    def __rand__(self, other: Any) -> Tensor: ...
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]: ...
+    def __repr__(self) -> str: ...
+    def __reversed__(self) -> Tensor: ...
+    def __rfloordiv__(self, other: Any) -> Tensor: ...
+    def __rlshift__(self, other: Any) -> Tensor: ...
+    def __rmatmul__(self, other: Any) -> Tensor: ...
+    def __rmod__(self, other: Any) -> Tensor: ...
+    def __rmul__(self, other: Any) -> Tensor: ...
+    def __ror__(self, other: Any) -> Tensor: ...
+    def __rpow__(self, other: Any) -> Tensor: ...
+    def __rrshift__(self, other: Any) -> Tensor: ...
+    def __rshift__(self, other: Any) -> Tensor: ...
+    def __rsub__(self, other: Any) -> Tensor: ...
+    def __rtruediv__(self, other: Any) -> Tensor: ...
+    def __rxor__(self, other: Any) -> Tensor: ...
+    def __setitem__(self, key: Any, value: Any) -> None: ...
+    def __sub__(self, other: Any) -> Tensor: ...
+    def __truediv__(self, other: Any) -> Tensor: ...
+    def __xor__(self, other: Any) -> Tensor: ...
+    @property
+    def _base(self) -> Tensor | None: ...
