@@ -84,7 +84,7 @@ class Module(Tree):
     ) -> IncompatibleKeys:
         """Copy the values of a state dict into the module or, with `assign`, adopt its tensors as they are.
 
-        Shapes must match, and with `strict` the keys too. An error lists every mismatch and leaves the module as it was.
+        Shapes must match, and with `strict` the keys too. An error lists every mismatch, and nothing is loaded.
         """
         return load_state(self, state_dict, strict, assign)
 

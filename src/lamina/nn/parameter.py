@@ -34,15 +34,13 @@ class Parameter(Tensor):
         return _leaf(cls, data, requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Unlike a plain tensor's, the copy has no gradient, and only its own elements."""
         copy = memo[id(self)] = _leaf(type(self), self.detach().clone(), self.requires_grad)
         vars(copy).update(deepcopy(vars(self), memo))
         return copy
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _leaf, (type(self), self.detach(), self.requires_grad), vars(self) or None
-
     def __repr__(self) -> str:
-        return f"Parameter containing:\n{_leaf(Tensor, self, self.requires_grad)!r}"
+        return f"Parameter containing:\n{super().__repr__()}"
 
 
 class Buffer(Tensor):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
@@ -104,6 +104,9 @@ class LSTM(Module):
             raise ShapeError(f"LSTM: expected h and c of shape {shape}, got {[tuple(part.shape) for part in given]}")
         return given
 
+    def _weights(self, layer: int, reverse: bool) -> list[Any]:
+        return [getattr(self, name, None) for name in _weight_names(layer, reverse)]
+
     def _run(self, steps: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, State]:
         """Take (time, batch, features) through every layer."""
         if not len(steps):
@@ -114,8 +117,9 @@ class LSTM(Module):
                 steps = F.dropout(steps, self.dropout, self.training)
             outputs = []
             for reverse in self._directions:
-                weights = [getattr(self, name, None) for name in _weight_names(layer, reverse)]
-                output, h, c = lstm_layer(steps, *next(first_states), *weights, reverse)
+                weight_ih, weight_hh, bias_ih, bias_hh = self._weights(layer, reverse)
+                h, c = next(first_states)
+                output, h, c = lstm_layer(steps, h, c, weight_ih, weight_hh, bias_ih, bias_hh, reverse)
                 outputs.append(output)
                 last_h.append(h)
                 last_c.append(c)
