@@ -78,7 +78,7 @@ def body(function: Callable[..., Any]) -> str:
     if not function.__doc__:
         return " ..."
     indent, text = " " * 8, inspect.cleandoc(function.__doc__)
-    wrapper = textwrap.TextWrapper(120, indent, indent, break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(120 - 3, indent, indent, break_on_hyphens=False)
     if "\n" not in text and len(text) <= 120 - len(indent) - 6:
         return f'\n{indent}"""{text}"""'
     return "\n" + "\n\n".join(map(wrapper.fill, f'"""{text}'.split("\n\n"))) + f'\n{indent}"""'

@@ -12,7 +12,7 @@ from lamina.core.extent import Extent
 Shape = tuple[int, ...]
 
 
-def as_size(size: Any) -> int:
+def as_size(size: Any) -> Any:
     """An integer argument as an `int`. A traced size stays symbolic."""
     return size if type(size) is int or type(size) is Extent else operator.index(size)
 
@@ -48,7 +48,7 @@ def inverse_permutation(order: Sequence[int]) -> tuple[int, ...]:
 
 
 def broadcast(name: str, *shapes: Shape) -> Shape:
-    result = list(max(shapes, key=len, default=()))
+    result = [*max(shapes, key=len, default=())]
     for shape in shapes:
         for dim, size in enumerate(shape, len(result) - len(shape)):
             if result[dim] == 1:

@@ -396,7 +396,9 @@ class TensorMethods:
     def masked_select(self, mask: Tensor) -> Tensor:
         """The elements where `mask` holds, as a vector."""
     def matmul(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The product over the last two dimensions; the others broadcast. A vector is a row on the left, else a column."""
+        """The product over the last two dimensions; the others broadcast. A vector is a row on the left, else a
+        column.
+        """
     def max(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
         """The largest element; along `dim`, the values and their indices; or with another tensor, `maximum`."""
     def maximum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -664,7 +666,9 @@ class TensorMethods:
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
     ) -> Tensor:
-        """The tensor with another dtype, device, or both, or with those of another tensor; itself if nothing changes."""
+        """The tensor with another dtype, device, or both, or with those of another tensor; itself if nothing
+        changes.
+        """
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
     def topk(

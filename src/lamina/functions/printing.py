@@ -64,6 +64,7 @@ def _real_style(values: Array) -> tuple[Callable[[Any], str], int]:
     values = values[np.isfinite(values) & (values != 0)]
     low, high = (float(np.abs(values).min()), float(np.abs(values).max())) if values.size else (1, 1)
     is_spread = high > 1000 * low or high > 1e8 or low < 1e-4
+    write: Callable[[float], str]
     if values.size and (is_spread if _options.sci_mode is None else _options.sci_mode):
         write = f"{{:.{_options.precision}e}}".format
     else:

@@ -61,7 +61,7 @@ def _run(operands: Sequence[Any], reverse: bool) -> tuple[tuple[Tensor, Tensor, 
         if hidden_bias is None
         else hidden_bias
     )
-    states = [(hidden, cell)]
+    states: list[tuple[Tensor, ...]] = [(hidden, cell)]
     for from_input in _in_order(linear(input, input_weight).unbind(), reverse):
         states.append(_step(from_input, *states[-1][:2], hidden_weight, bias))
     output = stack(_in_order([state[0] for state in states[1:]], reverse))

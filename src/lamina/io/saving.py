@@ -89,7 +89,8 @@ class _Pickler(pickle._Pickler):
     def _reduce_plain(self, tensor: Tensor) -> tuple[_Global, tuple[Any, ...]]:
         view = _expressible(tensor)
         record = self._record_of(view)
-        arguments = record, view.storage_offset(), tuple(view.shape), view.stride(), tensor.requires_grad, OrderedDict()
+        hooks: OrderedDict[int, Any] = OrderedDict()
+        arguments = record, view.storage_offset(), tuple(view.shape), view.stride(), tensor.requires_grad, hooks
         if record.dtype is view.dtype:
             return _Global("torch._utils", "_rebuild_tensor_v2"), arguments
         return _Global("torch._utils", "_rebuild_tensor_v3"), (*arguments, view.dtype)

@@ -92,7 +92,7 @@ def _name_of(x: Any) -> str:
 
 
 def _guard(opcode: bytes, check: Callable[[RestrictedUnpickler], None]) -> None:
-    run = pickle._Unpickler.dispatch[opcode[0]]
+    run: Callable[[Any], None] = pickle._Unpickler.dispatch[opcode[0]]
 
     def checked(unpickler: RestrictedUnpickler) -> None:
         check(unpickler)

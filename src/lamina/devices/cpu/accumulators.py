@@ -8,6 +8,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
+from lamina.core.primitives.elementwise import Elementwise
 from lamina.devices import elements
 from lamina.devices.elements import Complex, Element
 from lamina.kernel import ir
@@ -50,8 +51,8 @@ class Accumulator:
             if not b_is_later:
                 wins |= ((value == best) | ((value != value) & (best != best))) & (position < index)
             return [self.k.select(wins, value, best), self.k.select(wins, position, index)]
-        step = {p.sum: p.add, p.prod: p.mul, p.amax: p.maximum, p.amin: p.minimum}[self.primitive]
-        return _parts(elements.apply(step, _whole(a), _whole(b)))
+        steps: dict[Primitive, Elementwise] = {p.sum: p.add, p.prod: p.mul, p.amax: p.maximum, p.amin: p.minimum}
+        return _parts(elements.apply(steps[self.primitive], _whole(a), _whole(b)))
 
     def update(self, element: Element, position: Value, active: Value | None) -> None:
         """Take in an element for each `active` lane. Each lane must meet its positions in rising order."""

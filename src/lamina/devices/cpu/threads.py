@@ -96,7 +96,8 @@ def run_job(k: Builder) -> None:
                 k.finish(status)
         k.finish(k.constant(0))
 
-    for word, value in enumerate((function, operands, params, scratch, scratch_bytes, 0), _KERNEL):
+    job: list[Value | int] = [function, operands, params, scratch, scratch_bytes, 0]
+    for word, value in enumerate(job, _KERNEL):
         state[word] = value
     state[_UNFINISHED] = chunks
     (state + _TICKET).atomic_swap(((threads << _CHUNK_BITS) | chunks) << _CHUNK_BITS)

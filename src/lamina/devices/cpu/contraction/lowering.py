@@ -50,9 +50,9 @@ def run_product(program: Program, places: Sequence[Place], kept: list[Dim], summ
     if not places[A].spec.dtype.is_floating_point or min(count(rows), count(columns)) == 1 or count(summed) <= 1:
         return _multiply_and_sum(program, places, kept, summed)
     batches = [dim for dim in kept if dim.strides[A] and dim.strides[B]]
-    groups = [_in_memory_order(dims, C) for dims in (batches, rows, columns)]
+    batches, rows, columns = [_in_memory_order(dims, C) for dims in (batches, rows, columns)]
     larger = A if count(rows) > count(columns) else B
-    product = _Product(list(places), *groups, _in_memory_order(summed, larger))
+    product = _Product(list(places), batches, rows, columns, _in_memory_order(summed, larger))
     min(product, product.transposed(), key=_Product.cost).run(program)
 
 
@@ -132,8 +132,8 @@ class _Product(NamedTuple):
         result, shape = self.places[C], [dim.size for dim in kept]
         partials = program.temporary(dtypes.widened(result.spec.dtype), [ceil_div(depth, part_depth), *shape])
         dense = iter(layout.dense_strides(tuple(shape)))
-        groups = [[Dim(size, (a, b, next(dense))) for size, (a, b, _) in dims] for dims in self[1:4]]  # type: ignore[misc]
-        _Product([*self.places[:C], partials], *groups, self.depth)._launch(program, part_depth, count(kept))
+        groups = [[Dim(size, (a, b, next(dense))) for size, (a, b, _) in dims] for dims in self[1:4]]
+        _Product([*self.places[:C], partials], *[*groups, self.depth])._launch(program, part_depth, count(kept))
         add_up(program, partials, result.restrided([1, *shape], [0, *[dim.strides[C] for dim in kept]]), (0,))
 
     def _block_size(self, width: int, itemsize: int, copies: int, work: int) -> tuple[int, int]:
