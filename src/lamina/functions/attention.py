@@ -118,6 +118,13 @@ def scaled_dot_product_attention(
         raise DTypeError(f"{_NAME}: expected one dtype, got {dtype}, {key.dtype} and {value.dtype}")
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, got {dropout_p}")
+    # Where PyTorch saves copies for backward, a program may overwrite the originals.
+    is_tracked = state.grad_enabled and any(x.requires_grad for x in (query, key, value))
+    saves_copies = is_tracked and (query.ndim != 4 or dropout_p > 0 or query.shape[-1:] != value.shape[-1:])
+    if saves_copies:
+        query, key = query.clone(), key.clone()
+    if is_tracked and attn_mask is not None and (saves_copies or attn_mask.dtype is dtypes.bool):
+        attn_mask = attn_mask.clone()
     operands, leading = _in_four_dimensions(query, key, value, True if attn_mask is None else attn_mask, enable_gqa)
     operands = [
         converted(x, dtypes.widened(dtype)) if x is not True and x.dtype.is_floating_point else x for x in operands
@@ -134,7 +141,7 @@ def scaled_dot_product_attention(
         (result,) = with_direct_vjp(
             _NAME, plain, partial(_fast, is_causal=bool(is_causal)), operands, reads_results=True
         )
-    result = converted(result, dtype)
+    result = p.convert(result, dtype=dtype) if saves_copies else converted(result, dtype)
     return (
         result
         if len(leading) == 2 and result._spec.shape[:2] == leading

@@ -1,6 +1,7 @@
 """The derivatives of the elementwise primitives and the reductions. `y` is the result, and `dot` a tangent.
 
 A rule reads the result exactly where PyTorch's does, since that decides what may be overwritten before backward.
+Repeating the op on the same operands counts as reading it.
 """
 
 from __future__ import annotations
@@ -25,12 +26,21 @@ def _slope(primitive: Primitive, slope: Callable[[Tensor, Tensor], Any]) -> None
     partials(primitive, lambda y, x, dot: dot * slope(y, x))
 
 
-no_derivative(p.detach, p.sign, p.floor, p.ceil, p.round, p.trunc, p.floor_divide, p.trunc_divide)
+def _flat(y: Tensor, *arguments: Any) -> Tensor:
+    """A slope of zero. Unlike no derivative at all, it keeps the result on the tape, as PyTorch does."""
+    return p.where(False, arguments[-1], 0)
+
+
+no_derivative(p.detach)
+for _step in (p.sign, p.floor, p.ceil, p.round, p.trunc):
+    partials(_step, _flat)
+for _step in (p.floor_divide, p.trunc_divide):
+    partials(_step, _flat, _flat)
 
 partials(p.add, lambda y, a, b, dot: dot, lambda y, a, b, dot: dot)
 partials(p.sub, lambda y, a, b, dot: dot, lambda y, a, b, dot: -dot)
 partials(p.mul, lambda y, a, b, dot: dot * b, lambda y, a, b, dot: dot * a)
-partials(p.div, lambda y, a, b, dot: dot / b, lambda y, a, b, dot: dot * -(p.div(a, b) / b))
+partials(p.div, lambda y, a, b, dot: dot / b, lambda y, a, b, dot: dot * (p.div(a, -b) / b))
 partials(p.where, None, lambda y, c, a, b, dot: p.where(c, dot, 0), lambda y, c, a, b, dot: p.where(c, 0, dot))
 partials(p.complex, lambda y, a, b, dot: dot, lambda y, a, b, dot: p.complex(0.0, dot))
 transposes(p.add, lambda ct, a, b: ct, lambda ct, a, b: ct)
@@ -78,7 +88,7 @@ def _ratio(a: Any, b: Any) -> Tensor:
 
 
 def _abs(y: Tensor, x: Tensor, dot: Tensor) -> Tensor:
-    return p.real(dot * p.conj(_ratio(x, p.abs(x)))) if x.dtype.is_complex else dot * p.sign(x)
+    return p.real(dot * _ratio(p.conj(x), p.abs(p.conj(x)))) if x.dtype.is_complex else dot * p.sign(x)
 
 
 def _winner(dot: Tensor, loses: Tensor, is_tied: Tensor) -> Tensor:
@@ -107,7 +117,7 @@ partials(
     lambda y, a, b, dot: dot * _ratio(-a, a * a + b * b),
 )
 partials(p.hypot, lambda y, a, b, dot: dot * p.div(a, y), lambda y, a, b, dot: dot * p.div(b, y))
-partials(p.copysign, lambda y, a, b, dot: dot * _ratio(y, a), None)
+partials(p.copysign, lambda y, a, b, dot: dot * _ratio(y, a), _flat)
 partials(p.remainder, lambda y, a, b, dot: dot, lambda y, a, b, dot: dot * -p.floor_divide(a, b))
 partials(p.fmod, lambda y, a, b, dot: dot, lambda y, a, b, dot: dot * -p.trunc_divide(a, b))
 

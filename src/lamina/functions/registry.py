@@ -17,6 +17,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 # What `functions.methods` attaches to `Tensor`, by name.
 METHODS: dict[str, Any] = {}
 
+# PyTorch also takes NumPy's names for these arguments.
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
 
 def method(function: F, name: str | None = None) -> F:
     """Make a function a method of `Tensor`."""
@@ -33,7 +36,14 @@ def attribute(function: F) -> F:
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        results = function(*args, **kwargs)
+        if "axis" in kwargs or "keepdims" in kwargs:
+            kwargs = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+        try:
+            results = function(*args, **kwargs)
+        except AttributeError as error:
+            if isinstance(error.obj, Tensor) or not any(error.obj is x for x in (*args, *kwargs.values())):
+                raise
+            raise TypeError(f"{function.__name__}: expected a tensor, got {type(error.obj).__name__}") from None
         if out is None:
             return results
         if isinstance(out, Tensor):
