@@ -127,13 +127,7 @@ def _(
 
 
 @fused
-def _soft_cross_entropy(
-    scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float | None, reduction: str
-) -> Tensor:
-    require_floats("cross_entropy's class probabilities", target)
-    dim = _class_dim("cross_entropy", scores, weight)
-    if smoothing is not None:
-        target = target * (1 - smoothing) + smoothing / scores.shape[dim]
+def _soft_cross_entropy(scores: Tensor, target: Tensor, weight: Tensor | None, dim: int, reduction: str) -> Tensor:
     if weight is not None:
         target = target * per_channel(weight, scores.ndim)
     return reduced((scores * -target).sum(dim), reduction)
@@ -161,5 +155,8 @@ def cross_entropy(
         return _cross_entropy(input, target, weight, ignore_index, smoothing, reduction, for_backward)[0]
     if ignore_index >= 0:
         raise RuntimeError(f"cross_entropy: ignore_index={ignore_index} needs class indices, not probabilities")
-    scores = log_softmax(input, _class_dim("cross_entropy", input, weight))
-    return _soft_cross_entropy(scores, target, weight, smoothing, reduction)
+    require_floats("cross_entropy's class probabilities", target)
+    dim = _class_dim("cross_entropy", input, weight)
+    if smoothing and target.numel():
+        target = target * (1 - smoothing) + smoothing / input.shape[dim]
+    return _soft_cross_entropy(log_softmax(input, dim), target, weight, dim, reduction)
