@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
-from lamina.autodiff.grad_mode import GradMode
+from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
 from lamina.autodiff.tape import edge_of
 from lamina.core import primitives as p
@@ -14,7 +14,7 @@ from lamina.core.dispatch import overwrite, state
 from lamina.core.errors import AutogradError
 from lamina.core.schedule import following
 from lamina.core.spec import Spec, intern
-from lamina.core.tensor import Tensor, alias, allocate
+from lamina.core.tensor import Tensor, Tracer, alias, allocate
 
 Tensors = Tensor | Sequence[Tensor]
 OptionalTensors = Tensor | Sequence[Tensor | None] | None
@@ -50,12 +50,15 @@ class _Walk:
 
     def __init__(self, targets: set[Edge] | None, retain_graph: bool) -> None:
         self.targets, self.retain_graph = targets, retain_graph
+        self.contexts = ExitStack()
         self.found: dict[Edge, Tensor] = {}
         # Storages that something else may hold, and that `.grad` must therefore not take over.
         self.shared: set[int] = set()
+        # Storages that a `.grad` has taken over, and that a user's code must therefore not see as cotangents.
+        self.taken: set[int] = set()
 
     def share(self, tensors: Iterable[Any]) -> None:
-        self.shared.update([id(x._storage) for x in tensors if isinstance(x, Tensor)])
+        self.shared.update([id(x._storage) for x in tensors if isinstance(x, Tensor) and not isinstance(x, Tracer)])
 
     def run(self, edges: Sequence[Edge | None], gradients: Cotangents) -> None:
         self.share(gradients)
@@ -89,9 +92,13 @@ class _Walk:
     def _visit(self, node: Node, cotangents: list[Tensor | None], wanted: tuple[bool, ...]) -> Cotangents:
         """A node that has hooks, or may be a target or a leaf."""
         hooks = node.hooks
+        if hooks and hooks.context:
+            self.contexts.enter_context(hooks.context())
         for index, cotangent in enumerate(cotangents):
             if cotangent is None:
                 continue
+            if self.taken and (hooks or node.runs_user_code) and id(cotangent._storage) in self.taken:
+                cotangents[index] = cotangent = p.convert(cotangent, dtype=cotangent._spec.dtype)
             for hook in list(hooks.on_result.get(index, {}).values()) if hooks else ():
                 if (replaced := self._call(hook, cotangent)) is not None:
                     cotangents[index] = cotangent = checked_gradient("a hook's result", replaced, cotangent._spec)
@@ -127,18 +134,21 @@ class _Walk:
         """Add to `.grad`, which has the tensor's memory order and shares memory with nothing."""
         history, spec = tensor._history, tensor._spec
         checked_gradient("the gradient of a tensor whose data was replaced", gradient, spec)
+        hooks = history.edge[0].hooks
         if history.grad is not None:
             history.grad = p.add(history.grad, gradient, out=None if state.grad_enabled else history.grad)
         else:
             dense = intern(spec.dtype, spec.device, spec.shape, following(spec.shape, [spec]))
             is_private = id(gradient._storage) not in self.shared and gradient._storage.nbytes == dense.nbytes
-            if is_private and not state.grad_enabled and _same_layout(gradient._spec, dense):
+            # A hook may write to `.grad` while another node still waits with the same cotangent.
+            if is_private and not hooks and not state.grad_enabled and _same_layout(gradient._spec, dense):
                 history.grad = alias(gradient)
                 history.grad._spec = dense
                 self.share([gradient])
+                self.taken.add(id(gradient._storage))
             else:
                 history.grad = overwrite(allocate(dense), gradient)
-        if (hooks := history.edge[0].hooks) is not None:
+        if hooks is not None:
             for hook in list(hooks.after_accumulating.values()):
                 hook(tensor)
 
@@ -180,8 +190,7 @@ def _walk(
         raise AutogradError(f"{name}: inputs cannot be empty")
     edges = _edges(name, "tensors", outputs)
     walk = _Walk(None if targets is None else set(targets), create_graph if retain_graph is None else retain_graph)
-    with GradMode(create_graph):
-        walk.run(edges, [_seed(name, output, gradient) for output, gradient in zip(outputs, gradients)])
+    in_grad_mode(create_graph, lambda: walk.run(edges, [_seed(name, *pair) for pair in zip(outputs, gradients)]))
     return walk
 
 
@@ -196,10 +205,9 @@ def backward(
     """Add the gradients of `tensors` to the `.grad` of every leaf that they depend on, or of `inputs` alone."""
     targets = None if inputs is None else _edges("backward", "inputs", inputs := _listed(inputs))
     walk = _walk("backward", tensors, grad_tensors, targets, retain_graph, create_graph)
-    with GradMode(create_graph):
-        for tensor, edge in zip(inputs or (), targets or ()):
-            if edge in walk.found:
-                walk.accumulate(tensor, walk.found.pop(edge))
+    for tensor, edge in zip(inputs or (), targets or ()):
+        if edge in walk.found:
+            in_grad_mode(create_graph, walk.accumulate, tensor, walk.found.pop(edge))
 
 
 def grad(

@@ -10,11 +10,22 @@ from typing import Any, TypeVar
 from lamina.core.dispatch import state
 
 F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 
 def is_grad_enabled() -> bool:
     """Whether ops on this thread are put on the tape."""
     return state.grad_enabled
+
+
+def in_grad_mode(mode: bool, function: Callable[..., R], *arguments: Any) -> R:
+    """Unlike a `with` block, whose exit is a call that Ctrl-C can stop, this always puts the mode back."""
+    outer = state.grad_enabled
+    try:
+        state.grad_enabled = mode
+        return function(*arguments)
+    finally:
+        state.grad_enabled = outer
 
 
 class GradMode:

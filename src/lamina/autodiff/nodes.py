@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -44,6 +45,8 @@ class Hooks:
     def __init__(self) -> None:
         self.on_result: dict[int, dict[int, Callable[..., Any]]] = {}
         self.retained: dict[int, weakref.ref[Tensor]] = {}
+        # From this node on, backward runs inside what this returns.
+        self.context: Callable[[], AbstractContextManager[Any]] | None = None
         self.before: dict[int, Callable[..., Any]] = {}
         self.after: dict[int, Callable[..., Any]] = {}
         self.after_accumulating: dict[int, Callable[..., Any]] = {}
@@ -144,6 +147,15 @@ class History:
 
     def __init__(self, edge: Edge | None, grad: Tensor | None = None) -> None:
         self.edge, self.grad = edge, grad
+
+
+class FrozenHistory(History):
+    """A leaf that no longer requires a gradient. If it does again, it gets back its node, with the hooks on that."""
+
+    __slots__ = ("former_edge",)
+
+    def __init__(self, former_edge: Edge | None, grad: Tensor | None) -> None:
+        self.edge, self.grad, self.former_edge = None, grad, former_edge
 
 
 # How to redo a view: the steps before the last or None, then the last op, its params and which of its results.

@@ -14,11 +14,13 @@ from lamina.core.tensor import Tensor, Tracer
 
 
 class Placeholder(Tracer):
-    __slots__ = ("value",)
+    __slots__ = ("is_read", "value")
 
     def __init__(self, value: Value) -> None:
         super().__init__(value.spec)
         self.value = value
+        # Whether an op was given this very object, and not just another that stands for the same value.
+        self.is_read = False
 
 
 class Capture(Observer):
@@ -29,6 +31,7 @@ class Capture(Observer):
         self.inputs: list[Value] = []
         self._nodes: dict[tuple[Any, ...], Node] = {}
         self._constants: dict[Any, Value] = {}
+        self.producers: dict[Value, Node] = {}
 
     def placeholder(self, spec: Spec) -> Placeholder:
         self.inputs.append(Value(spec))
@@ -45,9 +48,13 @@ class Capture(Observer):
         if not isinstance(op, Primitive):
             return self.inline(op, operands, params)
         inputs = [self.value(x) for x in operands]
+        for x in operands:
+            if isinstance(x, Placeholder):
+                x.is_read = True
         key = (op, *inputs, *sorted(params.items()))
         if key not in self._nodes:
-            self._nodes[key] = op.node(inputs, params)
+            node = self._nodes[key] = op.node(inputs, params)
+            self.producers |= dict.fromkeys(node.outputs, node)
         results = tuple(map(Placeholder, self._nodes[key].outputs))
         return results if op.has_many_results else results[0]
 

@@ -101,7 +101,9 @@ def _derive(
     gradients = {index: x for index, x in enumerate(pull_back(cotangents)) if x is not None}
     joint, seeds = capture.graph(list(gradients.values())), capture.inputs[len(inputs) :]
 
-    _, read = joint.needed_for(joint.outputs, readable := [*inputs, *(outputs if op in rules.jvp else ())])
+    # A rule that computes a result again from the operands means for it not to be saved.
+    readable = [*inputs, *[value for value, x in zip(outputs, results) if op in rules.jvp and x.is_read]]
+    _, read = joint.needed_for(joint.outputs, readable)
     saved_operands = [index for index, x in enumerate(inputs) if x in read]
     saved_results = [index for index, x in enumerate(outputs) if x in read and x in readable[len(inputs) :]]
     saved = [*[inputs[index] for index in saved_operands], *[outputs[index] for index in saved_results]]
