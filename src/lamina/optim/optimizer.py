@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-from lamina.autodiff.grad_mode import GradMode
+from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
@@ -87,7 +87,8 @@ class Optimizer:
                 f"{type(self).__name__}: the state dict has parameter groups of sizes {saved_sizes}, "
                 f"and the optimizer has {sizes}"
             )
-        parameters, groups = {}, []
+        parameters: dict[int, Tensor] = {}
+        groups = []
         for saved, group in zip(saved_groups, self.param_groups):
             parameters.update(zip(saved["params"], group["params"]))
             names = {"param_names": group["param_names"]} if "param_names" in group else {}
@@ -156,11 +157,9 @@ class BuiltinOptimizer(Optimizer):
             raise NotImplementedError(f"{name}: Lamina lacks differentiable=True")
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with GradMode(True):
-            loss = None if closure is None else closure()
-        with GradMode(False):
-            for group in self.param_groups:
-                self._update(group)
+        loss = None if closure is None else in_grad_mode(True, closure)
+        for group in self.param_groups:
+            in_grad_mode(False, self._update, group)
         return loss
 
     def _update(self, group: Group) -> None:

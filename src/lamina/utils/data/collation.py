@@ -52,7 +52,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
             raise RuntimeError(f"default_collate: expected sequences of equal size, got lengths {sorted(lengths)}")
         return _sequence_like(first, [default_collate(field) for field in zip(*batch)])
     raise TypeError(
-        f"default_collate: expected tensors, arrays, numbers, strings, mappings or sequences, got {type(first).__name__}"
+        f"default_collate: expected tensors, arrays, numbers, strings or containers, got {type(first).__name__}"
     )
 
 
