@@ -1,0 +1,197 @@
+"""Random calls of each family of primitives. Each takes a generator, and compares the devices on one call."""
+
+from functools import partial
+
+import numpy as np
+from devices.comparing import REAL, broadcastable, compare, pick, random_shape, values
+
+import lamina
+from lamina.core import primitives as p
+from lamina.core.primitive import PRIMITIVES
+from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise, Reduction
+from lamina.core.primitives.products import Sliding
+
+REDUCTIONS = [x for x in PRIMITIVES.values() if isinstance(x, Reduction)]
+ELEMENTWISE = [x for x in PRIMITIVES.values() if isinstance(x, Elementwise) and x not in (p.convert, p.fill, p.checked)]
+_BINARY = """add sub mul div maximum minimum pow floor_divide trunc_divide remainder fmod bitwise_and bitwise_or
+    bitwise_xor shift_left shift_right threefry atan2 hypot copysign eq ne lt le complex"""
+# Long enough for threads and for two stages of a reduction.
+LARGE = [(70_001,), (3, 66_000), (66_000, 3), (301, 257), (5, 130, 131), (1100, 2, 33), (2, 40_000, 2), (4100, 17)]
+
+
+def _shape(rng, large):
+    return pick(rng, LARGE) if large else random_shape(rng)
+
+
+def _some_axes(rng, rank):
+    return tuple(axis for axis in range(rank) if rng.random() < 0.6)
+
+
+def arity(primitive):
+    return 3 if primitive is p.where else 2 if primitive.name in _BINARY.split() else 1
+
+
+def elementwise(rng, primitive, dtype, other=None, large=False):
+    """`other` is the dtype of a second operand, or a Python number."""
+    shape = _shape(rng, large)
+    operands = [values(rng, shape, lamina.int64 if primitive is p.threefry else dtype, special=0.2)]
+    if arity(primitive) > 1:
+        other = lamina.int64 if primitive is p.threefry else dtype if other is None else other
+        is_dtype = isinstance(other, lamina.dtype)
+        operands.append(values(rng, broadcastable(rng, shape), other, special=0.2) if is_dtype else other)
+        if primitive in CAN_FAIL and is_dtype and not other.is_floating_point:
+            operands[1][operands[1] == 0] = 3
+        elif rng.random() < 0.3:
+            operands.reverse()
+    if primitive is p.where:
+        operands.insert(0, values(rng, broadcastable(rng, shape), lamina.bool))
+    compare(rng, primitive, *operands)
+
+
+def mixed(rng):
+    """Operands of two dtypes, or a tensor and a Python number."""
+    primitive = pick(rng, [p.add, p.sub, p.mul, p.div, p.maximum, p.floor_divide, p.remainder, p.eq, p.lt, p.where])
+    other = pick(rng, REAL if rng.random() < 0.5 else [True, 3, -2, 300, 0.1, -2.5, 1e30])
+    elementwise(rng, primitive, pick(rng, REAL), other)
+
+
+def conversion(rng, source, dtype):
+    x = values(rng, random_shape(rng), source, special=0.2)
+    if source.is_differentiable and not dtype.is_differentiable and dtype is not lamina.bool:
+        x = np.asarray(abs(values(rng, x.shape, source) * 9), x.dtype)  # what does not fit has no defined result
+    compare(rng, p.convert, x, dtype=dtype)
+
+
+def reduction(rng, primitive, dtype, large=False):
+    x = values(rng, _shape(rng, large), dtype, special=pick(rng, [0, 0, 0.002, 0.9]))
+    if primitive is p.prod and dtype.is_differentiable:
+        x = np.asarray(1 + values(rng, x.shape, dtype) / 500, x.dtype)
+    compare(rng, primitive, x, axes=_some_axes(rng, x.ndim), slack=1)
+
+
+@lamina.fused
+def _two_passes(x, weight, axes: tuple):
+    powers = (x - x.amax(axes, True)).exp()
+    total = powers.sum(axes, True)
+    return powers / total * weight, total
+
+
+@lamina.fused
+def _one_pass(x, weight, axes: tuple):
+    scaled = x.tanh() * weight + 1
+    return scaled, scaled.mean(axes, True) * 2, (x * x).sum(axes, True).sqrt()
+
+
+def fusion(rng, dtype=lamina.float32, large=False):
+    shape = _shape(rng, large)
+    x, weight = values(rng, shape, dtype), values(rng, broadcastable(rng, shape), dtype)
+    results = compare(rng, pick(rng, [_two_passes, _one_pass]), x, weight, axes=_some_axes(rng, len(shape)), slack=1)
+    assert results or not x.size
+
+
+def copies(rng, dtype):
+    shape = random_shape(rng, rng.integers(1, 4))
+    dim, step = int(rng.integers(len(shape))), int(rng.integers(1, 4))
+    x = values(rng, shape, dtype)
+    parts = [values(rng, (*shape[:dim], pick(rng, [0, 1, 5, 16]), *shape[dim + 1 :]), dtype) for _ in range(2)]
+    compare(rng, p.concatenate, x, *parts, dim=dim)
+    index = tuple((1, size, step) if rng.random() < 0.7 else (size, size, -1) for size in shape)
+    compare(
+        rng,
+        p.embed if dtype.is_complex else pick(rng, [p.embed, p.embed_in_lowest]),
+        x,
+        shape=(2, *[step * size + 2 for size in shape]),
+        index=(1, *index),
+    )
+    if shape[dim] and dtype is not lamina.bool:
+        size = int(rng.integers(5))
+        length = (shape[dim] - 1) * step + size + int(rng.integers(step))
+        compare(rng, p.overlap_add, values(rng, (*shape, size), dtype), dim=dim, length=length, step=step, slack=1)
+
+
+def indexing(rng, dtype, large=False):
+    shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 5))
+    wraps, axes = bool(rng.integers(2)), _some_axes(rng, len(shape)) or (0,)
+    if rng.random() < 0.3:
+        axes, at = axes[:1], None
+        shapes = [tuple(pick(rng, [1, 2, 9]) if axis in axes else size for axis, size in enumerate(shape))]
+    else:
+        at, picked = int(rng.integers(len(shape) - len(axes) + 1)), random_shape(rng, rng.integers(3), limit=20)
+        shapes = [broadcastable(rng, picked) for _ in axes]
+    indices = [
+        np.asarray(rng.integers(-shape[axis] * wraps, shape[axis] or 1, size), pick(rng, [np.int64, np.int32]))
+        for axis, size in zip(axes, shapes)
+    ]
+    x, params = values(rng, shape, dtype), {"axes": axes, "at": at, "wraps": wraps, "name": "index"}
+    if taken := compare(rng, p.take, x, *indices, **params):
+        written = values(rng, broadcastable(rng, taken[0].shape), dtype)
+        compare(rng, p.put, x, written, *indices, adds=bool(rng.integers(2)), slack=1, **params)
+
+
+def ordering(rng, dtype, large=False):
+    shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 4))
+    dim, combine = int(rng.integers(len(shape))), pick(rng, ["sum", "prod"])
+    compare(rng, p.argsort, values(rng, shape, dtype, special=0.3), dim=dim, descending=bool(rng.integers(2)))
+    compare(rng, p.scan, values(rng, shape, dtype, special=0.001), dim=dim, combine=combine, slack=1)
+
+
+# Batches, rows, columns and depth: past a block each way, and deep enough to be summed in parts.
+LARGE_PRODUCTS = [(1, 1100, 30, 20), (1, 25, 530, 300), (2, 7, 19, 4200), (1, 1, 70, 3000), (3, 101, 70, 520)]
+
+
+def contraction(rng, dtype, large=False):
+    """Any number of batch, row, column and summed labels, in any order."""
+    if large:
+        groups = [(size,) for size in pick(rng, LARGE_PRODUCTS)]
+    else:
+        ranks = [pick(rng, [0, 0, 1, 2]), *[pick(rng, [0, 1, 1, 1, 1, 2, 2]) for _ in range(3)]]
+        groups = [random_shape(rng, rank, limit, empty=0.02) for rank, limit in zip(ranks, (6, 70, 70, 70))]
+    sizes, numbers = sum(groups, ()), iter(range(8))
+    batches, rows, columns, depth = ([next(numbers) for _ in group] for group in groups)
+    labels = [batches + rows + depth, batches + depth + columns, batches + rows + columns]
+    labels = tuple(tuple(rng.permutation(x).tolist() if rng.random() < 0.5 else x) for x in labels)
+    a, b = (values(rng, [sizes[label] for label in group], dtype) for group in labels[:2])
+    compare(rng, p.contract, a, b, labels=labels, name="einsum", slack=1)
+
+
+def convolution(rng, dtype, rank, large=False):
+    def each(low, high):
+        return tuple(rng.integers(low, high, rank).tolist())
+
+    groups, taps = pick(rng, [1, 1, 2, 3]), each(1, 4)
+    sliding = Sliding(each(1, 4), tuple(zip(each(0, 4), each(0, 4))), each(1, 3), groups)
+    size = each(30, 40) if large else each(1, (40, 14, 7)[rank - 1])
+    inputs, outputs = (pick(rng, [17, 33] if large else [1, 1, 2, 3, 8, 17]) for _ in range(2))
+    image = values(rng, (pick(rng, [0, 1, 1, 1, 2, 2, 3, 3]), groups * inputs, *size), dtype)
+    filters = values(rng, (groups * outputs, inputs, *taps), dtype)
+    if results := compare(rng, p.convolution, image, filters, sliding=sliding, slack=1):
+        result = values(rng, results[0].shape, dtype)
+        compare(rng, p.convolution_to_image, result, filters, sliding=sliding, size=size, slack=1)
+        compare(rng, p.convolution_to_filters, image, result, sliding=sliding, taps=taps, slack=1)
+
+
+def sandwich(rng):
+    matrix = ((1.0, 0.0, -1.0), (0.5, 2.0, 0.0))
+    x = values(rng, (3, *random_shape(rng, 1), 3, *random_shape(rng, 1)), lamina.float32)
+    compare(rng, p.sandwich, x, matrix=matrix, dims=(0, 2), slack=1)
+
+
+def attention(rng, dtype, mask, is_causal, drops):
+    """`mask` is None, "bool" or "float". The lengths reach over several blocks of queries and of keys."""
+    size = partial(pick, rng)
+    batch, key_heads, group = size([1, 2]), size([1, 2]), size([1, 1, 3])
+    queries, keys = size([1, 2, 7, 17, 64, 65, 150]), size([1, 3, 16, 31, 128, 129, 300])
+    depth, value_depth = (size([1, 3, 8, 17, 32, 70, 131]) for _ in range(2))
+    query = values(rng, (batch, key_heads * group, queries, depth), dtype)
+    key, value = (values(rng, (batch, key_heads, keys, last), dtype) for last in (depth, value_depth))
+    shape = broadcastable(rng, (batch, key_heads * group, queries, keys))
+    visible = np.asarray(rng.random(shape) < pick(rng, [0.02, 0.7]))
+    masks = {None: True, "bool": visible, "float": np.where(visible, values(rng, shape, dtype), -np.inf)}
+    operands = query, key, value, masks[mask], depth**-0.5, *((0.25, -12345, 1 << 40) if drops else ())
+    result, _ = compare(rng, p.attention, *operands, is_causal=is_causal, slack=1)
+    compare(rng, _attention_gradients, values(rng, result.shape, dtype), *operands, is_causal=is_causal, slack=4)
+
+
+def _attention_gradients(cotangent, *operands, is_causal, out=None):
+    results = p.attention(*operands, is_causal=is_causal)
+    return p.attention_backward(cotangent, *results, *operands, is_causal=is_causal, out=out)

@@ -1,0 +1,127 @@
+"""`cpu` against `reference`, on seeded random calls. A call may need a new kernel, so each family gets only a few."""
+
+import zlib
+
+import numpy as np
+import pytest
+from devices import cases
+from devices.comparing import DTYPES, FLOATS, compare, pick, values
+
+import lamina
+from lamina.core import primitives as p
+from lamina.core.spec import Spec
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+def each(name, options):
+    return pytest.mark.parametrize(name, options, ids=lambda x: getattr(x, "name", None))
+
+
+def takes(primitive, dtype):
+    operands = [Spec(dtype, lamina.device("cpu"), (2,))] * cases.arity(primitive)
+    try:
+        primitive.shape_rule(*operands, **({"axes": (0,)} if primitive in cases.REDUCTIONS else {}))
+    except RuntimeError:
+        return False
+    return True
+
+
+def some_dtypes(rng, primitive):
+    """A float, an integer or boolean, and a complex dtype, as far as the primitive takes them."""
+    taken = [dtype for dtype in DTYPES if takes(primitive, dtype) or primitive is p.where]
+    kinds = [[dtype for dtype in taken if max(dtype.category, 1) == category] for category in (1, 2, 3)]
+    return [pick(rng, kind) for kind in kinds if kind]
+
+
+@each("primitive", cases.ELEMENTWISE)
+def test_elementwise(rng, primitive):
+    for dtype in some_dtypes(rng, primitive):
+        cases.elementwise(rng, primitive, dtype)
+
+
+def test_large_elementwise(rng):
+    for _ in range(8):
+        cases.elementwise(rng, p.sub, lamina.float32, large=True)
+
+
+def test_mixed_dtypes_and_numbers(rng):
+    for _ in range(30):
+        cases.mixed(rng)
+
+
+@each("source", DTYPES)
+def test_conversion(rng, source):
+    for _ in range(2):
+        cases.conversion(rng, source, pick(rng, DTYPES))
+
+
+@each("primitive", cases.REDUCTIONS)
+def test_reduction(rng, primitive):
+    for dtype in some_dtypes(rng, primitive):
+        for large in (False, False, True):
+            cases.reduction(rng, primitive, dtype, large)
+
+
+@each("large", [False, True])
+def test_sums_of_any_shape(rng, large):
+    for _ in range(15):
+        cases.reduction(rng, p.sum, lamina.float32, large)
+
+
+@each("large", [False, True])
+def test_fusion(rng, large):
+    for _ in range(8):
+        cases.fusion(rng, large=large)
+
+
+@each("dtype", [lamina.bool, lamina.float32])
+def test_copies(rng, dtype):
+    for _ in range(5):
+        cases.copies(rng, dtype)
+
+
+@each("dtype", [lamina.bool, lamina.bfloat16, lamina.float32, lamina.complex64])
+def test_indexing(rng, dtype):
+    for number in range(10):
+        cases.indexing(rng, dtype, large=number == 0)
+
+
+@each("dtype", [lamina.uint8, lamina.int64, lamina.float16, lamina.float64])
+def test_ordering(rng, dtype):
+    for number in range(8):
+        cases.ordering(rng, dtype, large=number == 0)
+
+
+@each("dtype", [*FLOATS, lamina.int32, lamina.complex64])
+def test_contraction(rng, dtype):
+    for number in range(30 if dtype is lamina.float32 else 4):
+        cases.contraction(rng, dtype, large=number % 3 == 0)
+
+
+def test_a_product_of_more_chunks_than_the_pool_can_count(rng, monkeypatch):
+    monkeypatch.setattr("lamina.devices.cpu.program.MAX_CHUNKS", 100)
+    a, b = values(rng, (2, 101, 16, 16), lamina.float32)
+    compare(rng, lamina.bmm, a, b, slack=1)
+
+
+@each("rank", [1, 2, 3])
+def test_convolution(rng, rank):
+    for number in range(6):
+        cases.convolution(rng, lamina.float32, rank, large=rank == 2 and number == 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mask", "is_causal", "drops"),
+    [
+        (lamina.float32, None, True, False),
+        (lamina.float32, "bool", False, True),
+        (lamina.float64, "float", True, False),
+    ],
+)
+def test_attention(rng, dtype, mask, is_causal, drops):
+    for _ in range(8):
+        cases.attention(rng, dtype, mask, is_causal, drops)

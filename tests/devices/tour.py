@@ -1,0 +1,34 @@
+"""A few calls that between them launch every kind of kernel. As a script, it runs them on this process's target."""
+
+import numpy as np
+from devices import cases
+from devices.comparing import compare, values
+
+import lamina
+from lamina.core import primitives as p
+from lamina.kernel.target import host_target
+
+
+def tour():
+    rng = np.random.default_rng(0)
+    for primitive, dtype in ((p.tanh, lamina.bfloat16), (p.floor_divide, lamina.int8), (p.mul, lamina.complex64)):
+        cases.elementwise(rng, primitive, dtype, large=True)
+    cases.reduction(rng, p.argmax, lamina.float16, large=True)
+    cases.ordering(rng, lamina.float32)
+    for _ in range(2):
+        cases.fusion(rng, large=True)
+        cases.sandwich(rng)
+
+    x, rows = values(rng, (37, 45), lamina.float32), np.array([3, 0, 3])
+    compare(rng, lambda x: x.contiguous()[:, ::2].sum(1), x, takes_out=False, slack=1)
+    compare(rng, lambda x, rows: x.index_add(0, rows, x[rows]), x, rows, takes_out=False, slack=1)
+    for dtype, columns in ((lamina.float32, 70), (lamina.float32, 83), (lamina.float32, 21), (lamina.bfloat16, 50)):
+        a, b = values(rng, (columns + 5, 300), dtype), values(rng, (300, columns), dtype)
+        compare(rng, lamina.mm, a, b, slack=1)
+    for _ in range(4):
+        cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
+
+
+if __name__ == "__main__":
+    tour()
+    print(host_target().name)
