@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import cache, wraps
@@ -31,9 +30,7 @@ _LOADS_PER_ENGINE = 500
 kernels: BoundedCache[Kernel] = BoundedCache("kernels", 2048)
 counts: Counter[str] = Counter()
 
-# A fork in the middle of a compilation would leave LLVM locked in the child, so a fork waits for this.
-_lock = threading.RLock()
-system.on_fork(before=_lock.acquire, in_parent=_lock.release, in_child=_lock.release)
+_lock = system.fork_lock
 _library_numbers = count()
 _engines: list[Any] = []
 _retired: list[tuple[Any, Any]] = []
@@ -97,10 +94,11 @@ def _link(function: Function, code: bytes) -> tuple[Any, Any]:
 class Kernel:
     """A kernel function with its build-time arguments. It is compiled when its address is first needed."""
 
+    _library: tuple[Any, Any] | None = None
+
     def __init__(self, build: Callable[..., None], arguments: tuple[Any, ...]) -> None:
         self._build, self._arguments = build, arguments
         self._address = 0
-        self._library: tuple[Any, Any] | None = None
         self._callees: list[Any] = []
 
     def function(self, target: Target) -> Function:
@@ -117,7 +115,7 @@ class Kernel:
     def address(self) -> int:
         """Valid for as long as this object lives."""
         if not self._address:
-            with _lock:
+            with _lock, system.uninterrupted():
                 if not self._address:
                     function = self.function(host_target())
                     self._library = _link(function, compile_object(function, host_target()))

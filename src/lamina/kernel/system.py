@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +58,22 @@ def on_fork(
 # locked by a thread that it does not have.
 fork_lock = threading.RLock()
 on_fork(before=fork_lock.acquire, in_parent=fork_lock.release, in_child=fork_lock.release)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C until the block ends. In llvmlite it could be lost in a finalizer, or leave a lock held."""
+    handler, received = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
 
 
 def _read(path: Path) -> str:
