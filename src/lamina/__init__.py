@@ -196,6 +196,7 @@ from lamina.functions.views import (
     unflatten,
     unsqueeze,
 )
+from lamina.transforms.compile import compile, fusion
 from lamina.transforms.fused import fused
 from lamina.version import __version__
 
@@ -269,6 +270,7 @@ __all__ = [
     "clamp_min",
     "clip",
     "clone",
+    "compile",
     "complex",
     "complex64",
     "complex128",
@@ -311,6 +313,7 @@ __all__ = [
     "full",
     "full_like",
     "fused",
+    "fusion",
     "gather",
     "ge",
     "get_default_dtype",

@@ -191,7 +191,8 @@ def _walk(
         raise AutogradError(f"{name}: inputs cannot be empty")
     edges = _edges(name, "tensors", outputs)
     walk = _Walk(None if targets is None else set(targets), create_graph if retain_graph is None else retain_graph)
-    in_grad_mode(create_graph, lambda: walk.run(edges, [_seed(name, *pair) for pair in zip(outputs, gradients)]))
+    with walk.contexts:
+        in_grad_mode(create_graph, lambda: walk.run(edges, [_seed(name, *pair) for pair in zip(outputs, gradients)]))
     return walk
 
 

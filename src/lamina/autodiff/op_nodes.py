@@ -9,7 +9,7 @@ from typing import Any
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.nodes import Cotangents, Edge, History, Node, backward_name
 from lamina.autodiff.transposition import linearize, transpose
-from lamina.core.dispatch import Op, plans, state
+from lamina.core.dispatch import Op, execute, plans, state
 from lamina.core.errors import AutogradError
 from lamina.core.extent import substitute
 from lamina.core.graph import Graph
@@ -68,11 +68,13 @@ class DerivedOp:
 
     def __init__(self, derivative: Derivative, sizes: Sequence[Any], operands: Sequence[Spec]) -> None:
         self.derivative, self.sizes = derivative, sizes
-        self.plan = Plan(derivative.forward, sizes, operands, len(derivative.forward.outputs) > 1)
+        self.plan = Plan(
+            derivative.name, derivative.forward, sizes, operands, len(derivative.forward.outputs) > 1, is_tracked=True
+        )
         self.results = [place.spec for place in self.plan.schedule.results[: derivative.results]]
 
     def __call__(self, operands: Sequence[Any], edges: Sequence[Edge | None]) -> Any:
-        derivative, outputs = self.derivative, self.plan.run(operands)
+        derivative, outputs = self.derivative, execute(self.plan, operands)
         if type(outputs) is not tuple:
             outputs = (outputs,)
         saved = []
@@ -92,7 +94,9 @@ class DerivedOp:
         for value, spec in zip(graph.inputs, specs):
             if value.spec.dtype is not spec.dtype or substitute(value.spec.shape, self.sizes) != spec.shape:
                 raise AutogradError(f"{self.derivative.name}: a tensor that backward needs has since become {spec}")
-        return Plan(graph, self.sizes, specs, has_many_results=True)
+        return Plan(
+            f"{self.derivative.name}_backward", graph, self.sizes, specs, has_many_results=True, is_tracked=True
+        )
 
 
 class DerivedNode(Node):
@@ -111,9 +115,9 @@ class DerivedNode(Node):
             for index, gradient in zip(derivative.gradients, self._differentiably(arguments)):
                 gradients[index] = gradient
             return gradients
-        key = (op, wanted, *[x._spec if isinstance(x, Tensor) else type(x) for x in arguments])
+        key: tuple[Any, ...] = (op, wanted, *[x._spec if isinstance(x, Tensor) else type(x) for x in arguments])
         plan = plans.get(key) or plans.put(key, op.plan_backward(arguments, wanted))
-        computed = iter(plan.run(arguments))
+        computed = iter(execute(plan, arguments))
         for index in derivative.gradients:
             if wanted[index]:
                 gradients[index] = next(computed)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
-from lamina.autodiff.grad_mode import GradMode
+from lamina.autodiff.grad_mode import GradMode, in_grad_mode
 from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.nodes import Cotangents, Edge, History, Leaf, Node, Steps, ViewHistory
 from lamina.autodiff.op_nodes import DerivedOp, DirectNode, LinearNode
 from lamina.core import layout, rules
 from lamina.core import primitives as p
-from lamina.core.dispatch import Op, check_fits, overwrite, plan_for, plans, state, unobserved
+from lamina.core.dispatch import Op, check_fits, execute, overwrite, plan_for, plans, state, unobserved
 from lamina.core.errors import AutogradError
 from lamina.core.tensor import Tensor, alias, spec_of
 from lamina.kernel.bounded_cache import BoundedCache
@@ -60,17 +60,18 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[A
         key = (*key, *needs)
         if (derived := _derived.get(key)) is None:
             specs = [spec_of(x) for x in operands]
-            derived = _derived.put(key, DerivedOp(*rules.hooks.derive(op, specs, params, tuple(needs)), specs))
+            derivative, sizes = rules.hooks.derive(op, specs, params, tuple(needs))
+            derived = _derived.put(key, DerivedOp(derivative, sizes, specs))
         return derived(operands, edges)
 
-    returned = (plans.get(key) or plan_for(op, operands, params, key)).run(operands)
+    returned = execute(plans.get(key) or plan_for(op, operands, params, key), operands)
     if op not in rules.linear:
         return returned
     results = returned if op.has_many_results else (returned,)
     node = LinearNode(op, operands, params, edges, [x._spec for x in results]) if True in needs else None
     source = operands[0]
     for index, result in enumerate(results):
-        edge = node and (node, index)
+        edge = (node, index) if node and result._spec.dtype.is_differentiable else None
         if not op.is_view or result._storage is not source._storage:
             result._history = edge and History(edge)
         elif type(seen := source._history) is ViewHistory:
@@ -98,8 +99,7 @@ def with_direct_vjp(
         return plain(*operands)
     edges = [edge_of(x) if state.grad_enabled else None for x in operands]
     needs = tuple([edge is not None for edge in edges])
-    with GradMode(False):
-        results, backward = fast(needs, *operands)
+    results, backward = in_grad_mode(False, fast, needs, *operands)
     if True in needs:
         saved = [*operands, *map(alias, results if reads_results else ())] if plain else []
         node = DirectNode(edges, [x._spec for x in results], saved)
@@ -182,8 +182,7 @@ def record_write(op: Op, operands: Sequence[Any], params: dict[str, Any], destin
         spec = destination._spec
         if result._spec.dtype is not spec.dtype:
             result = p.convert(result, dtype=spec.dtype)
-        with GradMode(False):
-            overwrite(destination, result)
+        in_grad_mode(False, overwrite, destination, result)
         if spec.dtype.is_differentiable:
             rebase(destination, edge_of(result), replaces_history=op is not p.fill)
     return True

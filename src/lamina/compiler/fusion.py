@@ -6,16 +6,17 @@ fits it, or starts one. The elementwise ops between anchors are recomputed by ea
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lamina.core import primitives as p
-from lamina.core.extent import Extent, identity
+from lamina.core.extent import identity
 from lamina.core.graph import Graph, Node, Value
 from lamina.core.layout import Shape
-from lamina.core.primitives.elementwise import Reduction
-from lamina.core.primitives.region import Literal, Region, step_for
+from lamina.core.primitives.elementwise import COSTLY, Reduction
+from lamina.core.primitives.region import Literal, Region, Step, step_for
 
 
 def _signature(shape: Shape) -> tuple[Any, ...]:
@@ -51,9 +52,13 @@ class _Group:
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, limit: int) -> None:
-        self.graph, self.limit = graph, limit
+    def __init__(self, graph: Graph, limit: int, keeps_order: bool) -> None:
+        self.graph, self.limit, self.keeps_order = graph, limit, keeps_order
         self.groups = [_Group()]
+        self.uses = Counter([x for node in graph.nodes for x in set(node.inputs)])
+        # The groups that read each value, and the recomputed values that are slow to compute.
+        self.readers: defaultdict[Value, set[int]] = defaultdict(set)
+        self.costly: set[Value] = set()
         # For each value in memory or anchored, its group; and the first group that may read it.
         self.home: dict[Value, int] = {}
         self.ready: dict[Value, int] = {}
@@ -67,15 +72,12 @@ class _Fuser:
                 self.in_memory.update(node.inputs)
 
     def frontier(self, values: Iterable[Value]) -> set[Value]:
-        return {far for x in values for far in self.frontiers.get(x, (x,)) if not _is_literal(far)}
+        return {far for x in values for far in self.frontiers.get(x, (x,)) if not far.is_literal}
 
     def add(self, node: Node) -> None:
         result, primitive = node.outputs[0], node.primitive
-        if (
-            (primitive.is_view
-            and not (primitive is p.expand and result not in self.in_memory))
-            or primitive is p.positions
-        ):
+        is_transparent = primitive is p.expand and result not in self.in_memory
+        if (primitive.is_view and not is_transparent) or primitive is p.positions:
             self._put(node.outputs, max([self.home.get(x, 0) for x in node.inputs], default=0), is_fused=False)
             self.groups[self.home[result]].views.append(node)
         elif not primitive.is_fusable and primitive is not p.expand:
@@ -85,10 +87,24 @@ class _Fuser:
             self.producers[result], reads = node, self.frontier(node.inputs)
             if isinstance(primitive, Reduction):
                 self._anchor(result, node.inputs[0].spec.shape, node.params["axes"], reads)
-            elif result in self.in_memory or (len(reads) > self.limit // 3 and not result.spec.is_number):
+            elif result in self.in_memory or self._is_worth_keeping(node, reads):
                 self._anchor(result, result.spec.shape, None, reads)
             else:
                 self.frontiers[result] = reads
+
+    def _is_worth_keeping(self, node: Node, reads: set[Value]) -> bool:
+        """Whether computing a value again for each of its users would cost more than reading it."""
+        (result,) = node.outputs
+        if node.primitive in COSTLY or not self.costly.isdisjoint(node.inputs):
+            self.costly.add(result)
+        if result.spec.is_number or node.primitive is p.expand:
+            return False
+        if self.uses[result] > 1:
+            shape = _signature(result.spec.shape)
+            large = [x for x in reads if _signature(x.spec.shape) == shape]
+            if result in self.costly or len(large) > 1:
+                return True
+        return len(reads) > self.limit // 2
 
     def _put(self, values: Sequence[Value], group: int, *, is_fused: bool) -> None:
         for value in values:
@@ -96,10 +112,12 @@ class _Fuser:
 
     def _anchor(self, value: Value, space: Shape, axes: tuple[int, ...] | None, reads: set[Value]) -> None:
         earliest = max([self.ready.get(x, 0) for x in reads], default=0)
-        for number in range(len(self.groups) - 1, earliest - 1, -1):
+        related = {
+            n for x in reads if not x.spec.is_number for n in (self.home.get(x, 0), *self.readers[x]) if n >= earliest
+        }
+        for number in sorted(related, reverse=True):
             group = self.groups[number]
-            is_related = not reads.isdisjoint(group.reads) or not reads.isdisjoint(group.anchors)
-            if is_related and group.fits(space, axes) and len(group.reads | reads) + len(group.anchors) < self.limit:
+            if group.fits(space, axes) and len(group.reads | reads) + len(group.anchors) < self.limit:
                 break
         else:
             number, group = len(self.groups), _Group(space=space)
@@ -107,6 +125,9 @@ class _Fuser:
         group.axes = group.axes if axes is None else axes
         group.anchors.append(value)
         group.reads |= reads
+        self.costly.discard(value)
+        for x in reads:
+            self.readers[x].add(number)
         self._put([value], number, is_fused=True)
 
     def _region(self, group: _Group, outputs: list[Value]) -> Node:
@@ -120,13 +141,13 @@ class _Fuser:
             elif value in own or value in self.frontiers:
                 if value not in inner:
                     pending += [(value, True), *[(x, False) for x in reversed(self.producers[value].inputs)]]
-            elif not _is_literal(value):
+            elif not value.is_literal:
                 inputs.setdefault(value, len(inputs))
 
         numbers: dict[Value, Any] = dict(inputs)
-        steps = []
+        steps: list[Step] = []
         for value, node in inner.items():
-            operands = [Literal(repr(x.constant), x.constant) if _is_literal(x) else numbers[x] for x in node.inputs]
+            operands = [Literal(repr(x.constant), x.constant) if x.is_literal else numbers[x] for x in node.inputs]
             if node.primitive is p.expand:
                 numbers[value] = operands[0]
                 continue
@@ -135,6 +156,7 @@ class _Fuser:
         region = Region(tuple([x.spec.dtype for x in inputs]), tuple(steps), tuple([numbers[x] for x in outputs]))
         shapes = tuple([x.spec.shape for x in outputs])
         params = {"region": region, "space": group.space, "axes": group.axes or (), "shapes": shapes}
+        params["is_row_major"] = bool(group.axes) and not self.keeps_order
         return Node(p.fusion, tuple(inputs), params, tuple(outputs))
 
     def result(self) -> Graph:
@@ -146,11 +168,7 @@ class _Fuser:
             if outputs := [value for value in group.anchors if value in needed]:
                 nodes.append(self._region(group, outputs))
             nodes += [group.node, *group.views] if group.node else group.views
-        return Graph(self.graph.inputs, nodes, self.graph.outputs)
-
-
-def _is_literal(value: Value) -> bool:
-    return value.constant is not None and not isinstance(value.constant, Extent)
+        return Graph(self.graph.inputs, nodes, self.graph.outputs, unfused=self.graph)
 
 
 def without_detach(graph: Graph) -> Graph:
@@ -162,16 +180,18 @@ def without_detach(graph: Graph) -> Graph:
         if node.primitive is p.detach and node.outputs[0] not in graph.inputs:
             same[node.outputs[0]] = inputs[0]
         else:
-            nodes.append(Node(node.primitive, inputs, node.params, node.outputs))
+            nodes.append(replace(node, inputs=inputs))
     return Graph(graph.inputs, nodes, [same.get(x, x) for x in graph.outputs])
 
 
-def fuse(graph: Graph, limit: int) -> Graph:
-    """Replace elementwise ops and reductions with `fusion` nodes of at most `limit` inputs and outputs; 0 fuses none."""
+def fuse(graph: Graph, limit: int, *, keeps_order: bool = False) -> Graph:
+    """Replace elementwise ops and reductions with `fusion` nodes of at most `limit` operands; 0 fuses none.
+
+    A kernel with a reduction gives row-major results, as PyTorch's do, unless it `keeps_order`.
+    """
     if not limit:
         return graph
-    graph = without_detach(graph)
-    fuser = _Fuser(graph, limit)
-    for node in graph.nodes:
+    fuser = _Fuser(without_detach(graph), limit, keeps_order)
+    for node in fuser.graph.nodes:
         fuser.add(node)
     return fuser.result()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from lamina.core.errors import DeviceError
 
 if TYPE_CHECKING:
+    from lamina.core.dtypes import dtype as DType
     from lamina.core.schedule import Schedule
     from lamina.core.storage import Storage
 
@@ -17,6 +18,12 @@ class Backend(Protocol):
 
     # The most operands and results that one fused kernel may have, or 0 to run every primitive on its own.
     fusion_limit: int
+
+    # How many ways to tile a product `Hints.tiling` can choose from.
+    tilings: int
+
+    def panel_width(self, dtype: DType) -> int:
+        """A product reads a matrix fastest as panels of this many columns, each row-major; 0 if it makes no odds."""
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         """A function that gives a new storage of this size on each call."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -30,8 +30,18 @@ def forget_plans() -> None:
             cache.clear()
 
 
+class Executor(Protocol):
+    """Beneath the observers and the tape, takes the plans that would otherwise run at once."""
+
+    def execute(self, plan: Plan, operands: Sequence[Any]) -> Any: ...
+
+    def flush(self) -> None:
+        """Run whatever was put off."""
+
+
 class _State(threading.local):
     observer: Observer | None = None
+    executor: Executor | None = None
     grad_enabled = True
 
 
@@ -96,7 +106,20 @@ def bind(op: Op, /, *operands: Any, out: Tensor | Sequence[Tensor] | None = None
     key = tuple(parts)
     if may_be_tracked and state.grad_enabled:
         return hooks.record(op, operands, params, key)
-    return (plans.get(key) or plan_for(op, operands, params, key)).run(operands)
+    return execute(plans.get(key) or plan_for(op, operands, params, key), operands)
+
+
+def execute(plan: Plan, operands: Sequence[Any]) -> Any:
+    if (executor := state.executor) is not None:
+        return executor.execute(plan, operands)
+    return (plan.run or plan.prepare())(operands)
+
+
+def share(tensor: Tensor) -> None:
+    """Note that another library is about to get a tensor's memory, and may write it at any time."""
+    if state.executor is not None and not tensor._storage.is_shared:
+        state.executor.flush()
+    tensor._storage.is_shared = True
 
 
 class Op:
@@ -139,7 +162,7 @@ def as_operand(name: str, operand: Any) -> Any:
 def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Plan:
     specs = [spec_of(operand) for operand in operands]
     graph, sizes, has_many_results = op.graph_for(specs, params)
-    return plans.put(key, Plan(graph, sizes, specs, has_many_results))
+    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results))
 
 
 def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], out: Any, tracked: bool) -> Any:
@@ -158,7 +181,7 @@ def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         return out
     key = (*parts, "into", *aliases)
     if is_direct and (plan := plans.get(key) or _plan_write(op, operands, params, destinations, aliases, key)):
-        plan.run((*operands, *destinations))
+        execute(plan, (*operands, *destinations))
     else:
         results = bind(op, *operands, **params)
         for destination, result in zip(destinations, (results,) if isinstance(results, Tensor) else results):
@@ -187,7 +210,7 @@ def _plan_write(
             return None
     if aliases and not _can_overwrite(graph, [graph.inputs[position] for position, _ in aliases]):
         return None
-    return plans.put(key, Plan(graph, sizes, specs, has_many_results, written, aliases))
+    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results, written, aliases))
 
 
 def _can_overwrite(graph: Graph, overwritten: list[Value]) -> bool:

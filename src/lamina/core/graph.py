@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lamina.core.extent import substitute
+from lamina.core.extent import Extent, substitute
 from lamina.core.spec import Spec, number_spec
 
 if TYPE_CHECKING:
@@ -15,14 +15,30 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, slots=True)
 class Value:
-    """An input, a result, or a `constant`: a number or an extent."""
+    """An input, a result, or a `constant` number or extent. Kernels compile a literal in, and read any other."""
 
     spec: Spec
     constant: Any = None
+    is_literal: bool = False
 
 
 def constant(number: Any) -> Value:
-    return Value(number_spec(number), number)
+    return Value(number_spec(number), number, is_literal=not isinstance(number, Extent))
+
+
+class Hints(NamedTuple):
+    """Choices about a node that do not change what it computes."""
+
+    # The result's dimensions in memory, from outermost to innermost.
+    order: tuple[int, ...] | None = None
+    # Whether the result takes over the memory of the first operand, which nothing reads afterwards.
+    in_place: bool = False
+    # Whether the operand of an `embed` is computed inside the result, so that only the border is left to fill.
+    encloses: bool = False
+    # Which of the device's ways to tile the op, or None for its own choice.
+    tiling: int | None = None
+    # Whether the elementwise kernel that follows may run on each block of the result while that is in cache.
+    has_epilogue: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -31,6 +47,7 @@ class Node:
     inputs: tuple[Value, ...]
     params: dict[str, Any]
     outputs: tuple[Value, ...]
+    hints: Hints | None = None
 
 
 @dataclass(eq=False)
@@ -40,6 +57,8 @@ class Graph:
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
+    # What the fuser made this graph from.
+    unfused: Graph | None = None
 
     def needed_for(self, outputs: Iterable[Value], given: Iterable[Value] = ()) -> tuple[list[Node], set[Value]]:
         """The nodes that compute `outputs` when the values in `given` are at hand, and every value that is read."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from lamina.core.device import resolve
 from lamina.core.graph import Graph
@@ -13,6 +13,8 @@ from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.kernel.system import fork_lock
 
+Runner: TypeAlias = Callable[[Sequence[Any]], Any]
+
 
 class Plan:
     """`run(operands)` returns one tensor, or a tuple if `has_many_results`.
@@ -21,36 +23,65 @@ class Plan:
     that is one of the destinations to that destination's position.
     """
 
-    __slots__ = ("graph", "has_many_results", "run", "schedule", "sizes")
+    __slots__ = (
+        "fresh",
+        "gives_number",
+        "graph",
+        "has_many_results",
+        "is_tracked",
+        "name",
+        "results",
+        "run",
+        "schedule",
+        "sizes",
+    )
 
     def __init__(
         self,
+        name: str,
         graph: Graph,
         sizes: Sequence[Any],
         operands: Sequence[Spec],
         has_many_results: bool,
         destinations: Sequence[Spec] = (),
         aliases: Sequence[tuple[int, int]] = (),
+        is_tracked: bool = False,
     ) -> None:
-        self.graph, self.sizes, self.has_many_results = graph, sizes, has_many_results
-        device = common_device("op", [*operands, *destinations, *(value.spec for value in graph.outputs)])
-        self.schedule = Schedule(device or resolve(None), [*operands, *destinations])
-        inputs, outputs = self.schedule.given[: len(operands)], self.schedule.given[len(operands) :]
+        self.name = name
+        self.graph, self.sizes, self.has_many_results, self.is_tracked = graph, sizes, has_many_results, is_tracked
+        device = common_device(name, [*operands, *destinations, *(value.spec for value in graph.outputs)])
+        self.gives_number = device is None and not has_many_results
+        self.schedule = schedule = Schedule(device or resolve(None), [*operands, *destinations])
+        inputs, outputs = schedule.given[: len(operands)], schedule.given[len(operands) :]
         for operand, destination in aliases:
             inputs[operand] = outputs[destination]
-        self.schedule.lay_out(graph, sizes, inputs, outputs)
-        self.run = run = _runner(self.schedule, has_many_results)
-        if device is None and not has_many_results:  # an op on numbers alone gives a number
-            self.run = lambda operands: as_array(run(operands)).item()
+        schedule.lay_out(graph, sizes, inputs, outputs)
+        # The new buffers with their sizes, and each result as a layout in one of the operands or of those.
+        self.fresh = [(schedule.created[n], schedule.created[n].nbytes) for n in schedule.returned]
+        positions = {buffer: position for position, buffer in enumerate(schedule.arguments)}
+        self.results = [(positions[place.buffer], place.offset, place.spec) for place in schedule.results]
+        # None until it is first needed, since a plan that is only ever recorded should compile nothing.
+        self.run: Runner | None = None
+
+    def prepare(self) -> Runner:
+        run = _runner(self)
+        self.run = (lambda operands: as_array(run(operands)).item()) if self.gives_number else run
+        return self.run
 
 
-def _runner(schedule: Schedule, has_many_results: bool) -> Callable[[Sequence[Any]], Any]:
-    backend, new = schedule.device.backend, object.__new__
+def launcher_for(schedule: Schedule) -> Callable[..., Any] | None:
     with fork_lock:
-        launch = backend.compile(schedule) if schedule.calls else None
-    fresh = [(backend.allocator(schedule.created[n].nbytes), schedule.created[n]) for n in schedule.returned]
-    positions = {buffer: position for position, buffer in enumerate(schedule.arguments)}
-    results = [(positions[place.buffer], place.offset, place.spec) for place in schedule.results]
+        return schedule.device.backend.compile(schedule) if schedule.calls else None
+
+
+def _runner(plan: Plan) -> Runner:
+    launch, new, results, has_many_results = (
+        launcher_for(plan.schedule),
+        object.__new__,
+        plan.results,
+        plan.has_many_results,
+    )
+    fresh = [(plan.schedule.device.backend.allocator(nbytes), spec) for spec, nbytes in plan.fresh]
 
     def run(operands: Sequence[Any]) -> Any:
         arguments = [*operands]

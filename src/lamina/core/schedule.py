@@ -9,7 +9,7 @@ from lamina.core import layout
 from lamina.core.device import device as Device
 from lamina.core.errors import ShapeError
 from lamina.core.extent import substitute
-from lamina.core.graph import Graph, Node, Value
+from lamina.core.graph import Graph, Hints, Node, Value
 from lamina.core.layout import Shape
 from lamina.core.spec import Spec, intern
 
@@ -41,6 +41,7 @@ class Call(NamedTuple):
     inputs: list[Place]
     params: dict[str, Any]
     outputs: list[Place]
+    hints: Hints = Hints()
 
 
 class Schedule:
@@ -57,6 +58,8 @@ class Schedule:
         self.created: dict[int, Spec] = {}
         self.results: list[Place] = []
         self.returned: list[int] = []
+        # Whether buffers that are never needed at once may share memory, and whether one native loop makes the calls.
+        self.shares_memory = self.runs_natively = True
 
     @property
     def arguments(self) -> list[int]:
@@ -87,6 +90,9 @@ class Schedule:
             return Place(CONSTANT, 0, value.spec, substitute(value.constant, sizes))
 
         for node in graph.nodes:
+            if node.hints and node.hints.encloses:
+                wanted |= self._enclosure(node)
+        for node in graph.nodes:
             params = {name: substitute(param, sizes) for name, param in node.params.items()} if sizes else node.params
             shapes = [substitute(value.spec.shape, sizes) if sizes else value.spec.shape for value in node.outputs]
             inputs = [find(value) for value in node.inputs]
@@ -98,6 +104,17 @@ class Schedule:
             elif result.buffer < 0 or result.spec.is_number:
                 self.results[index] = self.copy(result)
         self.returned = list({place.buffer: None for place in self.results if place.buffer in self.created})
+
+    def _enclosure(self, embed: Node) -> dict[Value, Place]:
+        from lamina.core.primitives.views import sliced_layout
+
+        (inner,), (outer,) = embed.inputs, embed.outputs
+        strides = layout.dense_strides(outer.spec.shape, embed.hints and embed.hints.order)
+        place = self.create(intern(outer.spec.dtype, self.device, outer.spec.shape, strides))
+        return {
+            outer: place,
+            inner: place.restrided(inner.spec.shape, *sliced_layout(place.spec, embed.params["index"])),
+        }
 
     def _place(
         self, node: Node, inputs: list[Place], params: dict[str, Any], shapes: list[Shape], wanted: dict[Value, Place]
@@ -119,12 +136,17 @@ class Schedule:
             ]
         if not primitive.is_fusable:
             inputs = [self.copy(place) if place.buffer == POSITIONS else place for place in inputs]
-        outputs = []
+        outputs, hints, specs = [], node.hints or Hints(), [place.spec for place in inputs]
         for value, shape in zip(node.outputs, shapes):
-            strides = primitive.strides(shape, [place.spec for place in inputs], params)
-            outputs.append(wanted.get(value) or self.create(intern(value.spec.dtype, self.device, shape, strides)))
+            place = wanted.get(value) or (inputs[0] if hints.in_place else None)
+            if place is None:
+                strides = (
+                    layout.dense_strides(shape, hints.order) if hints.order else primitive.strides(shape, specs, params)
+                )
+                place = self.create(intern(value.spec.dtype, self.device, shape, strides))
+            outputs.append(place)
         if any(0 not in shape for shape in shapes):
-            self.calls.append(Call(primitive, inputs, params, outputs))
+            self.calls.append(Call(primitive, inputs, params, outputs, hints))
         return outputs
 
 

@@ -16,10 +16,27 @@ class Storage:
     """
 
     # `__del__` is a slot that holds a C function. A finalizer written in Python would swallow a Ctrl-C.
-    __slots__ = ("__del__", "__weakref__", "address", "is_shared", "nbytes", "owner", "version", "writes")
+    __slots__ = (
+        "__del__",
+        "__weakref__",
+        "address",
+        "derived",
+        "flush",
+        "is_shared",
+        "nbytes",
+        "number",
+        "owner",
+        "version",
+        "writes",
+    )
 
     address: int
     owner: Any
+    # These are set only where they are used: copies made from this storage, such as packed weights; and while it is
+    # pending, what computes it and its number there.
+    derived: dict[Any, Any]
+    flush: Callable[[], None]
+    number: int
 
     def __init__(self, address: int, nbytes: int, owner: Any, is_shared: bool = False) -> None:
         self.address, self.nbytes, self.owner, self.is_shared = address, nbytes, owner, is_shared
@@ -35,29 +52,36 @@ class Storage:
 
 
 class PendingStorage(Storage):
-    """A storage whose contents are recorded and not yet computed. `settle` turns it into a plain one."""
+    """A storage with contents that are recorded and not yet computed. It becomes a plain one when they are."""
 
     __slots__ = ()
 
     @property
     def address(self) -> int:  # type: ignore[override]
-        self.owner()
+        self.flush()
         if type(self) is PendingStorage:
-            raise RuntimeError("this tensor has no value: the program that was to compute it failed")
+            raise RuntimeError("this tensor has no value: an op that it depends on failed")
         return self.address
 
-    def settle(self, computed: Storage) -> None:
+    def settle(self, computed: Storage | None = None) -> None:
+        """Take over the memory of `computed`, or without it, go back to the memory that this storage had."""
+        if computed is not None:
+            Storage.address.__set__(self, computed.address)  # type: ignore[attr-defined, misc]
+            self.owner = computed
         self.__class__ = Storage  # type: ignore[assignment]
-        Storage.address.__set__(self, computed.address)  # type: ignore[attr-defined, misc]
-        self.owner = computed
 
 
 def pending_storage(nbytes: int, flush: Callable[[], None]) -> PendingStorage:
     """A storage that calls `flush` when its bytes are first needed."""
     storage = object.__new__(PendingStorage)
-    storage.nbytes, storage.owner, storage.is_shared = nbytes, flush, False
+    storage.nbytes, storage.flush, storage.is_shared = nbytes, flush, False
     storage.version = storage.writes = 0
     return storage
+
+
+def make_pending(storage: Storage, flush: Callable[[], None]) -> None:
+    """Note that a write to a storage has been recorded."""
+    storage.flush, storage.__class__ = flush, PendingStorage
 
 
 class VersionCounter:

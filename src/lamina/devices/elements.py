@@ -13,6 +13,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
+from lamina.core.primitives.elementwise import COSTLY
 from lamina.kernel import ir, math
 from lamina.kernel.builder import Builder
 from lamina.kernel.threefry import threefry
@@ -135,16 +136,10 @@ def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: getattr(x.k, name)(x) if _is_float(x) else x
 
 
-# The primitives whose bodies are long.
-TRANSCENDENTAL = {
-    getattr(p, name): getattr(math, name)
-    for name in (
-        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "sigmoid", "hypot"),
-        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    )
-} | {p.pow: _pow, p.threefry: threefry}
-
-_REAL: dict[Primitive, Callable[..., Element]] = TRANSCENDENTAL | {
+_REAL: dict[Primitive, Callable[..., Element]] = {
+    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.pow, p.threefry}},
+    p.pow: _pow,
+    p.threefry: threefry,
     p.add: lambda a, b: a | b if a.type is ir.boolean else a + b,
     p.sub: operator.sub,
     p.mul: operator.mul,

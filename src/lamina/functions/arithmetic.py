@@ -11,7 +11,7 @@ from lamina.core.errors import DTypeError
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.functions.registry import method, op
-from lamina.transforms.fused import fused
+from lamina.transforms.fused import fused, fused_arithmetic
 
 
 class Binary(Protocol):
@@ -54,7 +54,7 @@ bitwise_left_shift = binary(p.shift_left, "Shift bits up.", name="bitwise_left_s
 bitwise_right_shift = binary(p.shift_right, "Shift bits down, keeping the sign.", name="bitwise_right_shift")
 
 
-@fused
+@fused_arithmetic
 def _add_scaled(input: Tensor, other: Tensor, alpha: float) -> Tensor:
     return input + other * alpha
 
@@ -103,7 +103,7 @@ _POWERS: dict[float, Any] = {
     -1: (lambda x: 1 / x, lambda x: -1 / (x * x)),
     -2: (lambda x: 1 / (x * x), lambda x: -2 / (x * x * x)),
     0.5: (p.sqrt, lambda x: 0.5 * p.rsqrt(x)),
-    -0.5: (p.rsqrt, lambda x: -0.5 * p.rsqrt(x) / x),
+    -0.5: (p.rsqrt, lambda x: -0.5 / p.sqrt(x) / x),
 }
 
 
@@ -130,14 +130,14 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
 
 
 @op(inplace=True)
-@fused
+@fused_arithmetic
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`"""
     return input + tensor1 * value * tensor2
 
 
 @op(inplace=True)
-@fused
+@fused_arithmetic
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`"""
     return input + tensor1 * value / tensor2
@@ -152,7 +152,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 
 
 @op(inplace=True, aliases=["clip"])
-@fused
+@fused_arithmetic
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
     if min is None and max is None:
@@ -176,9 +176,8 @@ def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tens
 @op(inplace=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None = None) -> Tensor:
     """`value` where `mask` holds, and `input` elsewhere."""
-    if spec_of(value := as_operand("masked_fill", value)).dtype.category > input.dtype.category or isinstance(
-        value, Tensor
-    ):
+    dtypes.require_holds("masked_fill", input.dtype, value := as_operand("masked_fill", value))
+    if isinstance(value, Tensor) or spec_of(value).dtype.category > input.dtype.category:
         value = p.fill(value, dtype=input.dtype, shape=(), device=input.device)
     return p.where(mask, value, input, out=out)
 

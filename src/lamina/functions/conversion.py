@@ -117,6 +117,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
     """Overwrite every element with one value."""
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"fill_: expected a number or a 0-d tensor, got shape {tuple(value.shape)}")
+    dtypes.require_holds("fill_", input.dtype, value)
     return copy_(input, value)
 
 

@@ -14,7 +14,7 @@ from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import as_operand, overwrite, plans, state
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import ShapeError
+from lamina.core.errors import Overflow, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.schedule import following
 from lamina.core.spec import intern, number_spec
@@ -84,10 +84,6 @@ def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, 
     except ValueError as error:
         raise ValueError(f"tensor: the data is not a rectangular array of {dtype.name}: {error}") from None
     return tracked(host.wrap_array(array, resolve(device), is_shared=False), requires_grad)
-
-
-class Overflow(RuntimeError, ValueError, OverflowError):
-    """PyTorch raises one or another, depending on the dtype."""
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -169,6 +165,7 @@ def full(
     """A tensor with one value everywhere."""
     value = fill_value.item() if isinstance(fill_value, Tensor) else as_operand("full", fill_value)
     dtype = dtype_or("full", dtype, dtypes.default_for(number_spec(value).dtype.category))
+    dtypes.require_holds("full", dtype, value)
     return tracked(_filled(layout.as_shape(size), value, dtype, device), requires_grad)
 
 
@@ -182,6 +179,7 @@ def full_like(
 ) -> Tensor:
     """`full`, with another tensor's shape, memory order, dtype and device."""
     shape, dtype, device = input._spec.shape, dtype_or("full_like", dtype, input.dtype), device or input.device
+    dtypes.require_holds("full_like", dtype, fill_value)
     if state.observer is not None:
         return _filled(shape, fill_value or 0, dtype, device)
     result = uninitialized(shape, dtype, device, like=input)

@@ -14,6 +14,7 @@ import numpy as np
 from lamina.core import dtypes, host
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
+from lamina.core.dispatch import share
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import to
 from lamina.functions.exchange import copy_of_read_only
@@ -96,7 +97,7 @@ def __dlpack__(
             raise BufferError(f"__dlpack__: a tensor with strides {input.stride()} is exported only as a copy")
         copy = True
     if not copy:
-        input._storage.is_shared = True
+        share(input)
     is_bfloat = input.dtype is dtypes.bfloat16
     capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(max_version=max_version, copy=copy)
     if is_bfloat:
@@ -129,7 +130,7 @@ def _imported(capsule: Any) -> tuple[host.Array, bool]:
     is_bfloat = (code, description.bits) == (_BFLOAT, 16)
     description.code = _UNSIGNED if is_bfloat else code
     try:
-        array = np.from_dlpack(_Offer(capsule))  # type: ignore[arg-type]
+        array = np.from_dlpack(_Offer(capsule))
     except (RuntimeError, BufferError) as error:
         raise BufferError(f"from_dlpack: Lamina cannot read this tensor: {error}") from None
     finally:

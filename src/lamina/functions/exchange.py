@@ -10,7 +10,7 @@ import numpy as np
 
 from lamina.core import dtypes, host
 from lamina.core.device import resolve
-from lamina.core.dispatch import state
+from lamina.core.dispatch import share, state
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 from lamina.functions.registry import method
@@ -40,7 +40,7 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
     if not force:
         _check_untracked(input)
     array = host.as_array(input)
-    input._storage.is_shared = True
+    share(input)
     return array
 
 
@@ -78,7 +78,7 @@ def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
     view = host.as_array(input)
     array = np.asarray(view, dtype, copy=copy)
     if array is view or array.base is not None:
-        input._storage.is_shared = True
+        share(input)
     return array
 
 

@@ -115,8 +115,13 @@ def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None
 ) -> Tensor:
     """A copy with `alpha * source` added to the slices that `index_select` would read."""
-    params = _along_one("index_add", input, dim, index)
-    return p.put(input, source if alpha == 1 else source * alpha, _at_least_1d(index), adds=True, out=out, **params)
+    params, index = _along_one("index_add", input, dim, index), _at_least_1d(index)
+    if _at_least_1d(source).shape != (shape := layout.replace_at(input._spec.shape, params["at"], index.shape[0])):
+        raise ShapeError(f"index_add: expected a source of shape {shape}, got {source._spec.shape}")
+    source = source if alpha == 1 else source * alpha
+    if not input.ndim:
+        return _scatter("index_add", input, 0, index, source, True, out)
+    return p.put(input, source, index, adds=True, out=out, **params)
 
 
 def flat_nonzero(mask: Tensor) -> Tensor:

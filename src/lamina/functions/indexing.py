@@ -105,6 +105,7 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
 def _write(input: Tensor, key: Any, value: Any, adds: bool) -> None:
     view, tensors = _parse(input, key)
     if not tensors and isinstance(value, int | float):
+        dtypes.require_holds("index", input.dtype, value)
         overwrite(view, value)
         return
     value = as_tensor(value, dtype=input.dtype, device=input.device)

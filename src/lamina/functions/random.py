@@ -301,6 +301,7 @@ def randperm(
     n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: DeviceLike = None
 ) -> Tensor:
     """The integers from 0 to `n - 1` in random order."""
+    dtypes.require_holds("randperm", dtype_or("randperm", dtype, dtypes.int64), n - 1)
     keys = randint((1 << 63) - 1, (n,), generator=generator, device=device)
     return converted(p.argsort(keys, dim=0, descending=False), dtype)
 

@@ -224,7 +224,7 @@ def _norm(input: Tensor, order: object, axes: Axes, keepdim: bool) -> Tensor:
     if order == 2:
         result = _safe_sqrt(p.sum(size * size if input.dtype.is_complex else input * input, axes=axes))
     elif order == 0:
-        result = p.sum(p.convert(size != 0, dtype=size.dtype), axes=axes)
+        result = p.sum(p.where(size != 0, 1, size), axes=axes)
     elif order == 1 or count_along(input, axes) == 0:
         result = p.sum(size, axes=axes)
     elif builtins.abs(order) == math.inf:  # type: ignore[arg-type]
@@ -243,4 +243,4 @@ def norm(
     """The `p`-norm of the elements along `dim`, taken as one vector."""
     if isinstance(p, str) and p != "fro":
         raise NotImplementedError(f"norm: Lamina lacks p={p!r}")
-    return _norm(converted(input, dtype), 2.0 if p in (None, "fro") else float(p), axes_of("norm", input, dim), keepdim)  # type: ignore[arg-type]
+    return _norm(converted(input, dtype), 2.0 if p in (None, "fro") else float(p), axes_of("norm", input, dim), keepdim)

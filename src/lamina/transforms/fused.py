@@ -13,7 +13,7 @@ from lamina.core import dtypes, rules
 from lamina.core import primitives as p
 from lamina.core.dispatch import Op, bind
 from lamina.core.graph import Graph
-from lamina.core.spec import Spec
+from lamina.core.spec import Spec, result_type
 from lamina.core.tensor import Tensor
 from lamina.transforms.recipes import fused_graph
 
@@ -26,8 +26,9 @@ class Fused:
 
     __name__: str
 
-    def __init__(self, function: Callable[..., Any], widen: bool) -> None:
+    def __init__(self, function: Callable[..., Any], widen: bool, promotes: bool = False) -> None:
         update_wrapper(self, function)
+        self.promotes = promotes
         self.function, self.widen, self.name = function, widen, function.__name__.strip("_")
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
@@ -41,7 +42,8 @@ class Fused:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = tuple(bound.arguments.values())
-        operands, static = [], []
+        operands: list[Any] = []
+        static: list[Any] = []
         for argument, is_operand in zip(args, self.is_operand):
             if is_operand and argument is not None:
                 operands.append(argument)
@@ -95,7 +97,7 @@ class _Bound(Op):
     def expand(self, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         fused = self.fused
         arguments = _merged(params["static"], list(map(fused.widened, operands)))
-        bound = inspect.BoundArguments(fused.signature, dict(zip(fused.signature.parameters, arguments)))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(fused.signature, dict(zip(fused.signature.parameters, arguments)))
         results = fused.function(*bound.args, **bound.kwargs)
         many = isinstance(results, tuple | list)
         if not all(isinstance(x, Tensor) for x in (results if many else [results])):
@@ -103,11 +105,17 @@ class _Bound(Op):
         specs = [x._spec for x in operands if isinstance(x, Tensor) and not x._spec.is_number]
         floats = [spec.dtype for spec in specs if spec.dtype.is_floating_point]
         first = floats[0] if floats and fused.widen else dtypes.float32
+        first = result_type(specs) if floats and fused.promotes else first
 
         def narrowed(x: Tensor) -> Tensor:
             return p.convert(x, dtype=first) if x.dtype is dtypes.float32 and first.itemsize == 2 else x
 
         return tuple(map(narrowed, results)) if many else narrowed(results)
+
+
+def fused_arithmetic(function: Callable[..., Any]) -> Fused:
+    """`fused`, whose result has 16 bits only if all the operands promote to that."""
+    return Fused(function, widen=True, promotes=True)
 
 
 @overload

@@ -1,5 +1,6 @@
 """The ops that devices implement. Everything else is composed from them."""
 
+from lamina.core.primitives.compiled import frozen, overlay, restride, sandwich
 from lamina.core.primitives.elementwise import (
     abs,
     acos,

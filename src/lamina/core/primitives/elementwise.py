@@ -150,6 +150,10 @@ def checked(index: Spec, is_valid: Spec, *, message: str) -> Signature:
     return (dtypes.int64, dtypes.bool), dtypes.int64
 
 
+# These take tens of instructions.
+COSTLY = {exp, exp2, expm1, log, log2, log10, log1p, erf, erfc, sigmoid, hypot, pow, threefry}
+COSTLY |= {sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh}
+
 # These raise on some integer values.
 CAN_FAIL = {checked, floor_divide, trunc_divide, remainder, fmod}
 

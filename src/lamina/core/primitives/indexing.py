@@ -11,6 +11,7 @@ from lamina.core.errors import DTypeError, IndexOutOfRange, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
 from lamina.core.primitives.views import Type
+from lamina.core.schedule import following
 from lamina.core.spec import Spec
 
 
@@ -58,6 +59,9 @@ def _put(base: Spec, values: Spec, *indices: Spec, axes: tuple[int, ...], at: in
 
 
 class _Put(Primitive):
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        return following(shape, operands[: 2 if params["at"] is None else 1])
+
     def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
         return position == 0
 

@@ -116,7 +116,9 @@ def attention(
     described = f"scaled_dot_product_attention of query {query.shape}, key {key.shape} and value {value.shape}"
     if key.shape[3] != depth or key.shape[:3] != value.shape[:3] or key.shape[0] != batch:
         raise ShapeError(f"{described}: the sizes do not match")
-    if heads and (not key.shape[1] or heads % key.shape[1]):
+    if 0 in (*query.shape, *key.shape, *value.shape):
+        raise ShapeError(f"{described}: the fused kernel needs operands with elements")
+    if heads % key.shape[1]:
         raise ShapeError(f"{described}: the key heads must divide the query heads")
     if mask.dtype.category != BOOLEAN and mask.dtype is not query.dtype:
         raise DTypeError(f"scaled_dot_product_attention: the mask must be boolean or {query.dtype}, not {mask.dtype}")

@@ -70,12 +70,25 @@ class Region:
     def dtype(self, number: int) -> DType:
         return self.inputs[number] if number < len(self.inputs) else self.step(number).dtype
 
+    def part(self, outputs: Sequence[int], given: Sequence[int] = ()) -> tuple[Region, list[int]]:
+        """The region that computes `outputs` when the steps in `given` are inputs too, and which values it takes."""
+        needed = set(outputs)
+        for number in reversed(range(len(self.inputs), len(self.inputs) + len(self.steps))):
+            if number in needed and number not in given:
+                needed.update([x for x in self.step(number).operands if not isinstance(x, Literal)])
+        taken = sorted([number for number in needed if number < len(self.inputs) or number in given])
+        order = [*taken, *sorted(needed.difference(taken))]
+        moved: dict[int | Literal, int] = {number: place for place, number in enumerate(order)}
+        steps = [self.step(number) for number in order[len(taken) :]]
+        steps = [step._replace(operands=tuple([moved.get(x, x) for x in step.operands])) for step in steps]
+        return Region(tuple(map(self.dtype, taken)), tuple(steps), tuple([moved[x] for x in outputs])), taken
+
     def __repr__(self) -> str:
         return "{" + " ".join(step.primitive.name for step in self.steps) + "}"
 
 
 def _fusion(
-    *inputs: Spec, region: Region, space: Shape, axes: tuple[int, ...], shapes: tuple[Shape, ...]
+    *inputs: Spec, region: Region, space: Shape, axes: tuple[int, ...], shapes: tuple[Shape, ...], is_row_major: bool
 ) -> list[Type]:
     """Run a region over the positions of `space`, to which inputs and results broadcast; it reduces along `axes`."""
     return [(region.dtype(number), shape) for number, shape in zip(region.outputs, shapes)]
@@ -85,7 +98,7 @@ class _Fusion(Primitive):
     is_fusable = True
 
     def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
-        return layout.dense_strides(shape) if params["region"].reductions else following(shape, operands)
+        return layout.dense_strides(shape) if params["is_row_major"] else following(shape, operands)
 
     def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
         return not params["region"].reductions and not any(step.can_fail for step in params["region"].steps)

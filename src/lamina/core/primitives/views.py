@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from math import prod
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive, primitive_with_many_results
+from lamina.core.schedule import following
 from lamina.core.spec import Spec
 
 Type: TypeAlias = tuple[DType, Shape]
@@ -22,7 +23,7 @@ Views: TypeAlias = list[tuple[Shape, int]]
 Index: TypeAlias = tuple[int | tuple[int, int, int] | None, ...]
 
 
-def _view_rule(of: Primitive) -> Callable[[Callable[..., Any]], None]:
+def view_rule(of: Primitive) -> Callable[[Callable[..., Any]], None]:
     def register(rule: Callable[..., Any]) -> None:
         of.view_rule, of.is_view = rule, True
 
@@ -35,7 +36,7 @@ def detach(x: Spec) -> Type:
     return x.dtype, x.shape
 
 
-@_view_rule(detach)
+@view_rule(detach)
 def _detach(x: Spec) -> Views:
     return [(x.strides, 0)]
 
@@ -47,7 +48,7 @@ def reshape(x: Spec, *, shape: Shape) -> Type:
     return x.dtype, shape
 
 
-@_view_rule(reshape)
+@view_rule(reshape)
 def _reshape(x: Spec, *, shape: Shape) -> Views | None:
     strides = layout.reshaped_strides(x.shape, x.strides, shape)
     return None if strides is None else [(strides, 0)]
@@ -60,7 +61,7 @@ def permute(x: Spec, *, order: tuple[int, ...]) -> Type:
     return x.dtype, tuple([x.shape[dim] for dim in order])
 
 
-@_view_rule(permute)
+@view_rule(permute)
 def _permute(x: Spec, *, order: tuple[int, ...]) -> Views:
     return [(tuple([x.strides[dim] for dim in order]), 0)]
 
@@ -77,7 +78,7 @@ def expand(x: Spec, *, shape: Shape) -> Type:
     return x.dtype, shape
 
 
-@_view_rule(expand)
+@view_rule(expand)
 def _expand(x: Spec, *, shape: Shape) -> Views:
     new = len(shape) - len(x.shape)
     kept = [stride if old == size else 0 for old, size, stride in zip(x.shape, shape[new:], x.strides)]
@@ -102,18 +103,27 @@ def sliced_layout(x: Spec, index: Index) -> tuple[Shape, int]:
     return tuple(strides), skip
 
 
-@_view_rule(slice)
+@view_rule(slice)
 def _slice(x: Spec, *, index: Index) -> Views:
     return [sliced_layout(x, index)]
 
 
-@primitive
+class _Embed(Primitive):
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        return following(shape, operands if len(operands[0].shape) == len(shape) else ())
+
+
+def _embedding(shape_rule: Callable[..., Type]) -> Primitive:
+    return _Embed(shape_rule.__name__, shape_rule)
+
+
+@_embedding
 def embed(x: Spec, *, shape: Shape, index: Index) -> Type:
     """Zeros of `shape`, whose slice at `index` is the operand."""
     return x.dtype, shape
 
 
-@primitive
+@_embedding
 def embed_in_lowest(x: Spec, *, shape: Shape, index: Index) -> Type:
     """`embed`, with the dtype's lowest value in place of zero: the padding that a maximum ignores."""
     return x.dtype, shape
@@ -126,7 +136,7 @@ def split(x: Spec, *, sizes: Shape, dim: int) -> list[Type]:
     return [(x.dtype, layout.replace_at(x.shape, dim, size)) for size in sizes]
 
 
-@_view_rule(split)
+@view_rule(split)
 def _split(x: Spec, *, sizes: Shape, dim: int) -> Views:
     return [(x.strides, start * x.strides[dim]) for start in accumulate(sizes, initial=0)]
 
@@ -152,7 +162,7 @@ def windows(x: Spec, *, dim: int, size: int, step: int) -> Type:
     return x.dtype, (*layout.replace_at(x.shape, dim, (x.shape[dim] - size) // step + 1), size)
 
 
-@_view_rule(windows)
+@view_rule(windows)
 def _windows(x: Spec, *, dim: int, size: int, step: int) -> Views:
     return [((*layout.replace_at(x.strides, dim, x.strides[dim] * step), x.strides[dim]), 0)]
 
@@ -173,7 +183,7 @@ def bitcast(x: Spec, *, dtype: DType) -> Type:
     return dtype, (*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize)
 
 
-@_view_rule(bitcast)
+@view_rule(bitcast)
 def _bitcast(x: Spec, *, dtype: DType) -> Views:
     if dtype.itemsize == x.dtype.itemsize:
         return [(x.strides, 0)]

@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from lamina.core.dtypes import dtype as DType
 from lamina.core.pool import host_pool
 from lamina.core.schedule import Schedule
 from lamina.core.storage import Storage
 
 
 class CpuBackend:
-    fusion_limit = 32
+    fusion_limit, tilings = 32, 4
+
+    def panel_width(self, dtype: DType) -> int:
+        from lamina.devices.cpu.contraction.lowering import packed_width
+
+        return packed_width(dtype)
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return host_pool.allocator(nbytes)

@@ -47,7 +47,13 @@ def lower_convolution(program: Program, call: Call) -> None:
     (image, filters), (result,), sliding = call.inputs, call.outputs, call.params["sliding"]
     image = padded(program, image, sliding.padding)
     d = _dims(image, filters, result, sliding)
-    run_product(program, [image, filters, result], [d.batch, d.groups, d.outputs, *d.pixels], [d.inputs, *d.taps])
+    run_product(
+        program,
+        [image, filters, result],
+        [d.batch, d.groups, d.outputs, *d.pixels],
+        [d.inputs, *d.taps],
+        call.hints.tiling,
+    )
 
 
 def lower_convolution_to_filters(program: Program, call: Call) -> None:
@@ -55,7 +61,9 @@ def lower_convolution_to_filters(program: Program, call: Call) -> None:
     image = padded(program, image, sliding.padding)
     d = _dims(image, filters, result, sliding)
     kept, summed = [d.groups, d.outputs, d.inputs, *d.taps], [d.batch, *d.pixels]
-    run_product(program, [image, result, filters], _reordered(kept, (0, 2, 1)), _reordered(summed, (0, 2, 1)))
+    run_product(
+        program, [image, result, filters], _reordered(kept, (0, 2, 1)), _reordered(summed, (0, 2, 1)), call.hints.tiling
+    )
 
 
 class _Phase(NamedTuple):
@@ -106,4 +114,4 @@ def lower_convolution_to_image(program: Program, call: Call) -> None:
             summed.append(Dim(phase.taps, (0, w * phase.tap_step, -y * phase.source_step)))
             skips = [a + b for a, b in zip(skips, ((phase.source + margin) * y, phase.first_tap * w, phase.first * x))]
         places = [place.restrided((), (), skip) for place, skip in zip((result, filters, image), skips)]
-        run_product(program, places, _reordered(kept, (2, 1, 0)), _reordered(summed, (2, 1, 0)))
+        run_product(program, places, _reordered(kept, (2, 1, 0)), _reordered(summed, (2, 1, 0)), call.hints.tiling)

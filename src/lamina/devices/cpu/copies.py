@@ -8,16 +8,41 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.primitives.region import Region, Step
 from lamina.core.primitives.views import sliced_layout
-from lamina.core.schedule import Call, Place
+from lamina.core.schedule import Call, Place, following
 from lamina.devices.cpu.loops import copy, run_region
 from lamina.devices.cpu.program import Program, number
 
 
+def _fill_around(program: Program, result: Place, ranges: Sequence[tuple[int, int]], value: float) -> None:
+    """Fill what lies outside a box, given as a start and a length for each dimension."""
+    strides = result.spec.strides
+    for dim, (start, length) in enumerate(ranges):
+        shape = result.spec.shape
+        for first, size in ((0, start), (start + length, shape[dim] - start - length)):
+            copy(
+                program,
+                number(value),
+                result.restrided(layout.replace_at(shape, dim, size), strides, first * strides[dim]),
+            )
+        result = result.restrided(layout.replace_at(shape, dim, length), strides, start * strides[dim])
+
+
 def lower_embed(program: Program, call: Call) -> None:
-    (source,), (result,) = call.inputs, call.outputs
+    (source,), (result,), index = call.inputs, call.outputs, call.params["index"]
+    value = 0 if call.primitive is p.embed else dtypes.lowest(result.spec.dtype)
+    if call.hints.encloses:
+        return _fill_around(program, result, [part[:2] for part in index], value)
     if source.spec.numel < result.spec.numel:
-        copy(program, number(0 if call.primitive is p.embed else dtypes.lowest(result.spec.dtype)), result)
-    copy(program, source, result.restrided(source.spec.shape, *sliced_layout(result.spec, call.params["index"])))
+        copy(program, number(value), result)
+    copy(program, source, result.restrided(source.spec.shape, *sliced_layout(result.spec, index)))
+
+
+def lower_overlay(program: Program, call: Call) -> None:
+    (base, values), (result,) = call.inputs, call.outputs
+    whole = result if result.spec.is_contiguous else program.temporary(result.spec.dtype, result.spec.shape)
+    copy(program, base, whole)
+    copy(program, values, whole.restrided(values.spec.shape, call.params["strides"], call.params["offset"]))
+    copy(program, whole, result)
 
 
 def lower_concatenate(program: Program, call: Call) -> None:
@@ -47,7 +72,8 @@ def padded(program: Program, source: Place, padding: Sequence[tuple[int, int]]) 
     if not any(before or after for before, after in padding):
         return source
     padding = [(0, 0)] * (len(source.spec.shape) - len(padding)) + list(padding)
-    result = program.temporary(source.spec.dtype, [size + sum(ends) for size, ends in zip(source.spec.shape, padding)])
+    shape = tuple([size + sum(ends) for size, ends in zip(source.spec.shape, padding)])
+    result = program.temporary(source.spec.dtype, shape, following(shape, [source.spec]))
     copy(program, number(0), result)
     skip = sum([before * stride for (before, _), stride in zip(padding, result.spec.strides)])
     copy(program, source, result.restrided(source.spec.shape, result.spec.strides, skip))

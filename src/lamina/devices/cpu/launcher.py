@@ -58,8 +58,9 @@ def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
         with k.when((kind == known[_Known.INT]) | (kind == known[_Known.BOOL])):
             add(argument)
         with k.otherwise():
-            attribute(argument, _Known.OFFSET, add)
             attribute(argument, _Known.STORAGE, lambda storage: attribute(storage, _Known.ADDRESS, add))
+            with k.when(word != -1):
+                attribute(argument, _Known.OFFSET, add)
     return word.get()
 
 

@@ -12,7 +12,7 @@ is computed in the outermost loop that it can be, and reductions that need earli
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Flag, auto
 from typing import Literal as Choice
@@ -21,6 +21,7 @@ from typing import NamedTuple
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DivisionByZero, IndexOutOfRange
+from lamina.core.primitives.elementwise import COSTLY
 from lamina.core.primitives.region import Literal, Region, Step
 from lamina.devices import elements
 from lamina.devices.cpu.accumulators import Accumulator
@@ -66,7 +67,7 @@ def stages(region: Region) -> list[int]:
 
 
 def costly_steps(region: Region) -> list[int]:
-    return [n for n, step in enumerate(region.steps, len(region.inputs)) if step.primitive in elements.TRANSCENDENTAL]
+    return [n for n, step in enumerate(region.steps, len(region.inputs)) if step.primitive in COSTLY]
 
 
 def failure(region: Region, message: str | None, status: int) -> Exception:
@@ -86,6 +87,7 @@ class _Nest:
         self.words = [task.operand() for _ in accesses]
         self.kept, self.reduced = task.space(len(accesses)), task.space(len(accesses))
         self.length, self.steps = task.param(), task.params(len(accesses))
+        self.scratch = task.scratch(ir.i64, 0)
         self.offsets: list[Value] = [k.constant(0)] * len(accesses)
         self.count: Value | None = None
         self.known: dict[int, Element] = {}
@@ -175,13 +177,13 @@ class _Nest:
             self.known[needed] = self._compute(needed)
         return self.known[number]
 
-    def _needed(self, targets: Iterable[int | Literal]) -> list[int]:
-        """What is yet to be computed for `targets`, in order."""
+    def _needed(self, targets: Iterable[int | Literal], given: Container[int] = ()) -> list[int]:
+        """What is yet to be computed for `targets`, in order, without looking behind what is `given`."""
         needed = {x for x in targets if not isinstance(x, Literal) and x not in self.known}
         pending = list(needed)
         while pending:
             number = pending.pop()
-            if number >= len(self.region.inputs) and number not in self.kept_for_later:
+            if number >= len(self.region.inputs) and number not in self.kept_for_later and number not in given:
                 fresh = (
                     {x for x in self.region.step(number).operands if not isinstance(x, Literal)}
                     - needed
@@ -221,14 +223,18 @@ class _Nest:
         for output, value in zip(outputs, values):
             self._store(output, value)
 
-    def _pass(self, reductions: list[int], outputs: list[int], *, is_last: bool) -> None:
+    def _pass(self, reductions: list[int], outputs: list[int], later: list[int | Literal]) -> None:
         k, steps = self.k, [self.region.step(number) for number in reductions]
         targets = [*[step.operands[0] for step in steps], *[self.region.outputs[output] for output in outputs]]
         self.hoist(targets, _Loop.REDUCED | (_Loop.VECTORS if self.rows else _Loop.NONE))
         accumulators = [Accumulator(k, step.primitive, step.operand_dtypes[0], self.lanes) for step in steps]
         padded_length, to_keep = (self.length + self.lanes - 1) & -self.lanes, {}
-        if self.rows and not is_last:
-            for number in set(self._needed(targets)) & set(costly_steps(self.region)) - set(self.kept_for_later):
+        if self.rows:
+            for number in (
+                set(self._needed(targets))
+                & set(self._needed(later, self.region.reductions))
+                & set(costly_steps(self.region)) - set(self.kept_for_later)
+            ):
                 if _Loop.VECTORS in self.loops[number] and not self.region.dtype(number).is_complex:
                     room = self.scratch + costly_steps(self.region).index(number) * self.reduced.count * padded_length
                     to_keep[number] = room.address
@@ -264,17 +270,17 @@ class _Nest:
         )
         for stage in range(last + 1):
             outputs = [n for n in inner if self.stages[region.outputs[n]] == stage]
-            self._pass([n for n in reductions if self.stages[n] == stage + 1], outputs, is_last=stage == last)
+            later: list[int | Literal] = [region.outputs[n] for n in inner if self.stages[region.outputs[n]] > stage]
+            later += [region.step(n).operands[0] for n in reductions if self.stages[n] > stage + 1]
+            self._pass([n for n in reductions if self.stages[n] == stage + 1], outputs, later)
         self.kept_for_later = {}
         self._store_all([n for n in range(len(accesses)) if n not in inner])
 
-    def emit(self) -> None:
-        task, outputs = self.task, self.region.outputs
-        rows_per_chunk, columns_per_chunk, blocks = task.params(3)
-        self.scratch = task.scratch(ir.i64, 0)
-        start, stop = task.share(task.chunk % blocks, columns_per_chunk, self.length)
+    def emit(self, rows: Sequence[Value], columns: Sequence[Value]) -> None:
+        """The loops over a range of the kept positions, and unless they are reduced, a range along the vectors."""
+        outputs, (start, stop) = self.region.outputs, columns
         self.hoist(outputs, _Loop.KEPT)
-        for _, offsets in self.kept.walk(*task.share(task.chunk // blocks, rows_per_chunk, self.kept.count)):
+        for _, offsets in self.kept.walk(*rows):
             with self._body(offsets):
                 if self.rows:
                     self._passes()
@@ -282,7 +288,7 @@ class _Nest:
                 self.hoist(outputs, _Loop.VECTORS | _Loop.REDUCED)
                 for _ in self._vectors(start, stop - start):
                     self._passes()
-        task.done()
+        self.task.done()
 
 
 @kernel
@@ -293,4 +299,15 @@ def loop(k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool) -
     chunk's rows and columns with the number of chunks across. In scratch, each costly step has 8 bytes for each
     element of a row, padded to whole vectors.
     """
-    _Nest(k, region, accesses, rows).emit()
+    nest = _Nest(k, region, accesses, rows)
+    task = nest.task
+    rows_per_chunk, columns_per_chunk, blocks = task.params(3)
+    kept = task.share(task.chunk // blocks, rows_per_chunk, nest.kept.count)
+    nest.emit(kept, task.share(task.chunk % blocks, columns_per_chunk, nest.length))
+
+
+@kernel
+def epilogue(k: Builder, region: Region, accesses: tuple[Access, ...]) -> None:
+    """`loop` without reductions, for a product to call on a finished block, whose rows and columns it passes last."""
+    nest = _Nest(k, region, accesses, False)
+    nest.emit([k.argument(), k.argument()], [k.argument(), k.argument()])

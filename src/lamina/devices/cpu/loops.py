@@ -12,7 +12,7 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import Shape
 from lamina.core.primitives.region import Literal, Region, Step, step_for
-from lamina.core.schedule import POSITIONS, Call, Place
+from lamina.core.schedule import POSITIONS, Call, Place, following
 from lamina.devices.cpu import loop_kernel
 from lamina.devices.cpu.loop_kernel import Access
 from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, items_per_chunk, round_up
@@ -81,6 +81,21 @@ def add_up(program: Program, source: Place, destination: Place, axes: tuple[int,
     run_region(program, region, [source], [destination], source.spec.shape, axes)
 
 
+def dims_of(places: Sequence[Place], shape: Shape) -> list[Dim]:
+    """The dimensions of an index space that the places broadcast to."""
+    rank = len(shape)
+    strides = [layout.broadcast_strides(x.spec.shape[-rank:], x.spec.strides[-rank:], rank) for x in places if rank]
+    return [Dim(size, along) for size, along in zip(shape, zip(*strides))]
+
+
+def access(place: Place, step: int, varies_in_reduction: bool = False) -> Access:
+    if place.spec.is_number and not place.spec.dtype.is_complex:
+        return Access("number", 0, False)
+    if place.buffer == POSITIONS:
+        return Access("position", step if step in (0, 1) else None, varies_in_reduction)
+    return Access("memory", step if step in (0, 1, 2) else None, varies_in_reduction)
+
+
 def run_region(
     program: Program,
     region: Region,
@@ -92,8 +107,7 @@ def run_region(
 ) -> None:
     """Launch a region over `shape`, reducing `axes`. `message` replaces that of a `checked` step."""
     rank, places = len(shape), [*inputs, *outputs]
-    strides = [layout.broadcast_strides(x.spec.shape[-rank:], x.spec.strides[-rank:], rank) for x in places if rank]
-    dims = [Dim(size, along) for size, along in zip(shape, zip(*strides))]
+    dims = dims_of(places, shape)
     # A reduction follows its largest input through memory, and an elementwise op its result.
     leader = len(inputs)
     if axes:
@@ -101,8 +115,36 @@ def run_region(
     order = sorted(range(rank), key=lambda axis: -(abs(dims[axis].strides[leader]) or 1 << 62))
     kept = coalesce([dims[axis] for axis in order if axis not in axes])
     reduced = coalesce([dims[axis] for axis in (axes if _traits(region).finds_index else order) if axis in axes])
-    if count(kept):
-        _Loops(program, region, places, kept, reduced, leader, message).run()
+    if not count(kept):
+        return
+    loops = _Loops(program, region, places, kept, reduced, leader, message)
+    if loops.part_size() and not loops.can_split() and not _traits(region).finds_index:
+        return _run_in_stages(program, region, inputs, outputs, shape, axes)
+    loops.run()
+
+
+def _run_in_stages(
+    program: Program,
+    region: Region,
+    inputs: Sequence[Place],
+    outputs: Sequence[Place],
+    shape: Shape,
+    axes: tuple[int, ...],
+) -> None:
+    """Finish the reductions that wait for no other first, so that each pass can be cut into parts."""
+    first = [number for number in region.reductions if _traits(region).stages[number] == 1]
+    row = tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+    known = dict(enumerate(inputs))
+    results = [program.temporary(region.dtype(n), row, following(row, [x.spec for x in inputs])) for n in first]
+    part, taken = region.part(first)
+    run_region(program, part, [known[number] for number in taken], results, shape, axes)
+    known |= zip(first, results)
+    is_done = len(first) == len(region.reductions)
+    for size in {x.spec.numel for x in outputs} if is_done else [None]:
+        chosen = [(number, x) for number, x in zip(region.outputs, outputs) if size in (None, x.spec.numel)]
+        part, taken = region.part([number for number, _ in chosen], first)
+        space = (chosen[0][1].spec.shape, ()) if is_done else (shape, axes)
+        run_region(program, part, [known[number] for number in taken], [x for _, x in chosen], *space)
 
 
 class _Loops(NamedTuple):
@@ -123,26 +165,32 @@ class _Loops(NamedTuple):
 
         return not self.kept or merit(self.reduced) >= merit(self.kept)
 
-    def run(self) -> None:
-        """Reduce in two stages if that is better. It depends on sizes alone, so threads cannot change a result."""
-        rows, total = self.vectors_are_reduced(), count(self.reduced)
+    def part_size(self) -> int:
+        """How much of the outermost reduced dimension to reduce at a time, or 0 for all of it.
+
+        It depends on sizes alone, so threads cannot change a result.
+        """
+        total = count(self.reduced)
         if total < 4 * _ROWS_AT_ONCE:
-            return self.launch(rows)
+            return 0
         inner = total // self.reduced[0].size
-        if rows:
-            step = (
-                round_up(ceil_div(2 * CHUNK_WORK, inner), 64 if inner == 1 else 1) if count(self.kept) < 16 else total
-            )
-        else:
+        if not self.vectors_are_reduced():
             step = ceil_div(max(_ROWS_AT_ONCE, CHUNK_WORK // 2 // self.kept[-1].size), inner)
-        if self.reduced[0].size < 2 * step or not self._can_split():
-            return self.launch(rows)
-        self._split(step, rows)
+        elif count(self.kept) < 16:
+            step = round_up(ceil_div(2 * CHUNK_WORK, inner), 64 if inner == 1 else 1)
+        else:
+            return 0
+        return step if self.reduced[0].size >= 2 * step else 0
+
+    def run(self) -> None:
+        if (step := self.part_size()) and self.can_split():
+            return self._split(step, self.vectors_are_reduced())
+        self.launch(self.vectors_are_reduced())
 
     def _is_inner(self, operand: int) -> bool:
         return any(dim.strides[operand] for dim in self.reduced)
 
-    def _can_split(self) -> bool:
+    def can_split(self) -> bool:
         region, traits = self.region, _traits(self.region)
         inner = [number for n, number in enumerate(region.outputs, len(region.inputs)) if self._is_inner(n)]
         return not traits.finds_index and max(traits.stages) == 1 and not any(traits.stages[number] for number in inner)
@@ -218,13 +266,9 @@ class _Loops(NamedTuple):
         )
 
     def _access(self, operand: int, along: Dim, reduced: list[Dim]) -> Access:
-        place, step = self.places[operand], along.strides[operand]
-        if place.spec.is_number and not place.spec.dtype.is_complex:
-            return Access("number", 0, False)
+        place = self.places[operand]
         varies = bool(reduced) and (0 in place.spec.shape or any(dim.strides[operand] for dim in reduced))
-        if place.buffer == POSITIONS:
-            return Access("position", step if step in (0, 1) else None, varies)
-        return Access("memory", step if step in (0, 1, 2) else None, varies)
+        return access(place, along.strides[operand], varies)
 
 
 def _advanced(place: Place, elements: int) -> Place:

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from lamina.core import primitives as p
 from lamina.core.primitive import Primitive
 from lamina.core.schedule import Call, Schedule
-from lamina.devices.cpu import attention, convolution, copies, indexing, loops, ordering
+from lamina.devices.cpu import attention, convolution, copies, indexing, loops, ordering, sandwich
 from lamina.devices.cpu.contraction import lowering as contraction
-from lamina.devices.cpu.program import Program
+from lamina.devices.cpu.program import Epilogue, Program
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.fusion: loops.lower_fusion,
     p.embed: copies.lower_embed,
     p.embed_in_lowest: copies.lower_embed,
+    p.overlay: copies.lower_overlay,
+    p.sandwich: sandwich.lower_sandwich,
     p.concatenate: copies.lower_concatenate,
     p.overlap_add: copies.lower_overlap_add,
     p.take: indexing.lower_take,
@@ -32,6 +34,12 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
 
 def lower(schedule: Schedule) -> Program:
     program = Program(schedule)
-    for call in schedule.calls:
+    calls, number = schedule.calls, 0
+    last_use = {place.buffer: n for n, call in enumerate(calls) for place in (*call.inputs, *call.outputs)}
+    while number < len(calls):
+        call, number = calls[number], number + 1
+        offered = call.hints.has_epilogue and number < len(calls) and calls[number].primitive is p.fusion
+        program.epilogue = Epilogue(calls[number], last_use[call.outputs[0].buffer] == number) if offered else None
         LOWERINGS.get(call.primitive, loops.lower_single)(program, call)
+        number += offered and program.epilogue is None
     return program

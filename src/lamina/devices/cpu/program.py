@@ -14,7 +14,7 @@ from lamina.core import dtypes, host
 from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import Shape, dense_strides
 from lamina.core.pool import ALIGNMENT, host_pool
-from lamina.core.schedule import CONSTANT, POSITIONS, Place, Schedule
+from lamina.core.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
 from lamina.core.spec import Spec
 from lamina.devices.arena import plan_memory
 from lamina.devices.cpu.launcher import ARENA_SLOT, FIRST_ARGUMENT_SLOT, MAX_OPERANDS, ZERO_SLOT, Entry, launcher
@@ -37,6 +37,25 @@ class Launch(NamedTuple):
     scratch_bytes: int
     # Turns a status other than 0 into the error to raise.
     failure: Callable[[int], Exception] | None
+    # A kernel whose address is among the parameters.
+    callee: Kernel | None
+
+
+class Epilogue(NamedTuple):
+    """A fused elementwise call that reads the product before it, and whether it is the last to."""
+
+    call: Call
+    is_last_reader: bool
+
+
+def flattened(params: Params) -> list[int]:
+    """Parameters as a kernel gets them: each list moves to the end, and leaves its position behind."""
+    words: list[int] = []
+    tables: list[int] = []
+    for param in params:
+        words.append(len(params) + len(tables) if isinstance(param, list) else param)
+        tables += param if isinstance(param, list) else ()
+    return words + tables
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -61,6 +80,8 @@ class Program:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.launches: list[Launch] = []
+        # While a product is lowered: the call after it. A product that runs it itself sets this to None.
+        self.epilogue: Epilogue | None = None
         self._slots = {buffer: slot for slot, buffer in enumerate(schedule.arguments, FIRST_ARGUMENT_SLOT)}
         self._temporaries = {n: spec.nbytes for n, spec in schedule.created.items() if n not in self._slots}
         self._next_buffer = len(schedule.given) + len(schedule.created)
@@ -85,67 +106,78 @@ class Program:
         work: int,
         scratch_bytes: int = 0,
         failure: Callable[[int], Exception] | None = None,
+        callee: Kernel | None = None,
     ) -> None:
         """Add a launch of a kernel that begins with `Task(k)`. A list among the `params` is read with `Task.table`."""
         assert len(operands) <= MAX_OPERANDS
         threads = min(pool.count, chunks) if work >= 2 * CHUNK_WORK and chunks <= MAX_CHUNKS else 1
         scratch_bytes = round_up(scratch_bytes, ALIGNMENT)
         scratch = self._reserve(scratch_bytes * threads) if scratch_bytes else None
-        self.launches.append(Launch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure))
+        self.launches.append(Launch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure, callee))
         self._work += work
 
-    def _table(self, offsets: dict[int, int]) -> bytes:
-        words = [len(self.launches), self._work >= 2 * CHUNK_WORK]
-        for launch in self.launches:
-            body: list[int] = []
-            for place in launch.operands:
-                if place.buffer in offsets:
-                    body += ARENA_SLOT, offsets[place.buffer] + place.offset
-                elif place.buffer == CONSTANT:
-                    body += ZERO_SLOT, _bits(place.constant)
-                elif place.buffer == POSITIONS:
-                    body += ZERO_SLOT, place.offset // place.spec.dtype.itemsize
-                else:
-                    body += self._slots[place.buffer], place.offset
-            tables: list[int] = []
-            for param in launch.params:
-                body.append(len(launch.params) + len(tables) if isinstance(param, list) else param)
-                tables += param if isinstance(param, list) else ()
-            scratch = 0 if launch.scratch is None else offsets[launch.scratch]
-            words += Entry.WORDS + len(body) + len(tables), launch.kernel.address, launch.chunks, launch.threads
-            words += scratch, launch.scratch_bytes, len(launch.operands), *body, *tables
+    def is_temporary(self, place: Place) -> bool:
+        return place.buffer in self._temporaries
+
+    def _entry(self, launch: Launch, offsets: dict[int, int]) -> list[int]:
+        body: list[int] = []
+        for place in launch.operands:
+            if place.buffer in offsets:
+                body += ARENA_SLOT, offsets[place.buffer] + place.offset
+            elif place.buffer == CONSTANT:
+                body += ZERO_SLOT, _bits(place.constant)
+            elif place.buffer == POSITIONS:
+                body += ZERO_SLOT, place.offset // place.spec.dtype.itemsize
+            else:
+                body += self._slots[place.buffer], place.offset
+        body += flattened(launch.params)
+        scratch = 0 if launch.scratch is None else offsets[launch.scratch]
+        job = launch.kernel.address, launch.chunks, launch.threads, scratch, launch.scratch_bytes
+        return [Entry.WORDS + len(body), *job, len(launch.operands), *body]
+
+    def _table(self, launches: Sequence[Launch], offsets: dict[int, int]) -> bytes:
+        words = [len(launches), self._work >= 2 * CHUNK_WORK]
+        for launch in launches:
+            words += self._entry(launch, offsets)
         return array("q", words).tobytes()
 
-    def link(self) -> Callable[..., Any]:
-        """A function of the schedule's arguments. It holds the kernels, which keeps their code loaded."""
+    def arena(self) -> tuple[dict[int, int], int]:
+        """Where each temporary buffer lies in the arena, and the arena's size."""
+        if not self._temporaries:
+            return {}, 0
         uses = [
             [n for n in (launch.scratch, *[place.buffer for place in launch.operands]) if n in self._temporaries]
             for launch in self.launches
         ]
-        offsets, arena_bytes = plan_memory(self._temporaries, uses) if self._temporaries else ({}, 0)
-        pool.start(max([launch.threads for launch in self.launches], default=1))
-        launch = partial(launcher(), self._table(offsets))
-        launch.kernels = [each.kernel for each in self.launches]  # type: ignore[attr-defined]
-        failures = [each.failure for each in self.launches]
+        return plan_memory(
+            self._temporaries, uses if self.schedule.shares_memory else [[n for step in uses for n in step]]
+        )
+
+    def link(self) -> Callable[..., Any]:
+        """A function of the schedule's arguments. It holds the kernels, which keeps their code loaded."""
+        offsets, arena_bytes = self.arena()
+        pool.start(max([each.threads for each in self.launches], default=1))
+        batches = [self.launches] if self.schedule.runs_natively else [[each] for each in self.launches]
+        tables = [(self._table(batch, offsets), [each.failure for each in batch]) for batch in batches]
         has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in self.schedule.given)
-        if not arena_bytes and not any(failures) and not has_complex_numbers:
-            direct = partial(launch.func, *launch.args, 0)
-            direct.kernels = launch.kernels  # type: ignore[attr-defined]
-            return direct
-        allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
+        launch, allocate, device = launcher(), host_pool.allocator(arena_bytes), self.schedule.device
+
+        def boxed(x: Any) -> Any:
+            """A complex number does not fit a slot, so kernels read it from memory."""
+            return host.wrap_array(np.array(x), device, is_shared=False) if type(x) is complex else x
 
         def run(*arguments: Any) -> None:
-            if has_complex_numbers:  # they do not fit a slot, so kernels read them from memory
-                boxed = [
-                    host.wrap_array(np.array(x), device, is_shared=False) if type(x) is complex else x
-                    for x in arguments
-                ]
-                arguments = tuple(boxed)
+            if has_complex_numbers:
+                arguments = tuple(map(boxed, arguments))
             arena = allocate()
-            if failed := launch(arena.address, *arguments):
-                raise failures[failed[0]](failed[1])  # type: ignore[misc]
+            for table, failures in tables:
+                if failed := launch(table, arena.address, *arguments):
+                    raise failures[failed[0]](failed[1])  # type: ignore[misc]
 
-        return run
+        is_simple = len(tables) == 1 and not (arena_bytes or any(tables[0][1]) or has_complex_numbers)
+        linked: Any = partial(launch, tables[0][0], 0) if is_simple else run
+        linked.kernels = [(each.kernel, each.callee) for each in self.launches]
+        return linked
 
 
 def _bits(value: int | float) -> int:

@@ -93,6 +93,10 @@ class Task:
         self._operands_read += 1
         return self._operands[self._operands_read - 1]
 
+    def other_operands(self) -> Pointer:
+        """The operands not yet read, for a kernel that this one calls."""
+        return self._operands + self._operands_read
+
     def pointer(self, type: Type) -> Pointer:
         return self.operand().as_pointer(type)
 

@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 
 from lamina.core import host
+from lamina.core.dtypes import dtype as DType
 from lamina.core.pool import host_pool
 from lamina.core.schedule import CONSTANT, POSITIONS, Place, Schedule
 from lamina.core.storage import Storage
 
 
 class ReferenceBackend:
-    fusion_limit = 0
+    fusion_limit = tilings = 0
+
+    def panel_width(self, dtype: DType) -> int:
+        return 0
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return host_pool.allocator(nbytes)

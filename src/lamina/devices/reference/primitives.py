@@ -31,7 +31,8 @@ def evaluate(call: Call, arrays: list[Array]) -> Sequence[Array]:
     operand_dtypes, dtype = primitive.signature(*[place.spec for place in call.inputs], **params)
     arrays = [_converted(array, dtype.numpy) for array, dtype in zip(arrays, operand_dtypes)]
     if primitive is p.checked:
-        _check(*np.broadcast_arrays(*arrays), params["message"])
+        index, is_valid = np.broadcast_arrays(*arrays)
+        _check(index, is_valid, params["message"])
     elif primitive in CAN_FAIL and not dtype.is_floating_point and not arrays[1].all():
         raise DivisionByZero(f"{primitive.name}: integer division by zero")
     return [_RULES[primitive](*arrays)]
@@ -78,7 +79,7 @@ _RULES[p.amin] = lambda x, axes: _wide(x).min(axes, keepdims=True)
 _RULES[p.argmax] = lambda x, axes: _search(np.argmax, x, axes)
 _RULES[p.argmin] = lambda x, axes: _search(np.argmin, x, axes)
 _RULES[p.concatenate] = lambda *parts, dim: np.concatenate(parts, dim)
-_RULES[p.scan] = lambda x, dim, combine: {"sum": np.cumsum, "prod": np.cumprod}[combine](_wide(x), dim)
+_RULES[p.scan] = lambda x, dim, combine: getattr(np, "cum" + combine)(_wide(x), dim)
 
 
 @_rule
@@ -130,6 +131,20 @@ def _embed_in_lowest(x: Array, shape: Shape, index: Index) -> Array:
 
 
 @_rule
+def _overlay(base: Array, values: Array, strides: Shape, offset: int) -> Array:
+    result = np.array(base, order="C")
+    np.ndarray(values.shape, base.dtype, result, offset * base.itemsize, [n * base.itemsize for n in strides])[...] = (
+        values
+    )
+    return result
+
+
+@_rule
+def _sandwich(x: Array, matrix: Any, dims: tuple[int, int]) -> Array:
+    return np.moveaxis(np.array(matrix) @ np.moveaxis(_wide(x), dims, (-2, -1)) @ np.array(matrix).T, (-2, -1), dims)
+
+
+@_rule
 def _overlap_add(x: Array, dim: int, length: int, step: int) -> Array:
     pieces = np.moveaxis(_wide(x), (dim, -1), (0, 1))
     result = np.zeros((length, *pieces.shape[2:]), pieces.dtype)
@@ -146,7 +161,8 @@ def _selection(
         lowest = -shape[axis] if wraps else 0
         _check(index, (index >= lowest) & (index < shape[axis]), out_of_range(name, axis, shape[axis]))
     if at is None:
-        return tuple(indices[0] if axis in axes else x for axis, x in enumerate(np.indices(indices[0].shape)))
+        grids: list[Array] = list(np.indices(indices[0].shape))
+        return tuple(indices[0] if axis in axes else x for axis, x in enumerate(grids))
     picked = np.broadcast_shapes(*[index.shape for index in indices])
     rest = [size for axis, size in enumerate(shape) if axis not in axes]
     grid = list(np.indices((*rest[:at], *picked, *rest[at:])))
@@ -213,7 +229,8 @@ def _convolution_to_image(result: Array, filters: Array, sliding: Sliding, size:
     results, grouped = _grouped(result, 1, sliding.groups), _grouped(filters, 0, sliding.groups)
     for tap in np.ndindex(*filters.shape[2:]):
         padded[_under(tap, result.shape[2:], sliding)] += np.einsum("ngo...,goc->ngc...", results, grouped[..., *tap])
-    return padded[..., *[slice(before, before + n) for n, (before, _) in zip(size, sliding.padding)]].reshape(shape)
+    inside: tuple[Any, ...] = (..., *[slice(before, before + n) for n, (before, _) in zip(size, sliding.padding)])
+    return padded[inside].reshape(shape)
 
 
 @_rule
@@ -236,7 +253,7 @@ def _per_head(x: Array, query: Array) -> Array:
 def _scores(query: Array, key: Array, mask: Array, scale: Array, is_causal: bool) -> Array:
     scores = _wide(query) @ _per_head(key, query).mT * scale
     scores = np.where(mask, scores, -np.inf) if mask.dtype.kind == "b" else scores + mask
-    return np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf) if is_causal else scores
+    return np.where(np.tri(*scores.shape[2:], dtype=np.bool_), scores, -np.inf) if is_causal else scores
 
 
 def _dropout_factors(shape: Shape, dropout: Sequence[Array]) -> Any:

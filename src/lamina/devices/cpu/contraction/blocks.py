@@ -8,11 +8,12 @@ from lamina.devices.cpu.task import Task
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, f32, f64, i64
 from lamina.kernel.jit import kernel
+from lamina.kernel.values import Value
 
 # The most that a block spans. A block of B then fills at most half of the second cache.
 BLOCK_ROWS, BLOCK_DEPTH, BLOCK_COLUMN_BYTES = 1056, 256, 1024
-# When A is packed, this many rows are at a time: a multiple of a tile's rows and of any vector's lanes.
-_PACKED_ROWS = 48
+# This many rows are packed, multiplied and finished at a time: a multiple of a tile's rows and of any vector's lanes.
+_ROW_GROUP = 48
 
 
 def held_type(stored: Type) -> Type:
@@ -22,22 +23,24 @@ def held_type(stored: Type) -> Type:
 def scratch_bytes(stored: Type, rows: int, columns: int, *, packs_a: bool, is_direct: bool) -> int:
     """For blocks of this size; `columns` is a multiple of the panel width."""
     tables = 3 * (BLOCK_ROWS + TABLE_SLACK) + 2 * (BLOCK_COLUMN_BYTES + TABLE_SLACK) + 3 * (BLOCK_DEPTH + TABLE_SLACK)
-    values = BLOCK_DEPTH * (columns + _PACKED_ROWS * packs_a) + (0 if is_direct else (rows + TABLE_SLACK) * columns)
-    return 8 * (tables + _PACKED_ROWS) + values * held_type(stored).size
+    values = BLOCK_DEPTH * (columns + _ROW_GROUP * packs_a) + (0 if is_direct else (rows + TABLE_SLACK) * columns)
+    return 8 * (tables + _ROW_GROUP) + values * held_type(stored).size
 
 
 @kernel
 def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bool) -> None:
-    """Operands: A, B and C. Unless `is_direct`, C's columns are not contiguous or not of the type of the sums.
+    """Operands: A, B, C, and the epilogue's. Unless `is_direct`, C's columns are not contiguous or not of the type of the sums.
 
     Parameters: the spaces of batches (A, B, C), rows (A, C), columns (B, C) and depth (A, B); for each of the last
-    three, a block's size and the number of blocks; and C's stride from one part of the depth to the next.
+    three, a block's size and the number of blocks; C's stride from one part of the depth to the next; if B needs no
+    packing, its strides between rows and between panels; and the epilogue's address or 0, and its parameters.
     """
     task, type = Task(k), held_type(stored)
     lanes, width = k.target.lanes(type), panel_width(k.target, type)
     operands = task.pointer(stored), task.pointer(stored), task.pointer(result)
     batches, row_space, column_space, depth_space = task.space(3), task.space(2), task.space(2), task.space(2)
     block_rows, row_blocks, block_columns, column_blocks, part_depth, parts, part_stride = task.params(7)
+    b_step, b_panel_step, epilogue, epilogue_params = *task.params(3), task.table()
 
     rest = task.chunk // column_blocks
     first_column, end_column = task.share(task.chunk % column_blocks, block_columns, column_space.count)
@@ -51,36 +54,44 @@ def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bo
     a_rows, c_rows, staged_rows = (task.scratch(i64, BLOCK_ROWS + TABLE_SLACK) for _ in range(3))
     b_columns, c_columns = (task.scratch(i64, BLOCK_COLUMN_BYTES + TABLE_SLACK) for _ in range(2))
     a_depths, b_depths, packed_depths = (task.scratch(i64, BLOCK_DEPTH + TABLE_SLACK) for _ in range(3))
-    packed_rows, packed_b = task.scratch(i64, _PACKED_ROWS), task.scratch(type, BLOCK_DEPTH * block_columns)
+    packed_rows, packed_b = task.scratch(i64, _ROW_GROUP), task.scratch(type, BLOCK_DEPTH * block_columns)
     tabulate(row_space, first_row, end_row, (a_rows, c_rows))
     tabulate(column_space, first_column, end_column, (b_columns, c_columns))
     if packs_a:
-        packed_a = Panels(task.scratch(type, BLOCK_DEPTH * _PACKED_ROWS), lanes, lanes, BLOCK_DEPTH * lanes)
+        packed_a = Panels(task.scratch(type, BLOCK_DEPTH * _ROW_GROUP), lanes, lanes, BLOCK_DEPTH * lanes)
         tabulate_evenly(packed_depths, k.constant(BLOCK_DEPTH), lanes)
+        numbers = k.lane_numbers(_ROW_GROUP)
+        packed_rows.store(numbers // lanes * (BLOCK_DEPTH * lanes) + numbers % lanes)
     if is_direct:
         sums = Result(c + c_columns[0], c_rows)
     else:
         sums = Result(task.scratch(type, (block_rows + TABLE_SLACK) * block_columns), staged_rows)
         tabulate_evenly(staged_rows, rows, block_columns)
 
+    def finish(first: Value, some: Value) -> None:
+        if not is_direct:
+            staged = Panels(sums.data + first * block_columns, block_columns, block_columns, 0)
+            unpack(staged, Matrix(c, c_rows + first, c_columns, some, columns))
+        with k.when(epilogue != 0):
+            block = first_row + first, first_row + first + some, first_column, end_column
+            k.call(epilogue, task.other_operands(), epilogue_params, 0, 0, *block, result=i64)
+
     # Blocks of even depth, so that the last is not a sliver.
     blocks = (end_depth - first_depth + BLOCK_DEPTH - 1) // BLOCK_DEPTH
     block_depth = ((end_depth - first_depth + blocks - 1) // blocks + 15) & -16
     for start in k.loop(first_depth, end_depth, block_depth):
-        depth, adds = k.min(block_depth, end_depth - start), start - first_depth
+        depth, adds, packs_b = k.min(block_depth, end_depth - start), start - first_depth, b_step == 0
         tabulate(depth_space, start, start + depth, (a_depths, b_depths))
-        pack(Matrix(b, b_depths, b_columns, depth, columns), Panels(packed_b, width, width, block_depth * width))
-        right = Right(packed_b, width, block_depth * width)
-        if not packs_a:
-            multiply(Left(a, a_rows, a_depths), right, sums, rows, columns, depth, adds)
-            continue
-        for first in k.loop(0, rows, _PACKED_ROWS):
-            some = k.min(_PACKED_ROWS, rows - first)
-            pack(Matrix(a, a_depths, a_rows + first, depth, some), packed_a)
-            numbers = k.lane_numbers(_PACKED_ROWS)
-            packed_rows.store(numbers // lanes * (BLOCK_DEPTH * lanes) + numbers % lanes)
-            left = Left(packed_a.data, packed_rows, packed_depths)
+        with k.when(packs_b):
+            pack(Matrix(b, b_depths, b_columns, depth, columns), Panels(packed_b, width, width, block_depth * width))
+        panels = k.select(packs_b, packed_b.address, (b + b_depths[0] + b_columns[0]).address).as_pointer(type)
+        right = Right(panels, k.select(packs_b, width, b_step), k.select(packs_b, block_depth * width, b_panel_step))
+        for first in k.loop(0, rows, _ROW_GROUP):
+            some, left = k.min(_ROW_GROUP, rows - first), Left(a, a_rows + first, a_depths)
+            if packs_a:
+                pack(Matrix(a, a_depths, left.rows, depth, some), packed_a)
+                left = Left(packed_a.data, packed_rows, packed_depths)
             multiply(left, right, Result(sums.data, sums.rows + first), some, columns, depth, adds)
-    if not is_direct:
-        unpack(Panels(sums.data, block_columns, block_columns, 0), Matrix(c, c_rows, c_columns, rows, columns))
+            with k.when(start + depth == end_depth):
+                finish(first, some)
     task.done()

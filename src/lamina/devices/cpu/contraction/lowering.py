@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
 from lamina.core.primitives.region import Region, Step
 from lamina.core.schedule import Call, Place
 from lamina.devices import elements
 from lamina.devices.cpu.contraction import blocks
+from lamina.devices.cpu.contraction.epilogues import take_epilogue
 from lamina.devices.cpu.contraction.tiles import TILE_ROWS, panel_width
 from lamina.devices.cpu.loops import add_up, run_region
 from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, round_up
@@ -26,6 +28,10 @@ _MULTIPLY_ADDS_PER_WORK = 8
 _STAGED_BYTES = 256 << 10
 
 
+def packed_width(dtype: DType) -> int:
+    return panel_width(host_target(), elements.STORED[dtype]) if dtype in (dtypes.float32, dtypes.float64) else 0
+
+
 def lower_contract(program: Program, call: Call) -> None:
     places = [*call.inputs, *call.outputs]
     sizes: dict[int, int] = {}
@@ -36,13 +42,17 @@ def lower_contract(program: Program, call: Call) -> None:
             strides.setdefault(label, [0, 0, 0])[operand] = stride
     dims = {label: Dim(size, tuple(strides[label])) for label, size in sizes.items()}
     kept = call.params["labels"][C]
-    run_product(
-        program, places, [dims[label] for label in kept], [dim for label, dim in dims.items() if label not in kept]
-    )
+    summed = [dim for label, dim in dims.items() if label not in kept]
+    run_product(program, places, [dims[label] for label in kept], summed, call.hints.tiling)
 
 
-def run_product(program: Program, places: Sequence[Place], kept: list[Dim], summed: list[Dim]) -> None:
-    """C = the sum of A * B over the `summed` dimensions. Each dimension has a stride for A, B and C."""
+def run_product(
+    program: Program, places: Sequence[Place], kept: list[Dim], summed: list[Dim], tiling: int | None
+) -> None:
+    """C = the sum of A * B over the `summed` dimensions. Each dimension has a stride for A, B and C.
+
+    An odd `tiling` runs the vectors along the operand that the cost model does not choose; from 2 on, blocks are narrow.
+    """
     if not count(kept):
         return
     rows = [dim for dim in kept if not dim.strides[B]]
@@ -52,8 +62,8 @@ def run_product(program: Program, places: Sequence[Place], kept: list[Dim], summ
     batches = [dim for dim in kept if dim.strides[A] and dim.strides[B]]
     batches, rows, columns = [_in_memory_order(dims, C) for dims in (batches, rows, columns)]
     larger = A if count(rows) > count(columns) else B
-    product = _Product(list(places), batches, rows, columns, _in_memory_order(summed, larger))
-    min(product, product.transposed(), key=_Product.cost).run(program)
+    product = _Product(list(places), batches, rows, columns, _in_memory_order(summed, larger), (tiling or 0) >= 2)
+    sorted([product, product.transposed()], key=_Product.cost)[(tiling or 0) % 2].run(program)
 
 
 def _in_memory_order(dims: list[Dim], operand: int) -> list[Dim]:
@@ -96,12 +106,13 @@ class _Product(NamedTuple):
     rows: list[Dim]
     columns: list[Dim]
     depth: list[Dim]
+    is_narrow: bool
 
     def transposed(self) -> _Product:
         """The same product with A and B exchanged."""
         groups = self.batches, self.columns, self.rows, self.depth
         swapped = [[Dim(size, (b, a, c)) for size, (a, b, c) in dims] for dims in groups]
-        return _Product([self.places[B], self.places[A], self.places[C]], *swapped)
+        return _Product([self.places[B], self.places[A], self.places[C]], *swapped, self.is_narrow)
 
     @property
     def is_direct(self) -> bool:
@@ -113,11 +124,31 @@ class _Product(NamedTuple):
         itemsize = self.places[A].spec.dtype.itemsize
         return itemsize == 2 or (abs(self.depth[-1].strides[A]) * itemsize > 128 and count(self.columns) > 32)
 
+    @property
+    def b_steps(self) -> tuple[int, int] | None:
+        """B's strides between rows and between panels, if it already lies in panels or is small enough to do as it is."""
+        dtype, width = self.places[B].spec.dtype, packed_width(self.places[B].spec.dtype)
+        depth, columns = (
+            coalesce([Dim(dim.size, (dim.strides[B],)) for dim in dims]) for dims in (self.depth, self.columns)
+        )
+        if (
+            not width
+            or len(depth) > 1
+            or columns[-1].strides != (1,)
+            or not 0 < depth[0].strides[0] * dtype.itemsize <= 512
+        ):
+            return None
+        if len(columns) == 2 and columns[1].size == width:
+            return depth[0].strides[0], columns[0].strides[0]
+        is_small = count(self.rows) <= 128 or columns[0].size == width
+        return (depth[0].strides[0], width) if len(columns) == 1 and columns[0].size % width == 0 and is_small else None
+
     def cost(self) -> float:
         rows, columns, depth = count(self.rows), count(self.columns), count(self.depth)
         lanes = host_target().lanes(elements.held(self.places[A].spec.dtype))
         cost = round_up(rows, 2) * max(round_up(columns, lanes), 1.5 * lanes) * depth
-        cost += columns * depth * _copy_cost(self.columns, self.depth, B) * ceil_div(rows, blocks.BLOCK_ROWS // 2)
+        if self.b_steps is None:
+            cost += columns * depth * _copy_cost(self.columns, self.depth, B) * ceil_div(rows, blocks.BLOCK_ROWS // 2)
         if self.packs_a:
             cost += rows * depth * _copy_cost(self.rows, self.depth, A) * ceil_div(columns, 256)
         return cost + (0 if self.is_direct else rows * columns * _copy_cost(self.columns, self.rows, C))
@@ -133,13 +164,18 @@ class _Product(NamedTuple):
         partials = program.temporary(dtypes.widened(result.spec.dtype), [ceil_div(depth, part_depth), *shape])
         dense = iter(layout.dense_strides(tuple(shape)))
         groups = [[Dim(size, (a, b, next(dense))) for size, (a, b, _) in dims] for dims in self[1:4]]
-        _Product([*self.places[:C], partials], *[*groups, self.depth])._launch(program, part_depth, count(kept))
+        in_parts = self._replace(
+            places=[*self.places[:C], partials], batches=groups[0], rows=groups[1], columns=groups[2]
+        )
+        in_parts._launch(program, part_depth, count(kept))
         add_up(program, partials, result.restrided([1, *shape], [0, *[dim.strides[C] for dim in kept]]), (0,))
 
     def _block_size(self, width: int, itemsize: int, copies: int, work: int) -> tuple[int, int]:
         """Blocks that fit the caches and go round the threads evenly. Each packs its own B, so taller is cheaper."""
         rows, columns = count(self.rows), count(self.columns)
-        across = ceil_div(columns * itemsize, blocks.BLOCK_COLUMN_BYTES // (1 if self.is_direct else 2))
+        across = ceil_div(
+            columns * itemsize, blocks.BLOCK_COLUMN_BYTES // (1 if self.is_direct else 2) // (1 + self.is_narrow)
+        )
         staged_rows = _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
         down = ceil_div(rows, blocks.BLOCK_ROWS if self.is_direct else min(staged_rows, blocks.BLOCK_ROWS))
         threads = min(pool.count, ceil_div(work, 2 * CHUNK_WORK))
@@ -168,10 +204,13 @@ class _Product(NamedTuple):
             _table(self.columns, B, C),
             _table(self.depth, A, B),
         )
+        fused = take_epilogue(program, self.places, self.rows, self.columns) if batches * parts == 1 else None
+        blocking = height, down, breadth, across, part_depth, parts, part_stride, *(self.b_steps or (0, 0))
         program.launch(
             blocks.product(stored, result, packs_a, is_direct),
-            self.places,
-            [*tables, height, down, breadth, across, part_depth, parts, part_stride],
+            fused.places if fused else self.places,
+            [*tables, *blocking, *((fused.kernel.address, fused.params) if fused else (0, []))],
+            callee=fused.kernel if fused else None,
             chunks=batches * parts * down * across,
             work=work,
             scratch_bytes=blocks.scratch_bytes(stored, height, breadth, packs_a=packs_a, is_direct=is_direct),

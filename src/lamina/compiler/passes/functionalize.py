@@ -1,0 +1,215 @@
+"""From recorded plans, which read and write memory, to a graph of values.
+
+Views were not recorded, so they are recovered from strides; that also sees through `.data`, `detach` and any other way
+for two tensors to share memory. A write through a view becomes a new value for the whole storage.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lamina.compiler.capture import Placeholder
+from lamina.compiler.rewriting import Rewriter
+from lamina.compiler.segment import Reference, Segment, destinations_start
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.graph import Graph, Node
+from lamina.core.primitives.elementwise import CAN_FAIL
+from lamina.core.schedule import Place
+from lamina.core.spec import Spec, intern
+
+
+class Functional(NamedTuple):
+    """A graph, and where its inputs and outputs lie among the segment's arguments."""
+
+    graph: Graph
+    inputs: list[Place]
+    # The first outputs are the new values of these inputs.
+    written: list[int]
+    # The others fill new storages with these layouts: the live ones, and then any that exist only to be checked.
+    created: list[Spec]
+
+
+def can_fail(node: Node) -> bool:
+    if node.primitive is p.fusion:
+        return any(step.can_fail for step in node.params["region"].steps)
+    is_integral = not node.outputs[0].spec.dtype.is_floating_point
+    return node.primitive in (p.take, p.put) or (node.primitive in CAN_FAIL and is_integral)
+
+
+def _compact(spec: Spec) -> Spec:
+    """Without the repeats that strides of zero make."""
+    shape = tuple([size if stride or not size else 1 for size, stride in zip(spec.shape, spec.strides)])
+    return spec if shape == spec.shape else intern(spec.dtype, spec.device, shape, spec.strides)
+
+
+def _dense_order(spec: Spec) -> tuple[int, ...] | None:
+    """The dimensions from outermost to innermost, if the elements lie without gaps or repeats."""
+    order = list(range(len(spec.shape)))
+    sized = [dim for dim in order if spec.shape[dim] != 1]
+    for place, dim in zip(sized, sorted(sized, key=lambda dim: -spec.strides[dim])):
+        order[place] = dim
+    return tuple(order) if layout.is_dense(spec.shape, spec.strides, order) else None
+
+
+def _as_bytes(x: Any) -> Any:
+    shape = (*x.shape, 1)
+    return p.bitcast(p.restride(x, shape=shape, strides=layout.dense_strides(shape), offset=0), dtype=dtypes.uint8)
+
+
+def _from_bytes(x: Any, spec: Spec) -> Any:
+    shape = (*spec.shape, spec.dtype.itemsize)
+    whole = p.bitcast(p.restride(x, shape=shape, strides=layout.dense_strides(shape), offset=0), dtype=spec.dtype)
+    return p.reshape(whole, shape=spec.shape)
+
+
+@dataclass
+class _Memory:
+    """A storage's contents: a value, laid out at `offset` as `spec` says. That is dense if it is not the only view."""
+
+    value: Any
+    offset: int
+    spec: Spec
+
+    def _is_whole(self, offset: int, spec: Spec) -> bool:
+        return offset == self.offset and all(
+            getattr(spec, name) == getattr(self.spec, name) for name in ("dtype", "shape", "strides")
+        )
+
+    def _is_covered(self, offset: int, spec: Spec) -> bool:
+        fits = offset == self.offset and spec.dtype is self.spec.dtype and spec.numel == self.spec.numel
+        return fits and _dense_order(spec) is not None
+
+    def _in_memory_order(self) -> Any:
+        return p.permute(self.value, order=_dense_order(self.spec))
+
+    def _window(self, offset: int, spec: Spec) -> dict[str, Any]:
+        """Where a view lies, in elements; or in bytes if its dtype is another, with one more dimension."""
+        size, start = spec.dtype.itemsize, offset - self.offset
+        if spec.dtype is self.spec.dtype and start % size == 0:
+            return {"strides": spec.strides, "offset": start // size}
+        return {"strides": (*[stride * size for stride in spec.strides], 1), "offset": start}
+
+    def read(self, offset: int, full: Spec) -> Any:
+        spec = _compact(full)
+        if self._is_whole(offset, full):
+            return self.value
+        if self._is_covered(offset, spec):
+            order = _dense_order(spec) or ()
+            reshaped = p.reshape(self._in_memory_order(), shape=tuple([spec.shape[dim] for dim in order]))
+            view = p.permute(reshaped, order=layout.inverse_permutation(order))
+        elif len((window := self._window(offset, spec))["strides"]) == len(spec.shape):
+            view = p.restride(self._in_memory_order(), shape=spec.shape, **window)
+        else:
+            shape = (*spec.shape, spec.dtype.itemsize)
+            view = _from_bytes(p.restride(_as_bytes(self._in_memory_order()), shape=shape, **window), spec)
+        return p.expand(view, shape=full.shape)
+
+    def write(self, offset: int, spec: Spec, value: Any) -> None:
+        if self._is_whole(offset, spec) or self._is_covered(offset, spec):
+            self.value, self.spec = value, spec
+            return
+        whole, window = self._in_memory_order(), self._window(offset, spec)
+        if len(window["strides"]) == len(spec.shape):
+            whole = p.overlay(whole, value, **window)
+        else:
+            whole = _from_bytes(p.overlay(_as_bytes(whole), _as_bytes(value), **window), whole._spec)
+        self.value = p.permute(whole, order=layout.inverse_permutation(_dense_order(self.spec) or ()))
+
+
+def _covering(windows: set[tuple[int, Spec]]) -> tuple[int, Spec]:
+    """One layout that holds all these views of a storage: one of them if possible, and else a flat one."""
+    spans = {
+        (offset, spec): [offset + bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides)]
+        for offset, spec in windows
+    }
+    low, high = min(span[0] for span in spans.values()), max(span[1] for span in spans.values())
+    for (offset, spec), span in sorted(spans.items(), key=lambda item: (item[0][1].shape, item[0][1].strides)):
+        if len(spans) == 1 or (span == [low, high] and _dense_order(spec) is not None):
+            return offset, spec
+    kinds = {spec.dtype for _, spec in windows}
+    dtype = kinds.pop() if len(kinds) == 1 else dtypes.uint8
+    return low, intern(dtype, spec.device, ((high - low) // dtype.itemsize,))
+
+
+class _Functionalizer:
+    def __init__(self, segment: Segment) -> None:
+        self.rewriter = Rewriter()
+        self.inputs: list[Place] = []
+        self.created: dict[int, _Memory] = {}
+        self.unwritten: dict[tuple[int, Spec], Placeholder] = {}
+        # Each written storage is one input. For each argument on it: its memory, and the argument's offset there.
+        self.written: dict[int, tuple[_Memory, int]] = {}
+        self.originals: list[tuple[_Memory, int, Spec]] = []
+        specs: dict[Reference, set[Spec]] = {}
+        for _, operands, _ in segment.walk():
+            for reference, spec in operands:
+                specs.setdefault(reference, set()).update([spec] if spec.numel else [])
+        for group in segment.written:
+            if windows := {(offset, spec) for argument, offset in group for spec in specs[argument]}:
+                offset, spec = _covering(windows)
+                memory = _Memory(self._input(Place(group[0][0], offset, spec)), offset, spec)
+                self.written |= {argument: (memory, offset) for argument, offset in group}
+                self.originals.append((memory, offset, spec))
+
+    def _input(self, place: Place) -> Placeholder:
+        self.inputs.append(place)
+        return self.rewriter.placeholder(place.spec)
+
+    def _memory(self, reference: Reference) -> tuple[_Memory, int]:
+        return (self.created[reference[0]], reference[1]) if isinstance(reference, tuple) else self.written[reference]
+
+    def read(self, reference: Reference, spec: Spec) -> Any:
+        if not spec.numel:
+            return _zeros(spec)
+        if isinstance(reference, tuple) or reference in self.written:
+            memory, offset = self._memory(reference)
+            return memory.read(offset, spec)
+        if (reference, spec) not in self.unwritten:
+            self.unwritten[reference, spec] = self._input(Place(reference, 0, spec))
+        return self.unwritten[reference, spec]
+
+    def step(self, plan: Any, operands: list[tuple[Reference, Spec]], first: int) -> None:
+        sources, destinations = operands[: destinations_start(plan)], operands[destinations_start(plan) :]
+        results = self.rewriter.copy(plan.graph.unfused or plan.graph, [self.read(*x) for x in sources], plan.sizes)
+        for (reference, spec), result in zip(destinations, results):
+            if spec.numel:
+                memory, offset = self._memory(reference)
+                memory.write(offset, spec, result)
+        for number, (buffer, _) in enumerate(plan.fresh, first):
+            self.created[number] = _Memory(_zeros(buffer), 0, buffer)
+        for (position, offset, spec), result in zip(plan.results, results):
+            if position >= len(operands) and spec.numel:
+                compact = _compact(spec)
+                part = (
+                    p.slice(result, index=tuple([(0, size, 1) for size in compact.shape]))
+                    if compact is not spec
+                    else result
+                )
+                self.created[first + position - len(operands)].write(offset, compact, _as_tensor(part, compact))
+
+
+def _zeros(spec: Spec) -> Any:
+    return p.fill(0, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+
+
+def _as_tensor(x: Any, spec: Spec) -> Any:
+    return p.fill(x, dtype=spec.dtype, shape=spec.shape, device=spec.device) if x._spec.is_number else x
+
+
+def functionalize(segment: Segment) -> Functional:
+    it = _Functionalizer(segment)
+    with it.rewriter.writing():
+        for step in segment.walk():
+            it.step(*step)
+        outputs = [memory.read(offset, spec) for memory, offset, spec in it.originals]
+        outputs += [it.created[number].value for number in segment.live]
+    created = [it.created[number].spec for number in segment.live]
+    # An op that would have raised must still run, even if nothing reads its result.
+    needed = {node.outputs[0] for node in it.rewriter.graph(outputs).nodes}
+    for value, node in it.rewriter.producers.items():
+        if node.outputs[0] not in needed and can_fail(node) and not value.spec.is_number:
+            outputs.append(Placeholder(value))
+            created.append(intern(value.spec.dtype, value.spec.device, value.spec.shape))
+    return Functional(it.rewriter.graph(outputs), it.inputs, list(range(len(it.originals))), created)

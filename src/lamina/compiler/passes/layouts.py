@@ -1,0 +1,64 @@
+"""Passes that change no value, only where values lie in memory. They leave `Hints` on the nodes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from lamina.compiler.rewriting import Context, roots
+from lamina.core import primitives as p
+from lamina.core.graph import Graph, Hints, Node
+
+# With fewer channels than this, vectors along them would be mostly empty.
+_MANY_CHANNELS = 8
+
+
+def hinted(node: Node, **hints: Any) -> Node:
+    return replace(node, hints=(node.hints or Hints())._replace(**hints))
+
+
+def choose_layouts(graph: Graph, context: Context) -> Graph:
+    """Put channels innermost around convolutions, so that tiles are stored as they are. Elementwise ops follow suit."""
+    root = roots(graph)
+    images = {
+        root.get(node.inputs[0], node.inputs[0])
+        for node in graph.nodes
+        if node.primitive in (p.convolution, p.sandwich)
+    }
+
+    def choose(node: Node) -> Node:
+        shape = node.outputs[0].spec.shape
+        is_image = node.primitive in (p.convolution, p.convolution_to_image) or (
+            node.primitive is p.embed and node.outputs[0] in images
+        )
+        return hinted(node, order=(0, *range(2, len(shape)), 1)) if is_image and shape[1] >= _MANY_CHANNELS else node
+
+    return Graph(graph.inputs, list(map(choose, graph.nodes)), graph.outputs)
+
+
+def enclose_in_padding(graph: Graph) -> Graph:
+    """Have a fused kernel write its result straight into the padded image that a convolution reads."""
+    free = {value for node in graph.nodes if node.primitive is p.fusion for value in node.outputs} - set(graph.outputs)
+    free -= {node.inputs[0] for node in graph.nodes if node.primitive in (p.reshape, p.restride, p.bitcast)}
+    nodes = []
+    for node in graph.nodes:
+        is_padding = node.primitive is p.embed and node.hints is not None and node.outputs[0] not in graph.outputs
+        is_padding = is_padding and all(type(part) is tuple and part[2] == 1 for part in node.params["index"])
+        nodes.append(hinted(node, encloses=True) if is_padding and node.inputs[0] in free else node)
+        free -= set(node.inputs) if is_padding else set()
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def fuse_epilogues(graph: Graph) -> Graph:
+    """Mark each product whose result the next kernel goes through element by element."""
+    root, nodes = roots(graph), list(graph.nodes)
+    launched = [
+        number for number, node in enumerate(nodes) if not node.primitive.is_view and node.primitive is not p.positions
+    ]
+    for number, following in zip(launched, launched[1:]):
+        product, kernel = nodes[number], nodes[following]
+        if product.primitive in (p.contract, p.convolution) and kernel.primitive is p.fusion:
+            reads_it = product.outputs[0] in [root.get(x, x) for x in kernel.inputs]
+            if reads_it and p.fusion.can_overwrite(0, kernel.params):
+                nodes[number] = hinted(product, has_epilogue=True)
+    return Graph(graph.inputs, nodes, graph.outputs)

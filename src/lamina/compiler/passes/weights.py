@@ -1,0 +1,92 @@
+"""Work on weights that need not be done on every run: packing them, and keeping what depends on them alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from lamina.compiler.rewriting import Context, Rewriter, roots
+from lamina.core import layout
+from lamina.core import primitives as p
+from lamina.core.graph import Graph, Node, Value
+
+# A weight that changes is still packed once if this many products read it, as the steps of a recurrent layer do.
+_USES_TO_PACK = 4
+
+
+def _copied_in_order(x: Any, order: tuple[int, ...]) -> Any:
+    ordered = p.permute(x, order=order)
+    return p.fill(ordered, dtype=x.dtype, shape=ordered._spec.shape, device=x.device)
+
+
+def _with_panels(a: Any, weight: Any, node: Node, width: int, keep: Any) -> Any:
+    """The product, with the weight's columns cut into panels that each lie row by row."""
+    of_a, of_weight, of_result = node.params["labels"]
+    if not of_result or (column := of_result[-1]) in of_a or weight.shape[dim := of_weight.index(column)] % width:
+        return None
+    panel = max(*of_a, *of_weight) + 1
+    cut = p.reshape(weight, shape=layout.replace_at(weight.shape, dim, weight.shape[dim] // width, width))
+    labels = layout.replace_at(of_weight, dim, panel, column)
+    summed = [label for label in of_a if label not in of_result]
+    ordered = (*[label for label in labels if label not in (panel, column, *summed)], panel, *summed, column)
+    packed = keep(_copied_in_order(cut, tuple(map(labels.index, ordered))))
+    product = p.contract(a, packed, labels=(of_a, ordered, (*of_result[:-1], panel, column)), name=node.params["name"])
+    return p.reshape(product, shape=node.outputs[0].spec.shape)
+
+
+def pack_weights(graph: Graph, context: Context) -> Graph:
+    """Copy the second operand of a product into the layout that the device reads fastest, if that copy can be kept."""
+    rewriter, root = Rewriter(), roots(graph)
+    frozen = {node.outputs[0] for node in graph.nodes if node.primitive is p.frozen}
+    uses = Counter([(node.inputs[1], node.params["labels"]) for node in graph.nodes if node.primitive is p.contract])
+
+    def rule(node: Node, a: Any = None, weight: Any = None, *_: Any) -> Any:
+        if node.primitive not in (p.contract, p.convolution) or not (a.numel() and weight.numel()):
+            return None
+        width, operand = context.device.backend.panel_width(weight.dtype), node.inputs[1]
+        is_fixed = operand in frozen or root.get(operand, operand) in context.fixed
+        if not width or not (is_fixed or uses[operand, node.params.get("labels")] >= _USES_TO_PACK):
+            return None
+        if node.primitive is p.contract:
+            has_rows = (
+                node.outputs[0].spec.numel > node.outputs[0].spec.shape[-1:][0] if node.params["labels"][2] else False
+            )
+            return _with_panels(a, weight, node, width, p.frozen if is_fixed else lambda x: x) if has_rows else None
+        order = (*range(2, weight.ndim), 1, 0)  # the output channels, which the vectors run along, go innermost
+        packed = p.permute(p.frozen(_copied_in_order(weight, order)), order=layout.inverse_permutation(order))
+        return p.convolution(a, packed, **node.params)
+
+    return rewriter.rewrite(graph, rule)
+
+
+def fold_constants(graph: Graph) -> tuple[Graph, list[Graph]]:
+    """Cut off what is marked `frozen`, and products and the like that depend on no input.
+
+    Each becomes a graph of its own, with the inputs that it needs, and its result is appended to the main graph's inputs.
+    """
+    varying, cuts = set(graph.inputs), []
+    for node in graph.nodes:
+        if any(x in varying for x in node.inputs):
+            varying.update(node.outputs)
+        is_heavy = not (node.primitive.is_fusable or node.primitive.is_view or node.primitive is p.positions)
+        if node.primitive is p.frozen or (is_heavy and node.outputs[0] not in varying):
+            cuts += node.outputs
+    nodes, read = graph.needed_for(graph.outputs, cuts)
+    kept = [value for value in cuts if value in read]
+    producers = {value: (number, node) for number, node in enumerate(graph.nodes) for value in node.outputs}
+    return Graph([*graph.inputs, *kept], nodes, graph.outputs), [_computing(value, producers) for value in kept]
+
+
+def _computing(result: Value, producers: dict[Value, tuple[int, Node]]) -> Graph:
+    nodes: dict[int, Node] = {}
+    inputs: dict[Value, None] = {}
+    pending = [result]
+    while pending:
+        if (value := pending.pop()) not in producers:
+            inputs |= {value: None} if value.constant is None else {}
+        elif producers[value][0] not in nodes:
+            number, node = producers[value]
+            nodes[number] = replace(node, primitive=p.detach) if node.primitive is p.frozen else node
+            pending += node.inputs
+    return Graph(list(inputs), [nodes[number] for number in sorted(nodes)], [result])

@@ -1,0 +1,101 @@
+"""A segment, compiled: one call that runs all of it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.compiler import tuning
+from lamina.compiler.options import Options
+from lamina.compiler.passes.functionalize import functionalize
+from lamina.compiler.pipeline import Log, fused, optimize
+from lamina.compiler.rewriting import Context
+from lamina.compiler.segment import Segment, replay
+from lamina.core import primitives as p
+from lamina.core.graph import Graph, Value
+from lamina.core.plan import launcher_for
+from lamina.core.schedule import Place, Schedule
+from lamina.core.spec import Spec, intern
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor, allocate, make_tensor
+
+_PRODUCTS = (p.contract, p.convolution, p.convolution_to_image, p.convolution_to_filters)
+
+
+class _Constant:
+    """A value that depends on weights alone. It is kept on their storage, and made again when one of them is written.
+
+    Programs for other shapes find it there too, and it goes when the weights do.
+    """
+
+    def __init__(self, graph: Graph, places: list[Place], context: Context) -> None:
+        result = graph.outputs[0].spec
+        self.spec, self.arguments = intern(result.dtype, context.device, result.shape), [x.buffer for x in places]
+        self.key = str(graph), *[place.spec.strides for place in places]
+        self.schedule = schedule = Schedule(context.device, [*[place.spec for place in places], self.spec])
+        schedule.lay_out(fused(graph, context), (), schedule.given[:-1], schedule.given[-1:])
+        self.launch: Any = None
+        self.own: dict[Any, Any] = {}
+
+    def value(self, arguments: Sequence[Any]) -> Tensor:
+        operands, stamp, kept = [arguments[number] for number in self.arguments], [], self.own
+        for x in reversed(operands):
+            if isinstance(x, Tensor):
+                storage = x._storage
+                stamp += weakref.ref(storage), storage.writes, x._offset
+                if (kept := getattr(storage, "derived", None)) is None:  # type: ignore[assignment]
+                    kept = storage.derived = {}
+            else:
+                stamp.append(repr(x))
+        known = kept.get(self.key)
+        if known is None or known[0] != stamp:
+            known = stamp, allocate(self.spec)
+            if (launch := self.launch or launcher_for(self.schedule)) is not None:
+                self.launch = launch
+                launch(*operands, known[1])
+            kept[self.key] = known
+        return known[1]
+
+
+class Program:
+    """Runs a segment on any arguments that it could have been recorded with."""
+
+    def __init__(self, segment: Segment, options: Options, log: Log | None = None) -> None:
+        self.segment = segment
+        graph, inputs, written, created = functionalize(segment)
+        if log:
+            log("functionalize", graph)
+        given: dict[Any, Spec] = {
+            x: spec for _, operands, _ in segment.walk() for x, spec in operands if type(x) is int
+        }
+        device = segment.steps[0][0].schedule.device
+        infers = not any(step[0].is_tracked for step in segment.steps)
+        fixed = {x for x in graph.inputs[len(written) :] if infers and not x.spec.is_number}
+        context, places = Context(device, options, fixed), dict[Value, Place](zip(graph.inputs, inputs))
+        graph, constants = optimize(graph, context, written, log)
+        self.constants = [_Constant(each, [places[x] for x in each.inputs], context) for each in constants]
+
+        specs = [*[given[number] for number in range(len(given))], *[each.spec for each in self.constants], *created]
+        self.schedule = schedule = Schedule(device, specs)
+        schedule.shares_memory = "plan_memory" not in options.disabled
+        schedule.runs_natively = "native_loop" not in options.disabled
+        kept, new = schedule.given[len(given) :][: len(constants)], schedule.given[len(given) + len(constants) :]
+        schedule.lay_out(graph, (), [*inputs, *kept], [*[inputs[number] for number in written], *new])
+        if options.autotunes and device.backend.tilings:
+            schedule.calls = [
+                tuning.tile_by_measuring(schedule, x) if x.primitive in _PRODUCTS else x for x in schedule.calls
+            ]
+        self.launch = launcher_for(schedule)
+        self.created = [(device.backend.allocator(spec.nbytes), spec) for spec in created]
+
+    def run(self, arguments: list[Any], created: dict[int, Storage]) -> None:
+        results = [make_tensor(allocate(), 0, spec) for allocate, spec in self.created]
+        try:
+            if self.launch is not None:
+                self.launch(*arguments, *[each.value(arguments) for each in self.constants], *results)
+        except (IndexError, ZeroDivisionError):
+            # Nothing has been written yet. Op by op, the writes before the failure land and the error is eager's.
+            return replay(self.segment, arguments, created)
+        for number, result in zip(self.segment.live, results):
+            created[number] = result._storage

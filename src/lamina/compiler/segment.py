@@ -1,0 +1,80 @@
+"""A stretch of recorded plans, without the data that they ran on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from lamina.core.plan import Plan
+from lamina.core.spec import Spec
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor, make_tensor
+
+# An operand: the number of an argument, or the number of a storage that the segment creates, and an offset into it.
+Reference: TypeAlias = int | tuple[int, int]
+
+
+class Segment(NamedTuple):
+    """Equal segments can run the same program.
+
+    Arguments are the numbers and the existing tensors that the steps use. Each step is a plan and a reference for each
+    of its operands and destinations; the buffers that it creates take the next numbers.
+    """
+
+    steps: tuple[tuple[Any, ...], ...]
+    # The created storages that something still refers to.
+    live: tuple[int, ...]
+    # For each existing storage that is written, the arguments on it, each with its offset from the first.
+    written: tuple[tuple[tuple[int, int], ...], ...]
+
+    def walk(self) -> Iterator[tuple[Plan, list[tuple[Reference, Spec]], int]]:
+        """Each plan, its operands and destinations, and the number of the first storage that it creates."""
+        created = 0
+        for plan, *references in self.steps:
+            yield plan, [(reference, place.spec) for reference, place in zip(references, plan.schedule.given)], created
+            created += len(plan.fresh)
+
+
+def destinations_start(plan: Plan) -> int:
+    return len(plan.graph.inputs)
+
+
+def run_step(
+    plan: Plan, operands: list[tuple[Reference, Spec]], arguments: Sequence[Any], created: Any, first: int
+) -> None:
+    """Run one step as eager code would, and add the storages that it creates to `created`."""
+
+    def find(reference: Reference, spec: Spec) -> Any:
+        if isinstance(reference, tuple):
+            return make_tensor(created[reference[0]], reference[1], spec)
+        argument = arguments[reference]
+        return make_tensor(argument._storage, argument._offset, spec) if isinstance(argument, Tensor) else argument
+
+    results = (plan.run or plan.prepare())([find(*operand) for operand in operands])
+    for result, (position, _, _) in zip(results if plan.has_many_results else [results], plan.results):
+        if position >= len(operands):
+            created[first + position - len(operands)] = result._storage
+
+
+def replay(segment: Segment, arguments: Sequence[Any], created: dict[int, Storage]) -> None:
+    """Run a segment step by step, leaving its live storages in `created`.
+
+    If a step fails, its error is raised at the end. Meanwhile no existing tensor is written any more, but whatever
+    does not depend on the failure is still computed, since the program that recorded it may hold it.
+    """
+    steps, live = list(segment.walk()), set(segment.live)
+    last_use = {x[0]: n for n, (_, operands, _) in enumerate(steps) for x, _ in operands if isinstance(x, tuple)}
+    failure: Exception | None = None
+    for number, (plan, operands, first) in enumerate(steps):
+        used = {x[0] for x, _ in operands if isinstance(x, tuple)}
+        destinations = [x for x, _ in operands[destinations_start(plan) :]]
+        if failure is None or (used <= created.keys() and all(isinstance(x, tuple) for x in destinations)):
+            try:
+                run_step(plan, operands, arguments, created, first)
+            except (IndexError, ZeroDivisionError) as error:
+                failure = failure or error
+        for storage in {*used, *range(first, first + len(plan.fresh))} - live:
+            if last_use.get(storage, number) == number:
+                created.pop(storage, None)
+    if failure is not None:
+        raise failure

@@ -1,0 +1,64 @@
+"""`M X Mᵀ` for many small squares X, a vector of them at a time: the transforms of Winograd's convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lamina.core.primitives.compiled import Matrix
+from lamina.core.schedule import Call
+from lamina.devices import elements
+from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
+from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.kernel.builder import Builder
+from lamina.kernel.ir import Type
+from lamina.kernel.jit import kernel
+from lamina.kernel.values import Value
+
+
+def _times(k: Builder, matrix: Matrix, column: Sequence[Value]) -> list[Value]:
+    results = []
+    for row in matrix:
+        (first, x), *others = sorted([pair for pair in zip(row, column) if pair[0]], key=lambda pair: pair[0] != 1)
+        total = x if first == 1 else x * first
+        for entry, x in others:
+            total = total + x if entry == 1 else total - x if entry == -1 else k.fma(x, entry, total)
+        results.append(total)
+    return results
+
+
+@kernel
+def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_runs: bool) -> None:
+    """The half-transformed square waits on the stack, so that each half is a short loop that fits the registers."""
+    task, lanes, size = Task(k), k.target.lanes(type), len(matrix[0])
+    source, result, squares = task.pointer(type), task.pointer(type), task.space(2)
+    length, per_chunk = task.params(2)
+    down, across, along = (task.params(2) for _ in range(3))
+    half = k.array(type, len(matrix) * size * lanes)
+    for _, offsets in squares.walk(*task.share(task.chunk, per_chunk, squares.count)):
+        for first, partial in k.vectors(length, lanes):
+            x, y = (start + offset + first * step for start, offset, step in zip((source, result), offsets, along))
+            for j in k.loop(size):
+                places = [x + j * across[0] + i * down[0] for i in range(size)]
+                column = [place.load(lanes, partial, None if reads_runs else along[0]) for place in places]
+                for i, value in enumerate(_times(k, matrix, column)):
+                    (half + (j + i * size) * lanes).store(value)
+            for row in k.loop(len(matrix)):
+                values = _times(k, matrix, [(half + (row * size + n) * lanes).load(lanes) for n in range(size)])
+                for n, value in enumerate(values):
+                    (y + row * down[1] + n * across[1]).store(value, partial, None if writes_runs else along[1])
+    task.done()
+
+
+def lower_sandwich(program: Program, call: Call) -> None:
+    (source,), (result,), matrix, pair = call.inputs, call.outputs, call.params["matrix"], call.params["dims"]
+    *dims, along = [Dim(*dim) for dim in zip(result.spec.shape, zip(source.spec.strides, result.spec.strides))]
+    squares = coalesce([dim for number, dim in enumerate(dims) if number not in pair])
+    work = 2 * along.size * max(len(matrix), len(matrix[0])) ** 2
+    per_chunk = items_per_chunk(count(squares), work)
+    program.launch(
+        _sandwich(elements.STORED[source.spec.dtype], matrix, *[stride == 1 for stride in along.strides]),
+        [source, result],
+        [space(squares, 2), along.size, per_chunk, *dims[pair[0]].strides, *dims[pair[1]].strides, *along.strides],
+        chunks=ceil_div(count(squares), per_chunk),
+        work=count(squares) * work,
+    )
