@@ -198,6 +198,7 @@ from lamina.functions.views import (
 )
 from lamina.transforms.compile import compile, fusion
 from lamina.transforms.fused import fused
+from lamina.transforms.profiler import profile, span
 from lamina.version import __version__
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
@@ -386,6 +387,7 @@ __all__ = [
     "permute",
     "pow",
     "prod",
+    "profile",
     "promote_types",
     "rand",
     "rand_like",
@@ -420,6 +422,7 @@ __all__ = [
     "sinh",
     "softmax",
     "sort",
+    "span",
     "split",
     "sqrt",
     "square",

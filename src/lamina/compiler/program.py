@@ -13,6 +13,7 @@ from lamina.compiler.pipeline import Log, fused, optimize
 from lamina.compiler.rewriting import Context
 from lamina.compiler.segment import Segment, replay
 from lamina.core import primitives as p
+from lamina.core.dispatch import state
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import launcher_for
 from lamina.core.schedule import Place, Schedule
@@ -51,7 +52,9 @@ class _Constant:
         known = kept.get(self.key)
         if known is None or known[0] != stamp:
             known = stamp, allocate(self.spec)
-            if (launch := self.launch or launcher_for(self.schedule)) is not None:
+            if state.profiler is not None:
+                state.profiler.launcher(self.schedule)(*operands, known[1])
+            elif (launch := self.launch or launcher_for(self.schedule)) is not None:
                 self.launch = launch
                 launch(*operands, known[1])
             kept[self.key] = known
@@ -93,7 +96,8 @@ class Program:
         results = [make_tensor(allocate(), 0, spec) for allocate, spec in self.created]
         try:
             if self.launch is not None:
-                self.launch(*arguments, *[each.value(arguments) for each in self.constants], *results)
+                launch = self.launch if state.profiler is None else state.profiler.launcher(self.schedule)
+                launch(*arguments, *[each.value(arguments) for each in self.constants], *results)
         except (IndexError, ZeroDivisionError):
             # Nothing has been written yet. Op by op, the writes before the failure land and the error is eager's.
             return replay(self.segment, arguments, created)

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from lamina.compiler.segment import Segment, destinations_start
 from lamina.core import layout
 from lamina.core.device import device as Device
-from lamina.core.dispatch import state
+from lamina.core.dispatch import execute_now, state
 from lamina.core.host import as_array
 from lamina.core.plan import Plan
 from lamina.core.storage import PendingStorage, Storage, make_pending, pending_storage
@@ -58,7 +58,7 @@ class Recorder:
             for x in destinations:
                 if x._storage.is_shared:  # another library may read it at any moment
                     self.flush()
-                    return (plan.run or plan.prepare())(operands)
+                    return execute_now(plan, operands)
             flush = self._flush = self._flush or self.flush
             step: list[Any] = [plan]
             for x in operands:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from lamina.core.dispatch import execute_now
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
@@ -50,7 +51,7 @@ def run_step(
         argument = arguments[reference]
         return make_tensor(argument._storage, argument._offset, spec) if isinstance(argument, Tensor) else argument
 
-    results = (plan.run or plan.prepare())([find(*operand) for operand in operands])
+    results = execute_now(plan, [find(*operand) for operand in operands])
     for result, (position, _, _) in zip(results if plan.has_many_results else [results], plan.results):
         if position >= len(operands):
             created[first + position - len(operands)] = result._storage

@@ -9,6 +9,7 @@ from lamina.core.errors import DeviceError
 
 if TYPE_CHECKING:
     from lamina.core.dtypes import dtype as DType
+    from lamina.core.launches import Itemized
     from lamina.core.schedule import Schedule
     from lamina.core.storage import Storage
 
@@ -30,6 +31,9 @@ class Backend(Protocol):
 
     def compile(self, schedule: Schedule) -> Callable[..., Any]:
         """A function that runs the schedule, given a tensor or a number for each of its arguments."""
+
+    def itemize(self, schedule: Schedule) -> Itemized:
+        """The launches that `compile` makes of the schedule, and a way to run them one at a time."""
 
 
 backends: dict[str, Backend] = {}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from lamina.core.extent import Extent, substitute
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import Plan
 from lamina.core.rules import hooks
-from lamina.core.schedule import check_writable
+from lamina.core.schedule import Schedule, check_writable
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.tensor import Tensor, allocate, point_at, spec_of
 from lamina.kernel.bounded_cache import BoundedCache
@@ -39,9 +39,20 @@ class Executor(Protocol):
         """Run whatever was put off."""
 
 
+class Profiler(Executor, Protocol):
+    """Runs plans at once and times them. It is the executor too, except while another executor puts plans off."""
+
+    def timing(self, kind: str, name: str) -> AbstractContextManager[None]:
+        """Count a block as one event."""
+
+    def launcher(self, schedule: Schedule) -> Callable[..., Any]:
+        """A function that runs a schedule, and times each launch."""
+
+
 class _State(threading.local):
     observer: Observer | None = None
     executor: Executor | None = None
+    profiler: Profiler | None = None
     grad_enabled = True
 
 
@@ -112,6 +123,13 @@ def bind(op: Op, /, *operands: Any, out: Tensor | Sequence[Tensor] | None = None
 def execute(plan: Plan, operands: Sequence[Any]) -> Any:
     if (executor := state.executor) is not None:
         return executor.execute(plan, operands)
+    return (plan.run or plan.prepare())(operands)
+
+
+def execute_now(plan: Plan, operands: Sequence[Any]) -> Any:
+    """For an executor that cannot put a plan off any longer."""
+    if (profiler := state.profiler) is not None:
+        return profiler.execute(plan, operands)
     return (plan.run or plan.prepare())(operands)
 
 

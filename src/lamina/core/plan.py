@@ -64,9 +64,13 @@ class Plan:
         self.run: Runner | None = None
 
     def prepare(self) -> Runner:
-        run = _runner(self)
-        self.run = (lambda operands: as_array(run(operands)).item()) if self.gives_number else run
+        self.run = self.runner(launcher_for(self.schedule))
         return self.run
+
+    def runner(self, launch: Callable[..., Any] | None) -> Runner:
+        """A `run` that makes the schedule's calls with `launch`."""
+        run = _runner(self, launch)
+        return (lambda operands: as_array(run(operands)).item()) if self.gives_number else run
 
 
 def launcher_for(schedule: Schedule) -> Callable[..., Any] | None:
@@ -74,13 +78,8 @@ def launcher_for(schedule: Schedule) -> Callable[..., Any] | None:
         return schedule.device.backend.compile(schedule) if schedule.calls else None
 
 
-def _runner(plan: Plan) -> Runner:
-    launch, new, results, has_many_results = (
-        launcher_for(plan.schedule),
-        object.__new__,
-        plan.results,
-        plan.has_many_results,
-    )
+def _runner(plan: Plan, launch: Callable[..., Any] | None) -> Runner:
+    new, results, has_many_results = object.__new__, plan.results, plan.has_many_results
     fresh = [(plan.schedule.device.backend.allocator(nbytes), spec) for spec, nbytes in plan.fresh]
 
     def run(operands: Sequence[Any]) -> Any:

@@ -101,9 +101,13 @@ class Kernel:
         self._address = 0
         self._callees: list[Any] = []
 
+    @property
+    def name(self) -> str:
+        return self._build.__name__.strip("_")
+
     def function(self, target: Target) -> Function:
         """The kernel's IR, tiled for `target`."""
-        k = Builder("lamina_" + self._build.__name__.strip("_"), target)
+        k = Builder("lamina_" + self.name, target)
         self._build(k, *self._arguments)
         return k.function
 

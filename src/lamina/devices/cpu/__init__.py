@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lamina.core.dtypes import dtype as DType
+from lamina.core.launches import Itemized
 from lamina.core.pool import host_pool
 from lamina.core.schedule import Schedule
 from lamina.core.storage import Storage
@@ -27,3 +28,8 @@ class CpuBackend:
         from lamina.devices.cpu.lowering import lower
 
         return lower(schedule).link()
+
+    def itemize(self, schedule: Schedule) -> Itemized:
+        from lamina.devices.cpu.lowering import lower
+
+        return lower(schedule).itemize()

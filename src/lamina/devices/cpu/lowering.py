@@ -37,9 +37,10 @@ def lower(schedule: Schedule) -> Program:
     calls, number = schedule.calls, 0
     last_use = {place.buffer: n for n, call in enumerate(calls) for place in (*call.inputs, *call.outputs)}
     while number < len(calls):
-        call, number = calls[number], number + 1
+        first, call, number = number, calls[number], number + 1
         offered = call.hints.has_epilogue and number < len(calls) and calls[number].primitive is p.fusion
         program.epilogue = Epilogue(calls[number], last_use[call.outputs[0].buffer] == number) if offered else None
         LOWERINGS.get(call.primitive, loops.lower_single)(program, call)
         number += offered and program.epilogue is None
+        program.origins += [calls[first:number]] * (len(program.launches) - len(program.origins))
     return program

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamina.core import dtypes, host
+from lamina.core import dtypes, host, launches
+from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import Shape, dense_strides
 from lamina.core.pool import ALIGNMENT, host_pool
 from lamina.core.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
 from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor
 from lamina.devices.arena import plan_memory
 from lamina.devices.cpu.launcher import ARENA_SLOT, FIRST_ARGUMENT_SLOT, MAX_OPERANDS, ZERO_SLOT, Entry, launcher
 from lamina.devices.cpu.threads import MAX_CHUNKS, pool
 from lamina.kernel.jit import Kernel
+from lamina.kernel.target import host_target
 
 # Work is counted in elements of a simple elementwise op. Less than this is not worth sharing out.
 CHUNK_WORK = 1 << 14
@@ -39,6 +42,9 @@ class Launch(NamedTuple):
     failure: Callable[[int], Exception] | None
     # A kernel whose address is among the parameters.
     callee: Kernel | None
+
+    def assembly(self) -> str:
+        return "\n".join(each.assembly(host_target()) for each in (self.kernel, self.callee) if each is not None)
 
 
 class Epilogue(NamedTuple):
@@ -80,6 +86,8 @@ class Program:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.launches: list[Launch] = []
+        # For each launch, the calls that it was lowered from.
+        self.origins: list[Sequence[Call]] = []
         # While a product is lowered: the call after it. A product that runs it itself sets this to None.
         self.epilogue: Epilogue | None = None
         self._slots = {buffer: slot for slot, buffer in enumerate(schedule.arguments, FIRST_ARGUMENT_SLOT)}
@@ -162,13 +170,9 @@ class Program:
         has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in self.schedule.given)
         launch, allocate, device = launcher(), host_pool.allocator(arena_bytes), self.schedule.device
 
-        def boxed(x: Any) -> Any:
-            """A complex number does not fit a slot, so kernels read it from memory."""
-            return host.wrap_array(np.array(x), device, is_shared=False) if type(x) is complex else x
-
         def run(*arguments: Any) -> None:
             if has_complex_numbers:
-                arguments = tuple(map(boxed, arguments))
+                arguments = tuple([_boxed(x, device) for x in arguments])
             arena = allocate()
             for table, failures in tables:
                 if failed := launch(table, arena.address, *arguments):
@@ -178,6 +182,33 @@ class Program:
         linked: Any = partial(launch, tables[0][0], 0) if is_simple else run
         linked.kernels = [(each.kernel, each.callee) for each in self.launches]
         return linked
+
+    def itemize(self) -> launches.Itemized:
+        """As `link`, with a table for each launch."""
+        offsets, arena_bytes = self.arena()
+        pool.start(max([each.threads for each in self.launches], default=1))
+        tables = [(self._table([each], offsets), each) for each in self.launches]
+        launch, allocate, device = launcher(), host_pool.allocator(arena_bytes), self.schedule.device
+
+        def run(table: bytes, each: Launch, slots: list[Any]) -> None:
+            if failed := launch(table, *slots):
+                raise each.failure(failed[1])  # type: ignore[misc]
+
+        def steps(*arguments: Any) -> Iterator[Callable[[], None]]:
+            arena, boxed = allocate(), [_boxed(x, device) for x in arguments]
+            # Tensors become addresses once, or every launch would pay for reading all of the program's arguments.
+            slots = [arena.address, *[x._storage.address + x._offset if isinstance(x, Tensor) else x for x in boxed]]
+            for table, each in tables:
+                yield partial(run, table, each, slots)
+
+        pairs = zip(self.launches, self.origins, strict=True)
+        described = [launches.Launch(each.kernel.name, calls, each.threads, each.assembly) for each, calls in pairs]
+        return launches.Itemized(described, arena_bytes, steps)
+
+
+def _boxed(x: Any, device: Device) -> Any:
+    """A complex number does not fit a slot, so kernels read it from memory."""
+    return host.wrap_array(np.array(x), device, is_shared=False) if type(x) is complex else x
 
 
 def _bits(value: int | float) -> int:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lamina.core import host
 from lamina.core.dtypes import dtype as DType
+from lamina.core.launches import Itemized, Launch
 from lamina.core.pool import host_pool
-from lamina.core.schedule import CONSTANT, POSITIONS, Place, Schedule
+from lamina.core.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
 from lamina.core.storage import Storage
 
 
@@ -24,11 +26,22 @@ class ReferenceBackend:
         return host_pool.allocator(nbytes)
 
     def compile(self, schedule: Schedule) -> Callable[..., None]:
-        from lamina.devices.reference.primitives import evaluate
+        steps = self.itemize(schedule).steps
 
         def run(*arguments: Any) -> None:
+            for step in steps(*arguments):
+                step()
+
+        return run
+
+    def itemize(self, schedule: Schedule) -> Itemized:
+        from lamina.devices.reference.primitives import evaluate
+
+        sizes = {n: spec.nbytes for n, spec in schedule.created.items() if n not in schedule.returned}
+
+        def steps(*arguments: Any) -> Iterator[Callable[[], None]]:
             given = dict(zip(schedule.arguments, arguments, strict=True))
-            temporaries = {n: np.empty(spec.nbytes, np.uint8) for n, spec in schedule.created.items() if n not in given}
+            temporaries = {n: np.empty(nbytes, np.uint8) for n, nbytes in sizes.items()}
 
             def find(place: Place) -> Any:
                 spec = place.spec
@@ -44,9 +57,12 @@ class ReferenceBackend:
                 tensor = given[place.buffer]
                 return host.view_bytes(tensor._storage.bytes(), tensor._offset + place.offset, spec)
 
-            with np.errstate(all="ignore"):
-                for call in schedule.calls:
+            def run(call: Call) -> None:
+                with np.errstate(all="ignore"):
                     for place, result in zip(call.outputs, evaluate(call, [find(place) for place in call.inputs])):
                         find(place)[...] = result
 
-        return run
+            for call in schedule.calls:
+                yield partial(run, call)
+
+        return Itemized([Launch("numpy", [call]) for call in schedule.calls], sum(sizes.values()), steps)
