@@ -1,0 +1,33 @@
+"""The subcommands, and the options that come before them."""
+
+from typing import Annotated
+
+import typer
+
+from lamina.cli.demo import demo
+from lamina.cli.info import info
+from lamina.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo)
+app.command()(info)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lamina {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def lamina(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Tensors, autodiff and deep learning with PyTorch's API, in Python down to the vector instruction."""

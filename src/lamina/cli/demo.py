@@ -1,0 +1,39 @@
+"""`lamina demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lamina.cli.reporting import follow_training, one_line_errors
+from lamina.devices.cpu.threads import get_num_threads
+from lamina.kernel.target import host_target
+from lamina.train.characters import CharacterTrainer
+from lamina.train.text import TextError, python_reference, read_text
+
+
+def demo(
+    text_file: Annotated[
+        Path | None, typer.Argument(readable=False, help="The text to learn.", show_default="Python's reference")
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1, help="How many batches to train on.")] = 1000,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, help="Decides the first weights, the batches and the sample.")
+    ] = 0,
+    length: Annotated[int, typer.Option(min=1, help="How many characters the sample has.")] = 500,
+    encoding: Annotated[
+        str | None, typer.Option(help="The file's encoding.", show_default="UTF-8, UTF-16 or UTF-32")
+    ] = None,
+) -> None:
+    """Train a small GPT on the characters of a text, and print what it writes."""
+    with one_line_errors(RuntimeError):
+        target = host_target()
+    with one_line_errors(TextError):
+        text = python_reference() if text_file is None else read_text(text_file, encoding)
+        trainer = CharacterTrainer(text, seed)
+        threads = get_num_threads()
+        print(f"Text: {len(text):,} characters, {len(trainer.alphabet):,} of them distinct")
+        print(f"Model: a GPT of {trainer.parameter_count:,} parameters")
+        print(f"Device: cpu ({target.name}), {threads} thread{'s' * (threads > 1)}", end="\n\n", flush=True)
+        follow_training(trainer.train(steps), steps)
+        print(f"\nSample:\n{trainer.sample(length)}", flush=True)

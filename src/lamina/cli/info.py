@@ -1,0 +1,32 @@
+"""`lamina info`."""
+
+import platform
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from lamina import caches
+from lamina.cli.reporting import one_line_errors
+from lamina.devices.cpu.threads import get_num_threads
+from lamina.kernel.system import usable_cores
+from lamina.kernel.target import host_target, runnable_targets
+from lamina.version import __version__
+
+
+def info() -> None:
+    """Show versions, the target that kernels are built for, the threads and the kernel cache."""
+    with one_line_errors(RuntimeError):
+        target, disk = host_target(), caches.statistics().disk
+    facts = {
+        "Lamina": __version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "NumPy": np.__version__,
+        "llvmlite": f"{llvmlite.__version__} with LLVM {'.'.join(map(str, llvm.llvm_version_info))}",
+        "Processor": f"{llvm.get_host_cpu_name()}, which runs {' and '.join(runnable_targets())}",
+        "Target": f"{target.name}: {target.registers} vector registers of {target.vector_bits} bits",
+        "Threads": f"{get_num_threads()} (usable cores: {usable_cores()})",
+        "Cache": f"{disk.directory} ({disk.kernels:,} kernels, {disk.bytes / 1e6:.1f} MB)",
+    }
+    for name, fact in facts.items():
+        print(f"{name:<10} {fact}")

@@ -1,0 +1,1 @@
+"""Whole models, and generating from them."""

@@ -1,0 +1,1 @@
+"""Training loops, and the data that they read."""
