@@ -1,0 +1,67 @@
+# Every target sets up what it needs, in .venv. Choose the interpreter with PYTHON=..., and pass options with ARGS=...
+
+NEW_ENOUGH = -c "import sys; sys.exit(sys.version_info < (3, 11))"
+CANDIDATES = python3 python python3.14 python3.13 python3.12 python3.11
+ifndef PYTHON
+FOUND := $(shell for name in $(CANDIDATES); do $$name $(NEW_ENOUGH) 2>/dev/null && echo $$name && break; done)
+endif
+INTERPRETER = $(or $(PYTHON),$(FOUND),python3)
+
+BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST = $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+
+.PHONY: help demo example test test-peers test-install lint bench clean python
+.NOTPARALLEL:
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/has-lamina ## train a small GPT, and print what it writes
+	@$(BIN)/lamina demo $(ARGS)
+
+example: .venv/has-lamina ## train a convolutional network on Fashion-MNIST
+	@$(BIN)/python examples/fashion_mnist.py $(ARGS)
+
+test: .venv/has-test ## run the tests that need no PyTorch
+	$(PYTEST) --ignore tests/peers $(ARGS)
+
+test-peers: .venv/has-test .venv/has-torch ## install PyTorch, and compare Lamina with it
+	$(PYTEST) tests/peers $(ARGS)
+
+test-install: python ## run the demo from a wheel and from a git URL, with no C compiler
+	$(BIN)/python tools/check_install.py
+
+lint: .venv/has-dev ## check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-lamina ## time Lamina, beside PyTorch if test-peers has installed it
+	$(BIN)/python benchmarks/peak.py
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+clean: ## delete .venv and the tools' caches
+	rm -rf .venv .*_cache build dist
+
+# Make .venv unless it is there, and refuse one that another Python than the chosen one made.
+python:
+	@test -x $(BIN)/pip || $(INTERPRETER) $(NEW_ENOUGH) 2>/dev/null || { \
+	    echo "Lamina needs Python 3.11 or later, and $(INTERPRETER) gives: $$($(INTERPRETER) --version 2>&1)"; \
+	    echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=/path/to/python3.12"; exit 1; } >&2
+	@test -x $(BIN)/pip || $(INTERPRETER) -m venv .venv
+	@test -z "$(PYTHON)" || test "$$($(INTERPRETER) --version 2>&1)" = "$$($(BIN)/python --version)" || { \
+	    echo ".venv has $$($(BIN)/python --version), which $(PYTHON) is not. Run 'make clean' first."; exit 1; } >&2
+
+.venv/has-lamina: pyproject.toml | python
+	@echo "Installing Lamina in .venv"
+	@$(INSTALL) --editable . && touch $@
+
+.venv/has-test .venv/has-dev: .venv/has-%: pyproject.toml | python
+	@echo "Installing Lamina and its $* tools in .venv"
+	@$(INSTALL) --editable ".[$*]" && touch $@ .venv/has-lamina .venv/has-test
+
+.venv/has-torch: Makefile | python
+	$(BIN)/python -m pip install torch==2.13.0
+	@touch $@
