@@ -197,6 +197,7 @@ from lamina.functions.views import (
     unsqueeze,
 )
 from lamina.transforms.compile import compile, fusion
+from lamina.transforms.explain import explain
 from lamina.transforms.fused import fused
 from lamina.transforms.profiler import profile, span
 from lamina.version import __version__
@@ -297,6 +298,7 @@ __all__ = [
     "erfc",
     "exp",
     "exp2",
+    "explain",
     "expm1",
     "eye",
     "flatten",

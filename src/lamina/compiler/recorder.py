@@ -28,12 +28,18 @@ Run: TypeAlias = Callable[[Segment, list[Any], dict[int, Storage]], None]
 MAX_STEPS = 20_000
 _EXISTING = -1
 
+_TOO_LONG = "the program reached the limit on its number of ops"
+_OTHER_DEVICE = "the next op is on another device"
+_SHARED_WRITE = "an op writes memory that is shared with NumPy or DLPack"
+
 
 class Recorder:
     """An executor that puts plans off. `run` is given each segment."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        # Why the latest segment was cut short, unless it was for a value.
+        self.reason: str | None = None
         self._lock = threading.RLock()  # another thread may read a pending tensor
         self._flush: Callable[[], None] | None = None
         self._device: Device | None = None
@@ -52,12 +58,12 @@ class Recorder:
             return (plan.run or plan.prepare())(operands)
         with self._lock:
             if schedule.device is not self._device or len(self._steps) >= MAX_STEPS:
-                self.flush()
+                self.flush(_TOO_LONG if schedule.device is self._device else _OTHER_DEVICE)
                 self._device = schedule.device
             destinations = operands[destinations_start(plan) :]
             for x in destinations:
                 if x._storage.is_shared:  # another library may read it at any moment
-                    self.flush()
+                    self.flush(_SHARED_WRITE)
                     return execute_now(plan, operands)
             flush = self._flush = self._flush or self.flush
             step: list[Any] = [plan]
@@ -96,7 +102,7 @@ class Recorder:
             self._arguments.append(make_tensor(x._storage, x._offset, x._spec))  # `x.data = ...` must not reach it
         return number
 
-    def flush(self) -> None:
+    def flush(self, reason: str | None = None) -> None:
         with self._lock:
             if not self._steps:
                 return
@@ -107,6 +113,7 @@ class Recorder:
             for storage in self._written:
                 storage.settle()
             self._flush = None  # what is pending now and stays so has failed, and is no part of the next segment
+            self.reason = reason
             self._reset()
             created: dict[int, Storage] = {}
             executor, state.executor = state.executor, None

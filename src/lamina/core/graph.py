@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lamina.core.extent import Extent, substitute
+from lamina.core.listing import graph_dot, graph_text
 from lamina.core.spec import Spec, number_spec
 
 if TYPE_CHECKING:
@@ -93,13 +94,10 @@ class Graph:
         return lambda value: names[value] if value.constant is None else repr(value.constant)
 
     def __str__(self) -> str:
-        name = self.namer()
+        return graph_text(self)
 
-        def declare(values: Iterable[Value]) -> str:
-            return ", ".join(f"{name(value)}: {value.spec}" for value in values)
+    __repr__ = __str__
 
-        lines = [f"graph({declare(self.inputs)}):"]
-        for node in self.nodes:
-            arguments = [*map(name, node.inputs), *(f"{key}={param}" for key, param in node.params.items())]
-            lines.append(f"    {declare(node.outputs)} = {node.primitive.name}({', '.join(arguments)})")
-        return "\n".join([*lines, f"    return {', '.join(map(name, self.outputs))}"])
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+        return graph_dot(self)

@@ -6,10 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from lamina.core.schedule import Call, Place
+from lamina.core.schedule import Call, Place, Schedule
+from lamina.kernel.system import fork_lock
 
 # A label lists no more than this many operands or fused steps.
 _MOST_OPERANDS, _MOST_STEPS = 4, 12
+
+
+def _no_assembly() -> str:
+    return "# this device generates no machine code\n"
 
 
 class Launch(NamedTuple):
@@ -18,8 +23,8 @@ class Launch(NamedTuple):
     kernel: str
     calls: Sequence[Call]
     threads: int = 1
-    # Gives the kernel's machine code as text, on a device that has any.
-    assembly: Callable[[], str] | None = None
+    # Gives the kernel's machine code as text.
+    assembly: Callable[[], str] = _no_assembly
 
     @property
     def primitive(self) -> str:
@@ -38,6 +43,13 @@ class Itemized(NamedTuple):
     launches: list[Launch]
     arena_bytes: int
     steps: Callable[..., Iterator[Callable[[], None]]]
+
+
+def itemized(schedule: Schedule) -> Itemized:
+    if not schedule.calls:
+        return Itemized([], 0, lambda *arguments: iter(()))
+    with fork_lock:
+        return schedule.device.backend.itemize(schedule)
 
 
 def abridged(words: Sequence[str], most: int) -> list[str]:

@@ -142,6 +142,14 @@ class CompiledModule:
         return f"compile({self._orig_mod!r})"
 
 
+def options_of(function: Any) -> Options:
+    """The options that a function or a module was compiled with, or the default ones."""
+    for owner in (function, getattr(function, "__self__", None)):
+        if isinstance(options := getattr(owner, "_options", None), Options):
+            return options
+    return Options()
+
+
 @overload
 def compile(model: F, **keywords: Any) -> F: ...
 @overload
@@ -182,6 +190,7 @@ def compile(
         def compiled(*args: Any, **kwargs: Any) -> Any:
             return _call(chosen, model, args, kwargs)
 
+        compiled._options = chosen  # type: ignore[attr-defined]
         return compiled
 
     return wrap if model is None else wrap(model)

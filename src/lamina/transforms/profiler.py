@@ -14,13 +14,13 @@ from time import perf_counter
 from types import MappingProxyType
 from typing import Any, ParamSpec, Self, TypeVar
 
+from lamina.core import launches
 from lamina.core.dispatch import state
 from lamina.core.launches import Itemized
 from lamina.core.plan import Plan
 from lamina.core.schedule import Schedule
 from lamina.kernel import jit
 from lamina.kernel.bounded_cache import BoundedCache
-from lamina.kernel.system import fork_lock
 from lamina.transforms.events import Event, Total, chrome_trace, duration_text, table
 
 P = ParamSpec("P")
@@ -211,8 +211,7 @@ class Profile:
         if known := _itemized.get(schedule):
             return known
         kernels, start = jit.counts.total(), perf_counter()
-        with fork_lock:
-            itemized = schedule.device.backend.itemize(schedule)
+        itemized = launches.itemized(schedule)
         labels: list[tuple[str, Mapping[str, Any]]] = [
             (x.label, MappingProxyType({"primitive": x.primitive, "threads": x.threads})) for x in itemized.launches
         ]
@@ -237,7 +236,7 @@ def profile(*, max_events: int = 100_000) -> Profile:
         print(prof.table(by="kernel"))
 
     Compilation is counted apart from running. Only the last `max_events` events are kept, but the tables count them
-    all. Launches are made one at a time from Python, which adds about a microsecond to each.
+    all. Launches are made one at a time from Python, so the smallest ops seem some microseconds slower than they are.
     """
     if not isinstance(max_events, int) or max_events < 0:
         raise ValueError(f"profile: max_events must be an integer that is not negative, got {max_events!r}")
