@@ -11,9 +11,8 @@ from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
 from lamina.autodiff.tape import edge_of
 from lamina.core import primitives as p
-from lamina.core.dispatch import overwrite, state
+from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.errors import AutogradError
-from lamina.core.schedule import following
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, Tracer, alias, allocate
 
@@ -70,19 +69,25 @@ class _Walk:
         waiting: dict[int, tuple[Node, list[Tensor | None]]] = {}
         wanted = tuple([True] * len(edges))
         while True:
-            for edge, gradient, want in zip(edges, gradients, wanted):
-                if want and gradient is not None:
-                    node, index = edge  # type: ignore[misc]
+            position = -1
+            for gradient in gradients:
+                position += 1
+                if gradient is not None and wanted[position]:
+                    node, index = edges[position]  # type: ignore[misc]
                     if (entry := waiting.get(node.age)) is None:
                         entry = waiting[node.age] = node, [None] * len(node.results)
                         heappush(ages, -node.age)
                     so_far = entry[1][index]
-                    entry[1][index] = gradient if so_far is None else p.add(so_far, gradient)
+                    entry[1][index] = (
+                        gradient if so_far is None else dispatch(p.add, (so_far, gradient), NO_PARAMS, None)
+                    )
             if not ages:
                 return
             node, cotangents = waiting.pop(-heappop(ages))
             edges = node.edges
-            wanted = tuple([edge is not None and (leading is None or edge[0] in leading) for edge in edges])
+            wanted = tuple(
+                map(bool, edges) if leading is None else [bool(edge) and edge[0] in leading for edge in edges]
+            )  # type: ignore[index]
             if node.hooks is None and leading is None and edges and not node.runs_user_code:
                 gradients = node.backward(cotangents, wanted)
                 if not self.retain_graph:
@@ -139,7 +144,7 @@ class _Walk:
         if history.grad is not None:
             history.grad = p.add(history.grad, gradient, out=None if state.grad_enabled else history.grad)
         else:
-            dense = intern(spec.dtype, spec.device, spec.shape, following(spec.shape, [spec]))
+            dense = spec.dense
             is_private = id(gradient._storage) not in self.shared and gradient._storage.nbytes == dense.nbytes
             # A hook may write to `.grad` while another node still waits with the same cotangent.
             if is_private and not hooks and not state.grad_enabled and _same_layout(gradient._spec, dense):

@@ -61,10 +61,14 @@ class Node:
     runs_user_code = False
 
     def __init__(self, edges: Sequence[Edge | None], results: Sequence[Spec], saved: list[Any]) -> None:
-        self.edges, self.results, self.age = edges, results, next(_ages)
+        self.edges = edges
+        self.results = results
+        self.age = next(_ages)
         self.hooks: Hooks | None = None
         self.saved: list[Any] | None = saved
-        self.versions = [x._counter.version if isinstance(x, Tensor) else 0 for x in saved] if saved else saved
+        self.versions = versions = []
+        for x in saved:
+            versions.append(x._counter.version if isinstance(x, Tensor) else 0)
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
         """From a cotangent or None for each result, one for each edge. Those not `wanted` may be None."""

@@ -23,16 +23,20 @@ class LinearNode(Node):
 
     __slots__ = ("op", "operands", "params")
 
-    def __init__(
-        self, op: Op, operands: Sequence[Any], params: dict[str, Any], edges: Any, results: list[Spec]
-    ) -> None:
-        super().__init__(edges, results, [x for x in operands if not spec_of(x).dtype.is_differentiable])
-        self.op, self.params, self.operands = op, params, [spec_of(x) for x in operands]
+    def __init__(self, op: Op, operands: Sequence[Any], params: dict[str, Any], edges: Any, plan: Plan) -> None:
+        self.op, self.params, self.operands = op, params, plan.operands
+        saved = (
+            [] if op.is_view else [x for x, spec in zip(operands, plan.operands) if not spec.dtype.is_differentiable]
+        )
+        Node.__init__(self, edges, plan.result_specs, saved)
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
-        saved, op = iter(self.unpack()), self.op
-        operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in self.operands]
+        op = self.op
         cotangent = cotangents if op.has_many_results else cotangents[0]
+        if op.is_view:
+            return (transpose(op, 0, cotangent, (Tracer(self.operands[0]),), self.params),)
+        saved = iter(self.unpack())
+        operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in self.operands]
         return [transpose(op, n, cotangent, operands, self.params) if want else None for n, want in enumerate(wanted)]
 
     def name(self) -> str:
@@ -71,9 +75,9 @@ class DerivedOp:
         self.plan = Plan(
             derivative.name, derivative.forward, sizes, operands, len(derivative.forward.outputs) > 1, is_tracked=True
         )
-        self.results = [place.spec for place in self.plan.schedule.results[: derivative.results]]
+        self.results = self.plan.result_specs[: derivative.results]
 
-    def __call__(self, operands: Sequence[Any], edges: Sequence[Edge | None]) -> Any:
+    def record(self, operands: Sequence[Any], edges: Sequence[Edge | None]) -> Any:
         derivative, outputs = self.derivative, execute(self.plan, operands)
         if type(outputs) is not tuple:
             outputs = (outputs,)
@@ -115,12 +119,16 @@ class DerivedNode(Node):
             for index, gradient in zip(derivative.gradients, self._differentiably(arguments)):
                 gradients[index] = gradient
             return gradients
-        key: tuple[Any, ...] = (op, wanted, *[x._spec if isinstance(x, Tensor) else type(x) for x in arguments])
-        plan = plans.get(key) or plans.put(key, op.plan_backward(arguments, wanted))
-        computed = iter(execute(plan, arguments))
+        parts: list[Any] = [op, wanted]
+        for x in arguments:
+            parts.append(x._spec if isinstance(x, Tensor) else type(x))
+        plan = plans.get(key := tuple(parts)) or plans.put(key, op.plan_backward(arguments, wanted))
+        computed = execute(plan, arguments)
+        taken = 0
         for index in derivative.gradients:
             if wanted[index]:
-                gradients[index] = next(computed)
+                gradients[index] = computed[taken]
+                taken += 1
         return gradients
 
     def _differentiably(self, arguments: list[Any]) -> list[Tensor]:

@@ -51,24 +51,28 @@ def _redo(steps: Steps | None, base: Tensor) -> Tensor:
     return base
 
 
-def record(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Any:
-    edges, needs = [], []
+def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any]) -> Any:
+    edges, needs = [], 0
     for operand in operands:
-        edges.append(edge := edge_of(operand))
-        needs.append(edge is not None)
-    if True in needs and op not in rules.linear and not op.is_view:
-        key = (*key, *needs)
-        if (derived := _derived.get(key)) is None:
+        history = operand._history if isinstance(operand, Tensor) else None
+        edge = history and (history.edge if type(history) is History else edge_of(operand))
+        edges.append(edge)
+        needs += needs + (edge is not None)  # a bit for each operand
+    is_linear = op in rules.linear
+    if needs and not is_linear and not op.is_view:
+        parts.append(needs)
+        if (derived := _derived.get(key := tuple(parts))) is None:
             specs = [spec_of(x) for x in operands]
-            derivative, sizes = rules.hooks.derive(op, specs, params, tuple(needs))
+            derivative, sizes = rules.hooks.derive(op, specs, params, tuple([edge is not None for edge in edges]))
             derived = _derived.put(key, DerivedOp(derivative, sizes, specs))
-        return derived(operands, edges)
+        return derived.record(operands, edges)
 
-    returned = execute(plans.get(key) or plan_for(op, operands, params, key), operands)
-    if op not in rules.linear:
+    plan = plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
+    returned = execute(plan, operands)
+    if not is_linear:
         return returned
     results = returned if op.has_many_results else (returned,)
-    node = LinearNode(op, operands, params, edges, [x._spec for x in results]) if True in needs else None
+    node = LinearNode(op, operands, params, edges, plan) if needs else None
     source = operands[0]
     for index, result in enumerate(results):
         edge = (node, index) if node and result._spec.dtype.is_differentiable else None

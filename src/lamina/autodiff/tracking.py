@@ -13,6 +13,7 @@ from lamina.core import primitives as p
 from lamina.core.errors import AutogradError
 from lamina.core.storage import VersionCounter
 from lamina.core.tensor import Tensor, Tracer, alias, point_at
+from lamina.core.tracing import Tracing
 
 
 def _tracked_edge(name: str, tensor: Tensor) -> tuple[Node, int]:
@@ -100,6 +101,7 @@ class Tracking:
             version, self._counter = self._version, VersionCounter()
             self._counter.version = version
         point_at(self, data)
+        Tracing.rebindings += 1
         if type(self._history) is ViewHistory:
             self._history = History(edge_of(self), self.grad)
         if self.requires_grad and self.is_leaf:

@@ -38,7 +38,7 @@ def optimize(graph: Graph, context: Context, written: list[int], log: Log | None
 
     def fuse_all(graph: Graph, context: Context) -> Graph:
         graph = fused(graph, context)
-        return graph if "choose_layouts" in disabled else layouts.enclose_in_padding(graph)
+        return graph if "choose_layouts" in disabled else layouts.enclose(graph)
 
     passes: dict[str, Callable[[Graph, Context], Graph]] = {
         "simplify": simplify,

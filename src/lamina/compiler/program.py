@@ -16,6 +16,7 @@ from lamina.core import primitives as p
 from lamina.core.dispatch import state
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import launcher_for
+from lamina.core.primitives.custom import replacements
 from lamina.core.schedule import Place, Schedule
 from lamina.core.spec import Spec, intern
 from lamina.core.storage import Storage
@@ -33,7 +34,8 @@ class _Constant:
     def __init__(self, graph: Graph, places: list[Place], context: Context) -> None:
         result = graph.outputs[0].spec
         self.spec, self.arguments = intern(result.dtype, context.device, result.shape), [x.buffer for x in places]
-        self.key = str(graph), *[place.spec.strides for place in places]
+        kernels = tuple([(node.primitive, replacements.get(node.primitive)) for node in graph.nodes])
+        self.key = str(graph), kernels, *[place.spec.strides for place in places]
         self.schedule = schedule = Schedule(context.device, [*[place.spec for place in places], self.spec])
         schedule.lay_out(fused(graph, context), (), schedule.given[:-1], schedule.given[-1:])
         self.launch: Any = None
@@ -81,6 +83,7 @@ class Program:
 
         specs = [*[given[number] for number in range(len(given))], *[each.spec for each in self.constants], *created]
         self.schedule = schedule = Schedule(device, specs)
+        schedule.keeps_order = "choose_layouts" not in options.disabled
         schedule.shares_memory = "plan_memory" not in options.disabled
         schedule.runs_natively = "native_loop" not in options.disabled
         kept, new = schedule.given[len(given) :][: len(constants)], schedule.given[len(given) + len(constants) :]

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from lamina.compiler.segment import Segment, destinations_start
+from lamina.compiler.segment import Segment
 from lamina.core import layout
 from lamina.core.device import device as Device
 from lamina.core.dispatch import execute_now, state
 from lamina.core.host import as_array
-from lamina.core.plan import Plan
+from lamina.core.plan import Plan, results_from
 from lamina.core.storage import PendingStorage, Storage, make_pending, pending_storage
 from lamina.core.tensor import Tensor, make_tensor
 
@@ -54,52 +54,53 @@ class Recorder:
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
         schedule = plan.schedule
-        if not (schedule.calls or plan.fresh) or plan.gives_number:  # a view, which touches no memory
-            return (plan.run or plan.prepare())(operands)
         with self._lock:
             if schedule.device is not self._device or len(self._steps) >= MAX_STEPS:
                 self.flush(_TOO_LONG if schedule.device is self._device else _OTHER_DEVICE)
                 self._device = schedule.device
-            destinations = operands[destinations_start(plan) :]
+            destinations = operands[len(plan.operands) :]
             for x in destinations:
                 if x._storage.is_shared:  # another library may read it at any moment
                     self.flush(_SHARED_WRITE)
                     return execute_now(plan, operands)
             flush = self._flush = self._flush or self.flush
             step: list[Any] = [plan]
+            arguments, existing = self._arguments, self._existing
             for x in operands:
                 if not isinstance(x, Tensor):
-                    step.append(len(self._arguments))
-                    self._arguments.append(x)
+                    step.append(len(arguments))
+                    arguments.append(x)
                 elif type(storage := x._storage) is PendingStorage and storage.flush is flush and storage.number >= 0:
                     step.append((storage.number, x._offset))
+                elif (known := existing.get(storage)) and x._offset in known:
+                    step.append(known[x._offset])
                 else:
-                    step.append(self._argument(_snapshot(x) if storage.is_shared else x))
+                    step.append(self._new_argument(_snapshot(x) if storage.is_shared else x))
             self._steps.append(tuple(step))
             for x in destinations:
                 if type(storage := x._storage) is not PendingStorage:
                     make_pending(storage, flush)
                     storage.number = _EXISTING
                     self._written.append(storage)
-            sources = [*operands]
+            if destinations:
+                return None
+            sources, created = [*operands], self._created
             for spec, nbytes in plan.fresh:
                 storage = pending_storage(nbytes, flush)
-                storage.number = len(self._created)
-                self._created.append(weakref.ref(storage))
+                storage.number = len(created)
+                created.append(weakref.ref(storage))
                 sources.append(make_tensor(storage, 0, spec))
-        results = []
-        for position, offset, spec in plan.results:
-            source = sources[position]
-            results.append(make_tensor(source._storage, source._offset + offset, spec, source._counter))
-        return tuple(results) if plan.has_many_results else results[0]
+        results = results_from(sources, plan.results, plan.is_all_new)
+        return results if plan.has_many_results else results[0]
 
-    def _argument(self, x: Tensor) -> int:
-        if (known := self._existing.get(x._storage)) is None:
-            x._storage.address  # noqa: B018  (it may be pending on another thread)
-            known = self._existing[x._storage] = {}
-        if (number := known.get(x._offset)) is None:
-            number = known[x._offset] = len(self._arguments)
-            self._arguments.append(make_tensor(x._storage, x._offset, x._spec))  # `x.data = ...` must not reach it
+    def _new_argument(self, x: Tensor) -> int:
+        storage, number = x._storage, len(self._arguments)
+        if storage in self._existing:
+            self._existing[storage][x._offset] = number
+        else:
+            storage.address  # noqa: B018  (it may be pending on another thread)
+            self._existing[storage] = {x._offset: number}
+        self._arguments.append(make_tensor(storage, x._offset, x._spec))  # `x.data = ...` must not reach it
         return number
 
     def flush(self, reason: str | None = None) -> None:

@@ -52,7 +52,7 @@ class device:
         if not isinstance(type, str):
             raise TypeError(f"device: expected a name such as 'cpu', got {type!r}")
         name, colon, number = type.partition(":")
-        if name not in (*backends, "cuda", "mps", "meta") or (colon and not number.isdigit()):
+        if name not in (*backends, "cuda", "mps") or (colon and not number.isdigit()):
             raise DeviceError(f"unknown device {type!r}; the devices are {', '.join(backends)}")
         key = name, int(number) if colon else index
         if key not in cls._known:

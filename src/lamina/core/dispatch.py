@@ -17,9 +17,11 @@ from lamina.core.plan import Plan
 from lamina.core.rules import hooks
 from lamina.core.schedule import Schedule, check_writable
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
+from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, allocate, point_at, spec_of
 from lamina.kernel.bounded_cache import BoundedCache
 
+NO_PARAMS: dict[str, Any] = {}
 plans: BoundedCache[Plan] = BoundedCache("plans", 4096)
 
 
@@ -93,6 +95,11 @@ def unobserved() -> Iterator[None]:
 
 def bind(op: Op, /, *operands: Any, out: Tensor | Sequence[Tensor] | None = None, **params: Any) -> Any:
     """Run `op` on tensors and Python numbers. `params` are hashable and static. Results go to `out` if it is given."""
+    return dispatch(op, operands, params, out)
+
+
+def dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) -> Any:
+    """`bind`, for callers that are too hot to pack and unpack their arguments."""
     parts: list[Any] = [op]
     may_be_tracked = op.is_view
     for operand in operands:
@@ -100,10 +107,10 @@ def bind(op: Op, /, *operands: Any, out: Tensor | Sequence[Tensor] | None = None
             parts.append(operand._spec)
             if operand._history is not None:
                 may_be_tracked = True
-        elif type(operand) in _NUMBERS:
-            parts.append(type(operand))
+        elif (kind := type(operand)) in _NUMBERS:
+            parts.append(kind)
         else:
-            return bind(op, *[as_operand(op.name, operand) for operand in operands], out=out, **params)
+            return dispatch(op, [as_operand(op.name, operand) for operand in operands], params, out)
     if params:
         parts += params.items()
     if out is not None:
@@ -114,16 +121,18 @@ def bind(op: Op, /, *operands: Any, out: Tensor | Sequence[Tensor] | None = None
             return observer.process(op, operands, params)
         finally:
             state.observer = observer
-    key = tuple(parts)
     if may_be_tracked and state.grad_enabled:
-        return hooks.record(op, operands, params, key)
-    return execute(plans.get(key) or plan_for(op, operands, params, key), operands)
+        return hooks.record(op, operands, params, parts)
+    plan = plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
+    if state.executor is None or not plan.has_work:  # `execute`, spelled out
+        return (plan.run or plan.prepare())(operands)
+    return state.executor.execute(plan, operands)
 
 
 def execute(plan: Plan, operands: Sequence[Any]) -> Any:
-    if (executor := state.executor) is not None:
-        return executor.execute(plan, operands)
-    return (plan.run or plan.prepare())(operands)
+    if state.executor is None or not plan.has_work:
+        return (plan.run or plan.prepare())(operands)
+    return state.executor.execute(plan, operands)
 
 
 def execute_now(plan: Plan, operands: Sequence[Any]) -> Any:
@@ -186,15 +195,17 @@ def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple
 def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], out: Any, tracked: bool) -> Any:
     """Run `op` into existing tensors: directly if that is safe, and otherwise by way of new ones."""
     destinations = (out,) if isinstance(out, Tensor) else tuple(out)
-    aliases, is_direct = [], True
-    for index, destination in enumerate(destinations):
-        storage = destination._storage
+    written: dict[Storage, int] = {}
+    for destination in destinations:
+        written[destination._storage] = len(written)
         parts.append(destination._spec)
         tracked = tracked or destination._history is not None
-        for position, operand in enumerate(operands):
-            if isinstance(operand, Tensor) and is_direct and operand._storage is storage:
-                aliases.append((position, index))
-                is_direct = operand._spec is destination._spec and operand._offset == destination._offset
+    aliases, is_direct = [], len(written) == len(destinations)
+    for position, operand in enumerate(operands):
+        if isinstance(operand, Tensor) and (index := written.get(operand._storage)) is not None:
+            aliases.append((position, index))
+            destination = destinations[index] if is_direct else operand
+            is_direct = is_direct and operand._spec is destination._spec and operand._offset == destination._offset
     if tracked and state.grad_enabled and hooks.record_write(op, operands, params, destinations):
         return out
     key = (*parts, "into", *aliases)

@@ -33,5 +33,9 @@ class OutOfMemoryError(RuntimeError):
     """A device could not allocate a buffer."""
 
 
+class NoValues(NotImplementedError, TypeError):
+    """Values are needed from the meta device. PyTorch raises either built-in, depending on the op."""
+
+
 class AutogradError(RuntimeError):
     """A derivative cannot be computed as asked."""

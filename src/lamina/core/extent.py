@@ -131,6 +131,10 @@ def identity(size: Any) -> Any:
 
 def substitute(static: Any, values: Sequence[Any]) -> Any:
     """Replace the extents in a number or in nested tuples."""
+    if type(static) is Extent:
+        return values[static.number]
     if isinstance(static, tuple) and not hasattr(static, "_fields"):
-        return tuple([substitute(item, values) for item in static])
-    return values[static.number] if type(static) is Extent else static
+        return tuple(
+            [values[x.number] if type(x) is Extent else x if type(x) is int else substitute(x, values) for x in static]
+        )
+    return static

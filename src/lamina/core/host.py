@@ -10,7 +10,8 @@ from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.spec import Spec, intern
 from lamina.core.storage import Storage
-from lamina.core.tensor import Tensor, make_tensor
+from lamina.core.tensor import Tensor, allocate, make_tensor
+from lamina.core.tracing import tracing
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -35,7 +36,10 @@ def wrap_array(array: Array, device: Device, *, is_shared: bool) -> Tensor:
         raise ValueError(f"cannot share an array in another byte order ({array.dtype.str}); convert it with astype")
     if any(stride % dtype.itemsize for size, stride in zip(array.shape, array.strides) if size > 1):
         raise ValueError(f"cannot share an array whose strides {array.strides} are not whole elements; copy it first")
+    if device.type == "meta":
+        return allocate(intern(dtype, device, array.shape))
     strides = tuple([stride // dtype.itemsize for stride in array.strides])
     low, high = (bound * dtype.itemsize for bound in layout.span(array.shape, strides))
     storage = Storage(array.__array_interface__["data"][0] + low, high - low, array, is_shared)
-    return make_tensor(storage, -low, intern(dtype, device, array.shape, strides if array.size else None))
+    tensor = make_tensor(storage, -low, intern(dtype, device, array.shape, strides if array.size else None))
+    return tensor if is_shared or tracing.listener is None else tracing.listener.adopt(tensor)

@@ -70,11 +70,20 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 def broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
     """Strides for reading at a higher rank: zero wherever the size is 1."""
+    if 1 not in shape:
+        return (0,) * (rank - len(shape)) + strides
     return (0,) * (rank - len(shape)) + tuple([0 if size == 1 else stride for size, stride in zip(shape, strides)])
 
 
 def memory_order(rank: int, operands: Sequence[Shape]) -> list[int]:
     """Dimensions from outermost to innermost, as the first of the operands' strides that tells has them."""
+    if (
+        operands
+        and 0 not in operands[0]
+        and all(map(operator.gt, operands[0], operands[0][1:]))
+        and operands[0][-1:] > (0,)
+    ):
+        return list(range(rank))
 
     def belongs_outside(a: int, b: int) -> bool | None:
         for strides in operands:
@@ -104,8 +113,13 @@ def span(shape: Shape, strides: Shape) -> tuple[int, int]:
     """The lowest element offset that a layout touches, and one past the highest."""
     if 0 in shape:
         return 0, 0
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
-    return sum([reach for reach in reaches if reach < 0]), sum([reach for reach in reaches if reach > 0]) + 1
+    low, high = 0, 1
+    for size, stride in zip(shape, strides):
+        if stride < 0:
+            low += (size - 1) * stride
+        else:
+            high += (size - 1) * stride
+    return low, high
 
 
 def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:

@@ -10,7 +10,7 @@ from lamina.core.graph import Graph
 from lamina.core.host import as_array
 from lamina.core.schedule import Schedule
 from lamina.core.spec import Spec, common_device
-from lamina.core.tensor import Tensor, make_tensor
+from lamina.core.tensor import Tensor
 from lamina.kernel.system import fork_lock
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -28,6 +28,10 @@ class Plan:
         "gives_number",
         "graph",
         "has_many_results",
+        "has_work",
+        "is_all_new",
+        "operands",
+        "result_specs",
         "is_tracked",
         "name",
         "results",
@@ -60,6 +64,12 @@ class Plan:
         self.fresh = [(schedule.created[n], schedule.created[n].nbytes) for n in schedule.returned]
         positions = {buffer: position for position, buffer in enumerate(schedule.arguments)}
         self.results = [(positions[place.buffer], place.offset, place.spec) for place in schedule.results]
+        self.operands, self.result_specs = operands, [place.spec for place in schedule.results]
+        self.is_all_new = bool(self.fresh) and [x[:2] for x in self.results] == [
+            (positions[n], 0) for n in schedule.returned
+        ]
+        # Views touch no memory and numbers need none, so there is nothing for an executor to put off or to time.
+        self.has_work = bool(schedule.calls or self.fresh) and not self.gives_number
         # None until it is first needed, since a plan that is only ever recorded should compile nothing.
         self.run: Runner | None = None
 
@@ -79,31 +89,53 @@ def launcher_for(schedule: Schedule) -> Callable[..., Any] | None:
 
 
 def _runner(plan: Plan, launch: Callable[..., Any] | None) -> Runner:
-    new, results, has_many_results = object.__new__, plan.results, plan.has_many_results
-    fresh = [(plan.schedule.device.backend.allocator(nbytes), spec) for spec, nbytes in plan.fresh]
+    """Every op comes through here, so these spell `make_tensor` out."""
+    new, results = object.__new__, plan.results
+    allocator, has_many_results = plan.schedule.device.backend.allocator, plan.has_many_results
+    allocators, is_all_new = [allocator(nbytes) for _, nbytes in plan.fresh], plan.is_all_new
+    if is_all_new and launch is not None and not has_many_results:
+        allocate, spec = allocators[0], results[0][2]
+
+        def run_for_one(operands: Sequence[Any]) -> Tensor:
+            result = new(Tensor)
+            result._storage = result._counter = allocate()
+            result._offset = 0
+            result._spec = spec
+            result._history = None
+            launch(*operands, result)
+            return result
+
+        return run_for_one
 
     def run(operands: Sequence[Any]) -> Any:
-        arguments = [*operands]
-        for allocate, spec in fresh:
-            arguments.append(make_tensor(allocate(), 0, spec))
+        sources = [*operands]
+        for allocate in allocators:
+            buffer = new(Tensor)
+            buffer._storage = buffer._counter = allocate()
+            buffer._offset = 0
+            buffer._history = None
+            sources.append(buffer)
         if launch is not None:
-            launch(*arguments)
-        tensors = []
-        for position, offset, spec in results:
-            source = arguments[position]
-            tensors.append(make_tensor(source._storage, source._offset + offset, spec, source._counter))
-        return tuple(tensors) if has_many_results else tensors[0]
+            launch(*sources)
+        tensors = results_from(sources, results, is_all_new)
+        return tensors if has_many_results else tensors[0]
 
-    if has_many_results or launch is None or not fresh or results[0][1]:
-        return run
-    allocate, spec = fresh[0][0], results[0][2]
+    return run
 
-    def run_for_one_new_tensor(operands: Sequence[Any]) -> Tensor:
-        """Nearly every op, so `make_tensor` is spelled out."""
-        result = new(Tensor)
-        result._storage = result._counter = allocate()
-        result._offset, result._spec, result._history = 0, spec, None
-        launch(*operands, result)
-        return result
 
-    return run_for_one_new_tensor
+def results_from(sources: list[Any], results: list[tuple[int, int, Spec]], is_all_new: bool) -> tuple[Tensor, ...]:
+    """A plan's results, given its operands followed by a tensor without a spec for each new buffer."""
+    if is_all_new:
+        for position, _, spec in results:
+            sources[position]._spec = spec
+        return tuple(sources[results[0][0] :])
+    tensors = []
+    for position, offset, spec in results:
+        source, result = sources[position], object.__new__(Tensor)
+        result._storage = source._storage
+        result._counter = source._counter
+        result._offset = source._offset + offset
+        result._spec = spec
+        result._history = None
+        tensors.append(result)
+    return tuple(tensors)

@@ -41,7 +41,8 @@ class Pool:
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         capacity = size_class(nbytes)
-        idle = self._idle.setdefault(capacity, deque(maxlen=min(self.limit_bytes // capacity, 4096)))
+        if (idle := self._idle.get(capacity)) is None:
+            idle = self._idle.setdefault(capacity, deque(maxlen=min(self.limit_bytes // capacity, 4096)))
         take, give_back, new = idle.pop, idle.append, object.__new__
 
         def allocate() -> Storage:
@@ -50,7 +51,9 @@ class Pool:
             except IndexError:
                 block = self._fresh(capacity)
             storage = new(Storage)
-            storage.address, storage.nbytes, storage.is_shared = block[0], nbytes, False
+            storage.address = block[0]
+            storage.nbytes = nbytes
+            storage.is_shared = False
             storage.version = storage.writes = 0
             storage.__del__ = MethodType(give_back, block)  # type: ignore[attr-defined]
             return storage

@@ -24,12 +24,14 @@ class Primitive(Op):
 
     # Whether it can be part of a fused kernel.
     is_fusable = False
+    is_built_in = True
     view_rule: Callable[..., Any] | None = None
 
     def __init__(self, name: str, shape_rule: Callable[..., Any], *, has_many_results: bool = False) -> None:
         self.name, self.shape_rule, self.has_many_results = name, shape_rule, has_many_results
         self.__doc__ = shape_rule.__doc__
-        PRIMITIVES[name] = self
+        if self.is_built_in:
+            PRIMITIVES[name] = self
 
     def node(self, inputs: Sequence[Value], params: dict[str, Any]) -> Node:
         specs = [value.spec for value in inputs]

@@ -21,7 +21,7 @@ linear: set[Any] = set()
 class Hooks:
     """What dispatch calls in the floors above it."""
 
-    # record(op, operands, params, key) -> results: run an op whose operands may have a history.
+    # record(op, operands, params, key as a list) -> results: run an op whose operands may have a history.
     record: Callable[..., Any]
     # record_write(op, operands, params, destinations) -> whether it did the write, which it does if it is tracked.
     record_write: Callable[..., bool]

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Buffers that are no memory: a number known when planning, and one whose every element is its own position.
 CONSTANT, POSITIONS = -1, -2
 
+_NO_HINTS = Hints()
+
 
 class Place(NamedTuple):
     """A layout at a byte offset in a numbered buffer."""
@@ -58,6 +60,8 @@ class Schedule:
         self.created: dict[int, Spec] = {}
         self.results: list[Place] = []
         self.returned: list[int] = []
+        # Whether a copy that a view needs may keep its memory order. In eager code it is row-major, as in PyTorch.
+        self.keeps_order = False
         # Whether buffers that are never needed at once may share memory, and whether one native loop makes the calls.
         self.shares_memory = self.runs_natively = True
 
@@ -105,38 +109,50 @@ class Schedule:
                 self.results[index] = self.copy(result)
         self.returned = list({place.buffer: None for place in self.results if place.buffer in self.created})
 
-    def _enclosure(self, embed: Node) -> dict[Value, Place]:
-        from lamina.core.primitives.views import sliced_layout
+    def _in_own_order(self, source: Place, view: Primitive, params: dict[str, Any]) -> Place | None:
+        """Room for a copy that only closes the gaps, if layouts are free and the view can be taken of that."""
+        dense = source.spec.dense
+        is_enough = self.keeps_order and not dense.is_number and view.view_rule and view.view_rule(dense, **params)
+        return self.create(dense) if is_enough else None
 
-        (inner,), (outer,) = embed.inputs, embed.outputs
-        strides = layout.dense_strides(outer.spec.shape, embed.hints and embed.hints.order)
+    def _enclosure(self, node: Node) -> dict[Value, Place]:
+        """Places for a node's result, and inside it for its operands."""
+        (outer,), dim = node.outputs, node.params.get("dim")
+        strides = layout.dense_strides(outer.spec.shape, node.hints and node.hints.order)
         place = self.create(intern(outer.spec.dtype, self.device, outer.spec.shape, strides))
-        return {
-            outer: place,
-            inner: place.restrided(inner.spec.shape, *sliced_layout(place.spec, embed.params["index"])),
-        }
+        places = {outer: place}
+        skip = 0 if dim is not None else sum([part[0] * stride for part, stride in zip(node.params["index"], strides)])
+        for inner in node.inputs:
+            is_stacked = len(inner.spec.shape) < len(strides)
+            places[inner] = place.restrided(
+                inner.spec.shape, layout.replace_at(strides, dim) if is_stacked else strides, skip
+            )
+            skip += 0 if dim is None else strides[dim] * (1 if is_stacked else inner.spec.shape[dim])
+        return places
 
     def _place(
         self, node: Node, inputs: list[Place], params: dict[str, Any], shapes: list[Shape], wanted: dict[Value, Place]
     ) -> list[Place]:
         primitive = node.primitive
-        if primitive.name == "positions":
+        if primitive.name == "positions" and primitive.is_built_in:
             return [Place(POSITIONS, 0, intern(node.outputs[0].spec.dtype, self.device, shapes[0]))]
         if primitive.view_rule is not None:
             source = inputs[0]
             if (views := primitive.view_rule(source.spec, **params)) is None:
-                source = self.copy(source)
+                source = self.copy(source, self._in_own_order(source, primitive, params))
                 views = primitive.view_rule(source.spec, **params)
             return [
-                source._replace(
-                    offset=source.offset + skip * source.spec.dtype.itemsize,
-                    spec=intern(value.spec.dtype, source.spec.device, shape, strides),
+                Place(
+                    source.buffer,
+                    source.offset + skip * source.spec.dtype.itemsize,
+                    intern(value.spec.dtype, source.spec.device, shape, strides),
+                    source.constant,
                 )
                 for value, shape, (strides, skip) in zip(node.outputs, shapes, views)
             ]
         if not primitive.is_fusable:
             inputs = [self.copy(place) if place.buffer == POSITIONS else place for place in inputs]
-        outputs, hints, specs = [], node.hints or Hints(), [place.spec for place in inputs]
+        outputs, hints, specs = [], node.hints or _NO_HINTS, [place.spec for place in inputs]
         for value, shape in zip(node.outputs, shapes):
             place = wanted.get(value) or (inputs[0] if hints.in_place else None)
             if place is None:

@@ -41,15 +41,13 @@ class Size(tuple[int, ...]):
 class Spec:
     """A dtype, device, shape and strides. A Python number's spec has no device; a traced tensor's has no strides."""
 
-    __slots__ = ("device", "dtype", "shape", "size", "strides")
+    __slots__ = ("_dense", "_nbytes", "device", "dtype", "is_number", "shape", "size", "strides")
 
     def __init__(self, dtype: DType, device: Device | None, shape: Shape, strides: Shape = ()) -> None:
-        self.dtype, self.device, self.shape, self.strides = dtype, device, shape, strides
-        self.size = Size(shape)
-
-    @property
-    def is_number(self) -> bool:
-        return self.device is None
+        self.dtype, self.device, self.is_number = dtype, device, device is None
+        self.shape, self.strides, self.size = shape, strides, Size(shape)
+        self._nbytes: int | None = None
+        self._dense: Spec | bool = False
 
     @property
     def numel(self) -> int:
@@ -58,11 +56,24 @@ class Spec:
     @property
     def nbytes(self) -> int:
         """The size of a buffer that holds this layout from its start."""
-        return layout.span(self.shape, self.strides)[1] * self.dtype.itemsize
+        if self._nbytes is None:
+            self._nbytes = layout.span(self.shape, self.strides)[1] * self.dtype.itemsize
+        return self._nbytes
 
     @property
     def is_contiguous(self) -> bool:
         return layout.is_dense(self.shape, self.strides, range(len(self.shape)))
+
+    @property
+    def dense(self) -> Spec:
+        """The same memory order, without gaps or repeats."""
+        if self._dense is False:
+            order = layout.memory_order(
+                len(self.shape), [layout.broadcast_strides(self.shape, self.strides, len(self.shape))]
+            )
+            dense = intern(self.dtype, self.device, self.shape, layout.dense_strides(self.shape, order))
+            self._dense = dense is self or dense  # not `self`, which would be a cycle
+        return self._dense if isinstance(self._dense, Spec) else self
 
     def __repr__(self) -> str:
         return self.dtype.name + ("" if self.is_number else str(list(self.shape)))
@@ -76,9 +87,9 @@ def intern(dtype: DType, device: Device | None, shape: Shape, strides: Shape | N
     key = (dtype, device, shape, layout.dense_strides(shape) if strides is None else strides)
     if spec := _interned.get(key):
         return spec
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise ShapeError(f"a tensor cannot have a negative size: {shape}")
-    if prod([size or 1 for size in shape]) * dtype.itemsize >> 62:
+    if (prod(shape) or prod([size or 1 for size in shape])) * dtype.itemsize >> 62:
         raise ShapeError(f"a {dtype.name} tensor of shape {shape} is too large to address")
     return _interned.put(key, Spec(*key))
 
@@ -112,7 +123,12 @@ def result_type(specs: Sequence[Spec]) -> DType:
 
 
 def common_device(name: str, specs: Sequence[Spec | None]) -> Device | None:
-    devices = {spec.device for spec in specs if spec is not None and spec.device is not None}
-    if len(devices) > 1:
-        raise DeviceError(f"{name}: expected tensors on one device, got {' and '.join(sorted(map(str, devices)))}")
-    return devices.pop() if devices else None
+    found = None
+    for spec in specs:
+        if spec is not None and (device := spec.device) is not found and device is not None:
+            if found is not None:
+                raise DeviceError(
+                    f"{name}: expected tensors on one device, got {' and '.join(sorted(map(str, (found, device))))}"
+                )
+            found = device
+    return found

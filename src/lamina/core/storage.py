@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lamina.core.errors import NoValues
+from lamina.core.tracing import tracing
+
 
 class Storage:
     """A buffer. Reading `address` is the only way to its bytes, and computes them first if they are pending.
@@ -48,7 +51,20 @@ class Storage:
 
     def bytes(self) -> np.ndarray[Any, np.dtype[np.uint8]]:
         """The memory as an array, which keeps this storage alive."""
+        if tracing.listener is not None:
+            tracing.listener.refuse_read()
+        if not self.has_memory:
+            raise NoValues("a tensor on the meta device has no values to read, save or copy to another device")
         return np.asarray(self)
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.address or not self.nbytes)
+
+
+def without_memory(nbytes: int) -> Storage:
+    """A storage of the meta device. Pickles name this function."""
+    return Storage(0, nbytes, None)
 
 
 class PendingStorage(Storage):

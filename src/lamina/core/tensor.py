@@ -11,6 +11,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.methods import TensorMethods
 from lamina.core.spec import Size, Spec, number_spec
 from lamina.core.storage import Storage, VersionCounter
+from lamina.core.tracing import tracing
 
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = "Tensor | Number"
@@ -116,14 +117,19 @@ class Tracer(Tensor):
 
 def make_tensor(storage: Storage, offset: int, spec: Spec, counter: Storage | VersionCounter | None = None) -> Tensor:
     tensor = object.__new__(Tensor)
-    tensor._storage, tensor._offset, tensor._spec = storage, offset, spec
-    tensor._counter, tensor._history = counter or storage, None
+    tensor._storage = storage
+    tensor._offset = offset
+    tensor._spec = spec
+    tensor._counter = counter or storage
+    tensor._history = None
     return tensor
 
 
 def allocate(spec: Spec) -> Tensor:
     """A tensor whose memory is not initialised."""
     assert spec.device is not None
+    if tracing.listener is not None:
+        return tracing.listener.allocate(spec)
     return make_tensor(spec.device.backend.allocator(spec.nbytes)(), 0, spec)
 
 

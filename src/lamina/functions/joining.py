@@ -46,12 +46,9 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @op(is_method=False)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    shape = _tensors("stack", tensors)[0]._spec.shape
-    for number, x in enumerate(tensors):
-        if x._spec.shape != shape:
-            raise ShapeError(f"stack: tensor {number} has shape {x._spec.shape}, but the first has {shape}")
-    dim = layout.wrap_dim("stack", dim, len(shape) + 1)
-    return cat([p.reshape(x, shape=(*shape[:dim], 1, *shape[dim:])) for x in tensors], dim)
+    dtype = reduce(dtypes.promote_types, {x._spec.dtype for x in _tensors("stack", tensors)})
+    parts = [converted(x, dtype) for x in tensors]
+    return p.stack(*parts, dim=layout.wrap_dim("stack", dim, parts[0].ndim + 1))
 
 
 def _unjoin(index: int, cotangent: Tensor, *parts: Tensor, dim: int) -> Tensor:
@@ -60,7 +57,9 @@ def _unjoin(index: int, cotangent: Tensor, *parts: Tensor, dim: int) -> Tensor:
 
 
 linear(p.concatenate)
+linear(p.stack)
 rules.transpose[p.concatenate] = _unjoin
+rules.transpose[p.stack] = lambda index, ct, *parts, dim: p.slice(ct, index=along(ct, dim, index))
 
 
 @op(out=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lamina.autodiff.tracking import Tracking
 from lamina.core import primitives as p
-from lamina.core.dispatch import Op, bind
+from lamina.core.dispatch import NO_PARAMS, Op, dispatch
 from lamina.core.extent import Extent
 from lamina.core.tensor import Tensor
 from lamina.functions import arithmetic, products
@@ -30,7 +30,9 @@ def _operator(name: str, function: Callable[..., Tensor], *, swaps: bool = False
         return function(other, input) if swaps else function(input, other)
 
     def apply_primitive(input: Tensor, other: Any) -> Tensor:
-        return bind(function, input, other) if isinstance(other, _OPERANDS) else apply(input, other)  # type: ignore[arg-type]
+        return (
+            dispatch(function, (input, other), NO_PARAMS, None) if isinstance(other, _OPERANDS) else apply(input, other)
+        )  # type: ignore[arg-type]
 
     method(apply_primitive if isinstance(function, Op) and not swaps and not in_place else apply, f"__{name}__")
 
@@ -41,7 +43,7 @@ def _matmul(input: Any, other: Any) -> Tensor:
 
 def _prefix(name: str, primitive: Op) -> None:
     def apply(input: Tensor) -> Tensor:
-        return bind(primitive, input)
+        return dispatch(primitive, (input,), NO_PARAMS, None)
 
     method(apply, f"__{name}__")
 

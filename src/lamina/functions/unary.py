@@ -7,7 +7,7 @@ from typing import Protocol
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.dispatch import bind
+from lamina.core.dispatch import NO_PARAMS, dispatch
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
 from lamina.functions.registry import attribute, op
@@ -22,7 +22,7 @@ def _unary(primitive: Primitive, doc: str) -> Unary:
     def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         if not isinstance(input, Tensor):
             raise TypeError(f"{primitive.name}: expected a tensor, got {type(input).__name__}")
-        return bind(primitive, input, out=out)
+        return dispatch(primitive, (input,), NO_PARAMS, out)
 
     function.__name__ = function.__qualname__ = primitive.name
     function.__doc__ = doc

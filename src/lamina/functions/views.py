@@ -240,9 +240,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 @view_op
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along `dim`, without that dimension."""
-    shape = input._spec.shape
-    rest = layout.replace_at(shape, dim := existing_dim("unbind", input, dim))
-    return tuple([p.reshape(piece, shape=rest) for piece in split(input, 1, dim)]) if shape[dim] else ()
+    dim = existing_dim("unbind", input, dim)
+    return p.unbind(input, dim=dim) if input._spec.shape[dim] else ()
 
 
 @method
@@ -270,6 +269,13 @@ linear(p.expand, lambda ct, x, shape: ct)
 linear(p.slice, lambda ct, x, index: p.embed(ct, shape=x._spec.shape, index=index))
 linear(p.embed, lambda ct, x, shape, index: p.slice(ct, index=index))
 linear(p.split, _unsplit)
+linear(
+    p.unbind,
+    lambda cts, x, dim: p.stack(
+        *[zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim))) if ct is None else ct for ct in cts],
+        dim=dim,
+    ),
+)
 linear(p.windows, lambda ct, x, dim, size, step: p.overlap_add(ct, dim=dim, length=x._spec.shape[dim], step=step))
 linear(p.overlap_add, lambda ct, x, dim, length, step: p.windows(ct, dim=dim, size=x._spec.shape[-1], step=step))
 

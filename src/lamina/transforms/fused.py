@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from lamina.core import dtypes, rules
 from lamina.core import primitives as p
-from lamina.core.dispatch import Op, bind
+from lamina.core.dispatch import Op, dispatch
 from lamina.core.graph import Graph
 from lamina.core.spec import Spec, result_type
 from lamina.core.tensor import Tensor
@@ -19,6 +19,8 @@ from lamina.transforms.recipes import fused_graph
 
 _OPERAND_ANNOTATION = re.compile(r"\b(Tensor|Operand|Number|float|_empty)\b")
 _OPERAND = ...
+# A key holds each static value's type, so that 1, 1.0 and True differ; for these, its text, as 0.0 equals -0.0.
+_SPELLED_OUT = {float, complex, tuple, list}
 
 
 class Fused:
@@ -35,6 +37,9 @@ class Fused:
         if any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) or x.name == "out" for x in parameters):
             raise TypeError(f"{self.name}: a fused function cannot take *args, **kwargs or a parameter named out")
         self.is_operand = [bool(_OPERAND_ANNOTATION.search(str(x.annotation))) for x in parameters]
+        self.operand_positions = [position for position, is_operand in enumerate(self.is_operand) if is_operand]
+        self.static_positions = [position for position, is_operand in enumerate(self.is_operand) if not is_operand]
+        self.all_operands: tuple[Any, ...] = (_OPERAND,) * len(parameters)
         self.op = _Bound(self)
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -43,15 +48,20 @@ class Fused:
             bound.apply_defaults()
             args = tuple(bound.arguments.values())
         operands: list[Any] = []
-        static: list[Any] = []
-        for argument, is_operand in zip(args, self.is_operand):
-            if is_operand and argument is not None:
-                operands.append(argument)
-                static.append(_OPERAND)
+        static = self.all_operands
+        for position in self.operand_positions:
+            if args[position] is not None:
+                operands.append(args[position])
             else:
-                static.append(tuple(argument) if type(argument) is list else argument)
-        # The text tells 1, 1.0 and True apart, and 0.0 from -0.0.
-        return bind(self.op, *operands, out=out, static=tuple(static), text=repr(static))
+                static = (*static[:position], None, *static[position + 1 :])
+        kinds: tuple[Any, ...] = ()
+        for position in self.static_positions:
+            value = args[position]
+            kind: Any = type(value)
+            if kind in _SPELLED_OUT:
+                value, kind = tuple(value) if kind is list else value, repr(value)
+            static, kinds = (*static[:position], value, *static[position + 1 :]), (*kinds, kind)
+        return dispatch(self.op, operands, {"static": static, "kinds": kinds}, out)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """So that it can be a method, as a function can."""
@@ -63,7 +73,7 @@ class Fused:
         `rule(result, *arguments, *tangents)` gets a tangent or None for each parameter that can be an operand.
         """
 
-        def adapted(result: Any, *values: Any, static: tuple[Any, ...], text: str) -> Any:
+        def adapted(result: Any, *values: Any, static: tuple[Any, ...], kinds: Any) -> Any:
             values = tuple(map(self.widened, values))
             arguments, tangents = _merged(static, values[: len(values) // 2]), iter(values[len(values) // 2 :])
             dots = [next(tangents) if x is _OPERAND else None for x, can in zip(static, self.is_operand) if can]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from lamina.compiler import tuning
 from lamina.compiler.passes import winograd
+from lamina.compiler.passes.layouts import MANY_CHANNELS
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -22,7 +23,7 @@ from lamina.core.primitives.products import Sliding
 PRODUCT, DIRECT = 0, 1  # any other choice is the size of a Winograd tile
 
 # What one transformed element costs, in multiply-adds: of an image or a result, of fixed filters, and of changing ones.
-_TILE_COST, _FIXED_FILTER_COST, _FILTER_COST = 26, 12, 44
+_TILE_COST, _FIXED_FILTER_COST, _FILTER_COST = 40, 12, 70
 
 
 class _Shape(NamedTuple):
@@ -37,7 +38,10 @@ class _Shape(NamedTuple):
         pairs = self.inputs * self.outputs
         if choice in (PRODUCT, DIRECT):
             per_product = 1 if choice == PRODUCT else 8
-            return per_product * self.batch * math.prod(self.size) * math.prod(self.taps) * pairs
+            per_filter = self.batch * math.prod(self.size) * per_product + (
+                0 if self.has_fixed_filters else _FILTER_COST // 2
+            )
+            return per_filter * math.prod(self.taps) * pairs
         tiles = self.batch * math.prod([-(-size // choice) for size in self.size])
         per_pair = max(tiles, _FIXED_FILTER_COST) + 2 if self.has_fixed_filters else tiles + _FILTER_COST
         return (choice + 2) ** 2 * (per_pair * pairs + _TILE_COST * tiles * (self.inputs + self.outputs))
@@ -63,28 +67,43 @@ def _unpadded(sliding: Sliding) -> Sliding:
     return sliding._replace(padding=((0, 0),) * len(sliding.padding))
 
 
-def _direct(padded: Any, filters: Any, sliding: Sliding) -> Any:
-    """A multiplication and a sum over views of the windows, which the fuser makes one loop nest."""
-    rank = len(sliding.stride)
-    for dim, (taps, stride, dilation) in enumerate(zip(filters.shape[2:], sliding.stride, sliding.dilation), 2):
-        padded = p.windows(padded, dim=dim, size=dilation * (taps - 1) + 1, step=stride)
-    index = [(0, size, 1) for size in padded.shape[:-rank]] + [
-        (0, *pair) for pair in zip(filters.shape[2:], sliding.dilation)
-    ]
-    windows = p.slice(padded, index=(index[0], None, *index[1:]))
+def _windows(padded: Any, taps: Shape, sliding: Sliding) -> Any:
+    """A view of shape (batch, channels, *positions, *taps)."""
+    for dim, (size, stride, dilation) in enumerate(zip(taps, sliding.stride, sliding.dilation), 2):
+        padded = p.windows(padded, dim=dim, size=dilation * (size - 1) + 1, step=stride)
+    whole = [(0, size, 1) for size in padded.shape[: -len(taps)]]
+    return p.slice(padded, index=(*whole, *[(0, size, dilation) for size, dilation in zip(taps, sliding.dilation)]))
+
+
+def _direct(windows: Any, filters: Any) -> Any:
+    """A multiplication and a sum, which the fuser makes one loop nest."""
+    rank = filters.ndim - 2
     spread = p.reshape(filters, shape=(*filters.shape[:2], *[1] * rank, *filters.shape[2:]))
+    windows = p.reshape(windows, shape=(len(windows), 1, *windows.shape[1:]))
     total = p.sum(p.mul(windows, spread), axes=(2, *range(3 + rank, 3 + 2 * rank)))
     return p.reshape(total, shape=(*total.shape[:2], *total.shape[3 : 3 + rank]))
 
 
-def _convolve(image: Any, filters: Any, choice: int, *, sliding: Sliding, keep: Callable[[Any], Any]) -> Any:
-    if choice == DIRECT:
-        return _direct(_padded(image, sliding.padding), filters, sliding)
-    if choice == PRODUCT:
-        return p.convolution(_padded(image, sliding.padding), filters, sliding=_unpadded(sliding))
-    size = sliding.output_size(image.shape[2:], (3, 3))
-    padded = _in_whole_tiles(image, sliding.padding, size, choice)
-    return _cropped(winograd.convolve(padded, keep(winograd.transformed_filters(filters, choice)), choice), 0, size)
+def _as_product(windows: Any, filters: Any) -> Any:
+    """The implicit product spelled out, so that its filters are packed as any weight is. Channels come last."""
+    rank, out = filters.ndim - 2, windows.ndim
+    pixels, taps = tuple(range(2, 2 + rank)), tuple(range(2 + rank, windows.ndim))
+    order = (0, *pixels, *taps, 1) if filters.shape[1] >= MANY_CHANNELS else (0, *pixels, 1, *taps)
+    labels = order, (out, 1, *taps), (0, *pixels, out)
+    product = p.contract(p.permute(windows, order=order), filters, labels=labels, name="convolution")
+    return p.permute(product, order=(0, rank + 1, *range(1, rank + 1)))
+
+
+def _convolve(image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fixed: bool, is_turned: bool) -> Any:
+    if choice in winograd.TRANSFORMS:
+        size = sliding.output_size(image.shape[2:], (3, 3))
+        transformed = winograd.transformed_filters(filters, choice, is_turned=is_turned)
+        padded = _in_whole_tiles(image, sliding.padding, size, choice)
+        return _cropped(winograd.convolve(padded, p.frozen(transformed) if is_fixed else transformed, choice), 0, size)
+    padded = _padded(image, sliding.padding)
+    if choice == DIRECT or (is_fixed and sliding.groups == 1):
+        return (_direct if choice == DIRECT else _as_product)(_windows(padded, filters.shape[2:], sliding), filters)
+    return p.convolution(padded, filters, sliding=_unpadded(sliding))
 
 
 def _filter_gradient(image: Any, cotangent: Any, choice: int, *, sliding: Sliding, taps: Shape) -> Any:
@@ -143,7 +162,7 @@ def choose_convolutions(graph: Graph, context: Context) -> Graph:
                 return None
             b, sliding = turned
         shape = _Shape(a.shape[0], a.shape[1], result.shape[1], result.shape[2:], tuple(b.shape[2:]), is_fixed)
-        build = partial(_convolve, sliding=sliding, keep=p.frozen if is_fixed else lambda x: x)
+        build = partial(_convolve, sliding=sliding, is_fixed=is_fixed, is_turned=node.primitive is not p.convolution)
         can_be_direct = sliding.groups == 1 and result.dtype.itemsize > 2
         return best(build, a, b, shape, sliding, [PRODUCT, DIRECT] if can_be_direct else [PRODUCT])
 

@@ -15,6 +15,7 @@ from lamina.compiler.segment import Reference, Segment, destinations_start
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.graph import Graph, Node
+from lamina.core.primitives.custom import CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL
 from lamina.core.schedule import Place
 from lamina.core.spec import Spec, intern
@@ -32,6 +33,8 @@ class Functional(NamedTuple):
 
 
 def can_fail(node: Node) -> bool:
+    if isinstance(node.primitive, CustomKernel):
+        return True
     if node.primitive is p.fusion:
         return any(step.can_fail for step in node.params["region"].steps)
     is_integral = not node.outputs[0].spec.dtype.is_floating_point

@@ -10,7 +10,8 @@ from lamina.core import primitives as p
 from lamina.core.graph import Graph, Hints, Node
 
 # With fewer channels than this, vectors along them would be mostly empty.
-_MANY_CHANNELS = 8
+MANY_CHANNELS = 8
+_WRITE_ANYWHERE = (p.fusion, p.sandwich)
 
 
 def hinted(node: Node, **hints: Any) -> Node:
@@ -23,7 +24,7 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
     images = {
         root.get(node.inputs[0], node.inputs[0])
         for node in graph.nodes
-        if node.primitive in (p.convolution, p.sandwich)
+        if node.primitive in (p.convolution, p.sandwich) or node.params.get("name") == "convolution"
     }
 
     def choose(node: Node) -> Node:
@@ -31,21 +32,27 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
         is_image = node.primitive in (p.convolution, p.convolution_to_image) or (
             node.primitive is p.embed and node.outputs[0] in images
         )
-        return hinted(node, order=(0, *range(2, len(shape)), 1)) if is_image and shape[1] >= _MANY_CHANNELS else node
+        return hinted(node, order=(0, *range(2, len(shape)), 1)) if is_image and shape[1] >= MANY_CHANNELS else node
 
     return Graph(graph.inputs, list(map(choose, graph.nodes)), graph.outputs)
 
 
-def enclose_in_padding(graph: Graph) -> Graph:
-    """Have a fused kernel write its result straight into the padded image that a convolution reads."""
-    free = {value for node in graph.nodes if node.primitive is p.fusion for value in node.outputs} - set(graph.outputs)
-    free -= {node.inputs[0] for node in graph.nodes if node.primitive in (p.reshape, p.restride, p.bitcast)}
+def enclose(graph: Graph) -> Graph:
+    """Have kernels write straight into the padded image, or the joined tensor, that their results are copied to."""
+    free = {value for node in graph.nodes if node.primitive in _WRITE_ANYWHERE for value in node.outputs}
+    free -= {
+        *graph.outputs,
+        *[node.inputs[0] for node in graph.nodes if node.primitive in (p.reshape, p.restride, p.bitcast)],
+    }
     nodes = []
     for node in graph.nodes:
-        is_padding = node.primitive is p.embed and node.hints is not None and node.outputs[0] not in graph.outputs
+        is_padding = node.primitive is p.embed and node.hints is not None
         is_padding = is_padding and all(type(part) is tuple and part[2] == 1 for part in node.params["index"])
-        nodes.append(hinted(node, encloses=True) if is_padding and node.inputs[0] in free else node)
-        free -= set(node.inputs) if is_padding else set()
+        is_joining = node.primitive in (p.concatenate, p.stack) and len(set(node.inputs)) == len(node.inputs)
+        if (is_padding or is_joining) and free.issuperset(node.inputs) and node.outputs[0] not in graph.outputs:
+            free.difference_update(node.inputs)
+            node = hinted(node, encloses=True)
+        nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
 
 

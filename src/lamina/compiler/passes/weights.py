@@ -10,6 +10,7 @@ from lamina.compiler.rewriting import Context, Rewriter, roots
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.graph import Graph, Node, Value
+from lamina.core.primitives.custom import replacements
 
 # A weight that changes is still packed once if this many products read it, as the steps of a recurrent layer do.
 _USES_TO_PACK = 4
@@ -23,7 +24,7 @@ def _copied_in_order(x: Any, order: tuple[int, ...]) -> Any:
 def _with_panels(a: Any, weight: Any, node: Node, width: int, keep: Any) -> Any:
     """The product, with the weight's columns cut into panels that each lie row by row."""
     of_a, of_weight, of_result = node.params["labels"]
-    if not of_result or (column := of_result[-1]) in of_a or weight.shape[dim := of_weight.index(column)] % width:
+    if (column := of_result[-1]) in of_a or weight.shape[dim := of_weight.index(column)] % width:
         return None
     panel = max(*of_a, *of_weight) + 1
     cut = p.reshape(weight, shape=layout.replace_at(weight.shape, dim, weight.shape[dim] // width, width))
@@ -42,20 +43,14 @@ def pack_weights(graph: Graph, context: Context) -> Graph:
     uses = Counter([(node.inputs[1], node.params["labels"]) for node in graph.nodes if node.primitive is p.contract])
 
     def rule(node: Node, a: Any = None, weight: Any = None, *_: Any) -> Any:
-        if node.primitive not in (p.contract, p.convolution) or not (a.numel() and weight.numel()):
+        if node.primitive is not p.contract or not a.numel() or not node.params["labels"][2]:
             return None
-        width, operand = context.device.backend.panel_width(weight.dtype), node.inputs[1]
+        width, operand, result = context.device.backend.panel_width(weight.dtype), node.inputs[1], node.outputs[0].spec
         is_fixed = operand in frozen or root.get(operand, operand) in context.fixed
-        if not width or not (is_fixed or uses[operand, node.params.get("labels")] >= _USES_TO_PACK):
+        is_worth_it = is_fixed or uses[operand, node.params["labels"]] >= _USES_TO_PACK
+        if not (width and is_worth_it and result.numel > result.shape[-1]):
             return None
-        if node.primitive is p.contract:
-            has_rows = (
-                node.outputs[0].spec.numel > node.outputs[0].spec.shape[-1:][0] if node.params["labels"][2] else False
-            )
-            return _with_panels(a, weight, node, width, p.frozen if is_fixed else lambda x: x) if has_rows else None
-        order = (*range(2, weight.ndim), 1, 0)  # the output channels, which the vectors run along, go innermost
-        packed = p.permute(p.frozen(_copied_in_order(weight, order)), order=layout.inverse_permutation(order))
-        return p.convolution(a, packed, **node.params)
+        return _with_panels(a, weight, node, width, p.frozen if is_fixed else lambda x: x)
 
     return rewriter.rewrite(graph, rule)
 

@@ -7,6 +7,7 @@ lose more than float32's usual tolerance. Tiles are laid out as (batch, tile row
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 from lamina.core import primitives as p
@@ -46,6 +47,8 @@ TRANSFORMS = {
     ),
 }
 
+_SLICE_BYTES = 9 << 20
+
 _BATCH, _ROW, _XI, _NU, _COLUMN, _IN, _OUT = range(7)
 _TILES = (_BATCH, _ROW, _XI, _NU, _COLUMN)
 
@@ -60,17 +63,35 @@ def _transformed_tiles(padded: Any, matrix: Matrix, step: int) -> Any:
     return p.sandwich(p.permute(windows, order=(0, 2, 4, 5, 3, 1)), matrix=matrix, dims=(2, 3))
 
 
-def transformed_filters(filters: Any, tile: int) -> Any:
-    """From (out, in, 3, 3) to (ξ, ν, in, out)."""
-    return p.sandwich(p.permute(filters, order=(2, 3, 1, 0)), matrix=TRANSFORMS[tile].filters, dims=(0, 1))
+def transformed_filters(filters: Any, tile: int, *, is_turned: bool) -> Any:
+    """From (out, in, 3, 3) to (ξ, ν, in, out), read in the order that it lies in memory."""
+    order = (1, 2, 3, 0) if is_turned else (0, 2, 3, 1)
+    transformed = p.sandwich(p.permute(filters, order=order), matrix=TRANSFORMS[tile].filters, dims=(1, 2))
+    return p.permute(transformed, order=(1, 2, 0, 3) if is_turned else (1, 2, 3, 0))
+
+
+def _in_slices(padded: Any, channels: int, tile: int) -> list[tuple[int, int, int]]:
+    """Ranges of the batch whose transformed tiles stay in the last cache from one step to the next."""
+    batch, _, height, width = padded.shape
+    per_image = 4 * height * width * channels * (tile + 2) ** 2 // tile**2
+    step = -(-batch // -(-batch * per_image // _SLICE_BYTES))
+    return [(start, min(step, batch - start), 1) for start in range(0, batch, step)]
+
+
+def _images(x: Any, images: tuple[int, int, int]) -> Any:
+    return p.slice(x, index=(images, *[(0, size, 1) for size in x.shape[1:]]))
 
 
 def convolve(padded: Any, transformed: Any, tile: int) -> Any:
     """The convolution of an image that is padded to whole tiles, in whole tiles."""
-    tiles = _transformed_tiles(padded, TRANSFORMS[tile].image, tile)
-    labels = (*_TILES, _IN), (_XI, _NU, _IN, _OUT), (*_TILES, _OUT)
-    products = p.contract(tiles, transformed, labels=labels, name="convolution")
-    pixels = p.sandwich(p.permute(products, order=(0, 1, 2, 4, 3, 5)), matrix=TRANSFORMS[tile].result, dims=(2, 4))
+    labels, parts = ((*_TILES, _IN), (_XI, _NU, _IN, _OUT), (*_TILES, _OUT)), []
+    for images in _in_slices(padded, sum(transformed.shape[2:]), tile):
+        tiles = _transformed_tiles(_images(padded, images), TRANSFORMS[tile].image, tile)
+        products = p.permute(
+            p.contract(tiles, transformed, labels=labels, name="convolution"), order=(0, 1, 2, 4, 3, 5)
+        )
+        parts.append(p.sandwich(products, matrix=TRANSFORMS[tile].result, dims=(2, 4)))
+    pixels = p.concatenate(*parts, dim=0) if len(parts) > 1 else parts[0]
     batch, rows, _, columns, _, channels = pixels.shape
     return p.permute(p.reshape(pixels, shape=(batch, rows * tile, columns * tile, channels)), order=(0, 3, 1, 2))
 
@@ -81,9 +102,10 @@ def filter_gradient(padded: Any, cotangent: Any, tile: int) -> Any:
     # The image's tiles are transformed again, with the sign turned twice so that they do not count as the forward's:
     # keeping those until now would take more than twice the image's memory.
     negated = tuple([tuple([-entry for entry in row]) for row in transforms.image])
-    tiles = _transformed_tiles(padded, negated, tile)
-    of_products = _transformed_tiles(cotangent, _transposed(transforms.result), tile)
-    labels = (*_TILES, _IN), (*_TILES, _OUT), (_OUT, _XI, _NU, _IN)
-    of_transformed = p.contract(tiles, of_products, labels=labels, name="convolution")
-    of_filters = p.sandwich(of_transformed, matrix=_transposed(transforms.filters), dims=(1, 2))
-    return p.permute(of_filters, order=(0, 3, 1, 2))
+    labels, parts = ((*_TILES, _IN), (*_TILES, _OUT), (_OUT, _XI, _NU, _IN)), []
+    for images in _in_slices(padded, padded.shape[1] + cotangent.shape[1], tile):
+        tiles = _transformed_tiles(_images(padded, images), negated, tile)
+        of_products = _transformed_tiles(_images(cotangent, images), _transposed(transforms.result), tile)
+        parts.append(p.contract(tiles, of_products, labels=labels, name="convolution"))
+    of_transformed = p.permute(reduce(p.add, parts), order=(0, 3, 1, 2))
+    return p.sandwich(of_transformed, matrix=_transposed(transforms.filters), dims=(2, 3))

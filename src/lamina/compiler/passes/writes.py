@@ -17,6 +17,8 @@ class _Uses:
     def __init__(self, graph: Graph) -> None:
         self.nodes, self.root = graph.nodes, roots(graph)
         self.made_at = {value: number for number, node in enumerate(graph.nodes) for value in node.outputs}
+        enclosing = [node for node in graph.nodes if node.hints and node.hints.encloses]
+        self.sharing = {value for node in enclosing for value in (*node.inputs, *node.outputs)}
         self.last_check = max([number for number, node in enumerate(graph.nodes) if can_fail(node)], default=-1)
         self.last_read = {self.root.get(x, x): number for number, node in enumerate(graph.nodes) for x in node.inputs}
         self.last_read |= {self.root.get(x, x): len(graph.nodes) for x in graph.outputs}
@@ -39,7 +41,7 @@ class _Uses:
         if number is None or self.nodes[number].primitive not in (p.put, p.overlay):
             return False
         base = self.nodes[number].inputs[0]
-        return base not in self.root and self.can_replace(base, number)
+        return base not in self.root and base not in self.sharing and self.can_replace(base, number)
 
 
 def write_back(graph: Graph, written: list[int], *, in_place: bool) -> Graph:

@@ -96,5 +96,7 @@ from lamina.core.primitives.views import (
     reshape,
     slice,
     split,
+    stack,
+    unbind,
     windows,
 )

@@ -49,5 +49,5 @@ def _frozen(x: Spec) -> Views:
 
 @primitive
 def sandwich(x: Spec, *, matrix: Matrix, dims: tuple[int, int]) -> Type:
-    """`M X Mᵀ` for each small square X that lies along two dimensions, neither of them the last."""
+    """`M X Mᵀ` for each small square X that lies along two dimensions. There must be a third."""
     return x.dtype, tuple([len(matrix) if dim in dims else size for dim, size in enumerate(x.shape)])

@@ -60,7 +60,7 @@ def _put(base: Spec, values: Spec, *indices: Spec, axes: tuple[int, ...], at: in
 
 class _Put(Primitive):
     def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
-        return following(shape, operands[: 2 if params["at"] is None else 1])
+        return following(shape, operands[::2] if params["at"] is None else operands[:1])
 
     def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
         return position == 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from math import prod
@@ -139,6 +140,25 @@ def split(x: Spec, *, sizes: Shape, dim: int) -> list[Type]:
 @view_rule(split)
 def _split(x: Spec, *, sizes: Shape, dim: int) -> Views:
     return [(x.strides, start * x.strides[dim]) for start in accumulate(sizes, initial=0)]
+
+
+@primitive_with_many_results
+def unbind(x: Spec, *, dim: int) -> list[Type]:
+    return [(x.dtype, layout.replace_at(x.shape, dim))] * operator.index(x.shape[dim])
+
+
+@view_rule(unbind)
+def _unbind(x: Spec, *, dim: int) -> Views:
+    return [(layout.replace_at(x.strides, dim), index * x.strides[dim]) for index in range(x.shape[dim])]
+
+
+@primitive
+def stack(*parts: Spec, dim: int) -> Type:
+    first = parts[0]
+    for number, part in enumerate(parts):
+        if part.shape != first.shape or part.dtype is not first.dtype:
+            raise ShapeError(f"stack: tensor {number} is {part}, but the first is {first}")
+    return first.dtype, (*first.shape[:dim], len(parts), *first.shape[dim:])
 
 
 @primitive

@@ -105,6 +105,16 @@ class _Attention:
         for row in self.k.loop(count):
             yield row, buffer + (row * _QUERIES + column)
 
+    def keys_seen(self, query: Value, first_key: Value, keys: Value, *blanked: tuple[Pointer, Value]) -> Value:
+        """How many of a block's keys a vector of queries can see. In the given columns, the rest are set to zero."""
+        if not self.variant.is_causal:
+            return keys
+        seen = self.k.max(self.k.min(query + self.lanes - first_key, keys), 0)
+        for row in self.k.loop(seen, keys):
+            for buffer, column in blanked:
+                (buffer + (row * _QUERIES + column)).store(self.vector(0))
+        return seen
+
     def score(self, product: Value, batch: Value, head: Value, query: Value, key: Value) -> Value:
         """The scores of a vector of queries, from `query` on, for one key."""
         k, score = self.k, product * self.scale
@@ -149,13 +159,13 @@ def _attend(k: Builder, variant: _Variant) -> None:
         it.times(it.key.block(batch, head // it.group, first_key, keys), packed_query, it.scores, queries, 0)
         for column in k.loop(0, queries, lanes):
             query, old_peak = first_query + column, (peaks + column).load(lanes)
-            peak, total = k.var(old_peak), it.vector(0)
-            for row, cell in it.cells(it.scores, column, keys):
+            peak, total, seen = k.var(old_peak), it.vector(0), it.keys_seen(query, first_key, keys, (it.scores, column))
+            for row, cell in it.cells(it.scores, column, seen):
                 score = it.score(cell.load(lanes), batch, head, query, first_key + row)
                 cell.store(score)
                 peak.set(k.max(score, peak))
             shift = k.select(peak == -math.inf, 0, peak)
-            for row, cell in it.cells(it.scores, column, keys):
+            for row, cell in it.cells(it.scores, column, seen):
                 weight = exp(cell.load(lanes) - shift)
                 total += weight
                 cell.store(weight * it.dropout_factor(batch, head, query, first_key + row))
@@ -227,11 +237,10 @@ def _attend_backward(k: Builder, variant: _Variant) -> None:
                 it.times(it.value.block(batch, key_head, first_key, keys), packed_cotangent, of_scores, queries, 0)
                 for column in k.loop(0, queries, lanes):
                     logarithm, offset = (logarithms + column).load(lanes), (corrections + column).load(lanes)
-                    for row, cell in it.cells(it.scores, column, keys):
-                        where, other = (
-                            (batch, head, first_query + column, first_key + row),
-                            of_scores + row * _QUERIES + column,
-                        )
+                    seen = it.keys_seen(first_query + column, first_key, keys, (it.scores, column), (of_scores, column))
+                    for row, cell in it.cells(it.scores, column, seen):
+                        where = batch, head, first_query + column, first_key + row
+                        other = of_scores + row * _QUERIES + column
                         weight, factor = exp(it.score(cell.load(lanes), *where) - logarithm), it.dropout_factor(*where)
                         cell.store(weight * factor)
                         other.store(weight * (other.load(lanes) * factor - offset) * it.scale)

@@ -47,9 +47,16 @@ def lower_overlay(program: Program, call: Call) -> None:
 
 def lower_concatenate(program: Program, call: Call) -> None:
     (result,), dim, start = call.outputs, call.params["dim"], 0
-    for part in call.inputs:
+    for part in () if call.hints.encloses else call.inputs:
         copy(program, part, result.restrided(part.spec.shape, result.spec.strides, start * result.spec.strides[dim]))
         start += part.spec.shape[dim]
+
+
+def lower_stack(program: Program, call: Call) -> None:
+    (result,), dim = call.outputs, call.params["dim"]
+    strides = layout.replace_at(result.spec.strides, dim)
+    for index, part in enumerate(() if call.hints.encloses else call.inputs):
+        copy(program, part, result.restrided(part.spec.shape, strides, index * result.spec.strides[dim]))
 
 
 def lower_overlap_add(program: Program, call: Call) -> None:

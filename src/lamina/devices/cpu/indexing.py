@@ -11,7 +11,7 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitives.indexing import out_of_range, selected_shape
 from lamina.core.primitives.region import Literal, Region, Step
-from lamina.core.schedule import Call, Place
+from lamina.core.schedule import Call, Place, following
 from lamina.devices import elements
 from lamina.devices.cpu.loops import copy, run_region
 from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk, number
@@ -43,7 +43,7 @@ def _offset_region(index_dtype: DType) -> Region:
 
 def _offsets(program: Program, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> Place:
     shape = layout.broadcast(params["name"], *[index.spec.shape for index in indices])
-    offsets, so_far = program.temporary(dtypes.int64, shape), number(0)
+    offsets, so_far = program.temporary(dtypes.int64, shape, following(shape, [indices[0].spec])), number(0)
     parts = 2 if indexed.spec.dtype.is_complex else 1
     for axis, index in zip(params["axes"], indices):
         size, stride = indexed.spec.shape[axis], indexed.spec.strides[axis] * parts
@@ -102,9 +102,12 @@ def _launch(program: Program, mode: Mode, indexed: Place, direct: Place, offsets
         return
     # Writes along the indexed dimensions may collide, so one thread makes them, in order.
     serial_axes = () if mode == "take" else picked
-    parallel = coalesce([dim for axis, dim in enumerate(dims) if axis not in serial_axes])
-    serial = coalesce([dim for axis, dim in enumerate(dims) if axis in serial_axes])
-    innermost = max([axis for axis, dim in enumerate(dims) if dim.size > 1], default=None)
+    order = list(range(len(dims)))
+    if at is None:  # with one indexed dimension, any order of the loops keeps colliding writes in theirs
+        order = layout.memory_order(len(dims), [tuple([dim.strides[n] for dim in dims]) for n in (_OFFSETS, _DIRECT)])
+    parallel = coalesce([dims[axis] for axis in order if axis not in serial_axes])
+    serial = coalesce([dims[axis] for axis in order if axis in serial_axes])
+    innermost = next((axis for axis in reversed(order) if dims[axis].size > 1), None)
     row = Dim(1, (0, 0, 0)) if innermost is None else (serial if innermost in serial_axes else parallel).pop()
 
     type = elements.STORED[dtype]

@@ -14,6 +14,8 @@ from enum import IntEnum
 from functools import cache
 from typing import Any
 
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor
 from lamina.devices.cpu.threads import pool, run_job
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import f64, i32, i64
@@ -30,16 +32,33 @@ Header = IntEnum("Header", "LAUNCHES RELEASES_GIL WORDS", start=0)
 Entry = IntEnum("Entry", "NEXT KERNEL CHUNKS THREADS SCRATCH SCRATCH_BYTES OPERANDS WORDS", start=0)
 
 # What the launcher needs from this process. It is looked up at run time, so that the code can be cached.
-_Known = IntEnum("_Known", "POOL FLOAT INT BOOL NONE STORAGE OFFSET ADDRESS", start=0)
+_Known = IntEnum(
+    "_Known", "POOL FLOAT INT BOOL NONE STORAGE OFFSET ADDRESS PLAIN_STORAGE STORAGE_AT OFFSET_AT ADDRESS_AT", start=0
+)
 
 
 def _python(k: Builder, name: str, *arguments: Any) -> Value:
     return k.call(python_function(name), *arguments, result=i64)
 
 
+def _field(owner: Value, offset: Value | int) -> Value:
+    return (owner + offset).as_pointer(i64)[0]
+
+
+def _type_of(owner: Value) -> Value:
+    return _field(owner, object.__basicsize__ - 8)
+
+
+def _slot_offset(kind: type, name: str) -> int:
+    """Where instances keep a slot, found by looking for a marker. Reading it there is ten times faster than getattr."""
+    instance, marker = object.__new__(kind), object()
+    setattr(instance, name, marker)
+    return 8 * list((ctypes.c_int64 * (kind.__basicsize__ // 8)).from_address(id(instance))).index(id(marker))
+
+
 def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
     """A number's bits or a tensor's address. After an error, which is left set, it is -1."""
-    kind, word = (argument + (object.__basicsize__ - 8)).as_pointer(i64)[0], k.var(0)
+    kind, word = _type_of(argument), k.var(0)
 
     def attribute(owner: Value, name: int, use: Callable[[Value], Any]) -> None:
         found = _python(k, "PyObject_GetAttr", owner, known[name])
@@ -58,9 +77,17 @@ def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
         with k.when((kind == known[_Known.INT]) | (kind == known[_Known.BOOL])):
             add(argument)
         with k.otherwise():
-            attribute(argument, _Known.STORAGE, lambda storage: attribute(storage, _Known.ADDRESS, add))
-            with k.when(word != -1):
-                attribute(argument, _Known.OFFSET, add)
+            storage = _field(argument, known[_Known.STORAGE_AT])
+            is_plain = k.var(storage != 0)
+            with k.when(is_plain):
+                is_plain.set(_type_of(storage) == known[_Known.PLAIN_STORAGE])
+            with k.when(is_plain):
+                add(_field(storage, known[_Known.ADDRESS_AT]))
+                add(_field(argument, known[_Known.OFFSET_AT]))
+            with k.otherwise():  # pending or absent, so Python has something to say
+                attribute(argument, _Known.STORAGE, lambda storage: attribute(storage, _Known.ADDRESS, add))
+                with k.when(word != -1):
+                    attribute(argument, _Known.OFFSET, add)
     return word.get()
 
 
@@ -129,8 +156,9 @@ def _launch(k: Builder) -> None:
 @cache
 def launcher() -> Callable[..., tuple[int, int] | None]:
     """The built-in function. Calling it costs half of what a call through `ctypes` does."""
-    objects = [float, int, bool, None, *map(sys.intern, ("_storage", "_offset", "address"))]
-    known = bytes((ctypes.c_int64 * len(_Known))(pool.address, *map(id, objects)))
+    objects = [float, int, bool, None, *map(sys.intern, ("_storage", "_offset", "address")), Storage]
+    slots = _slot_offset(Tensor, "_storage"), _slot_offset(Tensor, "_offset"), _slot_offset(Storage, "address")
+    known = bytes((ctypes.c_int64 * len(_Known))(pool.address, *map(id, objects), *slots))
     name = ctypes.create_string_buffer(b"launch")
     definition = (ctypes.c_int64 * 4)(ctypes.addressof(name), _launch().keep_forever(), _METH_FASTCALL, 0)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((objects, name, definition)))

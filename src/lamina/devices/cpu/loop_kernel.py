@@ -53,8 +53,8 @@ class _Loop(Flag):
 
 
 def lanes_for(region: Region, vector_bits: int) -> int:
-    """A reduction takes two registers at a time, so that its additions overlap."""
-    return vector_bits // 32 * (2 if region.reductions else 1)
+    """Reductions and polynomials are chains that wait on themselves, so two registers take turns at them."""
+    return vector_bits // 32 * (2 if region.reductions or costly_steps(region) else 1)
 
 
 def stages(region: Region) -> list[int]:
@@ -168,7 +168,7 @@ class _Nest:
         operands = [elements.convert(self.value(x), dtype) for x, dtype in zip(step.operands, step.operand_dtypes)]
         if step.can_fail:
             self._check(number, step, *operands)  # type: ignore[arg-type]
-        return elements.convert(elements.apply(step.primitive, *operands), step.dtype)
+        return elements.convert(elements.apply_step(step.primitive, *operands), step.dtype)
 
     def value(self, number: int | Literal) -> Element:
         if isinstance(number, Literal):

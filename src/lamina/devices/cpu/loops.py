@@ -17,6 +17,7 @@ from lamina.devices.cpu import loop_kernel
 from lamina.devices.cpu.loop_kernel import Access
 from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, items_per_chunk, round_up
 from lamina.devices.cpu.task import Dim, coalesce, count, space
+from lamina.devices.cpu.transposing import try_transposing
 from lamina.kernel.target import host_target
 
 # A dimension shorter than this leaves too many lanes idle to be worth its unit stride.
@@ -33,6 +34,7 @@ class _Traits(NamedTuple):
     finds_index: bool
     can_fail: bool
     stages: list[int]
+    only_copies: bool
 
 
 @lru_cache(maxsize=4096)
@@ -40,9 +42,12 @@ def _traits(region: Region) -> _Traits:
     costly, stages = len(loop_kernel.costly_steps(region)), loop_kernel.stages(region)
     finds_index = any(step.primitive in (p.argmax, p.argmin) for step in region.steps)
     can_fail = any(step.can_fail for step in region.steps)
-    return _Traits(
-        1 + len(region.steps) // 8 + 2 * costly, costly if region.reductions else 0, finds_index, can_fail, stages
+    is_one_step = len(region.inputs) == len(region.steps) == len(region.outputs) == 1
+    only_copies = (
+        is_one_step and region.steps[0].primitive in (p.convert, p.fill) and region.dtype(0) is region.dtype(1)
     )
+    cost = 1 + len(region.steps) // 8 + 2 * costly
+    return _Traits(cost, costly if region.reductions else 0, finds_index, can_fail, stages, only_copies)
 
 
 def lower_fusion(program: Program, call: Call) -> None:
@@ -75,10 +80,15 @@ def copy(program: Program, source: Place, destination: Place) -> None:
         )
 
 
+@lru_cache
+def _adding(source: DType, destination: DType) -> Region:
+    return Region((source,), (Step(p.sum, (0,), (source,), destination),), (1,))
+
+
 def add_up(program: Program, source: Place, destination: Place, axes: tuple[int, ...]) -> None:
-    dtype = source.spec.dtype
-    region = Region((dtype,), (Step(p.sum, (0,), (dtype,), destination.spec.dtype),), (1,))
-    run_region(program, region, [source], [destination], source.spec.shape, axes)
+    run_region(
+        program, _adding(source.spec.dtype, destination.spec.dtype), [source], [destination], source.spec.shape, axes
+    )
 
 
 def dims_of(places: Sequence[Place], shape: Shape) -> list[Dim]:
@@ -116,6 +126,8 @@ def run_region(
     kept = coalesce([dims[axis] for axis in order if axis not in axes])
     reduced = coalesce([dims[axis] for axis in (axes if _traits(region).finds_index else order) if axis in axes])
     if not count(kept):
+        return
+    if _traits(region).only_copies and try_transposing(program, inputs[0], outputs[0], kept):
         return
     loops = _Loops(program, region, places, kept, reduced, leader, message)
     if loops.part_size() and not loops.can_split() and not _traits(region).finds_index:
@@ -246,7 +258,7 @@ class _Loops(NamedTuple):
             columns = min(columns, max(_STRIDED_COLUMNS, along.size >> 10) if is_scattered else round_up(widest, 64))
         rows_per_chunk, blocks = items_per_chunk(count(kept), columns * work_per_element), ceil_div(along.size, columns)
         rows_per_chunk = max(rows_per_chunk, count(kept) * blocks >> 16)
-        padded_row = count(reduced) * round_up(along.size, loop_kernel.lanes_for(region, host_target().vector_bits))
+        padded_row = count(reduced) * round_up(along.size, host_target().vector_bits // 16)
         self.program.launch(
             loop_kernel.loop(region, accesses, rows),
             self.places,

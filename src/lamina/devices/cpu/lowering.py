@@ -9,6 +9,7 @@ from lamina.core.primitive import Primitive
 from lamina.core.schedule import Call, Schedule
 from lamina.devices.cpu import attention, convolution, copies, indexing, loops, ordering, sandwich
 from lamina.devices.cpu.contraction import lowering as contraction
+from lamina.devices.cpu.custom import lower_custom
 from lamina.devices.cpu.program import Epilogue, Program
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
@@ -18,6 +19,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.overlay: copies.lower_overlay,
     p.sandwich: sandwich.lower_sandwich,
     p.concatenate: copies.lower_concatenate,
+    p.stack: copies.lower_stack,
     p.overlap_add: copies.lower_overlap_add,
     p.take: indexing.lower_take,
     p.put: indexing.lower_put,
@@ -40,7 +42,8 @@ def lower(schedule: Schedule) -> Program:
         first, call, number = number, calls[number], number + 1
         offered = call.hints.has_epilogue and number < len(calls) and calls[number].primitive is p.fusion
         program.epilogue = Epilogue(calls[number], last_use[call.outputs[0].buffer] == number) if offered else None
-        LOWERINGS.get(call.primitive, loops.lower_single)(program, call)
+        if not lower_custom(program, call):
+            LOWERINGS.get(call.primitive, loops.lower_single)(program, call)
         number += offered and program.epilogue is None
         program.origins += [calls[first:number]] * (len(program.launches) - len(program.origins))
     return program

@@ -51,8 +51,11 @@ def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_r
 
 def lower_sandwich(program: Program, call: Call) -> None:
     (source,), (result,), matrix, pair = call.inputs, call.outputs, call.params["matrix"], call.params["dims"]
-    *dims, along = [Dim(*dim) for dim in zip(result.spec.shape, zip(source.spec.strides, result.spec.strides))]
-    squares = coalesce([dim for number, dim in enumerate(dims) if number not in pair])
+    dims = [Dim(*dim) for dim in zip(result.spec.shape, zip(source.spec.strides, result.spec.strides))]
+    others = [dim for number, dim in enumerate(dims) if number not in pair]
+    larger = int(result.spec.numel > source.spec.numel)  # the vectors go along the runs of the larger side
+    along = others.pop(min(range(len(others)), key=lambda n: (others[n].size == 1, abs(others[n].strides[larger]))))
+    squares = coalesce(others)
     work = 2 * along.size * max(len(matrix), len(matrix[0])) ** 2
     per_chunk = items_per_chunk(count(squares), work)
     program.launch(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import prod
 from typing import NamedTuple
 
 from lamina.kernel.builder import Builder
@@ -31,7 +30,10 @@ def coalesce(dims: Sequence[Dim]) -> list[Dim]:
 
 
 def count(dims: Sequence[Dim]) -> int:
-    return prod([dim.size for dim in dims])
+    total = 1
+    for size, _ in dims:
+        total *= size
+    return total
 
 
 def space(dims: Sequence[Dim], operands: int) -> list[int]:

@@ -27,7 +27,7 @@ MAX_CHUNKS = (1 << _CHUNK_BITS) - 1
 
 # Words of the pool's state. Those that threads contend for have a cache line each.
 _TICKET, _UNFINISHED, _BUSY = 0, 16, 32
-_KERNEL, _OPERANDS, _PARAMS, _SCRATCH, _SCRATCH_BYTES, _STATUS = range(48, 54)
+_KERNEL, _OPERANDS, _PARAMS, _SCRATCH, _SCRATCH_BYTES, _CHUNKS, _STATUS = range(48, 55)
 _WORKERS, _WORKER_WORDS = 64, 16
 _STATE, _NUMBER, _ASLEEP, _LOCK = range(4)
 
@@ -46,7 +46,9 @@ def _work(k: Builder, state: Pointer, thread: Value) -> None:
         k.break_if(~_has_work(ticket, thread))
         from_back = (thread & 1) == 1
         with k.when((state + _TICKET).atomic_replace(ticket, ticket + k.select(from_back, -1 << _CHUNK_BITS, 1))):
-            chunk = k.select(from_back, (ticket >> _CHUNK_BITS) - 1, ticket) & MAX_CHUNKS
+            claimed, chunks = k.select(from_back, (ticket >> _CHUNK_BITS) - 1, ticket) & MAX_CHUNKS, state[_CHUNKS]
+            # The second half is turned round, so that those who claim from the back also go forwards through memory.
+            chunk = k.select(claimed < chunks >> 1, claimed, (chunks >> 1) + chunks - 1 - claimed)
             scratch = state[_SCRATCH] + thread * state[_SCRATCH_BYTES]
             status = k.call(state[_KERNEL], state[_OPERANDS], state[_PARAMS], chunk, scratch, result=i64)
             with k.when(status != 0):
@@ -96,7 +98,7 @@ def run_job(k: Builder) -> None:
                 k.finish(status)
         k.finish(k.constant(0))
 
-    job: list[Value | int] = [function, operands, params, scratch, scratch_bytes, 0]
+    job: list[Value | int] = [function, operands, params, scratch, scratch_bytes, chunks, 0]
     for word, value in enumerate(job, _KERNEL):
         state[word] = value
     state[_UNFINISHED] = chunks

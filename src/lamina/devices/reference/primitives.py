@@ -10,10 +10,11 @@ import numpy as np
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.errors import DivisionByZero, IndexOutOfRange
+from lamina.core.errors import DivisionByZero, IndexOutOfRange, ShapeError
 from lamina.core.host import Array
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
+from lamina.core.primitives.custom import CustomElementwise, CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 from lamina.core.primitives.indexing import out_of_range
 from lamina.core.primitives.products import Labels, Sliding
@@ -25,6 +26,8 @@ _RULES: dict[Primitive, Callable[..., Any]] = {}
 
 def evaluate(call: Call, arrays: list[Array]) -> Sequence[Array]:
     primitive, params = call.primitive, call.params
+    if isinstance(primitive, CustomKernel):
+        return _custom_kernel(primitive, call, arrays)
     if not isinstance(primitive, Elementwise):
         results = _RULES[primitive](*arrays, **params)
         return results if primitive.has_many_results else [results]
@@ -35,7 +38,23 @@ def evaluate(call: Call, arrays: list[Array]) -> Sequence[Array]:
         _check(index, is_valid, params["message"])
     elif primitive in CAN_FAIL and not dtype.is_floating_point and not arrays[1].all():
         raise DivisionByZero(f"{primitive.name}: integer division by zero")
-    return [_RULES[primitive](*arrays)]
+    return [(_reference_of(primitive) if isinstance(primitive, CustomElementwise) else _RULES[primitive])(*arrays)]
+
+
+def _reference_of(primitive: CustomElementwise | CustomKernel) -> Callable[..., Any]:
+    if (reference := primitive.reference) is None:
+        name = primitive.name
+        raise NotImplementedError(f"{name} cannot run on the reference device until @{name}.reference gives its NumPy")
+    return reference
+
+
+def _custom_kernel(primitive: CustomKernel, call: Call, arrays: list[Array]) -> Sequence[Array]:
+    operands = [x.item() if is_number else x for x, is_number in zip(arrays, call.params["numbers"])]
+    returned = _reference_of(primitive)(*operands, **dict(call.params["static"]))
+    results = returned if len(call.outputs) > 1 else [returned]
+    if (shapes := list(map(np.shape, results))) != (expected := [x.spec.shape for x in call.outputs]):
+        raise ShapeError(f"the reference of {primitive.name} gave results of shapes {shapes}, not {expected}")
+    return results
 
 
 def _converted(x: Array, dtype: np.dtype[Any]) -> Array:
@@ -79,6 +98,7 @@ _RULES[p.amin] = lambda x, axes: _wide(x).min(axes, keepdims=True)
 _RULES[p.argmax] = lambda x, axes: _search(np.argmax, x, axes)
 _RULES[p.argmin] = lambda x, axes: _search(np.argmin, x, axes)
 _RULES[p.concatenate] = lambda *parts, dim: np.concatenate(parts, dim)
+_RULES[p.stack] = lambda *parts, dim: np.stack(parts, dim)
 _RULES[p.scan] = lambda x, dim, combine: getattr(np, "cum" + combine)(_wide(x), dim)
 
 

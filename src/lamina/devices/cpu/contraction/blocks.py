@@ -86,6 +86,9 @@ def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bo
             pack(Matrix(b, b_depths, b_columns, depth, columns), Panels(packed_b, width, width, block_depth * width))
         panels = k.select(packs_b, packed_b.address, (b + b_depths[0] + b_columns[0]).address).as_pointer(type)
         right = Right(panels, k.select(packs_b, width, b_step), k.select(packs_b, block_depth * width, b_panel_step))
+        # Panels follow each other in memory, as do the chunks that one thread takes.
+        to_next_chunk = (columns + width - 1) // width * b_panel_step - adds * b_step
+        right = right._replace(ahead=k.select(start + depth < end_depth, depth * b_step, to_next_chunk))
         for first in k.loop(0, rows, _ROW_GROUP):
             some, left = k.min(_ROW_GROUP, rows - first), Left(a, a_rows + first, a_depths)
             if packs_a:

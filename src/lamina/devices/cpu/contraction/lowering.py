@@ -173,9 +173,10 @@ class _Product(NamedTuple):
     def _block_size(self, width: int, itemsize: int, copies: int, work: int) -> tuple[int, int]:
         """Blocks that fit the caches and go round the threads evenly. Each packs its own B, so taller is cheaper."""
         rows, columns = count(self.rows), count(self.columns)
-        across = ceil_div(
-            columns * itemsize, blocks.BLOCK_COLUMN_BYTES // (1 if self.is_direct else 2) // (1 + self.is_narrow)
-        )
+        # Packed weights that few rows use stream from memory, and the next block must fit in the cache beside this one.
+        is_streamed = rows <= 64 and self.b_steps is not None
+        widest = blocks.BLOCK_COLUMN_BYTES // (4 if is_streamed else 1 if self.is_direct else 2) // (1 + self.is_narrow)
+        across = ceil_div(columns * itemsize, max(widest, width * itemsize))
         staged_rows = _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
         down = ceil_div(rows, blocks.BLOCK_ROWS if self.is_direct else min(staged_rows, blocks.BLOCK_ROWS))
         threads = min(pool.count, ceil_div(work, 2 * CHUNK_WORK))

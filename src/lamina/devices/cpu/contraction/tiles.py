@@ -37,6 +37,8 @@ class Right(NamedTuple):
     data: Pointer
     step: Value | int
     panel_step: Value | int
+    # How far on the block of B that will be needed next lies. It is fetched while this one is multiplied.
+    ahead: Value | int = 0
 
 
 class Result(NamedTuple):
@@ -48,14 +50,16 @@ class Result(NamedTuple):
 
 def _arguments(k: Builder, type: Type) -> tuple[Left, Right, Result]:
     a = Left(k.pointer(type), k.pointer(i64), k.pointer(i64))
-    return a, Right(k.pointer(type), k.argument(), k.argument()), Result(k.pointer(type), k.pointer(i64))
+    return a, Right(k.pointer(type), k.argument(), k.argument(), k.argument()), Result(k.pointer(type), k.pointer(i64))
 
 
-def _tile(k: Builder, a: list[Pointer], depths: Pointer, b: Right, depth: Value, vectors: int) -> list[list[Variable]]:
-    """The sums of one tile: some rows of A times some vectors of B."""
+def _tile(
+    k: Builder, a: list[Pointer], depths: Pointer, b: Right, depth: Value, vectors: int, pace: Value
+) -> list[list[Variable]]:
+    """The sums of one tile: some rows of A times some vectors of B. Its prefetches lie `pace` elements apart."""
     lanes = k.target.lanes(b.data.type)
     sums = [[k.var(k.constant(0, b.data.type, lanes)) for _ in range(vectors)] for _ in a]
-    b_row = k.var(b.data.address)
+    b_row, upcoming = k.var(b.data.address), k.var((b.data + b.ahead).address)
 
     def step(p: Value) -> None:
         offset, start = depths[p], Pointer(b_row.get(), b.data.type)
@@ -69,6 +73,9 @@ def _tile(k: Builder, a: list[Pointer], depths: Pointer, b: Right, depth: Value,
     for p in k.loop(0, depth & -_UNROLL, _UNROLL):
         for unrolled in range(_UNROLL):
             step(p + unrolled)
+            for _ in range(vectors * lanes * b.data.type.size // 128 or unrolled % 2):
+                Pointer(upcoming.get(), b.data.type).prefetch()
+                upcoming.set((Pointer(upcoming.get(), b.data.type) + pace).address)
     for p in k.loop(depth & -_UNROLL, depth):
         step(p)
     return sums
@@ -95,13 +102,19 @@ def _tiles(k: Builder, type: Type, rows: int, vectors: int) -> None:
     a, b, c = _arguments(k, type)
     row_tiles, panels, depth, adds, last_count = (k.argument() for _ in range(5))
     lanes = k.target.lanes(type)
-    for first in k.loop(0, row_tiles * rows, rows):
+    # Each row of tiles prefetches an equal share of the next block.
+    share = (k.cast(b.step, i64) + row_tiles - 1) // k.max(row_tiles, 1)
+    pace = 2 * share // max(vectors * lanes * type.size // 64, 1)
+    for number in k.loop(row_tiles):
+        first = number * rows
         for panel in k.loop(panels):
-            column = panel * panel_width(k.target, type)
+            column, line = panel * panel_width(k.target, type), a.depths[k.min(panel * (64 // type.size), depth - 1)]
             for r in range(rows):
                 (c.data + c.rows[first + r] + column + (vectors * lanes - 1)).prefetch()
+                (a.data + a.rows[first + rows + r] + line).prefetch()
             a_rows = [a.data + a.rows[first + r] for r in range(rows)]
-            sums = _tile(k, a_rows, a.depths, b._replace(data=b.data + panel * b.panel_step), depth, vectors)
+            right = b._replace(data=b.data + panel * b.panel_step, ahead=b.ahead + number * depth * share)
+            sums = _tile(k, a_rows, a.depths, right, depth, vectors, pace)
             c_rows = [c.data + c.rows[first + r] + column for r in range(rows)]
             with k.when(last_count == lanes):
                 _write(k, sums, c_rows, adds, None)
@@ -136,6 +149,7 @@ def _multiply(k: Builder, type: Type) -> None:
 def multiply(a: Left, b: Right, c: Result, rows: Value, columns: Value, depth: Value, adds: Value | int) -> None:
     """C = A B, or C += A B if `adds` is not 0. If `rows` is odd, both tables of rows must hold one entry more.
 
-    That entry repeats the last, or points to memory that may be read and overwritten.
+    That entry repeats the last, or points to memory that may be read and overwritten. A's table is read for a tile's
+    height more, to prefetch.
     """
     a.data.k.call(_multiply(a.data.type), *a, *b, *c, rows, columns, depth, adds)
