@@ -1,0 +1,123 @@
+"""What `run.py` times. A case takes a side, and returns a function of no arguments that gives a tensor."""
+
+from functools import partial
+
+import networks
+import numpy as np
+
+
+def normal(t, shape, seed=0):
+    return t.tensor(np.random.default_rng(seed).standard_normal(shape, np.float32))
+
+
+def integers(t, high, shape):
+    return t.tensor(np.random.default_rng(1).integers(high, size=shape))
+
+
+def op(function, *shapes, tracked=False):
+    """`function(t, *operands)` on random operands of these shapes."""
+
+    def case(side):
+        t = side.module
+        operands = [normal(t, shape, seed).requires_grad_(tracked) for seed, shape in enumerate(shapes)]
+        return partial(function, t, *operands)
+
+    return case
+
+
+def product(rows, depth, columns):
+    return op(lambda t, a, b: a @ b, (rows, depth), (depth, columns))
+
+
+def training(network, inputs, labels, optimizer):
+    def case(side):
+        t = side.module
+        model = networks.draw_weights(t, network(t))
+        step = networks.training_step(t, model, optimizer(t, model.parameters()))
+        return partial(side.wrap(step), inputs(t), integers(t, 10, labels))
+
+    return case
+
+
+def inference(network, inputs):
+    def case(side):
+        t = side.module
+        model = networks.draw_weights(t, network(t)).eval()
+        return partial(side.wrap(model.forward, trains=False), inputs(t))
+
+    return case
+
+
+# The rates are low so that thousands of steps on one batch do not drive the gradients into denormal numbers.
+def adamw(t, parameters):
+    return t.optim.AdamW(parameters, lr=1e-5, fused=True)
+
+
+def sgd(t, parameters):
+    return t.optim.SGD(parameters, lr=1e-4, momentum=0.9, fused=True)
+
+
+SMALL, LARGE = (4, 6), (3000, 2048)
+
+OVERHEAD = {
+    "add": op(lambda t, x, y: x + y, SMALL, SMALL),
+    "multiply by a number": op(lambda t, x: x * 1.5, SMALL),
+    "tanh": op(lambda t, x: x.tanh(), SMALL),
+    "sum": op(lambda t, x: x.sum(), SMALL),
+    "matmul": product(4, 6, 4),
+    "softmax": op(lambda t, x: x.softmax(1), SMALL),
+    "reshape": op(lambda t, x: x.reshape(8, 3), SMALL),
+    "slice": op(lambda t, x: x[1:, ::2], SMALL),
+    "add, tracked": op(lambda t, x, y: x + y, SMALL, SMALL, tracked=True),
+    "three ops and their gradient": op(
+        lambda t, x, y: t.autograd.grad((x * y).tanh().sum(), x)[0], SMALL, SMALL, tracked=True
+    ),
+}
+
+PRODUCTS = {
+    **{f"{n} x {n} x {n}": product(n, n, n) for n in (96, 384, 1000, 2048)},
+    "1 x 2048 x 4096": product(1, 2048, 4096),
+    "20 x 1024 x 3072": product(20, 1024, 3072),
+    "8000 x 48 x 200": product(8000, 48, 200),
+    "100 x 9000 x 100": product(100, 9000, 100),
+    "a @ b.T, 600 x 768 x 2304": op(lambda t, a, b: a @ b.T, (600, 768), (2304, 768)),
+    "a.T @ b, 768 x 600 x 768": op(lambda t, a, b: a.T @ b, (600, 768), (600, 768)),
+    "48 of 96 x 32 x 96": op(lambda t, a, b: a @ b, (48, 96, 32), (48, 32, 96)),
+    "convolution 3 x 3, 96 channels": op(
+        lambda t, x, w: t.nn.functional.conv2d(x, w, padding=1), (8, 96, 28, 28), (96, 96, 3, 3)
+    ),
+    "causal attention, 640 positions": op(
+        lambda t, *x: t.nn.functional.scaled_dot_product_attention(*x, is_causal=True), *[(2, 6, 640, 64)] * 3
+    ),
+}
+
+MEMORY = {
+    "add": op(lambda t, x, y: x + y, LARGE, LARGE),
+    "add a row": op(lambda t, x, y: x + y, LARGE, LARGE[1:]),
+    "add in place": op(lambda t, x, y: x.add_(y), LARGE, LARGE),
+    "exp": op(lambda t, x: x.exp(), LARGE),
+    "gelu": op(lambda t, x: t.nn.functional.gelu(x), LARGE),
+    "sum of rows": op(lambda t, x: x.sum(1), LARGE),
+    "sum of columns": op(lambda t, x: x.sum(0), LARGE),
+    "argmax of rows": op(lambda t, x: x.argmax(1), LARGE),
+    "softmax": op(lambda t, x: x.softmax(1), LARGE),
+    "layer norm": op(lambda t, x, w, b: t.nn.functional.layer_norm(x, LARGE[1:], w, b), LARGE, LARGE[1:], LARGE[1:]),
+    "transposed copy": op(lambda t, x: x.T.contiguous(), LARGE),
+    "concatenate": op(lambda t, x, y: t.cat([x, y], 1), LARGE, LARGE),
+    "max pool": op(lambda t, x: t.nn.functional.max_pool2d(x, 2), (24, 64, 64, 64)),
+}
+
+TOKENS = partial(integers, high=96, shape=(8, 96))
+
+MODELS = {
+    "perceptron, training": training(networks.perceptron, partial(normal, shape=(96, 784)), 96, adamw),
+    "small CNN, training": training(networks.small_cnn, partial(normal, shape=(48, 3, 32, 32)), 48, sgd),
+    "transformer, training": training(networks.transformer, TOKENS, 8 * 96, adamw),
+    "LSTM, training": training(networks.recurrent, partial(normal, shape=(24, 40, 48)), 24, adamw),
+    "transformer, inference": inference(networks.transformer, TOKENS),
+    "ResNet-18, inference": inference(
+        partial(networks.resnet18, classes=1000), partial(normal, shape=(1, 3, 224, 224))
+    ),
+}
+
+SUITES = {"overhead": OVERHEAD, "products": PRODUCTS, "memory": MEMORY, "eager": MODELS, "compiled": MODELS}
