@@ -200,16 +200,17 @@ from lamina.transforms.compile import compile, fusion
 from lamina.transforms.explain import explain
 from lamina.transforms.fused import fused
 from lamina.transforms.profiler import profile, span
+from lamina.transforms.trace import trace
 from lamina.version import __version__
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clip = clamp
 
 # These load on first use, which keeps `import lamina` quick.
-_MODULES = ("autograd", "caches", "nn", "optim", "serialization", "utils")
+_MODULES = ("autograd", "caches", "custom", "nn", "optim", "serialization", "utils")
 
 if TYPE_CHECKING:
-    from lamina import autograd, caches, nn, optim, serialization, utils
+    from lamina import autograd, caches, custom, nn, optim, serialization, utils
     from lamina.serialization import load, save
 else:
 
@@ -283,6 +284,7 @@ __all__ = [
     "count_nonzero",
     "cumprod",
     "cumsum",
+    "custom",
     "default_generator",
     "device",
     "div",
@@ -438,6 +440,7 @@ __all__ = [
     "tanh",
     "tensor",
     "topk",
+    "trace",
     "transpose",
     "tril",
     "triu",

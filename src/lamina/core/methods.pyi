@@ -318,6 +318,9 @@ class TensorMethods:
     @property
     def is_leaf(self) -> builtins.bool:
         """Whether no tracked op computed this tensor."""
+    @property
+    def is_meta(self) -> builtins.bool:
+        """Whether the tensor is on the meta device, where it has a shape and no values."""
     def isclose(
         self,
         other: Tensor,

@@ -2,7 +2,9 @@
 
 from lamina.core.device import backends
 from lamina.devices.cpu import CpuBackend
+from lamina.devices.meta import MetaBackend
 from lamina.devices.reference import ReferenceBackend
 
 backends["cpu"] = CpuBackend()
 backends["reference"] = ReferenceBackend()
+backends["meta"] = MetaBackend()

@@ -13,6 +13,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
+from lamina.core.primitives.custom import CustomElementwise, replacements
 from lamina.core.primitives.elementwise import COSTLY
 from lamina.kernel import ir, math
 from lamina.kernel.builder import Builder
@@ -137,7 +138,7 @@ def _rounding(name: str) -> Callable[[Value], Value]:
 
 
 _REAL: dict[Primitive, Callable[..., Element]] = {
-    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.pow, p.threefry}},
+    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.threefry} if primitive.is_built_in},
     p.pow: _pow,
     p.threefry: threefry,
     p.add: lambda a, b: a | b if a.type is ir.boolean else a + b,
@@ -212,6 +213,23 @@ _COMPLEX: dict[Primitive, Callable[..., Element]] = {
 def apply(primitive: Primitive, *operands: Element) -> Element:
     """An elementwise primitive, on operands that have the dtypes of its signature."""
     return (_COMPLEX if isinstance(operands[-1], Complex) else _REAL)[primitive](*operands)
+
+
+def apply_step(primitive: Primitive, *operands: Any) -> Element:
+    """`apply` for an op that the user called, whose body may be the user's too."""
+    if isinstance(primitive, CustomElementwise):
+        body = primitive.body
+    elif primitive in replacements and not isinstance(operands[-1], Complex):
+        body = replacements[primitive][-1].body
+    else:
+        return apply(primitive, *operands)
+    lanes = max([x.lanes for x in operands])
+    result = body(operands[0].k, *[x.spread(lanes) for x in operands])
+    if result is NotImplemented and primitive.is_built_in:
+        return apply(primitive, *operands)
+    if not isinstance(result, Value):
+        raise TypeError(f"{primitive.name}: the body must return a value of the kernel language, not {result!r}")
+    return result.spread(lanes)
 
 
 def uniform(bits: Value) -> Value:

@@ -12,7 +12,9 @@ from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import overwrite
 from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import NoValues
 from lamina.core.spec import intern
+from lamina.core.storage import without_memory
 from lamina.core.tensor import Operand, Tensor, make_tensor
 from lamina.functions.registry import attribute, method, op
 
@@ -20,6 +22,16 @@ from lamina.functions.registry import attribute, method, op
 def converted(input: Tensor, dtype: DType | None) -> Tensor:
     """`input` itself, unless `dtype` is given and differs."""
     return input if dtype is None or dtype is input._spec.dtype else p.convert(input, dtype=dtypes.checked("to", dtype))
+
+
+def holds(condition: Tensor | bool) -> bool:
+    """Whether a check of values passes everywhere. On the meta device there are none to fail it."""
+    return is_meta(condition) or bool(condition.all()) if isinstance(condition, Tensor) else bool(condition)
+
+
+def require_values(name: str, input: Tensor) -> None:
+    if is_meta(input):
+        raise NoValues(f"{name}: the result's shape depends on values, and a tensor on the meta device has none")
 
 
 @op(out=False)
@@ -44,9 +56,12 @@ def _moved(input: Tensor, device: Device) -> Tensor:
     """Every device so far keeps its tensors in host memory, so the new device copies them itself."""
 
     def move(x: Tensor, to: Device) -> Tensor:
-        return clone(make_tensor(x._storage, x._offset, intern(x.dtype, to, x._spec.shape, x._spec.strides)))
+        storage = without_memory(x._storage.nbytes) if to.type == "meta" else x._storage
+        return clone(make_tensor(storage, x._offset, intern(x.dtype, to, x._spec.shape, x._spec.strides)))
 
     source = input.device
+    if is_meta(input):
+        raise NoValues(f"to: a tensor on the meta device has no values to copy to {device}")
 
     def fast(needs: Any, x: Tensor) -> Any:
         return (move(x, device),), lambda cotangents, wanted: [_moved(cotangents[0], source)]
@@ -143,6 +158,12 @@ def is_complex(input: Tensor) -> bool:
 def is_cuda(input: Tensor) -> bool:
     """Whether the tensor is on a CUDA device."""
     return input.device.type == "cuda"
+
+
+@attribute
+def is_meta(input: Tensor) -> bool:
+    """Whether the tensor is on the meta device, where it has a shape and no values."""
+    return input.device.type == "meta"
 
 
 @attribute

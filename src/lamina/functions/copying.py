@@ -14,7 +14,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.layout import Shape
 from lamina.core.pool import host_pool
 from lamina.core.spec import Spec, intern
-from lamina.core.storage import PendingStorage, Storage
+from lamina.core.storage import PendingStorage, Storage, without_memory
 from lamina.core.tensor import T, Tensor
 from lamina.functions.registry import method
 
@@ -43,7 +43,9 @@ def restore_tensor(
 
 
 def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
-    return restore_storage, (storage.bytes().tobytes(),)
+    return (
+        (restore_storage, (storage.bytes().tobytes(),)) if storage.has_memory else (without_memory, (storage.nbytes,))
+    )
 
 
 copyreg.pickle(Storage, _reduce_storage)
@@ -73,7 +75,7 @@ def __deepcopy__(input: T, memo: dict[Any, Any]) -> T:
         raise AutogradError(f"deepcopy: only a leaf can be copied, and this tensor is from {input.grad_fn}; detach it")
     key = Storage, input._storage  # the storage itself, whose id could be reused once it is gone
     if key not in memo:
-        memo[key] = restore_storage(input._storage.bytes())
+        memo[key] = without_memory(input._storage.nbytes) if input.is_meta else restore_storage(input._storage.bytes())
     result = memo[id(input)] = make_leaf(type(input), memo[key], input._offset, input._spec, input.requires_grad)
     result.grad = copy.deepcopy(input.grad, memo)
     vars(result).update(copy.deepcopy(vars(input), memo))

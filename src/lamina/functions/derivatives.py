@@ -147,7 +147,7 @@ partials(p.prod, _prod)
 # Batching
 
 
-def _batch_elementwise(primitive: Primitive) -> Callable[..., Tensor]:
+def batch_elementwise(primitive: Primitive) -> Callable[..., Tensor]:
     def rule(operands: list[Any], is_batched: list[bool], **params: Any) -> Tensor:
         rank = max(len(params.get("shape", ())), *[len(spec_of(x).shape) - has for x, has in zip(operands, is_batched)])
         for index, x in enumerate(operands):
@@ -165,6 +165,6 @@ def _batch_reduction(primitive: Primitive) -> Callable[..., Tensor]:
 
 for _primitive in PRIMITIVES.values():
     if isinstance(_primitive, Elementwise | Reduction):
-        rules.batching[_primitive] = (_batch_reduction if isinstance(_primitive, Reduction) else _batch_elementwise)(
+        rules.batching[_primitive] = (_batch_reduction if isinstance(_primitive, Reduction) else batch_elementwise)(
             _primitive
         )

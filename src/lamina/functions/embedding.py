@@ -7,6 +7,7 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.conversion import require_values
 from lamina.functions.creation import positions_in, shaped
 from lamina.transforms.fused import fused
 
@@ -73,6 +74,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if tensor.dtype is not dtypes.int64:
         raise DTypeError(f"one_hot: indices must be int64, not {tensor.dtype}")
     if num_classes == -1 and tensor.numel():
+        require_values("one_hot without num_classes", tensor)
         num_classes = max(int(tensor.max()) + 1, 1)
     if (num_classes := layout.as_size(num_classes)) < 1:
         raise ShapeError(f"one_hot of {tensor._spec.shape}: expected a positive num_classes, got {num_classes}")

@@ -13,7 +13,7 @@ from lamina.core.dispatch import overwrite
 from lamina.core.errors import ShapeError
 from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor
-from lamina.functions.conversion import contiguous, converted
+from lamina.functions.conversion import contiguous, converted, require_values
 from lamina.functions.registry import op
 
 
@@ -146,6 +146,7 @@ def coordinates(mask: Tensor) -> tuple[Tensor, ...]:
 @op(out=False)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements other than zero: a row for each, or a vector for each dimension."""
+    require_values("nonzero", input)
     found = coordinates(input != 0)
     if as_tuple:
         return found
@@ -156,5 +157,6 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` holds, as a vector."""
     dtypes.require("masked_select's mask", mask.dtype, (dtypes.BOOLEAN,))
+    require_values("masked_select", mask)
     shape = layout.broadcast("masked_select", input._spec.shape, mask._spec.shape)
     return _at_least_1d(p.expand(input, shape=shape))[_at_least_1d(p.expand(mask, shape=shape))]

@@ -14,7 +14,7 @@ from lamina.core.dispatch import overwrite
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor, Tracer
 from lamina.functions.arithmetic import masked_fill
-from lamina.functions.conversion import to
+from lamina.functions.conversion import require_values, to
 from lamina.functions.creation import as_tensor
 from lamina.functions.gathering import coordinates
 from lamina.functions.registry import method, op
@@ -36,10 +36,9 @@ def _normalized(input: Tensor, item: Any) -> Any:
         return operator.index(item)
     if item.dtype.is_differentiable:
         raise IndexError(f"tensors used as indices must hold integers or booleans, not {item.dtype}")
-    item = to(item, input.device)
-    if item.dtype is dtypes.uint8:
-        return item.bool()
-    return int(item) if not item.ndim and item.dtype is not dtypes.bool and not isinstance(item, Tracer) else item
+    if item.dtype in (dtypes.bool, dtypes.uint8):
+        return to(item, input.device).bool()
+    return to(item, input.device) if item.ndim or isinstance(item, Tracer) or item.is_meta else int(item)
 
 
 def _range(item: slice, size: int) -> tuple[int, int, int]:
@@ -79,6 +78,7 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
         elif item.dtype is not dtypes.bool:
             tensors[len(index) - dropped], whole = item, 1
         elif item.shape == shape[dim : dim + item.ndim]:
+            require_values("indexing with a mask", item)
             tensors.update(enumerate(coordinates(item), len(index) - dropped))
             index += [] if (whole := item.ndim) else [None]
         else:

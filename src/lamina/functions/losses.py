@@ -174,7 +174,7 @@ def binary_cross_entropy(
     """`-weight * (target * log(input) + (1 - target) * log(1 - input))`, with logarithms of at least -100."""
     name = "binary_cross_entropy"
     _check_binary(name, input, target, weight)
-    if not _are_probabilities(input, target):
+    if not input.is_meta and not _are_probabilities(input, target):
         ranges = [f"{x.min().item()} to {x.max().item()}" for x in (input, target)]
         raise RuntimeError(f"{name}: input and target must be between 0 and 1, but span {' and '.join(ranges)}")
     return _binary_cross_entropy(input, target, weight, reduction_of(name, size_average, reduce, reduction))

@@ -103,6 +103,8 @@ def _nested(values: Any, is_cut: list[bool], write: Callable[[Any], str], width:
 
 
 def _elements(input: Tensor) -> str:
+    if input.is_meta:
+        return "..."
     array, edge = host.as_array(input), _options.edgeitems
     if not array.size:
         return "[]"
@@ -118,11 +120,11 @@ def _elements(input: Tensor) -> str:
 
 def _remarks(input: Tensor) -> list[str]:
     """What the elements leave unsaid."""
-    is_empty = not input.numel()
+    is_empty = not input.numel() or input.is_meta
     implied = dtypes.get_default_dtype() if is_empty else dtypes.default_for(input.dtype.category)
     remarks = {
         f"device='{input.device}'": input.device.type != "cpu",
-        f"size={tuple(input.shape)}": input.ndim != 1 if is_empty else not _options.edgeitems,
+        f"size={tuple(input.shape)}": input.ndim != 1 or input.is_meta if is_empty else not _options.edgeitems,
         f"dtype={input.dtype}": input.dtype is not implied,
         f"grad_fn={input.grad_fn}" if input.grad_fn else "requires_grad=True": input.requires_grad,
     }

@@ -60,7 +60,7 @@ def __index__(input: Tensor) -> int:
 @method
 def __format__(input: Tensor, format_spec: str) -> str:
     """A 0-d tensor is formatted as its number."""
-    is_number = not input.ndim and not isinstance(input, Tracer)
+    is_number = not input.ndim and not isinstance(input, Tracer) and not input.is_meta
     return format(item(input), format_spec) if is_number else object.__format__(input, format_spec)
 
 

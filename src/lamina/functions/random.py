@@ -20,7 +20,8 @@ from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import contiguous, converted
+from lamina.core.tracing import tracing
+from lamina.functions.conversion import contiguous, converted, holds
 from lamina.functions.creation import DeviceLike, Sizes, dtype_or, factory, positions_in, shaped, tensor, tracked
 from lamina.functions.registry import method, op
 from lamina.kernel import system
@@ -74,6 +75,8 @@ default_generator.seed()
 
 def reserve(generator: Generator | None, count: int) -> tuple[int, int]:
     """A seed, and the first of `count` counters that no other draw will use."""
+    if tracing.listener is not None:
+        tracing.listener.refuse_draw()
     generator = generator or default_generator
     with _lock:
         offset, generator._offset = generator._offset, (generator._offset + operator.index(count)) % (1 << 62)
@@ -172,7 +175,7 @@ def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Genera
 
 
 def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None, out: Tensor | None = None) -> Tensor:
-    if not bool((std >= 0).all() if isinstance(std, Tensor) else std >= 0):
+    if not holds(std >= 0):
         raise RuntimeError(f"normal: std must not be negative, got {std}")
     return _normal(like, *reserve(generator, 2 * like.numel()), mean, std, out=out)
 
@@ -186,7 +189,7 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
 @method
 def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with ones, with probability `p`, and zeros."""
-    if not bool(((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= p <= 1):
+    if not holds((p >= 0) & (p <= 1)):
         raise RuntimeError(f"bernoulli: probabilities must be between 0 and 1, got {p}")
     return _bernoulli(_blank(input), *reserve(generator, input.numel()), p, out=input)
 
@@ -315,7 +318,7 @@ def multinomial(
     if input.ndim not in (1, 2) or num_samples < 1 or not 0 < (1 if replacement else num_samples) <= input.shape[-1]:
         raise ShapeError(f"multinomial: cannot draw {num_samples} samples from weights of shape {input._spec.shape}")
     weights = input.detach()
-    if not bool(((weights >= 0) & weights.isfinite()).all() & (weights.amax(-1) > 0).all()):
+    if not holds(((weights >= 0) & weights.isfinite()).all() & (weights.amax(-1) > 0).all()):
         raise RuntimeError("multinomial: weights must be finite and not negative, and each row needs a positive one")
     if not replacement or num_samples == 1:
         times = _race(weights, *reserve(generator, weights.numel()))

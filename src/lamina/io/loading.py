@@ -51,7 +51,8 @@ class _Storages:
         if count * dtype.itemsize != (size := self.archive.size_of(name)):
             raise FormatError(f"it is damaged: the record {name!r} has {size} bytes, for {count} of {dtype.name}")
         flat = allocate(intern(dtype, device, (count,)))
-        self.archive.read_into(name, flat._storage.bytes()[:size])
+        if not flat.is_meta:
+            self.archive.read_into(name, flat._storage.bytes()[:size])
         return flat
 
 

@@ -203,6 +203,8 @@ class Builder:
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         """Run the block if a scalar condition holds."""
+        if isinstance(condition, Value) and condition.lanes > 1:
+            raise TypeError("a branch needs one condition, not one for each lane: use k.select, or k.any")
         branch = Instruction("if", None, (self.cast(condition, boolean).register,), blocks=([], []))
         self._block.append(branch)
         with self._inside(branch.blocks[0]):

@@ -114,7 +114,7 @@ def trunc_normal_(
     if max(low, -high) > 1000:
         raise ValueError(f"trunc_normal_: [{a}, {b}] is over 1000 standard deviations from the mean {mean}")
     values, done = _propose(tensor, low, high, generator)
-    while not done.all():
+    while not (done.is_meta or done.all()):
         candidates, accepted = _propose(tensor, low, high, generator)
         values, done = where(done, values, candidates), done | accepted
     return tensor.copy_((mean + std * values).clamp(a, b))

@@ -45,6 +45,8 @@ def pack_weights(graph: Graph, context: Context) -> Graph:
     def rule(node: Node, a: Any = None, weight: Any = None, *_: Any) -> Any:
         if node.primitive is not p.contract or not a.numel() or not node.params["labels"][2]:
             return None
+        if p.contract in replacements:  # a user's kernel expects the operands that the user wrote
+            return None
         width, operand, result = context.device.backend.panel_width(weight.dtype), node.inputs[1], node.outputs[0].spec
         is_fixed = operand in frozen or root.get(operand, operand) in context.fixed
         is_worth_it = is_fixed or uses[operand, node.params["labels"]] >= _USES_TO_PACK
@@ -58,9 +60,9 @@ def pack_weights(graph: Graph, context: Context) -> Graph:
 def fold_constants(graph: Graph) -> tuple[Graph, list[Graph]]:
     """Cut off what is marked `frozen`, and products and the like that depend on no input.
 
-    Each becomes a graph of its own, with the inputs that it needs, and its result is appended to the main graph's inputs.
+    Each becomes a graph of its own, with the inputs that it needs, and its result is one more input of the main graph.
     """
-    varying, cuts = set(graph.inputs), []
+    varying, cuts = set(graph.inputs), list[Value]()
     for node in graph.nodes:
         if any(x in varying for x in node.inputs):
             varying.update(node.outputs)

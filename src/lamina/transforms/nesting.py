@@ -1,0 +1,86 @@
+"""Tensors inside tuples, lists, dicts and dataclasses: taking them out, and putting others in their places."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any, NamedTuple
+
+from lamina.core.tensor import Tensor
+
+
+class Nest(NamedTuple):
+    """A container, without its tensors. A part is a `Nest`, the class `Tensor` where one was, or any other value."""
+
+    kind: type
+    keys: tuple[Any, ...]
+    parts: tuple[Any, ...]
+
+
+def _contents(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if type(value) in (dict, OrderedDict):
+        return value
+    if is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return None
+
+
+def _path_to(path: str, kind: type, key: Any) -> str:
+    return f"{path}.{key}" if is_dataclass(kind) else f"{path}[{key!r}]"
+
+
+def take_apart(value: Any, path: str, tensors: list[tuple[str, Tensor]], check: Callable[[str, Any], None]) -> Any:
+    """The value without its tensors, which go to `tensors` with their paths. `check` sees each other leaf."""
+    if isinstance(value, Tensor):
+        tensors.append((path, value))
+        return Tensor
+    if (contents := _contents(value)) is None:
+        check(path, value)
+        return value
+    parts = [take_apart(part, _path_to(path, type(value), key), tensors, check) for key, part in contents.items()]
+    return Nest(type(value), tuple(contents), tuple(parts))
+
+
+def put_together(nest: Any, tensors: Iterator[Tensor]) -> Any:
+    if type(nest) is not Nest:
+        return next(tensors) if nest is Tensor else nest
+    kind, parts = nest.kind, [put_together(part, tensors) for part in nest.parts]
+    if issubclass(kind, tuple | list):
+        return getattr(kind, "_make", kind)(parts)
+    if issubclass(kind, dict):
+        return kind(zip(nest.keys, parts))
+    instance: Any = object.__new__(kind)
+    for key, part in zip(nest.keys, parts):
+        object.__setattr__(instance, key, part)
+    return instance
+
+
+class Mismatch(Exception):
+    """Its arguments are a path, what is there, and what was expected there."""
+
+
+def match(nest: Any, value: Any, path: str, tensors: list[Tensor]) -> None:
+    """Add a value's tensors to `tensors`. Raises `Mismatch` if anything else about it differs from `nest`."""
+    if nest is Tensor and isinstance(value, Tensor):
+        tensors.append(value)
+    elif type(nest) is Nest and type(value) is nest.kind and tuple(contents := _contents(value) or {}) == nest.keys:
+        for key, part in zip(nest.keys, nest.parts):
+            match(part, contents[key], _path_to(path, nest.kind, key), tensors)
+    elif not _is_same(nest, value):
+        raise Mismatch(path, _described(take_apart(value, path, [], lambda *_: None)), _described(nest))
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    """The text tells 0.0 from -0.0, and makes NaN equal itself."""
+    return a is b or (type(a) is type(b) and bool(repr(a) == repr(b) if isinstance(a, float | complex) else a == b))
+
+
+def _described(nest: Any) -> str:
+    if type(nest) is not Nest:
+        return "a tensor" if nest is Tensor else repr(nest)
+    if issubclass(nest.kind, Sequence):
+        return f"a {nest.kind.__name__} of length {len(nest.keys)}"
+    return f"a {nest.kind.__name__} with the keys {list(nest.keys)}"

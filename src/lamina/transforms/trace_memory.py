@@ -1,0 +1,70 @@
+"""Where a traced program's roots are on this call: which of them overlap, and which have been given other memory."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.core.spec import Spec
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor, Tracer
+from lamina.transforms.trace_recorder import Anchor, Root, TraceError, anchor
+
+
+def overlapping(roots: Sequence[Root], origins: Sequence[Tensor]) -> list[list[tuple[Root, int]]]:
+    """The roots in groups whose bytes overlap, each with its position. Only groups that are written are given."""
+    memories: dict[Storage | None, list[tuple[int, int, int, Root]]] = {}
+    for root, origin in zip(roots, origins):
+        if root.span is not None:
+            storage = origin._storage  # two storages can overlap only if both are shared with another library
+            start = origin._offset + (storage.address if storage.is_shared else 0)
+            entry = start + root.span[0], start + root.span[1], start, root
+            memories.setdefault(None if storage.is_shared else storage, []).append(entry)
+    groups: list[list[tuple[Root, int]]] = []
+    for entries in memories.values():
+        end = None
+        for low, high, start, root in sorted(entries, key=lambda entry: entry[0]):
+            if end is None or low >= end:
+                groups.append([])
+            groups[-1].append((root, start))
+            end = high if end is None else max(end, high)
+    return [group for group in groups if any(root.versions for root, _ in group)]
+
+
+def _layout(spec: Spec) -> tuple[Any, ...]:
+    return spec.dtype, spec.device, spec.shape, spec.strides
+
+
+class Holders:
+    """The tensors that showed each closed-over storage after tracing, so that `tensor.data = ...` can be followed.
+
+    Plans see only views and aliases of a weight, so the weight itself is looked for among all objects, once.
+    """
+
+    def __init__(self, origins: Sequence[Tensor]) -> None:
+        self._held: list[list[tuple[weakref.ref[Tensor], int, Spec]]] = [[] for _ in origins]
+        by_storage = {origin._storage: held for origin, held in zip(origins, self._held)}
+        for x in gc.get_objects() if origins else ():
+            is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor)
+            if is_tensor and (storage := getattr(x, "_storage", None)) in by_storage:
+                by_storage[storage].append((weakref.ref(x), x._offset, x._spec))
+
+    def followed(self, name: str, origins: Sequence[Tensor]) -> list[Tensor]:
+        """The origins, each moved to where its tensors are now."""
+        return [self._moved(name, origin, held) for origin, held in zip(origins, self._held)]
+
+    @staticmethod
+    def _moved(name: str, origin: Tensor, held: list[tuple[weakref.ref[Tensor], int, Spec]]) -> Tensor:
+        places = set()
+        for reference, offset, spec in held:
+            if (x := reference()) is None:
+                continue
+            if _layout(x._spec) != _layout(spec):
+                was, now = (f"{each} on {each.device} with strides {each.strides}" for each in (spec, x._spec))
+                raise TraceError(f"{name} closes over a tensor that was {was} and is now {now}; trace it again")
+            places.add((x._storage, x._offset - offset))
+        if len(places) > 1:
+            raise TraceError(f"{name} closes over tensors that no longer share their memory; trace it again")
+        return anchor(*places.pop(), origin) if places else origin
