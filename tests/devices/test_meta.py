@@ -81,7 +81,7 @@ def test_a_file_loads_onto_meta():
 def test_checks_of_values_pass():
     x = meta(2, 3)
     assert F.binary_cross_entropy(x, x).shape == ()
-    assert nn.init.trunc_normal_(x) is x
+    assert nn.init.trunc_normal_(x) is nn.init.orthogonal_(x) is x
     assert lamina.multinomial(x, 2).shape == (2, 2)
     assert lamina.bernoulli(x).shape == lamina.normal(x, x).shape == (2, 3)
 

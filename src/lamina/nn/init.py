@@ -179,6 +179,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
 
     Dimensions after the first count as one. The factorization is LAPACK's, on the host.
     """
+    if tensor.is_meta:
+        return tensor
     columns, rows = _fans("orthogonal_", tensor)["fan_in"], len(tensor)
     tall = randn(
         max(rows, columns), min(rows, columns), dtype=dtypes.float64, device=tensor.device, generator=generator
