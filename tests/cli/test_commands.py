@@ -86,7 +86,7 @@ def test_the_demo_learns_a_file_and_repeats_under_one_seed_in_any_output_encodin
     [("missing.txt", "missing.txt: No such file"), (".", "is a directory"), ("short.txt", "needs 65 .* it has 5")],
 )
 def test_a_bad_file_takes_one_line(tmp_path, name, cause):
-    (tmp_path / "short.txt").write_text("short")
+    (tmp_path / "short.txt").write_text("tiny\n")
     result = invoke("demo", tmp_path / name)
     assert result.exit_code == 1
     assert re.fullmatch(f"lamina: .*{cause}.*\n", result.output)

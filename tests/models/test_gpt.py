@@ -7,7 +7,10 @@ from lamina.models.gpt import GPT
 
 @pytest.fixture
 def model():
-    return GPT(vocabulary=7, context=5, width=8, layers=2, heads=2).to("reference")
+    model = GPT(vocabulary=7, context=5, width=8, layers=2, heads=2).to("reference")
+    for parameter in model.parameters():  # or the blocks, which start at zero, would play no part
+        lamina.nn.init.normal_(parameter)
+    return model
 
 
 def tokens(*values):

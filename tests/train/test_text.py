@@ -40,7 +40,13 @@ def test_an_unknown_encoding_is_named(path, encoding):
 
 def test_control_characters_cannot_reach_the_terminal(path):
     path.write_bytes(b"\x1b[1mbold\x07\x0cpage\x1a")
-    assert read_text(path) == "[1mbold\npage"
+    assert read_text(path) == "bold\npage\n"
+
+
+@pytest.mark.parametrize("ending", ["", "\n", " \t\n \n\n"])
+def test_texts_that_look_alike_read_alike(path, ending):
+    path.write_bytes(f"  Cafe\u0301\xa0noir  \n \nEnd{ending}".encode())
+    assert read_text(path) == "  Caf\xe9 noir\n\nEnd\n"
 
 
 @pytest.mark.parametrize(

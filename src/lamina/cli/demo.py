@@ -25,7 +25,7 @@ def demo(
         str | None, typer.Option(help="The file's encoding.", show_default="UTF-8, UTF-16 or UTF-32")
     ] = None,
 ) -> None:
-    """Train a small GPT on the characters of a text, and print what it writes."""
+    """Train a small GPT on a text, and print what it writes."""
     with one_line_errors(RuntimeError):
         target = host_target()
     with one_line_errors(TextError):

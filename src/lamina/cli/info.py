@@ -15,7 +15,7 @@ from lamina.version import __version__
 
 
 def info() -> None:
-    """Show versions, the target that kernels are built for, the threads and the kernel cache."""
+    """Show versions, the target, the threads and the kernel cache."""
     with one_line_errors(RuntimeError):
         target, disk = host_target(), caches.statistics().disk
     facts = {

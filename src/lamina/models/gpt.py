@@ -14,7 +14,10 @@ from lamina.transforms.compile import compile
 
 
 class Block(nn.Module):
-    """Causal self-attention and then a perceptron. Each reads a normalized input, and adds its result to it."""
+    """Causal self-attention and then a perceptron. Each reads a normalized input, and adds its result to it.
+
+    The last layer of each starts at zero, so that a new block changes nothing and training takes off sooner.
+    """
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -25,6 +28,8 @@ class Block(nn.Module):
         self.perceptron = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
+        for parameter in (*self.projection.parameters(), *self.perceptron[-1].parameters()):
+            nn.init.zeros_(parameter)
 
     def attend(self, x: Tensor) -> Tensor:
         batch, length, width = x.shape
@@ -41,7 +46,7 @@ class Block(nn.Module):
 class GPT(nn.Module):
     """From tokens (batch, length) to the logits of each one's successor, (batch, length, vocabulary).
 
-    `length` is at most `context`. Both embeddings start normal with a standard deviation of 0.02.
+    `length` is at most `context`. Both embeddings start normal with a standard deviation of 0.2.
     """
 
     def __init__(self, vocabulary: int, context: int, width: int = 128, layers: int = 4, heads: int = 4) -> None:
@@ -52,7 +57,7 @@ class GPT(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, vocabulary)
         for embedding in (self.tokens, self.positions):
-            nn.init.normal_(embedding.weight, std=0.02)
+            nn.init.normal_(embedding.weight, std=0.2)
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ _BYTE_ORDER_MARKS = {
 }
 _HEAD_BYTES = 4096
 _LINE_BREAK = re.compile("\r+\n|[\r\v\f\x85\u2028\u2029]")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Control characters other than tab and newline, and byte-order marks. In a sample, they could upset the terminal.
 _UNPRINTABLE = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ufeff]")
 
@@ -49,7 +51,7 @@ def _require_text(path: Path, head: bytes, encoding: str) -> None:
         start = head.decode(encoding, errors="replace")
     except (LookupError, UnicodeError):
         raise TextError(f"{encoding!r} is not a text encoding that Python knows") from None
-    if len(_UNPRINTABLE.findall(start.replace("\x1b", ""))) > 2 + len(start) // 25:  # coloured logs are text
+    if len(_UNPRINTABLE.findall(_COLOUR_CODE.sub("", start))) > 2 + len(start) // 25:
         raise TextError(f"{path} holds binary data, not text")
 
 
@@ -64,8 +66,15 @@ def _decode(path: Path, data: bytes, encoding: str) -> str:
         ) from None
 
 
+def _tidy(text: str) -> str:
+    """One spelling for texts that look alike: composed accents, plain newlines, and no space at the ends of lines."""
+    text = _UNPRINTABLE.sub("", _LINE_BREAK.sub("\n", _COLOUR_CODE.sub("", text)))
+    lines = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").rstrip().split("\n")
+    return "".join([line.rstrip() + "\n" for line in lines])
+
+
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """A file's printable text, with every line break as a newline. UTF-8, UTF-16 and UTF-32 need not be named."""
+    """A file's printable text, tidied. UTF-8, UTF-16 and UTF-32 need not be named."""
     try:
         if path.is_dir():
             raise TextError(f"{path} is a directory, not a text file")
@@ -76,9 +85,9 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             data = head + file.read()
     except OSError as error:
         raise TextError(f"cannot read {path}: {error.strerror}") from None
-    text = _UNPRINTABLE.sub("", _LINE_BREAK.sub("\n", _decode(path, data, encoding)))
-    if not text.strip():
-        raise TextError(f"{path} is empty" + (" but for white space" if text else ""))
+    text = _tidy(_decode(path, data, encoding))
+    if text.isspace():
+        raise TextError(f"{path} is empty" + (" but for white space" if data else ""))
     return text
 
 
