@@ -3,10 +3,20 @@
 import numpy as np
 from devices import cases
 from devices.comparing import compare, values
+from support import assert_close
 
 import lamina
 from lamina.core import primitives as p
 from lamina.kernel.target import host_target
+
+
+@lamina.custom.kernel(results=lambda x: x, items=lambda x: x.shape[0])
+def _first_column(k, row, x, y):
+    for column in k.loop(x.shape[1]):
+        y[row, column] = x[row, 0]
+
+
+_first_column.reference(lambda x: np.repeat(x[:, :1], x.shape[1], 1))
 
 
 def tour():
@@ -25,6 +35,12 @@ def tour():
     for dtype, columns in ((lamina.float32, 70), (lamina.float32, 83), (lamina.float32, 21), (lamina.bfloat16, 50)):
         a, b = values(rng, (columns + 5, 300), dtype), values(rng, (300, columns), dtype)
         compare(rng, lamina.mm, a, b, slack=1)
+    a, b, bias = (values(rng, shape, lamina.float32) for shape in ((29, 40), (40, 70), (70,)))
+    compare(rng, _first_column, a, takes_out=False)
+    # In these layouts, which `compare` would change, the product takes an epilogue and the copy is a transposition.
+    layer = lamina.compile(lambda a, b, bias: (a @ b + bias).relu())
+    assert_close(layer(*map(lamina.tensor, (a, b, bias))), np.maximum(a @ b + bias, 0))
+    assert_close(lamina.tensor(a).T.contiguous(), a.T)
     for _ in range(4):
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from heapq import heappop, heappush
 from typing import Any
+from weakref import ref
 
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
@@ -14,6 +15,7 @@ from lamina.core import primitives as p
 from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.errors import AutogradError
 from lamina.core.spec import Spec, intern
+from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, Tracer, alias, allocate
 
 Tensors = Tensor | Sequence[Tensor]
@@ -52,13 +54,14 @@ class _Walk:
         self.targets, self.retain_graph = targets, retain_graph
         self.contexts = ExitStack()
         self.found: dict[Edge, Tensor] = {}
-        # Storages that something else may hold, and that `.grad` must therefore not take over.
-        self.shared: set[int] = set()
+        # Storages that something else may hold, and that `.grad` must therefore not take over. Not by `id`, whose
+        # reuse would make the copies, and so the compiled programs, vary from step to step.
+        self.shared: set[ref[Storage]] = set()
         # Storages that a `.grad` has taken over, and that a user's code must therefore not see as cotangents.
-        self.taken: set[int] = set()
+        self.taken: set[ref[Storage]] = set()
 
     def share(self, tensors: Iterable[Any]) -> None:
-        self.shared.update([id(x._storage) for x in tensors if isinstance(x, Tensor) and not isinstance(x, Tracer)])
+        self.shared.update([ref(x._storage) for x in tensors if isinstance(x, Tensor) and not isinstance(x, Tracer)])
 
     def run(self, edges: Sequence[Edge | None], gradients: Cotangents) -> None:
         self.share(gradients)
@@ -103,7 +106,7 @@ class _Walk:
         for index, cotangent in enumerate(cotangents):
             if cotangent is None:
                 continue
-            if self.taken and (hooks or node.runs_user_code) and id(cotangent._storage) in self.taken:
+            if self.taken and (hooks or node.runs_user_code) and ref(cotangent._storage) in self.taken:
                 cotangents[index] = cotangent = p.convert(cotangent, dtype=cotangent._spec.dtype)
             for hook in list(hooks.on_result.get(index, {}).values()) if hooks else ():
                 if (replaced := self._call(hook, cotangent)) is not None:
@@ -145,13 +148,15 @@ class _Walk:
             history.grad = p.add(history.grad, gradient, out=None if state.grad_enabled else history.grad)
         else:
             dense = spec.dense
-            is_private = id(gradient._storage) not in self.shared and gradient._storage.nbytes == dense.nbytes
+            is_private = ref(gradient._storage) not in self.shared and gradient._storage.nbytes == dense.nbytes
             # A hook may write to `.grad` while another node still waits with the same cotangent.
             if is_private and not hooks and not state.grad_enabled and _same_layout(gradient._spec, dense):
                 history.grad = alias(gradient)
                 history.grad._spec = dense
                 self.share([gradient])
-                self.taken.add(id(gradient._storage))
+                self.taken.add(ref(gradient._storage))
+            elif dense is intern(spec.dtype, spec.device, spec.shape):  # row-major
+                history.grad = p.fill(gradient, dtype=spec.dtype, shape=spec.shape, device=spec.device)
             else:
                 history.grad = overwrite(allocate(dense), gradient)
         if hooks is not None:
@@ -196,8 +201,12 @@ def _walk(
         raise AutogradError(f"{name}: inputs cannot be empty")
     edges = _edges(name, "tensors", outputs)
     walk = _Walk(None if targets is None else set(targets), create_graph if retain_graph is None else retain_graph)
-    with walk.contexts:
-        in_grad_mode(create_graph, lambda: walk.run(edges, [_seed(name, *pair) for pair in zip(outputs, gradients)]))
+    executor, seeds = state.executor, zip(outputs, gradients)
+    try:
+        with walk.contexts:
+            in_grad_mode(create_graph, lambda: walk.run(edges, [_seed(name, *pair) for pair in seeds]))
+    finally:
+        state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
     return walk
 
 

@@ -41,8 +41,10 @@ class _Constant:
         self.launch: Any = None
         self.own: dict[Any, Any] = {}
 
-    def value(self, arguments: Sequence[Any]) -> Tensor:
-        operands, stamp, kept = [arguments[number] for number in self.arguments], [], self.own
+    def value(self, arguments: Sequence[Any], taken: dict[Any, int]) -> Tensor:
+        """`taken` counts the entries that this run has used, so that parts of one weight do not evict each other."""
+        operands, kept = [arguments[number] for number in self.arguments], self.own
+        stamp: list[Any] = []
         for x in reversed(operands):
             if isinstance(x, Tensor):
                 storage = x._storage
@@ -51,7 +53,9 @@ class _Constant:
                     kept = storage.derived = {}
             else:
                 stamp.append(repr(x))
-        known = kept.get(self.key)
+        key = self.key, taken.get(place := (id(kept), self.key), 0)
+        taken[place] = key[1] + 1
+        known = kept.get(key)
         if known is None or known[0] != stamp:
             known = stamp, allocate(self.spec)
             if state.profiler is not None:
@@ -59,7 +63,7 @@ class _Constant:
             elif (launch := self.launch or launcher_for(self.schedule)) is not None:
                 self.launch = launch
                 launch(*operands, known[1])
-            kept[self.key] = known
+            kept[key] = known
         return known[1]
 
 
@@ -97,10 +101,11 @@ class Program:
 
     def run(self, arguments: list[Any], created: dict[int, Storage]) -> None:
         results = [make_tensor(allocate(), 0, spec) for allocate, spec in self.created]
+        taken: dict[Any, int] = {}
         try:
             if self.launch is not None:
                 launch = self.launch if state.profiler is None else state.profiler.launcher(self.schedule)
-                launch(*arguments, *[each.value(arguments) for each in self.constants], *results)
+                launch(*arguments, *[each.value(arguments, taken) for each in self.constants], *results)
         except (IndexError, ZeroDivisionError):
             # Nothing has been written yet. Op by op, the writes before the failure land and the error is eager's.
             return replay(self.segment, arguments, created)

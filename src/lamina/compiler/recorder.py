@@ -8,8 +8,8 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 from lamina.compiler.segment import Segment
@@ -20,17 +20,29 @@ from lamina.core.host import as_array
 from lamina.core.plan import Plan, results_from
 from lamina.core.storage import PendingStorage, Storage, make_pending, pending_storage
 from lamina.core.tensor import Tensor, make_tensor
+from lamina.kernel.system import uninterrupted
 
 # run(segment, arguments, created) leaves the segment's live storages in `created`, by number.
 Run: TypeAlias = Callable[[Segment, list[Any], dict[int, Storage]], None]
 
 # Compilation takes time in proportion, so a longer stretch is cut here.
 MAX_STEPS = 20_000
-_EXISTING = -1
 
 _TOO_LONG = "the program reached the limit on its number of ops"
 _OTHER_DEVICE = "the next op is on another device"
 _SHARED_WRITE = "an op writes memory that is shared with NumPy or DLPack"
+
+
+class _Unavailable(Exception):
+    """An operand is pending outside this segment: on another thread, or for ever because it failed."""
+
+
+class _ThisThread(threading.local):
+    # While it runs a segment, a thread waits for no other, since that one may be waiting for it.
+    is_running = False
+
+
+_thread = _ThisThread()
 
 
 class Recorder:
@@ -50,9 +62,22 @@ class Recorder:
         self._arguments: list[Any] = []
         self._created: list[weakref.ref[PendingStorage]] = []
         self._existing: dict[Storage, dict[int, int]] = {}  # each storage's arguments, by offset
-        self._written: list[Any] = []
+        self._written: dict[Storage, None] = {}
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
+        try:
+            return self._record(plan, operands)
+        except _Unavailable:
+            self._drop_unfinished_step()
+        except BaseException:
+            self._drop_unfinished_step()
+            raise
+        for x in operands:
+            if isinstance(x, Tensor):
+                x._storage.address  # noqa: B018  (outside the lock, which the other thread may need)
+        return self.execute(plan, operands)
+
+    def _record(self, plan: Plan, operands: Sequence[Any]) -> Any:
         schedule = plan.schedule
         with self._lock:
             if schedule.device is not self._device or len(self._steps) >= MAX_STEPS:
@@ -76,20 +101,19 @@ class Recorder:
                     step.append(known[x._offset])
                 else:
                     step.append(self._new_argument(_snapshot(x) if storage.is_shared else x))
-            self._steps.append(tuple(step))
             for x in destinations:
-                if type(storage := x._storage) is not PendingStorage:
+                if (storage := x._storage) in existing:
+                    self._written[storage] = None
                     make_pending(storage, flush)
-                    storage.number = _EXISTING
-                    self._written.append(storage)
-            if destinations:
-                return None
             sources, created = [*operands], self._created
             for spec, nbytes in plan.fresh:
                 storage = pending_storage(nbytes, flush)
                 storage.number = len(created)
                 created.append(weakref.ref(storage))
                 sources.append(make_tensor(storage, 0, spec))
+            self._steps.append(tuple(step))  # last, since this is what makes the rest count
+        if destinations:
+            return None
         results = results_from(sources, plan.results, plan.is_all_new)
         return results if plan.has_many_results else results[0]
 
@@ -97,31 +121,54 @@ class Recorder:
         storage, number = x._storage, len(self._arguments)
         if storage in self._existing:
             self._existing[storage][x._offset] = number
+        elif type(storage) is PendingStorage:
+            raise _Unavailable
         else:
-            storage.address  # noqa: B018  (it may be pending on another thread)
             self._existing[storage] = {x._offset: number}
         self._arguments.append(make_tensor(storage, x._offset, x._spec))  # `x.data = ...` must not reach it
         return number
 
-    def flush(self, reason: str | None = None) -> None:
+    def _drop_unfinished_step(self) -> None:
+        """Forget the arguments and storages that no recorded step has."""
         with self._lock:
+            count = 1 + max([x for step in self._steps for x in step if type(x) is int], default=-1)
+            del self._arguments[count:], self._created[sum([len(step[0].fresh) for step in self._steps]) :]
+            for storage, known in list(self._existing.items()):
+                self._existing[storage] = {offset: number for offset, number in known.items() if number < count}
+                if not self._existing[storage]:
+                    self._settle([storage])
+                    self._written.pop(storage, None)
+                    del self._existing[storage]
+            self._flush = self._flush if self._steps else None
+
+    def _settle(self, written: Iterable[Storage]) -> None:
+        for storage in written:
+            if getattr(storage, "flush", None) is self._flush is not None:  # another thread may have written it since
+                storage.__class__ = Storage
+
+    def flush(self, reason: str | None = None) -> None:
+        """Run what was recorded. Ctrl-C waits for that, or tensors that the caller already holds would get no value."""
+        if _thread.is_running:
+            return
+        with self._lock, uninterrupted() if self._steps else nullcontext():
             if not self._steps:
                 return
             live = {number: storage for number, ref in enumerate(self._created) if (storage := ref()) is not None}
             groups = [self._existing[storage] for storage in self._written]
             written = [tuple([(n, offset - next(iter(group))) for offset, n in group.items()]) for group in groups]
             segment, arguments = Segment(tuple(self._steps), tuple(live), tuple(written)), self._arguments
-            for storage in self._written:
-                storage.settle()
+            self._settle(changed := self._written)
             self._flush = None  # what is pending now and stays so has failed, and is no part of the next segment
             self.reason = reason
             self._reset()
             created: dict[int, Storage] = {}
-            executor, state.executor = state.executor, None
+            executor, state.executor, _thread.is_running = state.executor, None, True
             try:
                 self.run(segment, arguments, created)
             finally:
-                state.executor = executor
+                state.executor, _thread.is_running = executor, False
+                for each in changed:  # another thread may have packed it since the write was recorded
+                    each.writes += 1
                 for number, computed in created.items():
                     if number in live:
                         live[number].settle(computed)
@@ -135,7 +182,8 @@ class Recorder:
                 outer.flush()
             yield
         finally:
-            state.executor = outer
+            if state.executor is self:  # unless Ctrl-C left this generator behind, and it is only now collected
+                state.executor = outer
             self.flush()
 
 

@@ -60,16 +60,15 @@ def run_step(
 def replay(segment: Segment, arguments: Sequence[Any], created: dict[int, Storage]) -> None:
     """Run a segment step by step, leaving its live storages in `created`.
 
-    If a step fails, its error is raised at the end. Meanwhile no existing tensor is written any more, but whatever
-    does not depend on the failure is still computed, since the program that recorded it may hold it.
+    If a step fails, its error is raised at the end. Meanwhile nothing is written in place any more, but new tensors
+    that do not depend on the failure are still computed, since the program that recorded them may hold them.
     """
     steps, live = list(segment.walk()), set(segment.live)
     last_use = {x[0]: n for n, (_, operands, _) in enumerate(steps) for x, _ in operands if isinstance(x, tuple)}
     failure: Exception | None = None
     for number, (plan, operands, first) in enumerate(steps):
         used = {x[0] for x, _ in operands if isinstance(x, tuple)}
-        destinations = [x for x, _ in operands[destinations_start(plan) :]]
-        if failure is None or (used <= created.keys() and all(isinstance(x, tuple) for x in destinations)):
+        if failure is None or (used <= created.keys() and not operands[destinations_start(plan) :]):
             try:
                 run_step(plan, operands, arguments, created, first)
             except (IndexError, ZeroDivisionError) as error:
@@ -78,4 +77,7 @@ def replay(segment: Segment, arguments: Sequence[Any], created: dict[int, Storag
             if last_use.get(storage, number) == number:
                 created.pop(storage, None)
     if failure is not None:
-        raise failure
+        try:
+            raise failure
+        finally:
+            del failure  # its traceback holds this frame, and the cycle would hold every argument

@@ -35,9 +35,9 @@ def _with_own_copies(segment: Segment, arguments: list[Any]) -> list[Any]:
     return copied
 
 
-def _results(segment: Segment, arguments: list[Any], created: dict[int, Storage], step: int) -> list[Tensor]:
+def _results(segment: Segment, arguments: list[Any], created: dict[int, Storage], step: Any) -> list[Tensor]:
     """What one step made or wrote, as far as it is still there."""
-    plan, operands, first = list(segment.walk())[step]
+    plan, operands, first = step
     places: list[tuple[Any, Spec]] = operands[destinations_start(plan) :]
     places += [((first + at - len(operands), offset), spec) for at, offset, spec in plan.results if at >= len(operands)]
     return [
@@ -66,11 +66,11 @@ def _wide(array: Array, dtype: dtypes.dtype) -> Array:
 
 
 def _differences(segment: Segment, program: Program, arguments: list[Any], steps: range) -> list[tuple[Spec, float]]:
-    sides = []
+    sides, walked = [], list(segment.walk())
     for run in (lambda *given: replay(segment, *given), program.run):
         copied, created = _with_own_copies(segment, arguments), dict[int, Storage]()
         run(copied, created)
-        sides.append([x for step in steps for x in _results(segment, copied, created, step)])
+        sides.append([x for number in steps for x in _results(segment, copied, created, walked[number])])
     return [(a._spec, gap) for a, b in zip(*sides) if (gap := _difference(a, b)) is not None]
 
 
@@ -88,6 +88,8 @@ def _first_steps(segment: Segment, count: int) -> Segment:
 def verify(program: Program, arguments: list[Any], options: Options) -> None:
     """Raise if the program differs from its segment's plain ops. It writes nothing."""
     segment = program.segment
+    if program.schedule.device.type == "meta":  # there are no values to differ
+        return
     try:
         found = _differences(segment, program, arguments, range(len(segment.steps)))
     except (IndexError, ZeroDivisionError):

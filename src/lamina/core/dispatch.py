@@ -210,7 +210,11 @@ def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         return out
     key = (*parts, "into", *aliases)
     if is_direct and (plan := plans.get(key) or _plan_write(op, operands, params, destinations, aliases, key)):
-        execute(plan, (*operands, *destinations))
+        try:
+            execute(plan, (*operands, *destinations))
+        finally:  # a Ctrl-C during the write is raised just after it, and packed copies must not outlive that
+            for storage in written:
+                storage.writes += 1
     else:
         results = bind(op, *operands, **params)
         for destination, result in zip(destinations, (results,) if isinstance(results, Tensor) else results):
@@ -219,7 +223,6 @@ def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         return out
     for destination in destinations:
         destination._counter.version += 1
-        destination._storage.writes += 1
     return out
 
 

@@ -75,15 +75,15 @@ class PendingStorage(Storage):
     @property
     def address(self) -> int:  # type: ignore[override]
         self.flush()
-        if type(self) is PendingStorage:
-            raise RuntimeError("this tensor has no value: an op that it depends on failed")
-        return self.address
+        try:
+            return Storage.address.__get__(self)  # type: ignore[attr-defined, misc]
+        except AttributeError:
+            raise RuntimeError("this tensor has no value: an op that it depends on failed") from None
 
-    def settle(self, computed: Storage | None = None) -> None:
-        """Take over the memory of `computed`, or without it, go back to the memory that this storage had."""
-        if computed is not None:
-            Storage.address.__set__(self, computed.address)  # type: ignore[attr-defined, misc]
-            self.owner = computed
+    def settle(self, computed: Storage) -> None:
+        """Take over the memory of `computed`."""
+        Storage.address.__set__(self, computed.address)  # type: ignore[attr-defined, misc]
+        self.owner = computed
         self.__class__ = Storage  # type: ignore[assignment]
 
 
@@ -96,8 +96,8 @@ def pending_storage(nbytes: int, flush: Callable[[], None]) -> PendingStorage:
 
 
 def make_pending(storage: Storage, flush: Callable[[], None]) -> None:
-    """Note that a write to a storage has been recorded."""
-    storage.flush, storage.__class__ = flush, PendingStorage
+    """Note that a write to a storage has been recorded. It gets no number, since it has memory already."""
+    storage.flush, storage.number, storage.__class__ = flush, -1, PendingStorage
 
 
 class VersionCounter:

@@ -12,7 +12,7 @@ from lamina.core import dtypes, host, layout
 from lamina.core import primitives as p
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
-from lamina.core.dispatch import as_operand, overwrite, plans, state
+from lamina.core.dispatch import as_operand, plans, state
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import Overflow, ShapeError
 from lamina.core.layout import Shape
@@ -31,6 +31,8 @@ factory = op(is_method=False)
 
 def set_default_dtype(d: DType, /) -> None:
     """Set the dtype of tensors made from Python floats, and of true division of integers."""
+    if state.executor is not None:
+        state.executor.flush()  # the compiler derives the recorded ops' dtypes again
     dtypes.set_default(d)
     for cache in (plans, BoundedCache.named["recipes"], BoundedCache.named["tracked plans"]):
         cache.clear()
@@ -182,8 +184,12 @@ def full_like(
     dtypes.require_holds("full_like", dtype, fill_value)
     if state.observer is not None:
         return _filled(shape, fill_value or 0, dtype, device)
-    result = uninitialized(shape, dtype, device, like=input)
-    return tracked(result if fill_value is None else overwrite(result, fill_value), requires_grad)
+    if fill_value is None:
+        return tracked(uninitialized(shape, dtype, device, like=input), requires_grad)
+    # Made by an op and not by a write, which a compiled step would skip after a failed check.
+    result = _filled(shape, fill_value, dtype, device)
+    result._spec = intern(dtype, result._spec.device, shape, following(shape, [input._spec]))
+    return tracked(result, requires_grad)
 
 
 @method

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import math
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -63,15 +63,16 @@ on_fork(before=fork_lock.acquire, in_parent=fork_lock.release, in_child=fork_loc
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Put off Ctrl-C until the block ends. In llvmlite it could be lost in a finalizer, or leave a lock held."""
-    handler, received = signal.getsignal(signal.SIGINT), []
+    # `signal` wraps these calls in conversions to enums, which cost ten times as much.
+    handler, received = _signal.getsignal(_signal.SIGINT), []
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
         return
-    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    _signal.signal(_signal.SIGINT, lambda *arguments: received.append(arguments))
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        _signal.signal(_signal.SIGINT, handler)
         if received:
             handler(*received[0])
 

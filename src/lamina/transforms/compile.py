@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from lamina.autodiff.nodes import Leaf
 from lamina.autodiff.tape import edge_of
@@ -50,26 +50,30 @@ def fusion(
     return _recording(options_from(mode, without, verify))
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Tensor]:
     """The tensors in nested sequences, mappings and dataclasses."""
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, tuple | list | Mapping) or hasattr(type(value), "__dataclass_fields__"):
-        fields = getattr(value, "__dataclass_fields__", None)
-        items = (
-            value.values()
-            if isinstance(value, Mapping)
-            else [getattr(value, name, None) for name in fields]
-            if fields
-            else value
-        )
-        for item in items:
-            yield from tensors_in(item)
+    elif id(value) not in parents:
+        for item in _items(value):
+            yield from tensors_in(item, (*parents, id(value)))
+
+
+def _items(value: Any) -> Iterable[Any]:
+    if isinstance(value, tuple | list):
+        return value
+    if isinstance(value, Mapping):
+        return value.values()
+    return [getattr(value, name, None) for name in getattr(type(value), "__dataclass_fields__", ())]
 
 
 def _call(options: Options, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    with _recording(options):
-        result = function(*args, **kwargs)
+    executor = state.executor
+    try:
+        with _recording(options):
+            result = function(*args, **kwargs)
+    finally:
+        state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
     for tensor in tensors_in(result):
         if (edge := edge_of(tensor)) is not None and not isinstance(edge[0], Leaf):
             edge[0].all_hooks().context = partial(_recording, options)  # so that a later backward is compiled too
@@ -95,7 +99,7 @@ class CompiledModule:
         return _call(self._options, self._orig_mod.forward, args, kwargs)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return self._orig_mod.__class__
 
     def __getattr__(self, name: str) -> Any:
@@ -119,6 +123,12 @@ class CompiledModule:
 
     def __getitem__(self, key: Any) -> Any:
         return self._orig_mod[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._orig_mod[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._orig_mod[key]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._orig_mod)
@@ -150,10 +160,21 @@ def options_of(function: Any) -> Options:
     return Options()
 
 
+class _Keywords(TypedDict, total=False):
+    fullgraph: bool
+    dynamic: bool | None
+    backend: Any
+    mode: str | None
+    options: Mapping[str, Any] | None
+    disable: bool
+    without: Iterable[str]
+    verify: bool
+
+
 @overload
-def compile(model: F, **keywords: Any) -> F: ...
+def compile(model: F, **keywords: Unpack[_Keywords]) -> F: ...
 @overload
-def compile(model: None = None, **keywords: Any) -> Callable[[F], F]: ...
+def compile(model: None = None, **keywords: Unpack[_Keywords]) -> Callable[[F], F]: ...
 def compile(
     model: Any = None,
     *,

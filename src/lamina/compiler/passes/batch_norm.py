@@ -17,12 +17,16 @@ def fold_batch_norm(graph: Graph, context: Context) -> Graph:
     rewriter, uses = Rewriter(), Counter([*graph.outputs, *[x for node in graph.nodes for x in node.inputs]])
 
     def is_fixed(value: Value, channels: int) -> bool:
-        if value.constant is not None or value.spec.is_number:
-            return True
-        node = rewriter.producers.get(value)
-        if value.spec.numel not in (1, channels) or (node is None and value not in context.fixed):
-            return False
-        return node is None or all(is_fixed(x, channels) for x in node.inputs)
+        pending, seen = [value], set()
+        while pending:
+            if (x := pending.pop()) in seen or x.constant is not None or x.spec.is_number:
+                continue
+            seen.add(x)
+            node = rewriter.producers.get(x)
+            if x.spec.numel not in (1, channels) or (node is None and x not in context.fixed):
+                return False
+            pending += node.inputs if node else ()
+        return True
 
     def is_per_channel(x: Any, result: Any) -> bool:
         shape = (result.shape[1], *[1] * (result.ndim - 2))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from lamina.compiler.rewriting import Context, roots
@@ -62,7 +63,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
     launched = [
         number for number, node in enumerate(nodes) if not node.primitive.is_view and node.primitive is not p.positions
     ]
-    for number, following in zip(launched, launched[1:]):
+    for number, following in pairwise(launched):
         product, kernel = nodes[number], nodes[following]
         if product.primitive in (p.contract, p.convolution) and kernel.primitive is p.fusion:
             reads_it = product.outputs[0] in [root.get(x, x) for x in kernel.inputs]

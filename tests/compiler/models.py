@@ -1,0 +1,81 @@
+"""Small models and training steps, and comparing them with their eager twins."""
+
+import copy
+
+from support import assert_close, draw
+
+import lamina
+from lamina import nn
+from lamina.compiler.options import Options
+from lamina.compiler.program import Program
+from lamina.compiler.recorder import Recorder
+from lamina.compiler.runtime import programs
+from lamina.devices.cpu.lowering import lower
+from lamina.nn import functional as F
+
+
+def mlp(device="reference"):
+    return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 3)).double().to(device)
+
+
+def batch(seed=0, size=6, device="reference"):
+    labels = lamina.tensor([(n + seed) % 3 for n in range(size)], device=device)
+    return draw(size, 4, seed=seed, device=device), labels
+
+
+class Trainer:
+    def __init__(self, model, optimizer=lamina.optim.SGD, **settings):
+        self.model, self.optimizer = model, optimizer(model.parameters(), **{"lr": 0.1} | settings)
+
+    def step(self, x, labels):
+        self.optimizer.zero_grad()
+        loss = F.cross_entropy(self.model(x), labels)
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
+
+def twins(model, **settings):
+    return Trainer(model, **settings), Trainer(copy.deepcopy(model), **settings)
+
+
+def assert_same_state(actual, expected):
+    assert actual.state_dict().keys() == expected.state_dict().keys()
+    for name, value in expected.state_dict().items():
+        assert_close(actual.state_dict()[name], value, 1e-7)
+
+
+def assert_same_gradients(actual, expected):
+    for got, wanted in zip(actual.parameters(), expected.parameters(), strict=True):
+        assert (got.grad is None) == (wanted.grad is None)
+        if wanted.grad is not None:
+            assert_close(got.grad, wanted.grad)
+
+
+class Compilation:
+    """One call, compiled afresh: its result, the graph after each pass, and the program."""
+
+    def __init__(self, function, *arguments, without=()):
+        self.graphs, self.options = {}, Options(frozenset(without))
+        with Recorder(self._run).recording():
+            self.result = function(*arguments)
+
+    def _run(self, segment, arguments, created):
+        self.program = Program(segment, self.options, self.graphs.__setitem__)
+        self.program.run(arguments, created)
+
+    def names(self, after):
+        """The primitives in the graph after a pass."""
+        return [node.primitive.name for node in self.graphs[after].nodes]
+
+    @property
+    def calls(self):
+        return self.program.schedule.calls
+
+    @property
+    def lowered(self):
+        return lower(self.program.schedule)
+
+
+def programs_made():
+    return programs.statistics().misses
