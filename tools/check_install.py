@@ -19,17 +19,17 @@ def build_wheel(folder: Path) -> Path:
     return next(folder.glob("lamina-*.whl"))
 
 
-def install(url: str, folder: Path) -> Path:
+def install(requirement: str, folder: Path) -> Path:
     """Make an environment that holds only Lamina and its dependencies, and return the folder of its commands."""
     venv.create(folder, with_pip=True, symlinks=os.name != "nt")
     commands = folder / ("Scripts" if os.name == "nt" else "bin")
-    subprocess.run([commands / "python", *PIP, "install", f"lamina[all] @ {url}"], check=True, env=ENVIRONMENT)
+    subprocess.run([commands / "python", *PIP, "install", requirement], check=True, env=ENVIRONMENT)
     return commands
 
 
-def check(url: str, folder: Path) -> None:
-    print(f"Installing {url}", flush=True)
-    commands = install(url, folder)
+def check(requirement: str, folder: Path) -> None:
+    print(f"Installing {requirement}", flush=True)
+    commands = install(requirement, folder)
     environment = ENVIRONMENT | {"PATH": str(commands), "LAMINA_CACHE_DIR": str(folder / "kernels")}
 
     def lamina(*arguments: str) -> str:
@@ -46,7 +46,7 @@ def check(url: str, folder: Path) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="lamina-install-") as name:
         scratch = Path(name)
-        check(build_wheel(scratch).as_uri(), scratch / "wheel")
+        check(f"{build_wheel(scratch)}[all]", scratch / "wheel")
         check(f"git+{ROOT.as_uri()}", scratch / "git")
 
 
