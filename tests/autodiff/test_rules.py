@@ -44,6 +44,8 @@ CASES = [
     case("slice", (2, 3), index=PART),
     case("embed", (2,), shape=(2, 3), index=PART),
     case("split", (2, 3), sizes=(1, 2), dim=1),
+    case("unbind", (2, 3), dim=1),
+    case("stack", (2, 3), (2, 3), dim=1),
     case("concatenate", (2, 1), (2, 3), dim=1),
     case("windows", (2, 6), dim=1, size=3, step=2),
     case("overlap_add", (2, 2, 3), dim=1, length=6, step=2),

@@ -38,6 +38,10 @@ def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
     return leading
 
 
+def _reaching(edges: Sequence[Edge | None], nodes: set[Node]) -> tuple[bool, ...]:
+    return tuple([edge is not None and edge[0] in nodes for edge in edges])
+
+
 def checked_gradient(source: str, gradient: Any, expected: Spec) -> Tensor:
     if not isinstance(gradient, Tensor):
         raise TypeError(f"{source} must be a tensor, not {type(gradient).__name__}")
@@ -48,7 +52,7 @@ def checked_gradient(source: str, gradient: Any, expected: Spec) -> Tensor:
 
 
 class _Walk:
-    """One pass over the tape. With `targets`, it computes their cotangents only, and else fills every leaf's `.grad`."""
+    """One pass over the tape. It computes the cotangents of `targets`, or without any, fills every leaf's `.grad`."""
 
     def __init__(self, targets: set[Edge] | None, retain_graph: bool) -> None:
         self.targets, self.retain_graph = targets, retain_graph
@@ -88,9 +92,7 @@ class _Walk:
                 return
             node, cotangents = waiting.pop(-heappop(ages))
             edges = node.edges
-            wanted = tuple(
-                map(bool, edges) if leading is None else [bool(edge) and edge[0] in leading for edge in edges]
-            )  # type: ignore[index]
+            wanted = tuple(map(bool, edges)) if leading is None else _reaching(edges, leading)
             if node.hooks is None and leading is None and edges and not node.runs_user_code:
                 gradients = node.backward(cotangents, wanted)
                 if not self.retain_graph:
@@ -150,7 +152,7 @@ class _Walk:
             dense = spec.dense
             is_private = ref(gradient._storage) not in self.shared and gradient._storage.nbytes == dense.nbytes
             # A hook may write to `.grad` while another node still waits with the same cotangent.
-            if is_private and not hooks and not state.grad_enabled and _same_layout(gradient._spec, dense):
+            if is_private and not hooks and not state.grad_enabled and gradient._spec.lies_like(dense):
                 history.grad = alias(gradient)
                 history.grad._spec = dense
                 self.share([gradient])
@@ -162,10 +164,6 @@ class _Walk:
         if hooks is not None:
             for hook in list(hooks.after_accumulating.values()):
                 hook(tensor)
-
-
-def _same_layout(a: Spec, b: Spec) -> bool:
-    return a is b or all(size == 1 or x == y for size, x, y in zip(a.shape, a.strides, b.strides))
 
 
 def _listed(tensors: Any) -> list[Any]:

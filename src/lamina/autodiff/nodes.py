@@ -66,9 +66,9 @@ class Node:
         self.age = next(_ages)
         self.hooks: Hooks | None = None
         self.saved: list[Any] | None = saved
-        self.versions = versions = []
+        self.versions: list[int] = []
         for x in saved:
-            versions.append(x._counter.version if isinstance(x, Tensor) else 0)
+            self.versions.append(x._counter.version if isinstance(x, Tensor) else 0)
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
         """From a cotangent or None for each result, one for each edge. Those not `wanted` may be None."""

@@ -47,7 +47,7 @@ class LinearNode(Node):
 class Derivative:
     """An op's forward and backward graphs, derived from its JVP, for operands of any size.
 
-    `forward` gives the op's results and then its statistics: small values, such as a row's mean, that are worth keeping.
+    `forward` gives the op's results and then its statistics: small values worth keeping, such as a row's mean.
     `backward(wanted)` takes the saved operands, the saved results, the statistics, and the cotangents of the results in
     `differentiable`; it gives the gradients of the operands in `gradients` that are wanted.
     `plain_backward` is not fused and takes no statistics, so that it can be differentiated in turn.

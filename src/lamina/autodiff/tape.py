@@ -18,7 +18,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.tensor import Tensor, alias, spec_of
 from lamina.kernel.bounded_cache import BoundedCache
 
-_derived: BoundedCache[DerivedOp] = BoundedCache("tracked plans", 2048)
+_derived: BoundedCache[DerivedOp] = BoundedCache("tracked plans", 1 << 13)
 
 
 def edge_of(x: Any) -> Edge | None:

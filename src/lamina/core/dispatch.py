@@ -22,7 +22,7 @@ from lamina.core.tensor import Tensor, allocate, point_at, spec_of
 from lamina.kernel.bounded_cache import BoundedCache
 
 NO_PARAMS: dict[str, Any] = {}
-plans: BoundedCache[Plan] = BoundedCache("plans", 4096)
+plans: BoundedCache[Plan] = BoundedCache("plans", 1 << 14)
 
 
 def forget_plans() -> None:

@@ -30,6 +30,13 @@ class Place(NamedTuple):
     spec: Spec
     constant: Any = None
 
+    def coincides(self, other: Place) -> bool:
+        """Whether every element of one is the same memory as that of the other."""
+        a, b = self.spec, other.spec
+        return (
+            self[:2] == other[:2] and self.buffer >= 0 and a.dtype is b.dtype and a.shape == b.shape and a.lies_like(b)
+        )
+
     def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Place:
         """Another view of this memory, `skip` elements further on."""
         spec = Spec(self.spec.dtype, self.spec.device, tuple(shape), tuple(strides))
@@ -93,9 +100,13 @@ class Schedule:
                 return places[value]
             return Place(CONSTANT, 0, value.spec, substitute(value.constant, sizes))
 
-        for node in graph.nodes:
+        for node in reversed(graph.nodes):
             if node.hints and node.hints.encloses:
                 wanted |= self._enclosure(node)
+            elif self.keeps_order and node.primitive.name == "reshape":
+                place, shape = wanted.get(node.outputs[0]), node.inputs[0].spec.shape
+                if place and place.spec.is_contiguous and place.buffer < len(self.given):  # compute it where it goes
+                    wanted.setdefault(node.inputs[0], place.restrided(shape, layout.dense_strides(shape)))
         for node in graph.nodes:
             params = {name: substitute(param, sizes) for name, param in node.params.items()} if sizes else node.params
             shapes = [substitute(value.spec.shape, sizes) if sizes else value.spec.shape for value in node.outputs]
@@ -103,7 +114,7 @@ class Schedule:
             places.update(zip(node.outputs, self._place(node, inputs, params, shapes, wanted)))
         self.results = [find(value) for value in graph.outputs]
         for index, result in enumerate(self.results):
-            if destinations and result != destinations[index]:
+            if destinations and not result.coincides(destinations[index]):
                 self.results[index] = self.copy(result, destinations[index])
             elif result.buffer < 0 or result.spec.is_number:
                 self.results[index] = self.copy(result)
@@ -117,17 +128,19 @@ class Schedule:
 
     def _enclosure(self, node: Node) -> dict[Value, Place]:
         """Places for a node's result, and inside it for its operands."""
-        (outer,), dim = node.outputs, node.params.get("dim")
-        strides = layout.dense_strides(outer.spec.shape, node.hints and node.hints.order)
+        (outer,), hints = node.outputs, node.hints or _NO_HINTS
+        strides = layout.dense_strides(outer.spec.shape, hints.order)
         place = self.create(intern(outer.spec.dtype, self.device, outer.spec.shape, strides))
-        places = {outer: place}
-        skip = 0 if dim is not None else sum([part[0] * stride for part, stride in zip(node.params["index"], strides)])
+        places, skip = {outer: place}, 0
         for inner in node.inputs:
-            is_stacked = len(inner.spec.shape) < len(strides)
-            places[inner] = place.restrided(
-                inner.spec.shape, layout.replace_at(strides, dim) if is_stacked else strides, skip
-            )
-            skip += 0 if dim is None else strides[dim] * (1 if is_stacked else inner.spec.shape[dim])
+            shape = inner.spec.shape
+            if "index" in node.params:
+                skip = sum([part[0] * stride for part, stride in zip(node.params["index"], strides)])
+                places[inner] = place.restrided(shape, strides, skip)
+            else:
+                dim, is_stacked = node.params["dim"], len(shape) < len(strides)
+                places[inner] = place.restrided(shape, layout.replace_at(strides, dim) if is_stacked else strides, skip)
+                skip += strides[dim] * (1 if is_stacked else shape[dim])
         return places
 
     def _place(

@@ -64,6 +64,10 @@ class Spec:
     def is_contiguous(self) -> bool:
         return layout.is_dense(self.shape, self.strides, range(len(self.shape)))
 
+    def lies_like(self, other: Spec) -> bool:
+        """Whether the strides of a spec of the same shape differ only where the size is 1."""
+        return self is other or all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, other.strides))
+
     @property
     def dense(self) -> Spec:
         """The same memory order, without gaps or repeats."""
@@ -79,7 +83,7 @@ class Spec:
         return self.dtype.name + ("" if self.is_number else str(list(self.shape)))
 
 
-_interned: BoundedCache[Spec] = BoundedCache("specs", 1 << 14)
+_interned: BoundedCache[Spec] = BoundedCache("specs", 1 << 15)
 
 
 def intern(dtype: DType, device: Device | None, shape: Shape, strides: Shape | None = None) -> Spec:

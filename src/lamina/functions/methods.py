@@ -19,7 +19,7 @@ from lamina.functions.registry import METHODS, method
 _OPERANDS = (Tensor, float, int, complex, np.number, np.bool_, Extent)
 
 
-def _operator(name: str, function: Callable[..., Tensor], *, swaps: bool = False, in_place: bool = False) -> None:
+def _operator(name: str, function: Any, *, swaps: bool = False, in_place: bool = False) -> None:
     def apply(input: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
@@ -32,7 +32,7 @@ def _operator(name: str, function: Callable[..., Tensor], *, swaps: bool = False
     def apply_primitive(input: Tensor, other: Any) -> Tensor:
         return (
             dispatch(function, (input, other), NO_PARAMS, None) if isinstance(other, _OPERANDS) else apply(input, other)
-        )  # type: ignore[arg-type]
+        )
 
     method(apply_primitive if isinstance(function, Op) and not swaps and not in_place else apply, f"__{name}__")
 

@@ -51,7 +51,8 @@ def _type_of(owner: Value) -> Value:
 
 def _slot_offset(kind: type, name: str) -> int:
     """Where instances keep a slot, found by looking for a marker. Reading it there is ten times faster than getattr."""
-    instance, marker = object.__new__(kind), object()
+    instance: Any = object.__new__(kind)
+    marker = object()
     setattr(instance, name, marker)
     return 8 * list((ctypes.c_int64 * (kind.__basicsize__ // 8)).from_address(id(instance))).index(id(marker))
 

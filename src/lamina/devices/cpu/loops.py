@@ -70,7 +70,7 @@ def _copying(source: DType, destination: DType) -> Region:
 
 def copy(program: Program, source: Place, destination: Place) -> None:
     """Copy a tensor or a number, broadcasting and converting it."""
-    if source != destination:
+    if not source.coincides(destination):
         run_region(
             program,
             _copying(source.spec.dtype, destination.spec.dtype),

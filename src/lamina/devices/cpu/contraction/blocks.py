@@ -29,7 +29,7 @@ def scratch_bytes(stored: Type, rows: int, columns: int, *, packs_a: bool, is_di
 
 @kernel
 def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bool) -> None:
-    """Operands: A, B, C, and the epilogue's. Unless `is_direct`, C's columns are not contiguous or not of the type of the sums.
+    """Operands: A, B, C, and the epilogue's. It `is_direct` if C's columns are contiguous and of the sums' type.
 
     Parameters: the spaces of batches (A, B, C), rows (A, C), columns (B, C) and depth (A, B); for each of the last
     three, a block's size and the number of blocks; C's stride from one part of the depth to the next; if B needs no

@@ -51,7 +51,7 @@ def run_product(
 ) -> None:
     """C = the sum of A * B over the `summed` dimensions. Each dimension has a stride for A, B and C.
 
-    An odd `tiling` runs the vectors along the operand that the cost model does not choose; from 2 on, blocks are narrow.
+    An odd `tiling` runs the vectors along the operand that the cost model does not choose; from 2, blocks are narrow.
     """
     if not count(kept):
         return
@@ -111,8 +111,8 @@ class _Product(NamedTuple):
     def transposed(self) -> _Product:
         """The same product with A and B exchanged."""
         groups = self.batches, self.columns, self.rows, self.depth
-        swapped = [[Dim(size, (b, a, c)) for size, (a, b, c) in dims] for dims in groups]
-        return _Product([self.places[B], self.places[A], self.places[C]], *swapped, self.is_narrow)
+        batches, rows, columns, depth = ([Dim(size, (b, a, c)) for size, (a, b, c) in dims] for dims in groups)
+        return _Product([self.places[B], self.places[A], self.places[C]], batches, rows, columns, depth, self.is_narrow)
 
     @property
     def is_direct(self) -> bool:
@@ -126,7 +126,7 @@ class _Product(NamedTuple):
 
     @property
     def b_steps(self) -> tuple[int, int] | None:
-        """B's strides between rows and between panels, if it already lies in panels or is small enough to do as it is."""
+        """B's strides between rows and between panels, if it lies in panels or is small enough to do as it is."""
         dtype, width = self.places[B].spec.dtype, packed_width(self.places[B].spec.dtype)
         depth, columns = (
             coalesce([Dim(dim.size, (dim.strides[B],)) for dim in dims]) for dims in (self.depth, self.columns)
@@ -154,7 +154,7 @@ class _Product(NamedTuple):
         return cost + (0 if self.is_direct else rows * columns * _copy_cost(self.columns, self.rows, C))
 
     def run(self, program: Program) -> None:
-        """A deep product with a small result is summed in parts. Their number depends on sizes alone, not on threads."""
+        """A deep product with a small result is summed in parts. Sizes alone decide how many, and not threads."""
         kept, depth = [*self.batches, *self.rows, *self.columns], count(self.depth)
         parts = min(depth // (4 * blocks.BLOCK_DEPTH), (1 << 18) // count(kept), 32)
         if parts < 2:
@@ -173,7 +173,7 @@ class _Product(NamedTuple):
     def _block_size(self, width: int, itemsize: int, copies: int, work: int) -> tuple[int, int]:
         """Blocks that fit the caches and go round the threads evenly. Each packs its own B, so taller is cheaper."""
         rows, columns = count(self.rows), count(self.columns)
-        # Packed weights that few rows use stream from memory, and the next block must fit in the cache beside this one.
+        # Packed weights that few rows use stream from memory, and the next block must fit in cache beside this one.
         is_streamed = rows <= 64 and self.b_steps is not None
         widest = blocks.BLOCK_COLUMN_BYTES // (4 if is_streamed else 1 if self.is_direct else 2) // (1 + self.is_narrow)
         across = ceil_div(columns * itemsize, max(widest, width * itemsize))
