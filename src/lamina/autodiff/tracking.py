@@ -41,7 +41,7 @@ class Tracking:
         if requires_grad and not self.dtype.is_differentiable:
             raise AutogradError(f"only floating-point and complex tensors can require gradients, not {self.dtype}")
         if requires_grad:
-            edge = self._history.former_edge if type(self._history) is FrozenHistory else (Leaf(self), 0)
+            edge: Any = self._history.former_edge if type(self._history) is FrozenHistory else (Leaf(self), 0)
             edge[0].results = (self._spec,)
             self._history = History(edge, self.grad)
         else:

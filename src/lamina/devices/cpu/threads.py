@@ -31,8 +31,8 @@ _KERNEL, _OPERANDS, _PARAMS, _SCRATCH, _SCRATCH_BYTES, _CHUNKS, _STATUS = range(
 _WORKERS, _WORKER_WORDS = 64, 16
 _STATE, _NUMBER, _ASLEEP, _LOCK = range(4)
 
-# A worker spins for about a millisecond, which outlasts the Python between two ops, and then sleeps.
-_SPINS_PER_YIELD, _SPINS_BEFORE_SLEEP = 256, 1 << 15
+# A worker spins for some ten milliseconds, which outlasts the Python between two programs, and then sleeps.
+_SPINS_PER_YIELD, _SPINS_BEFORE_SLEEP = 256, 1 << 19
 
 
 def _has_work(ticket: Value, thread: Value | int) -> Value:

@@ -14,6 +14,8 @@ from lamina.kernel.values import Value
 BLOCK_ROWS, BLOCK_DEPTH, BLOCK_COLUMN_BYTES = 1056, 256, 1024
 # This many rows are packed, multiplied and finished at a time: a multiple of a tile's rows and of any vector's lanes.
 _ROW_GROUP = 48
+# With at most this many rows, a product waits for B to come from memory unless it prefetches it.
+FEW_ROWS = 64
 
 
 def held_type(stored: Type) -> Type:
@@ -88,7 +90,8 @@ def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bo
         right = Right(panels, k.select(packs_b, width, b_step), k.select(packs_b, block_depth * width, b_panel_step))
         # Panels follow each other in memory, as do the chunks that one thread takes.
         to_next_chunk = (columns + width - 1) // width * b_panel_step - adds * b_step
-        right = right._replace(ahead=k.select(start + depth < end_depth, depth * b_step, to_next_chunk))
+        to_next_block = k.select(start + depth < end_depth, depth * b_step, to_next_chunk)
+        right = right._replace(ahead=k.select(rows <= FEW_ROWS, to_next_block, 0))
         for first in k.loop(0, rows, _ROW_GROUP):
             some, left = k.min(_ROW_GROUP, rows - first), Left(a, a_rows + first, a_depths)
             if packs_a:

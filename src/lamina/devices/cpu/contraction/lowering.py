@@ -25,6 +25,7 @@ A, B, C = range(3)
 # What copying one element costs, in multiply-adds of one element: along a run, across runs, and one by one.
 _COPY, _TRANSPOSE, _GATHER = 5, 10, 24
 _MULTIPLY_ADDS_PER_WORK = 8
+_CHUNKS_PER_THREAD = 4
 _STAGED_BYTES = 256 << 10
 
 
@@ -174,12 +175,20 @@ class _Product(NamedTuple):
         """Blocks that fit the caches and go round the threads evenly. Each packs its own B, so taller is cheaper."""
         rows, columns = count(self.rows), count(self.columns)
         # Packed weights that few rows use stream from memory, and the next block must fit in cache beside this one.
-        is_streamed = rows <= 64 and self.b_steps is not None
+        is_streamed = rows <= blocks.FEW_ROWS and self.b_steps is not None
         widest = blocks.BLOCK_COLUMN_BYTES // (4 if is_streamed else 1 if self.is_direct else 2) // (1 + self.is_narrow)
         across = ceil_div(columns * itemsize, max(widest, width * itemsize))
         staged_rows = _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
         down = ceil_div(rows, blocks.BLOCK_ROWS if self.is_direct else min(staged_rows, blocks.BLOCK_ROWS))
         threads = min(pool.count, ceil_div(work, 2 * CHUNK_WORK))
+        # Cores run at unequal speeds, so each gets several blocks if that repeats little packing.
+        while threads > 1 and copies * down * across < min(_CHUNKS_PER_THREAD * threads, work // (16 * CHUNK_WORK)):
+            if columns // (2 * across) >= (128 if self.packs_a else 64):
+                across *= 2
+            elif rows // (2 * down) >= (192 if self.b_steps is None else 48):
+                down *= 2
+            else:
+                break
         while (chunks := copies * down * across) % threads and chunks < 8 * threads:
             if columns // (across + 1) >= max(width, min(rows // down // 4, 4 * width)):
                 across += 1

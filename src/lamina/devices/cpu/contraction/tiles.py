@@ -37,7 +37,7 @@ class Right(NamedTuple):
     data: Pointer
     step: Value | int
     panel_step: Value | int
-    # How far on the block of B that will be needed next lies. It is fetched while this one is multiplied.
+    # How far on the next block of B lies, or 0. It is fetched while this one is multiplied.
     ahead: Value | int = 0
 
 
@@ -51,6 +51,10 @@ class Result(NamedTuple):
 def _arguments(k: Builder, type: Type) -> tuple[Left, Right, Result]:
     a = Left(k.pointer(type), k.pointer(i64), k.pointer(i64))
     return a, Right(k.pointer(type), k.argument(), k.argument(), k.argument()), Result(k.pointer(type), k.pointer(i64))
+
+
+def _lines(type: Type, elements: int) -> int:
+    return max(elements * type.size // 64, 1)
 
 
 def _tile(
@@ -70,14 +74,16 @@ def _tile(
                 total.set(k.fma(element, column, total))
         b_row.set((start + b.step).address)
 
-    for p in k.loop(0, depth & -_UNROLL, _UNROLL):
-        for unrolled in range(_UNROLL):
-            step(p + unrolled)
-            for _ in range(vectors * lanes * b.data.type.size // 128 or unrolled % 2):
-                Pointer(upcoming.get(), b.data.type).prefetch()
-                upcoming.set((Pointer(upcoming.get(), b.data.type) + pace).address)
-    for p in k.loop(depth & -_UNROLL, depth):
+    # A loop is either unrolled or prefetches: given both, LLVM gathers the loads and spills the sums.
+    unrolled = k.select(pace == 0, depth & -_UNROLL, 0)
+    for p in k.loop(0, unrolled, _UNROLL):
+        for offset in range(_UNROLL):
+            step(p + offset)
+    for p in k.loop(unrolled, depth):
         step(p)
+        for _ in range(_lines(b.data.type, vectors * lanes)):
+            Pointer(upcoming.get(), b.data.type).prefetch()
+            upcoming.set((Pointer(upcoming.get(), b.data.type) + pace).address)
     return sums
 
 
@@ -104,7 +110,7 @@ def _tiles(k: Builder, type: Type, rows: int, vectors: int) -> None:
     lanes = k.target.lanes(type)
     # Each row of tiles prefetches an equal share of the next block.
     share = (k.cast(b.step, i64) + row_tiles - 1) // k.max(row_tiles, 1)
-    pace = 2 * share // max(vectors * lanes * type.size // 64, 1)
+    pace = k.select(k.cast(b.ahead, i64) == 0, 0, share // _lines(type, vectors * lanes))
     for number in k.loop(row_tiles):
         first = number * rows
         for panel in k.loop(panels):
