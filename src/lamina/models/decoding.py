@@ -1,0 +1,161 @@
+"""Running a language model along one sequence, with what can be kept from the last: its KV cache and traced step."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from lamina.autodiff.grad_mode import in_grad_mode
+from lamina.core import dtypes
+from lamina.core.device import device as Device
+from lamina.core.host import Array, as_array
+from lamina.core.tensor import Tensor
+from lamina.functions.creation import tensor
+from lamina.nn.module import Module
+from lamina.transforms.trace import Traced, trace
+
+if TYPE_CHECKING:
+    from lamina.models.generation import LanguageModel
+
+R = TypeVar("R")
+
+# A prompt is read in pieces of this many tokens, which bounds the memory that activations take.
+PREFILL_TOKENS = 512
+_SETTINGS = frozenset([bool, int, float, str])
+_switching_modes = threading.RLock()
+
+
+class Fingerprint(NamedTuple):
+    """What a model's results depend on, as far as that can be seen without reading its weights."""
+
+    parts: list[Any]
+    device: Device | None
+    # A hook is Python that must run for every token, and may do something else each time.
+    has_hooks: bool
+    # NumPy may write to shared memory unseen.
+    is_shared: bool
+
+
+def fingerprint(model: Module) -> Fingerprint:
+    parts: list[Any] = []
+    device, has_hooks, is_shared = None, False, False
+    for module in model.modules():
+        parts.append(weakref.ref(module))
+        has_hooks = has_hooks or bool(module._forward_hooks or module._forward_pre_hooks)
+        for name, value in vars(module).items():
+            if type(value) in _SETTINGS:
+                if name != "training":
+                    parts.append(value)
+            elif isinstance(value, Tensor):
+                storage = value._storage
+                parts.append((weakref.ref(storage), storage.writes, value._offset, value._spec))
+                device, is_shared = device or value.device, is_shared or storage.is_shared
+    return Fingerprint(parts, device, has_hooks, is_shared)
+
+
+def _inferring(model: Module, function: Callable[..., R], *arguments: Any) -> R:
+    """Call a function without gradients, and with the model out of training mode for that long."""
+    with _switching_modes:
+        training = [module for module in model.modules() if module.training]
+        try:
+            for module in training:
+                module.training = False
+            return in_grad_mode(False, function, *arguments)
+        finally:
+            for module in training:
+                module.training = True
+
+
+class Decoder:
+    """A KV cache, the ids whose keys and values it holds, and the traced program that adds one more.
+
+    `ids` shrinks before the cache is written and grows after, so an interruption leaves nothing wrong in it.
+    """
+
+    def __init__(self, model: LanguageModel, made_for: Fingerprint) -> None:
+        self.made_for = made_for
+        self.ids: list[int] = []
+        self._cache = model.new_cache()
+        self._step: Traced | None = None
+        self._token, self._position = self._tensor([0]), self._tensor([0])
+        self._token_array, self._position_array = self._token.numpy(), self._position.numpy()
+
+    def _tensor(self, numbers: Sequence[int]) -> Tensor:
+        return tensor(numbers, dtype=dtypes.int64, device=self.made_for.device)
+
+    def keep_prefix_of(self, prompt: Sequence[int]) -> int:
+        """Forget all but what the prompt starts with, short of its last token. Says how many tokens are left."""
+        shared = min(len(self.ids), len(prompt) - 1)
+        del self.ids[next((index for index in range(shared) if self.ids[index] != prompt[index]), shared) :]
+        return len(self.ids)
+
+    def _make_room(self, count: int) -> None:
+        step, self._step = self._step, None
+        self._cache.length = len(self.ids)
+        if not self._cache.reserve(len(self.ids) + count):
+            self._step = step
+
+    def _logits(self, model: LanguageModel, ids: Tensor, start: Tensor) -> Tensor:
+        return model.logits_after(ids, start, self._cache).float()
+
+    def read(self, model: LanguageModel, ids: Sequence[int]) -> Array:
+        """Append tokens, eagerly, and return the logits after the last."""
+        self._make_room(len(ids))
+        for first in range(0, len(ids), PREFILL_TOKENS):
+            piece = ids[first : first + PREFILL_TOKENS]
+            logits = _inferring(model, self._logits, model, self._tensor(piece), self._tensor([len(self.ids)]))
+            self.ids += piece
+        return as_array(logits)[0]
+
+    def step(self, model: LanguageModel, token: int) -> Array:
+        """Append one token by the traced program, and return the logits after it."""
+        if self.made_for.has_hooks:
+            return self.read(model, [token])
+        self._make_room(1)
+        if self._step is None:
+
+            def decode_step(ids: Tensor, start: Tensor) -> Tensor:
+                return self._logits(model, ids, start)
+
+            self._step = _inferring(model, trace, decode_step, self._token, self._position)
+        self._token_array[0], self._position_array[0] = token, len(self.ids)
+        logits = as_array(self._step(self._token, self._position))[0]
+        self.ids.append(token)
+        return logits
+
+
+class DecoderShelf:
+    """Where a model keeps its decoder between calls. A copy or a pickle of it is empty.
+
+    A call takes the decoder away while it runs, so one that overlaps with it makes its own, and neither waits.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[Decoder] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DecoderShelf, ()
+
+    def _take(self, model: LanguageModel) -> Decoder:
+        now = fingerprint(model)
+        try:
+            decoder = self._idle.pop()
+        except IndexError:
+            return Decoder(model, now)
+        if decoder.made_for != now:
+            del decoder  # so that two caches never exist at once
+            return Decoder(model, now)
+        if now.has_hooks or now.is_shared:
+            decoder.ids.clear()
+        return decoder
+
+    @contextmanager
+    def borrow(self, model: LanguageModel) -> Iterator[Decoder]:
+        decoder = self._take(model)
+        try:
+            yield decoder
+        finally:
+            self._idle = [decoder]
