@@ -21,6 +21,7 @@ from lamina.quant.encoding_scales import (
     Floats,
     Grid,
     Halves,
+    Margins,
     UnevenGrid,
     peak,
     reciprocal,
@@ -33,6 +34,10 @@ from lamina.quant.encoding_scales import (
 _CHUNK = 1 << 16  # weights encoded at a time, so that a search stays in the second-level cache
 
 _IQ4 = UnevenGrid(-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+
+# The trials of the searches. On trained weights, twice as many take about one percent off the error.
+_Q2_MARGINS = ((0, 0), (0.3, 0.3), (0.6, 0), (0, 0.6))
+_Q4_MARGINS = ((0, 0), (0.3, 0.3), (-0.3, 0.3), (0.3, -0.3), (0.3, -0.6))
 _IQ4_TARGETS = (-139, -131, -127, -123, -116, -108, 105, 113, 121)
 
 
@@ -130,9 +135,9 @@ def _scaled_groups(weights: Floats, grid: Grid, targets: tuple[float, ...], scal
     return _half(shared), scale_codes, _in_order(grid.codes(weights * reciprocal(scales)))
 
 
-def _shifted_groups(weights: Floats, grid: Grid, spans: tuple[float, ...], scale_grid: Grid) -> tuple[Bytes, ...]:
+def _shifted_groups(weights: Floats, grid: Grid, margins: Margins, scale_grid: Grid) -> tuple[Bytes, ...]:
     """The block's two scales, the codes of its groups' scales and depths, and the codes of its weights."""
-    scales, depths = search_scales_and_depths(weights, grid, spans)
+    scales, depths = search_scales_and_depths(weights, grid, margins)
     shared_scale, scale_codes, scales = share_scale(scales, scale_grid)
     shared_depth, depth_codes, depths = share_scale(depths, scale_grid)
     codes = _in_order(grid.codes((weights + depths) * reciprocal(scales)))
@@ -140,7 +145,7 @@ def _shifted_groups(weights: Floats, grid: Grid, spans: tuple[float, ...], scale
 
 
 def _q2_k(weights: Floats) -> list[Bytes]:
-    shared, scales, depths, codes = _shifted_groups(weights, Grid(0, 3), (2.6, 3, 3.4, 3.8, 4.3), Grid(0, 15))
+    shared, scales, depths, codes = _shifted_groups(weights, Grid(0, 3), _Q2_MARGINS, Grid(0, 15))
     return [scales | depths << 4, _pack(codes, 2, 32), shared]
 
 
@@ -150,9 +155,7 @@ def _q3_k(weights: Floats) -> list[Bytes]:
 
 
 def _q4_k_or_q5_k(weights: Floats, bits: int) -> list[Bytes]:
-    top = (1 << bits) - 1
-    spans = tuple(top + more for more in (-0.8, -0.4, 0, 0.3, 0.6, 1))
-    shared, scales, depths, codes = _shifted_groups(weights, Grid(0, top), spans, Grid(0, 63))
+    shared, scales, depths, codes = _shifted_groups(weights, Grid(0, (1 << bits) - 1), _Q4_MARGINS, Grid(0, 63))
     # The first four of each have a byte; the last four lend those bytes their top two bits, and share four more.
     six_bits = [numbers[:4] | numbers[4:] >> 4 << 6 for numbers in (scales, depths)]
     fifth_bits = [_pack(codes >> 4, 1, 32)] if bits == 5 else []

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Halves = NDArray[np.float16]
 Bytes = NDArray[np.uint8]
+Margins = Sequence[tuple[float, float]]
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
 
@@ -38,7 +39,7 @@ class Grid:
 
 
 class UnevenGrid(Grid):
-    """Chosen integers as levels. Their midpoints are multiples of a half, so a table of half steps finds the nearest."""
+    """Chosen integers as levels. Their midpoints are multiples of a half, so half steps index the nearest."""
 
     def __init__(self, *levels: int) -> None:
         super().__init__(levels[0], levels[-1])
@@ -97,20 +98,20 @@ def search_scales(weights: Floats, grid: Grid, targets: Sequence[float]) -> Floa
     return best_scale
 
 
-def search_scales_and_depths(weights: Floats, grid: Grid, spans: Sequence[float]) -> tuple[Floats, Floats]:
+def search_scales_and_depths(weights: Floats, grid: Grid, margins: Margins) -> tuple[Floats, Floats]:
     """Each group's scale and depth, neither negative, such that scale * level - depth is near its weights.
 
-    A trial stretches the group's range over one of `spans`, about the middle of the grid, and goes on as above.
+    A trial stretches the group until it overhangs the two ends of the grid by one of `margins`, and goes on as above.
     """
     size = len(weights)
     least, greatest = np.minimum(weights.min(axis=0), 0), weights.max(axis=0)
-    centred = weights - (least + greatest) / 2
     unit, mean = reciprocal(greatest - least), weights.mean(axis=0)
+    fractions = (weights - least) * unit
     best_scale, best_depth, best_gain = np.zeros_like(unit), -least, np.full_like(unit, -np.inf)
     scratch = np.empty_like(weights)
-    for span in spans:
-        np.multiply(centred, unit * span, out=scratch)
-        scratch += grid.high / 2
+    for below, above in margins:
+        np.multiply(fractions, below + grid.high + above, out=scratch)
+        scratch -= below
         levels = grid.nearest(scratch)
         total, squares, overlap = levels.sum(axis=0), _dot(levels, levels), _dot(levels, weights)
         scale = np.maximum(overlap - total * mean, 0) / np.maximum(squares - total * total / size, 0.5)

@@ -1,0 +1,101 @@
+"""How well a language model predicts a text, measured as llama.cpp's `llama-perplexity` does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+import lamina
+from lamina.core.host import Array
+from lamina.models.generation import LanguageModel
+
+if TYPE_CHECKING:
+    from lamina.models.cache import KVCache
+
+_BATCH = 256  # tokens read at a time
+_LOGITS = 1 << 24  # and no more than give this many logits
+
+
+class Perplexity(NamedTuple):
+    """A perplexity, its standard error, and how many tokens were scored."""
+
+    value: float
+    error: float
+    tokens: int
+
+
+def perplexity(
+    model: LanguageModel,
+    text: str | Sequence[int],
+    *,
+    context: int = 512,
+    progress: Callable[[int, int], None] | None = None,
+) -> Perplexity:
+    """The exponential of the mean surprise at a token of `text`, which may be given as ids.
+
+    The text is cut into chunks of `context` tokens, and what is left over is dropped. Each chunk is read from an empty
+    cache, and only its second half is scored. `progress(done, total)` counts chunks.
+    """
+    if not isinstance(model, LanguageModel):
+        raise TypeError(f"perplexity needs a language model, got a {type(model).__name__}")
+    if not isinstance(context, int) or not 4 <= context <= model.context:
+        raise ValueError(f"context must be from 4 to the model's {model.context:,} tokens, got {context!r}")
+    chunks = _chunks(model, text, context)
+    cache, count, total, squares = model.new_cache(), 0, 0.0, 0.0
+    cache.reserve(context)
+    with lamina.no_grad():
+        for done, chunk in enumerate(chunks):
+            if progress:
+                progress(done, len(chunks))
+            for surprises in _surprises(model, cache, chunk):
+                count, total, squares = count + len(surprises), total + surprises.sum(), squares + surprises @ surprises
+    if progress:
+        progress(len(chunks), len(chunks))
+    mean = float(total) / count
+    value = math.inf if mean > 709 else math.exp(mean)
+    variance = max(float(squares) / count - mean * mean, 0.0)
+    return Perplexity(value, value * math.sqrt(variance / (count - 1)) if count > 1 else math.inf, count)
+
+
+def _chunks(model: LanguageModel, text: str | Sequence[int], context: int) -> Array:
+    """The ids as (chunks, context). For a tokenizer that begins a text with a token, each chunk begins with it too."""
+    ids = np.array(model.tokenizer.encode(text) if isinstance(text, str) else text)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise TypeError(f"perplexity takes one string or one sequence of token ids, got {type(text).__name__}")
+    if len(ids) < context:
+        raise ValueError(
+            f"the text has {len(ids):,} tokens, fewer than one chunk of {context:,}: give more text or less context"
+        )
+    for token in ids.min(), ids.max():
+        if not 0 <= token < model.vocab_size:
+            raise ValueError(f"the text holds the id {token}, but the model's ids are 0 to {model.vocab_size - 1}")
+    chunks = ids[: len(ids) // context * context].astype(np.int64).reshape(-1, context)
+    if isinstance(text, str) and model.tokenizer.encode("")[:1] == [model.tokenizer.bos_id]:
+        chunks[:, 0] = model.tokenizer.bos_id
+    return chunks
+
+
+def _surprises(model: LanguageModel, cache: KVCache, chunk: Array) -> Iterator[Array]:
+    """Minus the log probabilities of the tokens past the middle of `chunk`, a batch at a time."""
+    device = next(iter(model.parameters())).device
+
+    def logits(start: int, stop: int, *, every: bool) -> lamina.Tensor:
+        ids, position = lamina.tensor(chunk[start:stop], device=device), lamina.tensor([start], device=device)
+        result = model.logits_after(ids, position, cache, every=every)
+        cache.length = stop
+        return result
+
+    cache.length, middle, last = 0, len(chunk) // 2, len(chunk) - 1
+    for start in range(0, middle, _BATCH):
+        logits(start, min(start + _BATCH, middle), every=False)
+    batch = max(1, min(_BATCH, _LOGITS // model.vocab_size))
+    for start in range(middle, last, batch):
+        stop = min(start + batch, last)
+        following = lamina.tensor(chunk[start + 1 : stop + 1], device=device)
+        surprises = lamina.nn.functional.cross_entropy(
+            logits(start, stop, every=True).float(), following, reduction="none"
+        )
+        yield np.array(surprises.tolist())
