@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
 
 from lamina.core.pool import ALIGNMENT
+from lamina.io.errors import FormatError
 
 _FOLDER = "archive/"
 _CHUNK_BYTES = 1 << 20
@@ -25,10 +26,6 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the file itself; run `git lfs pull`",
     b"l\xfc\x9cF\xf9 j\xa8P\x19": "it is in the format of PyTorch before 1.6; load and save it with a recent PyTorch",
 }
-
-
-class FormatError(ValueError):
-    """Says what is wrong with a file, to a caller that knows the file's name."""
 
 
 class _Entry(NamedTuple):
