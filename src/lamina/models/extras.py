@@ -1,0 +1,21 @@
+"""The libraries of the `models` extra, imported when they are first needed."""
+
+from importlib import import_module
+from types import ModuleType
+
+_PACKAGES = {"PIL": "pillow"}
+
+
+def require(module_name: str) -> ModuleType:
+    """Import a module of the extra, or say how to install it."""
+    library = module_name.partition(".")[0]
+    try:
+        return import_module(module_name)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != library:
+            raise
+        raise ModuleNotFoundError(
+            f"this needs {_PACKAGES.get(library, library)}, which comes with Lamina's `models` extra: "
+            'run `pip install ".[models]"` in a checkout of Lamina',
+            name=library,
+        ) from None

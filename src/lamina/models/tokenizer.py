@@ -1,0 +1,204 @@
+"""Text to token ids and back."""
+
+import json
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lamina.models import tokenizer_files
+from lamina.models.chat_template import Messages, TemplateError, render
+from lamina.models.sources import Source, resolve
+from lamina.models.tokenizer_files import ROLES
+from lamina.models.vocabularies import Pipeline, TokenizerError, reporting_damage
+
+__all__ = ["Tokenizer", "TokenizerError", "load_tokenizer"]
+
+_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+
+
+def load_tokenizer(source: Source | str | os.PathLike[str]) -> "Tokenizer":
+    """The tokenizer of a folder, a GGUF file or a hub repository."""
+    source = resolve(source)
+    if source.gguf_file is not None:
+        from lamina.models.gguf_tokenizer import from_metadata
+
+        return from_metadata(source.gguf_file.metadata, source.name)
+    with reporting_damage(source.name):
+        pipeline, settings = tokenizer_files.read(source)
+        config = source.json("config.json") or {}
+        stops = []
+        for holder in (config, config.get("text_config"), source.json("generation_config.json"), settings):
+            ids = (holder or {}).get("eos_token_id")
+            stops += ids if isinstance(ids, list) else [] if ids is None else [ids]
+        return Tokenizer(pipeline, settings, tokenizer_files.read_templates(source, settings), stops)
+
+
+class Tokenizer:
+    """A model's vocabulary, special tokens and chat template.
+
+    `pipeline` is the `tokenizers.Tokenizer` that does the work, and `settings` is as in tokenizer_config.json.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        settings: Mapping[str, Any],
+        templates: Mapping[str, str],
+        stop_ids: Iterable[int] = (),
+        *,
+        gguf_metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        # A published tokenizer.json may still have the padding and truncation that it was trained with.
+        pipeline.no_padding()
+        pipeline.no_truncation()
+        self.pipeline, self.settings, self.templates = pipeline, dict(settings), dict(templates)
+        self.gguf_metadata = gguf_metadata
+        self.bos_id, self.eos_id, self.pad_id = map(self.id_for, ("bos_token", "eos_token", "pad_token"))
+        self._listed_stop_ids = frozenset(map(operator.index, stop_ids))
+
+    def id_for(self, role: str) -> int | None:
+        """The id of the token with a role such as "mask_token", if there is one."""
+        return self.pipeline.token_to_id(self.settings[role]) if role in self.settings else None
+
+    @cached_property
+    def vocab_size(self) -> int:
+        """One more than the highest id. A model's embedding may have more rows."""
+        return max(self.pipeline.get_vocab().values(), default=-1) + 1
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """The ids of a text. `add_special_tokens` adds what the model expects around it, such as BOS."""
+        return self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens).ids
+
+    def encode_batch(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
+        """The ids of each text, unpadded. A text is cut to fit `max_length`, and keeps the tokens around it."""
+        if isinstance(texts, str):
+            raise TypeError("encode_batch takes a list of texts. For one text, use encode")
+        encodings = self.pipeline.encode_batch([_checked(text) for text in texts], add_special_tokens=False)
+        if max_length is not None:
+            around = self.pipeline.num_special_tokens_to_add(False)
+            if max_length <= around:
+                raise ValueError(f"max_length={max_length} leaves no room for text beside {around} special tokens")
+            for encoding in encodings:
+                encoding.truncate(max_length - around)
+        return [self.pipeline.post_process(encoding).ids for encoding in encodings]
+
+    def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
+        """The text of some ids. Those past the vocabulary, where a model's embedding is padded, have none."""
+        listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+        try:
+            return self.pipeline.decode(listed, skip_special_tokens=skip_special_tokens)
+        except OverflowError:
+            raise ValueError(f"{min(listed) if min(listed) < 0 else max(listed)} is not a token id") from None
+        except TypeError:
+            raise TypeError("decode takes one flat sequence of integer ids") from None
+
+    def decoder(self) -> "StreamDecoder":
+        """A decoder for ids that continue a text and arrive one by one."""
+        return StreamDecoder(self)
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """Every id that ends a text or a turn."""
+        return self._listed_stop_ids | {index for index in (self.eos_id, self._end_of_turn()) if index is not None}
+
+    def _end_of_turn(self) -> int | None:
+        """The special token that the template puts after a reply, which configurations often fail to list."""
+        reply = "An answer to look for"
+        messages = [{"role": "user", "content": "A question"}, {"role": "assistant", "content": reply}]
+        try:
+            text = self.apply_chat_template(messages, add_generation_prompt=False)
+        except TemplateError:  # Plain generation needs no template, and a chat will report the error.
+            return None
+        after = text.partition(reply)[2].lstrip()
+        added = self.pipeline.get_added_tokens_decoder()
+        found = [index for index, token in added.items() if token.special and after.startswith(token.content)]
+        return max(found, key=lambda index: len(added[index].content), default=None)
+
+    @property
+    def chat_template(self) -> str | None:
+        """The default template. Assign to it to chat with a model that has none."""
+        return self.templates.get("default")
+
+    @chat_template.setter
+    def chat_template(self, template: str) -> None:
+        self.templates["default"] = template
+        vars(self).pop("stop_ids", None)
+
+    def apply_chat_template(
+        self, messages: Messages, add_generation_prompt: bool = True, *, template: str | None = None, **variables: Any
+    ) -> str:
+        """A conversation as the model's text, BOS included. `template` names one of several; `variables` go to it."""
+        if not self.templates:
+            raise TemplateError("this model has no chat template: it continues text, and was not tuned to chat")
+        name = template or ("tool_use" if variables.get("tools") and "tool_use" in self.templates else "default")
+        if name not in self.templates:
+            raise TemplateError(f"this model has no chat template {name!r}, only {', '.join(self.templates)}")
+        tokens = {role: self.settings[role] for role in ROLES if role in self.settings}
+        return render(self.templates[name], messages, add_generation_prompt=add_generation_prompt, **tokens | variables)
+
+    def encode_chat(self, messages: Messages, add_generation_prompt: bool = True, **variables: Any) -> list[int]:
+        """The ids of a conversation. The template writes the special tokens, so that none is added twice."""
+        text = self.apply_chat_template(messages, add_generation_prompt, **variables)
+        return self.encode(text, add_special_tokens=False)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write files that `load_tokenizer` and `transformers` read."""
+        settings = {key: value for key, value in self.settings.items() if key not in ("chat_template", "auto_map")}
+        # The generic class takes tokenizer.json as it is, where a model's own class would rebuild parts of it.
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        files = {
+            "tokenizer.json": self.pipeline.to_str(),
+            "tokenizer_config.json": json.dumps(settings, indent=2, ensure_ascii=False) + "\n",
+        }
+        for name, template in self.templates.items():
+            other = f"additional_chat_templates/{Path(name).name}.jinja"
+            files["chat_template.jinja" if name == "default" else other] = template
+        for name, text in files.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)  # In the hub's cache it is a link to a shared file.
+            path.write_text(text, encoding="utf-8", newline="")
+
+
+class StreamDecoder:
+    """Turns ids into text as they arrive, holding back a character until all its bytes are there."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        # Decoding after an ordinary word keeps the leading space that some decoders strip from the start of a text.
+        self._anchor = tokenizer.encode("a", add_special_tokens=False)
+        self._anchor_length = len(tokenizer.decode(self._anchor, skip_special_tokens=True))
+        self._pending: list[int] = []
+        self._given = 0
+
+    def push(self, id: int) -> str:
+        """The text that this id completes, which may be empty. Special tokens have none."""
+        self._pending.append(operator.index(id))
+        text = self._pending_text()
+        whole = text.rstrip(_INCOMPLETE)
+        new, self._given = whole[self._given :], max(self._given, len(whole))
+        if whole == text:
+            self._pending, self._given = [], 0
+        return new
+
+    def finish(self) -> str:
+        """Whatever was held back, with U+FFFD for a character that never ended."""
+        rest = self._pending_text()[self._given :]
+        self._pending, self._given = [], 0
+        return rest
+
+    def _pending_text(self) -> str:
+        return self._tokenizer.decode(self._anchor + self._pending, skip_special_tokens=True)[self._anchor_length :]
+
+
+def _checked(text: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"a tokenizer takes a str, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"the text is not valid Unicode: character {error.start} is a lone surrogate") from None
+    return text
