@@ -207,10 +207,10 @@ half, float, double, short, int, long = float16, float32, float64, int16, int32,
 clip = clamp
 
 # These load on first use, which keeps `import lamina` quick.
-_MODULES = ("autograd", "caches", "custom", "nn", "optim", "serialization", "utils")
+_MODULES = ("autograd", "caches", "custom", "io", "models", "nn", "optim", "quant", "serialization", "utils")
 
 if TYPE_CHECKING:
-    from lamina import autograd, caches, custom, nn, optim, serialization, utils
+    from lamina import autograd, caches, custom, io, models, nn, optim, quant, serialization, utils
     from lamina.serialization import load, save
 else:
 
@@ -337,6 +337,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "io",
     "is_complex",
     "is_floating_point",
     "is_grad_enabled",
@@ -371,6 +372,7 @@ __all__ = [
     "min",
     "minimum",
     "mm",
+    "models",
     "movedim",
     "mul",
     "multinomial",
@@ -393,6 +395,7 @@ __all__ = [
     "prod",
     "profile",
     "promote_types",
+    "quant",
     "rand",
     "rand_like",
     "randint",

@@ -12,10 +12,12 @@ from devices.tour import tour
 from kernel.test_target import undefined_symbols
 
 import lamina
+from lamina.core.block_formats import FORMATS
 from lamina.core.dispatch import forget_plans
 from lamina.devices.cpu import launcher, threads
+from lamina.devices.cpu.inference import matmul
 from lamina.kernel import jit
-from lamina.kernel.target import TARGETS, host_target, runnable_targets, select_target
+from lamina.kernel.target import TARGETS, host_target, runnable_targets, select_target, with_dot_product
 
 CHOICES = [*runnable_targets(), *[str(target.vector_bits) for target in TARGETS.values()]]
 
@@ -65,6 +67,14 @@ def test_every_kernel_compiles_to_an_object_that_would_link(name, kernels):
     for function in with_callees([x for x in kernels if x not in callees], TARGETS[name]):
         undefined = undefined_symbols(jit.compile_object(function, TARGETS[name]))
         assert undefined <= {*function.callees, *jit.RUNTIME_SYMBOLS}, function.name
+
+
+@pytest.mark.parametrize(("name", "instruction"), [("avx512", "vpdpbusd"), ("avx2", "vpdpbusd"), ("neon", "sdot")])
+def test_quantized_products_use_a_dot_product_where_there_is_one(name, instruction):
+    for type in ("Q4_0", "IQ4_NL"):
+        kernel = matmul._quantized_matmul(FORMATS[type], True, False)
+        assert instruction in kernel.assembly(with_dot_product(TARGETS[name]))
+        assert instruction not in kernel.assembly(TARGETS[name])
 
 
 def undefined_in_mach_o(code):

@@ -1,7 +1,7 @@
 """A few calls that between them launch every kind of kernel. As a script, it runs them on this process's target."""
 
 import numpy as np
-from devices import cases
+from devices import cases, packed_cases
 from devices.comparing import compare, values
 from support import assert_close
 
@@ -43,6 +43,8 @@ def tour():
     assert_close(lamina.tensor(a).T.contiguous(), a.T)
     for _ in range(4):
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
+    for ours, expected in zip(packed_cases.sample("cpu"), packed_cases.sample("reference")):
+        assert_close(ours, expected)
 
 
 if __name__ == "__main__":

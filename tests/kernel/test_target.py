@@ -22,6 +22,7 @@ def pretend(monkeypatch):
     def processor(triple, features=()):
         monkeypatch.setattr(target.llvm, "get_process_triple", lambda: triple)
         monkeypatch.setattr(target.llvm, "get_host_cpu_features", lambda: dict.fromkeys(features, True))
+        monkeypatch.setattr(target.system, "has_arm_dot_product", lambda: "dotprod" in features)
 
     return processor
 
@@ -32,7 +33,11 @@ def pretend(monkeypatch):
         (X86, AVX512, "", "avx512"),
         (X86, AVX512, "avx2", "avx2"),
         (X86, AVX512[:-1], "", "avx2"),
+        (X86, [*AVX512, "avx512vnni"], "", "avx512 with avx512vnni"),
+        (X86, [*AVX2, "avxvnni"], "", "avx2 with avxvnni"),
+        (X86, [*AVX2, "avxvnni"], "avx2", "avx2"),
         (ARM, [], "", "neon"),
+        (ARM, ["dotprod"], "", "neon with dotprod"),
     ],
 )
 def test_the_widest_instruction_set_is_chosen_unless_narrowed(pretend, triple, features, choice, name):

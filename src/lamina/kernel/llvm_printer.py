@@ -202,6 +202,8 @@ class _Printer:
                 return f"extractelement {_typed(x)}, i32 {detail}"
             case "shuffle", _:
                 return f"shufflevector {_typed(*operands, Register(i32, len(detail), constant=detail))}"
+            case "intrinsic", _:
+                return self.call(detail, result, *operands)
             case "any", (x,):
                 return self.call(f"llvm.vector.reduce.or.{_suffix(x)}", result, x)
             case "reserve", ():

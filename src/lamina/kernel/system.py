@@ -108,6 +108,13 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def has_arm_dot_product() -> bool:
+    """LLVM does not report it. Every Apple processor has it."""
+    if sys.platform == "win32":
+        return bool(ctypes.CDLL("kernel32").IsProcessorFeaturePresent(43))
+    return sys.platform == "darwin" or "asimddp" in _read(Path("/proc/cpuinfo")).split()
+
+
 def open_unnamed(folder: Path) -> int | None:
     """A descriptor of a new file that vanishes with the process unless it is named, or None if there is none."""
     if sys.platform == "linux":

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
+from lamina.kernel import system
 from lamina.kernel.ir import Type
 
 
@@ -24,6 +26,10 @@ class Target:
     # The narrowest element that the hardware loads and stores under a mask; LLVM scalarizes narrower ones.
     masked_bits: int | None
     l2_bytes: int = 512 << 10
+    # How a dot product of four bytes takes its first operand, "unsigned" or "signed", if there is one.
+    dot: str | None = None
+    # Whether the geometry is another instruction set's, so that no intrinsic fits it.
+    is_emulated: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -43,8 +49,20 @@ _AVX512_FEATURES = (*_AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512d
 TARGETS = {
     "avx512": Target("avx512", "x86_64-unknown-linux-gnu", "x86-64-v4", "", 512, 32, 8, l2_bytes=1 << 20),
     "avx2": Target("avx2", "x86_64-unknown-linux-gnu", "x86-64-v3", "", 256, 16, 32),
-    "neon": Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 128, 32, None, l2_bytes=1 << 20),
+    "neon": Target("neon", "aarch64-unknown-linux-gnu", "generic", "", 128, 32, None, l2_bytes=1 << 20),
 }
+
+
+_DOT_PRODUCTS = {"avx512": ("avx512vnni", "unsigned"), "avx2": ("avxvnni", "unsigned"), "neon": ("dotprod", "signed")}
+
+
+def with_dot_product(target: Target) -> Target:
+    feature, dot = _DOT_PRODUCTS[target.name]
+    return replace(target, name=f"{target.name} with {feature}", features=f"+{feature}", dot=dot)
+
+
+def _has_dot_product(name: str) -> bool:
+    return system.has_arm_dot_product() if name == "neon" else llvm.get_host_cpu_features().get(_DOT_PRODUCTS[name][0])
 
 
 def runnable_targets() -> list[str]:
@@ -62,8 +80,9 @@ def runnable_targets() -> list[str]:
 def select_target(choice: str) -> Target:
     """The target that `LAMINA_CPU=choice` asks for.
 
-    An instruction set's name narrows the code to it. A width in bits takes the tiles and tails of the instruction set
-    of that width and lets LLVM express them in this processor's instructions, so each can be tested anywhere.
+    An instruction set's name narrows the code to it, without any dot product. A width in bits takes the tiles and tails
+    of the instruction set of that width, with VNNI's or NEON's dot product at 512 and 128, and lets LLVM express them in
+    this processor's instructions, so each can be tested anywhere.
     """
     runnable = runnable_targets()
     if not runnable:
@@ -76,11 +95,11 @@ def select_target(choice: str) -> Target:
     if choice in widths:
         like = widths[choice]
         masked_bits = like.masked_bits and target.masked_bits
+        geometry: dict[str, Any] = {"vector_bits": like.vector_bits, "registers": like.registers}
+        geometry["dot"] = None if like.name == "avx2" else with_dot_product(like).dot
         name = f"{target.name} at {choice} bits"
-        return replace(
-            target, name=name, vector_bits=like.vector_bits, registers=like.registers, masked_bits=masked_bits
-        )
-    return target
+        return replace(target, name=name, masked_bits=masked_bits, is_emulated=like.name != target.name, **geometry)
+    return with_dot_product(target) if not choice and _has_dot_product(target.name) else target
 
 
 @cache

@@ -10,6 +10,7 @@ from lamina.core.schedule import Call, Schedule
 from lamina.devices.cpu import attention, convolution, copies, indexing, loops, ordering, sandwich
 from lamina.devices.cpu.contraction import lowering as contraction
 from lamina.devices.cpu.custom import lower_custom
+from lamina.devices.cpu.inference import matmul, panels, recall
 from lamina.devices.cpu.program import Epilogue, Program
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
@@ -31,6 +32,10 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.convolution_to_filters: convolution.lower_convolution_to_filters,
     p.attention: attention.lower_attention,
     p.attention_backward: attention.lower_attention_backward,
+    p.dequantize: panels.lower_dequantize,
+    p.quantized_matmul: matmul.lower_quantized_matmul,
+    p.remember: recall.lower_remember,
+    p.recall: recall.lower_recall,
 }
 
 

@@ -20,8 +20,9 @@ from lamina.core.primitives.indexing import out_of_range
 from lamina.core.primitives.products import Labels, Sliding
 from lamina.core.primitives.views import Index
 from lamina.core.schedule import Call
+from lamina.devices.reference import inference
 
-_RULES: dict[Primitive, Callable[..., Any]] = {}
+_RULES: dict[Primitive, Callable[..., Any]] = {**inference.RULES}
 
 
 def evaluate(call: Call, arrays: list[Array]) -> Sequence[Array]:

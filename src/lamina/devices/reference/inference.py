@@ -1,0 +1,103 @@
+"""Packed weights and cached attention, in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from lamina.core import primitives as p
+from lamina.core.block_formats import PANEL, BlockFormat
+from lamina.core.host import Array
+from lamina.core.primitive import Primitive
+from lamina.core.primitives.inference import PAGE
+
+
+class _Blocks(NamedTuple):
+    """Every block of a packed matrix. A field has the shape (panels, blocks, PANEL)."""
+
+    packed: Array
+
+    def field(self, at: int, dtype: Any) -> Array:
+        return self.packed[..., PANEL * at : PANEL * (at + np.dtype(dtype).itemsize)].copy().view(dtype)
+
+    def word(self, at: int) -> Array:
+        return self.field(at, np.int32)
+
+    def short(self, at: int) -> Array:
+        return self.field(at, np.uint16).astype(np.int32)
+
+    def half(self, at: int) -> Array:
+        return self.field(at, np.float16).astype(np.float32)
+
+
+def _four_weights(blocks: _Blocks, format: BlockFormat, i: int) -> Array:
+    assert format.codes is not None
+    codes = format.codes(blocks, i)[..., None].view(np.int8)
+    scale = blocks.half(format.halves[0]) * np.float32(format.factor(blocks, i) if format.factor else 1)
+    weights = (np.float32(np.take(format.table, codes) if format.table else codes) - format.zero) * scale[..., None]
+    return weights + format.offset(blocks, i)[..., None] if format.offset else weights
+
+
+def _dequantize(packed: Array, rows: Array, format: BlockFormat) -> Array:
+    blocks = _Blocks(packed)
+    if format.codes is None:
+        weights = blocks.field(0, ml_dtypes.bfloat16 if format.name == "BF16" else np.float16).astype(np.float32)
+    else:
+        weights = np.concatenate([_four_weights(blocks, format, i) for i in range(0, format.size, 4)], -1)
+    matrix = weights.swapaxes(1, 2).reshape(len(packed) * PANEL, -1)
+    return np.where(((rows >= 0) & (rows < len(matrix)))[..., None], matrix.take(rows, 0, mode="clip"), np.nan)
+
+
+def _quantized_matmul(x: Array, packed: Array, *first_panels: Array, format: BlockFormat, features: int) -> Array:
+    if format.codes is not None:
+        blocks = x.reshape(len(x), -1, format.size)
+        largest = np.abs(blocks).max(-1, keepdims=True)
+        x = (np.rint(blocks * np.where(largest > 1e-30, 127 / largest, 0)) * (largest / 127)).reshape(x.shape)
+    if not first_panels:
+        return x.astype(np.float64) @ _dequantize(packed, np.arange(features), format).T
+    weights = _dequantize(packed, first_panels[0].clip(-1, len(packed))[:, None] * PANEL + np.arange(features), format)
+    result = (weights @ x.astype(np.float64)[..., None])[..., 0]
+    return np.where(np.isnan(result).any(1, keepdims=True), np.nan, result)
+
+
+def _slots(cache: Array, positions: Array, depth: int) -> list[tuple[Any, ...]]:
+    """The indices of the keys and of the values at some positions, as (positions, heads, depth)."""
+    position, head, d = np.ix_(positions, range(cache.shape[1]), range(depth))
+    page, slot = np.divmod(position, PAGE)
+    of_key = (slot // PANEL * (cache.shape[3] // PAGE) + d) * PANEL + slot % PANEL
+    return [(page, head, 0, of_key), (page, head, 1, (d // PANEL * PAGE + slot) * PANEL + d % PANEL)]
+
+
+def _remember(cache: Array, key: Array, value: Array, start: Array) -> Array:
+    cache, positions = cache.copy(), start[0] + np.arange(len(key))
+    fits = (positions >= 0) & (positions < len(cache) * PAGE)
+    for slots, x in zip(_slots(cache, positions[fits], key.shape[2]), (key, value)):
+        cache[slots] = x[fits]
+    return cache
+
+
+def _recall(query: Array, cache: Array, start: Array, scale: Array, cap: Array, window: int, is_capped: bool) -> Array:
+    tokens, heads, depth = query.shape
+    if not 0 <= start[0] <= len(cache) * PAGE - tokens:
+        return np.full_like(query, np.nan)
+    positions = np.arange(start[0] + tokens)
+    key, value = (
+        cache[x].repeat(heads // cache.shape[1], 1).astype(np.float64) for x in _slots(cache, positions, depth)
+    )
+    scores, age = np.einsum("thd,khd->htk", query, key) * scale, positions[-tokens:, None] - positions
+    scores = np.where(
+        (age >= 0) & (age < (window or np.inf)), cap * np.tanh(scores / cap) if is_capped else scores, -np.inf
+    )
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return np.einsum("htk,khd->thd", weights / weights.sum(-1, keepdims=True), value)
+
+
+RULES: dict[Primitive, Callable[..., Any]] = {
+    p.dequantize: _dequantize,
+    p.quantized_matmul: _quantized_matmul,
+    p.remember: _remember,
+    p.recall: _recall,
+}

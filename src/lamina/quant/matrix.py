@@ -1,0 +1,108 @@
+"""A weight matrix in one of GGUF's formats, packed for the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.block_formats import FORMATS, PANEL, BlockFormat
+from lamina.core.device import device as Device
+from lamina.core.device import resolve
+from lamina.core.dispatch import state
+from lamina.core.errors import ShapeError
+from lamina.core.host import Array, as_array, wrap_array
+from lamina.core.primitives.indexing import out_of_range
+from lamina.core.tensor import Tensor
+from lamina.functions.conversion import converted
+from lamina.functions.quantized import quantized_linear
+from lamina.nn.module import Module
+
+
+def format_named(type: str) -> BlockFormat:
+    if not isinstance(type, str) or type.upper() not in FORMATS:
+        raise ValueError(f"Lamina has no quantized type {type!r}; it has {', '.join(FORMATS)}")
+    return FORMATS[type.upper()]
+
+
+def _fields(blocks: Array, packed: Array, format: BlockFormat) -> Iterator[tuple[Array, Array]]:
+    """Views that show the same fields in whole panels of a file's blocks, and in packed memory."""
+    panels, count, _ = packed.shape
+    edges = sorted({0, format.nbytes, *format.halves, *[at + 2 for at in format.halves]})
+    for start, end in zip(edges, edges[1:]):
+        unit = 2 if start in format.halves else 4
+        shape, row = (panels, count, (end - start) // unit, PANEL), count * format.nbytes
+        yield (
+            np.ndarray(shape, f"u{unit}", blocks, start, (PANEL * row, format.nbytes, unit, row)),
+            np.ndarray(shape, f"u{unit}", packed, PANEL * start, (*packed.strides[:2], PANEL * unit, unit)),
+        )
+
+
+class QuantizedMatrix(Module):
+    """A constant matrix of shape `(rows, columns)`. Its buffer `packed` has a file's bytes, in the kernels' order."""
+
+    packed: Tensor
+
+    def __init__(self, packed: Tensor, type: str, rows: int) -> None:
+        super().__init__()
+        self.type = format_named(type).name
+        self.shape = rows, packed.shape[1] * FORMATS[self.type].size
+        self.register_buffer("packed", packed)
+
+    @classmethod
+    def from_blocks(cls, blocks: Array, type: str, device: Device | str | None = None) -> QuantizedMatrix:
+        """From bytes of shape (rows, bytes in a row), as a GGUF file has them."""
+        format = format_named(type)
+        if blocks.dtype != np.uint8 or blocks.ndim != 2 or not blocks.size or blocks.shape[1] % format.nbytes:
+            raise ShapeError(f"{blocks.dtype} of shape {blocks.shape} are not rows of {format} blocks")
+        rows = len(blocks)
+        blocks = np.pad(blocks, ((0, -rows % PANEL), (0, 0))) if rows % PANEL else np.ascontiguousarray(blocks)
+        memory = np.empty(blocks.size + 64, np.uint8)  # not from the pool, which would keep it after the model has gone
+        packed = memory[-memory.ctypes.data % 64 :][: blocks.size].reshape(
+            len(blocks) // PANEL, -1, PANEL * format.nbytes
+        )
+        for source, destination in _fields(blocks, packed, format):
+            destination[...] = source
+        return cls(wrap_array(packed, resolve(device), is_shared=False), type, rows)
+
+    def blocks(self) -> Array:
+        """The bytes that `from_blocks` was given."""
+        packed = np.ascontiguousarray(as_array(self.packed))
+        blocks = np.empty((len(packed) * PANEL, packed[0].size // PANEL), np.uint8)
+        for destination, source in _fields(blocks, packed, FORMATS[self.type]):
+            destination[...] = source
+        return blocks[: self.shape[0]]
+
+    def dequantize(self, rows: Tensor | None = None) -> Tensor:
+        """The matrix in float32, or the rows that a tensor of indices names."""
+        if rows is None:
+            rows = p.positions(shape=self.shape[:1], device=self.packed.device)
+        else:
+            dtypes.require("a quantized matrix's index", rows.dtype, (dtypes.INTEGER,))
+            is_valid = (rows >= 0) & (rows < self.shape[0])
+            rows = p.checked(rows, is_valid, message=out_of_range("embedding", 0, self.shape[0]))
+        flat = p.dequantize(self.packed, rows.reshape(rows.numel()), format=FORMATS[self.type])
+        return flat.reshape(*rows.shape, self.shape[1])
+
+    def linear(self, x: Tensor) -> Tensor:
+        """`x @ matrix.T`. Unless the type is a float, `x` is rounded to int8 block by block."""
+        return quantized_linear(x, self.packed, FORMATS[self.type], self.shape[0])
+
+    def linear_of_parts(self, x: Tensor, parts: int, chosen: Tensor) -> Tensor:
+        """For `parts` matrices stacked along the rows: row `i` of `x`, or its only one, times part `chosen[i]`."""
+        features, left_over = divmod(self.shape[0], parts)
+        if left_over:
+            raise ShapeError(f"a matrix of {self.shape[0]} rows is not {parts} equal parts")
+        x = x.expand(len(chosen), -1)
+        if features % PANEL or (x.requires_grad and state.grad_enabled):
+            rows = chosen[:, None] * features + p.positions(shape=(features,), device=x.device)
+            return (converted(self.dequantize(rows), x.dtype) @ x[..., None])[..., 0]
+        params: dict[str, Any] = {"format": FORMATS[self.type], "features": features}
+        first_panels = chosen * (features // PANEL)
+        return converted(p.quantized_matmul(converted(x, dtypes.float32), self.packed, first_panels, **params), x.dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.type}, shape={self.shape}"
