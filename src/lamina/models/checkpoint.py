@@ -93,7 +93,7 @@ class Checkpoint:
         return {name: Weight.in_file(stored) for name, stored in self.tensors.items()}
 
     def weights(self, rename: Rename | None = None) -> dict[str, Weight]:
-        """The tensors as `transformers` names and arranges them, whatever the format, and then renamed."""
+        """The tensors under the names that `transformers` gives them, whatever the format, and then renamed."""
         weights = self._stored
         if self.source.gguf_file is not None:
             from lamina.models import gguf_names
