@@ -81,8 +81,8 @@ def select_target(choice: str) -> Target:
     """The target that `LAMINA_CPU=choice` asks for.
 
     An instruction set's name narrows the code to it, without any dot product. A width in bits takes the tiles and tails
-    of the instruction set of that width, with VNNI's or NEON's dot product at 512 and 128, and lets LLVM express them in
-    this processor's instructions, so each can be tested anywhere.
+    of the instruction set of that width, with VNNI's or NEON's dot product at 512 and 128, and lets LLVM express them
+    in this processor's instructions, so each can be tested anywhere.
     """
     runnable = runnable_targets()
     if not runnable:

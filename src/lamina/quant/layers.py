@@ -70,9 +70,9 @@ def quantize(module: Module, type: str = "Q8_0", *, skip: Iterable[str] = ()) ->
             matrices[weight] = QuantizedMatrix.from_blocks(blocks, format.name, weight.device)
         replacements[layer] = QuantizedLinear(matrices[weight], layer.bias)
     for _, layer in layers:
-        if layer.__class__ is Embedding and layer.weight in matrices and layer.weight.dtype is dtypes.float32:
-            if getattr(layer, "max_norm", None) is None:
-                replacements[layer] = QuantizedEmbedding(matrices[layer.weight])
+        is_tied = layer.__class__ is Embedding and layer.weight in matrices and layer.max_norm is None
+        if is_tied and layer.weight.dtype is dtypes.float32:
+            replacements[layer] = QuantizedEmbedding(matrices[layer.weight])
 
     for name, layer in layers:  # only now, so that an error leaves the module as it was
         if name and layer in replacements:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def _fields(blocks: Array, packed: Array, format: BlockFormat) -> Iterator[tuple
     """Views that show the same fields in whole panels of a file's blocks, and in packed memory."""
     panels, count, _ = packed.shape
     edges = sorted({0, format.nbytes, *format.halves, *[at + 2 for at in format.halves]})
-    for start, end in zip(edges, edges[1:]):
+    for start, end in pairwise(edges):
         unit = 2 if start in format.halves else 4
         shape, row = (panels, count, (end - start) // unit, PANEL), count * format.nbytes
         yield (

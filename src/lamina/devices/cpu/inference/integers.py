@@ -18,6 +18,8 @@ from lamina.kernel.jit import kernel
 from lamina.kernel.target import Target
 from lamina.kernel.values import Pointer, Value
 
+_UNROLL = 2
+
 
 class Scheme(NamedTuple):
     """How a target multiplies a format. Formats with equal schemes share their kernels, once they are unpacked."""
@@ -174,11 +176,12 @@ def multiply_block(
     columns: Sequence[Packed | Unpacked],
     totals: Sequence[Any],
     partials: Sequence[Any],
-    loop: Callable[[int], Iterable[Any]],
+    loop: Callable[..., Iterable[Any]],
+    loop_apart: Callable[[int], Iterable[Any]],
 ) -> None:
     """Add one block to the float `totals`, which are variables for each record and column in turn.
 
-    `partials` are as many of i32, to work in. `loop` is `range` to unroll, or `k.loop`.
+    `partials` are as many of i32, to work in. The loops are `k.loop`, or unroll: the second is for the groups.
     """
     k, method, has_factors = records[0].k, scheme.method, scheme.size > 32
     lanes, steps, extras = k.target.lanes(i32), scheme.group // 4, scheme.size // 4 + 1
@@ -189,11 +192,12 @@ def multiply_block(
         starts = [record[extras + group].spread(lanes) if scheme.zero else zero for record, _ in cells]
         sums = [k.var(start.bits_as(i16) if method == "narrow" else start) for start in starts]
         factors = [x.factor(group) if has_factors else k.constant(0x10001, i32, lanes) for x in columns]
-        for step in loop(steps):
-            weights = [column.codes(group * steps + step) for column in columns]
-            for (record, v), total in zip(cells, sums):
-                inputs = record[group * steps + step].spread(lanes).bits_as(i8)
-                total.set(_step(method, total.get(), weights[v], inputs, factors[v].bits_as(i16)))
+        for first in loop(0, steps, _UNROLL):
+            for step in [group * steps + first + n for n in range(_UNROLL)]:
+                weights = [column.codes(step) for column in columns]
+                for (record, v), total in zip(cells, sums):
+                    inputs = record[step].spread(lanes).bits_as(i8)
+                    total.set(_step(method, total.get(), weights[v], inputs, factors[v].bits_as(i16)))
         if method == "narrow":
             return [pair_products(total, factors[v].bits_as(i16)) for (_, v), total in zip(cells, sums)]
         is_scaled = method == "wide" or not has_factors
@@ -204,7 +208,7 @@ def multiply_block(
     else:
         for partial in partials:
             partial.set(zero)
-        for group in loop(scheme.groups):
+        for group in loop_apart(scheme.groups):
             for partial, product in zip(partials, group_sums(group)):
                 partial.set(partial.get() + product)
         products = [partial.get() for partial in partials]

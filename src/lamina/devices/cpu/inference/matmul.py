@@ -7,7 +7,7 @@ so each chunk unpacks its panels once, and runs a tile that formats share.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lamina.core import dtypes
 from lamina.core.block_formats import PANEL, BlockFormat
@@ -34,7 +34,7 @@ from lamina.kernel.values import Pointer, Value
 
 _FEW_ROWS = 2
 _BLOCK_ROWS = 516
-_STREAMS, _PREFETCH_BYTES, _CHUNKS_PER_THREAD = 2, 1024, 2
+_PREFETCH_BYTES, _CHUNKS_PER_THREAD = 2048, 2
 
 
 def _tile(target: Target, format: BlockFormat, is_few: bool) -> tuple[int, int]:
@@ -43,7 +43,7 @@ def _tile(target: Target, format: BlockFormat, is_few: bool) -> tuple[int, int]:
     if format.codes is None:
         rows = 1 if is_few else floats.TILE_ROWS
         return rows, floats.tile_vectors(target, rows)
-    return (1, _STREAMS * per_panel) if is_few else (6 if per_panel == 1 else 4, max(per_panel, 2))
+    return 1 if is_few else 6 if per_panel == 1 else 4, max(per_panel, 2)
 
 
 def _store(sums: Sequence[Value], row: Pointer, columns: Value) -> None:
@@ -76,7 +76,7 @@ def _integer_tiles(k: Builder, scheme: Scheme, height: int, vectors: int) -> Non
             weights = unpacked + block * (scheme.unpacked_vectors * vectors * lanes)
             sources = [Unpacked(weights + v * lanes, vectors * lanes, scheme) for v in range(vectors)]
             tile = [start + r * scheme.record_words for r in range(height)]
-            multiply_block(scheme, tile, sources, totals, partials, k.loop)
+            multiply_block(scheme, tile, sources, totals, partials, k.loop, k.loop)
         for r in k.loop(k.min(height, rows - first)):
             sums = [(spare.cast(f32) + (r * vectors + v) * lanes).load(lanes) for v in range(vectors)]
             _store(sums, result + (first + r) * features, columns)
@@ -128,6 +128,12 @@ class _Product:
             for row, row_sums in zip(rows, sums):
                 self.store(row_sums, row, column)
 
+    def unrolled_apart(self, count: int) -> Iterator[int]:
+        """`range`, each turn behind a branch that is always taken. Otherwise LLVM mixes them until registers spill."""
+        for turn in range(count):
+            with self.k.when(self.panels != -turn):
+                yield turn
+
     def as_packed(self, column: Value, scheme: Scheme) -> None:
         k, panels = self.k, self.panels_at(column)
         for row in k.loop(self.first_row, self.end_row):
@@ -135,7 +141,8 @@ class _Product:
             partials = [k.var(k.constant(0, i32, self.lanes)) for _ in totals]
             for block in k.loop(self.blocks):
                 record = self.x + (row * self.blocks + block) * scheme.record_words
-                multiply_block(scheme, [record], self.block_of(panels, block, scheme), totals, partials, range)
+                weights = self.block_of(panels, block, scheme)
+                multiply_block(scheme, [record], weights, totals, partials, range, self.unrolled_apart)
             self.store(totals, row, column)
 
     def unpacked(self, column: Value, scheme: Scheme) -> None:
