@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-import lamina
-from lamina.core.host import Array
+from lamina.core.host import Array, as_array
+from lamina.core.tensor import Tensor
+from lamina.functions.classification import cross_entropy
+from lamina.functions.creation import tensor
+from lamina.models.decoding import _inferring, fingerprint
 from lamina.models.generation import LanguageModel
 
 if TYPE_CHECKING:
@@ -46,12 +49,12 @@ def perplexity(
     chunks = _chunks(model, text, context)
     cache, count, total, squares = model.new_cache(), 0, 0.0, 0.0
     cache.reserve(context)
-    with lamina.no_grad():
-        for done, chunk in enumerate(chunks):
-            if progress:
-                progress(done, len(chunks))
-            for surprises in _surprises(model, cache, chunk):
-                count, total, squares = count + len(surprises), total + surprises.sum(), squares + surprises @ surprises
+    device = fingerprint(model).device
+    for done, chunk in enumerate(chunks):
+        if progress:
+            progress(done, len(chunks))
+        surprises = _inferring(model, _surprises, model, cache, tensor(chunk, device=device))
+        count, total, squares = count + len(surprises), total + surprises.sum(), squares + surprises @ surprises
     if progress:
         progress(len(chunks), len(chunks))
     mean = float(total) / count
@@ -78,24 +81,19 @@ def _chunks(model: LanguageModel, text: str | Sequence[int], context: int) -> Ar
     return chunks
 
 
-def _surprises(model: LanguageModel, cache: KVCache, chunk: Array) -> Iterator[Array]:
-    """Minus the log probabilities of the tokens past the middle of `chunk`, a batch at a time."""
-    device = next(iter(model.parameters())).device
+def _surprises(model: LanguageModel, cache: KVCache, chunk: Tensor) -> Array:
+    """Minus the log probabilities of the tokens past the middle of `chunk`."""
 
-    def logits(start: int, stop: int, *, every: bool) -> lamina.Tensor:
-        ids, position = lamina.tensor(chunk[start:stop], device=device), lamina.tensor([start], device=device)
-        result = model.logits_after(ids, position, cache, every=every)
-        cache.length = stop
-        return result
+    def read(start: int, stop: int, *, every: bool) -> Tensor:
+        cache.length = start
+        return model.logits_after(chunk[start:stop], tensor([start], device=chunk.device), cache, every=every)
 
-    cache.length, middle, last = 0, len(chunk) // 2, len(chunk) - 1
+    middle, last = len(chunk) // 2, len(chunk) - 1
     for start in range(0, middle, _BATCH):
-        logits(start, min(start + _BATCH, middle), every=False)
-    batch = max(1, min(_BATCH, _LOGITS // model.vocab_size))
+        read(start, min(start + _BATCH, middle), every=False)
+    batch, surprises = max(1, min(_BATCH, _LOGITS // model.vocab_size)), np.empty(last - middle)
     for start in range(middle, last, batch):
         stop = min(start + batch, last)
-        following = lamina.tensor(chunk[start + 1 : stop + 1], device=device)
-        surprises = lamina.nn.functional.cross_entropy(
-            logits(start, stop, every=True).float(), following, reduction="none"
-        )
-        yield np.array(surprises.tolist())
+        losses = cross_entropy(read(start, stop, every=True).float(), chunk[start + 1 : stop + 1], reduction="none")
+        surprises[start - middle : stop - middle] = as_array(losses)
+    return surprises

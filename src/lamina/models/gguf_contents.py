@@ -1,0 +1,95 @@
+"""The metadata and the unread weights that make up a model's GGUF file."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lamina.core import dtypes
+from lamina.core.device import resolve
+from lamina.core.dtypes import dtype as DType
+from lamina.core.tensor import Tensor
+from lamina.functions.creation import empty
+from lamina.models import gguf_names
+from lamina.models.checkpoint import Checkpoint
+from lamina.models.config import ModelError
+from lamina.models.generation import LanguageModel
+from lamina.models.loading import family_of
+from lamina.models.sources import Source
+from lamina.models.vocabularies import TokenType
+from lamina.models.weights import Weight, weights_of
+
+Contents = tuple[dict[str, Any], dict[str, Weight]]
+
+_SAMPLING_KEYS = {"temperature": "temp", "repetition_penalty": "penalty_repeat"}
+
+
+def contents_of(source: Source | LanguageModel) -> Contents:
+    """A GGUF file keeps what it has, whatever its architecture. Anything else is translated."""
+    if isinstance(source, LanguageModel):
+        return _translated(source, weights_of(source))
+    if (file := source.gguf_file) is not None:
+        return dict(file.metadata), {name: Weight.in_file(stored) for name, stored in file.tensors.items()}
+    survey = _Survey(source, resolve("meta"), dtypes.float32)
+    if not issubclass(family := family_of(survey), LanguageModel):
+        raise ModelError(f"only language models can be written as GGUF, and {source.name} is a {family.__name__}")
+    model = family.from_checkpoint(survey)
+    model.source = source
+    return _translated(model, survey.found)
+
+
+class _Survey(Checkpoint):
+    """Goes through the loading of a model, with all its checks, but only notes which weight goes where."""
+
+    found: dict[str, Weight]
+
+    def _check(self, family: str, ties: list[list[Any]], weights: Mapping[str, Weight]) -> None:
+        super()._check(family, ties, weights)
+        self.found = {slots[0].key: next(weights[x.key] for x in slots if x.key in weights) for slots in ties}
+
+    def _tensor(self, weight: Weight, dtype: DType) -> Tensor:
+        return empty(weight.shape, dtype=dtype, device=self.device)
+
+
+def _translated(model: LanguageModel, weights: Mapping[str, Weight]) -> Contents:
+    metadata, tensors = gguf_names.to_gguf(model.config, weights)
+    metadata.setdefault(f"{metadata['general.architecture']}.vocab_size", model.vocab_size)
+    return metadata | _description(model) | _tokenizer_keys(model), tensors
+
+
+def _description(model: LanguageModel) -> dict[str, Any]:
+    """The model's name and what else its source says of it, and its sampling defaults."""
+    if (source := model.source) is None:
+        return {}
+    if source.gguf_file is not None:
+        keys = {key: value for key, value in source.gguf_file.metadata.items() if key.startswith("general.")}
+        del keys["general.architecture"]
+    else:
+        keys = {"general.name": Path(source.name).absolute().name}
+    for setting, value in model.sampling_defaults.items():
+        keys[f"general.sampling.{_SAMPLING_KEYS.get(setting, setting)}"] = (
+            np.int32(value) if setting == "top_k" else float(value)
+        )
+    return keys
+
+
+def _tokenizer_keys(model: LanguageModel) -> dict[str, Any]:
+    if not model._has_tokenizer():
+        warnings.warn("the model has no tokenizer, so the file will take token ids and no text", stacklevel=5)
+        return {"tokenizer.ggml.model": "none"}
+    from lamina.models.gguf_tokenizer import metadata_for
+
+    # llama.cpp needs exactly one token for each row of the embedding. Gemma 3 lists a marker that has no row.
+    keys, count = metadata_for(model.tokenizer, model.vocab_size), model.vocab_size
+    listed = len(keys["tokenizer.ggml.tokens"])
+    if listed < count or TokenType.NORMAL in list(keys.get("tokenizer.ggml.token_type", ())[count:]):
+        raise ModelError(f"the tokenizer has {listed:,} tokens, but the model has embeddings for {count:,}")
+    for key in keys.keys() & {
+        f"tokenizer.ggml.{name}" for name in ("tokens", "token_type", "scores") if listed > count
+    }:
+        keys[key] = keys[key][:count]
+    return keys
