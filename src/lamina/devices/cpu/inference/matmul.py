@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from lamina.core import dtypes
 from lamina.core.block_formats import PANEL, BlockFormat
@@ -34,7 +35,7 @@ from lamina.kernel.values import Pointer, Value
 
 _FEW_ROWS = 2
 _BLOCK_ROWS = 516
-_PREFETCH_BYTES, _CHUNKS_PER_THREAD = 2048, 2
+_PREFETCH_BYTES, _CHUNKS_PER_THREAD = 1024, 2
 
 
 def _tile(target: Target, format: BlockFormat, is_few: bool) -> tuple[int, int]:
@@ -110,10 +111,13 @@ class _Product:
 
     def block_of(self, panels: list[tuple[Pointer, int]], block: Value, scheme: Scheme) -> list[Packed]:
         rows = [Rows(panel + block * self.block_bytes, first, self.lanes) for panel, first in panels]
-        for each in rows:
-            for line in range(0, self.block_bytes, 64) if not each.first and _PREFETCH_BYTES else ():
-                (each.block + (line + _PREFETCH_BYTES)).prefetch()
         return [Packed(each, self.format, scheme) for each in rows]
+
+    def prefetch(self, weights: list[Packed], share: int = 0, shares: int = 1) -> None:
+        lines = range(self.block_bytes + _PREFETCH_BYTES, 2 * self.block_bytes + _PREFETCH_BYTES, 64)
+        for block in [each.rows.block for each in weights if not each.rows.first]:
+            for line in lines[share * len(lines) // shares : (share + 1) * len(lines) // shares]:
+                (block + line).prefetch()
 
     def store(self, sums: Sequence[Value], row: Value, column: Value) -> None:
         _store(sums, self.result + (row * self.features + column), self.features - column)
@@ -128,11 +132,12 @@ class _Product:
             for row, row_sums in zip(rows, sums):
                 self.store(row_sums, row, column)
 
-    def unrolled_apart(self, count: int) -> Iterator[int]:
+    def groups_of(self, weights: list[Packed], count: int) -> Iterator[int]:
         """`range`, each turn behind a branch that is always taken. Otherwise LLVM mixes them until registers spill."""
-        for turn in range(count):
-            with self.k.when(self.panels != -turn):
-                yield turn
+        for group in range(count):
+            with self.k.when(self.panels != -group):
+                self.prefetch(weights, group, count)  # all at once, they would wait for each other
+                yield group
 
     def as_packed(self, column: Value, scheme: Scheme) -> None:
         k, panels = self.k, self.panels_at(column)
@@ -142,7 +147,9 @@ class _Product:
             for block in k.loop(self.blocks):
                 record = self.x + (row * self.blocks + block) * scheme.record_words
                 weights = self.block_of(panels, block, scheme)
-                multiply_block(scheme, [record], weights, totals, partials, range, self.unrolled_apart)
+                if scheme.groups == 1:
+                    self.prefetch(weights)
+                multiply_block(scheme, [record], weights, totals, partials, range, partial(self.groups_of, weights))
             self.store(totals, row, column)
 
     def unpacked(self, column: Value, scheme: Scheme) -> None:
@@ -150,7 +157,8 @@ class _Product:
         spare = self.task.scratch(i32, 2 * self.height * width)
         copy = self.task.scratch(i32, self.blocks * (scheme.unpacked_vectors * width))
         for block in k.loop(self.blocks):
-            for v, source in enumerate(self.block_of(panels, block, scheme)):
+            self.prefetch(weights := self.block_of(panels, block, scheme))
+            for v, source in enumerate(weights):
                 Unpacked(copy + block * (scheme.unpacked_vectors * width) + v * self.lanes, width, scheme).fill(source)
         records = self.x + self.first_row * self.blocks * scheme.record_words
         result = self.result + (self.first_row * self.features + column)
