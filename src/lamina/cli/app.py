@@ -4,8 +4,14 @@ from typing import Annotated
 
 import typer
 
+from lamina.cli.chat import chat
 from lamina.cli.demo import demo
+from lamina.cli.encoders import classify, embed
+from lamina.cli.generate import generate
 from lamina.cli.info import info
+from lamina.cli.inspection import inspect
+from lamina.cli.perplexity import perplexity
+from lamina.cli.quantize import quantize
 from lamina.version import __version__
 
 app = typer.Typer(
@@ -15,8 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo)
-app.command()(info)
+for command in (chat, generate, embed, classify, quantize, perplexity, inspect, demo, info):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

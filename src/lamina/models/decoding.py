@@ -69,7 +69,7 @@ def _inferring(model: Module, function: Callable[..., R], *arguments: Any) -> R:
                 module.training = True
 
 
-class Decoder:
+class Cursor:
     """A KV cache, the ids whose keys and values it holds, and the traced program that adds one more.
 
     `ids` shrinks before the cache is written and grows after, so an interruption leaves nothing wrong in it.
@@ -127,35 +127,35 @@ class Decoder:
         return logits
 
 
-class DecoderShelf:
-    """Where a model keeps its decoder between calls. A copy or a pickle of it is empty.
+class CursorShelf:
+    """Where a model keeps its cursor between calls. A copy or a pickle of it is empty.
 
-    A call takes the decoder away while it runs, so one that overlaps with it makes its own, and neither waits.
+    A call takes the cursor away while it runs, so one that overlaps with it makes its own, and neither waits.
     """
 
     def __init__(self) -> None:
-        self._idle: list[Decoder] = []
+        self._idle: list[Cursor] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DecoderShelf, ()
+        return CursorShelf, ()
 
-    def _take(self, model: LanguageModel) -> Decoder:
+    def _take(self, model: LanguageModel) -> Cursor:
         now = fingerprint(model)
         try:
-            decoder = self._idle.pop()
+            cursor = self._idle.pop()
         except IndexError:
-            return Decoder(model, now)
-        if decoder.made_for != now:
-            del decoder  # so that two caches never exist at once
-            return Decoder(model, now)
+            return Cursor(model, now)
+        if cursor.made_for != now:
+            del cursor  # so that two caches never exist at once
+            return Cursor(model, now)
         if now.has_hooks or now.is_shared:
-            decoder.ids.clear()
-        return decoder
+            cursor.ids.clear()
+        return cursor
 
     @contextmanager
-    def borrow(self, model: LanguageModel) -> Iterator[Decoder]:
-        decoder = self._take(model)
+    def borrow(self, model: LanguageModel) -> Iterator[Cursor]:
+        cursor = self._take(model)
         try:
-            yield decoder
+            yield cursor
         finally:
-            self._idle = [decoder]
+            self._idle = [cursor]

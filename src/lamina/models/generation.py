@@ -14,7 +14,7 @@ import numpy as np
 
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
-from lamina.models.decoding import DecoderShelf
+from lamina.models.decoding import CursorShelf
 from lamina.models.pretrained import Pretrained
 from lamina.models.sampling import Sampler, check_count, choose_sampling, defaults_in_config, defaults_in_gguf
 from lamina.models.streaming import Report, StopStrings, Stream
@@ -62,14 +62,22 @@ class LanguageModel(Pretrained):
     @cached_property
     def sampling_defaults(self) -> dict[str, Any]:
         """The sampling settings that were published with the model. Changing them changes later calls."""
+        if self.source is None:
+            return {}
         if self.source.gguf_file is not None:
             return defaults_in_gguf(self.source.gguf_file.metadata)
         return defaults_in_config(self.source.json("generation_config.json") or {})
 
-    @cached_property
+    @property
     def stop_ids(self) -> frozenset[int]:
         """The tokens with which the model ends a text or a turn."""
-        return self.tokenizer.stop_ids
+        if self._has_tokenizer():
+            return self.tokenizer.stop_ids
+        configs = [self.config.to_json(), self.source and self.source.json("generation_config.json")]
+        named = [config.get("eos_token_id") for config in configs if config]
+        return frozenset(
+            token for each in named for token in (each if isinstance(each, list) else [each]) if _is_id(token)
+        )
 
     @overload
     def generate(self, prompt: str, **options: Unpack[Options]) -> str: ...
@@ -93,7 +101,7 @@ class LanguageModel(Pretrained):
         """`generate` as an iterator, over whole characters for text and over ids for ids."""
         ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else _as_ids(prompt)
         run = _Run(self, ids, {"max_new_tokens": NEW_TOKENS, **options})
-        return Stream(run.text(after=ids) if isinstance(prompt, str) else run.ids(), run.report)
+        return Stream(run.text() if isinstance(prompt, str) else run.ids(), run.report)
 
     def chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> str:
         """The reply to messages such as `{"role": "user", "content": "Hello"}`, in the model's own template.
@@ -105,13 +113,12 @@ class LanguageModel(Pretrained):
     def stream_chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> Stream[str]:
         """`chat` as an iterator over pieces of the reply."""
         run = _Run(self, self.chat_ids(messages), {"max_new_tokens": REPLY_TOKENS, **options})
-        return Stream(run.text(after=[]), run.report)
+        return Stream(_without_leading_space(run.text()), run.report)
 
     def chat_ids(self, messages: Sequence[Message]) -> list[int]:
         """The prompt that `chat` makes of the messages."""
         _check_messages(messages)
-        # The template writes the special tokens itself.
-        return self.tokenizer.encode(self.tokenizer.apply_chat_template(messages), add_special_tokens=False)
+        return self.tokenizer.encode_chat(messages)
 
     def _drained(self, stream: Stream[Any]) -> list[Any]:
         items = list(stream)
@@ -145,10 +152,10 @@ class _Run:
             report.ending = "length"
             return
         room = model.context - len(prompt) + 1  # the last token is chosen and never read
-        with vars(model).setdefault("_shelf", DecoderShelf()).borrow(model) as decoder:
+        with vars(model).setdefault("_shelf", CursorShelf()).borrow(model) as cursor:
             start = perf_counter()
-            report.reused_tokens = decoder.keep_prefix_of(prompt)
-            token = self._sampler(decoder.read(model, prompt[report.reused_tokens :]))
+            report.reused_tokens = cursor.keep_prefix_of(prompt)
+            token = self._sampler(cursor.read(model, prompt[report.reused_tokens :]))
             report.prompt_seconds = perf_counter() - start
             while token not in self._end_ids and token not in self._stop_ids:
                 report.new_tokens += 1
@@ -157,17 +164,15 @@ class _Run:
                     report.ending = "length" if report.new_tokens == self._limit else "context"
                     return
                 start = perf_counter()
-                token = self._sampler(decoder.step(model, token))
+                token = self._sampler(cursor.step(model, token))
                 if report.new_tokens > 1:
                     report.timed_steps += 1
                     report.step_seconds += perf_counter() - start
             report.ending = "stop" if token in self._stop_ids else "end"
 
-    def _tokens_with_text(self, after: Sequence[int]) -> Generator[tuple[int | None, str], None, None]:
+    def _tokens_with_text(self) -> Generator[tuple[int | None, str], None, None]:
         """Each token and the text that it completes, and at last no token and the text that was held back."""
         decoder, stops = self._model.tokenizer.decoder(), StopStrings(self._stop_strings)
-        for token in after:  # whether a token starts with a space can depend on what precedes it
-            decoder.push(token)
         with closing(self._tokens()) as tokens:
             for token in tokens:
                 yield token, stops.push(decoder.push(token))
@@ -177,13 +182,20 @@ class _Run:
         if stops.is_met:
             self.report.ending = "stop"
 
-    def text(self, after: Sequence[int]) -> Generator[str, None, None]:
-        return (text for _, text in self._tokens_with_text(after) if text)
+    def text(self) -> Generator[str, None, None]:
+        return (text for _, text in self._tokens_with_text() if text)
 
     def ids(self) -> Generator[int, None, None]:
         if not self._stop_strings:
             return self._tokens()
-        return (token for token, _ in self._tokens_with_text(self._prompt) if token is not None)
+        return (token for token, _ in self._tokens_with_text() if token is not None)
+
+
+def _without_leading_space(pieces: Generator[str, None, None]) -> Generator[str, None, None]:
+    """SentencePiece starts a reply's first word with a space, which is no part of the reply."""
+    if first := next(pieces, "").removeprefix(" "):
+        yield first
+    yield from pieces
 
 
 def _is_id(value: Any) -> bool:

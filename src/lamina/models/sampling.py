@@ -10,10 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from lamina.core.host import Array
+from lamina.core.device import resolve
+from lamina.core.host import Array, as_array, wrap_array
+from lamina.core.tensor import Tensor
+from lamina.transforms.fused import fused
 
 # Long arrays are searched in two levels, in blocks of this many.
 _BLOCK = 1024
+# Past this many values, one fused kernel is worth its launch.
+_NUMPY_EXP_LIMIT = 8192
 _GGUF_KEYS = {
     "temperature": "temp",
     "top_k": "top_k",
@@ -115,39 +120,50 @@ class Sampler:
     def _sample(self, logits: Array, largest: float) -> int:
         sampling = self._sampling
         tokens = _largest(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
-        weights = logits if tokens is None else logits[tokens]
-        weights -= largest
-        if sampling.temperature != 1:
-            with np.errstate(over="ignore"):
-                weights *= max(1 / sampling.temperature, 1e-30)
-        np.exp(weights, out=weights)  # the likeliest token weighs 1
-        nucleus = sampling.top_p * float(weights.sum()) if sampling.top_p < 1 else math.inf
-        if sampling.min_p:
-            kept = np.flatnonzero(weights >= sampling.min_p)
-            tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
-        index = self._draw_within(weights, nucleus)
+        weights = _weights(logits if tokens is None else logits[tokens], largest, max(1 / sampling.temperature, 1e-30))
+        index = self._draw_within(weights)
         return index if tokens is None else int(tokens[index])
 
-    def _draw_within(self, weights: Array, nucleus: float) -> int:
-        """Draw among the entries whose betters together weigh less than `nucleus`.
+    def _draw_within(self, weights: Array) -> int:
+        """Draw among the entries that `top_p` and `min_p` allow, by drawing among all until one is allowed.
 
-        A draw that falls outside rules out every lighter entry as well, so 1 + ln(1 / top_p) draws are expected.
+        A draw that is refused rules out every lighter entry as well, so about 1 + ln(1 / top_p) are needed.
         """
+        top_p, min_p, sums = self._sampling.top_p, self._sampling.min_p, _block_sums(weights)
+        nucleus = top_p * float(sums.sum())
         while True:
-            index = self._draw(weights)
-            if nucleus == math.inf or weights[index] == 1:
+            start = _BLOCK * self._draw(sums) if len(sums) > 1 else 0
+            index = start + self._draw(weights[start : start + _BLOCK])
+            weight = float(weights[index])
+            if weight >= 1 or (weight >= min_p and top_p == 1):
                 return index
-            weights *= weights > weights[index]
-            if weights.sum() < nucleus:
+            weights *= weights > weight if weight >= min_p else weights >= min_p
+            sums = _block_sums(weights)
+            if weight >= min_p and sums.sum() < nucleus:
                 return index
 
     def _draw(self, weights: Array) -> int:
         """An index, with a probability in proportion to its weight."""
-        if len(weights) > _BLOCK:
-            start = _BLOCK * self._draw(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
-            return start + self._draw(weights[start : start + _BLOCK])
         totals = weights.cumsum(dtype=np.float64)
         return int(totals.searchsorted((1 - self._random()) * totals[-1]))
+
+
+@fused
+def _scaled_exp(logits: Tensor, largest: float, scale: float) -> Tensor:
+    return ((logits - largest) * scale).exp()
+
+
+def _weights(logits: Array, largest: float, scale: float) -> Array:
+    """Probabilities, but for a factor that makes the largest 1."""
+    if len(logits) > _NUMPY_EXP_LIMIT:
+        return as_array(_scaled_exp(wrap_array(logits, resolve("cpu"), is_shared=False), largest, scale))
+    with np.errstate(over="ignore"):
+        return np.exp((logits - largest) * scale)
+
+
+def _block_sums(weights: Array) -> Array:
+    whole = len(weights) // _BLOCK * _BLOCK
+    return np.append(np.einsum("ij->i", weights[:whole].reshape(-1, _BLOCK)), weights[whole:].sum())
 
 
 def _largest(values: Array, count: int) -> Array:
