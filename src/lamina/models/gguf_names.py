@@ -211,7 +211,7 @@ def _rearranged(name: str, weight: Weight, config: Mapping[str, Any], *, is_read
 
 
 def weights_from(config: Mapping[str, Any], weights: Weights) -> dict[str, Weight]:
-    """A file's tensors as the modules name and order them. One that is not known keeps its name, to be refused by it."""
+    """A file's tensors as the modules name and order them. An unknown one keeps its name, to be refused by it."""
     table = ARCHITECTURES[_BY_MODEL_TYPE[config["model_type"]]].names
     named = {_renamed(name, table) or name: x for name, x in weights.items() if name not in gguf_rope.TENSORS}
     return {name: _rearranged(name, x, config, is_reading=True) if x.shape else x for name, x in named.items()}
