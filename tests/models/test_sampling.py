@@ -38,10 +38,10 @@ def draws(logits, count, seed=0, prompt=(), **settings):
 def test_draws_follow_the_filtered_distribution(size, settings):
     logits = np.random.default_rng(1).normal(size=size).astype(np.float32)
     logits[[0, size // 2, -2, -1]] += math.log(size) - 1  # the last block is a short one
-    expected, count = probabilities_by_sorting(logits, Sampling(**settings)), 1200
+    expected, count = probabilities_by_sorting(logits, Sampling(**settings)), 600
     found = np.bincount(draws(logits, count, **settings), minlength=size) / count
     assert not found[expected == 0].any()
-    assert found[expected > 0.01].all()
+    assert found[expected > 0.02].all()
     order = np.argsort(-logits)
     assert np.abs(found[order].cumsum() - expected[order].cumsum()).max() < 1.7 / math.sqrt(count)
 

@@ -42,7 +42,7 @@ def require_input(path: Path | None, how: str) -> None:
 
 
 def read_items(arguments: list[str] | None, path: Path | None, encoding: str | None) -> list[str]:
-    """The arguments and the lines of the file, or with neither, the lines of standard input. Blank lines are skipped."""
+    """The arguments and the lines of the file, or with neither, those of standard input, but for blank ones."""
     items = list(arguments or ())
     if path is not None or not items:
         require_input(path, "arguments or --file")

@@ -151,7 +151,7 @@ class _Run:
         if self._limit == 0:
             report.ending = "length"
             return
-        room = model.context - len(prompt) + 1  # the last token is chosen and never read
+        room = max(model.context - len(prompt), 1)  # a prompt that fills the context still has a successor
         with vars(model).setdefault("_shelf", CursorShelf()).borrow(model) as cursor:
             start = perf_counter()
             report.reused_tokens = cursor.keep_prefix_of(prompt)
