@@ -19,7 +19,7 @@ class TemplateError(ValueError):
 
 def render(template: str, messages: Messages, **variables: Any) -> str:
     """The text that a template makes of a conversation."""
-    if isinstance(messages, str | Mapping) or not all(isinstance(one, Mapping) and "role" in one for one in messages):
+    if not isinstance(messages, Sequence) or not all(isinstance(one, Mapping) and "role" in one for one in messages):
         raise TemplateError('messages must be a list such as [{"role": "user", "content": "Hello"}]')
     jinja = require("jinja2")
     try:

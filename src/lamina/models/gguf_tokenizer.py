@@ -86,10 +86,10 @@ def _byte_level(keys: Mapping[str, Any], name: str) -> tuple[Pipeline, bool]:
 
 
 def _swallowing_spaces(metadata: Mapping[str, Any], tokens: list[str]) -> list[str]:
-    """Phi-3's markers take the whitespace after them. GGUF has no key for that, so it goes by the model's name."""
-    if not re.search("phi[- ]?3", str(metadata.get("general.name", "")), re.IGNORECASE):
+    """Phi-3's markers take the whitespace after them. GGUF has no key for that, so llama.cpp goes by the name."""
+    if not re.search("phi-?3", str(metadata.get("general.name", "")), re.IGNORECASE):
         return []
-    return [token for token in tokens if token == "</s>" or (token.startswith("<|") and token != "<|endoftext|>")]
+    return [token for token in tokens if token not in ("<unk>", "<s>", "<|endoftext|>")]
 
 
 def metadata_for(tokenizer: Tokenizer, vocab_size: int | None = None) -> dict[str, Any]:

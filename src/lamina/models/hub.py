@@ -2,10 +2,12 @@
 
 import glob
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from lamina.io.atomic import write_atomically
 from lamina.models.extras import require
 from lamina.models.selection import SourceError, choose_checkpoint, choose_gguf, holds_only_gguf
 
@@ -19,14 +21,15 @@ def fetch(repository: str, tag: str | None, revision: str | None) -> tuple[Path,
     hub = require("huggingface_hub")
     copy = _cached_snapshot(repository, revision or "main")
     cached = _cached_model(copy, repository, tag) if copy else None
+    known_whole = copy and cached and _listing_path(copy).is_file()
     try:
-        listing = _listing(repository, revision, _PATIENCE_WITH_COPY if cached else _PATIENCE)
+        commit, listing = _ask_for_listing(repository, revision, _PATIENCE_WITH_COPY if known_whole else _PATIENCE)
     except Exception as error:  # The HTTP library, and so the errors' classes, differ between the client's releases.
         if copy and cached:
             return copy, _gguf_among(cached)
         raise _explained(error, repository, revision) from error
-    files = _choose(repository, [entry.rfilename for entry in listing.siblings or ()], tag)
-    if not (copy and copy.name == listing.sha and all((copy / name).is_file() for name in files)):
+    files = _choose(repository, listing, tag)
+    if not (copy and copy.name == commit and all((copy / name).is_file() for name in files)):
         try:
             patterns = [glob.escape(name) for name in files]
             copy = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
@@ -34,6 +37,7 @@ def fetch(repository: str, tag: str | None, revision: str | None) -> tuple[Path,
             raise _explained(error, repository, revision) from error
         if missing := [name for name in files if not (copy / name).is_file()]:
             raise SourceError(f"the download of {repository} stopped before {missing[0]} arrived: try again")
+    _remember_listing(copy, listing)
     return copy, _gguf_among(files)
 
 
@@ -47,8 +51,8 @@ def _gguf_among(files: list[str]) -> str | None:
     return files[0] if files[0].lower().endswith(".gguf") else None
 
 
-def _listing(repository: str, revision: str | None, patience: float) -> Any:
-    """Ask on a thread, since the client's own timeout does not cover a name lookup that hangs."""
+def _ask_for_listing(repository: str, revision: str | None, patience: float) -> tuple[str, list[str]]:
+    """The commit and its files. This asks on a thread, as the client's timeout misses a name lookup that hangs."""
     api = require("huggingface_hub").HfApi()
     answer: Future[Any] = Future()
 
@@ -59,7 +63,8 @@ def _listing(repository: str, revision: str | None, patience: float) -> Any:
             answer.set_exception(error)
 
     Thread(target=ask, daemon=True).start()
-    return answer.result(patience)
+    model = answer.result(patience)
+    return model.sha, [entry.rfilename for entry in model.siblings or ()]
 
 
 def _cached_snapshot(repository: str, revision: str) -> Path | None:
@@ -69,12 +74,27 @@ def _cached_snapshot(repository: str, revision: str) -> Path | None:
     return snapshot if snapshot.is_dir() else None
 
 
+def _listing_path(snapshot: Path) -> Path:
+    """Where a commit's list of files is kept, which tells a whole copy from a part of one without the network."""
+    return Path(require("huggingface_hub.constants").HF_ASSETS_CACHE, "lamina", "listings", "default", snapshot.name)
+
+
+def _remember_listing(snapshot: Path, listing: list[str]) -> None:
+    with suppress(OSError):  # The cache may be read-only.
+        if not (path := _listing_path(snapshot)).is_file():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, lambda file: file.writelines(f"{name}\n".encode() for name in listing))
+
+
 def _cached_model(snapshot: Path, repository: str, tag: str | None) -> list[str] | None:
-    files = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
+    """The model's files, if the cache has them all. A copy that another library fetched is taken as it is."""
+    present = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
+    path = _listing_path(snapshot)
     try:
-        return _choose(repository, files, tag)
+        files = _choose(repository, path.read_text("utf-8").splitlines() if path.is_file() else present, tag)
     except SourceError:
         return None
+    return files if set(files) <= set(present) else None
 
 
 def _explained(error: Exception, repository: str, revision: str | None) -> SourceError:

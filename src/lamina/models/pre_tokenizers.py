@@ -42,17 +42,17 @@ def _words_by_case(ending: str, digits: str) -> str:
 
 
 KNOWN = (
-    PreTokenizer(("gpt-2", "phi-2", "mpt", "olmo", "jais", "roberta-bpe", "gigachat", "exaone4"), (_GPT2,)),
+    PreTokenizer(("gpt-2", "phi-2", "mpt", "olmo", "jais", "roberta-bpe", "gigachat", "exaone4", "trillion"), (_GPT2,)),
     PreTokenizer(("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"), (_DIGIT, _GPT2)),
     PreTokenizer(
-        ("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"),
+        ("llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0"),
         (_words(_THREE_DIGITS),),
         whole_words=True,
         adds_bos=True,
     ),
     PreTokenizer(("dbrx", "smaug-bpe", "glm4", "chatglm-bpe"), (_words(_THREE_DIGITS),)),
     PreTokenizer(("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "hunyuan"), (_words(_DIGIT),)),
-    PreTokenizer(("tekken",), (_words_by_case("", _DIGIT),), whole_words=True, adds_bos=True),
+    PreTokenizer(("tekken", "pixtral"), (_words_by_case("", _DIGIT),), whole_words=True, adds_bos=True),
     PreTokenizer(("gpt-4o", "llama4"), (_words_by_case(f"{_CONTRACTION}?", _THREE_DIGITS),)),
     PreTokenizer(("deepseek-coder",), (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _IDEOGRAPHS, _DIGIT)),
     PreTokenizer(

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lamina.io.errors import naming
+from lamina.io.gguf import GGUFFile
+from lamina.io.gguf import read as read_gguf
+from lamina.io.kinds import START_BYTES, require_kind
+from lamina.models import hub
 from lamina.models.selection import SourceError, choose_gguf, holds_only_gguf
-
-if TYPE_CHECKING:
-    from lamina.io.gguf import GGUFFile
 
 __all__ = ["Source", "SourceError", "resolve"]
 
@@ -31,16 +33,15 @@ class Source:
     folder: Path | None = None
 
     @cached_property
-    def gguf_file(self) -> "GGUFFile | None":
-        from lamina.io import gguf
-
-        return gguf.read(self.gguf) if self.gguf else None
+    def gguf_file(self) -> GGUFFile | None:
+        return read_gguf(self.gguf) if self.gguf else None
 
     def file(self, name: str) -> Path | None:
         """The path of one of the folder's files, if it is there."""
         if self.folder is None or not (path := self.folder / name).is_file():
             return None
-        _refuse_pointer(path)
+        if _first_bytes(path).startswith(_LFS_POINTER):
+            raise SourceError(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull` in its repository")
         return path
 
     def text(self, name: str) -> str | None:
@@ -65,7 +66,7 @@ class Source:
         return value
 
 
-def resolve(source: "str | os.PathLike[str] | Source", *, revision: str | None = None) -> Source:
+def resolve(source: str | os.PathLike[str] | Source, *, revision: str | None = None) -> Source:
     """Find a folder, a GGUF file or a hub repository, and download what is needed of the last.
 
     A tag, as in `repository:Q4_K_M` or `folder:Q4_K_M`, picks one of several GGUF files.
@@ -84,8 +85,6 @@ def resolve(source: "str | os.PathLike[str] | Source", *, revision: str | None =
             return _from_folder(name, Path(path), None)
         return _from_file(name, Path(path)) if os.path.exists(path) else _from_folder(name, Path(folder), tag)
 
-    from lamina.models import hub
-
     repository, choice = _hub_name(source)
     snapshot, gguf = hub.fetch(repository, choice, revision)
     return Source(name, gguf=snapshot / gguf) if gguf else Source(name, folder=snapshot)
@@ -101,17 +100,15 @@ def _from_folder(name: str, folder: Path, tag: str | None) -> Source:
 def _from_file(name: str, path: Path) -> Source:
     if not path.is_file():
         raise SourceError(f"{path} is neither a regular file nor a folder")
-    _refuse_pointer(path)
     start = _first_bytes(path)
-    if start.startswith(b"GGUF"):
-        return Source(name, gguf=path.absolute())
-    if (path.parent / "config.json").is_file() and path.suffix != ".gguf":
+    if not start.startswith(b"GGUF") and path.suffix != ".gguf" and (path.parent / "config.json").is_file():
         raise SourceError(f"{path} is not a GGUF file. To load the model that it is part of, give its folder")
-    found = f"begins with {start[:16]!r}" if start else "is empty"
-    raise SourceError(f"{path} is not a GGUF file: it {found}. A model is a GGUF file, or a folder with a config.json")
+    with naming(path):
+        require_kind(start, "gguf")
+    return Source(name, gguf=path.absolute())
 
 
-def _hub_name(source: "str | os.PathLike[str]") -> tuple[str, str | None]:
+def _hub_name(source: str | os.PathLike[str]) -> tuple[str, str | None]:
     """The repository and tag in a name that is not on the disk. What reads as a path never goes to the hub."""
     name = os.fspath(source)
     prefix = _HUB_PREFIX.match(name)
@@ -119,27 +116,19 @@ def _hub_name(source: "str | os.PathLike[str]") -> tuple[str, str | None]:
     if prefix and not match:
         raise SourceError(f"{name} is not a hub name, which reads owner/model or owner/model:Q4_K_M")
     path = Path(os.path.expanduser(name))
-    missing = f"there is no file or folder {name}"
-    if os.path.isdir(path.parent) and (near := get_close_matches(path.name, os.listdir(path.parent), 1, 0.8)):
-        missing += f" (did you mean {path.parent / near[0]}?)"
-    else:
-        near = []
+    near = get_close_matches(path.name, os.listdir(path.parent), 1, 0.8) if os.path.isdir(path.parent) else []
+    missing = f"there is no file or folder {name}" + (f" (did you mean {path.parent / near[0]}?)" if near else "")
     if not match:
         raise SourceError(missing)
     repository = match["repository"]
     if not prefix:
         if not isinstance(source, str) or repository.lower().endswith(_FILE_SUFFIXES):
             raise SourceError(missing)
-        if os.path.isdir(os.path.dirname(repository)) or (near and (Path(near[0]) / "config.json").is_file()):
+        if os.path.isdir(os.path.dirname(repository)) or (near and (path.parent / near[0] / "config.json").is_file()):
             raise SourceError(f"{missing}. For the hub's repository of that name, write hf://{name}")
     return repository, match["tag"]
 
 
 def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(len(_LFS_POINTER))
-
-
-def _refuse_pointer(path: Path) -> None:
-    if _first_bytes(path) == _LFS_POINTER:
-        raise SourceError(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull` in its repository")
+        return file.read(START_BYTES)

@@ -30,7 +30,7 @@ def load_tokenizer(source: Source | str | os.PathLike[str]) -> "Tokenizer":
         pipeline, settings = tokenizer_files.read(source)
         config = source.json("config.json") or {}
         stops = []
-        for holder in (config, config.get("text_config"), source.json("generation_config.json"), settings):
+        for holder in (config, config.get("text_config"), source.json("generation_config.json")):
             ids = (holder or {}).get("eos_token_id")
             stops += ids if isinstance(ids, list) else [] if ids is None else [ids]
         return Tokenizer(pipeline, settings, tokenizer_files.read_templates(source, settings), stops)

@@ -45,12 +45,12 @@ def read(source: Source) -> tuple[Pipeline, dict[str, Any]]:
             "tokenizer.json, vocab.json with merges.txt, vocab.txt, or SentencePiece's tokenizer.model"
         )
     _add_listed_tokens(pipeline, source, settings)
-    named = {role: token for role, token in named.items() if token and pipeline.token_to_id(token) is not None}
+    roles = {role: token for role, token in named.items() if token and pipeline.token_to_id(token) is not None}
     marked = {token.content for token in pipeline.get_added_tokens_decoder().values()}
-    pipeline.add_special_tokens([token for token in named.values() if token not in marked])
+    pipeline.add_special_tokens([token for token in roles.values() if token not in marked])
     if text is None:
-        _add_ends(pipeline, family, settings, named)
-    return pipeline, {key: value for key, value in settings.items() if key not in ROLES} | named
+        _add_ends(pipeline, family, settings, roles)
+    return pipeline, {key: value for key, value in settings.items() if key not in ROLES} | roles
 
 
 def read_templates(source: Source, settings: dict[str, Any]) -> dict[str, str]:

@@ -1,0 +1,95 @@
+import json
+
+import pytest
+
+from lamina.models.chat_template import TemplateError, render
+from lamina.models.gguf_tokenizer import from_metadata
+from lamina.models.tokenizer import load_tokenizer
+
+MESSAGES = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "<é>"}]
+
+
+def tokenizer_with(**templates):
+    keys = {"model": "llama", "tokens": ["<unk>", "<s>", "</s>", "▁", "a"], "token_type": [2, 3, 3, 1, 1]}
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    named = {f"tokenizer.chat_template.{name}".removesuffix(".default"): text for name, text in templates.items()}
+    return from_metadata(metadata | named)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{{ messages[1] | tojson }}", '{"role": "assistant", "content": "<é>"}'),
+        ("{{ [1, 2] | tojson(separators=(',', ':')) }}", "[1,2]"),
+        (
+            "{% for m in messages %}\r\n  {% if loop.first %}{% continue %}{% endif %}\r\n{{ m.role }}{% endfor %}",
+            "assistant",
+        ),
+        ("{% generation %}{{ messages[0].content }}{% endgeneration %}", "a"),
+        ("{{ strftime_now('%Y') | int > 2023 }}", "True"),
+        ("{{ tools is none }} {{ mood }}{{ missing }} {{ 2 * '-' }} {{ 2 ** 3 }}", "True calm -- 8"),
+    ],
+)
+def test_the_dialect(template, expected):
+    assert render(template, MESSAGES, mood="calm") == expected
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{{ raise_exception('Roles must alternate') }}", "refuses this conversation: Roles must alternate"),
+        ("\n{% if %}", "damaged at line 2"),
+        ("{{ messages[0].content + 1 }}", "failed: TypeError"),
+        ("{{ messages.__class__.__mro__ }}", "sandbox"),
+        ("{{ raise_exception.__globals__.keys() }}", "sandbox"),
+        ("{{ messages.pop() }}", "sandbox"),
+        ("{{ 'a' * 100000000 }}", "too large"),
+        ("{{ range(1000000) | list }}", "Range too big"),
+        ("{% include 'config.json' %}", "no loader"),
+    ],
+)
+def test_what_a_template_cannot_do(template, message):
+    with pytest.raises(TemplateError, match=message):
+        render(template, MESSAGES)
+    assert len(MESSAGES) == 2
+
+
+@pytest.mark.parametrize("messages", ["Hello", ["Hello"], MESSAGES[0], [{"content": "Hello"}], None])
+def test_messages_of_the_wrong_form(messages):
+    with pytest.raises(TemplateError, match="must be a list"):
+        render("", messages)
+
+
+def test_bos_is_not_doubled():
+    tokenizer = tokenizer_with(
+        default="{{ bos_token }}{{ messages[0].content }}{{ eos_token * add_generation_prompt }}"
+    )
+    assert tokenizer.encode("a") == tokenizer.encode_chat(MESSAGES, add_generation_prompt=False) == [1, 3, 4]
+    assert tokenizer.encode_chat(MESSAGES) == [1, 3, 4, 2]
+
+
+def test_named_templates(tmp_path):
+    tokenizer_with(default="plain", tool_use="tools", rag="documents").save(tmp_path)
+    tokenizer = load_tokenizer(tmp_path)
+    assert tokenizer.apply_chat_template(MESSAGES) == "plain"
+    assert tokenizer.apply_chat_template(MESSAGES, tools=[{}]) == "tools"
+    assert tokenizer.apply_chat_template(MESSAGES, template="rag") == "documents"
+    with pytest.raises(TemplateError, match="no chat template 'other'"):
+        tokenizer.apply_chat_template(MESSAGES, template="other")
+
+
+def test_a_template_file_comes_before_the_configuration(tmp_path):
+    tokenizer_with().save(tmp_path)
+    listed = {"chat_template": [{"name": "default", "template": "listed"}]}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(listed))
+    assert load_tokenizer(tmp_path).chat_template == "listed"
+    (tmp_path / "chat_template.jinja").write_text("own file", encoding="utf-8-sig")
+    assert load_tokenizer(tmp_path).chat_template == "own file"
+
+
+def test_a_missing_or_damaged_template_stops_only_chat():
+    tokenizer = tokenizer_with()
+    with pytest.raises(TemplateError, match="no chat template"):
+        tokenizer.apply_chat_template(MESSAGES)
+    tokenizer.chat_template = "{% if %}"
+    assert tokenizer.stop_ids == {2}
