@@ -40,8 +40,9 @@ class FileType:
         if name == "output.weight" or (is_tied and name == "token_embd.weight"):
             return self.output
         if match := re.fullmatch(r"blk\.(\d+)\.(\w+?)(?:_exps)?\.weight", name):
+            own_role = "attn_v" if match[2] == "attn_qkv" else match[2]  # a joint matrix holds the values too
             for role, covers, type in self.rules:
-                if role == match[2] and covers(int(match[1]), layers):
+                if role == own_role and covers(int(match[1]), layers):
                     return type
         return self.body
 
@@ -56,25 +57,23 @@ FILE_TYPES = {
     "BF16": FileType(32, "BF16", output="BF16"),
     "Q8_0": FileType(7, "Q8_0", output="Q8_0"),
     "Q6_K": FileType(18, "Q6_K"),
-    "Q5_K_M": FileType(17, "Q5_K", _each("Q6_K", _half, "attn_v", "ffn_down") + _each("Q6_K", _all, "attn_qkv")),
+    "Q5_K_M": FileType(17, "Q5_K", _each("Q6_K", _half, "attn_v", "ffn_down")),
     "Q5_K_S": FileType(16, "Q5_K"),
     "Q5_1": FileType(9, "Q5_1"),
     "Q5_0": FileType(8, "Q5_0"),
-    "Q4_K_M": FileType(15, "Q4_K", _each("Q6_K", _half, "attn_v", "ffn_down") + _each("Q5_K", _all, "attn_qkv")),
+    "Q4_K_M": FileType(15, "Q4_K", _each("Q6_K", _half, "attn_v", "ffn_down")),
     "Q4_K_S": FileType(14, "Q4_K", _each("Q5_K", _first(4), "attn_v") + _each("Q5_K", _first_part(8), "ffn_down")),
     "Q4_1": FileType(3, "Q4_1"),
     "Q4_0": FileType(2, "Q4_0"),
     "IQ4_NL": FileType(25, "IQ4_NL", _each("Q5_K", _first_part(8), "ffn_down")),
     "IQ4_XS": FileType(30, "IQ4_XS", _each("Q5_K", _first_part(8), "ffn_down")),
-    "Q3_K_L": FileType(
-        13, "Q3_K", _each("Q5_K", _all, "attn_v", "attn_output", "ffn_down") + _each("Q4_K", _all, "attn_qkv")
-    ),
+    "Q3_K_L": FileType(13, "Q3_K", _each("Q5_K", _all, "attn_v", "attn_output", "ffn_down")),
     "Q3_K_M": FileType(
         12,
         "Q3_K",
         _each("Q5_K", _first(2), "attn_v")
         + _each("Q5_K", _first_part(16), "ffn_down")
-        + _each("Q4_K", _all, "attn_v", "attn_qkv", "attn_output", "ffn_down"),
+        + _each("Q4_K", _all, "attn_v", "attn_output", "ffn_down"),
     ),
     "Q3_K_S": FileType(11, "Q3_K"),
     "Q2_K": FileType(10, "Q2_K", _each("Q3_K", _all, "attn_v", "attn_output", "ffn_down")),
