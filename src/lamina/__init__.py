@@ -41,7 +41,6 @@ from lamina.functions.arithmetic import (
     clamp,
     clamp_max,
     clamp_min,
-    complex,
     copysign,
     div,
     floor_divide,
@@ -72,6 +71,22 @@ from lamina.functions.comparison import (
     lt,
     ne,
 )
+from lamina.functions.complex_numbers import (
+    adjoint,
+    angle,
+    complex,
+    conj,
+    conj_physical,
+    imag,
+    is_conj,
+    isreal,
+    polar,
+    real,
+    resolve_conj,
+    sgn,
+    view_as_complex,
+    view_as_real,
+)
 from lamina.functions.conversion import clone, is_complex, is_floating_point, is_tensor
 from lamina.functions.creation import (
     arange,
@@ -89,6 +104,7 @@ from lamina.functions.creation import (
     zeros,
     zeros_like,
 )
+from lamina.functions.diagonals import diag, diag_embed, diagflat, diagonal
 from lamina.functions.dlpack import from_dlpack
 from lamina.functions.exchange import from_numpy, numel
 from lamina.functions.gathering import gather, index_add, index_select, masked_select, nonzero, scatter, scatter_add
@@ -144,7 +160,6 @@ from lamina.functions.unary import (
     atanh,
     bitwise_not,
     ceil,
-    conj,
     cos,
     cosh,
     erf,
@@ -154,7 +169,6 @@ from lamina.functions.unary import (
     expm1,
     floor,
     frac,
-    imag,
     isfinite,
     isinf,
     isnan,
@@ -164,7 +178,6 @@ from lamina.functions.unary import (
     log10,
     logical_not,
     neg,
-    real,
     reciprocal,
     round,
     rsqrt,
@@ -204,7 +217,9 @@ from lamina.transforms.trace import trace
 from lamina.version import __version__
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
+cfloat, cdouble = complex64, complex128
 clip = clamp
+resolve_neg, is_neg = resolve_conj, is_conj
 
 # These load on first use, which keeps `import lamina` quick.
 _MODULES = ("autograd", "caches", "custom", "io", "models", "nn", "optim", "quant", "serialization", "utils")
@@ -235,10 +250,12 @@ __all__ = [
     "addcdiv",
     "addcmul",
     "addmm",
+    "adjoint",
     "all",
     "allclose",
     "amax",
     "amin",
+    "angle",
     "any",
     "arange",
     "argmax",
@@ -266,7 +283,9 @@ __all__ = [
     "caches",
     "can_cast",
     "cat",
+    "cdouble",
     "ceil",
+    "cfloat",
     "chunk",
     "clamp",
     "clamp_max",
@@ -278,6 +297,7 @@ __all__ = [
     "complex64",
     "complex128",
     "conj",
+    "conj_physical",
     "copysign",
     "cos",
     "cosh",
@@ -287,6 +307,10 @@ __all__ = [
     "custom",
     "default_generator",
     "device",
+    "diag",
+    "diag_embed",
+    "diagflat",
+    "diagonal",
     "div",
     "dot",
     "double",
@@ -339,13 +363,16 @@ __all__ = [
     "int64",
     "io",
     "is_complex",
+    "is_conj",
     "is_floating_point",
     "is_grad_enabled",
+    "is_neg",
     "is_tensor",
     "isclose",
     "isfinite",
     "isinf",
     "isnan",
+    "isreal",
     "le",
     "lerp",
     "linspace",
@@ -391,6 +418,7 @@ __all__ = [
     "optim",
     "outer",
     "permute",
+    "polar",
     "pow",
     "prod",
     "profile",
@@ -409,6 +437,8 @@ __all__ = [
     "relu_",
     "remainder",
     "reshape",
+    "resolve_conj",
+    "resolve_neg",
     "round",
     "rsqrt",
     "save",
@@ -422,6 +452,7 @@ __all__ = [
     "set_num_threads",
     "set_printoptions",
     "set_rng_state",
+    "sgn",
     "short",
     "sigmoid",
     "sign",
@@ -455,6 +486,8 @@ __all__ = [
     "unsqueeze",
     "utils",
     "var",
+    "view_as_complex",
+    "view_as_real",
     "where",
     "zeros",
     "zeros_like",

@@ -18,6 +18,9 @@ class TensorMethods:
 
     __slots__ = ()
     @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+    @property
     def T(self) -> Tensor:
         """The dimensions in reverse order."""
     def abs(self, *, out: Tensor | None = None) -> Tensor:
@@ -48,6 +51,8 @@ class TensorMethods:
         """`beta * input + alpha * (mat1 @ mat2)`. If `beta` is 0, `input` is ignored, NaN and all."""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
         """`addmm`, in place."""
+    def adjoint(self) -> Tensor:
+        """The conjugate, with the last two dimensions exchanged."""
     def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether every element is other than zero."""
     def allclose(
@@ -62,6 +67,8 @@ class TensorMethods:
         """The largest element, or NaN if there is one."""
     def amin(self, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
         """The smallest element, or NaN if there is one."""
+    def angle(self) -> Tensor:
+        """The angle in the complex plane, from -π to π. That of a negative real number is π."""
     def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether some element is other than zero."""
     def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
@@ -138,10 +145,14 @@ class TensorMethods:
         """`expand`, as a function."""
     def byte(self) -> Tensor:
         """The tensor as uint8."""
+    def cdouble(self) -> Tensor:
+        """The tensor as complex128."""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
         """Round up."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
+    def cfloat(self) -> Tensor:
+        """The tensor as complex64."""
     def char(self) -> Tensor:
         """The tensor as int8."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
@@ -166,6 +177,10 @@ class TensorMethods:
         """A copy, in the same memory order."""
     def conj(self) -> Tensor:
         """The complex conjugate, as a copy; a real tensor itself."""
+    def conj_physical(self) -> Tensor:
+        """`conj`, which in Lamina is never put off."""
+    def conj_physical_(self) -> Tensor:
+        """`conj_physical`, in place."""
     def contiguous(self) -> Tensor:
         """The tensor itself if it is row-major without gaps, and otherwise a copy that is."""
     def copy_(self, other: Operand, non_blocking: builtins.bool = False) -> Tensor:
@@ -203,6 +218,16 @@ class TensorMethods:
         """The same memory without the history. Writing to it still invalidates saved tensors."""
     def detach_(self) -> Tensor:
         """Forget the history."""
+    def diag(self, diagonal: builtins.int = 0) -> Tensor:
+        """A matrix with a vector on one of its diagonals, or a copy of a matrix's diagonal."""
+    def diag_embed(self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor:
+        """Square matrices in `dim1` and `dim2`, with the last dimension of `input` on a diagonal and zeros
+        elsewhere.
+        """
+    def diagflat(self, offset: builtins.int = 0) -> Tensor:
+        """A matrix with all the elements on one of its diagonals."""
+    def diagonal(self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
+        """A view of a diagonal of two dimensions, as a new last one. A positive `offset` is above the main diagonal."""
     def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
         """The quotient: exact, or rounded by "floor" or "trunc"."""
     def div_(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
@@ -243,6 +268,8 @@ class TensorMethods:
         """`expm1`, in place."""
     def fill_(self, value: Operand) -> Tensor:
         """Overwrite every element with one value."""
+    def fill_diagonal_(self, fill_value: builtins.float) -> Tensor:
+        """Overwrite the main diagonal of a matrix with one value."""
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
         """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     def flip(self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None) -> Tensor:
@@ -293,7 +320,9 @@ class TensorMethods:
         """`hypot`, in place."""
     @property
     def imag(self) -> Tensor:
-        """The imaginary parts of a complex tensor, as a copy."""
+        """The imaginary parts of a complex tensor, as a view."""
+    @imag.setter
+    def imag(self, value: Operand) -> None: ...
     def index_add(
         self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1, out: Tensor | None = None
     ) -> Tensor:
@@ -310,6 +339,8 @@ class TensorMethods:
         """The tensor as int32."""
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is complex."""
+    def is_conj(self) -> builtins.bool:
+        """False, since Lamina puts off no conjugation or negation."""
     @property
     def is_cuda(self) -> builtins.bool:
         """Whether the tensor is on a CUDA device."""
@@ -321,6 +352,8 @@ class TensorMethods:
     @property
     def is_meta(self) -> builtins.bool:
         """Whether the tensor is on the meta device, where it has a shape and no values."""
+    def is_neg(self) -> builtins.bool:
+        """False, since Lamina puts off no conjugation or negation."""
     def isclose(
         self,
         other: Tensor,
@@ -335,6 +368,8 @@ class TensorMethods:
         """Whether each element is infinite."""
     def isnan(self) -> Tensor:
         """Whether each element is NaN."""
+    def isreal(self) -> Tensor:
+        """Whether each element's imaginary part is zero."""
     def item(self) -> Any:
         """The only element, as a Python number."""
     def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -389,6 +424,9 @@ class TensorMethods:
         """Whether `input` is less."""
     def lt_(self, other: Operand) -> Tensor:
         """`lt`, in place."""
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate of `mT`."""
     @property
     def mT(self) -> Tensor:
         """The last two dimensions exchanged."""
@@ -525,7 +563,9 @@ class TensorMethods:
         """The product. Integers and booleans multiply to int64."""
     @property
     def real(self) -> Tensor:
-        """The real parts, as a copy; a real tensor itself."""
+        """The real parts, as a view; a real tensor itself."""
+    @real.setter
+    def real(self, value: Operand) -> None: ...
     def reciprocal(self) -> Tensor:
         """One over each element."""
     def reciprocal_(self) -> Tensor:
@@ -557,6 +597,10 @@ class TensorMethods:
         """The same elements in row-major order, in a shape that may hold one -1. A view if possible, or else a copy."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape` to another tensor's shape."""
+    def resolve_conj(self) -> Tensor:
+        """The tensor itself, since Lamina puts off no conjugation or negation."""
+    def resolve_neg(self) -> Tensor:
+        """The tensor itself, since Lamina puts off no conjugation or negation."""
     def retain_grad(self) -> None:
         """Have `backward` fill this tensor's `.grad` although it is not a leaf."""
     @property
@@ -590,6 +634,10 @@ class TensorMethods:
         """`scatter_add`, in place."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
+    def sgn(self) -> Tensor:
+        """Each element over its magnitude, and zero for zero."""
+    def sgn_(self) -> Tensor:
+        """`sgn`, in place."""
     def short(self) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self, *, out: Tensor | None = None) -> Tensor:
@@ -678,6 +726,8 @@ class TensorMethods:
         self, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True
     ) -> ValuesAndIndices:
         """The `k` largest or smallest elements along `dim`, in order, and where each came from."""
+    def trace(self) -> Tensor:
+        """The sum of a matrix's diagonal."""
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Exchange two dimensions."""
     def tril(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:

@@ -157,7 +157,7 @@ class Schedule:
             return [
                 Place(
                     source.buffer,
-                    source.offset + skip * source.spec.dtype.itemsize,
+                    source.offset + skip * value.spec.dtype.itemsize,
                     intern(value.spec.dtype, source.spec.device, shape, strides),
                     source.constant,
                 )

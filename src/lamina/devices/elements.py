@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -17,6 +17,8 @@ from lamina.core.primitives.custom import CustomElementwise, replacements
 from lamina.core.primitives.elementwise import COSTLY
 from lamina.kernel import ir, math
 from lamina.kernel.builder import Builder
+from lamina.kernel.math import complex as complex_math
+from lamina.kernel.math.complex import Complex as Complex
 from lamina.kernel.threefry import threefry
 from lamina.kernel.values import Value
 
@@ -37,12 +39,15 @@ STORED = {
 }
 
 
-class Complex(NamedTuple):
-    real: Value
-    imag: Value
-
-
 Element: TypeAlias = Value | Complex
+
+
+def parts(element: Element) -> list[Value]:
+    return list(element) if isinstance(element, Complex) else [element]
+
+
+def whole(parts: list[Value]) -> Element:
+    return Complex(*parts) if len(parts) == 2 else parts[0]
 
 
 def held(dtype: DType) -> ir.Type:
@@ -172,7 +177,7 @@ _REAL: dict[Primitive, Callable[..., Element]] = {
     p.lt: operator.lt,
     p.le: operator.le,
     p.where: lambda condition, a, b: a.k.select(condition, a, b),
-    p.complex: Complex,
+    p.complex: lambda a, b: Complex(*[x.spread(max(a.lanes, b.lanes)) for x in (a, b)]),
     p.conj: lambda x: x,
     p.convert: lambda x: x,
     p.fill: lambda x: x,
@@ -180,31 +185,21 @@ _REAL: dict[Primitive, Callable[..., Element]] = {
 }
 
 
-def _complex_product(a: Complex, b: Complex) -> Complex:
-    return Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
-
-
-def _complex_quotient(a: Complex, b: Complex) -> Complex:
-    size = b.real.k.max(abs(b.real), abs(b.imag))  # scaling by it keeps the squares in range
-    real, imag = b.real / size, b.imag / size
-    product, norm = _complex_product(a, Complex(real, -imag)), b.real * real + b.imag * imag
-    return Complex(product.real / norm, product.imag / norm)
-
+_ANALYTIC = """mul div pow sqrt rsqrt exp exp2 expm1 sigmoid log log2 log10 log1p
+    sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 
 _COMPLEX: dict[Primitive, Callable[..., Element]] = {
+    **{getattr(p, name): getattr(complex_math, name) for name in _ANALYTIC.split()},
     p.add: lambda a, b: Complex(*map(operator.add, a, b)),
     p.sub: lambda a, b: Complex(*map(operator.sub, a, b)),
-    p.mul: _complex_product,
-    p.div: _complex_quotient,
     p.neg: lambda z: Complex(-z.real, -z.imag),
     p.conj: lambda z: Complex(z.real, -z.imag),
     p.abs: lambda z: math.hypot(*z),
     p.real: lambda z: z.real,
     p.imag: lambda z: z.imag,
-    p.exp: lambda z: Complex(*[math.exp(z.real) * wave(z.imag) for wave in (math.cos, math.sin)]),
     p.eq: lambda a, b: (a.real == b.real) & (a.imag == b.imag),
     p.ne: lambda a, b: (a.real != b.real) | (a.imag != b.imag),
-    p.where: lambda condition, a, b: Complex(*[condition.k.select(condition, *pair) for pair in zip(a, b)]),
+    p.where: complex_math.select,
     p.convert: lambda z: z,
     p.fill: lambda z: z,
 }

@@ -197,8 +197,3 @@ def _where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
 
 
 method(_where, "where")
-
-
-def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A complex tensor from its parts."""
-    return p.complex(real, imag, out=out)

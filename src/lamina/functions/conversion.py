@@ -117,6 +117,7 @@ def _converter(name: str, dtype: DType) -> Callable[[Tensor], Tensor]:
 
 _SHORT_NAMES = {"byte": "uint8", "char": "int8", "short": "int16", "int": "int32", "long": "int64", "bool": "bool"}
 _SHORT_NAMES |= {"half": "float16", "bfloat16": "bfloat16", "float": "float32", "double": "float64"}
+_SHORT_NAMES |= {"cfloat": "complex64", "cdouble": "complex128"}
 for _name, _dtype in _SHORT_NAMES.items():
     method(_converter(_name, dtypes.DTYPES[_dtype]))
 

@@ -73,7 +73,7 @@ _slope(p.sinh, lambda y, x: p.cosh(x))
 _slope(p.cosh, lambda y, x: p.sinh(x))
 _slope(p.tanh, lambda y, x: 1 - y * y)
 _slope(p.asinh, lambda y, x: p.rsqrt(x * x + 1))
-_slope(p.acosh, lambda y, x: p.rsqrt(x * x - 1))
+_slope(p.acosh, lambda y, x: p.rsqrt(x - 1) * p.rsqrt(x + 1) if x.dtype.is_complex else p.rsqrt(x * x - 1))
 partials(p.log, lambda y, x, dot: dot / x)
 partials(p.log2, lambda y, x, dot: dot / (x * math.log(2)))
 partials(p.log10, lambda y, x, dot: dot / (x * math.log(10)))
@@ -88,7 +88,16 @@ def _ratio(a: Any, b: Any) -> Tensor:
 
 
 def _abs(y: Tensor, x: Tensor, dot: Tensor) -> Tensor:
-    return p.real(dot * _ratio(p.conj(x), p.abs(p.conj(x)))) if x.dtype.is_complex else dot * p.sign(x)
+    if not x.dtype.is_complex:
+        return dot * p.sign(x)
+    size = p.hypot(*[p.where(x == 0, 1, part(x)) for part in (p.real, p.imag)])
+    return p.real(dot) * p.where(x == 0, 0, p.real(x) / size) + p.imag(dot) * p.where(x == 0, 0, p.imag(x) / size)
+
+
+def _pow_by_exponent(y: Tensor, a: Any, b: Tensor, dot: Tensor) -> Tensor:
+    is_flat = p.eq(a, 0) & (p.le(0, p.real(b)) & p.eq(p.imag(b), 0) if b.dtype.is_complex else p.le(0, b))
+    base = p.where(is_flat, 1, p.convert(a, dtype=y.dtype))  # a negative real base has a complex logarithm
+    return dot * (y * p.log(base))
 
 
 def _winner(dot: Tensor, loses: Tensor, is_tied: Tensor) -> Tensor:
@@ -109,7 +118,7 @@ partials(
 partials(
     p.pow,
     lambda y, a, b, dot: dot * p.where(p.eq(b, 0), 0, p.pow(a, p.sub(b, 1)) * b),
-    lambda y, a, b, dot: dot * p.where(p.eq(a, 0) & p.le(0, b), 0, y * p.log(a)),
+    _pow_by_exponent,
 )
 partials(
     p.atan2,

@@ -10,7 +10,7 @@ from lamina.core import primitives as p
 from lamina.core.dispatch import NO_PARAMS, dispatch
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
-from lamina.functions.registry import attribute, op
+from lamina.functions.registry import op
 from lamina.transforms.fused import fused
 
 
@@ -115,6 +115,8 @@ def isnan(input: Tensor) -> Tensor:
 @fused
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
+    if input.dtype.is_complex:
+        return isinf(p.real(input)) | isinf(p.imag(input))
     return (abs(input) if input.dtype.is_differentiable else input) == math.inf
 
 
@@ -123,21 +125,3 @@ def isinf(input: Tensor) -> Tensor:
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     return ~(isinf(input) | isnan(input))
-
-
-@op(out=False)
-def conj(input: Tensor) -> Tensor:
-    """The complex conjugate, as a copy; a real tensor itself."""
-    return p.conj(input) if input.dtype.is_complex else input
-
-
-@attribute
-def real(input: Tensor) -> Tensor:
-    """The real parts, as a copy; a real tensor itself."""
-    return p.real(input) if input.dtype.is_complex else input
-
-
-@attribute
-def imag(input: Tensor) -> Tensor:
-    """The imaginary parts of a complex tensor, as a copy."""
-    return p.imag(input)

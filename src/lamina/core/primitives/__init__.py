@@ -87,8 +87,10 @@ from lamina.core.primitives.products import (
 from lamina.core.primitives.region import fusion
 from lamina.core.primitives.views import (
     bitcast,
+    complex_part,
     concatenate,
     detach,
+    diagonal,
     embed,
     embed_in_lowest,
     expand,
@@ -99,5 +101,7 @@ from lamina.core.primitives.views import (
     split,
     stack,
     unbind,
+    view_as_complex,
+    view_as_real,
     windows,
 )

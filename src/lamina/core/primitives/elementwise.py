@@ -61,8 +61,12 @@ def _arithmetic(name: str, categories: tuple[int, ...], *, gives_floats: bool = 
     return Elementwise(name, signature)
 
 
-def _floating(name: str, categories: tuple[int, ...] = _REAL) -> Elementwise:
-    return _arithmetic(name, categories, gives_floats=True)
+def _floating(name: str) -> Elementwise:
+    return _arithmetic(name, _ANY, gives_floats=True)
+
+
+def _real_floating(name: str) -> Elementwise:
+    return _arithmetic(name, _REAL, gives_floats=True)
 
 
 def _comparison(name: str, categories: tuple[int, ...]) -> Elementwise:
@@ -89,11 +93,9 @@ def _elementwise(signature: Callable[..., Signature]) -> Elementwise:
 
 
 add, mul, conj = (_arithmetic(name, _ANY) for name in ("add", "mul", "conj"))
-sub, neg = (_arithmetic(name, _NUMERIC) for name in ("sub", "neg"))
+sub, neg, pow = (_arithmetic(name, _NUMERIC) for name in ("sub", "neg", "pow"))
 maximum, minimum, sign = (_arithmetic(name, _REAL) for name in ("maximum", "minimum", "sign"))
-floor, ceil, round, trunc, pow = (
-    _arithmetic(name, _REAL_NUMERIC) for name in ("floor", "ceil", "round", "trunc", "pow")
-)
+floor, ceil, round, trunc = (_arithmetic(name, _REAL_NUMERIC) for name in ("floor", "ceil", "round", "trunc"))
 floor_divide, trunc_divide, remainder, fmod = (
     _arithmetic(name, _REAL_NUMERIC) for name in ("floor_divide", "trunc_divide", "remainder", "fmod")
 )
@@ -103,12 +105,11 @@ bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
 shift_left, shift_right = (_arithmetic(name, (INTEGER,)) for name in ("shift_left", "shift_right"))
 threefry = _arithmetic("threefry", (INTEGER,))  # (key, counter) -> 64 random bits
 
-div, exp = (_floating(name, _ANY) for name in ("div", "exp"))
-sqrt, rsqrt, exp2, expm1, sigmoid = map(_floating, ("sqrt", "rsqrt", "exp2", "expm1", "sigmoid"))
-log, log2, log10, log1p, erf, erfc = map(_floating, ("log", "log2", "log10", "log1p", "erf", "erfc"))
-sin, cos, tan, asin, acos, atan, atan2 = map(_floating, ("sin", "cos", "tan", "asin", "acos", "atan", "atan2"))
+div, sqrt, rsqrt, sigmoid = map(_floating, ("div", "sqrt", "rsqrt", "sigmoid"))
+exp, exp2, expm1, log, log2, log10, log1p = map(_floating, ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"))
+sin, cos, tan, asin, acos, atan = map(_floating, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_floating, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
-hypot, copysign = map(_floating, ("hypot", "copysign"))
+erf, erfc, atan2, hypot, copysign = map(_real_floating, ("erf", "erfc", "atan2", "hypot", "copysign"))
 
 eq, ne = (_comparison(name, _ANY) for name in ("eq", "ne"))
 lt, le = (_comparison(name, _REAL) for name in ("lt", "le"))

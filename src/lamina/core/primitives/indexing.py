@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.core import dtypes, layout
-from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
+from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, IndexOutOfRange, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
@@ -79,5 +79,5 @@ def argsort(x: Spec, *, dim: int, descending: bool) -> Type:
 @primitive
 def scan(x: Spec, *, dim: int, combine: str) -> Type:
     """The running "sum" or "prod" along `dim`. Floats accumulate in float64."""
-    dtypes.require(f"cum{combine}", x.dtype, (INTEGER, FLOATING))
+    dtypes.require(f"cum{combine}", x.dtype, (INTEGER, FLOATING, COMPLEX))
     return x.dtype, x.shape

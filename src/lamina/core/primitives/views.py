@@ -8,7 +8,7 @@ from itertools import accumulate
 from math import prod
 from typing import Any, TypeAlias
 
-from lamina.core import layout
+from lamina.core import dtypes, layout
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
@@ -211,3 +211,54 @@ def _bitcast(x: Spec, *, dtype: DType) -> Views:
     if (x.strides[-1] != 1 and x.shape[-1] > 1) or any(step % dtype.itemsize for step in steps):
         raise ShapeError(f"view of {x} as {dtype}: strides {x.strides} do not step over whole elements")
     return [((*[step // dtype.itemsize for step in steps], 1), 0)]
+
+
+@primitive
+def diagonal(x: Spec) -> Type:
+    """The main diagonal of the last two dimensions, which have one size."""
+    if len(x.shape) < 2 or x.shape[-1] != x.shape[-2]:
+        raise ShapeError(f"diagonal: expected square matrices, got shape {x.shape}")
+    return x.dtype, x.shape[:-1]
+
+
+@view_rule(diagonal)
+def _diagonal(x: Spec) -> Views:
+    return [((*x.strides[:-2], x.strides[-2] + x.strides[-1]), 0)]
+
+
+@primitive
+def view_as_real(x: Spec) -> Type:
+    dtypes.require("view_as_real", x.dtype, (dtypes.COMPLEX,))
+    return dtypes.real_of(x.dtype), (*x.shape, 2)
+
+
+@view_rule(view_as_real)
+def _view_as_real(x: Spec) -> Views:
+    return [((*[2 * stride for stride in x.strides], 1), 0)]
+
+
+@primitive
+def view_as_complex(x: Spec) -> Type:
+    if x.dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"view_as_complex: expected float32 or float64 parts, got {x.dtype}")
+    if not x.shape or x.shape[-1] != 2:
+        raise ShapeError(f"view_as_complex: expected a last dimension of size 2, got shape {x.shape}")
+    return dtypes.complex_of(x.dtype), x.shape[:-1]
+
+
+@view_rule(view_as_complex)
+def _view_as_complex(x: Spec) -> Views | None:
+    has_gaps = x.strides[-1] != 1 or any(stride % 2 and size > 1 for size, stride in zip(x.shape, x.strides[:-1]))
+    return None if has_gaps and x.numel else [(tuple([stride // 2 for stride in x.strides[:-1]]), 0)]
+
+
+@primitive
+def complex_part(x: Spec, *, is_imaginary: bool) -> Type:
+    """The real or the imaginary parts, where they lie. The elementwise `real` and `imag` copy them."""
+    dtypes.require("imag" if is_imaginary else "real", x.dtype, (dtypes.COMPLEX,))
+    return dtypes.real_of(x.dtype), x.shape
+
+
+@view_rule(complex_part)
+def _complex_part(x: Spec, *, is_imaginary: bool) -> Views:
+    return [(tuple([2 * stride for stride in x.strides]), int(is_imaginary))]

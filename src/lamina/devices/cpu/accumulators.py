@@ -10,7 +10,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.elementwise import Elementwise
 from lamina.devices import elements
-from lamina.devices.elements import Complex, Element
+from lamina.devices.elements import Element
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
@@ -52,11 +52,11 @@ class Accumulator:
                 wins |= ((value == best) | ((value != value) & (best != best))) & (position < index)
             return [self.k.select(wins, value, best), self.k.select(wins, position, index)]
         steps: dict[Primitive, Elementwise] = {p.sum: p.add, p.prod: p.mul, p.amax: p.maximum, p.amin: p.minimum}
-        return _parts(elements.apply(steps[self.primitive], _whole(a), _whole(b)))
+        return elements.parts(elements.apply(steps[self.primitive], elements.whole(a), elements.whole(b)))
 
     def update(self, element: Element, position: Value, active: Value | None) -> None:
         """Take in an element for each `active` lane. Each lane must meet its positions in rising order."""
-        parts = [part.to(self.type) for part in _parts(element)]
+        parts = [part.to(self.type) for part in elements.parts(element)]
         if active is not None:
             parts = [self.k.select(active, part, identity) for part, identity in zip(parts, self.identity)]
         parts += [position] if self.finds_index else []
@@ -68,12 +68,4 @@ class Accumulator:
         while across_lanes and state[0].lanes > 1:
             low, high = zip(*map(self.k.halves, state))
             state = self._combine(list(low), list(high), b_is_later=False)
-        return state[1] if self.finds_index else _whole(state)
-
-
-def _parts(element: Element) -> list[Value]:
-    return list(element) if isinstance(element, Complex) else [element]
-
-
-def _whole(parts: list[Value]) -> Element:
-    return Complex(*parts) if len(parts) == 2 else parts[0]
+        return state[1] if self.finds_index else elements.whole(state)

@@ -125,6 +125,9 @@ class _Nest:
             lanes, count = 1, None
         if dtype.is_complex:
             pairs = word.as_pointer(type) + 2 * offset
+            if access.step == 1:
+                both = pairs.load(2 * lanes, None if count is None else 2 * count)
+                return Complex(*[self.k.shuffle(both, both, range(part, 2 * lanes, 2)) for part in (0, 1)])
             return Complex(*[(pairs + part).load(lanes, count, 2 * step) for part in (0, 1)])
         place = word.as_pointer(type) + offset
         if access.step == 2 and self.k.target.masks(type):
@@ -137,7 +140,11 @@ class _Nest:
         access, type = self.accesses[operand], elements.STORED[dtype]
         lanes, count = (1, None) if access.step == 0 else (self.lanes, self.count)
         place = self.words[operand].as_pointer(type)
-        if isinstance(element, Complex):
+        if isinstance(element, Complex) and access.step == 1:
+            order = [lane + part for lane in range(lanes) for part in (0, lanes)]
+            pairs = self.k.shuffle(element.real.spread(lanes), element.imag.spread(lanes), order)
+            (place + 2 * self.offsets[operand]).store(pairs, None if count is None else 2 * count)
+        elif isinstance(element, Complex):
             for part, value in enumerate(element):
                 (place + 2 * self.offsets[operand] + part).store(value.spread(lanes), count, 2 * self.steps[operand])
         else:

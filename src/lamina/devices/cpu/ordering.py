@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lamina.core import layout
+from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
 from lamina.core.schedule import Call
 from lamina.devices import elements
 from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
@@ -18,16 +20,17 @@ _LARGEST = (1 << 63) - 1
 
 
 class _Rows:
-    """This chunk's rows of a source and a result."""
+    """This chunk's rows of a source and a result, whose elements have this many `parts`."""
 
-    def __init__(self, task: Task, source: ir.Type, result: ir.Type) -> None:
+    def __init__(self, task: Task, source: ir.Type, result: ir.Type, parts: int = 1) -> None:
+        self.parts = parts
         self.task, self.source, self.result = task, task.pointer(source), task.pointer(result)
         self.space = task.space(2)
         self.length, self.source_step, self.result_step, self.per_chunk = task.params(4)
 
     def __iter__(self) -> Iterator[tuple[Pointer, Pointer]]:
         for _, (source, result) in self.space.walk(*self.task.share(self.task.chunk, self.per_chunk, self.space.count)):
-            yield self.source + source, self.result + result
+            yield self.source + source * self.parts, self.result + result * self.parts
 
 
 def _launch(program: Program, call: Call, rows: Kernel, work_per_element: int, scratch_per_element: int = 0) -> None:
@@ -46,20 +49,22 @@ def _launch(program: Program, call: Call, rows: Kernel, work_per_element: int, s
 
 
 @kernel
-def _scan(k: Builder, type: ir.Type, combine: str) -> None:
-    task = Task(k)
-    rows, wide = _Rows(task, type, type), ir.f64 if type.kind == "float" else type
+def _scan(k: Builder, dtype: DType, combine: str) -> None:
+    task, type, parts = Task(k), elements.STORED[dtype], 2 if dtype.is_complex else 1
+    rows, wide = _Rows(task, type, type, parts), ir.f64 if type.kind == "float" else type
     for source, result in rows:
-        total = k.var(k.constant(combine == "prod", wide))
+        total = [k.var(k.constant(combine == "prod" and not part, wide)) for part in range(parts)]
         for i in k.loop(rows.length):
-            value = source[i * rows.source_step].to(wide)
-            total.set(total * value if combine == "prod" else total + value)
-            result[i * rows.result_step] = total.to(type)
+            value = [source[i * rows.source_step * parts + part].to(wide) for part in range(parts)]
+            operands = elements.whole([x.get() for x in total]), elements.whole(value)
+            for part, x in enumerate(elements.parts(elements.apply(p.mul if combine == "prod" else p.add, *operands))):
+                total[part].set(x)
+                result[i * rows.result_step * parts + part] = x.to(type)
     task.done()
 
 
 def lower_scan(program: Program, call: Call) -> None:
-    _launch(program, call, _scan(elements.STORED[call.inputs[0].spec.dtype], call.params["combine"]), 8)
+    _launch(program, call, _scan(call.inputs[0].spec.dtype, call.params["combine"]), 8)
 
 
 def _sort_key(x: Value) -> Value:

@@ -81,7 +81,7 @@ def _rule(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _SAME_NAME = """conj maximum minimum floor ceil trunc floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor
-    bitwise_not exp exp2 expm1 sqrt log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
+    bitwise_not exp exp2 expm1 sqrt log log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
     atanh hypot copysign abs real imag where round pow add"""
 _RULES.update({getattr(p, name): getattr(np, name) for name in _SAME_NAME.split()})
 _RULES.update({p.sub: np.subtract, p.mul: np.multiply, p.div: np.divide, p.neg: np.negative})
@@ -89,7 +89,7 @@ _RULES.update({p.eq: np.equal, p.ne: np.not_equal, p.lt: np.less, p.le: np.less_
 _RULES.update({p.shift_left: np.left_shift, p.shift_right: np.right_shift})
 _RULES.update({p.erf: np.vectorize(math.erf, otypes="d"), p.erfc: np.vectorize(math.erfc, otypes="d")})
 _RULES.update({p.convert: lambda x: x, p.fill: lambda x: x, p.checked: lambda index, _: index})
-_RULES.update({p.rsqrt: lambda x: 1 / np.sqrt(x), p.sigmoid: lambda x: 1 / (1 + np.exp(-_wide(x)))})
+_RULES[p.rsqrt] = lambda x: 1 / np.sqrt(x)
 _RULES[p.sign] = lambda x: (x > 0).astype(np.int8) - (x < 0)
 _RULES[p.trunc_divide] = lambda a, b: np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 _RULES[p.sum] = lambda x, axes: _wide(x).sum(axes, keepdims=True)
@@ -109,7 +109,24 @@ def _complex(real: Array, imag: Array) -> Array:
 
 
 @_rule
+def _log1p(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    x = _wide(x)  # NumPy's complex log1p adds the 1, and so loses a small real part
+    near_zero = _complex(np.log1p(x.real * (2 + x.real) + x.imag**2) / 2, np.arctan2(x.imag, 1 + x.real))
+    return np.where(abs(x) < 0.5, near_zero, np.log(_complex(1 + x.real, x.imag)))
+
+
+@_rule
+def _sigmoid(x: Array) -> Array:
+    small = np.exp(np.where(x.real < 0, _wide(x), -_wide(x)))
+    return np.where(x.real < 0, small, 1) / (1 + small)
+
+
+@_rule
 def _pow(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "c":
+        return np.where(b == 0, 1, np.exp(b * np.log(_wide(a))))
     if a.dtype.kind == "f":
         return a**b
     return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b & 1), 0), a ** np.maximum(b, 0))

@@ -83,6 +83,11 @@ def cos(x: Value) -> Value:
     return _sine_in_quadrant(n + 1, sine, cosine)
 
 
+def sin_and_cos(x: Value) -> tuple[Value, Value]:
+    n, sine, cosine = _reduced_sin_cos(x)
+    return flip_sign(_sine_in_quadrant(n, sine, cosine), bits(x)), _sine_in_quadrant(n + 1, sine, cosine)
+
+
 def tan(x: Value) -> Value:
     n, sine, cosine = _reduced_sin_cos(x)
     k, even = x.k, (n & 1) == 0
