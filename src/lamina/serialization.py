@@ -11,8 +11,9 @@ from typing import IO, Any, TypeAlias
 
 from lamina.core.device import device as Device
 from lamina.core.errors import DeviceError, OutOfMemoryError
-from lamina.io.archive import FormatError, write_archive
+from lamina.io.archive import write_archive
 from lamina.io.atomic import write_atomically
+from lamina.io.errors import FormatError
 from lamina.io.loading import MapLocation, read_object
 from lamina.io.saving import records_of
 from lamina.io.unpickling import NotAllowedError
@@ -65,14 +66,14 @@ def load(
     mmap: bool | None = None,
     encoding: str = "utf-8",
 ) -> Any:
-    """Read what `lamina.save` or `torch.save` wrote.
+    """Read what `lamina.save` or `torch.save` wrote, in the zip format or in the one from before PyTorch 1.6.
 
     This runs no code from the file. It builds only tensors, dtypes, devices, sizes, Python's own values and containers,
     and what `safe_globals` allows. `weights_only=False` builds anything, as `pickle` does: keep it for files you trust.
 
     `map_location` is a device for every tensor, a dictionary from saved devices to others, or a function that is given
-    each storage, as a flat tensor on `cpu`, and its saved device, and returns it where it belongs. Every byte is
-    checked against its checksum, so the file is read whole even with `mmap`.
+    each storage, as a flat tensor on `cpu`, and its saved device, and returns it where it belongs. Every byte of a
+    zip file is checked against its checksum, so files are read whole even with `mmap`.
     """
     _check_arguments("load", f, "seek", pickle_module)
     if not (map_location is None or isinstance(map_location, str | Device | Mapping) or callable(map_location)):

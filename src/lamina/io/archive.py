@@ -6,9 +6,13 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
+from lamina.core.host import Array
 from lamina.core.pool import ALIGNMENT
 from lamina.io.errors import FormatError
 
@@ -22,10 +26,8 @@ _COUNT_LIMIT = 0xFFFF
 _COMMON_FIELDS = struct.pack("<5H", 45, 8, zipfile.ZIP_STORED, 0, 33)
 
 _MOST_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-_OTHER_FORMATS = {
-    b"version https://git-lfs": "it is a Git LFS pointer, not the file itself; run `git lfs pull`",
-    b"l\xfc\x9cF\xf9 j\xa8P\x19": "it is in the format of PyTorch before 1.6; load and save it with a recent PyTorch",
-}
+# What `zipfile` raises for damage: a changed flag reads as encryption, or as a feature that it lacks.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, OSError, RuntimeError)
 
 
 class _Entry(NamedTuple):
@@ -87,29 +89,22 @@ def _ending(count: int, size: int, offset: int) -> bytes:
     return wide + b"PK\6\7" + struct.pack("<4xQL", offset + size, 1) + ending
 
 
-def _check_start(file: IO[bytes]) -> None:
-    position = file.tell()
-    start = file.read(64)
-    file.seek(position)
-    if not start.startswith(b"PK\3\4"):
-        known = [problem for mark, problem in _OTHER_FORMATS.items() if mark in start]
-        raise FormatError(known[0] if known else f"it is not a PyTorch file, and begins with {start[:16]!r}")
-
-
 class Archive:
     """The records of an open file. Each is checked against its checksum as it is read."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        _check_start(file)
+    def __init__(self, file: IO[bytes], *, has_folder: bool = True) -> None:
+        self._file = file
         try:
             self._zip = zipfile.ZipFile(file)
-        except zipfile.BadZipFile as error:
+        except _ZIP_ERRORS as error:
             raise FormatError("it is truncated or damaged: its list of records cannot be read") from error
         records = self._zip.infolist()
-        self._records = {record.filename.partition("/")[2]: record for record in records}
+        self._records = {r.filename.partition("/")[2] if has_folder else r.filename: r for r in records}
+        if methods := {record.compress_type for record in records} - _MOST_EXPANSION.keys():
+            raise FormatError(f"it is damaged, or compressed by zip method {min(methods)}, which Lamina does not read")
         # Checked first, so that no record can ask for memory that the file could not fill.
         if sum(record.compress_size for record in records) > file.seek(0, os.SEEK_END) or any(
-            record.file_size > record.compress_size * _MOST_EXPANSION.get(record.compress_type, 0) for record in records
+            record.file_size > record.compress_size * _MOST_EXPANSION[record.compress_type] for record in records
         ):
             raise FormatError("it is damaged: its records claim more bytes than it holds")
         if not any(record.CRC for record in records):  # PyTorch can be told to leave every checksum out
@@ -119,22 +114,46 @@ class Archive:
     def __contains__(self, name: str) -> bool:
         return name in self._records
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._records)
+
     def size_of(self, name: str) -> int:
         if name not in self._records:
             raise FormatError(f"it is damaged or not a PyTorch file: it has no record {name!r}")
         return self._records[name].file_size
 
+    def offset_of(self, name: str) -> int | None:
+        """Where a record's bytes lie in the file, unless it is compressed."""
+        record = self._records[name]
+        if record.compress_type != zipfile.ZIP_STORED:
+            return None
+        with self._opened(name):  # which checks the header that comes before the bytes
+            self._file.seek(record.header_offset + 26)
+            return record.header_offset + 30 + sum(struct.unpack("<2H", self._file.read(4)))
+
+    def start(self, name: str, nbytes: int) -> bytes:
+        with self._opened(name) as record:
+            return record.read(nbytes)
+
     def read(self, name: str) -> bytes:
-        contents = bytearray(self.size_of(name))
+        return self.read_array(name).tobytes()
+
+    def read_array(self, name: str) -> Array:
+        contents = np.empty(self.size_of(name), np.uint8)
         self.read_into(name, contents)
-        return bytes(contents)
+        return contents
 
     def read_into(self, name: str, buffer: Any) -> None:
         """Fill a buffer of bytes that is as long as the record."""
         view = memoryview(buffer)
+        with self._opened(name) as record:
+            for start in range(0, len(view), _CHUNK_BYTES):
+                view[start : start + _CHUNK_BYTES] = record.read(_CHUNK_BYTES)
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[IO[bytes]]:
         try:
             with self._zip.open(self._records[name]) as record:
-                for start in range(0, len(view), _CHUNK_BYTES):
-                    view[start : start + _CHUNK_BYTES] = record.read(_CHUNK_BYTES)
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+                yield record
+        except _ZIP_ERRORS as error:
             raise FormatError(f"it is damaged: the record {name!r} cannot be read ({error})") from error

@@ -55,21 +55,22 @@ def kind_of(start: bytes, expected: str = "a file of tensors") -> Kind:
         return "safetensors"
     if text.startswith(b"{"):
         return "json"
-    raise FormatError(_problem_with(start, text) or f"it is not {expected}, and begins with {start[:16]!r}")
+    raise FormatError(_problem_with(start, text, expected))
 
 
-def _problem_with(start: bytes, text: bytes) -> str | None:
+def _problem_with(start: bytes, text: bytes, expected: str) -> str:
     if not start:
-        return "it is empty"
+        return f"it is not {expected}: it is empty"
     if text.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, not the file itself; run `git lfs pull`"
     if text.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml", b"<!--")):
-        return "it is an HTML or XML page, not the file itself; download the raw file"
+        return f"it is not {expected}, but an HTML or XML page ({start.lstrip()[:16]!r}); download the raw file"
     if start[257:262] == b"ustar":
-        return "it is a tar archive, which Lamina does not read"
-    if len(start) < 10:
-        return f"it is truncated: all it holds is {start!r}"
-    return next((problem for marks, problem in _UNREAD_FORMATS.items() if start.startswith(marks)), None)
+        return f"it is not {expected}, but a tar archive, which Lamina does not read"
+    if len(start) < 16:
+        return f"it is truncated, or not {expected}: all it holds is {start!r}"
+    known = [problem for marks, problem in _UNREAD_FORMATS.items() if start.startswith(marks)]
+    return known[0] if known else f"it is not {expected}, and begins with {start[:16]!r}"
 
 
 def require_kind(start: bytes, expected: Kind) -> None:

@@ -16,26 +16,30 @@ from lamina.core.errors import DeviceError
 from lamina.core.spec import Size, intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.functions.copying import make_leaf
-from lamina.io.archive import Archive, FormatError
+from lamina.io.archive import Archive
+from lamina.io.errors import FormatError
+from lamina.io.kinds import START_BYTES, require_kind
+from lamina.io.legacy import LegacyArchive
 from lamina.io.torch_names import STORAGE_NAMES
 from lamina.io.unpickling import RestrictedUnpickler, from_items
 
 MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
+Records: TypeAlias = Archive | LegacyArchive
 
 
-class _Storages:
+class Storages:
     """Reads each storage once, as a flat tensor on the device that `map_location` chooses."""
 
-    def __init__(self, archive: Archive, map_location: MapLocation) -> None:
-        self.archive, self.map_location = archive, map_location
+    def __init__(self, records: Records, map_location: MapLocation) -> None:
+        self.records, self.map_location = records, map_location
         self.loaded: dict[tuple[str, DType], Tensor] = {}
 
     def __call__(self, identity: Any) -> Tensor:
         match identity:
-            case ("storage", DType() as dtype, str(key), str(location), int(count)):
-                if (key, dtype) not in self.loaded:
-                    self.loaded[key, dtype] = self._placed(f"data/{key}", dtype, count, location)
-                return self.loaded[key, dtype]
+            case ("storage", DType() as dtype, str(key), str(location), int(count), *_):
+                if (name := f"data/{key}", dtype) not in self.loaded:
+                    self.loaded[name, dtype] = self._placed(name, dtype, count, location)
+                return self.loaded[name, dtype]
         raise FormatError("it is damaged: it refers to something that is not a storage")
 
     def _placed(self, name: str, dtype: DType, count: int, location: str) -> Tensor:
@@ -48,11 +52,11 @@ class _Storages:
         return self._read(name, dtype, count, _device_for(str(self.map_location or location)))
 
     def _read(self, name: str, dtype: DType, count: int, device: Device) -> Tensor:
-        if count * dtype.itemsize != (size := self.archive.size_of(name)):
+        if count * dtype.itemsize != (size := self.records.size_of(name)):
             raise FormatError(f"it is damaged: the record {name!r} has {size} bytes, for {count} of {dtype.name}")
         flat = allocate(intern(dtype, device, (count,)))
         if not flat.is_meta:
-            self.archive.read_into(name, flat._storage.bytes()[:size])
+            self.records.read_into(name, flat._storage.bytes()[:size])
         return flat
 
 
@@ -163,6 +167,32 @@ class _TrustingUnpickler(pickle._Unpickler):
         return super().find_class(module, name)
 
 
+def open_records(file: IO[bytes]) -> Records:
+    position = file.tell()
+    start = file.read(START_BYTES)
+    file.seek(position)
+    require_kind(start, "pytorch")
+    records = Archive(file) if start.startswith(b"PK") else LegacyArchive(file)
+    if "constants.pkl" in records:
+        raise FormatError("it is a TorchScript program, which Lamina cannot run")
+    if "byteorder" in records and records.read("byteorder") != b"little":
+        raise FormatError("its numbers are not little-endian, and Lamina reads no others")
+    return records
+
+
+def unpickle(
+    storages: Storages, allowed: Mapping[str, Any] | None, parameter: type[Tensor], encoding: str = "utf-8"
+) -> Any:
+    pickled, names = io.BytesIO(storages.records.read("data.pkl")), _torch_names(parameter)
+    unpickler = (
+        _TrustingUnpickler(pickled, names, encoding)
+        if allowed is None
+        else _CautiousUnpickler(pickled, names, allowed, encoding)
+    )
+    unpickler.persistent_load = storages  # type: ignore[method-assign, assignment]
+    return unpickler.load()
+
+
 def read_object(
     file: IO[bytes],
     map_location: MapLocation,
@@ -171,16 +201,8 @@ def read_object(
     encoding: str,
 ) -> Any:
     """The object in a file. `allowed` has what it may build beyond the usual types; None allows everything."""
-    archive = Archive(file)
-    if "constants.pkl" in archive:
-        raise FormatError("it is a TorchScript program, which Lamina cannot run")
-    if "byteorder" in archive and archive.read("byteorder") != b"little":
-        raise FormatError("its numbers are not little-endian, and Lamina reads no others")
-    pickled, names = io.BytesIO(archive.read("data.pkl")), _torch_names(parameter)
-    unpickler = (
-        _TrustingUnpickler(pickled, names, encoding)
-        if allowed is None
-        else _CautiousUnpickler(pickled, names, allowed, encoding)
-    )
-    unpickler.persistent_load = _Storages(archive, map_location)  # type: ignore[method-assign, assignment]
-    return unpickler.load()
+    records = open_records(file)
+    loaded = unpickle(Storages(records, map_location), allowed, parameter, encoding)
+    if isinstance(records, LegacyArchive):
+        file.seek(records.end)  # in this format, another saved object may follow
+    return loaded

@@ -24,7 +24,7 @@ class OpenFile:
         self.path = Path(path)
         if not stat.S_ISREG(mode := os.stat(path).st_mode):
             raise FormatError("it is a folder" if stat.S_ISDIR(mode) else "it is a pipe or a device, not a file")
-        self.stream = open(path, "rb", buffering=0)  # noqa: SIM115
+        self.stream = open(path, "rb")  # noqa: SIM115
         weakref.finalize(self, self.stream.close)
         self.size = os.fstat(self.stream.fileno()).st_size
         self.lock = threading.RLock()  # of the stream's position, and of the mapping
@@ -66,7 +66,7 @@ class OpenFile:
         with self.lock:
             if not nbytes or os.fstat(self.stream.fileno()).st_size < self.size:
                 return self.read(offset, nbytes)  # touching a mapped page past the end would kill the process
-            mapping = self._mapping and self._mapping()
+            mapping = self._mapping() if self._mapping else None
             if mapping is None:
                 try:
                     mapping = mmap.mmap(self.stream.fileno(), self.size, access=mmap.ACCESS_COPY)

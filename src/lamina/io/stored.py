@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,8 @@ TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 MOST_DIMENSIONS = 32
 
 
-class Region(NamedTuple):
+@dataclass(frozen=True)
+class Region:
     """Bytes that lie in a file just as a tensor needs them."""
 
     file: OpenFile

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
+from lamina.nn.key_hints import hints_for
 from lamina.nn.parameter import Parameter
 
 if TYPE_CHECKING:
     from lamina.nn.module import Module
+
+# Old prefixes to new ones, or a function from an old key to a new one. None leaves a key out.
+Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
+
+_MOST_LISTED = 20
 
 
 class IncompatibleKeys(NamedTuple):
@@ -35,7 +42,7 @@ class _Slot(NamedTuple):
             return f"{key} should be a tensor, but is {type(value).__module__}.{type(value).__name__}"
         if value.shape != self.tensor.shape:
             given, own = tuple(value.shape), tuple(self.tensor.shape)
-            return f"size mismatch for {key}: the state dict has {given} and the module has {own}"
+            return f"size mismatch for {key}: the state dict has {given} and the module has {own}{_why(given, own)}"
         if assign and self.tensor.requires_grad and not value.dtype.is_differentiable:
             return f"{key} requires grad, so it cannot be assigned a tensor of {value.dtype}"
         return None
@@ -50,23 +57,67 @@ class _Slot(NamedTuple):
             self.owner._buffers[self.name] = value
 
 
-def _key_problems(missing: list[str], unexpected: list[str]) -> list[str]:
+def _why(given: tuple[int, ...], own: tuple[int, ...]) -> str:
+    if len(given) == 2 and given == own[::-1]:
+        return "; it seems to be transposed"
+    if [size for size in given if size != 1] == [size for size in own if size != 1]:
+        return "; they differ only in dimensions of size 1"
+    if sorted(given) == sorted(own):
+        return "; its dimensions seem to be in another order"
+    return ""
+
+
+def _listed(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_LISTED else [*lines[:_MOST_LISTED], f"and {len(lines) - _MOST_LISTED} more"]
+
+
+def _key_problems(missing: Mapping[str, Tensor], unexpected: Mapping[str, Any]) -> list[str]:
     problems = [
-        f"{kind} key(s) in state_dict: " + ", ".join(f'"{key}"' for key in keys)
+        f"{kind} key(s) in state_dict: " + ", ".join(_listed([f'"{key}"' for key in keys]))
         for kind, keys in (("Missing", missing), ("Unexpected", unexpected))
         if keys
     ]
-    if missing and unexpected:
-        for owner, longer, shorter in (("state dict", unexpected, missing), ("module", missing, unexpected)):
-            prefix = str(longer[0]).partition(".")[0] + "."
-            if set(longer) == {f"{prefix}{key}" for key in shorter}:
-                problems.append(f'They differ only in that the {owner}\'s keys start with "{prefix}"')
-    return problems
+    for key, value in unexpected.items():
+        if isinstance(value, Mapping) and any(name in missing for name in value):
+            return [*problems, f'Hint: the state dict seems to be inside this one, under "{key}"']
+    return problems + hints_for(_shapes(missing), _shapes(unexpected))
 
 
-def load_state(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+def _shapes(values: Mapping[str, Any]) -> dict[str, tuple[int, ...] | None]:
+    return {str(key): tuple(value.shape) if isinstance(value, Tensor) else None for key, value in values.items()}
+
+
+def _replace_prefix(prefixes: Mapping[str, str | None], key: str) -> str | None:
+    old = max(filter(key.startswith, prefixes), key=len, default=None)
+    if old is None:
+        return key
+    new = prefixes[old]
+    return None if new is None else new + key[len(old) :]
+
+
+def renamed(state: Mapping[str, Any], rename: Rename) -> dict[str, Any]:
+    """The same values under new keys. Of several prefixes that fit a key, the longest is replaced."""
+    if isinstance(rename, Mapping):
+        rename = partial(_replace_prefix, rename)
+    elif not callable(rename):
+        raise TypeError(f"load_state_dict: rename must be a mapping of prefixes or a function, got {rename!r}")
+    sources: dict[str, str] = {}
+    for key in state:
+        new = rename(key)
+        if not isinstance(new, str | None):
+            raise TypeError(f'load_state_dict: rename must give a string or None, but gave {new!r} for "{key}"')
+        if new is not None and sources.setdefault(new, key) != key:
+            raise ValueError(f'load_state_dict: rename turns both "{sources[new]}" and "{key}" into "{new}"')
+    return {new: state[key] for new, key in sources.items()}
+
+
+def load_state(
+    root: Module, state: Mapping[str, Any], strict: bool, assign: bool, rename: Rename | None = None
+) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a mapping from names to tensors, got {type(state).__name__}")
+    if rename is not None:
+        state = renamed(state, rename)
     slots = {
         f"{path}.{name}" if path else name: _Slot(module, name, tensor)
         for path, module in root.named_modules(remove_duplicate=False)
@@ -76,8 +127,10 @@ def load_state(root: Module, state: Mapping[str, Any], strict: bool, assign: boo
     missing = [key for key, slot in slots.items() if key not in found and slot.name not in slot.owner._optional_state]
     unexpected = [key for key in state if key not in slots]
 
-    problems = _key_problems(missing, unexpected) if strict else []
-    problems += filter(None, [slot.problem_with(key, state[key], assign) for key, slot in found.items()])
+    problems = []
+    if strict and (missing or unexpected):
+        problems += _key_problems({key: slots[key].tensor for key in missing}, {key: state[key] for key in unexpected})
+    problems += _listed(list(filter(None, [slot.problem_with(key, state[key], assign) for key, slot in found.items()])))
     if problems:
         raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(root).__name__}:", *problems]))
     with no_grad():

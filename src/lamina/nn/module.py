@@ -14,7 +14,7 @@ from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
 from lamina.nn.hooks import Hook, Hooks, attach, call_with_hooks
-from lamina.nn.loading import IncompatibleKeys, load_state
+from lamina.nn.loading import IncompatibleKeys, Rename, load_state
 from lamina.nn.tree import Tree
 
 
@@ -80,13 +80,15 @@ class Module(Tree):
         return state
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False, *, rename: Rename | None = None
     ) -> IncompatibleKeys:
         """Copy the values of a state dict into the module or, with `assign`, adopt its tensors as they are.
 
-        Shapes must match, and with `strict` the keys too. An error lists every mismatch, and nothing is loaded.
+        Shapes must match, and with `strict` the keys too. An error lists the mismatches with hints, and nothing is
+        loaded. `rename` changes the keys first: it maps old prefixes to new ones, as in `{"module.": ""}`, or is a
+        function of a key. A key that becomes None is left out.
         """
-        return load_state(self, state_dict, strict, assign)
+        return load_state(self, state_dict, strict, assign, rename)
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all below it in training mode, which dropout and batch norm look at, or out of it."""

@@ -52,7 +52,7 @@ def write(
     stored = [_stored(name, value) for name, value in tensors.items()]
     metadata = {key: value for key, value in metadata.items() if key not in SPLIT_KEYS}
     alignment = alignment_in(metadata, ValueError)
-    everywhere = {ALIGNMENT_KEY: np.uint32(alignment)} if ALIGNMENT_KEY in metadata else {}
+    everywhere: dict[str, Any] = {ALIGNMENT_KEY: np.uint32(alignment)} if ALIGNMENT_KEY in metadata else {}
     runs = divide(stored, max_bytes)
     if len(runs) == 1:
         write_atomically(path, _writer(metadata | everywhere, stored, alignment))
