@@ -101,9 +101,13 @@ def describe_bytes(count: int) -> str:
     return f"{count / size:,.1f} {unit}"
 
 
+def _tokens(count: int) -> str:
+    return f"{count:,} token{'s' * (count != 1)}"
+
+
 def describe_speed(report: "Report") -> str:
     """The lengths of a generation's prompt and output, and how fast each went."""
-    prompt, output = f"prompt: {report.prompt_tokens:,} tokens", f"output: {report.new_tokens:,} tokens"
+    prompt, output = f"prompt: {_tokens(report.prompt_tokens)}", f"output: {_tokens(report.new_tokens)}"
     if report.reused_tokens:
         prompt += f" ({report.reused_tokens:,} cached)"
     if report.prompt_seconds:
