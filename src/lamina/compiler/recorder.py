@@ -18,7 +18,7 @@ from lamina.core.device import device as Device
 from lamina.core.dispatch import execute_now, state
 from lamina.core.host import as_array
 from lamina.core.plan import Plan, results_from
-from lamina.core.storage import PendingStorage, Storage, make_pending, pending_storage
+from lamina.core.storage import PendingStorage, Storage, make_pending
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.kernel.system import uninterrupted
 
@@ -43,6 +43,7 @@ class _ThisThread(threading.local):
 
 
 _thread = _ThisThread()
+_new = object.__new__
 
 
 class Recorder:
@@ -92,7 +93,7 @@ class Recorder:
             step: list[Any] = [plan]
             arguments, existing = self._arguments, self._existing
             for x in operands:
-                if not isinstance(x, Tensor):
+                if type(x) is float or not isinstance(x, Tensor):
                     step.append(len(arguments))
                     arguments.append(x)
                 elif type(storage := x._storage) is PendingStorage and storage.flush is flush and storage.number >= 0:
@@ -106,11 +107,18 @@ class Recorder:
                     self._written[storage] = None
                     make_pending(storage, flush)
             sources, created = [*operands], self._created
-            for spec, nbytes in plan.fresh:
-                storage = pending_storage(nbytes, flush)
+            for spec, nbytes in plan.fresh:  # `pending_storage` and `make_tensor`, spelled out
+                result = _new(Tensor)
+                result._storage = result._counter = storage = _new(PendingStorage)
+                result._offset = storage.version = storage.writes = 0
+                result._spec = spec
+                result._history = None
+                storage.nbytes = nbytes
+                storage.flush = flush
+                storage.is_shared = False
                 storage.number = len(created)
                 created.append(weakref.ref(storage))
-                sources.append(make_tensor(storage, 0, spec))
+                sources.append(result)
             self._steps.append(tuple(step))  # last, since this is what makes the rest count
         if destinations:
             return None

@@ -60,10 +60,7 @@ class Rewriter(Capture):
         for node in graph.nodes:
             inputs = [read(value) for value in node.inputs]
             if rule is None or (results := rule(node, *inputs)) is None:
-                params = (
-                    {name: substitute(param, sizes) for name, param in node.params.items()} if sizes else node.params
-                )
-                results = node.primitive(*inputs, **params)
+                results = node.primitive(*inputs, **(node.params_for(sizes) if sizes else node.params))
             known.update(zip(node.outputs, results if node.primitive.has_many_results else [results]))
         return [read(value) for value in graph.outputs]
 

@@ -129,12 +129,17 @@ def identity(size: Any) -> Any:
     return ("extent", representative(size).number) if isinstance(size, Extent) else size
 
 
+def has_extents(static: Any) -> bool:
+    return type(static) is Extent or (isinstance(static, tuple) and any(map(has_extents, static)))
+
+
 def substitute(static: Any, values: Sequence[Any]) -> Any:
     """Replace the extents in a number or in nested tuples."""
     if type(static) is Extent:
         return values[static.number]
-    if isinstance(static, tuple) and not hasattr(static, "_fields"):
-        return tuple(
-            [values[x.number] if type(x) is Extent else x if type(x) is int else substitute(x, values) for x in static]
-        )
-    return static
+    if not isinstance(static, tuple) or hasattr(static, "_fields"):
+        return static
+    items = []
+    for x in static:
+        items.append(values[x.number] if type(x) is Extent else x if type(x) is int else substitute(x, values))
+    return tuple(items)

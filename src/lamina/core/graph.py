@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lamina.core.extent import Extent, substitute
+from lamina.core.extent import Extent, has_extents, substitute
 from lamina.core.listing import graph_dot, graph_text
 from lamina.core.spec import Spec, number_spec
 
@@ -49,6 +49,16 @@ class Node:
     params: dict[str, Any]
     outputs: tuple[Value, ...]
     hints: Hints | None = None
+    _sized: list[str] | None = field(default=None, init=False)
+
+    def params_for(self, sizes: Sequence[Any]) -> dict[str, Any]:
+        """The params, with the values of their extents."""
+        if self._sized is None:
+            self._sized = [name for name, param in self.params.items() if has_extents(param)]
+        params = self.params.copy()
+        for name in self._sized:
+            params[name] = substitute(params[name], sizes)
+        return params
 
 
 @dataclass(eq=False)
@@ -82,8 +92,7 @@ class Graph:
             return known[value] if value.constant is None else substitute(value.constant, sizes)
 
         for node in self.nodes:
-            params = {name: substitute(param, sizes) for name, param in node.params.items()}
-            results = node.primitive(*map(read, node.inputs), **params)
+            results = node.primitive(*map(read, node.inputs), **node.params_for(sizes))
             for value, result in zip(node.outputs, results if node.primitive.has_many_results else (results,)):
                 known.setdefault(value, result)
         return [read(value) for value in self.outputs]

@@ -61,13 +61,15 @@ class Plan:
             inputs[operand] = outputs[destination]
         schedule.lay_out(graph, sizes, inputs, outputs)
         # The new buffers with their sizes, and each result as a layout in one of the operands or of those.
-        self.fresh = [(schedule.created[n], schedule.created[n].nbytes) for n in schedule.returned]
-        positions = {buffer: position for position, buffer in enumerate(schedule.arguments)}
-        self.results = [(positions[place.buffer], place.offset, place.spec) for place in schedule.results]
-        self.operands, self.result_specs = operands, [place.spec for place in schedule.results]
-        self.is_all_new = bool(self.fresh) and [x[:2] for x in self.results] == [
-            (positions[n], 0) for n in schedule.returned
-        ]
+        given, returned = len(schedule.given), schedule.returned
+        self.fresh = [(spec, spec.nbytes) for spec in map(schedule.created.__getitem__, returned)]
+        self.operands, self.is_all_new = operands, len(returned) == len(schedule.results) > 0
+        self.results: list[tuple[int, int, Spec]] = []
+        self.result_specs: list[Spec] = []
+        for buffer, offset, spec, _ in schedule.results:
+            self.results.append((buffer if buffer < given else given + returned.index(buffer), offset, spec))
+            self.result_specs.append(spec)
+            self.is_all_new = self.is_all_new and not offset
         # Views touch no memory and numbers need none, so there is nothing for an executor to put off or to time.
         self.has_work = bool(schedule.calls or self.fresh) and not self.gives_number
         # None until it is first needed, since a plan that is only ever recorded should compile nothing.

@@ -94,31 +94,35 @@ class Schedule:
         """Add a graph's calls. Its results go to `destinations`, if there are any, and else to new buffers."""
         places = dict(zip(graph.inputs, operands, strict=True))
         wanted = dict(zip(graph.outputs, destinations))
+        if self.keeps_order:
+            self._add_wishes(graph, wanted)
 
-        def find(value: Value) -> Place:
-            if value.constant is None:
-                return places[value]
-            return Place(CONSTANT, 0, value.spec, substitute(value.constant, sizes))
+        def find(values: Sequence[Value]) -> list[Place]:
+            return [places.get(x) or Place(CONSTANT, 0, x.spec, substitute(x.constant, sizes)) for x in values]
 
+        for node in graph.nodes:
+            params = node.params_for(sizes) if sizes else node.params
+            shapes = [substitute(value.spec.shape, sizes) if sizes else value.spec.shape for value in node.outputs]
+            places.update(zip(node.outputs, self._place(node, find(node.inputs), params, shapes, wanted)))
+        self.results, returned = find(graph.outputs), {}
+        for index, result in enumerate(self.results):
+            if destinations and not result.coincides(destinations[index]):
+                self.results[index] = result = self.copy(result, destinations[index])
+            elif result.buffer < 0 or result.spec.is_number:
+                self.results[index] = result = self.copy(result)
+            if result.buffer in self.created:
+                returned[result.buffer] = None
+        self.returned = list(returned)
+
+    def _add_wishes(self, graph: Graph, wanted: dict[Value, Place]) -> None:
+        """Have values computed where they would be copied to."""
         for node in reversed(graph.nodes):
             if node.hints and node.hints.encloses:
                 wanted |= self._enclosure(node)
-            elif self.keeps_order and node.primitive.name == "reshape":
+            elif node.primitive.name == "reshape":
                 place, shape = wanted.get(node.outputs[0]), node.inputs[0].spec.shape
-                if place and place.spec.is_contiguous and place.buffer < len(self.given):  # compute it where it goes
+                if place and place.spec.is_contiguous:
                     wanted.setdefault(node.inputs[0], place.restrided(shape, layout.dense_strides(shape)))
-        for node in graph.nodes:
-            params = {name: substitute(param, sizes) for name, param in node.params.items()} if sizes else node.params
-            shapes = [substitute(value.spec.shape, sizes) if sizes else value.spec.shape for value in node.outputs]
-            inputs = [find(value) for value in node.inputs]
-            places.update(zip(node.outputs, self._place(node, inputs, params, shapes, wanted)))
-        self.results = [find(value) for value in graph.outputs]
-        for index, result in enumerate(self.results):
-            if destinations and not result.coincides(destinations[index]):
-                self.results[index] = self.copy(result, destinations[index])
-            elif result.buffer < 0 or result.spec.is_number:
-                self.results[index] = self.copy(result)
-        self.returned = list({place.buffer: None for place in self.results if place.buffer in self.created})
 
     def _in_own_order(self, source: Place, view: Primitive, params: dict[str, Any]) -> Place | None:
         """Room for a copy that only closes the gaps, if layouts are free and the view can be taken of that."""
@@ -165,7 +169,7 @@ class Schedule:
             ]
         if not primitive.is_fusable:
             inputs = [self.copy(place) if place.buffer == POSITIONS else place for place in inputs]
-        outputs, hints, specs = [], node.hints or _NO_HINTS, [place.spec for place in inputs]
+        outputs, hints, specs, has_work = [], node.hints or _NO_HINTS, [place.spec for place in inputs], False
         for value, shape in zip(node.outputs, shapes):
             place = wanted.get(value) or (inputs[0] if hints.in_place else None)
             if place is None:
@@ -174,7 +178,8 @@ class Schedule:
                 )
                 place = self.create(intern(value.spec.dtype, self.device, shape, strides))
             outputs.append(place)
-        if any(0 not in shape for shape in shapes):
+            has_work = has_work or 0 not in shape
+        if has_work:
             self.calls.append(Call(primitive, inputs, params, outputs, hints))
         return outputs
 
@@ -188,5 +193,7 @@ def following(shape: Shape, operands: Sequence[Spec]) -> Shape:
     """Dense strides in the operands' memory order, as PyTorch gives the result of an elementwise op."""
     if len(shape) < 2:
         return (1,) * len(shape)
+    if operands and operands[0].shape == shape and 1 not in shape and operands[0].is_row_major:
+        return operands[0].strides
     strides = [layout.broadcast_strides(x.shape, x.strides, len(shape)) for x in operands if len(x.shape) <= len(shape)]
     return layout.dense_strides(shape, layout.memory_order(len(shape), strides))

@@ -41,11 +41,13 @@ class Size(tuple[int, ...]):
 class Spec:
     """A dtype, device, shape and strides. A Python number's spec has no device; a traced tensor's has no strides."""
 
-    __slots__ = ("_dense", "_nbytes", "device", "dtype", "is_number", "shape", "size", "strides")
+    __slots__ = ("_dense", "_nbytes", "device", "dtype", "is_number", "is_row_major", "shape", "size", "strides")
 
     def __init__(self, dtype: DType, device: Device | None, shape: Shape, strides: Shape = ()) -> None:
         self.dtype, self.device, self.is_number = dtype, device, device is None
         self.shape, self.strides, self.size = shape, strides, Size(shape)
+        # Set by `intern`, if the strides are exactly those of a new tensor. Planning takes short cuts on it.
+        self.is_row_major = False
         self._nbytes: int | None = None
         self._dense: Spec | bool = False
 
@@ -62,7 +64,7 @@ class Spec:
 
     @property
     def is_contiguous(self) -> bool:
-        return layout.is_dense(self.shape, self.strides, range(len(self.shape)))
+        return self.is_row_major or layout.is_dense(self.shape, self.strides, range(len(self.shape)))
 
     def lies_like(self, other: Spec) -> bool:
         """Whether the strides of a spec of the same shape differ only where the size is 1."""
@@ -93,9 +95,12 @@ def intern(dtype: DType, device: Device | None, shape: Shape, strides: Shape | N
         return spec
     if shape and min(shape) < 0:
         raise ShapeError(f"a tensor cannot have a negative size: {shape}")
-    if (prod(shape) or prod([size or 1 for size in shape])) * dtype.itemsize >> 62:
+    if ((numel := prod(shape)) or prod([size or 1 for size in shape])) * dtype.itemsize >> 62:
         raise ShapeError(f"a {dtype.name} tensor of shape {shape} is too large to address")
-    return _interned.put(key, Spec(*key))
+    spec = Spec(*key)
+    if strides is None or strides == layout.dense_strides(shape):
+        spec.is_row_major, spec._nbytes = True, numel * dtype.itemsize
+    return _interned.put(key, spec)
 
 
 NUMBER_SPECS: dict[type, Spec] = {

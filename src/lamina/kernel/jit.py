@@ -30,6 +30,9 @@ _LOADS_PER_ENGINE = 500
 kernels: BoundedCache[Kernel] = BoundedCache("kernels", 2048)
 counts: Counter[str] = Counter()
 
+# As keys, 1, 1.0 and True are equal.
+_ALIKE = (bool, float)
+
 _lock = system.fork_lock
 _library_numbers = count()
 _engines: list[Any] = []
@@ -144,7 +147,7 @@ def kernel(build: Callable[Concatenate[Builder, P], None]) -> Callable[P, Kernel
 
     @wraps(build)
     def specialize(*arguments: Hashable) -> Kernel:
-        key = (build, *[repr(x) if isinstance(x, bool | float) else x for x in arguments])  # 1 == 1.0 == True
+        key = (build, *[repr(x) if type(x) in _ALIKE else x for x in arguments])
         return kernels.get(key) or kernels.put(key, Kernel(build, arguments))
 
     return specialize  # type: ignore[return-value]

@@ -39,7 +39,6 @@ class Fused:
         self.is_operand = [bool(_OPERAND_ANNOTATION.search(str(x.annotation))) for x in parameters]
         self.operand_positions = [position for position, is_operand in enumerate(self.is_operand) if is_operand]
         self.static_positions = [position for position, is_operand in enumerate(self.is_operand) if not is_operand]
-        self.all_operands: tuple[Any, ...] = (_OPERAND,) * len(parameters)
         self.op = _Bound(self)
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -47,21 +46,18 @@ class Fused:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = tuple(bound.arguments.values())
-        operands: list[Any] = []
-        static = self.all_operands
+        operands, kinds, static = [], [], [*args]
         for position in self.operand_positions:
-            if args[position] is not None:
-                operands.append(args[position])
-            else:
-                static = (*static[:position], None, *static[position + 1 :])
-        kinds: tuple[Any, ...] = ()
+            if (value := args[position]) is not None:
+                operands.append(value)
+                static[position] = _OPERAND
         for position in self.static_positions:
             value = args[position]
             kind: Any = type(value)
             if kind in _SPELLED_OUT:
-                value, kind = tuple(value) if kind is list else value, repr(value)
-            static, kinds = (*static[:position], value, *static[position + 1 :]), (*kinds, kind)
-        return dispatch(self.op, operands, {"static": static, "kinds": kinds}, out)
+                static[position], kind = tuple(value) if kind is list else value, repr(value)
+            kinds.append(kind)
+        return dispatch(self.op, operands, {"static": tuple(static), "kinds": tuple(kinds)}, out)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """So that it can be a method, as a function can."""

@@ -41,17 +41,20 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
 def enclose(graph: Graph) -> Graph:
     """Have kernels write straight into the padded image, or the joined tensor, that their results are copied to."""
     free = {value for node in graph.nodes if node.primitive in _WRITE_ANYWHERE for value in node.outputs}
-    free -= {
-        *graph.outputs,
-        *[node.inputs[0] for node in graph.nodes if node.primitive in (p.reshape, p.restride, p.bitcast)],
-    }
-    nodes = []
+    free.difference_update(graph.outputs)
+    # What is viewed in another shape must be row-major, as a part along the first dimension is.
+    reshaped = {node.inputs[0] for node in graph.nodes if node.primitive in (p.reshape, p.restride, p.bitcast)}
+    sources = {node.outputs[0]: node.inputs[0] for node in graph.nodes if node.primitive is p.reshape}
+    nodes, results = [], set(graph.outputs)
     for node in graph.nodes:
         is_padding = node.primitive is p.embed and node.hints is not None
         is_padding = is_padding and all(type(part) is tuple and part[2] == 1 for part in node.params["index"])
-        is_joining = node.primitive in (p.concatenate, p.stack) and len(set(node.inputs)) == len(node.inputs)
-        if (is_padding or is_joining) and free.issuperset(node.inputs) and node.outputs[0] not in graph.outputs:
-            free.difference_update(node.inputs)
+        is_joining = node.primitive in (p.concatenate, p.stack)
+        is_row_major = is_joining and node.params["dim"] == 0
+        parts = {sources.get(x, x) if is_row_major else x for x in node.inputs}
+        are_free = len(parts) == len(node.inputs) and parts <= free and (is_row_major or reshaped.isdisjoint(parts))
+        if (is_padding or is_joining) and are_free and results.isdisjoint((*node.inputs, *node.outputs)):
+            free -= parts
             node = hinted(node, encloses=True)
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)

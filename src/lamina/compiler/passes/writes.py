@@ -18,7 +18,7 @@ class _Uses:
         self.nodes, self.root = graph.nodes, roots(graph)
         self.made_at = {value: number for number, node in enumerate(graph.nodes) for value in node.outputs}
         enclosing = [node for node in graph.nodes if node.hints and node.hints.encloses]
-        self.sharing = {value for node in enclosing for value in (*node.inputs, *node.outputs)}
+        self.sharing = {self.root.get(x, x) for node in enclosing for x in (*node.inputs, *node.outputs)}
         self.last_check = max([number for number, node in enumerate(graph.nodes) if can_fail(node)], default=-1)
         self.last_read = {self.root.get(x, x): number for number, node in enumerate(graph.nodes) for x in node.inputs}
         self.last_read |= {self.root.get(x, x): len(graph.nodes) for x in graph.outputs}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from lamina.core.dtypes import dtype as DType
@@ -24,12 +25,14 @@ class CpuBackend:
         return host_pool.allocator(nbytes)
 
     def compile(self, schedule: Schedule) -> Callable[..., Any]:
+        return self._lower(schedule).link()
+
+    def itemize(self, schedule: Schedule) -> Itemized:
+        return self._lower(schedule).itemize()
+
+    @cached_property
+    def _lower(self) -> Callable[[Schedule], Any]:
         # Imported here, so that `import lamina` does not pay for the kernels.
         from lamina.devices.cpu.lowering import lower
 
-        return lower(schedule).link()
-
-    def itemize(self, schedule: Schedule) -> Itemized:
-        from lamina.devices.cpu.lowering import lower
-
-        return lower(schedule).itemize()
+        return lower

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import repeat
 from typing import NamedTuple
 
 from lamina.core import dtypes, layout
@@ -54,11 +55,16 @@ def lower_fusion(program: Program, call: Call) -> None:
     run_region(program, call.params["region"], call.inputs, call.outputs, call.params["space"], call.params["axes"])
 
 
+@lru_cache(maxsize=4096)
+def _of_one_step(step: Step, *inputs: DType) -> Region:
+    return Region(inputs, (step,), (len(inputs),))
+
+
 def lower_single(program: Program, call: Call) -> None:
     """One elementwise op or reduction, as a region of one step."""
     specs, axes = [place.spec for place in call.inputs], call.params.get("axes")
     step = step_for(call.primitive, range(len(specs)), specs, call.params)
-    region = Region(tuple([spec.dtype for spec in specs]), (step,), (len(specs),))
+    region = _of_one_step(step, *[spec.dtype for spec in specs])
     shape = call.outputs[0].spec.shape if axes is None else specs[0].shape
     run_region(program, region, call.inputs, call.outputs, shape, axes or ())
 
@@ -94,16 +100,24 @@ def add_up(program: Program, source: Place, destination: Place, axes: tuple[int,
 def dims_of(places: Sequence[Place], shape: Shape) -> list[Dim]:
     """The dimensions of an index space that the places broadcast to."""
     rank = len(shape)
-    strides = [layout.broadcast_strides(x.spec.shape[-rank:], x.spec.strides[-rank:], rank) for x in places if rank]
-    return [Dim(size, along) for size, along in zip(shape, zip(*strides))]
+    strides = []
+    for _, _, spec, _ in places if rank else ():
+        is_whole = spec.shape == shape and 1 not in shape
+        strides.append(
+            spec.strides if is_whole else layout.broadcast_strides(spec.shape[-rank:], spec.strides[-rank:], rank)
+        )
+    return list(map(Dim._make, zip(shape, zip(*strides))))
+
+
+_shared = lru_cache(Access)
 
 
 def access(place: Place, step: int, varies_in_reduction: bool = False) -> Access:
     if place.spec.is_number and not place.spec.dtype.is_complex:
-        return Access("number", 0, False)
+        return _shared("number", 0, False)
     if place.buffer == POSITIONS:
-        return Access("position", step if step in (0, 1) else None, varies_in_reduction)
-    return Access("memory", step if step in (0, 1, 2) else None, varies_in_reduction)
+        return _shared("position", step if step in (0, 1) else None, varies_in_reduction)
+    return _shared("memory", step if step in (0, 1, 2) else None, varies_in_reduction)
 
 
 def run_region(
@@ -116,23 +130,27 @@ def run_region(
     message: str | None = None,
 ) -> None:
     """Launch a region over `shape`, reducing `axes`. `message` replaces that of a `checked` step."""
-    rank, places = len(shape), [*inputs, *outputs]
+    places, traits = [*inputs, *outputs], _traits(region)
     dims = dims_of(places, shape)
     # A reduction follows its largest input through memory, and an elementwise op its result.
     leader = len(inputs)
     if axes:
-        leader = max(range(len(inputs)), key=lambda n: (inputs[n].buffer >= 0, inputs[n].spec.nbytes), default=0)
-    order = sorted(range(rank), key=lambda axis: -(abs(dims[axis].strides[leader]) or 1 << 62))
+        sizes = [(place.buffer >= 0, place.spec.nbytes) for place in inputs]
+        leader = sizes.index(max(sizes)) if sizes else 0
+    order: Sequence[int] = range(len(shape))
+    if not (places[leader].spec.is_row_major and places[leader].spec.shape == shape):
+        order = sorted(order, key=lambda axis: -(abs(dims[axis].strides[leader]) or 1 << 62))
     kept = coalesce([dims[axis] for axis in order if axis not in axes])
-    reduced = coalesce([dims[axis] for axis in (axes if _traits(region).finds_index else order) if axis in axes])
-    if not count(kept):
+    if not count(kept) or (traits.only_copies and try_transposing(program, inputs[0], outputs[0], kept)):
         return
-    if _traits(region).only_copies and try_transposing(program, inputs[0], outputs[0], kept):
-        return
+    reduced = coalesce([dims[axis] for axis in (axes if traits.finds_index else order) if axis in axes]) if axes else []
     loops = _Loops(program, region, places, kept, reduced, leader, message)
-    if loops.part_size() and not loops.can_split() and not _traits(region).finds_index:
-        return _run_in_stages(program, region, inputs, outputs, shape, axes)
-    loops.run()
+    if not reduced:
+        loops.launch(False)
+    elif loops.part_size() and not loops.can_split() and not traits.finds_index:
+        _run_in_stages(program, region, inputs, outputs, shape, axes)
+    else:
+        loops.run()
 
 
 def _run_in_stages(
@@ -249,38 +267,29 @@ class _Loops(NamedTuple):
             along = kept.pop(long_enough[-1] if long_enough else -1)
         else:
             along = Dim(1, (1,) * operands)
-        accesses = tuple([self._access(n, along, reduced) for n in range(operands)])
+        varying: Iterable[bool] = map(any, zip(*[dim.strides for dim in reduced])) if reduced else repeat(False)
+        if not (inner := count(reduced)):  # then no stride tells
+            varying = [varies or 0 in place.spec.shape for varies, place in zip(varying, self.places)]
+        accesses, outer = tuple(map(access, self.places, along.strides, varying)), count(kept)
 
-        work_per_element, columns = traits.cost * (count(reduced) or 1), along.size
+        work_per_element, columns = traits.cost * (inner or 1), along.size
         if not rows:
-            is_scattered = any(x.step is None and x.source == "memory" for x in accesses) and count(kept) > 1
+            is_scattered = outer > 1 and any(x.step is None and x.source == "memory" for x in accesses)
             widest = items_per_chunk(along.size, work_per_element)
             columns = min(columns, max(_STRIDED_COLUMNS, along.size >> 10) if is_scattered else round_up(widest, 64))
-        rows_per_chunk, blocks = items_per_chunk(count(kept), columns * work_per_element), ceil_div(along.size, columns)
-        rows_per_chunk = max(rows_per_chunk, count(kept) * blocks >> 16)
-        padded_row = count(reduced) * round_up(along.size, host_target().vector_bits // 16)
+        rows_per_chunk, blocks = items_per_chunk(outer, columns * work_per_element), ceil_div(along.size, columns)
+        rows_per_chunk = max(rows_per_chunk, outer * blocks >> 16)
+        padded_row = inner * round_up(along.size, host_target().vector_bits // 16) if rows else 0
+        spaces = space(kept, operands), space(reduced, operands)
         self.program.launch(
             loop_kernel.loop(region, accesses, rows),
             self.places,
-            [
-                space(kept, operands),
-                space(reduced, operands),
-                along.size,
-                *along.strides,
-                rows_per_chunk,
-                columns,
-                blocks,
-            ],
-            chunks=ceil_div(count(kept), rows_per_chunk) * blocks,
-            work=count(kept) * along.size * work_per_element,
-            scratch_bytes=8 * traits.scratch_values * padded_row if rows else 0,
+            [*spaces, along.size, *along.strides, rows_per_chunk, columns, blocks],
+            chunks=ceil_div(outer, rows_per_chunk) * blocks,
+            work=outer * along.size * work_per_element,
+            scratch_bytes=8 * traits.scratch_values * padded_row,
             failure=partial(loop_kernel.failure, region, self.message) if traits.can_fail else None,
         )
-
-    def _access(self, operand: int, along: Dim, reduced: list[Dim]) -> Access:
-        place = self.places[operand]
-        varies = bool(reduced) and (0 in place.spec.shape or any(dim.strides[operand] for dim in reduced))
-        return access(place, along.strides[operand], varies)
 
 
 def _advanced(place: Place, elements: int) -> Place:

@@ -21,10 +21,11 @@ def coalesce(dims: Sequence[Dim]) -> list[Dim]:
     """The same walk in fewer dimensions. They go from outermost to innermost."""
     merged: list[Dim] = []
     for dim in dims:
-        if dim.size == 1:
+        size, strides = dim
+        if size == 1:
             continue
-        if merged and merged[-1].strides == tuple([stride * dim.size for stride in dim.strides]):
-            dim = Dim(merged.pop().size * dim.size, dim.strides)
+        if merged and merged[-1][1] == tuple(map(size.__mul__, strides)):
+            dim = Dim(merged.pop()[0] * size, strides)
         merged.append(dim)
     return merged
 
@@ -38,9 +39,10 @@ def count(dims: Sequence[Dim]) -> int:
 
 def space(dims: Sequence[Dim], operands: int) -> list[int]:
     """The table that a `Space` reads: the count, the rank, and each size and its strides, innermost first."""
-    table = [count(dims), len(dims) or 1]
-    for dim in reversed(dims) if dims else [Dim(1, (0,) * operands)]:
-        table += dim.size, *dim.strides
+    table = [1, len(dims) or 1]
+    for size, strides in reversed(dims) if dims else [(1, (0,) * operands)]:
+        table[0] *= size
+        table += size, *strides
     return table
 
 
