@@ -131,5 +131,8 @@ def _answer(conversation: "Conversation", message: str, is_typed: bool) -> None:
         for piece in reply:
             print(piece, end="", flush=True)
     print(flush=True)
-    if remarks := [*filter(None, [is_typed and describe_speed(reply.report), describe_ending(reply.report)])]:
-        note("; ".join(remarks) + "\n" * is_typed)
+    ending = describe_ending(reply.report)
+    if is_typed:
+        note("; ".join(filter(None, [describe_speed(reply.report), ending])) + "\n")
+    elif ending:
+        note(ending)

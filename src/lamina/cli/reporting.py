@@ -41,7 +41,7 @@ def one_line_errors(*expected: type[Exception]) -> Iterator[None]:
     """
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"lamina: warning: {message}", file=sys.stderr)  # type: ignore[assignment, misc]
+            warnings.showwarning = lambda message, *_: print(f"lamina: warning: {message}", file=sys.stderr)
             yield
     except BrokenPipeError:  # the reader has had enough, and Typer ends quietly
         raise

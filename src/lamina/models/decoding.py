@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -26,8 +25,6 @@ R = TypeVar("R")
 # A prompt is read in pieces of this many tokens, which bounds the memory that activations take.
 PREFILL_TOKENS = 512
 _SETTINGS = frozenset([bool, int, float, str])
-# Most of a module's attributes are these, and passing over them first halves the time of a fingerprint.
-_RECORDS = frozenset([dict, set, OrderedDict])
 _switching_modes = threading.RLock()
 
 
@@ -49,9 +46,7 @@ def fingerprint(model: Module) -> Fingerprint:
         parts.append(weakref.ref(module))
         has_hooks = has_hooks or bool(module._forward_hooks or module._forward_pre_hooks)
         for name, value in vars(module).items():
-            if (kind := type(value)) in _RECORDS:
-                continue
-            if kind in _SETTINGS:
+            if type(value) in _SETTINGS:
                 if name != "training":
                     parts.append(value)
             elif isinstance(value, Tensor):
