@@ -246,3 +246,12 @@ def test_bad_arguments_write_nothing(tmp_path):
         with pytest.raises(error, match=problem):
             save_tensors(tmp_path / name, *arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_index_may_hold_nan_but_not_two_files_for_a_tensor(tmp_path):
+    save_tensors(tmp_path / "x.safetensors", {"w": counting(1)})
+    (index := tmp_path / "index.json").write_text('{"loss": NaN, "weight_map": {"w": "x.safetensors"}}')
+    assert list(open_tensors(index)) == ["w"]
+    index.write_text('{"weight_map": {"w": "y.safetensors", "w": "x.safetensors"}}')
+    with pytest.raises(FormatError, match="'w' is given twice"):
+        open_tensors(index)

@@ -35,8 +35,9 @@ def read(file: OpenFile) -> dict[str, Path]:
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ValueError(f"{key!r} is given twice")
+        found[key] = value
     return found
 
 
