@@ -24,12 +24,11 @@ from lamina.nn import functional as F
 class Bert(Encoder):
     """From token ids (batch, tokens) to what the config's head gives.
 
-    | head       | result                                                                  |
-    | None       | hidden states, (batch, tokens, width)                                   |
-    | "sequence" | logits, (batch, labels)                                                 |
-    | "token"    | logits, (batch, tokens, labels)                                         |
-    | "span"     | logits that an answer starts and ends at each token, (batch, tokens, 2) |
-    | "masked"   | logits, (batch, tokens, vocabulary)                                     |
+    None:        hidden states, (batch, tokens, width)
+    "sequence":  logits, (batch, labels)
+    "token":     logits, (batch, tokens, labels)
+    "span":      logits that an answer starts and ends at each token, (batch, tokens, 2)
+    "masked":    logits, (batch, tokens, vocabulary)
 
     Only the sequence head uses `pooler`. With `keep_pooler` the others have it too, so that saving loses nothing.
     """
@@ -112,6 +111,8 @@ class Bert(Encoder):
         if ids.shape[1] > self.config.max_tokens:
             raise ValueError(f"{ids.shape[1]} tokens are more than the {self.config.max_tokens} that this model reads")
         for name, other in alongside.items():
+            if not isinstance(other, Tensor | None):
+                raise TypeError(f"{name} should be a tensor, not a {type(other).__name__}")
             if other is not None and other.shape != ids.shape:
                 raise ShapeError(f"{name} should have the shape of ids, {tuple(ids.shape)}, not {tuple(other.shape)}")
 

@@ -58,6 +58,7 @@ class EncoderConfig(Config):
     def to_json(self) -> dict[str, Any]:
         raw = super().to_json()
         if labels := raw.pop("labels"):
+            raw.pop("num_labels", None)  # which transformers would believe before the labels themselves
             raw["id2label"] = {str(index): label for index, label in enumerate(labels)}
             raw["label2id"] = {label: index for index, label in enumerate(labels)}
         return raw

@@ -40,6 +40,9 @@ class BlockConfig(EncoderConfig):
             raise ModelError(
                 f"the config's hidden_size of {self.hidden_size} does not divide into {self.num_attention_heads} heads"
             )
+        for name in ("hidden_dropout_prob", "attention_probs_dropout_prob"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ModelError(f"the config's {name} should be from 0 to 1, but is {getattr(self, name)}")
         refuse_unless(vars(self), "hidden_act", *ACTIVATIONS)
         refuse_unless(self.original, "head_dim", self.hidden_size // self.num_attention_heads)
         refuse_unless(self.original, "pruned_heads", {})

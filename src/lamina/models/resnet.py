@@ -89,7 +89,7 @@ class ResNetConfig(EncoderConfig):
 
     def to_json(self) -> dict[str, Any]:
         if self.is_from_timm:
-            return dict(self.original)
+            return {**self.original, "num_classes": len(self.labels), "label_names": list(self.labels)}
         return super().to_json() | {"architectures": ["ResNetForImageClassification" if self.labels else "ResNetModel"]}
 
 

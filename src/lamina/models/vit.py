@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from lamina import nn
@@ -79,9 +80,8 @@ class ViT(ImageEncoder):
         self.positions = nn.Parameter(zeros(1, 1 + rows * columns, width, device=device))
         self.patches = nn.Conv2d(config.num_channels, width, patch, stride=patch, device=device)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.blocks = nn.Sequential()
-        for _ in range(config.num_hidden_layers):
-            self.blocks.append(EncoderBlock(config, norm_first=True, bias=config.qkv_bias, device=device))
+        block = partial(EncoderBlock, config, norm_first=True, bias=config.qkv_bias, device=device)
+        self.blocks = nn.Sequential(*[block() for _ in range(config.num_hidden_layers)])
         self.norm = nn.LayerNorm(width, config.layer_norm_eps, device=device)
         if keep_pooler:
             self.pooler = nn.Linear(width, config.pooler_output_size or width, device=device)
