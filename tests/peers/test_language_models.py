@@ -33,12 +33,15 @@ CASES = {name: (name, {}) for name in FAMILIES} | {
     "llama3": ("llama", {"rope_scaling": LLAMA3, "head_dim": 32, "rope_theta": 500.0}),
     "linear": ("llama", {"rope_scaling": LINEAR}),
     "yarn": ("qwen2", {"rope_scaling": YARN, "rope_theta": 100.0}),
+    "local theta": ("gemma3_text", {"rope_local_base_freq": 50.0}),
+    "yarn factor": ("llama", {"rope_scaling": YARN | {"attention_factor": 1.4}}),
     "longrope": ("phi3", {"rope_scaling": LONGROPE, "original_max_position_embeddings": 32}),
 }
 # What no GGUF file can say, or llama.cpp does not heed.
 FOLDER_CASES = {
     "dynamic": ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}, "hidden_act": "gelu"}),
     "yarn options": ("llama", {"rope_scaling": YARN | {"truncate": False, "mscale": 2.0, "mscale_all_dim": 1.0}}),
+    "yarn betas": ("llama", {"rope_scaling": YARN | {"beta_fast": 2.0, "beta_slow": 0.1}}),
     "qwen windows": ("qwen3", {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1}),
     "smollm windows": ("smollm3", {"use_sliding_window": True, "sliding_window": 3, "no_rope_layer_interval": 2}),
     "phi window": ("phi3", {"sliding_window": 5}),

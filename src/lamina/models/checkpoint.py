@@ -11,8 +11,10 @@ import numpy as np
 
 from lamina import io, nn, quant
 from lamina.core import dtypes, host
+from lamina.core.block_formats import FORMATS
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.random import get_rng_state, set_rng_state
 from lamina.models.config import ModelError
@@ -117,6 +119,8 @@ class Checkpoint:
         state = get_rng_state()
         try:
             return family(*args, device="meta")
+        except ShapeError as error:
+            raise ModelError(f"the config gives sizes that no tensor can have: {error}") from None
         finally:
             set_rng_state(state)  # nothing was drawn, but the generator moved on
 
@@ -184,15 +188,16 @@ class Checkpoint:
         if self.quantization in quant.TYPES and any(isinstance(slot.owner, nn.Linear) for slot in slots):
             return self.quantization
         keeps_type = self.quantization is not None or self.source.gguf is not None
-        return weight.type if keeps_type and weight.type in quant.TYPES else None
+        # Rows of 16-bit floats can have a length that does not fill the kernels' blocks. float32 holds them exactly.
+        can_be_packed = weight.type in FORMATS and weight.shape[1] % FORMATS[weight.type].size == 0
+        return weight.type if keeps_type and can_be_packed else None
 
     def _matrix(self, key: str, weight: Weight, kind: str) -> quant.QuantizedMatrix:
         if weight.type == kind:
             return quant.QuantizedMatrix.from_blocks(weight.read(), kind, device=self.device)
-        from lamina.io.gguf import TYPES
         from lamina.quant.encoding import encode
 
-        if weight.shape[1] % (block := TYPES[kind][1]):
+        if weight.shape[1] % (block := FORMATS[kind].size):
             raise ModelError(
                 f"cannot quantize {key} to {kind}: its rows of {weight.shape[1]} are no multiple of {block}"
             )

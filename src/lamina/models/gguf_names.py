@@ -17,7 +17,8 @@ from lamina.models import gguf_rope
 from lamina.models.blocks.perceptrons import ACTIVATIONS
 from lamina.models.config import ModelError, option
 from lamina.models.gpt2 import GPT2Config
-from lamina.models.llama_config import VARIANTS, LlamaConfig
+from lamina.models.llama_config import LlamaConfig
+from lamina.models.llama_variants import VARIANTS
 from lamina.models.weights import Weight
 
 Weights = Mapping[str, Weight]
@@ -119,7 +120,8 @@ _BY_MODEL_TYPE = {each.model_type: name for name, each in ARCHITECTURES.items()}
 # Keys that change nothing if they have this value.
 _NEUTRAL = {"attention.causal": True, "expert_count": 0, "expert_used_count": 0, "pooling_type": 0}
 _NEUTRAL |= {"attention.sliding_window": 0, "attention.clamp_kqv": 0, "attention.max_alibi_bias": 0}
-_NEUTRAL |= {"attn_logit_softcapping": 0, "final_logit_softcapping": 0}
+_NEUTRAL |= {"attn_logit_softcapping": 0, "final_logit_softcapping": 0, "expert_shared_feed_forward_length": 0}
+_NEUTRAL |= {"tensor_data_layout": "Meta AI original pth"}
 
 
 def _plain(value: Any) -> Any:
@@ -182,6 +184,8 @@ def _llama_options(
         found["query_pre_attn_scalar"] = width // heads if is_largest else head_dim
         if type(keys.get("attention.sliding_window_pattern")) is int:
             found["sliding_window_pattern"] = keys.pop("attention.sliding_window_pattern")
+        if config.get("sliding_window", 0) is None:  # Gemma 3 without a window has global layers only
+            found["sliding_window_pattern"] = 1
     return found
 
 
@@ -257,7 +261,8 @@ def _behaviour(config: LlamaConfig | GPT2Config) -> dict[str, Any]:
         found: dict[str, Any] = {"activation_function": ACTIVATIONS[config.activation_function]}
     else:
         layers = range(config.num_hidden_layers)
-        names = ["attention_bias", "mlp_bias", "attn_logit_softcapping", "norm_topk_prob"]
+        names = ["attention_bias", "mlp_bias", "norm_topk_prob", "rope_local_base_freq"]
+        names += ["attn_logit_softcapping", "final_logit_softcapping"]
         found = {
             "hidden_act": ACTIVATIONS[config.hidden_act],
             "query_pre_attn_scalar": config.attention_scale,

@@ -16,6 +16,8 @@ from lamina.models.weights import Weight
 TENSORS = _FIXED, _SHORT, _LONG = "rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"
 _PREFIX = "rope.scaling."
 _BETAS = {"yarn_beta_fast": "beta_fast", "yarn_beta_slow": "beta_slow"}
+# llama.cpp takes these for granted, even in a file that has keys for the betas.
+_USUAL_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
 
 
 def options_from(keys: dict[str, Any], weights: Mapping[str, Weight], context: int) -> dict[str, Any]:
@@ -63,10 +65,9 @@ def to_gguf(config: LlamaConfig, architecture: str) -> tuple[dict[str, Any], dic
     tensors = {}
     if kind == "linear":
         keys = {"type": kind, "factor": float(scaling["factor"])}
-    elif kind == "yarn" and scaling.get("truncate", True):
+    elif kind == "yarn" and all(scaling.get(name, usual) == usual for name, usual in _USUAL_YARN.items()):
         factor = float(scaling.get("factor") or config.max_position_embeddings / original)
         keys = {"type": kind, "factor": factor, "original_context_length": original}
-        keys |= {key: float(scaling[ours]) for key, ours in _BETAS.items() if ours in scaling}
         if (magnitude := rope.magnitude / yarn_magnitude(factor)) != 1:
             keys["attn_factor"] = magnitude
     elif kind == "longrope" and architecture == "phi3":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -39,6 +40,10 @@ class Pretrained(nn.Module):
         super().__init__()
         self.config = config
         self.source: Source | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle knows where its source is, but does not share the files that are open."""
+        return {**vars(self), "source": self.source and replace(self.source)}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,21 +13,12 @@ from lamina.core import dtypes, host
 from lamina.core.device import resolve
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
+from lamina.io.stored import DTYPES, TYPE_NAMES, StoredTensor
 from lamina.models.config import ModelError
-
-if TYPE_CHECKING:
-    from lamina.io.stored import StoredTensor
-
-DTYPES = {
-    **{"F64": dtypes.float64, "F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16},
-    **{"I64": dtypes.int64, "I32": dtypes.int32, "I16": dtypes.int16, "I8": dtypes.int8},
-    **{"U8": dtypes.uint8, "BOOL": dtypes.bool},
-}
-_TYPE_NAMES = {dtype.name: name for name, dtype in DTYPES.items()}
 
 
 def _rows_of(array: Array) -> Array:
-    return np.array(array, order="C").reshape(math.prod(array.shape[:-1]), -1).view(np.uint8)
+    return np.array(array, order="C").reshape(math.prod(array.shape[:-1]), math.prod(array.shape[-1:])).view(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -38,7 +28,7 @@ class Weight:
     shape: tuple[int, ...]
     type: str
     read: Callable[[], Array]
-    # Gives the same elements on the file's own pages.
+    # Gives the same elements where they lie, in a file's pages or a module's memory.
     map: Callable[[], Tensor] | None = None
 
     @classmethod
@@ -48,7 +38,8 @@ class Weight:
     @classmethod
     def of(cls, value: Tensor | Array) -> Weight:
         array = host.as_array(value) if isinstance(value, Tensor) else value
-        return cls(array.shape, _TYPE_NAMES[array.dtype.name], lambda: _rows_of(array))
+        kind = TYPE_NAMES[dtypes.from_numpy(array.dtype)]
+        return cls(array.shape, kind, lambda: _rows_of(array), value.detach if isinstance(value, Tensor) else None)
 
     def values(self) -> Array:
         """The elements, in their own dtype, or in float32 if they are quantized."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Decoder(LanguageModel):
     """A stack of causal attention. A family builds its layers and `lm_head`, and defines `hidden_states`."""
 
+    companion_files = ("generation_config.json",)
     lm_head: nn.Module
 
     def __init__(self, config: Any, *, layers: int, key_heads: int, head_dim: int, longest: int) -> None:
@@ -53,6 +54,8 @@ class Decoder(LanguageModel):
         `attention_mask` is 0 at padding, on either side. A padded sequence gets the logits that it would get alone.
         """
         name, device = type(self).__name__, self._any_parameter().device
+        if isinstance(ids, str):
+            raise TypeError(f"{name}: expected token ids and got text; model.tokenizer.encode(text) gives its ids")
         ids = as_tensor(ids, device=device)
         mask = None if attention_mask is None else as_tensor(attention_mask, device=device)
         if ids.ndim not in (1, 2) or not ids.numel():

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from lamina import nn, quant
+from lamina.core.block_formats import PANEL
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike, empty
 from lamina.functions.joining import cat
@@ -55,9 +56,16 @@ class Experts(nn.Module):
 
     def _product(self, layer: nn.Module, x: Tensor, experts: Tensor, counts: list[int] | None) -> Tensor:
         """Row `i` of `x`, or its only row, times the matrix of `experts[i]`. `counts` says how many rows each has."""
+        features = layer.out_features // self.count
         if isinstance(layer, quant.QuantizedLinear):
-            return layer.matrix.linear_of_parts(x, self.count, experts)
-        matrices = layer.weight.unflatten(0, (self.count, -1))
+            whole = layer.matrix
+            if counts is None or features % PANEL:
+                return whole.linear_of_parts(x, self.count, experts)
+            parts = zip(x.split(counts), whole.packed.chunk(self.count))
+            return cat(
+                [quant.QuantizedMatrix(part, whole.type, features).linear(rows) for rows, part in parts if len(rows)]
+            )
+        matrices = layer.weight.unflatten(0, (self.count, features))
         if counts is None:
             return (matrices[experts] * x[:, None, :]).sum(-1)
         return cat([F.linear(rows, matrix) for rows, matrix in zip(x.split(counts), matrices.unbind()) if len(rows)])
