@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -38,8 +39,9 @@ class Pool:
         self.limit_bytes = limit_bytes
         self._idle: dict[int, deque[tuple[int, Any]]] = {}
         self._misses = 0
+        self.allocator = lru_cache(4096)(self._allocator)  # plans for many shapes share a few
 
-    def allocator(self, nbytes: int) -> Callable[[], Storage]:
+    def _allocator(self, nbytes: int) -> Callable[[], Storage]:
         capacity = size_class(nbytes)
         if (idle := self._idle.get(capacity)) is None:
             idle = self._idle.setdefault(capacity, deque(maxlen=min(self.limit_bytes // capacity, 4096)))

@@ -147,7 +147,9 @@ def run_region(
     loops = _Loops(program, region, places, kept, reduced, leader, message)
     if not reduced:
         loops.launch(False)
-    elif loops.part_size() and not loops.can_split() and not traits.finds_index:
+    elif not loops.part_size():
+        loops.launch(loops.vectors_are_reduced())
+    elif not loops.can_split() and not traits.finds_index:
         _run_in_stages(program, region, inputs, outputs, shape, axes)
     else:
         loops.run()
