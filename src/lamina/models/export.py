@@ -27,6 +27,7 @@ from lamina.quant.encoding import encode
 
 __all__ = ["FILE_TYPES", "Exported", "export_gguf"]
 
+_FLOATS = ("F32", "F16", "BF16")
 _SLICE = 1 << 22  # weights that are in float32 at a time
 # Matrices that llama.cpp needs in float32, or that are too small to be worth their error.
 _KEPT_EXACT = re.compile(r"norm|ffn_gate_inp|position_embd|token_types|conv1d|time_mix|ssm_[ad]\b")
@@ -61,6 +62,8 @@ def export_gguf(
         source = sources.resolve(source, revision=revision)
     elif not isinstance(source, sources.Source | LanguageModel):
         raise TypeError(f"export_gguf takes a language model or the place of one, not a {source.__class__.__name__}")
+    elif revision is not None:
+        raise ValueError("export_gguf: revision goes with a hub name, and this model has been fetched already")
     _refuse_own_source(source if isinstance(source, sources.Source) else source.source, path)
 
     metadata, weights = contents_of(source)
@@ -128,7 +131,7 @@ def _warn_of_changes(weights: Mapping[str, Weight], types: Mapping[str, str], fa
         lengths = " and ".join(map(str, sorted({weights[name].shape[-1] for name in fallbacks})))
         message = f"rows of {lengths} do not divide into blocks, so some matrices fall back: {changes}"
         warnings.warn(message, stacklevel=3)
-    again = {each.type for name, each in weights.items() if each.type != types[name] and types[name] not in DTYPES}
+    again = {each.type for name, each in weights.items() if each.type != types[name] and types[name] not in _FLOATS}
     if again := again - DTYPES.keys():
         message = f"weights that are {', '.join(sorted(again))} are quantized again; the originals would lose less"
         warnings.warn(message, stacklevel=3)
@@ -137,7 +140,7 @@ def _warn_of_changes(weights: Mapping[str, Weight], types: Mapping[str, str], fa
 def _converted(name: str, weight: Weight, type: str, advance: Callable[[int], None]) -> Array:
     """A weight's bytes in another type."""
     stored = weight.read()
-    if weight.type == type or not stored.size:
+    if (weight.type == type and type not in _FLOATS) or not stored.size:  # floats go on, to be checked
         advance(prod(weight.shape))
         return stored
     columns, (_, block, nbytes) = prod(weight.shape[-1:]), gguf.TYPES[type]
@@ -147,9 +150,7 @@ def _converted(name: str, weight: Weight, type: str, advance: Callable[[int], No
         rows = stored[start : start + step]
         values = Weight((len(rows), columns), weight.type, rows.copy).values()
         try:
-            result[start : start + step] = (
-                values.astype(np.float32).view(np.uint8) if type == "F32" else encode(values, type)
-            )
+            result[start : start + step] = encode(values, type)
         except ValueError as error:
             raise ModelError(f"{name}{f', from row {start} on' if start else ''}: {error}") from None
         advance(values.size)

@@ -25,6 +25,7 @@ from lamina.models.weights import Weight, weights_of
 
 Contents = tuple[dict[str, Any], dict[str, Weight]]
 
+_PREFIX = "tokenizer.ggml."
 _SAMPLING_KEYS = {"temperature": "temp", "repetition_penalty": "penalty_repeat"}
 
 
@@ -80,16 +81,26 @@ def _description(model: LanguageModel) -> dict[str, Any]:
 def _tokenizer_keys(model: LanguageModel) -> dict[str, Any]:
     if not model._has_tokenizer():
         warnings.warn("the model has no tokenizer, so the file will take token ids and no text", stacklevel=5)
-        return {"tokenizer.ggml.model": "none"}
+        return {f"{_PREFIX}model": "none"}
     from lamina.models.gguf_tokenizer import metadata_for
 
-    # llama.cpp needs exactly one token for each row of the embedding. Gemma 3 lists a marker that has no row.
-    keys, count = metadata_for(model.tokenizer, model.vocab_size), model.vocab_size
-    listed = len(keys["tokenizer.ggml.tokens"])
-    if listed < count or TokenType.NORMAL in list(keys.get("tokenizer.ggml.token_type", ())[count:]):
+    return _with_token_count(metadata_for(model.tokenizer), model.vocab_size)
+
+
+def _with_token_count(keys: dict[str, Any], count: int) -> dict[str, Any]:
+    """llama.cpp needs one token for each embedding. Qwen has spare embeddings, and Gemma 3 a marker with none."""
+    listed = len(keys[f"{_PREFIX}tokens"])
+    if listed == count:
+        return keys
+    types = list(keys.get(f"{_PREFIX}token_type", [TokenType.NORMAL] * listed))
+    if TokenType.NORMAL in types[count:]:
         raise ModelError(f"the tokenizer has {listed:,} tokens, but the model has embeddings for {count:,}")
-    for key in keys.keys() & {
-        f"tokenizer.ggml.{name}" for name in ("tokens", "token_type", "scores") if listed > count
-    }:
-        keys[key] = keys[key][:count]
-    return keys
+    spare = range(listed, count)
+    fitted: dict[str, Any] = {
+        "tokens": [*keys[f"{_PREFIX}tokens"][:count], *(f"[PAD{index}]" for index in spare)],
+        "token_type": np.array(types[:count] + [TokenType.UNUSED] * len(spare), np.int32),
+    }
+    if (scores := keys.get(f"{_PREFIX}scores")) is not None:
+        fitted["scores"] = np.array([*scores[:count], *[min(scores)] * len(spare)], np.float32)
+    kept = {key: value for key, value in keys.items() if not key.endswith("_token_id") or value < count}
+    return kept | {_PREFIX + key: value for key, value in fitted.items()}

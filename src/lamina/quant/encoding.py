@@ -191,10 +191,12 @@ def _blocks(groups: int, size: int, bytes: int, reach: int, fields: Callable[[Fl
 
 
 def _floats(dtype: type) -> _Format:
-    return _Format(1, 2, float(ml_dtypes.finfo(dtype).max), lambda weights: weights.astype(dtype).view(np.uint8))
+    limits = ml_dtypes.finfo(dtype)
+    return _Format(1, limits.bits // 8, float(limits.max), lambda weights: weights.astype(dtype).view(np.uint8))
 
 
 _FORMATS = {
+    "F32": _floats(np.float32),
     "F16": _floats(np.float16),
     "BF16": _floats(ml_dtypes.bfloat16),
     "Q4_0": _blocks(1, 32, 18, 8, partial(_about_zero, bits=4)),
