@@ -1,9 +1,9 @@
 """Tiny models that have a tokenizer, which a GGUF file needs."""
 
+from models.checkpoints import tiny_model
 from tokenizers.pre_tokenizers import ByteLevel
 
 from lamina.models.gguf_tokenizer import from_metadata
-from models.checkpoints import tiny_model
 
 TOKENS = [*sorted(ByteLevel.alphabet()), "th", "the", "<|endoftext|>"]
 END = len(TOKENS) - 1

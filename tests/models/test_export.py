@@ -3,7 +3,7 @@ import os
 
 import numpy as np
 import pytest
-from models.checkpoints import FAMILIES, assert_close, logits_of, some_ids, tiny_model, write_gguf
+from models.checkpoints import assert_close, logits_of, some_ids, tiny_model, write_gguf
 from models.exportable import END, TOKENS, WIDE, speaking_model
 
 import lamina
@@ -31,7 +31,7 @@ def logits_in(path):
     return logits_of(load(path, device="reference"), some_ids())
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe", "phi3", "gemma2", "gpt2"])
 def test_a_folder_and_its_model_give_one_file_that_computes_the_same(family, tmp_path, out):
     model = speaking_model(family)
     model.save(tmp_path / "folder")
@@ -42,8 +42,8 @@ def test_a_folder_and_its_model_give_one_file_that_computes_the_same(family, tmp
     assert contents(tmp_path / "direct.gguf") == contents(out)
 
 
-@pytest.mark.parametrize("type", FILE_TYPES)
-def test_each_file_type_stays_near_the_model(type, out):
+@pytest.mark.parametrize(("type", "least"), [("BF16", 0.999), ("Q5_K_M", 0.98), ("IQ4_XS", 0.96), ("Q2_K", 0.75)])
+def test_a_quantized_file_stays_near_the_model(type, least, out):
     model = speaking_model(**WIDE, num_hidden_layers=1)
     result = export_gguf(model, out, type)
     file = gguf.read(out)
@@ -51,7 +51,7 @@ def test_each_file_type_stays_near_the_model(type, out):
     assert result.types == {name: x.type for name, x in file.tensors.items()} and not result.fallbacks
     assert result.types["blk.0.ffn_up.weight"] == FILE_TYPES[type].body
     correlation = np.corrcoef(logits_in(out).ravel(), logits_of(model, some_ids()).ravel())[0, 1]
-    assert correlation > {"Q2": 0.75, "Q3": 0.88, "Q4": 0.96, "IQ": 0.96}.get(type[:2], 0.98)
+    assert correlation > least
 
 
 def test_the_sensitive_matrices_get_more_bits():

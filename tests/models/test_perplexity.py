@@ -13,7 +13,9 @@ def by_definition(model, ids, context):
     for start in range(0, len(ids) - context + 1, context):
         chunk = ids[start : start + context]
         logits = logits_of(model, chunk).astype(np.float64)
-        surprises += [np.logaddexp.reduce(logits[n]) - logits[n, chunk[n + 1]] for n in range(context // 2, context - 1)]
+        surprises += [
+            np.logaddexp.reduce(logits[n]) - logits[n, chunk[n + 1]] for n in range(context // 2, context - 1)
+        ]
     value = np.exp(np.mean(surprises))
     return value, value * np.std(surprises, ddof=1) / np.sqrt(len(surprises)), len(surprises)
 
