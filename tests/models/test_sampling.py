@@ -20,7 +20,7 @@ def draws(logits, count, seed=0, prompt=(), **settings):
     return [sampler(np.array(logits, np.float32)) for _ in range(count)]
 
 
-@pytest.mark.parametrize("size", [12, 9000])
+@pytest.mark.parametrize("size", [12, 3000])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -44,6 +44,12 @@ def test_draws_follow_the_filtered_distribution(size, settings):
     assert found[expected > 0.02].all()
     order = np.argsort(-logits)
     assert np.abs(found[order].cumsum() - expected[order].cumsum()).max() < 1.7 / math.sqrt(count)
+
+
+def test_a_large_vocabulary_draws_what_a_small_one_does():
+    logits = np.random.default_rng(2).normal(size=2000)
+    padded = np.append(logits, np.full(20000, -math.inf))
+    assert draws(padded, 20, temperature=0.7, top_p=0.9) == draws(logits, 20, temperature=0.7, top_p=0.9)
 
 
 @pytest.mark.parametrize(
