@@ -13,10 +13,11 @@ from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike, arange, empty, zeros_like
 from lamina.models import sentences
 from lamina.models.bert_config import BertConfig, published_names, respelled
+from lamina.models.blocks.perceptrons import ACTIVATIONS
 from lamina.models.checkpoint import Checkpoint
 from lamina.models.config import ModelError
 from lamina.models.encoder import Encoder
-from lamina.models.encoder_block import ACTIVATIONS, EncoderBlock
+from lamina.models.encoder_block import EncoderBlock
 from lamina.models.text_batches import Row, encoded, in_batches, listed
 from lamina.nn import functional as F
 
@@ -52,7 +53,7 @@ class Bert(Encoder):
             self.pooler = nn.Linear(width, width, device=device)
         if head == "masked":
             self.transform = nn.Linear(width, width, device=device)
-            self.activation = ACTIVATIONS["gelu" if config.family == "roberta" else config.hidden_act]()
+            self.activation = ACTIVATIONS["gelu" if config.family == "roberta" else config.hidden_act]
             self.transform_norm = nn.LayerNorm(width, config.layer_norm_eps, device=device)
             self.classifier = nn.Linear(width, config.vocab_size, device=device)
             self.classifier.weight = self.tokens.weight

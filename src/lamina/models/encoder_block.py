@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike
+from lamina.models.blocks.perceptrons import ACTIVATIONS
 from lamina.models.config import ModelError, refuse_unless
 from lamina.models.encoder import EncoderConfig
 from lamina.nn import functional as F
-
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "gelu": nn.GELU,
-    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), partial(nn.GELU, approximate="tanh")),
-    "relu": nn.ReLU,
-    **dict.fromkeys(("silu", "swish"), nn.SiLU),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +55,7 @@ class EncoderBlock(nn.Module):
         self.output = nn.Linear(width, width, device=device)
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps, device=device)
         self.up = nn.Linear(width, config.intermediate_size, device=device)
-        self.activation = ACTIVATIONS[config.hidden_act]()
+        self.activation = ACTIVATIONS[config.hidden_act]
         self.down = nn.Linear(config.intermediate_size, width, device=device)
         self.perceptron_norm = nn.LayerNorm(width, config.layer_norm_eps, device=device)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)

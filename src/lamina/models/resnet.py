@@ -11,12 +11,13 @@ from typing import Any, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike
+from lamina.models.blocks.perceptrons import ACTIVATIONS
 from lamina.models.checkpoint import Checkpoint
 from lamina.models.config import ModelError, option, refuse_unless
 from lamina.models.encoder import EncoderConfig, read_head, read_labels
-from lamina.models.encoder_block import ACTIVATIONS
 from lamina.models.images import Preprocessing
 from lamina.models.vision import ImageEncoder
+from lamina.nn import functional as F
 
 _NAMES = {
     "stem.convolution": "embedder.embedder.convolution",
@@ -116,15 +117,13 @@ class ResidualBlock(nn.Module):
         self.path = nn.ModuleList([NormalizedConvolution(*sizes, device) for sizes in path])
         keeps_shape = inputs == outputs and stride == 1
         self.shortcut = nn.Identity() if keeps_shape else NormalizedConvolution(inputs, outputs, 1, stride, device)
-        self.activation = ACTIVATIONS[config.hidden_act]()
-        # In transformers, hidden_act applies to the sum alone.
-        self.inner_activation = nn.ReLU()
+        self.activation = ACTIVATIONS[config.hidden_act]
 
     def forward(self, x: Tensor) -> Tensor:
         first, *others = self.path
         y = first(x)
         for layer in others:
-            y = layer(self.inner_activation(y))
+            y = layer(F.relu(y))  # in transformers, hidden_act applies to the sum alone
         return self.activation(y + self.shortcut(x))
 
 
@@ -138,7 +137,7 @@ class ResNet(ImageEncoder):
         super().__init__(config)
         width = config.embedding_size
         self.stem = NormalizedConvolution(config.num_channels, width, 7, 2, device)
-        self.activation = ACTIVATIONS[config.hidden_act]()
+        self.activation = ACTIVATIONS[config.hidden_act]
         self.pool = nn.MaxPool2d(3, stride=2, padding=1)
         self.stages = nn.Sequential()
         for index, (outputs, depth) in enumerate(zip(config.hidden_sizes, config.depths)):
