@@ -108,6 +108,17 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+@cache
+def usable_memory() -> int:
+    """How many bytes this process could hold at most: the machine's memory, or less in a container."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which begins with its own size
+        ctypes.CDLL("kernel32").GlobalMemoryStatusEx(status)
+        return int(status[1])
+    limits = [_read(Path("/sys/fs/cgroup", name)).strip() for name in ("memory.max", "memory/memory.limit_in_bytes")]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *map(int, filter(str.isdigit, limits))])
+
+
 def has_arm_dot_product() -> bool:
     """LLVM does not report it. Every Apple processor has it."""
     if sys.platform == "win32":
