@@ -5,6 +5,7 @@ import json
 import platform
 import re
 import subprocess
+import sys
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -58,6 +59,17 @@ def describe_machine(threads):
     print(f"{hardware['processor']} ({hardware['target']}), threads: {threads}, commit: {commit}")
     print(", ".join(f"{package} {version}" for package, version in versions.items()), flush=True)
     return {"hardware": hardware, "commit": commit, "versions": versions}
+
+
+def peak_resident_bytes():
+    """None on Windows. On Linux `ru_maxrss` will not do, since a process inherits its parent's."""
+    if sys.platform == "linux":
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
 
 
 def duration(seconds):

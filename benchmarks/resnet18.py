@@ -7,7 +7,6 @@ they are reported apart from the other times, and do count towards peak memory.
 """
 
 import importlib
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +14,7 @@ from time import perf_counter
 
 import networks
 import numpy as np
-from report import describe_machine, new_parser, positive, print_row, write_json
+from report import describe_machine, new_parser, peak_resident_bytes, positive, print_row, write_json
 from sides import chosen_sides, take_turns, workers_for
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,17 +26,6 @@ TOLERANCE = 1e-3
 
 # What each library imports only when an optimizer is first made. Peak memory is given with and without that.
 LATE_IMPORTS = {"torch": ["torch._dynamo"], "lamina": ["lamina.nn", "lamina.optim"]}
-
-
-def peak_resident_bytes():
-    """None on Windows. On Linux `ru_maxrss` will not do, since a process inherits its parent's."""
-    if sys.platform == "linux":
-        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-    if sys.platform == "darwin":
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return None
 
 
 class Task:

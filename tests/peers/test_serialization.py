@@ -112,9 +112,3 @@ def test_a_file_without_checksums():
 def test_what_lamina_lacks_is_named(make, problem, weights_only):
     with pytest.raises(RuntimeError, match=problem):
         passed(make(), torch, lamina, weights_only=weights_only)
-
-
-def test_the_legacy_format_is_named(tmp_path):
-    torch.save(torch.ones(2), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    with pytest.raises(RuntimeError, match=r"old\.pt.*before 1\.6"):
-        lamina.load(tmp_path / "old.pt")

@@ -104,7 +104,7 @@ class Schedule:
             params = node.params_for(sizes) if sizes else node.params
             shapes = [substitute(value.spec.shape, sizes) if sizes else value.spec.shape for value in node.outputs]
             places.update(zip(node.outputs, self._place(node, find(node.inputs), params, shapes, wanted)))
-        self.results, returned = find(graph.outputs), {}
+        self.results, returned = find(graph.outputs), dict[int, None]()
         for index, result in enumerate(self.results):
             if destinations and not result.coincides(destinations[index]):
                 self.results[index] = result = self.copy(result, destinations[index])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from lamina.autodiff.rules import partials, transposes
 from lamina.core import dtypes, rules
@@ -30,7 +31,7 @@ partials(p.quantized_matmul, lambda y, x, packed, dot, **params: p.quantized_mat
 transposes(p.quantized_matmul, _transpose, None)
 
 
-def _batch(operands: list[Tensor], is_batched: list[bool], **params: object) -> Tensor:
+def _batch(operands: list[Tensor], is_batched: list[bool], **params: Any) -> Tensor:
     if len(operands) > 2 or is_batched[1]:
         raise NotImplementedError("vmap: a quantized product can be batched only in its input")
     return p.quantized_matmul(operands[0].flatten(0, 1), operands[1], **params).unflatten(0, operands[0].shape[:2])

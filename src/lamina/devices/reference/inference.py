@@ -65,7 +65,7 @@ def _quantized_matmul(x: Array, packed: Array, *first_panels: Array, format: Blo
 
 def _slots(cache: Array, positions: Array, depth: int) -> list[tuple[Any, ...]]:
     """The indices of the keys and of the values at some positions, as (positions, heads, depth)."""
-    position, head, d = np.ix_(positions, range(cache.shape[1]), range(depth))
+    position, head, d = np.ix_(positions, np.arange(cache.shape[1]), np.arange(depth))
     page, slot = np.divmod(position, PAGE)
     of_key = (slot // PANEL * (cache.shape[3] // PAGE) + d) * PANEL + slot % PANEL
     return [(page, head, 0, of_key), (page, head, 1, (d // PANEL * PAGE + slot) * PANEL + d % PANEL)]

@@ -114,9 +114,9 @@ def _recall(k: Builder, type: Type, height: int, is_capped: bool) -> None:
     for r in k.loop(height):
         number, position = row_of(r)
         seen = k.max(position + 1 - window - base, 0), k.min(position + 1 - base, count)
-        peak, total = _to_weights(scores + r * (span + PANEL), span, seen, scale, cap if is_capped else None)
-        shares[r] = k.select(is_inside, k.select(total == 0, 0, 1 / total), math.nan)
-        logarithms[part * all_rows + number] = peak + log(total)
+        peak, denominator = _to_weights(scores + r * (span + PANEL), span, seen, scale, cap if is_capped else None)
+        shares[r] = k.select(is_inside, k.select(denominator == 0, 0, 1 / denominator), math.nan)
+        logarithms[part * all_rows + number] = peak + log(denominator)
 
     for column in k.loop(0, depth, vectors * lanes):
         sums, panels = floats.zeros(k, height, vectors), vectors_of(k, vectors, column // PANEL, (depth - 1) // PANEL)
