@@ -79,6 +79,11 @@ def erfc(t: Real) -> tuple[Real, Real, Real]:
     return t, scaled - 1, 1 / scaled
 
 
+def lgamma(t: Real) -> tuple[Real, Real, Real]:
+    quotient = mp.loggamma(2 + t) / t
+    return t, quotient, 1 / quotient
+
+
 FITS = [
     Fit("EXP", "exp(r) = 1 + r + r² P(r)", (-0.3467, 0.3467), exp, {F32: 5, F64: 11}),
     Fit("EXP2", "2^r = 1 + r P(r)", (-0.5, 0.5), exp2, {F32: 6, F64: 11}),
@@ -92,6 +97,7 @@ FITS = [
     Fit("ERF", "erf(x) = x + x P(x²)", (0, 1), erf, {F64: 12}),
     Fit("ERF_ROOT", "erf(x) = 1 - (1 - v/8)⁸, v = x + x P(x)", (0, 4), erf_root, {F32: 8}),
     Fit("ERFC", "(1 + 2x) exp(x²) erfc(x) = 1 + P(t), t = (x - 3) / (x + 3)", (-1, 0.81), erfc, {F32: 11, F64: 24}),
+    Fit("LGAMMA", "log Γ(2 + t) = t P(t)", (-0.5, 0.5), lgamma, {F64: 19}),
 ]
 
 

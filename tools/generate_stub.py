@@ -36,6 +36,10 @@ class ValuesAndIndices(NamedTuple):
     values: Tensor
     indices: Tensor
 
+class MantissaAndExponent(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
 class TensorMethods:
     """The methods, properties and operators of `Tensor`."""
 

@@ -12,10 +12,12 @@ from lamina.core.dtypes import (
     complex64,
     complex128,
     dtype,
+    finfo,
     float16,
     float32,
     float64,
     get_default_dtype,
+    iinfo,
     int8,
     int16,
     int32,
@@ -87,7 +89,7 @@ from lamina.functions.complex_numbers import (
     view_as_complex,
     view_as_real,
 )
-from lamina.functions.conversion import clone, is_complex, is_floating_point, is_tensor
+from lamina.functions.conversion import clone, fill, is_complex, is_floating_point, is_tensor
 from lamina.functions.creation import (
     arange,
     as_tensor,
@@ -107,12 +109,28 @@ from lamina.functions.creation import (
 from lamina.functions.diagonals import diag, diag_embed, diagflat, diagonal
 from lamina.functions.dlpack import from_dlpack
 from lamina.functions.exchange import from_numpy, numel
+from lamina.functions.floating import (
+    deg2rad,
+    float_power,
+    fmax,
+    fmin,
+    frexp,
+    isneginf,
+    isposinf,
+    ldexp,
+    logaddexp,
+    logaddexp2,
+    nan_to_num,
+    nanmean,
+    nansum,
+    rad2deg,
+)
 from lamina.functions.gathering import gather, index_add, index_select, masked_select, nonzero, scatter, scatter_add
 from lamina.functions.indexing import index_put
-from lamina.functions.joining import cat, flip, stack, tril, triu
+from lamina.functions.joining import cat, flip, roll, stack, tril, triu
 from lamina.functions.ordering import argsort, cumprod, cumsum, sort, topk
 from lamina.functions.printing import set_printoptions
-from lamina.functions.products import addmm, bmm, dot, matmul, mm, mv, outer
+from lamina.functions.products import addmm, bmm, dot, inner, matmul, mm, mv, outer, vdot
 from lamina.functions.random import (
     Generator,
     bernoulli,
@@ -150,6 +168,9 @@ from lamina.functions.reductions import (
     sum,
     var,
 )
+from lamina.functions.special.bessel import i0, sinc
+from lamina.functions.special.gamma import digamma, lgamma, mvlgamma, polygamma
+from lamina.functions.special.statistics import erfinv, logit, xlogy
 from lamina.functions.unary import (
     abs,
     acos,
@@ -178,6 +199,7 @@ from lamina.functions.unary import (
     log10,
     logical_not,
     neg,
+    positive,
     reciprocal,
     round,
     rsqrt,
@@ -222,10 +244,10 @@ clip = clamp
 resolve_neg, is_neg = resolve_conj, is_conj
 
 # These load on first use, which keeps `import lamina` quick.
-_MODULES = ("autograd", "caches", "custom", "io", "models", "nn", "optim", "quant", "serialization", "utils")
+_MODULES = ("autograd", "caches", "custom", "io", "models", "nn", "optim", "quant", "serialization", "special", "utils")
 
 if TYPE_CHECKING:
-    from lamina import autograd, caches, custom, io, models, nn, optim, quant, serialization, utils
+    from lamina import autograd, caches, custom, io, models, nn, optim, quant, serialization, special, utils
     from lamina.serialization import load, save
 else:
 
@@ -306,11 +328,13 @@ __all__ = [
     "cumsum",
     "custom",
     "default_generator",
+    "deg2rad",
     "device",
     "diag",
     "diag_embed",
     "diagflat",
     "diagonal",
+    "digamma",
     "div",
     "dot",
     "double",
@@ -322,21 +346,28 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfinv",
     "exp",
     "exp2",
     "explain",
     "expm1",
     "eye",
+    "fill",
+    "finfo",
     "flatten",
     "flip",
     "float",
     "float16",
     "float32",
     "float64",
+    "float_power",
     "floor",
     "floor_divide",
+    "fmax",
+    "fmin",
     "fmod",
     "frac",
+    "frexp",
     "from_dlpack",
     "from_numpy",
     "full",
@@ -351,11 +382,14 @@ __all__ = [
     "gt",
     "half",
     "hypot",
+    "i0",
+    "iinfo",
     "imag",
     "index_add",
     "index_put",
     "index_select",
     "initial_seed",
+    "inner",
     "int",
     "int8",
     "int16",
@@ -372,9 +406,13 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "isreal",
+    "ldexp",
     "le",
     "lerp",
+    "lgamma",
     "linspace",
     "load",
     "log",
@@ -382,10 +420,13 @@ __all__ = [
     "log2",
     "log10",
     "log_softmax",
+    "logaddexp",
+    "logaddexp2",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logit",
     "logsumexp",
     "long",
     "lt",
@@ -404,6 +445,10 @@ __all__ = [
     "mul",
     "multinomial",
     "mv",
+    "mvlgamma",
+    "nan_to_num",
+    "nanmean",
+    "nansum",
     "narrow",
     "ne",
     "neg",
@@ -419,11 +464,14 @@ __all__ = [
     "outer",
     "permute",
     "polar",
+    "polygamma",
+    "positive",
     "pow",
     "prod",
     "profile",
     "promote_types",
     "quant",
+    "rad2deg",
     "rand",
     "rand_like",
     "randint",
@@ -439,6 +487,7 @@ __all__ = [
     "reshape",
     "resolve_conj",
     "resolve_neg",
+    "roll",
     "round",
     "rsqrt",
     "save",
@@ -457,10 +506,12 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "sinc",
     "sinh",
     "softmax",
     "sort",
     "span",
+    "special",
     "split",
     "sqrt",
     "square",
@@ -486,9 +537,11 @@ __all__ = [
     "unsqueeze",
     "utils",
     "var",
+    "vdot",
     "view_as_complex",
     "view_as_real",
     "where",
+    "xlogy",
     "zeros",
     "zeros_like",
 ]

@@ -15,6 +15,8 @@ from lamina.functions import convolution, pooling  # noqa: F401  (for their rule
 
 UNARY = "neg abs sign floor ceil round trunc exp exp2 expm1 sigmoid erf erfc sin cos tan atan sinh cosh tanh asinh conj"
 BINARY = "add sub mul div maximum minimum atan2 hypot copysign remainder fmod floor_divide trunc_divide"
+ANALYTIC = """sqrt rsqrt exp2 expm1 sigmoid log log2 log10 log1p
+    sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 INDEX = lamina.tensor([2, 0], device="reference")
 PICK = {"axes": (1,), "at": 1, "wraps": False, "name": "test"}
 PART = ((0, 2, 1), 1)
@@ -33,6 +35,11 @@ CASES = [
     *[case(name, (3,), domain=p.tanh) for name in ("asin", "acos", "atanh")],
     *[case(name, (2, 3, 2), axes=(0, 2)) for name in ("sum", "prod", "amax", "amin")],
     *[case("scan", (2, 3), dim=1, combine=combine) for combine in ("sum", "prod")],
+    *[case(name, (5,)) for name in ("lgamma", "digamma", "erfcx", "i0e", "i1e")],
+    *[case(name, (3,), domain=p.sigmoid) for name in ("erfinv", "ndtri")],
+    ("zeta", lambda x: p.zeta(2.5, p.exp(x)), [(3,)]),
+    case("diagonal", (2, 3, 3)),
+    case("view_as_complex", (3, 2)),
     case("acosh", (3,), domain=lambda x: x * x + 1.5),
     case("pow", (2, 3), (3,), domain=p.exp),
     case("complex", (2, 3), (3,)),
@@ -64,6 +71,12 @@ CASES = [
 COMPLEX_CASES = [
     *[case(name, (2, 3)) for name in ("neg", "exp", "conj", "abs", "real", "imag")],
     *[case(name, (2, 3), (3,)) for name in ("add", "sub", "mul", "div")],
+    *[case(name, (3,)) for name in ANALYTIC.split()],
+    *[case("complex_part", (3,), is_imaginary=is_imaginary) for is_imaginary in (False, True)],
+    *[case("scan", (2, 3), dim=1, combine=combine) for combine in ("sum", "prod")],
+    case("view_as_real", (3,)),
+    case("pow", (2, 3), (3,)),
+    case("prod", (2, 3), axes=(1,)),
     case("sum", (2, 3), axes=(1,)),
     ("matmul", lamina.matmul, [(2, 3), (3, 2)]),
     ("with a number", lambda z: (1 + 2j) / z * (2 - 1j), [(3,)]),
@@ -73,7 +86,7 @@ COMPLEX_CASES = [
 
 def test_every_rule_is_covered():
     with_rules = {name for name, primitive in PRIMITIVES.items() if primitive in rules.jvp}
-    assert with_rules - {name for name, *_ in CASES} <= {"detach", "bitcast"}
+    assert with_rules - {name for name, *_ in CASES + COMPLEX_CASES} <= {"detach", "bitcast"}
 
 
 def _inner(xs, ys):

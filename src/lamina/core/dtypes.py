@@ -32,6 +32,15 @@ class dtype:
             return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(self.name)
 
+    def to_real(self) -> dtype:
+        """The dtype of a complex dtype's parts; any other dtype itself."""
+        return real_of(self)
+
+    def to_complex(self) -> dtype:
+        """The complex dtype whose parts can hold this one."""
+        require("to_complex", self, (FLOATING, COMPLEX))
+        return complex_of(self)
+
     def __repr__(self) -> str:
         return f"lamina.{self.name}"
 
@@ -93,6 +102,36 @@ def lowest(of: dtype) -> float:
     return -(1 << 8 * of.itemsize - 1) if of.is_signed else 0
 
 
+class finfo:
+    """The limits of a floating-point dtype, or of the parts of a complex one."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        real = real_of(_default if type is None else checked("finfo", type))
+        if not real.is_floating_point:
+            raise TypeError(f"finfo: expected a floating-point or complex dtype, got {type}; use iinfo for integers")
+        fraction_bits, bias = {bfloat16: (7, 127), float16: (10, 15), float32: (23, 127), float64: (52, 1023)}[real]
+        self.dtype, self.bits, self.eps = real.name, 8 * real.itemsize, 2.0**-fraction_bits
+        self.max = (2 - self.eps) * 2.0**bias
+        self.min, self.resolution = -self.max, 10.0 ** -math.floor(fraction_bits * math.log10(2))
+        self.tiny = self.smallest_normal = 2.0 ** (1 - bias)
+
+    def __repr__(self) -> str:
+        return f"finfo(eps={self.eps:g}, tiny={self.tiny:g}, max={self.max:g}, dtype={self.dtype})"
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if (type := checked("iinfo", type)).category != INTEGER:
+            raise TypeError(f"iinfo: expected an integer dtype, got {type}; use finfo for floats")
+        self.dtype, self.bits = type.name, 8 * type.itemsize
+        self.min, self.max = int(lowest(type)), (1 << self.bits - type.is_signed) - 1
+
+    def __repr__(self) -> str:
+        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
+
+
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype of the higher category that holds both."""
     if type1 is type2:
@@ -121,7 +160,9 @@ def checked(name: str, value: object) -> dtype:
 
 
 def require_holds(name: str, target: dtype, value: object) -> None:
-    """A Python number must not change beyond rounding as it becomes an integer. A negative one may wrap to uint8."""
+    """A Python number must not change beyond rounding as it takes a dtype. A negative one may wrap to uint8."""
+    if target.category in (INTEGER, FLOATING) and isinstance(value, complex) and value.imag:
+        raise Overflow(f"{name}: {value} cannot be converted to {target} without losing its imaginary part")
     if target.category == INTEGER and isinstance(value, int | float):
         limit = 1 << 8 * target.itemsize - target.is_signed
         if not -limit <= value < limit:

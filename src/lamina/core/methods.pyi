@@ -13,6 +13,10 @@ class ValuesAndIndices(NamedTuple):
     values: Tensor
     indices: Tensor
 
+class MantissaAndExponent(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
 class TensorMethods:
     """The methods, properties and operators of `Tensor`."""
 
@@ -214,6 +218,10 @@ class TensorMethods:
         """The same memory, hidden from autodiff altogether: writing to it does not even invalidate saved tensors."""
     @data.setter
     def data(self, data: Tensor) -> None: ...
+    def deg2rad(self) -> Tensor:
+        """Degrees as radians."""
+    def deg2rad_(self) -> Tensor:
+        """`deg2rad`, in place."""
     def detach(self) -> Tensor:
         """The same memory without the history. Writing to it still invalidates saved tensors."""
     def detach_(self) -> Tensor:
@@ -228,6 +236,10 @@ class TensorMethods:
         """A matrix with all the elements on one of its diagonals."""
     def diagonal(self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
         """A view of a diagonal of two dimensions, as a new last one. A positive `offset` is above the main diagonal."""
+    def digamma(self, *, out: Tensor | None = None) -> Tensor:
+        """The derivative of `lgamma`."""
+    def digamma_(self) -> Tensor:
+        """`digamma`, in place."""
     def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
         """The quotient: exact, or rounded by "floor" or "trunc"."""
     def div_(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
@@ -250,6 +262,10 @@ class TensorMethods:
         """`1 - erf(input)`, accurate for large inputs."""
     def erfc_(self) -> Tensor:
         """`erfc`, in place."""
+    def erfinv(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of `erf`."""
+    def erfinv_(self) -> Tensor:
+        """`erfinv`, in place."""
     def exp(self, *, out: Tensor | None = None) -> Tensor:
         """e to the power of each element."""
     def exp2(self, *, out: Tensor | None = None) -> Tensor:
@@ -276,6 +292,10 @@ class TensorMethods:
         """A copy with the elements reversed along some dimensions."""
     def float(self) -> Tensor:
         """The tensor as float32."""
+    def float_power(self, exponent: Operand) -> Tensor:
+        """`pow`, in float64 or complex128."""
+    def float_power_(self, exponent: Operand) -> Tensor:
+        """`float_power`, in place."""
     def floor(self, *, out: Tensor | None = None) -> Tensor:
         """Round down."""
     def floor_(self) -> Tensor:
@@ -284,6 +304,10 @@ class TensorMethods:
         """The quotient, rounded down."""
     def floor_divide_(self, other: Operand) -> Tensor:
         """`floor_divide`, in place."""
+    def fmax(self, other: Tensor) -> Tensor:
+        """The larger; NaN only if both are."""
+    def fmin(self, other: Tensor) -> Tensor:
+        """The smaller; NaN only if both are."""
     def fmod(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """What division toward zero leaves; it has the dividend's sign."""
     def fmod_(self, other: Operand) -> Tensor:
@@ -292,6 +316,8 @@ class TensorMethods:
         """What is left after `trunc`."""
     def frac_(self) -> Tensor:
         """`frac`, in place."""
+    def frexp(self) -> MantissaAndExponent:
+        """Mantissas of a magnitude from a half up to 1, and the powers of two that scale them back."""
     def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
         """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for the others."""
     def ge(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -318,6 +344,10 @@ class TensorMethods:
         """The length of the vector (input, other)."""
     def hypot_(self, other: Operand) -> Tensor:
         """`hypot`, in place."""
+    def i0(self) -> Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
+    def i0_(self) -> Tensor:
+        """`i0`, in place."""
     @property
     def imag(self) -> Tensor:
         """The imaginary parts of a complex tensor, as a view."""
@@ -335,6 +365,8 @@ class TensorMethods:
         """`input[indices] = values`; with `accumulate` they are added, once for each time that an index appears."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """The slices along `dim` that a vector of indices names."""
+    def inner(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`dot` along the last dimensions, for each position in the other dimensions of one and then of the other."""
     def int(self) -> Tensor:
         """The tensor as int32."""
     def is_complex(self) -> builtins.bool:
@@ -368,10 +400,18 @@ class TensorMethods:
         """Whether each element is infinite."""
     def isnan(self) -> Tensor:
         """Whether each element is NaN."""
+    def isneginf(self) -> Tensor:
+        """Whether each element is negative infinity."""
+    def isposinf(self) -> Tensor:
+        """Whether each element is positive infinity."""
     def isreal(self) -> Tensor:
         """Whether each element's imaginary part is zero."""
     def item(self) -> Any:
         """The only element, as a Python number."""
+    def ldexp(self, other: Tensor) -> Tensor:
+        """`input * 2 ** other`"""
+    def ldexp_(self, other: Tensor) -> Tensor:
+        """`ldexp`, in place."""
     def le(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Whether `input` is less or equal."""
     def le_(self, other: Operand) -> Tensor:
@@ -380,6 +420,10 @@ class TensorMethods:
         """The point that is `weight` of the way from `input` to `end`; exact at both ends."""
     def lerp_(self, end: Tensor, weight: Operand) -> Tensor:
         """`lerp`, in place."""
+    def lgamma(self, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm of the gamma function's magnitude."""
+    def lgamma_(self) -> Tensor:
+        """`lgamma`, in place."""
     def log(self, *, out: Tensor | None = None) -> Tensor:
         """The natural logarithm."""
     def log10(self, *, out: Tensor | None = None) -> Tensor:
@@ -400,6 +444,10 @@ class TensorMethods:
         self, dim: builtins.int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
     ) -> Tensor:
         """`log(softmax(input, dim))`, without overflow."""
+    def logaddexp(self, other: Tensor) -> Tensor:
+        """`log(exp(input) + exp(other))`, without overflow."""
+    def logaddexp2(self, other: Tensor) -> Tensor:
+        """`log2(2 ** input + 2 ** other)`, without overflow."""
     def logical_and(self, other: Tensor) -> Tensor:
         """Whether both elements are other than zero."""
     def logical_and_(self, other: Tensor) -> Tensor:
@@ -416,6 +464,10 @@ class TensorMethods:
         """Whether just one of the elements is other than zero."""
     def logical_xor_(self, other: Tensor) -> Tensor:
         """`logical_xor`, in place."""
+    def logit(self, eps: builtins.float | None = None, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
+    def logit_(self, eps: builtins.float | None = None) -> Tensor:
+        """`logit`, in place."""
     def logsumexp(self, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False) -> Tensor:
         """`log(sum(exp(input)))`, without overflow."""
     def long(self) -> Tensor:
@@ -476,6 +528,40 @@ class TensorMethods:
         """Indices along the last dimension, drawn in proportion to the weights there."""
     def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         """A matrix times a vector."""
+    def mvlgamma(self, p: builtins.int, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm of the gamma function in `p` dimensions, for elements above `(p - 1) / 2`."""
+    def mvlgamma_(self, p: builtins.int) -> Tensor:
+        """`mvlgamma`, in place."""
+    def nan_to_num(
+        self,
+        nan: builtins.float | None = 0.0,
+        posinf: builtins.float | None = None,
+        neginf: builtins.float | None = None,
+    ) -> Tensor:
+        """Replace NaN and the infinities; by default with zero and the dtype's extremes."""
+    def nan_to_num_(
+        self,
+        nan: builtins.float | None = 0.0,
+        posinf: builtins.float | None = None,
+        neginf: builtins.float | None = None,
+    ) -> Tensor:
+        """`nan_to_num`, in place."""
+    def nanmean(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        """The average of the elements that are not NaN."""
+    def nansum(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        """The sum of the elements that are not NaN."""
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         """`length` slices along `dim`, from `start` on."""
     @property
@@ -553,6 +639,10 @@ class TensorMethods:
         self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None
     ) -> Tensor:
         """Put the dimensions in another order."""
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """The `n`-th derivative of `digamma`."""
+    def positive(self) -> Tensor:
+        """The tensor itself, which must hold numbers."""
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input` to the power of `exponent`."""
     def pow_(self, exponent: Operand) -> Tensor:
@@ -561,6 +651,10 @@ class TensorMethods:
         self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, dtype: DType | None = None
     ) -> Tensor:
         """The product. Integers and booleans multiply to int64."""
+    def rad2deg(self) -> Tensor:
+        """Radians as degrees."""
+    def rad2deg_(self) -> Tensor:
+        """`rad2deg`, in place."""
     @property
     def real(self) -> Tensor:
         """The real parts, as a view; a real tensor itself."""
@@ -606,6 +700,12 @@ class TensorMethods:
     @property
     def retains_grad(self) -> builtins.bool:
         """Whether `retain_grad` was called."""
+    def roll(
+        self, shifts: builtins.int | Sequence[builtins.int], dims: builtins.int | Sequence[builtins.int] | None = None
+    ) -> Tensor:
+        """A copy with the elements moved on along `dims`, or in row-major order; those that leave come back in
+        front.
+        """
     def round(self, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
         """Round to the nearest value with this many decimals; halves go to the even one."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
@@ -652,6 +752,10 @@ class TensorMethods:
         """The sine."""
     def sin_(self) -> Tensor:
         """`sin`, in place."""
+    def sinc(self) -> Tensor:
+        """`sin(π input) / (π input)`, and 1 at zero."""
+    def sinc_(self) -> Tensor:
+        """`sinc`, in place."""
     def sinh(self, *, out: Tensor | None = None) -> Tensor:
         """The hyperbolic sine."""
     def sinh_(self) -> Tensor:
@@ -767,12 +871,18 @@ class TensorMethods:
         correction: builtins.float | None = None,
     ) -> Tensor:
         """The variance: the sum of squared deviations over the count less `correction`, which is 1 by default."""
+    def vdot(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`dot`, with the first vector conjugated."""
     def view(self, *shape: builtins.int | Sequence[builtins.int] | DType) -> Tensor:
         """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view` with another tensor's shape."""
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
+    def xlogy(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """`input * log(other)`, and zero where `input` is."""
+    def xlogy_(self, other: Operand) -> Tensor:
+        """`xlogy`, in place."""
     def zero_(self) -> Tensor:
         """Overwrite every element with zero."""
     def __abs__(self) -> Tensor: ...

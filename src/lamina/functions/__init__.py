@@ -14,6 +14,7 @@ from lamina.functions import (
     diagonals,
     dlpack,
     exchange,
+    floating,
     gathering,
     indexing,
     joining,
@@ -28,5 +29,6 @@ from lamina.functions import (
     unary,
     views,
 )
+from lamina.functions.special import bessel, gamma, statistics
 
 methods.attach()

@@ -221,6 +221,43 @@ def _(result: Tensor, input: Tensor, dot: Tensor) -> Tensor:
 
 
 @fused
+def _shrink(input: Tensor, limit: float, is_soft: bool) -> Tensor:
+    require_floats("softshrink" if is_soft else "hardshrink", input)
+    shrunk = p.where(input > 0, input - limit, input + limit) if is_soft else input
+    return p.where(p.abs(input) <= limit, 0, shrunk)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Zero within `lambd` of zero, and `input` elsewhere."""
+    return _shrink(input, float(lambd), False)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Move each element toward zero by `lambd`, but not past it."""
+    if not lambd >= 0:
+        raise RuntimeError(f"softshrink: lambd must not be negative, got {lambd}")
+    return _shrink(input, float(lambd), True)
+
+
+@fused
+def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`"""
+    return input - p.tanh(input)
+
+
+@fused(widen=False)
+def _threshold(input: Tensor, threshold: float, value: float) -> Tensor:
+    dtypes.require("threshold", input.dtype, (INTEGER, FLOATING))
+    return p.where(input <= threshold, value, input)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`input` where it is above `threshold`, and `value` elsewhere."""
+    number = float if input.dtype.is_floating_point else int
+    return _threshold(input, number(threshold), number(value), out=input if inplace else None)
+
+
+@fused
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     require_floats("glu", input)

@@ -147,8 +147,8 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1
 @fused
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """The point that is `weight` of the way from `input` to `end`; exact at both ends."""
-    step = end - input
-    return p.where(p.lt(weight, 0.5), input + step * weight, end - step * (1 - weight))
+    step, way = end - input, p.abs(weight) if spec_of(weight).dtype.is_complex else weight
+    return p.where(p.lt(way, 0.5), input + step * weight, end - step * (1 - weight))
 
 
 @op(inplace=True, aliases=["clip"])

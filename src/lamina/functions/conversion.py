@@ -137,6 +137,14 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
     return copy_(input, value)
 
 
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """A tensor like `input` with one value everywhere, whose derivative by `input` is zero."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"fill: expected a number or a 0-d tensor, got shape {tuple(value.shape)}")
+    dtypes.require_holds("fill", input.dtype, value)
+    return p.where(False, input, p.fill(value, dtype=input.dtype, shape=(), device=input.device))
+
+
 @method
 def zero_(input: Tensor) -> Tensor:
     """Overwrite every element with zero."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import TypeAlias
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 from lamina.autodiff.rules import bilinear
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive
 from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
 from lamina.transforms.fused import fused
@@ -68,9 +69,17 @@ def _biased(result: Tensor, bias: Tensor | None) -> Tensor:
     return result + p.reshape(bias, shape=(*bias._spec.shape, *[1] * (result.ndim - 2)))
 
 
+def _by_parts(primitive: Primitive, image: Tensor, filters: Tensor, **params: Any) -> Tensor:
+    """The primitive itself on real operands, and four of it on complex ones."""
+    if not image.dtype.is_complex or image.dtype is not filters.dtype:
+        return primitive(image, filters, **params)
+    (a, b), (c, d), convolve = (image.real, image.imag), (filters.real, filters.imag), partial(primitive, **params)
+    return p.complex(convolve(a, c) - convolve(b, d), convolve(a, d) + convolve(b, c))
+
+
 @fused(widen=False)
 def _convolution(image: Tensor, filters: Tensor, bias: Tensor | None, sliding: Sliding) -> Tensor:
-    return _biased(p.convolution(image, filters, sliding=sliding), bias)
+    return _biased(_by_parts(p.convolution, image, filters, sliding=sliding), bias)
 
 
 @fused(widen=False)
@@ -81,7 +90,7 @@ def _conv_transpose(input: Tensor, filters: Tensor, bias: Tensor | None, sliding
             input.shape[2:], filters.shape[2:], extra, *sliding[:3]
         )
     )
-    return _biased(p.convolution_to_image(input, filters, sliding=sliding, size=size), bias)
+    return _biased(_by_parts(p.convolution_to_image, input, filters, sliding=sliding, size=size), bias)
 
 
 @lru_cache(maxsize=1024)

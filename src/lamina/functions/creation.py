@@ -14,7 +14,7 @@ from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import as_operand, plans, state
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import Overflow, ShapeError
+from lamina.core.errors import DTypeError, Overflow, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.schedule import following
 from lamina.core.spec import intern, number_spec
@@ -278,8 +278,12 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    like = shaped(layout.as_shape([steps]), dtype_or("linspace", dtype), device)
-    return tracked(_linspace(like, float(_number("linspace", start)), float(_number("linspace", end))), requires_grad)
+    first, last = _number("linspace", start) * 1.0, _number("linspace", end) * 1.0
+    inferred = dtypes.default_for(number_spec(last - first).dtype.category)
+    like = shaped(layout.as_shape([steps]), dtype_or("linspace", dtype, inferred), device)
+    if inferred.is_complex and not like.dtype.is_complex:
+        raise DTypeError(f"linspace: {like.dtype} cannot hold the numbers from {first} to {last}")
+    return tracked(_linspace(like, first, last), requires_grad)
 
 
 @fused(widen=False)

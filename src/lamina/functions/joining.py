@@ -72,6 +72,21 @@ def flip(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None 
     return p.convert(p.slice(input, index=tuple(index)), dtype=input.dtype)
 
 
+@op(out=False)
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
+    """A copy with the elements moved on along `dims`, or in row-major order; those that leave come back in front."""
+    if dims is None or dims in ((), []):
+        return p.reshape(roll(input.flatten(), shifts, 0), shape=input._spec.shape)
+    steps, axes = layout.as_shape([shifts]), layout.as_shape([dims])
+    if len(steps) != len(axes):
+        raise ShapeError(f"roll: shifts {shifts} and dims {dims} are not as many")
+    for step, dim in zip(steps, axes):
+        size = input._spec.shape[dim := existing_dim("roll", input, dim)]
+        moved = step % size if size else 0
+        input = p.concatenate(*reversed(p.split(input, sizes=(size - moved, moved), dim=dim)), dim=dim)
+    return input
+
+
 @method
 def repeat(input: Tensor, *repeats: int | Sequence[int]) -> Tensor:
     """Copies of the whole tensor, this many along each dimension."""

@@ -87,6 +87,21 @@ def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 @op
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`dot`, with the first vector conjugated."""
+    return _of_ranks("vdot", conjugate(input), other, (1, 1), out)
+
+
+@op
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`dot` along the last dimensions, for each position in the other dimensions of one and then of the other."""
+    if not input.ndim or not other.ndim:
+        return p.mul(input, other, out=out)
+    left, right = tuple(range(1, input.ndim)), tuple(range(input.ndim, input.ndim + other.ndim - 1))
+    return p.contract(input, other, labels=((*left, 0), (*right, 0), left + right), name="inner", out=out)
+
+
+@op
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A matrix times a vector."""
     return _of_ranks("mv", input, vec, (2, 1), out)

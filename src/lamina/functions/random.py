@@ -16,7 +16,7 @@ from typing import Any
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.device import resolve
-from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
+from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
@@ -124,12 +124,19 @@ def uniform(like: Tensor, seed: Any, offset: Any) -> Tensor:
 
 
 def _precision(name: str, like: Tensor) -> int:
-    dtypes.require(name, like.dtype, (FLOATING,))
-    return _PRECISION[like.dtype]
+    dtypes.require(name, like.dtype, (FLOATING, COMPLEX))
+    return _PRECISION[dtypes.real_of(like.dtype)]
+
+
+def _count_parts(x: Tensor) -> int:
+    return x.numel() * (2 if x.dtype.is_complex else 1)
 
 
 @fused(widen=False)
 def _uniform(like: Tensor, seed: Tensor, offset: Tensor, low: float, high: float) -> Tensor:
+    if like.dtype.is_complex:
+        part = p.real(like)
+        return p.complex(*[_uniform(part, seed, offset + n * like.numel(), low, high) for n in (0, 1)])
     fraction = _fraction(_bits(like, seed, offset), _precision("rand", like))
     values = converted(low + fraction * (high - low), like.dtype)
     return p.where(values < high, values, low)  # rounding must not reach the open end
@@ -137,12 +144,15 @@ def _uniform(like: Tensor, seed: Tensor, offset: Tensor, low: float, high: float
 
 @fused(widen=False)
 def _normal(like: Tensor, seed: Tensor, offset: Tensor, mean: float, std: float) -> Tensor:
-    """Box and Muller's method. A float64 takes two counters."""
+    """Box and Muller's method. A float64 takes two counters. The parts of a complex number share its variance."""
     bits = _bits(like, seed, offset)
     if _precision("randn", like) > 24:
         radius, angle = _fraction(bits, 53), _fraction(_bits(like, seed, offset + like.numel()), 53)
     else:
         radius, angle = _fraction(bits, 24), _fraction(bits >> 32, 24)
+    if like.dtype.is_complex:
+        size, turn = std * p.sqrt(-p.log(1 - radius)), 2 * math.pi * angle
+        return p.complex(mean + size * p.cos(turn), mean + size * p.sin(turn))
     return converted(mean + std * (p.sqrt(-2 * p.log(1 - radius)) * p.cos(2 * math.pi * angle)), like.dtype)
 
 
@@ -171,7 +181,7 @@ def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Genera
     """Overwrite with values drawn evenly from [a, b)."""
     if not a <= b:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
-    return _uniform(_blank(input), *reserve(generator, input.numel()), float(a), float(b), out=input)
+    return _uniform(_blank(input), *reserve(generator, _count_parts(input)), float(a), float(b), out=input)
 
 
 def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None, out: Tensor | None = None) -> Tensor:
@@ -211,7 +221,7 @@ def rand(
 ) -> Tensor:
     """Values drawn evenly from [0, 1)."""
     like = shaped(layout.as_shape(sizes if size is None else size), dtype_or("rand", dtype), device)
-    return tracked(_uniform(like, *reserve(generator, like.numel()), 0.0, 1.0), requires_grad)
+    return tracked(_uniform(like, *reserve(generator, _count_parts(like)), 0.0, 1.0), requires_grad)
 
 
 @factory

@@ -158,11 +158,15 @@ def _safe_sqrt(x: Tensor) -> Tensor:
     return p.where(x == 0, 0, p.sqrt(p.where(x == 0, 1, x)))
 
 
+def _squared_size(x: Tensor) -> Tensor:
+    return p.real(x) * p.real(x) + p.imag(x) * p.imag(x) if x.dtype.is_complex else x * x
+
+
 @fused
 def _var(input: Tensor, correction: float, axes: Axes, keepdim: bool, takes_root: bool) -> Tensor:
-    dtypes.require("std" if takes_root else "var", input.dtype, (FLOATING,))
+    dtypes.require("std" if takes_root else "var", input.dtype, (FLOATING, COMPLEX))
     centered = input - _mean(input, axes, True)
-    variance = p.sum(centered * centered, axes=axes) / p.maximum(count_along(input, axes) - correction, 0)
+    variance = p.sum(_squared_size(centered), axes=axes) / p.maximum(count_along(input, axes) - correction, 0)
     return _finish(_safe_sqrt(variance) if takes_root else variance, axes, keepdim)
 
 
@@ -206,7 +210,7 @@ def _logsumexp(input: Tensor, axes: Axes, keepdim: bool) -> Tensor:
     input = input if input.dtype.is_differentiable else input * 1.0
     if count_along(input, axes) == 0:
         return _finish(p.log(p.sum(input, axes=axes)), axes, keepdim)
-    peak = p.amax(input.detach(), axes=axes)
+    peak = p.amax(input.detach().real, axes=axes)
     shift = p.where(p.abs(peak) == math.inf, 0, peak)
     return _finish(p.log(p.sum(p.exp(input - shift), axes=axes)) + shift, axes, keepdim)
 
@@ -222,7 +226,7 @@ def _norm(input: Tensor, order: object, axes: Axes, keepdim: bool) -> Tensor:
     dtypes.require("norm", input.dtype, (FLOATING, COMPLEX))
     size = p.abs(input)
     if order == 2:
-        result = _safe_sqrt(p.sum(size * size if input.dtype.is_complex else input * input, axes=axes))
+        result = _safe_sqrt(p.sum(_squared_size(input), axes=axes))
     elif order == 0:
         result = p.sum(p.where(size != 0, 1, size), axes=axes)
     elif order == 1 or count_along(input, axes) == 0:

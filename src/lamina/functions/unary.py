@@ -18,7 +18,7 @@ class Unary(Protocol):
     def __call__(self, input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 
 
-def _unary(primitive: Primitive, doc: str) -> Unary:
+def unary(primitive: Primitive, doc: str, *, is_method: bool = True) -> Unary:
     def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         if not isinstance(input, Tensor):
             raise TypeError(f"{primitive.name}: expected a tensor, got {type(input).__name__}")
@@ -26,40 +26,53 @@ def _unary(primitive: Primitive, doc: str) -> Unary:
 
     function.__name__ = function.__qualname__ = primitive.name
     function.__doc__ = doc
-    return op(inplace=True)(function)
+    return op(inplace=True, is_method=is_method)(function)
 
 
-abs = _unary(p.abs, "The magnitude.")
-neg = _unary(p.neg, "The negative.")
-sign = _unary(p.sign, "-1, 0 or 1.")
-floor = _unary(p.floor, "Round down.")
-ceil = _unary(p.ceil, "Round up.")
-trunc = _unary(p.trunc, "Round toward zero.")
-sqrt = _unary(p.sqrt, "The square root.")
-rsqrt = _unary(p.rsqrt, "One over the square root.")
-exp = _unary(p.exp, "e to the power of each element.")
-exp2 = _unary(p.exp2, "2 to the power of each element.")
-expm1 = _unary(p.expm1, "`exp(input) - 1`, accurate near zero.")
-log = _unary(p.log, "The natural logarithm.")
-log2 = _unary(p.log2, "The logarithm to base 2.")
-log10 = _unary(p.log10, "The logarithm to base 10.")
-log1p = _unary(p.log1p, "`log(1 + input)`, accurate near zero.")
-sigmoid = _unary(p.sigmoid, "`1 / (1 + exp(-input))`.")
-erf = _unary(p.erf, "The error function.")
-erfc = _unary(p.erfc, "`1 - erf(input)`, accurate for large inputs.")
-sin = _unary(p.sin, "The sine.")
-cos = _unary(p.cos, "The cosine.")
-tan = _unary(p.tan, "The tangent.")
-asin = _unary(p.asin, "The inverse sine.")
-acos = _unary(p.acos, "The inverse cosine.")
-atan = _unary(p.atan, "The inverse tangent.")
-sinh = _unary(p.sinh, "The hyperbolic sine.")
-cosh = _unary(p.cosh, "The hyperbolic cosine.")
-tanh = _unary(p.tanh, "The hyperbolic tangent.")
-asinh = _unary(p.asinh, "The inverse hyperbolic sine.")
-acosh = _unary(p.acosh, "The inverse hyperbolic cosine.")
-atanh = _unary(p.atanh, "The inverse hyperbolic tangent.")
-bitwise_not = _unary(p.bitwise_not, "Flip every bit.")
+def as_float(name: str, input: Tensor) -> Tensor:
+    """A real tensor, with integers and booleans in the default dtype."""
+    dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
+    return input if input.dtype.is_floating_point else p.convert(input, dtype=dtypes.get_default_dtype())
+
+
+abs = unary(p.abs, "The magnitude.")
+neg = unary(p.neg, "The negative.")
+sign = unary(p.sign, "-1, 0 or 1.")
+floor = unary(p.floor, "Round down.")
+ceil = unary(p.ceil, "Round up.")
+trunc = unary(p.trunc, "Round toward zero.")
+sqrt = unary(p.sqrt, "The square root.")
+rsqrt = unary(p.rsqrt, "One over the square root.")
+exp = unary(p.exp, "e to the power of each element.")
+exp2 = unary(p.exp2, "2 to the power of each element.")
+expm1 = unary(p.expm1, "`exp(input) - 1`, accurate near zero.")
+log = unary(p.log, "The natural logarithm.")
+log2 = unary(p.log2, "The logarithm to base 2.")
+log10 = unary(p.log10, "The logarithm to base 10.")
+log1p = unary(p.log1p, "`log(1 + input)`, accurate near zero.")
+sigmoid = unary(p.sigmoid, "`1 / (1 + exp(-input))`.")
+erf = unary(p.erf, "The error function.")
+erfc = unary(p.erfc, "`1 - erf(input)`, accurate for large inputs.")
+sin = unary(p.sin, "The sine.")
+cos = unary(p.cos, "The cosine.")
+tan = unary(p.tan, "The tangent.")
+asin = unary(p.asin, "The inverse sine.")
+acos = unary(p.acos, "The inverse cosine.")
+atan = unary(p.atan, "The inverse tangent.")
+sinh = unary(p.sinh, "The hyperbolic sine.")
+cosh = unary(p.cosh, "The hyperbolic cosine.")
+tanh = unary(p.tanh, "The hyperbolic tangent.")
+asinh = unary(p.asinh, "The inverse hyperbolic sine.")
+acosh = unary(p.acosh, "The inverse hyperbolic cosine.")
+atanh = unary(p.atanh, "The inverse hyperbolic tangent.")
+bitwise_not = unary(p.bitwise_not, "Flip every bit.")
+
+
+@op(out=False)
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself, which must hold numbers."""
+    dtypes.require("positive", input.dtype, (dtypes.INTEGER, dtypes.FLOATING, dtypes.COMPLEX))
+    return input
 
 
 @op(inplace=True)

@@ -5,6 +5,7 @@ from lamina.functions.activations import (
     elu,
     gelu,
     glu,
+    hardshrink,
     hardsigmoid,
     hardswish,
     hardtanh,
@@ -20,7 +21,10 @@ from lamina.functions.activations import (
     silu,
     softmax,
     softplus,
+    softshrink,
     softsign,
+    tanhshrink,
+    threshold,
 )
 from lamina.functions.attention import scaled_dot_product_attention
 from lamina.functions.classification import cross_entropy, nll_loss
@@ -79,6 +83,7 @@ __all__ = [
     "gelu",
     "glu",
     "group_norm",
+    "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
@@ -111,6 +116,9 @@ __all__ = [
     "smooth_l1_loss",
     "softmax",
     "softplus",
+    "softshrink",
     "softsign",
     "tanh",
+    "tanhshrink",
+    "threshold",
 ]

@@ -44,11 +44,6 @@ def _adam(
     return (parameter, mean, square) if peak is None else (parameter, mean, square, largest)
 
 
-def _as_real(x: Tensor) -> Tensor:
-    """The two parts of a complex parameter are optimized as separate numbers."""
-    return x.unsqueeze(-1).view(dtypes.real_of(x.dtype))
-
-
 class Adam(BuiltinOptimizer):
     """Steps scaled by running moments of the gradient. At step `t`, with `g = grad + weight_decay * parameter`:
 
@@ -105,8 +100,8 @@ class Adam(BuiltinOptimizer):
                 if "max_exp_avg_sq" not in state:
                     state["max_exp_avg_sq"] = zeros_like(parameter)
                 written.append(state["max_exp_avg_sq"])
-            if grad._spec.dtype.is_complex:
-                grad, *written = map(_as_real, (grad, *written))
+            if grad._spec.dtype.is_complex:  # the two parts are optimized as separate numbers
+                grad, *written = map(p.view_as_real, (grad, *written))
             step = state["step"] = state["step"] + 1
             corrections = lr / (1 - beta1**step), (1 - beta2**step) ** -0.5
             peak = written[3] if amsgrad else None

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from numbers import Number
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -35,7 +35,11 @@ from lamina.transforms.trace_recorder import TraceError, TraceRecorder, anchor, 
 _programs: BoundedCache[Program] = BoundedCache("traced plans", 512)
 
 
-def trace(function: Callable[..., Any], /, *inputs: Any, mode: str | None = None) -> Traced:
+@overload
+def trace(matrix: Tensor, /) -> Tensor: ...
+@overload
+def trace(function: Callable[..., Any], /, *inputs: Any, mode: str | None = None) -> Traced: ...
+def trace(function: Any, /, *inputs: Any, mode: str | None = None) -> Any:
     """The program of a pure function, for inputs like these. Calling it runs none of the function's Python.
 
     Inputs and results may be nested in tuples, lists, dicts and dataclasses. Later calls must have the same shapes,
@@ -43,7 +47,11 @@ def trace(function: Callable[..., Any], /, *inputs: Any, mode: str | None = None
     on each call, and writes to them or to inputs happen on each call. Results have no history.
 
     Tracing computes nothing, so the function cannot read a value or draw random numbers. `mode` is `compile`'s.
+
+    Given a matrix alone, it is PyTorch's function of this name: the sum of the diagonal.
     """
+    if isinstance(function, Tensor) and not inputs and mode is None:
+        return function.trace()
     if not callable(function):
         raise TypeError(f"trace: expected a function or a module, got {type(function).__name__}")
     return Traced(function, inputs, options_from(mode, (), False))

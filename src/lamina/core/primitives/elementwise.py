@@ -110,6 +110,8 @@ exp, exp2, expm1, log, log2, log10, log1p = map(_floating, ("exp", "exp2", "expm
 sin, cos, tan, asin, acos, atan = map(_floating, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_floating, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 erf, erfc, atan2, hypot, copysign = map(_real_floating, ("erf", "erfc", "atan2", "hypot", "copysign"))
+erfcx, erfinv, ndtri, i0e, i1e = map(_real_floating, ("erfcx", "erfinv", "ndtri", "i0e", "i1e"))
+lgamma, digamma, zeta = map(_real_floating, ("lgamma", "digamma", "zeta"))
 
 eq, ne = (_comparison(name, _ANY) for name in ("eq", "ne"))
 lt, le = (_comparison(name, _REAL) for name in ("lt", "le"))
@@ -154,6 +156,7 @@ def checked(index: Spec, is_valid: Spec, *, message: str) -> Signature:
 # These take tens of instructions.
 COSTLY = {exp, exp2, expm1, log, log2, log10, log1p, erf, erfc, sigmoid, hypot, pow, threefry}
 COSTLY |= {sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh}
+COSTLY |= {erfcx, erfinv, ndtri, i0e, i1e, lgamma, digamma, zeta}
 
 # These raise on some integer values.
 CAN_FAIL = {checked, floor_divide, trunc_divide, remainder, fmod}

@@ -18,10 +18,10 @@ Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
 
 def _require_one_dtype(name: str, categories: tuple[int, ...], first: Spec, *others: Spec) -> None:
-    dtypes.require(name, first.dtype, categories)
     for other in others:
         if other.dtype is not first.dtype:
             raise DTypeError(f"{name}: expected operands of one dtype, got {first.dtype} and {other.dtype}")
+    dtypes.require(name, first.dtype, categories)
 
 
 @primitive

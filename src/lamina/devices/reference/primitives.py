@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,15 @@ _RULES[p.argmin] = lambda x, axes: _search(np.argmin, x, axes)
 _RULES[p.concatenate] = lambda *parts, dim: np.concatenate(parts, dim)
 _RULES[p.stack] = lambda *parts, dim: np.stack(parts, dim)
 _RULES[p.scan] = lambda x, dim, combine: getattr(np, "cum" + combine)(_wide(x), dim)
+
+
+def _from_scipy(name: str) -> Callable[..., Array]:
+    return lambda *arrays: getattr(import_module("scipy.special"), name)(*map(_wide, arrays))
+
+
+_RULES.update({getattr(p, name): _from_scipy(name) for name in ("erfcx", "erfinv", "ndtri", "i0e", "i1e", "digamma")})
+_RULES[p.lgamma] = lambda x: np.where(np.isinf(x), np.inf, _from_scipy("gammaln")(x))
+_RULES[p.zeta] = _from_scipy("zeta")
 
 
 @_rule

@@ -3,8 +3,10 @@
 They call no library and look at no other lane, so a result is the same at every vector width and on every target.
 """
 
-from lamina.kernel.math.error_function import erf, erfc
+from lamina.kernel.math.bessel import i0e, i1e
+from lamina.kernel.math.error_function import erf, erfc, erfcx, erfinv, ndtri
 from lamina.kernel.math.exponential import exp, exp2, expm1, sigmoid
+from lamina.kernel.math.gamma import digamma, lgamma, zeta
 from lamina.kernel.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
 from lamina.kernel.math.inverse_trigonometric import acos, asin, atan, atan2
 from lamina.kernel.math.logarithm import log, log1p, log2, log10
@@ -52,20 +54,28 @@ __all__ = [
     "atanh",
     "cos",
     "cosh",
+    "digamma",
     "erf",
     "erfc",
+    "erfcx",
+    "erfinv",
     "exp",
     "exp2",
     "expm1",
     "hypot",
+    "i0e",
+    "i1e",
+    "lgamma",
     "log",
     "log1p",
     "log2",
     "log10",
+    "ndtri",
     "pow",
     "sigmoid",
     "sin",
     "sinh",
     "tan",
     "tanh",
+    "zeta",
 ]

@@ -1,11 +1,14 @@
-"""The error function and its complement."""
+"""The error function, its complement and their inverses."""
 
 from __future__ import annotations
 
+import math
+
 from lamina.kernel.ir import f32
 from lamina.kernel.math import tables
-from lamina.kernel.math.exponential import exp_of_sum, scale
-from lamina.kernel.math.floats import exact_product, polynomial
+from lamina.kernel.math.exponential import exp_of_sum, expm1, scale
+from lamina.kernel.math.floats import exact_product, horner, in_double, polynomial
+from lamina.kernel.math.logarithm import log, log1p
 from lamina.kernel.values import Value
 
 
@@ -34,3 +37,43 @@ def erf(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     tail = _upper_tail(abs(x))
     return x.k.select(x < 0, 2 - tail, tail)
+
+
+def _positive_erfcx(x: Value) -> Value:
+    k = x.k
+    near = (1 + polynomial(k.fma(x / (x + 3), 2, -1), tables.ERFC)) / k.fma(x, 2, 1)
+    odd_products = [(-0.5) ** n * math.prod(range(1, 2 * n, 2)) / math.sqrt(math.pi) for n in range(8)]
+    return k.select(x < 28, near, horner(1 / (x * x), odd_products) / x)
+
+
+def erfcx(x: Value) -> Value:
+    """exp(x²) erfc(x)"""
+    tail = _positive_erfcx(abs(x))
+    return x.k.select(x < 0, 2 * scale(*exp_of_sum(*exact_product(x, x))) - tail, tail)
+
+
+def _inverse_log_erfc(target: Value) -> Value:
+    """The x at which log(erfc(x)) is `target`: Winitzki's estimate, good to two digits, and two of Halley's steps."""
+    k, area, shape = target.k, -expm1(target), 0.147
+    depth = -(target + log1p(area))
+    middle = 2 / (math.pi * shape) - depth / 2
+    estimate = k.sqrt(k.sqrt(k.fma(middle, middle, depth / shape)) - middle)
+    x = k.var(k.select(area < 0.1, area * (math.sqrt(math.pi) / 2), estimate))
+    for _ in k.loop(2):
+        scaled, is_central = _positive_erfcx(x), x < 0.5
+        central = log1p(-k.fma(x, polynomial(x * x, tables.ERF), x))
+        slope = 2 / math.sqrt(math.pi) / scaled
+        step = (k.select(is_central, central, k.fma(-x, x, log(scaled))) - target) / slope
+        x += step / k.fma(step, k.fma(slope, 0.5, -x), 1)
+    return k.select(target == -math.inf, math.inf, x)
+
+
+@in_double
+def erfinv(x: Value) -> Value:
+    return x.k.copysign(_inverse_log_erfc(log1p(-abs(x))), x)
+
+
+@in_double
+def ndtri(x: Value) -> Value:
+    """The inverse of the standard normal distribution function."""
+    return x.k.copysign(math.sqrt(2) * _inverse_log_erfc(log(2 * x.k.min(x, 1 - x))), x - 0.5)

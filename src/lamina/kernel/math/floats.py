@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from typing import NamedTuple
 
 from lamina.kernel.ir import Type, f32, f64, i32, i64
@@ -50,7 +51,12 @@ def row(table: Mapping[Type, Sequence[float]], x: Value) -> Sequence[float]:
 
 
 def polynomial(x: Value, table: Mapping[Type, Sequence[float]]) -> Value:
-    *lower, highest = row(table, x)
+    return horner(x, row(table, x))
+
+
+def horner(x: Value, coefficients: Sequence[float]) -> Value:
+    """A polynomial, from its coefficients in rising degree."""
+    *lower, highest = coefficients
     total = constant_like(x, highest)
     for coefficient in reversed(lower):
         total = x.k.fma(total, x, coefficient)
@@ -60,6 +66,18 @@ def polynomial(x: Value, table: Mapping[Type, Sequence[float]]) -> Value:
 def odd_polynomial(x: Value, square: Value, table: Mapping[Type, Sequence[float]]) -> Value:
     """x + x³ P(x²)."""
     return x.k.fma(x, square * polynomial(square, table), x)
+
+
+def in_double(function: Callable[..., Value]) -> Callable[..., Value]:
+    """Have a function that is written for f64 take f32 too. Its operands get one number of lanes."""
+
+    @wraps(function)
+    def call(*operands: Value) -> Value:
+        format_of(operands[0])
+        lanes = max(x.lanes for x in operands)
+        return function(*[x.to(f64).spread(lanes) for x in operands]).to(operands[0].type)
+
+    return call
 
 
 def clamp(x: Value, low: float, high: float) -> Value:
