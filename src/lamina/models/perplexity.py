@@ -76,8 +76,8 @@ def _chunks(model: LanguageModel, text: str | Sequence[int], context: int) -> Ar
         if not 0 <= token < model.vocab_size:
             raise ValueError(f"the text holds the id {token}, but the model's ids are 0 to {model.vocab_size - 1}")
     chunks = ids[: len(ids) // context * context].astype(np.int64).reshape(-1, context)
-    if isinstance(text, str) and model.tokenizer.encode("")[:1] == [model.tokenizer.bos_id]:
-        chunks[:, 0] = model.tokenizer.bos_id
+    if isinstance(text, str) and (first := model.tokenizer.encode("")[:1]) == [model.tokenizer.bos_id]:
+        chunks[:, 0] = first
     return chunks
 
 

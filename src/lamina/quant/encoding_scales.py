@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Halves = NDArray[np.float16]
-Bytes = NDArray[np.uint8]
+# Of float32, float16 and uint8. NumPy's stubs would widen each of these wherever it meets a Python number.
+Floats: TypeAlias = NDArray[Any]
+Halves: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[Any]
 Margins = Sequence[tuple[float, float]]
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
