@@ -61,7 +61,7 @@ def test_the_logits_follow_the_formulas():
     assert_close(logits_of(model, [ids])[0], written_out(model, ids))
 
 
-@pytest.mark.parametrize("model_type", FAMILIES)
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_moe", "phi3", "gemma2", "gpt2"])
 def test_the_cache_and_the_traced_step_agree_with_a_whole_sequence(model_type):
     model, ids = tiny_model(model_type), some_ids(8)
     expected = logits_of(model, ids)

@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from models.checkpoints import FAMILIES, assert_close, logits_of, some_ids, tiny_model, write_folder, write_gguf
+from models.checkpoints import assert_close, logits_of, some_ids, tiny_model, write_folder, write_gguf
 
 import lamina
 from lamina import models, nn, quant
@@ -29,7 +29,7 @@ def converted(dtype):
     return lambda tensors: {name: x.to(dtype) for name, x in tensors.items()}
 
 
-@pytest.mark.parametrize("model_type", FAMILIES)
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_moe", "phi3", "gemma2", "gpt2"])
 def test_a_saved_model_loads_as_it_was(model_type, tmp_path):
     original, loaded = write_folder(tmp_path, model_type), load(tmp_path)
     assert list(loaded.state_dict()) == list(original.state_dict())

@@ -118,7 +118,7 @@ ARCHITECTURES = {
 }
 _BY_MODEL_TYPE = {each.model_type: name for name, each in ARCHITECTURES.items()} | {"mistral": "llama"}
 # Keys that change nothing if they have this value.
-_NEUTRAL = {"attention.causal": True, "expert_count": 0, "expert_used_count": 0, "pooling_type": 0}
+_NEUTRAL: dict[str, Any] = {"attention.causal": True, "expert_count": 0, "expert_used_count": 0, "pooling_type": 0}
 _NEUTRAL |= {"attention.sliding_window": 0, "attention.clamp_kqv": 0, "attention.max_alibi_bias": 0}
 _NEUTRAL |= {"attn_logit_softcapping": 0, "final_logit_softcapping": 0, "expert_shared_feed_forward_length": 0}
 _NEUTRAL |= {"tensor_data_layout": "Meta AI original pth"}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike
-from lamina.models.blocks.decoder import Decoder, has_own_head
+from lamina.models.blocks.causal import CausalModel, has_own_head
 from lamina.models.blocks.perceptrons import ACTIVATIONS, check_activation
 from lamina.models.blocks.spans import Span
 from lamina.models.config import Config, ModelError, refuse_unless
@@ -117,7 +117,7 @@ class Stack(nn.Module):
         return self.ln_f(x)
 
 
-class GPT2(Decoder):
+class GPT2(CausalModel):
     """GPT-2. Built from a config, it has random weights. Its matrices are `nn.Linear`s, which files hold transposed."""
 
     config: GPT2Config

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike, zeros
-from lamina.models.blocks.decoder import Decoder, has_own_head
+from lamina.models.blocks.causal import CausalModel, has_own_head
 from lamina.models.blocks.experts import Experts, MixtureOfExperts, Router, join_experts, split_experts
 from lamina.models.blocks.perceptrons import GatedPerceptron
 from lamina.models.blocks.rotary import Rotation
@@ -140,7 +140,7 @@ class Stack(nn.Module):
         return self.norm(x)
 
 
-class Llama(Decoder):
+class Llama(CausalModel):
     """A language model of the Llama kind. Built from a config, it has random weights."""
 
     config: LlamaConfig

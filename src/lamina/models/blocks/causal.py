@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from lamina.models.cache import KVCache
 
 
-class Decoder(LanguageModel):
+class CausalModel(LanguageModel):
     """A stack of causal attention. A family builds its layers and `lm_head`, and defines `hidden_states`."""
 
     companion_files = ("generation_config.json",)
