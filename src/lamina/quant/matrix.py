@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -18,9 +19,12 @@ from lamina.core.errors import ShapeError
 from lamina.core.host import Array, as_array, wrap_array
 from lamina.core.primitives.indexing import out_of_range
 from lamina.core.tensor import Tensor
+from lamina.devices.cpu.threads import get_num_threads
 from lamina.functions.conversion import converted
 from lamina.functions.quantized import quantized_linear
 from lamina.nn.module import Module
+
+_SLAB_BYTES = 1 << 18
 
 
 def format_named(type: str) -> BlockFormat:
@@ -40,6 +44,23 @@ def _fields(blocks: Array, packed: Array, format: BlockFormat) -> Iterator[tuple
             np.ndarray(shape, f"u{unit}", blocks, start, (PANEL * row, format.nbytes, unit, row)),
             np.ndarray(shape, f"u{unit}", packed, PANEL * start, (*packed.strides[:2], PANEL * unit, unit)),
         )
+
+
+def _pack(blocks: Array, packed: Array, format: BlockFormat) -> None:
+    """On all threads, in slabs that stay in cache from one field to the next."""
+    step = max(_SLAB_BYTES // packed[0].size, 1)
+
+    def pack_slabs(firsts: Array) -> None:
+        for first in firsts:
+            for source, destination in _fields(blocks[first * PANEL :], packed[first : first + step], format):
+                destination[...] = source
+
+    firsts = np.arange(0, len(packed), step)
+    own, *others = np.array_split(firsts, min(get_num_threads(), max(len(firsts) // 4, 1)))
+    with ThreadPoolExecutor(len(others) or 1) as threads:
+        finished = threads.map(pack_slabs, others)
+        pack_slabs(own)
+        list(finished)
 
 
 class QuantizedMatrix(Module):
@@ -65,8 +86,7 @@ class QuantizedMatrix(Module):
         packed = memory[-memory.ctypes.data % 64 :][: blocks.size].reshape(
             len(blocks) // PANEL, -1, PANEL * format.nbytes
         )
-        for source, destination in _fields(blocks, packed, format):
-            destination[...] = source
+        _pack(blocks, packed, format)
         return cls(wrap_array(packed, resolve(device), is_shared=False), type, rows)
 
     def blocks(self) -> Array:
