@@ -14,6 +14,7 @@ from lamina.compiler.rewriting import Context
 from lamina.compiler.segment import Segment, replay
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
+from lamina.core.errors import VALUE_ERRORS
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import launcher_for
 from lamina.core.primitives.custom import replacements
@@ -106,7 +107,7 @@ class Program:
             if self.launch is not None:
                 launch = self.launch if state.profiler is None else state.profiler.launcher(self.schedule)
                 launch(*arguments, *[each.value(arguments, taken) for each in self.constants], *results)
-        except (IndexError, ZeroDivisionError):
+        except VALUE_ERRORS:
             # Nothing has been written yet. Op by op, the writes before the failure land and the error is eager's.
             return replay(self.segment, arguments, created)
         for number, result in zip(self.segment.live, results):

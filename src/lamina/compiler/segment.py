@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lamina.core.dispatch import execute_now
+from lamina.core.errors import VALUE_ERRORS
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
@@ -71,7 +72,7 @@ def replay(segment: Segment, arguments: Sequence[Any], created: dict[int, Storag
         if failure is None or (used <= created.keys() and not operands[destinations_start(plan) :]):
             try:
                 run_step(plan, operands, arguments, created, first)
-            except (IndexError, ZeroDivisionError) as error:
+            except VALUE_ERRORS as error:
                 failure = failure or error
         for storage in {*used, *range(first, first + len(plan.fresh))} - live:
             if last_use.get(storage, number) == number:

@@ -10,6 +10,7 @@ from lamina.compiler.options import Options
 from lamina.compiler.program import Program
 from lamina.compiler.segment import Segment, destinations_start, replay
 from lamina.core import dtypes
+from lamina.core.errors import VALUE_ERRORS
 from lamina.core.host import Array, as_array
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
@@ -92,7 +93,7 @@ def verify(program: Program, arguments: list[Any], options: Options) -> None:
         return
     try:
         found = _differences(segment, program, arguments, range(len(segment.steps)))
-    except (IndexError, ZeroDivisionError):
+    except VALUE_ERRORS:
         return  # the real run raises it
     if not found:
         return

@@ -29,6 +29,10 @@ class Overflow(RuntimeError, ValueError, OverflowError):
     """A number does not fit a dtype. PyTorch raises one built-in or another, depending on the dtype."""
 
 
+class LinAlgError(RuntimeError):
+    """A matrix is singular, indefinite or not finite, or an iteration on it did not converge."""
+
+
 class OutOfMemoryError(RuntimeError):
     """A device could not allocate a buffer."""
 
@@ -39,3 +43,7 @@ class NoValues(NotImplementedError, TypeError):
 
 class AutogradError(RuntimeError):
     """A derivative cannot be computed as asked."""
+
+
+# What an op can raise because of its operands' values, which is to say after it has been recorded.
+VALUE_ERRORS = (IndexError, ZeroDivisionError, LinAlgError)

@@ -17,6 +17,7 @@ from lamina.core import primitives as p
 from lamina.core.graph import Graph, Node
 from lamina.core.primitives.custom import CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL
+from lamina.core.primitives.host import HostPrimitive
 from lamina.core.schedule import Place
 from lamina.core.spec import Spec, intern
 
@@ -35,6 +36,8 @@ class Functional(NamedTuple):
 def can_fail(node: Node) -> bool:
     if isinstance(node.primitive, CustomKernel):
         return True
+    if isinstance(node.primitive, HostPrimitive):
+        return node.primitive.can_fail(node.params)
     if node.primitive is p.fusion:
         return any(step.can_fail for step in node.params["region"].steps)
     is_integral = not node.outputs[0].spec.dtype.is_floating_point

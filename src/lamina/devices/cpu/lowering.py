@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from lamina.core import primitives as p
 from lamina.core.primitive import Primitive
+from lamina.core.primitives.host import HostPrimitive
 from lamina.core.schedule import Call, Schedule
 from lamina.devices.cpu import attention, convolution, copies, indexing, loops, ordering, sandwich
 from lamina.devices.cpu.contraction import lowering as contraction
@@ -48,7 +49,8 @@ def lower(schedule: Schedule) -> Program:
         offered = call.hints.has_epilogue and number < len(calls) and calls[number].primitive is p.fusion
         program.epilogue = Epilogue(calls[number], last_use[call.outputs[0].buffer] == number) if offered else None
         if not lower_custom(program, call):
-            LOWERINGS.get(call.primitive, loops.lower_single)(program, call)
+            default = Program.run_on_host if isinstance(call.primitive, HostPrimitive) else loops.lower_single
+            LOWERINGS.get(call.primitive, default)(program, call)
         number += offered and program.epilogue is None
         program.origins += [calls[first:number]] * (len(program.launches) - len(program.origins))
     return program

@@ -6,6 +6,7 @@ import struct
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,10 @@ from lamina.core.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.devices.arena import plan_memory
+from lamina.devices.cpu.host_steps import HostStep
 from lamina.devices.cpu.launcher import ARENA_SLOT, FIRST_ARGUMENT_SLOT, MAX_OPERANDS, ZERO_SLOT, Entry, launcher
 from lamina.devices.cpu.threads import MAX_CHUNKS, pool
+from lamina.devices.routines import routine_for
 from lamina.kernel.jit import Kernel
 from lamina.kernel.target import host_target
 
@@ -85,7 +88,7 @@ def number(value: int | float) -> Place:
 class Program:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.launches: list[Launch] = []
+        self.launches: list[Launch | HostStep] = []
         # For each launch, the calls that it was lowered from.
         self.origins: list[Sequence[Call]] = []
         # While a product is lowered: the call after it. A product that runs it itself sets this to None.
@@ -124,20 +127,25 @@ class Program:
         self.launches.append(Launch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure, callee))
         self._work += work
 
+    def run_on_host(self, call: Call) -> None:
+        """Add a step that runs a host primitive's routine."""
+        self.launches.append(HostStep("scipy", routine_for(call, pool.count), [*call.inputs, *call.outputs]))
+
     def is_temporary(self, place: Place) -> bool:
         return place.buffer in self._temporaries
 
+    def _locate(self, place: Place, offsets: dict[int, int]) -> tuple[int, int]:
+        """The slot that an operand is found from, and what to add to it."""
+        if place.buffer in offsets:
+            return ARENA_SLOT, offsets[place.buffer] + place.offset
+        if place.buffer == CONSTANT:
+            return ZERO_SLOT, _bits(place.constant)
+        if place.buffer == POSITIONS:
+            return ZERO_SLOT, place.offset // place.spec.dtype.itemsize
+        return self._slots[place.buffer], place.offset
+
     def _entry(self, launch: Launch, offsets: dict[int, int]) -> list[int]:
-        body: list[int] = []
-        for place in launch.operands:
-            if place.buffer in offsets:
-                body += ARENA_SLOT, offsets[place.buffer] + place.offset
-            elif place.buffer == CONSTANT:
-                body += ZERO_SLOT, _bits(place.constant)
-            elif place.buffer == POSITIONS:
-                body += ZERO_SLOT, place.offset // place.spec.dtype.itemsize
-            else:
-                body += self._slots[place.buffer], place.offset
+        body = [word for place in launch.operands for word in self._locate(place, offsets)]
         body += flattened(launch.params)
         scratch = 0 if launch.scratch is None else offsets[launch.scratch]
         job = launch.kernel.address, launch.chunks, launch.threads, scratch, launch.scratch_bytes
@@ -161,48 +169,68 @@ class Program:
             self._temporaries, uses if self.schedule.shares_memory else [[n for step in uses for n in step]]
         )
 
+    def _stretch(self, steps: Sequence[Launch | HostStep], offsets: dict[int, int]) -> Callable[..., None]:
+        """A function of the arena's address and the arguments, which runs one host step or any number of launches."""
+        if isinstance(first := steps[0], HostStep):
+            locations = [self._locate(place, offsets) for place in first.operands]
+            return first.linked([(slot - ARENA_SLOT, offset) for slot, offset in locations])
+        kernels = [each for each in steps if isinstance(each, Launch)]
+        launch, failures = partial(launcher(), self._table(kernels, offsets)), [each.failure for each in kernels]
+
+        def run(*slots: Any) -> None:
+            if failed := launch(*slots):
+                raise failures[failed[0]](failed[1])  # type: ignore[misc]
+
+        return run if any(failures) else launch  # type: ignore[return-value]
+
+    def _prepare(self, *, is_joined: bool) -> tuple[list[Callable[..., None]], int]:
+        """The stretches to run in turn, and the arena's size. If `is_joined`, the table is cut at host steps only."""
+        offsets, arena_bytes = self.arena()
+        pool.start(max([each.threads for each in self.launches if isinstance(each, Launch)], default=1))
+        stretches: list[Callable[..., None]] = []
+        for kind, same in groupby(self.launches, type):
+            steps = list(same)
+            groups = [steps] if is_joined and kind is Launch else [[each] for each in steps]
+            stretches += [self._stretch(group, offsets) for group in groups]
+        return stretches, arena_bytes
+
     def link(self) -> Callable[..., Any]:
         """A function of the schedule's arguments. It holds the kernels, which keeps their code loaded."""
-        offsets, arena_bytes = self.arena()
-        pool.start(max([each.threads for each in self.launches], default=1))
-        batches = [self.launches] if self.schedule.runs_natively else [[each] for each in self.launches]
-        tables = [(self._table(batch, offsets), [each.failure for each in batch]) for batch in batches]
+        stretches, arena_bytes = self._prepare(is_joined=self.schedule.runs_natively)
         has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in self.schedule.given)
-        launch, allocate, device = launcher(), host_pool.allocator(arena_bytes), self.schedule.device
+        allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
 
         def run(*arguments: Any) -> None:
             if has_complex_numbers:
                 arguments = tuple([_boxed(x, device) for x in arguments])
             arena = allocate()
-            for table, failures in tables:
-                if failed := launch(table, arena.address, *arguments):
-                    raise failures[failed[0]](failed[1])  # type: ignore[misc]
+            for stretch in stretches:
+                stretch(arena.address, *arguments)
 
-        is_simple = len(tables) == 1 and not (arena_bytes or any(tables[0][1]) or has_complex_numbers)
-        linked: Any = partial(launch, tables[0][0], 0) if is_simple else run
-        linked.kernels = [(each.kernel, each.callee) for each in self.launches]
+        is_simple = len(stretches) == 1 and not (arena_bytes or has_complex_numbers)
+        linked: Any = partial(stretches[0], 0) if is_simple else run
+        linked.kernels = [(each.kernel, each.callee) for each in self.launches if isinstance(each, Launch)]
         return linked
 
     def itemize(self) -> launches.Itemized:
         """As `link`, with a table for each launch."""
-        offsets, arena_bytes = self.arena()
-        pool.start(max([each.threads for each in self.launches], default=1))
-        tables = [(self._table([each], offsets), each) for each in self.launches]
-        launch, allocate, device = launcher(), host_pool.allocator(arena_bytes), self.schedule.device
-
-        def run(table: bytes, each: Launch, slots: list[Any]) -> None:
-            if failed := launch(table, *slots):
-                raise each.failure(failed[1])  # type: ignore[misc]
+        stretches, arena_bytes = self._prepare(is_joined=False)
+        allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
 
         def steps(*arguments: Any) -> Iterator[Callable[[], None]]:
             arena, boxed = allocate(), [_boxed(x, device) for x in arguments]
             # Tensors become addresses once, or every launch would pay for reading all of the program's arguments.
             slots = [arena.address, *[x._storage.address + x._offset if isinstance(x, Tensor) else x for x in boxed]]
-            for table, each in tables:
-                yield partial(run, table, each, slots)
+            for stretch in stretches:
+                yield partial(stretch, *slots)
 
-        pairs = zip(self.launches, self.origins, strict=True)
-        described = [launches.Launch(each.kernel.name, calls, each.threads, each.assembly) for each, calls in pairs]
+        # A launch's `assembly` holds its kernel, which keeps the code loaded.
+        described = [
+            launches.Launch(each.name, calls)
+            if isinstance(each, HostStep)
+            else launches.Launch(each.kernel.name, calls, each.threads, each.assembly)
+            for each, calls in zip(self.launches, self.origins, strict=True)
+        ]
         return launches.Itemized(described, arena_bytes, steps)
 
 

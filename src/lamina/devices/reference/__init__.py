@@ -12,6 +12,7 @@ from lamina.core import host
 from lamina.core.dtypes import dtype as DType
 from lamina.core.launches import Itemized, Launch
 from lamina.core.pool import host_pool
+from lamina.core.primitives.host import HostPrimitive
 from lamina.core.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
 from lamina.core.storage import Storage
 
@@ -36,6 +37,7 @@ class ReferenceBackend:
 
     def itemize(self, schedule: Schedule) -> Itemized:
         from lamina.devices.reference.primitives import evaluate
+        from lamina.devices.routines import routine_for
 
         sizes = {n: spec.nbytes for n, spec in schedule.created.items() if n not in schedule.returned}
 
@@ -58,6 +60,8 @@ class ReferenceBackend:
                 return host.view_bytes(tensor._storage.bytes(), tensor._offset + place.offset, spec)
 
             def run(call: Call) -> None:
+                if isinstance(call.primitive, HostPrimitive):
+                    return routine_for(call, 1)([find(place) for place in (*call.inputs, *call.outputs)])
                 with np.errstate(all="ignore"):
                     for place, result in zip(call.outputs, evaluate(call, [find(place) for place in call.inputs])):
                         find(place)[...] = result

@@ -1,0 +1,25 @@
+"""Discrete Fourier transforms over `dims`. Each divides its sums by the signal's number of elements to a `power`."""
+
+from __future__ import annotations
+
+from lamina.core import dtypes, layout
+from lamina.core.primitives.host import host_primitive
+from lamina.core.primitives.views import Type
+from lamina.core.spec import Spec
+
+
+@host_primitive
+def fft(x: Spec, *, dims: tuple[int, ...], is_inverse: bool, power: float) -> Type:
+    return dtypes.complex_of(x.dtype), x.shape
+
+
+@host_primitive
+def rfft(x: Spec, *, dims: tuple[int, ...], power: float) -> Type:
+    """The forward transform of real values, without the negative frequencies along the last of `dims`."""
+    return dtypes.complex_of(x.dtype), layout.replace_at(x.shape, dims[-1], x.shape[dims[-1]] // 2 + 1)
+
+
+@host_primitive
+def irfft(x: Spec, *, dims: tuple[int, ...], length: int, power: float) -> Type:
+    """The inverse transform to `length` real values along the last of `dims`, from `length // 2 + 1` frequencies."""
+    return dtypes.real_of(x.dtype), layout.replace_at(x.shape, dims[-1], length)

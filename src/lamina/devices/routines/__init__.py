@@ -1,0 +1,24 @@
+"""Host primitives on NumPy arrays, through SciPy, which loads when the first of them is planned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from lamina.core.host import Array
+from lamina.core.schedule import Call
+from lamina.devices.routines.threads import load_scipy
+
+# Takes an array for each of a call's results, which it fills, and then one for each operand. They have any strides.
+Routine: TypeAlias = Callable[..., None]
+
+
+def routine_for(call: Call, threads: int) -> Callable[[Sequence[Array]], None]:
+    """A function of the call's operands followed by its results, which uses at most this many threads."""
+    load_scipy()
+    from lamina.devices.routines import fourier
+
+    routine = fourier.routine_for(call, threads)
+    routine, count = partial(routine, **call.params), len(call.inputs)
+    return lambda arrays: routine(arrays[count:], *arrays[:count])
