@@ -7,7 +7,7 @@ import warnings
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.dtypes import FLOATING, INTEGER
+from lamina.core.dtypes import COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
@@ -144,7 +144,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 @fused
 def _silu(input: Tensor) -> Tensor:
-    require_floats("silu", input)
+    dtypes.require("silu", input.dtype, (FLOATING, COMPLEX))
     return input * p.sigmoid(input)
 
 

@@ -97,10 +97,19 @@ class _Memory:
             return {"strides": spec.strides, "offset": start // size}
         return {"strides": (*[stride * size for stride in spec.strides], 1), "offset": start}
 
+    def _part(self, offset: int, spec: Spec) -> int | None:
+        """0 if a view is all the real parts of a complex value, and 1 if it is all the imaginary ones."""
+        own, (part, rest) = self.spec, divmod(offset - self.offset, spec.dtype.itemsize)
+        is_half = own.dtype.is_complex and spec.dtype is dtypes.real_of(own.dtype) and part in (0, 1) and not rest
+        lines_up = spec.shape == own.shape and spec.strides == tuple([2 * stride for stride in own.strides])
+        return part if is_half and lines_up else None
+
     def read(self, offset: int, full: Spec) -> Any:
         spec = _compact(full)
         if self._is_whole(offset, full):
             return self.value
+        if (part := self._part(offset, full)) is not None:
+            return p.imag(self.value) if part else p.real(self.value)
         if self._is_covered(offset, spec):
             order = _dense_order(spec) or ()
             reshaped = p.reshape(self._in_memory_order(), shape=tuple([spec.shape[dim] for dim in order]))
@@ -115,6 +124,9 @@ class _Memory:
     def write(self, offset: int, spec: Spec, value: Any) -> None:
         if self._is_whole(offset, spec) or self._is_covered(offset, spec):
             self.value, self.spec = value, spec
+            return
+        if (part := self._part(offset, spec)) is not None:
+            self.value = p.complex(p.real(self.value), value) if part else p.complex(value, p.imag(self.value))
             return
         whole, window = self._in_memory_order(), self._window(offset, spec)
         if len(window["strides"]) == len(spec.shape):
