@@ -108,6 +108,7 @@ from lamina.functions.creation import (
 )
 from lamina.functions.diagonals import diag, diag_embed, diagflat, diagonal
 from lamina.functions.dlpack import from_dlpack
+from lamina.functions.einsum import einsum, einsum_plan, kron, tensordot
 from lamina.functions.exchange import from_numpy, numel
 from lamina.functions.floating import (
     deg2rad,
@@ -339,6 +340,8 @@ __all__ = [
     "dot",
     "double",
     "dtype",
+    "einsum",
+    "einsum_plan",
     "empty",
     "empty_like",
     "enable_grad",
@@ -409,6 +412,7 @@ __all__ = [
     "isneginf",
     "isposinf",
     "isreal",
+    "kron",
     "ldexp",
     "le",
     "lerp",
@@ -524,6 +528,7 @@ __all__ = [
     "tan",
     "tanh",
     "tensor",
+    "tensordot",
     "topk",
     "trace",
     "transpose",

@@ -408,6 +408,8 @@ class TensorMethods:
         """Whether each element's imaginary part is zero."""
     def item(self) -> Any:
         """The only element, as a Python number."""
+    def kron(self, other: Tensor) -> Tensor:
+        """The Kronecker product: `input`, with each element replaced by that element times `other`."""
     def ldexp(self, other: Tensor) -> Tensor:
         """`input * 2 ** other`"""
     def ldexp_(self, other: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from lamina.functions import (
     derivatives,
     diagonals,
     dlpack,
+    einsum,
     exchange,
     floating,
     gathering,
