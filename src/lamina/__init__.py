@@ -245,10 +245,23 @@ clip = clamp
 resolve_neg, is_neg = resolve_conj, is_conj
 
 # These load on first use, which keeps `import lamina` quick.
-_MODULES = ("autograd", "caches", "custom", "io", "models", "nn", "optim", "quant", "serialization", "special", "utils")
+_MODULES = (
+    "autograd",
+    "caches",
+    "custom",
+    "func",
+    "io",
+    "models",
+    "nn",
+    "optim",
+    "quant",
+    "serialization",
+    "special",
+    "utils",
+)
 
 if TYPE_CHECKING:
-    from lamina import autograd, caches, custom, io, models, nn, optim, quant, serialization, special, utils
+    from lamina import autograd, caches, custom, func, io, models, nn, optim, quant, serialization, special, utils
     from lamina.serialization import load, save
 else:
 
@@ -375,6 +388,7 @@ __all__ = [
     "from_numpy",
     "full",
     "full_like",
+    "func",
     "fused",
     "fusion",
     "gather",

@@ -65,8 +65,7 @@ class _LinearPart(Observer):
         for output, cotangent in zip(outputs, cotangents, strict=True):
             if output is not None and cotangent is not None:
                 add(output, cotangent)
-        while self.calls:
-            op, operands, params, results = self.calls.pop()
+        for op, operands, params, results in reversed(self.calls):
             found = [totals.pop(id(result), None) for result in results]
             if any(cotangent is not None for cotangent in found):
                 for index, operand in enumerate(operands):
@@ -78,7 +77,7 @@ class _LinearPart(Observer):
 def linearize(
     function: Callable[..., Any], operands: Sequence[Any], needs: Sequence[bool]
 ) -> tuple[Any, list[bool], Callable[[Cotangents], list[Tensor | None]]]:
-    """Run `function`. Gives its results, which of them have a derivative, and a function to call once.
+    """Run `function`. Gives its results, which of them have a derivative, and a pullback.
 
     That takes a cotangent or None for each result, and gives one for each operand that `needs` it.
     """
