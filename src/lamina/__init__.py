@@ -126,6 +126,14 @@ from lamina.functions.floating import (
     nansum,
     rad2deg,
 )
+from lamina.functions.fourier.short_time import istft, stft
+from lamina.functions.fourier.windows import (
+    bartlett_window,
+    blackman_window,
+    hamming_window,
+    hann_window,
+    kaiser_window,
+)
 from lamina.functions.gathering import gather, index_add, index_select, masked_select, nonzero, scatter, scatter_add
 from lamina.functions.indexing import index_put
 from lamina.functions.joining import cat, flip, roll, stack, tril, triu
@@ -249,6 +257,7 @@ _MODULES = (
     "autograd",
     "caches",
     "custom",
+    "fft",
     "func",
     "io",
     "models",
@@ -261,7 +270,7 @@ _MODULES = (
 )
 
 if TYPE_CHECKING:
-    from lamina import autograd, caches, custom, func, io, models, nn, optim, quant, serialization, special, utils
+    from lamina import autograd, caches, custom, fft, func, io, models, nn, optim, quant, serialization, special, utils
     from lamina.serialization import load, save
 else:
 
@@ -304,6 +313,7 @@ __all__ = [
     "atan2",
     "atanh",
     "autograd",
+    "bartlett_window",
     "bernoulli",
     "bfloat16",
     "bitwise_and",
@@ -312,6 +322,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "blackman_window",
     "bmm",
     "bool",
     "broadcast_tensors",
@@ -368,6 +379,7 @@ __all__ = [
     "explain",
     "expm1",
     "eye",
+    "fft",
     "fill",
     "finfo",
     "flatten",
@@ -398,6 +410,8 @@ __all__ = [
     "get_rng_state",
     "gt",
     "half",
+    "hamming_window",
+    "hann_window",
     "hypot",
     "i0",
     "iinfo",
@@ -426,6 +440,8 @@ __all__ = [
     "isneginf",
     "isposinf",
     "isreal",
+    "istft",
+    "kaiser_window",
     "kron",
     "ldexp",
     "le",
@@ -536,6 +552,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stft",
     "sub",
     "sum",
     "t",

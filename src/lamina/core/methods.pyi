@@ -406,6 +406,21 @@ class TensorMethods:
         """Whether each element is positive infinity."""
     def isreal(self) -> Tensor:
         """Whether each element's imaginary part is zero."""
+    def istft(
+        self,
+        n_fft: builtins.int,
+        hop_length: builtins.int | None = None,
+        win_length: builtins.int | None = None,
+        window: Tensor | None = None,
+        center: builtins.bool = True,
+        normalized: builtins.bool = False,
+        onesided: builtins.bool | None = None,
+        length: builtins.int | None = None,
+        return_complex: builtins.bool = False,
+    ) -> Tensor:
+        """The signal whose `stft`, with the same arguments, is nearest to `input`. Every point must lie under a
+        window.
+        """
     def item(self) -> Any:
         """The only element, as a Python number."""
     def kron(self, other: Tensor) -> Tensor:
@@ -793,6 +808,24 @@ class TensorMethods:
         correction: builtins.float | None = None,
     ) -> Tensor:
         """The square root of `var`."""
+    def stft(
+        self,
+        n_fft: builtins.int,
+        hop_length: builtins.int | None = None,
+        win_length: builtins.int | None = None,
+        window: Tensor | None = None,
+        center: builtins.bool = True,
+        pad_mode: str = "reflect",
+        normalized: builtins.bool = False,
+        onesided: builtins.bool | None = None,
+        return_complex: builtins.bool | None = None,
+        align_to_window: builtins.bool | None = None,
+    ) -> Tensor:
+        """The short-time Fourier transform, from `([batch], time)` to `([batch], frequency, frame)`.
+
+        Frame `t` has its middle at `t * hop_length`. Without `center` it starts there, or with `align_to_window` its
+        window does. A real signal gives the frequencies from zero up, unless `onesided` is False.
+        """
     def sub(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
         """`input - alpha * other`"""
     def sub_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:

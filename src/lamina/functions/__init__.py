@@ -30,6 +30,7 @@ from lamina.functions import (
     unary,
     views,
 )
+from lamina.functions.fourier import short_time
 from lamina.functions.special import bessel, gamma, statistics
 
 methods.attach()

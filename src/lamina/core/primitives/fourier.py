@@ -23,3 +23,9 @@ def rfft(x: Spec, *, dims: tuple[int, ...], power: float) -> Type:
 def irfft(x: Spec, *, dims: tuple[int, ...], length: int, power: float) -> Type:
     """The inverse transform to `length` real values along the last of `dims`, from `length // 2 + 1` frequencies."""
     return dtypes.real_of(x.dtype), layout.replace_at(x.shape, dims[-1], length)
+
+
+@host_primitive
+def checked_cover(x: Spec, *, name: str) -> Type:
+    """A copy of the squared windows' sum at each point of a signal. It raises where that is as good as zero."""
+    return x.dtype, x.shape

@@ -1,18 +1,30 @@
-"""The Fourier transforms, on SciPy's pocketfft."""
+"""The Fourier transforms, on SciPy's FFT.
+
+SciPy returns new arrays, and touching a large one's pages for the first time costs as much as the transform. So a
+batch goes through in slabs, whose temporary arrays stay in cache and are recycled by the allocator.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
+import numpy as np
 import scipy.fft
 
+from lamina.core.errors import DivisionByZero
 from lamina.core.host import Array
 from lamina.core.primitives import fourier as p
 from lamina.core.schedule import Call
+from lamina.core.spec import Spec
 from lamina.devices.routines import Routine
 
-_ELEMENTS_PER_THREAD = 1 << 16
+_SLAB_BYTES, _ELEMENTS_PER_THREAD = 1 << 18, 1 << 16
+# SciPy puts neighbouring signals in the lanes of a vector, so a slab of single ones would be slower.
+_SIGNALS_PER_SLAB = 8
+_LEAST_COVER = 1e-11
 # SciPy's `norm` for each power of the size that a transform divides by.
 _FORWARD, _INVERSE = {0: "backward", 0.5: "ortho", 1: "forward"}, {0: "forward", 0.5: "ortho", 1: "backward"}
 
@@ -22,27 +34,68 @@ Dims = tuple[int, ...]
 def _in_place(x: Array, dims: Dims, is_inverse: bool, power: float, workers: int) -> None:
     transform, norms = (scipy.fft.ifftn, _INVERSE) if is_inverse else (scipy.fft.fftn, _FORWARD)
     result = transform(x, axes=dims, norm=norms[power], overwrite_x=True, workers=workers)
-    if result.ctypes.data != x.ctypes.data:  # SciPy may overwrite, but does not promise to
+    if not np.may_share_memory(result, x):  # SciPy may overwrite, but does not promise to
         x[...] = result
 
 
-def _fft(results: Sequence[Array], x: Array, *, dims: Dims, is_inverse: bool, power: float, workers: int) -> None:
+def _fft(result: Array, x: Array, *, dims: Dims, is_inverse: bool, power: float, workers: int) -> None:
+    result[...] = x
+    _in_place(result, dims, is_inverse, power, workers)
+
+
+def _rfft(result: Array, x: Array, *, dims: Dims, power: float, workers: int) -> None:
+    result[...] = scipy.fft.rfftn(x, axes=dims, norm=_FORWARD[power], workers=workers)
+
+
+def _irfft(result: Array, x: Array, *, dims: Dims, length: int, power: float, workers: int) -> None:
+    sizes = [result.shape[dim] for dim in dims]
+    result[...] = scipy.fft.irfftn(x, sizes, dims, norm=_INVERSE[power], workers=workers)
+
+
+def _checked_cover(results: Sequence[Array], x: Array, *, name: str) -> None:
+    if (is_bare := np.abs(x) < _LEAST_COVER).any():
+        raise DivisionByZero(f"{name}: every window is zero at point {np.nonzero(is_bare)[-1][0]}, so that is lost")
     results[0][...] = x
-    _in_place(results[0], dims, is_inverse, power, workers)
 
 
-def _rfft(results: Sequence[Array], x: Array, *, dims: Dims, power: float, workers: int) -> None:
-    results[0][...] = scipy.fft.rfftn(x, axes=dims, norm=_FORWARD[power], workers=workers)
+def _slabs(x: Spec, dims: Dims) -> list[tuple[slice, ...]]:
+    """Indices that cut the longest dimension that is not transformed."""
+    others = [dim for dim in range(len(x.shape)) if dim not in dims]
+    if not others:
+        return [()]
+    dim = max(others, key=lambda each: (x.shape[each], -each))
+    elements = x.numel // x.shape[dim]
+    signals = elements // max([x.shape[each] for each in dims])
+    step = max(_SLAB_BYTES // (elements * x.dtype.itemsize), -(-_SIGNALS_PER_SLAB // signals))
+    return [(*[slice(None)] * dim, slice(start, start + step)) for start in range(0, x.shape[dim], step)]
 
 
-def _irfft(results: Sequence[Array], x: Array, *, dims: Dims, length: int, power: float, workers: int) -> None:
-    sizes = [results[0].shape[dim] for dim in dims]
-    results[0][...] = scipy.fft.irfftn(x, sizes, dims, norm=_INVERSE[power], workers=workers)
+def _by_slabs(
+    transform: Callable[..., None], slabs: list[Any], threads: int, results: Sequence[Array], x: Array, **params: Any
+) -> None:
+    if len(slabs) == 1:
+        return transform(results[0], x, workers=threads, **params)
+    unclaimed = iter(slabs)
+
+    def work() -> None:
+        for slab in unclaimed:
+            transform(results[0][slab], x[slab], workers=1, **params)
+
+    if threads == 1:
+        return work()
+    with ThreadPoolExecutor(threads - 1) as executor:
+        others = [executor.submit(work) for _ in slabs[1:threads]]
+        work()
+        for other in others:
+            other.result()
 
 
-_ROUTINES: dict[object, Routine] = {p.fft: _fft, p.rfft: _rfft, p.irfft: _irfft}
+_TRANSFORMS: dict[object, Callable[..., None]] = {p.fft: _fft, p.rfft: _rfft, p.irfft: _irfft}
 
 
 def routine_for(call: Call, threads: int) -> Routine:
-    workers = max(min(threads, call.inputs[0].spec.numel // _ELEMENTS_PER_THREAD), 1)
-    return partial(_ROUTINES[call.primitive], workers=workers)
+    if call.primitive is p.checked_cover:
+        return _checked_cover
+    x = call.inputs[0].spec
+    threads = max(min(threads, x.numel // _ELEMENTS_PER_THREAD), 1)
+    return partial(_by_slabs, _TRANSFORMS[call.primitive], _slabs(x, call.params["dims"]), threads)
