@@ -54,6 +54,13 @@ def test_a_width_changes_the_geometry_but_not_the_instructions(pretend):
     assert (narrow.lanes(f64), narrow.masks(f32)) == (2, False)
 
 
+@pytest.mark.parametrize(("extra", "features", "is_emulated"), [([], "", True), (["avx512vnni"], "+avx512vnni", False)])
+def test_a_width_uses_the_dot_product_instruction_only_where_there_is_one(pretend, extra, features, is_emulated):
+    pretend(X86, AVX512 + extra)
+    wide = select_target("512")
+    assert (wide.dot, wide.features, wide.is_emulated) == ("unsigned", features, is_emulated)
+
+
 @pytest.mark.parametrize("choice", ["avx512", "neon", "skylake", "64"])
 def test_a_choice_that_cannot_run_lists_those_that_can(pretend, choice):
     pretend(X86, AVX2)

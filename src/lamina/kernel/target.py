@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -77,6 +76,20 @@ def runnable_targets() -> list[str]:
     return [name for name, needed in needs.items() if all(features.get(feature) for feature in needed)]
 
 
+def _with_tiles_of(like: Target, target: Target) -> Target:
+    dot = None if like.name == "avx2" else with_dot_product(like).dot
+    is_native = like.name == target.name and (dot is None or _has_dot_product(target.name))
+    return replace(
+        with_dot_product(target) if is_native and dot else target,
+        name=f"{target.name} at {like.vector_bits} bits",
+        vector_bits=like.vector_bits,
+        registers=like.registers,
+        masked_bits=like.masked_bits and target.masked_bits,
+        dot=dot,
+        is_emulated=not is_native,
+    )
+
+
 def select_target(choice: str) -> Target:
     """The target that `LAMINA_CPU=choice` asks for.
 
@@ -93,12 +106,7 @@ def select_target(choice: str) -> Target:
         raise RuntimeError(f"LAMINA_CPU={choice} is not available on this processor; choose from {options}")
     target = replace(TARGETS[choice if choice in runnable else runnable[0]], triple=llvm.get_process_triple())
     if choice in widths:
-        like = widths[choice]
-        masked_bits = like.masked_bits and target.masked_bits
-        geometry: dict[str, Any] = {"vector_bits": like.vector_bits, "registers": like.registers}
-        geometry["dot"] = None if like.name == "avx2" else with_dot_product(like).dot
-        name = f"{target.name} at {choice} bits"
-        return replace(target, name=name, masked_bits=masked_bits, is_emulated=like.name != target.name, **geometry)
+        return _with_tiles_of(widths[choice], target)
     return with_dot_product(target) if not choice and _has_dot_product(target.name) else target
 
 
