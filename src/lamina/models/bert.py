@@ -18,6 +18,7 @@ from lamina.models.checkpoint import Checkpoint
 from lamina.models.config import ModelError
 from lamina.models.encoder import Encoder
 from lamina.models.encoder_block import EncoderBlock
+from lamina.models.inferring import inferring
 from lamina.models.text_batches import Row, encoded, in_batches, listed
 from lamina.nn import functional as F
 
@@ -148,5 +149,4 @@ class Bert(Encoder):
         return rankings[0] if isinstance(texts, str) else rankings
 
     def _infer(self, compute: Callable[..., Tensor], rows: list[Row]) -> Tensor:
-        with self._inferring():
-            return in_batches(compute, rows, self.config.pad_token_id, self.norm.weight.device)
+        return inferring(self, in_batches, compute, rows, self.config.pad_token_id, self.norm.weight.device)

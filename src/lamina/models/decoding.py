@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.host import Array, as_array
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import tensor
+from lamina.models.inferring import inferring
 from lamina.nn.module import Module
 from lamina.transforms.trace import Traced, trace
 
 if TYPE_CHECKING:
     from lamina.models.generation import LanguageModel
 
-R = TypeVar("R")
-
 # A prompt is read in pieces of this many tokens, which bounds the memory that activations take.
 PREFILL_TOKENS = 512
 _SETTINGS = frozenset([bool, int, float, str])
-_switching_modes = threading.RLock()
 
 
 class Fingerprint(NamedTuple):
@@ -54,19 +50,6 @@ def fingerprint(model: Module) -> Fingerprint:
                 parts.append((weakref.ref(storage), storage.writes, value._offset, value._spec))
                 device, is_shared = device or value.device, is_shared or storage.is_shared
     return Fingerprint(parts, device, has_hooks, is_shared)
-
-
-def _inferring(model: Module, function: Callable[..., R], *arguments: Any) -> R:
-    """Call a function without gradients, and with the model out of training mode for that long."""
-    with _switching_modes:
-        training = [module for module in model.modules() if module.training]
-        try:
-            for module in training:
-                module.training = False
-            return in_grad_mode(False, function, *arguments)
-        finally:
-            for module in training:
-                module.training = True
 
 
 class Cursor:
@@ -106,7 +89,7 @@ class Cursor:
         self._make_room(len(ids))
         for first in range(0, len(ids), PREFILL_TOKENS):
             piece = ids[first : first + PREFILL_TOKENS]
-            logits = _inferring(model, self._logits, model, self._tensor(piece), self._tensor([len(self.ids)]))
+            logits = inferring(model, self._logits, model, self._tensor(piece), self._tensor([len(self.ids)]))
             self.ids += piece
         return as_array(logits)[0]
 
@@ -120,7 +103,7 @@ class Cursor:
             def decode_step(ids: Tensor, start: Tensor) -> Tensor:
                 return self._logits(model, ids, start)
 
-            self._step = _inferring(model, trace, decode_step, self._token, self._position)
+            self._step = inferring(model, lambda: trace(decode_step, self._token, self._position))
         self._token_array[0], self._position_array[0] = token, len(self.ids)
         logits = as_array(self._step(self._token, self._position))[0]
         self.ids.append(token)

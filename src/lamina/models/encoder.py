@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
 from lamina.models.checkpoint import Checkpoint, Rename
 from lamina.models.config import Config, ModelError, option, refuse_unless
@@ -84,18 +82,6 @@ class Encoder(Pretrained):
         """Take a checkpoint's tensors. `respell` brings the spellings of a name to one, or drops the name."""
         own = {respell(self._published_name(key)): key for key in self.state_dict()}
         return checkpoint.fill(self, rename=lambda name: (new := respell(name)) and own.get(new, name))
-
-    @contextmanager
-    def _inferring(self) -> Iterator[None]:
-        """No gradients, no dropout and no change to batch statistics, even in the middle of training."""
-        modes = [(module, module.training) for module in self.modules()]
-        try:
-            self.eval()
-            with no_grad():
-                yield
-        finally:
-            for module, training in modes:
-                module.training = training
 
     def _check_classifies(self, top_k: int | None) -> None:
         if not self.config.labels:

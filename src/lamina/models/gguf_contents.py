@@ -19,6 +19,7 @@ from lamina.models.checkpoint import Checkpoint
 from lamina.models.config import ModelError
 from lamina.models.generation import LanguageModel
 from lamina.models.loading import family_of
+from lamina.models.sampling import GGUF_KEYS
 from lamina.models.sources import Source
 from lamina.models.vocabularies import TokenType
 from lamina.models.weights import Weight, weights_of
@@ -26,7 +27,6 @@ from lamina.models.weights import Weight, weights_of
 Contents = tuple[dict[str, Any], dict[str, Weight]]
 
 _PREFIX = "tokenizer.ggml."
-_SAMPLING_KEYS = {"temperature": "temp", "repetition_penalty": "penalty_repeat"}
 
 
 def contents_of(source: Source | LanguageModel) -> Contents:
@@ -72,9 +72,7 @@ def _description(model: LanguageModel) -> dict[str, Any]:
     else:
         keys = {"general.name": Path(source.name).absolute().name}
     for setting, value in model.sampling_defaults.items():
-        keys[f"general.sampling.{_SAMPLING_KEYS.get(setting, setting)}"] = (
-            np.int32(value) if setting == "top_k" else float(value)
-        )
+        keys[GGUF_KEYS[setting]] = np.int32(value) if setting == "top_k" else float(value)
     return keys
 
 

@@ -12,8 +12,9 @@ from lamina.core.host import Array, as_array
 from lamina.core.tensor import Tensor
 from lamina.functions.classification import cross_entropy
 from lamina.functions.creation import tensor
-from lamina.models.decoding import _inferring, fingerprint
+from lamina.models.decoding import fingerprint
 from lamina.models.generation import LanguageModel
+from lamina.models.inferring import inferring
 
 if TYPE_CHECKING:
     from lamina.models.cache import KVCache
@@ -53,7 +54,7 @@ def perplexity(
     for done, chunk in enumerate(chunks):
         if progress:
             progress(done, len(chunks))
-        surprises = _inferring(model, _surprises, model, cache, tensor(chunk, device=device))
+        surprises = inferring(model, _surprises, model, cache, tensor(chunk, device=device))
         count, total, squares = count + len(surprises), total + surprises.sum(), squares + surprises @ surprises
     if progress:
         progress(len(chunks), len(chunks))

@@ -19,12 +19,12 @@ from lamina.transforms.fused import fused
 _BLOCK = 1024
 # Past this many values, one fused kernel is worth its launch.
 _NUMPY_EXP_LIMIT = 8192
-_GGUF_KEYS = {
-    "temperature": "temp",
-    "top_k": "top_k",
-    "top_p": "top_p",
-    "min_p": "min_p",
-    "repetition_penalty": "penalty_repeat",
+GGUF_KEYS = {
+    "temperature": "general.sampling.temp",
+    "top_k": "general.sampling.top_k",
+    "top_p": "general.sampling.top_p",
+    "min_p": "general.sampling.min_p",
+    "repetition_penalty": "general.sampling.penalty_repeat",
 }
 
 
@@ -76,7 +76,7 @@ def defaults_in_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def defaults_in_gguf(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a GGUF file's `general.sampling` keys recommend."""
-    found = {name: metadata.get(f"general.sampling.{key}") for name, key in _GGUF_KEYS.items()}
+    found = {name: metadata.get(key) for name, key in GGUF_KEYS.items()}
     return _with_top_k_off_as_zero({name: value for name, value in found.items() if value is not None})
 
 

@@ -17,6 +17,7 @@ from lamina.functions.creation import tensor
 from lamina.models.config import ModelError
 from lamina.models.encoder import Encoder, Ranking
 from lamina.models.images import ImageLike, Preprocessing
+from lamina.models.inferring import inferring
 
 _IMAGES_PER_BATCH = 8
 
@@ -53,10 +54,9 @@ class ImageEncoder(Encoder):
         self._check_classifies(top_k)
         batch: Any = [images] if _is_one(images) else images
         rankings: list[Ranking] = []
-        with self._inferring():
-            for _, alike in groupby(map(self.preprocessing, batch), key=np.shape):
-                while arrays := list(islice(alike, _IMAGES_PER_BATCH)):
-                    rankings += self._rank(self(self._pixels(arrays)), top_k)
+        for _, alike in groupby(map(self.preprocessing, batch), key=np.shape):
+            while arrays := list(islice(alike, _IMAGES_PER_BATCH)):
+                rankings += self._rank(inferring(self, self, self._pixels(arrays)), top_k)
         return rankings[0] if _is_one(images) else rankings
 
     def _pixels(self, arrays: list[Array]) -> Tensor:

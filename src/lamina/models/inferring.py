@@ -1,0 +1,27 @@
+"""Using a model for its answers, even in the middle of training."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lamina.autodiff.grad_mode import in_grad_mode
+from lamina.nn.module import Module
+
+R = TypeVar("R")
+
+_switching_modes = threading.RLock()
+
+
+def inferring(model: Module, function: Callable[..., R], *arguments: Any) -> R:
+    """Call a function without gradients, and with the model out of training mode for that long."""
+    with _switching_modes:
+        training = [module for module in model.modules() if module.training]
+        try:
+            for module in training:
+                module.training = False
+            return in_grad_mode(False, function, *arguments)
+        finally:
+            for module in training:
+                module.training = True
