@@ -18,7 +18,7 @@ ERRORS = [
     (lambda x: x.narrow(1, 2, 2), RuntimeError, "narrow: 2 elements from 2"),
     (lambda x: x.topk(4), RuntimeError, "topk: cannot take 4"),
     (lambda x: lamina.cat([x, x.T]), RuntimeError, r"cat of \(2, 3\) and \(3, 2\)"),
-    (lambda x: lamina.stack([x, x.T]), RuntimeError, r"stack: tensor 1 has shape \(3, 2\)"),
+    (lambda x: lamina.stack([x, x.T]), RuntimeError, r"stack: tensor 1 is float32\[3, 2\]"),
     (lambda x: lamina.cat([]), ValueError, "cat: expected at least one"),
     (lambda x: x.sum(2), IndexError, "sum: dimension 2 is out of range; expected -2 to 1"),
     (lambda x: x.transpose(0, -3), IndexError, "transpose: dimension -3"),

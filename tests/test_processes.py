@@ -209,7 +209,7 @@ def test_memory_stays_flat_in_training_without_the_garbage_collector():
             nn.functional.mse_loss(model(x), x).backward()
             optimizer.step()
         return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()
-    before, after = train(200), train(2000)
+    before, after = train(2500), train(2000)  # CPython first fills its free lists, of up to 2,000 tuples each
     print(after[0] - before[0], after[1] - before[1])
     """
     resident_bytes, objects = map(int, run(script).split())

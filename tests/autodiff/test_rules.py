@@ -86,7 +86,8 @@ COMPLEX_CASES = [
 
 def test_every_rule_is_covered():
     with_rules = {name for name, primitive in PRIMITIVES.items() if primitive in rules.jvp}
-    assert with_rules - {name for name, *_ in CASES + COMPLEX_CASES} <= {"detach", "bitcast"}
+    # Finite differences say nothing of these: they cut the derivative off, or round their input.
+    assert with_rules - {name for name, *_ in CASES + COMPLEX_CASES} <= {"detach", "bitcast", "quantized_matmul"}
 
 
 def _inner(xs, ys):
