@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from lamina.core.host import Array
+from lamina.core.primitives import fourier as transforms
 from lamina.core.schedule import Call
 from lamina.devices.routines.threads import load_scipy
 
@@ -17,8 +18,13 @@ Routine: TypeAlias = Callable[..., None]
 def routine_for(call: Call, threads: int) -> Callable[[Sequence[Array]], None]:
     """A function of the call's operands followed by its results, which uses at most this many threads."""
     load_scipy()
-    from lamina.devices.routines import fourier
+    if call.primitive in (transforms.fft, transforms.rfft, transforms.irfft):
+        from lamina.devices.routines import fourier
 
-    routine = fourier.routine_for(call, threads)
+        routine = fourier.routine_for(call, threads)
+    else:
+        from lamina.devices.routines import lapack
+
+        routine = lapack.routine_for(call, threads)
     routine, count = partial(routine, **call.params), len(call.inputs)
     return lambda arrays: routine(arrays[count:], *arrays[:count])
