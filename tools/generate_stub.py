@@ -40,6 +40,27 @@ class MantissaAndExponent(NamedTuple):
     mantissa: Tensor
     exponent: Tensor
 
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+class USV(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+class Reflectors(NamedTuple):
+    a: Tensor
+    tau: Tensor
+
+class SignAndLog(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+class TriangularSolution(NamedTuple):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
 class TensorMethods:
     """The methods, properties and operators of `Tensor`."""
 

@@ -137,6 +137,25 @@ from lamina.functions.fourier.windows import (
 from lamina.functions.gathering import gather, index_add, index_select, masked_select, nonzero, scatter, scatter_add
 from lamina.functions.indexing import index_put
 from lamina.functions.joining import cat, flip, roll, stack, tril, triu
+from lamina.functions.linalg.factorizations import lu_unpack
+from lamina.functions.linalg.older import (
+    cholesky,
+    cholesky_inverse,
+    cholesky_solve,
+    cross,
+    geqrf,
+    inverse,
+    logdet,
+    lu,
+    lu_solve,
+    orgqr,
+    ormqr,
+    pinverse,
+    qr,
+    svd,
+    triangular_solve,
+)
+from lamina.functions.linalg.solvers import det, matrix_exp, matrix_power, slogdet
 from lamina.functions.ordering import argsort, cumprod, cumsum, sort, topk
 from lamina.functions.printing import set_printoptions
 from lamina.functions.products import addmm, bmm, dot, inner, matmul, mm, mv, outer, vdot
@@ -260,6 +279,7 @@ _MODULES = (
     "fft",
     "func",
     "io",
+    "linalg",
     "models",
     "nn",
     "optim",
@@ -270,7 +290,22 @@ _MODULES = (
 )
 
 if TYPE_CHECKING:
-    from lamina import autograd, caches, custom, fft, func, io, models, nn, optim, quant, serialization, special, utils
+    from lamina import (
+        autograd,
+        caches,
+        custom,
+        fft,
+        func,
+        io,
+        linalg,
+        models,
+        nn,
+        optim,
+        quant,
+        serialization,
+        special,
+        utils,
+    )
     from lamina.serialization import load, save
 else:
 
@@ -333,6 +368,9 @@ __all__ = [
     "cdouble",
     "ceil",
     "cfloat",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
     "chunk",
     "clamp",
     "clamp_max",
@@ -349,11 +387,13 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cross",
     "cumprod",
     "cumsum",
     "custom",
     "default_generator",
     "deg2rad",
+    "det",
     "device",
     "diag",
     "diag_embed",
@@ -405,6 +445,7 @@ __all__ = [
     "fusion",
     "gather",
     "ge",
+    "geqrf",
     "get_default_dtype",
     "get_num_threads",
     "get_rng_state",
@@ -426,6 +467,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "inverse",
     "io",
     "is_complex",
     "is_conj",
@@ -447,6 +489,7 @@ __all__ = [
     "le",
     "lerp",
     "lgamma",
+    "linalg",
     "linspace",
     "load",
     "log",
@@ -456,6 +499,7 @@ __all__ = [
     "log_softmax",
     "logaddexp",
     "logaddexp2",
+    "logdet",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -464,10 +508,15 @@ __all__ = [
     "logsumexp",
     "long",
     "lt",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
     "manual_seed",
     "masked_fill",
     "masked_select",
     "matmul",
+    "matrix_exp",
+    "matrix_power",
     "max",
     "maximum",
     "mean",
@@ -495,8 +544,11 @@ __all__ = [
     "ones",
     "ones_like",
     "optim",
+    "orgqr",
+    "ormqr",
     "outer",
     "permute",
+    "pinverse",
     "polar",
     "polygamma",
     "positive",
@@ -504,6 +556,7 @@ __all__ = [
     "prod",
     "profile",
     "promote_types",
+    "qr",
     "quant",
     "rad2deg",
     "rand",
@@ -542,6 +595,7 @@ __all__ = [
     "sin",
     "sinc",
     "sinh",
+    "slogdet",
     "softmax",
     "sort",
     "span",
@@ -555,6 +609,7 @@ __all__ = [
     "stft",
     "sub",
     "sum",
+    "svd",
     "t",
     "tan",
     "tanh",
@@ -563,6 +618,7 @@ __all__ = [
     "topk",
     "trace",
     "transpose",
+    "triangular_solve",
     "tril",
     "triu",
     "true_divide",

@@ -17,6 +17,27 @@ class MantissaAndExponent(NamedTuple):
     mantissa: Tensor
     exponent: Tensor
 
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+class USV(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+class Reflectors(NamedTuple):
+    a: Tensor
+    tau: Tensor
+
+class SignAndLog(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+class TriangularSolution(NamedTuple):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
 class TensorMethods:
     """The methods, properties and operators of `Tensor`."""
 
@@ -159,6 +180,12 @@ class TensorMethods:
         """The tensor as complex64."""
     def char(self) -> Tensor:
         """The tensor as int8."""
+    def cholesky(self, upper: builtins.bool = False) -> Tensor:
+        """`linalg.cholesky`"""
+    def cholesky_inverse(self, upper: builtins.bool = False) -> Tensor:
+        """The inverse of the matrix with this Cholesky factor."""
+    def cholesky_solve(self, input2: Tensor, upper: builtins.bool = False) -> Tensor:
+        """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Cut along `dim` into at most `chunks` pieces of one size, the last perhaps smaller."""
     def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
@@ -205,6 +232,8 @@ class TensorMethods:
         """How many elements are other than zero."""
     def cpu(self) -> Tensor:
         """The tensor on the `cpu` device."""
+    def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
+        """`linalg.cross`, by default along the first dimension that has three elements."""
     def cumprod(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
         """The running product along `dim`."""
     def cumprod_(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
@@ -222,6 +251,8 @@ class TensorMethods:
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
         """`deg2rad`, in place."""
+    def det(self) -> Tensor:
+        """The determinant."""
     def detach(self) -> Tensor:
         """The same memory without the history. Writing to it still invalidates saved tensors."""
     def detach_(self) -> Tensor:
@@ -324,6 +355,8 @@ class TensorMethods:
         """Whether `input` is greater or equal."""
     def ge_(self, other: Operand) -> Tensor:
         """`ge`, in place."""
+    def geqrf(self) -> Reflectors:
+        """LAPACK's compact QR: `R` with Householder reflectors beneath it, and their scales. It has no derivative."""
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients that `backward` has computed for this tensor."""
@@ -369,6 +402,8 @@ class TensorMethods:
         """`dot` along the last dimensions, for each position in the other dimensions of one and then of the other."""
     def int(self) -> Tensor:
         """The tensor as int32."""
+    def inverse(self) -> Tensor:
+        """`linalg.inv`"""
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is complex."""
     def is_conj(self) -> builtins.bool:
@@ -465,6 +500,8 @@ class TensorMethods:
         """`log(exp(input) + exp(other))`, without overflow."""
     def logaddexp2(self, other: Tensor) -> Tensor:
         """`log2(2 ** input + 2 ** other)`, without overflow."""
+    def logdet(self) -> Tensor:
+        """The logarithm of the determinant. It is NaN if that is real and negative."""
     def logical_and(self, other: Tensor) -> Tensor:
         """Whether both elements are other than zero."""
     def logical_and_(self, other: Tensor) -> Tensor:
@@ -493,6 +530,10 @@ class TensorMethods:
         """Whether `input` is less."""
     def lt_(self, other: Operand) -> Tensor:
         """`lt`, in place."""
+    def lu(self, pivot: builtins.bool = True, get_infos: builtins.bool = False) -> tuple[Tensor, ...]:
+        """`linalg.lu_factor_ex`, with its last result only if `get_infos`."""
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+        """`linalg.lu_solve`, with the right-hand sides first."""
     @property
     def mH(self) -> Tensor:
         """The conjugate of `mT`."""
@@ -509,6 +550,10 @@ class TensorMethods:
         """The product over the last two dimensions; the others broadcast. A vector is a row on the left, else a
         column.
         """
+    def matrix_exp(self) -> Tensor:
+        """The sum of `matrix_power(A, n) / n!`. A matrix that is not finite gives NaN."""
+    def matrix_power(self, n: builtins.int) -> Tensor:
+        """`A` times itself `n` times, by repeated squaring. A negative `n` takes the inverse first."""
     def max(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
         """The largest element; along `dim`, the values and their indices; or with another tensor, `maximum`."""
     def maximum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -645,17 +690,25 @@ class TensorMethods:
         *,
         dtype: DType | None = None,
     ) -> Tensor:
-        """The `p`-norm of the elements along `dim`, taken as one vector."""
+        """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc", `linalg.matrix_norm`."""
     def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
         """Overwrite with values from a normal distribution."""
     def numpy(self, *, force: builtins.bool = False) -> Array:
         """An array that shares the tensor's memory. A tensor that requires grad needs `force`."""
+    def orgqr(self, input2: Tensor) -> Tensor:
+        """`linalg.householder_product`"""
+    def ormqr(
+        self, input2: Tensor, input3: Tensor, left: builtins.bool = True, transpose: builtins.bool = False
+    ) -> Tensor:
+        """`input3` multiplied from one side by the square `Q` that `geqrf`'s results stand for, or by its adjoint."""
     def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """Each element of one vector times each of another."""
     def permute(
         self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None
     ) -> Tensor:
         """Put the dimensions in another order."""
+    def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
+        """`linalg.pinv`"""
     def polygamma(self, n: builtins.int) -> Tensor:
         """The `n`-th derivative of `digamma`."""
     def positive(self) -> Tensor:
@@ -668,6 +721,8 @@ class TensorMethods:
         self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, dtype: DType | None = None
     ) -> Tensor:
         """The product. Integers and booleans multiply to int64."""
+    def qr(self, some: builtins.bool = True) -> QR:
+        """`linalg.qr`, reduced if `some` and else complete."""
     def rad2deg(self) -> Tensor:
         """Radians as degrees."""
     def rad2deg_(self) -> Tensor:
@@ -777,6 +832,8 @@ class TensorMethods:
         """The hyperbolic sine."""
     def sinh_(self) -> Tensor:
         """`sinh`, in place."""
+    def slogdet(self) -> SignAndLog:
+        """The determinant's sign or phase, and the logarithm of its size, which does not overflow."""
     def softmax(
         self, dim: builtins.int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
     ) -> Tensor:
@@ -838,6 +895,8 @@ class TensorMethods:
         dtype: DType | None = None,
     ) -> Tensor:
         """The sum. Integers and booleans sum to int64."""
+    def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> USV:
+        """`linalg.svd`, thin by default, with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
     def tan(self, *, out: Tensor | None = None) -> Tensor:
@@ -869,6 +928,14 @@ class TensorMethods:
         """The sum of a matrix's diagonal."""
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Exchange two dimensions."""
+    def triangular_solve(
+        self,
+        A: Tensor,
+        upper: builtins.bool = True,
+        transpose: builtins.bool = False,
+        unitriangular: builtins.bool = False,
+    ) -> TriangularSolution:
+        """`linalg.solve_triangular` for `A` or its transpose, with the right-hand sides first; and a copy of `A`."""
     def tril(self, diagonal: builtins.int = 0, *, out: Tensor | None = None) -> Tensor:
         """Zero what lies above a diagonal of the last two dimensions."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:

@@ -19,6 +19,7 @@ from lamina.functions import (
     gathering,
     indexing,
     joining,
+    linalg,
     methods,
     ordering,
     pooling,

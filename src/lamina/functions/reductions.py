@@ -244,7 +244,9 @@ def _norm(input: Tensor, order: object, axes: Axes, keepdim: bool) -> Tensor:
 def norm(
     input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The `p`-norm of the elements along `dim`, taken as one vector."""
+    """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc", `linalg.matrix_norm`."""
     if isinstance(p, str) and p != "fro":
-        raise NotImplementedError(f"norm: Lamina lacks p={p!r}")
+        from lamina.functions.linalg import norms  # which is built on this module
+
+        return norms.norm(input, p, dim, keepdim, dtype=dtype)
     return _norm(converted(input, dtype), 2.0 if p in (None, "fro") else float(p), axes_of("norm", input, dim), keepdim)
