@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from kernel.running import assert_identical, elementwise
 from mpmath import mp
+from scipy import special
 
 from lamina.kernel import math as vector_math
 from lamina.kernel.math import ULP_BOUNDS
 
-BINARY = ("atan2", "hypot", "pow")
+BINARY = ("atan2", "hypot", "pow", "zeta")
 every_function = pytest.mark.parametrize("name", ULP_BOUNDS)
 both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -31,12 +32,49 @@ def in_double(name, *arrays):
         "erfc": np.vectorize(math.erfc),
         "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
         "pow": np.float_power,
-    }.get(name) or getattr(np, name)
+        "erfinv": lambda x: np.copysign(special.erfinv(x), x),
+        "i1e": lambda x: np.copysign(special.i1e(x), x),
+        "lgamma": lambda x: np.select([abs(x) < 1e-300, np.isinf(x)], [-np.log(abs(x)), np.inf], special.gammaln(x)),
+        "zeta": lambda s, q: np.where((s == np.inf) & (q > 1), np.nan, special.zeta(s, q)),
+    }.get(name) or getattr(np if hasattr(np, name) else special, name)
     return function(*[x.astype(np.float64) for x in arrays])
 
 
+def precise_erfcx(x):
+    with mp.extraprec(2 * max(mp.mag(x), 0)):
+        return mp.exp(x * x) * mp.erfc(x) if x < 1e20 else 1 / (x * mp.sqrt(mp.pi))
+
+
+def precise_erfinv(x):
+    """One of Newton's steps doubles the digits of SciPy's answer."""
+    y = mp.mpf(special.erfinv(float(x)))
+    return y - (mp.erf(y) - x) * mp.exp(y * y) * mp.sqrt(mp.pi) / 2
+
+
+def precise_ndtri(x):
+    y = mp.mpf(special.ndtri(float(x)))
+    return y - (mp.ncdf(y) - x) / mp.npdf(y)
+
+
+def precise_zeta(s, q):
+    """mpmath's own error is absolute."""
+    with mp.extraprec(int(s * max(mp.mag(q), 0))):
+        return mp.zeta(s, q)
+
+
 def precisely(name, *numbers):
-    function = {"exp2": lambda x: 2**x, "log2": lambda x: mp.log(x, 2), "pow": mp.power}.get(name) or getattr(mp, name)
+    function = {
+        "exp2": lambda x: 2**x,
+        "log2": lambda x: mp.log(x, 2),
+        "pow": mp.power,
+        "erfcx": precise_erfcx,
+        "erfinv": precise_erfinv,
+        "ndtri": precise_ndtri,
+        "zeta": precise_zeta,
+        "i0e": lambda x: mp.besseli(0, x) * mp.exp(-abs(x)),
+        "i1e": lambda x: mp.besseli(1, x) * mp.exp(-abs(x)),
+        "lgamma": lambda x: mp.loggamma(x).real,
+    }.get(name) or getattr(mp, name)
     return function(*map(mp.mpf, numbers))
 
 
@@ -49,7 +87,9 @@ def errors_in_ulps(name, *arrays):
     zero = (actual == 0) & (rounded == 0)
     assert_identical(actual[zero], rounded[zero])
 
-    exponents = np.frexp(np.maximum(abs(reference), float(info.tiny)))[1] - 1
+    cancels = name in ("lgamma", "digamma")
+    smallest = np.fmax(1, abs(in_double(name, 1 + abs(arrays[0])))) if cancels else float(info.tiny)
+    exponents = np.frexp(np.maximum(abs(reference), smallest))[1] - 1
     ulps = np.ldexp(1.0, exponents - info.nmant)
     errors = np.where(finite, abs(actual - reference) / ulps, 0)
     if actual.dtype == np.float64:
@@ -92,6 +132,8 @@ def samples(name, dtype):
         x, y = arrays
         y[::2] = (rng.uniform(-1.2, 1.1, len(x)) * np.finfo(dtype).maxexp / np.log2(abs(x)))[::2]
         y[::4] = np.round(y[::4])
+    if name == "zeta":
+        arrays = [(1 + 2 ** rng.uniform(-10, 4.95, n)).astype(dtype), (2 ** rng.uniform(-10, 10, n)).astype(dtype)]
     return arrays
 
 
@@ -119,6 +161,8 @@ def test_accuracy(name, dtype):
 @both_types
 def test_special_values(name, dtype):
     values = special_values(dtype)
+    if name == "zeta":
+        values = np.array([-np.inf, -3, 0, 0.5, 1, 2, 2.5, np.inf, np.nan], dtype)
     assert_within_bound(name, *[grid.ravel() for grid in np.meshgrid(*[values] * (1 + (name in BINARY)))])
 
 

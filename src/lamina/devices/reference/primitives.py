@@ -110,7 +110,7 @@ def _from_scipy(name: str) -> Callable[..., Array]:
 
 _RULES.update({getattr(p, name): _from_scipy(name) for name in ("erfcx", "erfinv", "ndtri", "i0e", "i1e", "digamma")})
 _RULES[p.lgamma] = lambda x: np.where(np.isinf(x), np.inf, _from_scipy("gammaln")(x))
-_RULES[p.zeta] = _from_scipy("zeta")
+_RULES[p.zeta] = lambda s, q: np.where((s == np.inf) & (q > 1), np.nan, _from_scipy("zeta")(s, q))
 
 
 @_rule

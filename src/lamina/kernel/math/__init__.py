@@ -41,6 +41,16 @@ ULP_BOUNDS = {
     "erfc": 5.0,
     "pow": 1.0,
     "hypot": 1.5,
+    "erfcx": 5.0,
+    "erfinv": 5.0,
+    "ndtri": 5.0,
+    "i0e": 12.0,
+    "i1e": 12.0,
+    # These two reach zero by cancellation, so the last place is that of the largest of |f(x)|, |f(1 + |x|)| and 1.
+    "lgamma": 6.0,
+    "digamma": 14.0,
+    # For a positive q and an s up to 32. Beyond that it grows with s, which multiplies the rounding of each q + n.
+    "zeta": 36.0,
 }
 
 __all__ = [

@@ -42,7 +42,8 @@ def lgamma(x: Value) -> Value:
     result = k.var(_positive_lgamma(abs(x)))
     with k.when(k.any(x < 0)):
         sine = abs(sin(math.pi * (x - k.round(x))))
-        result.set(k.select(x < 0, -log(sine / math.pi) - (log(-x) + result), result))
+        reflected = k.select(sine == 0, math.inf, -log(sine / math.pi) - (log(-x) + result))
+        result.set(k.select(x < 0, reflected, result))
     return k.select(abs(x) == math.inf, math.inf, result)
 
 
@@ -69,8 +70,8 @@ def _positive_zeta(s: Value, q: Value) -> Value:
     """Some terms one by one, and the rest by Euler and Maclaurin's formula."""
     k, count = s.k, 14
     total = k.var(constant_like(q, 0))
-    for n in k.loop(count):
-        total += pow(q + (count - 1 - n).to(q.type), -s)
+    for term in k.loop(count):
+        total += pow(q + (count - 1 - term).to(q.type), -s)
     far = q + count
     last, series, rising = pow(far, -s), constant_like(q, 0.5), s / far
     for n, number in _BERNOULLI.items():
@@ -81,11 +82,11 @@ def _positive_zeta(s: Value, q: Value) -> Value:
 
 @in_double
 def zeta(s: Value, q: Value) -> Value:
-    """The sum of (q + n)^-s over n from 0. A negative `q` needs a whole `s`."""
+    """The sum of (q + n)^-s over n from 0. A negative `q` needs a whole `s`. An infinite `s` is as in PyTorch."""
     k, rest = s.k, q - s.k.floor(q)
     result = k.var(_positive_zeta(s, k.select(q < 0, rest, q)))
     with k.when(k.any(q < 0)):  # the negative terms are a difference of two tails, however many there are
         negative = pow(constant_like(s, -1), s) * (_positive_zeta(s, k.ceil(q) - q) - _positive_zeta(s, 1 - q))
         result.set(k.select(q < 0, result + negative, result))
-    at_pole = (s == 1) | ((s > 1) & (q <= 0) & (k.floor(q) == q))
-    return k.select(at_pole, math.inf, k.select(s < 1, math.nan, result))
+    at_pole = (s == 1) | (~(s < 1) & (q <= 0) & (k.floor(q) == q))
+    return k.select(at_pole, math.inf, k.select((s < 1) | ((s == math.inf) & (q > 1)), math.nan, result))
