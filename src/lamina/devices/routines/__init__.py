@@ -18,7 +18,7 @@ Routine: TypeAlias = Callable[..., None]
 def routine_for(call: Call, threads: int) -> Callable[[Sequence[Array]], None]:
     """A function of the call's operands followed by its results, which uses at most this many threads."""
     load_scipy()
-    if call.primitive in (transforms.fft, transforms.rfft, transforms.irfft):
+    if call.primitive in (transforms.fft, transforms.rfft, transforms.irfft, transforms.checked_cover):
         from lamina.devices.routines import fourier
 
         routine = fourier.routine_for(call, threads)

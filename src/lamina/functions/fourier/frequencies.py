@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import SupportsFloat
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
@@ -12,6 +13,7 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, dtype_or, positions_in, shaped, tracked
+from lamina.functions.fourier.transforms import require_tensor
 from lamina.functions.joining import roll
 from lamina.functions.views import existing_dim
 from lamina.transforms.fused import fused
@@ -27,9 +29,12 @@ def _cycles(like: Tensor, duration: float, is_half: bool) -> Tensor:
 def _frequencies(name: str, n: int, d: float, dtype: DType | None, device: DeviceLike, out: Tensor | None) -> Tensor:
     if (n := layout.as_size(n)) < 0:
         raise ShapeError(f"{name}: a signal cannot have {n} points")
+    if not isinstance(d, SupportsFloat):
+        raise TypeError(f"{name}: d must be a real number, not {d!r}")
     if out is not None:
+        require_tensor(name, "out", out)
         dtype, device = dtype or out.dtype, device or out.device
-    dtypes.require(name, dtype := dtype_or(name, dtype), (dtypes.FLOATING, dtypes.COMPLEX))
+    dtypes.require(name, dtype := dtype_or(name, dtype), (dtypes.FLOATING,))
     is_half = name == "rfftfreq"
     result = _cycles(shaped((n // 2 + 1 if is_half else n,), dtype, device), n * float(d), is_half)
     return result if out is None else deliver(name, result, out, may_resize=True)
@@ -62,8 +67,7 @@ def rfftfreq(
 
 
 def _shifted(name: str, input: Tensor, dim: int | Sequence[int] | None, direction: int) -> Tensor:
-    if not isinstance(input, Tensor):
-        raise TypeError(f"{name}: expected a tensor, got {type(input).__name__}")
+    require_tensor(name, "input", input)
     dims = [existing_dim(name, input, each) for each in (range(input.ndim) if dim is None else layout.as_shape([dim]))]
     if not dims:
         raise ShapeError(f"{name} of {input._spec.shape}: there must be a dimension to shift")

@@ -11,7 +11,7 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives import fourier
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import ones
-from lamina.functions.fourier.transforms import fft, ifft, irfft, resized, rfft
+from lamina.functions.fourier.transforms import fft, ifft, irfft, require_tensor, resized, rfft
 from lamina.functions.padding import pad
 from lamina.functions.registry import op
 
@@ -37,9 +37,8 @@ def _framing(
         )
     if window is None:
         window = ones(width, dtype=dtypes.real_of(input.dtype), device=input.device)
-    elif not isinstance(window, Tensor):
-        raise TypeError(f"{name}: the window must be a tensor, not {type(window).__name__}")
-    elif window._spec.shape != (width,):
+    require_tensor(name, "window", window)
+    if window._spec.shape != (width,):
         raise ShapeError(f"{name}: win_length is {width}, but the window has shape {window._spec.shape}")
     margins = (size - width) // 2, (size - width + 1) // 2
     return _Framing(size, hop, pad(window, margins) if width < size else window, margins)
@@ -64,8 +63,7 @@ def stft(
     Frame `t` has its middle at `t * hop_length`. Without `center` it starts there, or with `align_to_window` its window
     does. A real signal gives the frequencies from zero up, unless `onesided` is False.
     """
-    if not isinstance(input, Tensor):
-        raise TypeError(f"stft: expected a tensor, got {type(input).__name__}")
+    require_tensor("stft", "input", input)
     dtypes.require("stft", input.dtype, (dtypes.FLOATING, dtypes.COMPLEX))
     if input.ndim not in (1, 2):
         raise ShapeError(f"stft: expected a signal or a batch of them, got shape {input._spec.shape}")
@@ -108,8 +106,7 @@ def istft(
     return_complex: bool = False,
 ) -> Tensor:
     """The signal whose `stft`, with the same arguments, is nearest to `input`. Every point must lie under a window."""
-    if not isinstance(input, Tensor):
-        raise TypeError(f"istft: expected a tensor, got {type(input).__name__}")
+    require_tensor("istft", "input", input)
     dtypes.require("istft", input.dtype, (dtypes.COMPLEX,))
     if input.ndim not in (2, 3) or not input.numel():
         raise ShapeError(f"istft: expected ([batch], frequency, frame) with elements, got shape {input._spec.shape}")

@@ -38,9 +38,13 @@ def resized(input: Tensor, dim: int, size: int) -> Tensor:
     return p.embed(input, shape=layout.replace_at(input._spec.shape, dim, size), index=along(input, dim, (0, old, 1)))
 
 
+def require_tensor(name: str, role: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name}: {role} must be a tensor, not {type(value).__name__}")
+
+
 def _signal(name: str, kind: _Kind, input: Tensor) -> Tensor:
-    if not isinstance(input, Tensor):
-        raise TypeError(f"{name}: expected a tensor, got {type(input).__name__}")
+    require_tensor(name, "input", input)
     dtype = input.dtype if input.dtype.is_differentiable else dtypes.get_default_dtype()
     if dtype is not dtypes.widened(dtype):
         raise DTypeError(f"{name}: {dtype} is not supported; convert the input with float()")
@@ -75,7 +79,8 @@ def _transform(
     name: str, kind: _Kind, input: Tensor, s: Sequence[int | None] | None, dim: Several, norm: str | None
 ) -> Tensor:
     if norm not in _POWERS:
-        raise RuntimeError(f"{name}: norm must be 'backward', 'forward' or 'ortho', not {norm!r}")
+        error = RuntimeError if isinstance(norm, str) else TypeError
+        raise error(f"{name}: norm must be 'backward', 'forward' or 'ortho', not {norm!r}")
     x, power = _signal(name, kind, input), 1 - _POWERS[norm] if kind.is_inverse else _POWERS[norm]
     lengths = _lengths(name, kind, x, s, dim)
     if not (dims := tuple(lengths)):
@@ -94,6 +99,7 @@ def _transform(
 def _delivered(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
         return result
+    require_tensor(name, "out", out)
     if out.dtype.category != result.dtype.category:
         raise DTypeError(f"{name}: out is {out.dtype}, but the result is {result.dtype}")
     return deliver(name, result, out, may_resize=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import SupportsFloat
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
@@ -34,7 +35,8 @@ def _triangle(like: Tensor, period: Tensor | int) -> Tensor:
 @fused(widen=False)
 def _bessel(like: Tensor, period: Tensor | int, beta: float) -> Tensor:
     """A ratio of two values of `i0`, taken from the scaled function so that neither overflows."""
-    distance, peak = _from_middle(like, period), p.fill(beta, dtype=dtypes.float64, shape=(), device=like.device)
+    distance = _from_middle(like, period)
+    peak = p.abs(p.fill(beta, dtype=dtypes.float64, shape=(), device=like.device))
     height = p.sqrt(1 - distance * distance) * peak
     return converted(p.i0e(height) / p.i0e(peak) * p.exp(height - peak), like.dtype)
 
@@ -49,6 +51,10 @@ def _window(
     device: DeviceLike,
 ) -> Tensor:
     dtypes.require(name, dtype := dtype_or(name, dtype), (dtypes.FLOATING,))
+    if not isinstance(periodic, bool):  # most likely a parameter of the curve, one place too early
+        raise TypeError(f"{name}: periodic must be a bool, not {periodic!r}")
+    if not all(isinstance(each, SupportsFloat) for each in parameters):
+        raise TypeError(f"{name}: expected real numbers for its parameters, got {parameters}")
     if (length := layout.as_size(length)) < 0:
         raise ShapeError(f"{name}: a window cannot have {length} points")
     if length < 2:
@@ -103,5 +109,5 @@ def kaiser_window(
     requires_grad: bool = False,
 ) -> Tensor:
     """`i0(beta sqrt(1 - (2n/N - 1)²)) / i0(beta)`. A larger `beta` makes it narrower."""
-    window = _window("kaiser_window", _bessel, (abs(beta),), window_length, periodic, dtype, device)
+    window = _window("kaiser_window", _bessel, (beta,), window_length, periodic, dtype, device)
     return tracked(window, requires_grad)
