@@ -14,7 +14,7 @@ ARGUMENTS = {
     "2": ["", "s=(6, 3), norm='ortho'", "s=[-1, 6], dim=(2, 0), norm='forward'"],
     "n": ["", "s=(3, 8)", "dim=1, norm='ortho'", "s=(3, 1, 4), dim=(-1, 0, 1), norm='forward'"],
 }
-# What the programs below may use besides the usual operands: a complex cube, signals, a window and a free-form spectrum.
+# What programs may use besides the usual operands: a complex cube, signals, a window and a free-form spectrum.
 DEFINITIONS = {
     "zube": "t.complex(cube, cube2)",
     "wave": "cube.reshape(2, 20)",
