@@ -35,7 +35,8 @@ def _viewer(place: Place, offset: int) -> Callable[[Any], Array]:
     if place.buffer == CONSTANT:
         return lambda _: np.broadcast_to(np.array(place.constant, dtype), shape)
     low, high = (bound * dtype.itemsize for bound in layout.span(shape, spec.strides))
-    memory, strides = ctypes.c_char * (high - low), [stride * dtype.itemsize for stride in spec.strides]
+    memory: Any = ctypes.c_char * (high - low)
+    strides = [stride * dtype.itemsize for stride in spec.strides]
 
     def view(source: Any) -> Array:
         address = source if type(source) is int else source._storage.address + source._offset
