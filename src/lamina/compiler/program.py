@@ -10,6 +10,7 @@ from lamina.compiler import tuning
 from lamina.compiler.options import Options
 from lamina.compiler.passes.functionalize import functionalize
 from lamina.compiler.pipeline import Log, fused, optimize
+from lamina.compiler.reordered import Reordering, natural_specs
 from lamina.compiler.rewriting import Context
 from lamina.compiler.segment import Segment, replay
 from lamina.core import primitives as p
@@ -86,8 +87,14 @@ class Program:
         graph, constants = optimize(graph, context, written, log)
         self.constants = [_Constant(each, [places[x] for x in each.inputs], context) for each in constants]
 
-        specs = [*[given[number] for number in range(len(given))], *[each.spec for each in self.constants], *created]
-        self.schedule = schedule = Schedule(device, specs)
+        specs = [*[given[number] for number in range(len(given))], *[each.spec for each in self.constants]]
+        eager = created
+        if not infers and any(node.hints and node.hints.order for node in graph.nodes):
+            trial = Schedule(device, specs)
+            trial.keeps_order = True
+            created = natural_specs(graph, trial, [*inputs, *trial.given[len(given) :]], eager)
+        self.reorderings = [None if new is old else Reordering(new) for new, old in zip(created, eager)]
+        self.schedule = schedule = Schedule(device, [*specs, *created])
         schedule.keeps_order = "choose_layouts" not in options.disabled
         schedule.shares_memory = "plan_memory" not in options.disabled
         schedule.runs_natively = "native_loop" not in options.disabled
@@ -110,5 +117,5 @@ class Program:
         except VALUE_ERRORS:
             # Nothing has been written yet. Op by op, the writes before the failure land and the error is eager's.
             return replay(self.segment, arguments, created)
-        for number, result in zip(self.segment.live, results):
-            created[number] = result._storage
+        for number, result, reordering in zip(self.segment.live, results, self.reorderings):
+            created[number] = result._storage if reordering is None else reordering(result)

@@ -18,7 +18,7 @@ from lamina.core.device import device as Device
 from lamina.core.dispatch import execute_now, state
 from lamina.core.host import as_array
 from lamina.core.plan import Plan, results_from
-from lamina.core.storage import PendingStorage, Storage, make_pending
+from lamina.core.storage import PendingStorage, ReorderedStorage, Storage, make_pending
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.kernel.system import uninterrupted
 
@@ -66,6 +66,10 @@ class Recorder:
         self._written: dict[Storage, None] = {}
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
+        for x in operands:
+            if isinstance(x, Tensor) and type(x._storage) is ReorderedStorage:
+                operands = self._in_eager_order(plan, operands)
+                break
         try:
             return self._record(plan, operands)
         except _Unavailable:
@@ -77,6 +81,21 @@ class Recorder:
             if isinstance(x, Tensor):
                 x._storage.address  # noqa: B018  (outside the lock, which the other thread may need)
         return self.execute(plan, operands)
+
+    def _in_eager_order(self, plan: Plan, operands: Sequence[Any]) -> list[Any]:
+        """Record the copies that reordered operands stand for. A destination needs its own memory, so it gets it."""
+        for x in operands[len(plan.operands) :]:
+            if type(x._storage) is ReorderedStorage:
+                x._storage.address  # noqa: B018
+        restored = list(operands)
+        for position, x in enumerate(operands):
+            if (
+                isinstance(x, Tensor)
+                and type(x._storage) is ReorderedStorage
+                and type(owner := x._storage.owner) is tuple
+            ):
+                restored[position] = make_tensor(self.execute(owner[0], owner[1:])._storage, x._offset, x._spec)
+        return restored
 
     def _record(self, plan: Plan, operands: Sequence[Any]) -> Any:
         schedule = plan.schedule
@@ -129,7 +148,7 @@ class Recorder:
         storage, number = x._storage, len(self._arguments)
         if storage in self._existing:
             self._existing[storage][x._offset] = number
-        elif type(storage) is PendingStorage:
+        elif isinstance(storage, PendingStorage):
             raise _Unavailable
         else:
             self._existing[storage] = {x._offset: number}

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lamina.core.errors import NoValues
 from lamina.core.tracing import tracing
+from lamina.kernel.system import fork_lock
+
+if TYPE_CHECKING:
+    from lamina.core.plan import Plan
+    from lamina.core.tensor import Tensor
 
 
 class Storage:
@@ -75,16 +80,39 @@ class PendingStorage(Storage):
     @property
     def address(self) -> int:  # type: ignore[override]
         self.flush()
+        if type(self) is ReorderedStorage:
+            return self.address
         try:
             return Storage.address.__get__(self)  # type: ignore[attr-defined, misc]
         except AttributeError:
             raise RuntimeError("this tensor has no value: an op that it depends on failed") from None
 
     def settle(self, computed: Storage) -> None:
-        """Take over the memory of `computed`."""
+        """Take over the memory of `computed`, or if it has none yet, its way to get some."""
+        if type(computed) is ReorderedStorage:
+            self.owner, self.__class__ = computed.owner, ReorderedStorage
+            return
         Storage.address.__set__(self, computed.address)  # type: ignore[attr-defined, misc]
         self.owner = computed
         self.__class__ = Storage  # type: ignore[assignment]
+
+
+class ReorderedStorage(PendingStorage):
+    """A storage whose values are computed, but lie in another order. `owner` is a plan that copies, and its operand."""
+
+    __slots__ = ()
+
+    def __init__(self, nbytes: int, copy: Plan, held: Tensor) -> None:
+        self.nbytes, self.owner, self.is_shared = nbytes, (copy, held), False
+        self.version = self.writes = 0
+
+    @property
+    def address(self) -> int:  # type: ignore[override]
+        with fork_lock:  # two threads must not give it two memories
+            if type(self.owner) is tuple:
+                copy, held = self.owner
+                self.settle((copy.run or copy.prepare())([held])._storage)
+        return Storage.address.__get__(self)  # type: ignore[attr-defined, misc]
 
 
 def pending_storage(nbytes: int, flush: Callable[[], None]) -> PendingStorage:

@@ -14,7 +14,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.layout import Shape
 from lamina.core.pool import host_pool
 from lamina.core.spec import Spec, intern
-from lamina.core.storage import PendingStorage, Storage, without_memory
+from lamina.core.storage import PendingStorage, ReorderedStorage, Storage, without_memory
 from lamina.core.tensor import T, Tensor
 from lamina.functions.registry import method
 
@@ -50,6 +50,7 @@ def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
 
 copyreg.pickle(Storage, _reduce_storage)
 copyreg.pickle(PendingStorage, _reduce_storage)
+copyreg.pickle(ReorderedStorage, _reduce_storage)
 
 
 @method
