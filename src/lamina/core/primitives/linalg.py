@@ -16,6 +16,8 @@ _DTYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
 
 SINGULAR = "the matrix is singular: pivot {} is zero"
 INDEFINITE = "the matrix is not positive-definite: its leading minor of order {} is not"
+NOT_FINITE = "the matrix has elements that are NaN or infinite"
+NOT_CONVERGED = "the algorithm failed to converge"
 
 
 def failure(name: str, batch: Shape, position: int, problem: str) -> LinAlgError:

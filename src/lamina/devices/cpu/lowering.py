@@ -12,6 +12,7 @@ from lamina.devices.cpu import attention, convolution, copies, indexing, loops, 
 from lamina.devices.cpu.contraction import lowering as contraction
 from lamina.devices.cpu.custom import lower_custom
 from lamina.devices.cpu.inference import matmul, panels, recall
+from lamina.devices.cpu.matrices import lowering as matrices
 from lamina.devices.cpu.program import Epilogue, Program
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
@@ -37,6 +38,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.quantized_matmul: matmul.lower_quantized_matmul,
     p.remember: recall.lower_remember,
     p.recall: recall.lower_recall,
+    **matrices.LOWERINGS,
 }
 
 

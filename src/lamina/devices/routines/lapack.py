@@ -68,10 +68,10 @@ def _check(name: str | None, status: Any, problem: str) -> None:
 
 def _iterated(name: str, function: Callable[..., Sequence[Any]], results: Results, a: Array) -> None:
     """`_each` for a routine that iterates, and might never stop on NaN. The function's last value is its status."""
-    _check(name, ~np.isfinite(a).all((-2, -1)), "the matrix has elements that are NaN or infinite")
+    _check(name, ~np.isfinite(a).all((-2, -1)), p.NOT_FINITE)
     status = np.empty(a.shape[:-2], np.int32)
     _each(function, [*results, status], a)
-    _check(name, status, "the algorithm failed to converge (LAPACK's code {})")
+    _check(name, status, p.NOT_CONVERGED + " (LAPACK's code {})")
 
 
 def _set_diagonal(matrices: Array, values: Any) -> None:

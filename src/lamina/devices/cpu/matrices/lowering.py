@@ -1,0 +1,140 @@
+"""Which calls of linear algebra get kernels. The others are host steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.primitive import Primitive
+from lamina.core.primitives import linalg
+from lamina.core.schedule import Call, Place
+from lamina.devices.cpu import loops
+from lamina.devices.cpu.matrices import exponential, reflections, rotations, triangles
+from lamina.devices.cpu.matrices.groups import launch
+from lamina.devices.cpu.program import Program
+from lamina.devices.cpu.task import Dim, Task, coalesce, space
+from lamina.kernel import ir
+from lamina.kernel.builder import Builder
+from lamina.kernel.jit import kernel
+
+# A shorter batch would not repay the compilation. Kernels that iterate do more work than LAPACK, and lose sooner.
+_SHORTEST_BATCH, _LONGEST_SIDE, _LONGEST_ITERATED_SIDE = 64, 32, 12
+_USUAL_SWEEPS = 8
+_STATUS_BITS = 8
+
+
+@kernel
+def first_failure(k: Builder) -> None:
+    """Stops the program at the first status that is not zero, whichever thread met it."""
+    task = Task(k)
+    statuses = task.pointer(ir.i32)
+    for position, (offset,) in task.space(1).walk():
+        with k.when(statuses[offset] != 0):
+            k.finish((position << _STATUS_BITS) | statuses[offset].to(ir.i64))
+    task.done()
+
+
+def _check(program: Program, name: str | None, status: Place, describe: Callable[[int], str]) -> None:
+    def failure(found: int) -> Exception:
+        position, code = divmod(found, 1 << _STATUS_BITS)
+        return linalg.failure(str(name), status.spec.shape, position, describe(code))
+
+    if name is not None:
+        dims = coalesce([Dim(size, (step,)) for size, step in zip(status.spec.shape, status.spec.strides)])
+        program.launch(first_failure(), [status], [space(dims, 1)], chunks=1, work=status.spec.numel, failure=failure)
+
+
+def _cholesky(program: Program, a: Place, lower: Place, status: Place, *, name: str | None) -> None:
+    launch(program, triangles.small_cholesky(a.spec.dtype), [a, lower, status])
+    _check(program, name, status, linalg.INDEFINITE.format)
+
+
+def _lu_factor(program: Program, a: Place, *results: Place, name: str | None) -> None:
+    launch(program, triangles.small_lu(a.spec.dtype), [a, *results])
+    _check(program, name, results[2], linalg.SINGULAR.format)
+
+
+def _solve(program: Program, a: Place, b: Place, factors: Place, pivots: Place, x: Place, *, is_adjoint: bool) -> None:
+    launch(program, triangles.small_solve(a.spec.dtype, is_adjoint), [factors, pivots, b, x])
+
+
+def _solve_triangular(program: Program, *places: Place, is_upper: bool, is_unit: bool, **_: Any) -> None:
+    launch(program, triangles.small_solve_triangular(places[0].spec.dtype, is_upper, is_unit), places)
+
+
+def _qr(program: Program, *places: Place, **_: Any) -> None:
+    launch(program, reflections.small_qr(places[0].spec.dtype), places)
+
+
+def _matrix_exp(program: Program, *places: Place) -> None:
+    has_slope = len(places) == 3
+    series = exponential.small_matrix_exp(places[0].spec.dtype, has_slope)
+    launch(program, series, places, _USUAL_SWEEPS, spares=3 if has_slope else 1)
+
+
+def _iterate(program: Program, name: str, rotating: Any, a: Place, *results: Place) -> None:
+    status = program.temporary(dtypes.int32, a.spec.shape[:-2])
+    launch(program, rotating, [a, status, *results], _USUAL_SWEEPS)
+    problems = {rotations.NOT_FINITE: linalg.NOT_FINITE, rotations.NOT_CONVERGED: linalg.NOT_CONVERGED}
+    _check(program, name, status, problems.__getitem__)
+
+
+def _eigh(program: Program, a: Place, *results: Place, is_upper: bool, name: str) -> None:
+    _iterate(program, name, rotations.small_eigh(a.spec.dtype, is_upper, len(results) > 1), a, *results)
+
+
+def _transposed(x: Place) -> Place:
+    shape, strides = ((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in (x.spec.shape, x.spec.strides))
+    return x.restrided(shape, strides)
+
+
+def _svd(program: Program, a: Place, u: Place, s: Place, vh: Place, core: Place, *, name: str, **_: Any) -> None:
+    if a.spec.shape[-2] < a.spec.shape[-1]:
+        a, u, vh = map(_transposed, (a, vh, u))
+    _iterate(program, name, rotations.small_svd(a.spec.dtype, True), a, s, u, vh, core)
+
+
+def _svdvals(program: Program, a: Place, s: Place, *, name: str) -> None:
+    tall = _transposed(a) if a.spec.shape[-2] < a.spec.shape[-1] else a
+    _iterate(program, name, rotations.small_svd(a.spec.dtype, False), tall, s)
+
+
+def _if_small(lower: Callable[..., None], longest_side: int, program: Program, call: Call) -> None:
+    places, (*batch, _, _) = [*call.inputs, *call.outputs], call.inputs[0].spec.shape
+    is_small = all(x.buffer >= 0 and 0 < size <= longest_side for x in places for size in x.spec.shape[len(batch) :])
+    if is_small and math.prod(batch) >= _SHORTEST_BATCH:
+        lower(program, *places, **call.params)
+    else:
+        program.run_on_host(call)
+
+
+def _sylvester(program: Program, call: Call) -> None:
+    loops.lower_single(program, Call(p.mul, call.inputs[:2], {}, call.outputs))
+
+
+def _copies(program: Program, call: Call) -> None:
+    for value, result in zip(call.inputs, call.outputs):
+        loops.copy(program, value, result)
+
+
+LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+    linalg.cholesky: partial(_if_small, _cholesky, _LONGEST_SIDE),
+    linalg.lu_factor: partial(_if_small, _lu_factor, _LONGEST_SIDE),
+    linalg.solve: partial(_if_small, _solve, _LONGEST_SIDE),
+    linalg.solve_triangular: partial(_if_small, _solve_triangular, _LONGEST_SIDE),
+    linalg.qr: partial(_if_small, _qr, _LONGEST_SIDE),
+    linalg.eigh: partial(_if_small, _eigh, _LONGEST_ITERATED_SIDE),
+    linalg.eigvalsh: partial(_if_small, _eigh, _LONGEST_ITERATED_SIDE),
+    linalg.svd: partial(_if_small, _svd, _LONGEST_ITERATED_SIDE),
+    linalg.svdvals: partial(_if_small, _svdvals, _LONGEST_ITERATED_SIDE),
+    linalg.matrix_exp: partial(_if_small, _matrix_exp, _LONGEST_ITERATED_SIDE),
+    linalg.matrix_exp_slope: partial(_if_small, _matrix_exp, _LONGEST_ITERATED_SIDE),
+    linalg.sylvester: _sylvester,
+    linalg.determinant: _copies,
+    linalg.log_determinant: _copies,
+    linalg.pseudo_inverse: _copies,
+}
