@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from support import array, assert_close, draw
+from threadpoolctl import threadpool_limits
 
 import lamina
 from lamina.core.primitives import fourier
+from lamina.devices.routines.threads import BlasThreads
 
 
 def spectrum(x):
@@ -24,3 +26,16 @@ def test_a_host_step_runs_between_kernels(device, wrap):
 def test_a_host_step_reads_any_strides():
     values = array(draw(4, 6))[::-1, ::-2].T
     assert_close(fourier.rfft(lamina.from_numpy(values), dims=(1,), power=0), np.fft.rfft(values))
+
+
+def test_blas_is_held_to_our_threads_and_then_restored():
+    libraries = BlasThreads(1).libraries
+    with threadpool_limits(2, "blas"):
+        before = [library.get_num_threads() for library in libraries]
+        with BlasThreads(2):
+            with BlasThreads(1):
+                assert {library.get_num_threads() for library in libraries} <= {1}
+            assert {library.get_num_threads() for library in libraries} <= {1}  # another thread may still be inside
+        with pytest.raises(lamina.linalg.LinAlgError):
+            lamina.linalg.inv(lamina.zeros(2, 2))
+        assert [library.get_num_threads() for library in libraries] == before

@@ -1,0 +1,158 @@
+"""Derivatives beside finite differences: both modes, three orders, repeated values, and under transforms."""
+
+import numpy as np
+import pytest
+from support import array, assert_close, draw
+
+import lamina
+from lamina import linalg
+from lamina.func import jvp
+
+each_dtype = pytest.mark.parametrize("dtype", [lamina.float64, lamina.complex128], ids=str)
+
+
+def projector(columns):
+    return columns @ columns.mH
+
+
+def polar(a):
+    u, _, vh = linalg.svd(a, False)
+    return u @ vh
+
+
+def best_of_rank(a, rank):
+    u, s, vh = linalg.svd_truncated(a, rank, as_matrix=True)
+    return u @ s @ vh
+
+
+def weighted(results):
+    """A real number that depends on every element."""
+    results = results if isinstance(results, tuple) else (results,)
+    return sum((x * draw(*x.shape, dtype=x.dtype, device=x.device, seed=7)).sum().real for x in results)
+
+
+def assert_orders_match_differences(function, a, orders):
+    """Along a line, each order by forward mode is the difference of the one before, and reverse mode agrees."""
+    direction, step = draw(*a.shape, dtype=a.dtype, seed=3), 1e-5
+
+    def slope_of(f):
+        return lambda x: jvp(f, (x,), (direction,))[1]
+
+    def loss(x):
+        return weighted(function(x))
+
+    leaf, lower = a.clone().requires_grad_(), loss
+    backward = loss(leaf)
+    for order in range(1, orders + 1):
+        forward = slope_of(lower)(a)
+        assert_close(forward, (lower(a + step * direction) - lower(a - step * direction)) / (2 * step), 1e-5)
+        (whole,) = lamina.autograd.grad(backward, leaf, create_graph=order < orders)
+        backward, lower = (whole.conj() * direction).sum().real, slope_of(lower)
+        assert_close(backward, forward, 1e-8)
+
+
+OF_SQUARES = {
+    "inv": linalg.inv,
+    "solve": lambda a: linalg.solve(a, a.mT, left=False),
+    "solve_triangular": lambda a: linalg.solve_triangular(a, a.mT, upper=True),
+    "det": linalg.det,
+    "slogdet": lambda a: tuple(linalg.slogdet(a)),
+    "cholesky": lambda a: linalg.cholesky(a @ a.mH),
+    "matrix_exp": linalg.matrix_exp,
+    "eigh": lambda a: projector(linalg.eigh(a + a.mH).eigenvectors[..., :1]),
+    "eigvalsh": lambda a: linalg.eigvalsh(a + a.mH),
+    "eig": lambda a: (linalg.eig(a).eigenvectors.abs() ** 4).sum(-1),
+    "eigvals": lambda a: (linalg.eigvals(a) ** 4).sum(-1),
+}
+OF_ANY = {
+    "lu": lambda a: tuple(linalg.lu(a)[1:]),
+    "qr": lambda a: tuple(linalg.qr(a)),
+    "svd": polar,
+    "svdvals": linalg.svdvals,
+    "svd_truncated": lambda a: best_of_rank(a, 2),
+    "pinv": linalg.pinv,
+}
+
+
+@pytest.mark.parametrize("name", OF_SQUARES)
+def test_three_orders_on_squares(name):
+    a = draw(2, 3, 3, dtype=lamina.complex128) * 0.5 + lamina.arange(1, 4, device="reference").diag()
+    assert_orders_match_differences(OF_SQUARES[name], a, 3)
+
+
+@pytest.mark.parametrize(("shape", "dtype", "orders"), [((2, 4, 3), lamina.complex128, 2), ((3, 5), lamina.float64, 3)])
+@pytest.mark.parametrize("name", OF_ANY)
+def test_tall_and_wide_matrices(name, shape, dtype, orders):
+    assert_orders_match_differences(OF_ANY[name], draw(*shape, dtype=dtype), orders)
+
+
+def with_values(values, rows, dtype, *, is_hermitian=False):
+    left = linalg.qr(draw(rows, len(values), dtype=dtype)).Q
+    right = left if is_hermitian else linalg.qr(draw(len(values), len(values), dtype=dtype, seed=1)).Q
+    return left * left.new_tensor(values) @ right.mH
+
+
+@each_dtype
+@pytest.mark.parametrize("is_diagonal", [False, True])
+def test_eigh_on_repeated_values(dtype, is_diagonal):
+    def lowest(a):
+        values, vectors = linalg.eigh(a + a.mH)
+        core = linalg.eigh(a + a.mH, as_matrix=True)
+        part = core.eigenvectors[:, :2] @ core.eigenvalues[:2, :2] @ core.eigenvectors[:, :2].mH
+        return projector(vectors[:, :2]), values[:2].sum(), part
+
+    a = with_values([-1, -1, 2, 2, 2], 5, dtype, is_hermitian=True)
+    assert_orders_match_differences(lowest, a.new_tensor([-1, -1, 2, 2, 2]).diag() if is_diagonal else a, 2)
+
+
+@each_dtype
+@pytest.mark.parametrize("rows", [5, 7])
+def test_svd_on_repeated_values(dtype, rows):
+    def leading(a):
+        u, s, vh = linalg.svd(a, False)
+        return projector(u[:, :2]), u[:, :2] @ vh[:2], s[:2].sum(), u @ vh
+
+    assert_orders_match_differences(leading, with_values([3, 3, 1, 1, 1], rows, dtype), 2)
+
+
+@each_dtype
+@pytest.mark.parametrize("values", [[3, 3, 2, 1, 1], [3, 2, 2, 0, 0]])
+def test_the_truncated_svd_on_repeated_and_zero_values(dtype, values):
+    a = with_values(values, 6, dtype)
+    assert_orders_match_differences(lambda x: best_of_rank(x, 3), a if values[-1] else a.mT, 2)
+
+
+@pytest.mark.parametrize("function", [linalg.svd, linalg.eigh, lambda a: linalg.svd_truncated(a, 2)])
+@pytest.mark.parametrize("values", [[0.0, 0, 0], [1.0, 1, 1], [1.0, 0, 0]])
+def test_gradients_are_finite_where_no_derivative_exists(function, values):
+    a = lamina.tensor(values, device="reference").diag().requires_grad_()
+    weighted(tuple(function(a))).backward()
+    assert a.grad.isfinite().all()
+
+
+def test_the_determinant_of_a_singular_matrix_has_its_cofactors_for_gradient():
+    a = lamina.tensor([[1.0, 2], [2, 4]], device="reference", requires_grad=True)
+    linalg.det(a).backward()
+    assert_close(a.grad, [[4, -2], [-2, 1]])
+
+
+@pytest.mark.parametrize("function", [lamina.geqrf, linalg.ldl_factor])
+def test_a_missing_derivative_raises(function):
+    a = draw(3, 3)
+    result = function(a.clone().requires_grad_())[0]
+    with pytest.raises(RuntimeError, match="derivative"):
+        result.sum().backward()
+    with pytest.raises(RuntimeError, match="derivative"):
+        jvp(lambda x: function(x)[0], (a,), (a,))
+
+
+def test_a_compiled_second_derivative_is_the_eager_one():
+    def curvature(a):
+        a = a.detach().requires_grad_()
+        loss = linalg.solve(a, polar(a))[0, 1]
+        return lamina.autograd.grad(lamina.autograd.grad(loss, a, create_graph=True)[0][1, 2], a)[0]
+
+    compiled = lamina.compile(curvature)
+    for seed in range(2):
+        a = draw(3, 3, seed=seed)
+        np.testing.assert_allclose(array(compiled(a.to("cpu"))), array(curvature(a)), atol=1e-9)
