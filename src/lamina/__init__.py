@@ -264,6 +264,7 @@ from lamina.transforms.explain import explain
 from lamina.transforms.fused import fused
 from lamina.transforms.profiler import profile, span
 from lamina.transforms.trace import trace
+from lamina.transforms.vmap import vmap
 from lamina.version import __version__
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
@@ -632,6 +633,7 @@ __all__ = [
     "vdot",
     "view_as_complex",
     "view_as_real",
+    "vmap",
     "where",
     "xlogy",
     "zeros",

@@ -5,9 +5,7 @@ import pytest
 from support import assert_close, draw
 
 import lamina
-from lamina.autodiff.jvp import push_forward
 from lamina.autograd import Function, grad, gradcheck, gradgradcheck, once_differentiable
-from lamina.transforms.vmap import vmap
 
 
 def leaf(*shape, **options):
@@ -199,9 +197,6 @@ def test_wrong_forwards():
         Exp()(draw(2))
 
 
-@pytest.mark.parametrize(
-    "transform", [vmap, lambda f: lamina.fused(lambda x: f(x)), lambda f: lambda x: push_forward(f, [x], [x])]
-)
-def test_a_transform_cannot_bypass_backward(transform):
-    with pytest.raises(RuntimeError, match=r"Custom: an autograd\.Function cannot run inside"):
-        transform(Reverse)(leaf(2))
+def test_a_fused_function_cannot_bypass_backward():
+    with pytest.raises(RuntimeError, match="Custom cannot run inside a fused function"):
+        lamina.fused(lambda x: Reverse(x))(leaf(2))

@@ -12,6 +12,11 @@ def zeros(spec: Spec) -> Tensor:
     return p.expand(p.fill(0, dtype=spec.dtype, shape=(), device=spec.device), shape=spec.shape)
 
 
+def dense_zeros(spec: Spec) -> Tensor:
+    """Zeros that a user may write to."""
+    return p.fill(0, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+
+
 def grown_to(tangent: Tensor, result: Spec) -> Tensor:
     """A tangent, broadcast and promoted as its operand was."""
     if tangent._spec.dtype is not result.dtype:

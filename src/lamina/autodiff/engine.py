@@ -172,6 +172,11 @@ def _listed(tensors: Any) -> list[Any]:
 
 def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
     edges = [edge_of(tensor) for tensor in tensors]
+    if None in edges and isinstance(tensors[edges.index(None)], Tracer):
+        raise AutogradError(
+            f"{name}: element {edges.index(None)} of {role} is not on the tape inside this transform; "
+            "use lamina.func.grad"
+        )
     if None in edges:
         raise AutogradError(f"{name}: element {edges.index(None)} of {role} does not require grad and has no grad_fn")
     return edges  # type: ignore[return-value]

@@ -9,6 +9,7 @@ from lamina.autodiff.cotangents import grown_to
 from lamina.core import rules
 from lamina.core.dispatch import Observer, Op
 from lamina.core.errors import AutogradError
+from lamina.core.opaque import Opaque, Optionals
 from lamina.core.tensor import Tensor, Tracer
 
 
@@ -19,8 +20,17 @@ class Dual(Tracer):
         super().__init__(primal._spec)
         self.observer, self.primal, self.tangent = observer, primal, tangent
 
+    def _parts(self) -> tuple[Tensor, ...]:
+        return self.primal, self.tangent
+
+    def __repr__(self) -> str:
+        return f"Dual({self.primal!r})"
+
 
 class Jvp(Observer):
+    # Whether its tangents are only recorded, to be transposed; and whether its transform has returned.
+    is_reverse = has_ended = False
+
     def pair(self, primal: Any, tangent: Tensor | None) -> Any:
         if tangent is None or not primal._spec.dtype.is_differentiable:
             return primal
@@ -38,12 +48,20 @@ class Jvp(Observer):
         result = op(*primals, **params)
         if not any(x._spec.dtype.is_differentiable for x in as_tuple(result)):
             return result
+        if isinstance(op, Opaque):
+            dots = self.opaque_tangents(op, primals, result, tangents)
+            return tuple([x if n in op.constants else self.pair(x, dots[n]) for n, x in enumerate(result)])
         if op not in rules.jvp:
             raise AutogradError(f"the derivative of {op.name} is not implemented")
         tangent = rules.jvp[op](result, *primals, *tangents, **params)
         if isinstance(result, tuple):
             return tuple(map(self.pair, result, tangent or [None] * len(result)))
         return self.pair(result, tangent)
+
+    def opaque_tangents(
+        self, op: Opaque, operands: Sequence[Tensor], results: Sequence[Tensor], tangents: Optionals
+    ) -> Optionals:
+        return op.jvp(op.kept([*operands, *results]), tangents)
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:

@@ -130,7 +130,7 @@ class _WriteNode(Node):
         copy = p.fill(ordered, dtype=spec.dtype, shape=ordered._spec.shape, device=spec.device)
         of_old = p.permute(copy, order=layout.inverse_permutation(order))
         written = _redo(self.steps, of_old)
-        of_new = p.convert(written, dtype=spec.dtype) if wanted[1] else None
+        of_new = p.convert(written, dtype=written.dtype) if wanted[1] else None
         overwrite(written, 0)
         return of_old, of_new
 

@@ -87,6 +87,8 @@ class Tracking:
     @property
     def data(self: Any) -> Tensor:
         """The same memory, hidden from autodiff altogether: writing to it does not even invalidate saved tensors."""
+        if isinstance(self, Tracer):
+            return p.detach(self)
         hidden = alias(self)
         hidden._counter = VersionCounter()
         return hidden

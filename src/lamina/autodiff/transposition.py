@@ -12,9 +12,10 @@ from lamina.core import rules
 from lamina.core.dispatch import Observer, Op
 from lamina.core.errors import AutogradError
 from lamina.core.graph import Value
+from lamina.core.opaque import Opaque
 from lamina.core.primitive import Primitive
 from lamina.core.spec import Spec
-from lamina.core.tensor import Tensor, Tracer, spec_of
+from lamina.core.tensor import Tensor, Tracer, spec_of, untraced
 
 Cotangents: TypeAlias = Sequence[Tensor | None]
 
@@ -24,7 +25,7 @@ class Tangent(Tracer):
 
     __slots__ = ("observer",)
 
-    def __init__(self, observer: _LinearPart, spec: Spec) -> None:
+    def __init__(self, observer: LinearPart, spec: Spec) -> None:
         super().__init__(spec)
         self.observer = observer
 
@@ -37,11 +38,13 @@ def transpose(op: Op, index: int, cotangent: Any, operands: Sequence[Any], param
     return shrunk_to(result, operands[index]._spec)
 
 
-class _LinearPart(Observer):
+class LinearPart(Observer):
     """Records the ops on its tangents, and lets the others run."""
 
     def __init__(self) -> None:
         self.calls: list[tuple[Op, Sequence[Any], dict[str, Any], tuple[Tangent, ...]]] = []
+        # The memory that those calls read, and its version then.
+        self.versions: list[tuple[Op, Tensor, int]] = []
 
     def owns(self, x: Any) -> bool:
         return isinstance(x, Tangent) and x.observer is self
@@ -52,25 +55,60 @@ class _LinearPart(Observer):
         if not isinstance(op, Primitive):
             return self.inline(op, operands, params)
         outputs = op.node([Value(spec_of(x)) for x in operands], params).outputs
-        results = tuple([Tangent(self, value.spec) for value in outputs])
-        self.calls.append((op, operands, params, results))
+        results = self.record(op, operands, params, [value.spec for value in outputs])
         return results if op.has_many_results else results[0]
 
+    def record(
+        self, op: Op, operands: Sequence[Any], params: dict[str, Any], specs: Sequence[Spec]
+    ) -> tuple[Tangent, ...]:
+        """Note a call. That of an `Opaque` stands for its JVP, and has the `values` that its rules read as a param."""
+        results = tuple([Tangent(self, spec) for spec in specs])
+        self.calls.append((op, operands, params, results))
+        for x in params["values"] if isinstance(op, Opaque) else operands:
+            if isinstance(x, Tensor) and not isinstance(memory := untraced(x), Tracer):
+                self.versions.append((op, memory, memory._version))
+        return results
+
+    def _check_versions(self) -> None:
+        for op, x, version in self.versions:
+            if x._version != version:
+                raise AutogradError(
+                    "one of the variables needed for a derivative has been modified by an inplace operation: "
+                    f"{op.name} saved a tensor of {x._spec} at version {version}, and it is now at {x._version}"
+                )
+
+    def push_forward(self, inputs: Cotangents, tangents: Cotangents, outputs: Cotangents) -> list[Tensor | None]:
+        """Run the calls, with `tangents` as the values of `inputs`."""
+        self._check_versions()
+        known = dict(zip(map(id, inputs), tangents))
+        for op, operands, params, results in self.calls:
+            values = op(*[known[id(x)] if self.owns(x) else x for x in operands], **params)
+            known.update(zip(map(id, results), as_tuple(values)))
+        return [known[id(x)] if self.owns(x) else x for x in outputs]
+
     def pull_back(self, outputs: Cotangents, cotangents: Cotangents, inputs: Cotangents) -> list[Tensor | None]:
+        """Run the calls' transposes, from the last to the first."""
+        self._check_versions()
         totals: dict[int, Tensor] = {}
 
-        def add(tangent: Tensor, cotangent: Tensor) -> None:
-            totals[id(tangent)] = p.add(totals[id(tangent)], cotangent) if id(tangent) in totals else cotangent
+        def add(tangent: Tensor | None, cotangent: Tensor | None) -> None:
+            if tangent is not None and cotangent is not None:
+                totals[id(tangent)] = p.add(totals[id(tangent)], cotangent) if id(tangent) in totals else cotangent
 
         for output, cotangent in zip(outputs, cotangents, strict=True):
-            if output is not None and cotangent is not None:
-                add(output, cotangent)
+            add(output, cotangent)
         for op, operands, params, results in reversed(self.calls):
             found = [totals.pop(id(result), None) for result in results]
-            if any(cotangent is not None for cotangent in found):
-                for index, operand in enumerate(operands):
-                    if self.owns(operand):
-                        add(operand, transpose(op, index, found if op.has_many_results else found[0], operands, params))
+            if all(cotangent is None for cotangent in found):
+                continue
+            wanted = list(map(self.owns, operands))
+            if isinstance(op, Opaque):
+                for operand, cotangent in zip(operands, op.backward(params["values"], found, wanted)):
+                    add(operand, cotangent)
+                continue
+            for index, operand in enumerate(operands):
+                if wanted[index]:
+                    add(operand, transpose(op, index, found if op.has_many_results else found[0], operands, params))
         return [totals.get(id(tangent)) for tangent in inputs]
 
 
@@ -81,7 +119,7 @@ def linearize(
 
     That takes a cotangent or None for each result, and gives one for each operand that `needs` it.
     """
-    with _LinearPart() as linear:
+    with LinearPart() as linear:
         inputs = [Tangent(linear, x._spec) if needed else None for x, needed in zip(operands, needs)]
         results, outputs = push_forward(function, operands, inputs)
     assert len(outputs) == len(as_tuple(results))

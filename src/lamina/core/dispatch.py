@@ -69,6 +69,10 @@ class Observer:
     def process(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         raise NotImplementedError
 
+    def write(self, op: Op, operands: Sequence[Any], params: dict[str, Any], destinations: Sequence[Tensor]) -> bool:
+        """`process`, for an op that writes to existing tensors. Gives whether it did the write."""
+        return False
+
     def __enter__(self) -> Self:
         self.beneath, state.observer = state.observer, self
         return self
@@ -80,6 +84,13 @@ class Observer:
         """From inside `process`, see the ops that a composite is made of."""
         with self:
             return op.expand(operands, params)
+
+
+def observers(innermost: Observer | None) -> Iterator[Observer]:
+    """An observer, and those beneath it."""
+    while innermost is not None:
+        yield innermost
+        innermost = innermost.beneath
 
 
 @contextmanager
@@ -195,6 +206,13 @@ def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple
 def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], out: Any, tracked: bool) -> Any:
     """Run `op` into existing tensors: directly if that is safe, and otherwise by way of new ones."""
     destinations = (out,) if isinstance(out, Tensor) else tuple(out)
+    if (observer := state.observer) is not None:
+        state.observer = observer.beneath
+        try:
+            if observer.write(op, operands, params, destinations):
+                return out
+        finally:
+            state.observer = observer
     written: dict[Storage, int] = {}
     for destination in destinations:
         written[destination._storage] = len(written)

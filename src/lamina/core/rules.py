@@ -25,6 +25,8 @@ class Hooks:
     record: Callable[..., Any]
     # record_write(op, operands, params, destinations) -> whether it did the write, which it does if it is tracked.
     record_write: Callable[..., bool]
+    # record_opaque(op, operands) -> results: run an op that brings its own rules, once no observer is left to see it.
+    record_opaque: Callable[..., Any]
     # derive(op, specs, params, needs) -> the forward and backward graphs of any other op, and their extents' values.
     derive: Callable[..., Any]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import prod
 from typing import Any, TypeAlias, TypeVar, overload
 
@@ -111,8 +112,27 @@ class Tracer(Tensor):
     def _storage(self) -> Storage:  # type: ignore[override]
         raise RuntimeError("a traced tensor has no memory: it cannot be read, written in place or kept for later")
 
+    def _parts(self) -> tuple[Tensor, ...]:
+        """The tensors that it carries for the observers beneath its own, the one that holds its values first."""
+        return ()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._spec})"
+
+
+def layers(x: Any) -> Iterator[Tensor]:
+    """A tensor, and all those that it carries if it is traced."""
+    if isinstance(x, Tensor):
+        yield x
+        for part in x._parts() if isinstance(x, Tracer) else ():
+            yield from layers(part)
+
+
+def untraced(x: Tensor) -> Tensor:
+    """The tensor that holds a traced one's values, for every item of any batch. One without values is itself."""
+    while isinstance(x, Tracer) and (parts := x._parts()):
+        x = parts[0]
+    return x
 
 
 def make_tensor(storage: Storage, offset: int, spec: Spec, counter: Storage | VersionCounter | None = None) -> Tensor:

@@ -4,6 +4,7 @@ import lamina.devices
 from lamina.functions import (
     activations,
     arithmetic,
+    batching,
     comparison,
     complex_numbers,
     conversion,

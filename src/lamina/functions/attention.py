@@ -131,7 +131,7 @@ def scaled_dot_product_attention(
     ]
     operands.append(1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale))
     if dropout_p:
-        operands += float(dropout_p), *reserve(None, math.prod(operands[0].shape[:3]) * key.shape[-2])
+        operands += float(dropout_p), *reserve(None, math.prod(operands[0].shape[:3]) * key.shape[-2], key.device)
 
     plain = partial(_plain, is_causal=bool(is_causal))
     learns_mask = attn_mask is not None and attn_mask.requires_grad and state.grad_enabled

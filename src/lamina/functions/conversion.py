@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from lamina.autodiff.tape import with_direct_vjp
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
-from lamina.core.dispatch import overwrite
+from lamina.core.dispatch import overwrite, unobserved
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import NoValues
+from lamina.core.opaque import Opaque, Optionals
 from lamina.core.spec import intern
 from lamina.core.storage import without_memory
-from lamina.core.tensor import Operand, Tensor, make_tensor
+from lamina.core.tensor import Operand, Tensor, make_tensor, untraced
 from lamina.functions.registry import attribute, method, op
 
 
@@ -26,7 +26,10 @@ def converted(input: Tensor, dtype: DType | None) -> Tensor:
 
 def holds(condition: Tensor | bool) -> bool:
     """Whether a check of values passes everywhere. On the meta device there are none to fail it."""
-    return is_meta(condition) or bool(condition.all()) if isinstance(condition, Tensor) else bool(condition)
+    if not isinstance(condition, Tensor):
+        return bool(condition)
+    with unobserved():
+        return is_meta(condition) or bool(untraced(condition).all())
 
 
 def require_values(name: str, input: Tensor) -> None:
@@ -52,21 +55,33 @@ def contiguous(input: Tensor) -> Tensor:
     )
 
 
-def _moved(input: Tensor, device: Device) -> Tensor:
+class _Move(Opaque):
     """Every device so far keeps its tensors in host memory, so the new device copies them itself."""
 
-    def move(x: Tensor, to: Device) -> Tensor:
-        storage = without_memory(x._storage.nbytes) if to.type == "meta" else x._storage
-        return clone(make_tensor(storage, x._offset, intern(x.dtype, to, x._spec.shape, x._spec.strides)))
+    name = "To"
 
-    source = input.device
+    def __init__(self, source: Device, target: Device) -> None:
+        self.source, self.target = source, target
+
+    def forward(self, *operands: Tensor) -> tuple[Tensor, ...]:
+        (x,) = operands
+        storage = without_memory(x._storage.nbytes) if self.target.type == "meta" else x._storage
+        return (clone(make_tensor(storage, x._offset, intern(x.dtype, self.target, x._spec.shape, x._spec.strides))),)
+
+    def backward(self, values: Optionals, cotangents: Any, wanted: Sequence[bool]) -> Optionals:
+        return [_moved(cotangents[0], self.source)]
+
+    def jvp(self, values: Optionals, tangents: Any) -> Optionals:
+        return [_moved(tangents[0], self.target)]
+
+    def batch(self, vmap: Any, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return (vmap.wrap(self(vmap.items(operands[0]))[0]),)
+
+
+def _moved(input: Tensor, device: Device) -> Tensor:
     if is_meta(input):
         raise NoValues(f"to: a tensor on the meta device has no values to copy to {device}")
-
-    def fast(needs: Any, x: Tensor) -> Any:
-        return (move(x, device),), lambda cotangents, wanted: [_moved(cotangents[0], source)]
-
-    return with_direct_vjp("to", None, fast, [input])[0]
+    return _Move(input.device, device)(input)[0]
 
 
 @method

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lamina.autodiff.variables import handed_out
 from lamina.core import dtypes, host, layout
 from lamina.core import primitives as p
 from lamina.core.device import device as Device
@@ -85,7 +86,7 @@ def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, 
         raise Overflow(f"tensor: a value cannot be converted to {dtype} without overflow: {error}") from None
     except ValueError as error:
         raise ValueError(f"tensor: the data is not a rectangular array of {dtype.name}: {error}") from None
-    return tracked(host.wrap_array(array, resolve(device), is_shared=False), requires_grad)
+    return tracked(handed_out(host.wrap_array(array, resolve(device), is_shared=False)), requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -103,7 +104,9 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
 
 
 def uninitialized(shape: Shape, dtype: DType, device: DeviceLike, like: Tensor | None = None) -> Tensor:
-    """Row-major, or in the memory order of `like`."""
+    """Row-major, or in the memory order of `like`. A transform must see it made, to let it be written."""
+    if state.observer is not None:
+        return _filled(shape, 0, dtype, device)
     return allocate(intern(dtype, resolve(device), shape, None if like is None else following(shape, [like._spec])))
 
 
@@ -183,7 +186,7 @@ def full_like(
     shape, dtype, device = input._spec.shape, dtype_or("full_like", dtype, input.dtype), device or input.device
     dtypes.require_holds("full_like", dtype, fill_value)
     if state.observer is not None:
-        return _filled(shape, fill_value or 0, dtype, device)
+        return tracked(_filled(shape, fill_value or 0, dtype, device), requires_grad)
     if fill_value is None:
         return tracked(uninitialized(shape, dtype, device, like=input), requires_grad)
     # Made by an op and not by a write, which a compiled step would skip after a failed check.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any, TypeVar, overload
 
 from lamina.autodiff.cotangents import zeros
@@ -17,7 +17,7 @@ from lamina.core.primitives.custom import CustomElementwise, CustomKernel, Imple
 from lamina.core.primitives.elementwise import COSTLY, Elementwise
 from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor, spec_of
-from lamina.functions.derivatives import batch_elementwise
+from lamina.functions.batching import batch_elementwise, one_by_one
 from lamina.kernel import jit
 from lamina.kernel.bounded_cache import BoundedCache
 
@@ -80,7 +80,7 @@ class ElementwiseOp(_CustomOp):
         super().__init__(body, CustomElementwise(_name_of(body), body, integers))
         self._signature = inspect.signature(body)
         self._counts: set[int] = set()
-        rules.batching[self._primitive] = batch_elementwise(self._primitive)
+        rules.batching[self._primitive] = partial(batch_elementwise, self._primitive)  # type: ignore[arg-type]
         COSTLY.add(self._primitive)  # type: ignore[arg-type]
 
     def __call__(self, *operands: Operand, out: Tensor | None = None) -> Tensor:
@@ -140,6 +140,7 @@ class KernelOp(_CustomOp):
 
     def __init__(self, implementation: Implementation, results: Callable[..., Any]) -> None:
         super().__init__(implementation.body, CustomKernel(_name_of(implementation.body), implementation, results))
+        rules.batching[self._primitive] = partial(one_by_one, self._primitive)
 
     def __call__(self, *operands: Operand, **keywords: Any) -> Any:
         numbers = tuple([spec_of(as_operand(self._primitive.name, x)).is_number for x in operands])

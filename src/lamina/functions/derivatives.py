@@ -12,9 +12,7 @@ from typing import Any
 
 from lamina.autodiff.rules import linear, no_derivative, partials, transposes
 from lamina.core import primitives as p
-from lamina.core import rules
-from lamina.core.primitive import PRIMITIVES, Primitive
-from lamina.core.primitives.elementwise import Elementwise, Reduction
+from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor, spec_of
 
 
@@ -151,29 +149,3 @@ linear(p.sum, lambda ct, x, axes: p.expand(ct, shape=x._spec.shape))
 partials(p.amax, _extreme)
 partials(p.amin, _extreme)
 partials(p.prod, _prod)
-
-
-# Batching
-
-
-def batch_elementwise(primitive: Primitive) -> Callable[..., Tensor]:
-    def rule(operands: list[Any], is_batched: list[bool], **params: Any) -> Tensor:
-        rank = max(len(params.get("shape", ())), *[len(spec_of(x).shape) - has for x, has in zip(operands, is_batched)])
-        for index, x in enumerate(operands):
-            if is_batched[index]:
-                batch, *shape = x.shape
-                operands[index] = p.reshape(x, shape=(batch, *[1] * (rank - len(shape)), *shape))
-        return primitive(*operands, **params | ({"shape": (batch, *params["shape"])} if "shape" in params else {}))
-
-    return rule
-
-
-def _batch_reduction(primitive: Primitive) -> Callable[..., Tensor]:
-    return lambda operands, _, axes: primitive(*operands, axes=tuple([axis + 1 for axis in axes]))
-
-
-for _primitive in PRIMITIVES.values():
-    if isinstance(_primitive, Elementwise | Reduction):
-        rules.batching[_primitive] = (_batch_reduction if isinstance(_primitive, Reduction) else batch_elementwise)(
-            _primitive
-        )

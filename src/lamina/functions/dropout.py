@@ -29,7 +29,7 @@ def _drop(name: str, input: Tensor, p: float, training: bool, inplace: bool, ran
         raise ValueError(f"{name}: the probability must be between 0 and 1, got {p}")
     if not training or p == 0:
         return input
-    seed, offset = random.reserve(None, math.prod(input._spec.shape[:rank]))
+    seed, offset = random.reserve(None, math.prod(input._spec.shape[:rank]), input.device)
     scale = 1 / (1 - p) if p < 1 else 0.0
     return _dropout(input, seed, offset, float(p), scale, rank, out=input if inplace else None)
 

@@ -12,7 +12,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import overwrite
 from lamina.core.errors import ShapeError
-from lamina.core.tensor import Tensor, Tracer
+from lamina.core.tensor import Tensor, Tracer, untraced
 from lamina.functions.arithmetic import masked_fill
 from lamina.functions.conversion import require_values, to
 from lamina.functions.creation import as_tensor
@@ -38,7 +38,8 @@ def _normalized(input: Tensor, item: Any) -> Any:
         raise IndexError(f"tensors used as indices must hold integers or booleans, not {item.dtype}")
     if item.dtype in (dtypes.bool, dtypes.uint8):
         return to(item, input.device).bool()
-    return to(item, input.device) if item.ndim or isinstance(item, Tracer) or item.is_meta else int(item)
+    is_one_number = not ((values := untraced(item)).ndim or isinstance(values, Tracer) or item.is_meta)
+    return int(values) if is_one_number else to(item, input.device)
 
 
 def _range(item: slice, size: int) -> tuple[int, int, int]:
@@ -91,9 +92,12 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
 
 
 def _params(tensors: dict[int, Tensor]) -> dict[str, Any]:
-    """Neighbouring indices put their shape where they stand, and scattered ones put it first."""
-    axes = tuple(tensors)
-    return {"axes": axes, "at": axes[0] if axes[-1] - axes[0] < len(axes) else 0, "wraps": True, "name": "index"}
+    """Neighbouring indices put their shape where they stand, and scattered ones put it first.
+
+    One without dimensions, as under `vmap`, has no say in that, any more than an integer.
+    """
+    places = {axis - number for number, (axis, x) in enumerate(tensors.items()) if x.ndim}
+    return {"axes": tuple(tensors), "at": places.pop() if len(places) == 1 else 0, "wraps": True, "name": "index"}
 
 
 @method
@@ -124,7 +128,7 @@ def _write(input: Tensor, key: Any, value: Any, adds: bool) -> None:
 
 def _is_same_view(view: Tensor, value: Tensor) -> bool:
     """As in `x[key] += y`, which has already written."""
-    is_untracked = not view.requires_grad and not value.requires_grad
+    is_untracked = not any(x.requires_grad or isinstance(x, Tracer) for x in (view, value))
     return (
         is_untracked and view._storage is value._storage and view._spec is value._spec and view._offset == value._offset
     )

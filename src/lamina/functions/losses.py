@@ -9,10 +9,11 @@ import warnings
 
 from lamina.core import layout
 from lamina.core import primitives as p
+from lamina.core.dispatch import unobserved
 from lamina.core.errors import ShapeError
-from lamina.core.tensor import Tensor
+from lamina.core.tensor import Tensor, untraced
 from lamina.functions.activations import logsigmoid, require_floats
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, holds
 from lamina.transforms.fused import fused
 
 
@@ -174,8 +175,9 @@ def binary_cross_entropy(
     """`-weight * (target * log(input) + (1 - target) * log(1 - input))`, with logarithms of at least -100."""
     name = "binary_cross_entropy"
     _check_binary(name, input, target, weight)
-    if not input.is_meta and not _are_probabilities(input, target):
-        ranges = [f"{x.min().item()} to {x.max().item()}" for x in (input, target)]
+    if not holds(_are_probabilities(input, target)):
+        with unobserved():
+            ranges = [f"{x.min().item()} to {x.max().item()}" for x in map(untraced, (input, target))]
         raise RuntimeError(f"{name}: input and target must be between 0 and 1, but span {' and '.join(ranges)}")
     return _binary_cross_entropy(input, target, weight, reduction_of(name, size_average, reduce, reduction))
 

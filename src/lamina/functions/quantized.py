@@ -11,6 +11,7 @@ from lamina.core import primitives as p
 from lamina.core.block_formats import BlockFormat
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.batching import one_by_one
 from lamina.functions.conversion import converted
 
 # Backward dequantizes this many weights at a time.
@@ -33,7 +34,7 @@ transposes(p.quantized_matmul, _transpose, None)
 
 def _batch(operands: list[Tensor], is_batched: list[bool], **params: Any) -> Tensor:
     if len(operands) > 2 or is_batched[1]:
-        raise NotImplementedError("vmap: a quantized product can be batched only in its input")
+        return one_by_one(p.quantized_matmul, operands, is_batched, **params)
     return p.quantized_matmul(operands[0].flatten(0, 1), operands[1], **params).unflatten(0, operands[0].shape[:2])
 
 

@@ -15,7 +15,9 @@ from typing import Any
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.device import device as Device
 from lamina.core.device import resolve
+from lamina.core.dispatch import state
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
@@ -26,6 +28,7 @@ from lamina.functions.creation import DeviceLike, Sizes, dtype_or, factory, posi
 from lamina.functions.registry import method, op
 from lamina.kernel import system
 from lamina.transforms.fused import fused
+from lamina.transforms.vmap import Draw, mapped_draw
 
 _PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 _lock = threading.Lock()
@@ -68,19 +71,22 @@ class Generator:
             self._seed, self._offset = seed, offset
         return self
 
+    def _advance(self, count: int) -> Draw:
+        with _lock:
+            offset, self._offset = self._offset, (self._offset + operator.index(count)) % (1 << 62)
+            return self._seed, offset
+
 
 default_generator = Generator()
 default_generator.seed()
 
 
-def reserve(generator: Generator | None, count: int) -> tuple[int, int]:
+def reserve(generator: Generator | None, count: int, device: Device) -> Draw:
     """A seed, and the first of `count` counters that no other draw will use."""
     if tracing.listener is not None:
         tracing.listener.refuse_draw()
-    generator = generator or default_generator
-    with _lock:
-        offset, generator._offset = generator._offset, (generator._offset + operator.index(count)) % (1 << 62)
-        return generator._seed, offset
+    advance = (generator or default_generator)._advance
+    return advance(count) if state.observer is None else mapped_draw(advance, count, device)
 
 
 def manual_seed(seed: int) -> Generator:
@@ -181,13 +187,15 @@ def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Genera
     """Overwrite with values drawn evenly from [a, b)."""
     if not a <= b:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
-    return _uniform(_blank(input), *reserve(generator, _count_parts(input)), float(a), float(b), out=input)
+    return _uniform(
+        _blank(input), *reserve(generator, _count_parts(input), input.device), float(a), float(b), out=input
+    )
 
 
 def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None, out: Tensor | None = None) -> Tensor:
     if not holds(std >= 0):
         raise RuntimeError(f"normal: std must not be negative, got {std}")
-    return _normal(like, *reserve(generator, 2 * like.numel()), mean, std, out=out)
+    return _normal(like, *reserve(generator, 2 * like.numel(), like.device), mean, std, out=out)
 
 
 @method
@@ -201,7 +209,7 @@ def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator |
     """Overwrite with ones, with probability `p`, and zeros."""
     if not holds((p >= 0) & (p <= 1)):
         raise RuntimeError(f"bernoulli: probabilities must be between 0 and 1, got {p}")
-    return _bernoulli(_blank(input), *reserve(generator, input.numel()), p, out=input)
+    return _bernoulli(_blank(input), *reserve(generator, input.numel(), input.device), p, out=input)
 
 
 @op
@@ -221,7 +229,7 @@ def rand(
 ) -> Tensor:
     """Values drawn evenly from [0, 1)."""
     like = shaped(layout.as_shape(sizes if size is None else size), dtype_or("rand", dtype), device)
-    return tracked(_uniform(like, *reserve(generator, _count_parts(like)), 0.0, 1.0), requires_grad)
+    return tracked(_uniform(like, *reserve(generator, _count_parts(like), like.device), 0.0, 1.0), requires_grad)
 
 
 @factory
@@ -287,7 +295,7 @@ def randint(
         if low < -(dtype.is_signed << bits) or high > 1 << bits:
             raise DTypeError(f"randint: the range from {low} to {high} does not fit {dtype}")
     like = shaped(layout.as_shape(size), dtype, device)
-    return tracked(_integers(like, *reserve(generator, like.numel()), low, high - low), requires_grad)
+    return tracked(_integers(like, *reserve(generator, like.numel(), like.device), low, high - low), requires_grad)
 
 
 def _like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
@@ -331,7 +339,7 @@ def multinomial(
     if not holds(((weights >= 0) & weights.isfinite()).all() & (weights.amax(-1) > 0).all()):
         raise RuntimeError("multinomial: weights must be finite and not negative, and each row needs a positive one")
     if not replacement or num_samples == 1:
-        times = _race(weights, *reserve(generator, weights.numel()))
+        times = _race(weights, *reserve(generator, weights.numel(), weights.device))
         return (
             times.argmax(-1, keepdim=True)
             if num_samples == 1

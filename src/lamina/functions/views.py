@@ -8,7 +8,7 @@ from typing import Any
 
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.rules import linear, no_derivative
-from lamina.core import layout, rules
+from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DimensionError, ShapeError
@@ -49,7 +49,7 @@ def view(input: Tensor, *shape: int | Sequence[int] | DType) -> Tensor:
     """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
     if len(shape) == 1 and isinstance(shape[0], DType):
         result = p.bitcast(input, dtype=shape[0])
-        if result._offset % shape[0].itemsize:
+        if type(result) is Tensor and result._offset % shape[0].itemsize:
             raise ShapeError(f"view as {shape[0]}: the tensor does not start at a whole element")
         return result
     spec, new = input._spec, _inferred("view", input, layout.as_shape(shape))
@@ -278,15 +278,3 @@ linear(
 )
 linear(p.windows, lambda ct, x, dim, size, step: p.overlap_add(ct, dim=dim, length=x._spec.shape[dim], step=step))
 linear(p.overlap_add, lambda ct, x, dim, length, step: p.windows(ct, dim=dim, size=x._spec.shape[-1], step=step))
-
-
-def _batch_expand(operands: list[Tensor], _: Any, shape: Shape) -> Tensor:
-    batch, *old = operands[0].shape
-    return p.expand(p.reshape(operands[0], shape=(batch, *[1] * (len(shape) - len(old)), *old)), shape=(batch, *shape))
-
-
-rules.batching[p.expand] = _batch_expand
-rules.batching[p.detach] = lambda xs, _: p.detach(*xs)
-rules.batching[p.reshape] = lambda xs, _, shape: p.reshape(*xs, shape=(len(xs[0]), *shape))
-rules.batching[p.permute] = lambda xs, _, order: p.permute(*xs, order=(0, *[dim + 1 for dim in order]))
-rules.batching[p.slice] = lambda xs, _, index: p.slice(*xs, index=((0, len(xs[0]), 1), *index))

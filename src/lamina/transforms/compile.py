@@ -34,8 +34,8 @@ def options_from(mode: str | None, without: Iterable[str], verify: bool) -> Opti
 
 
 def _recording(options: Options) -> AbstractContextManager[None]:
-    """Inside another recording, or a transform, the ops belong to that."""
-    if isinstance(state.executor, Recorder) or state.observer is not None:
+    """Inside another recording, the ops belong to that."""
+    if isinstance(state.executor, Recorder):
         return nullcontext()
     return Recorder(partial(run, options)).recording()
 

@@ -58,6 +58,13 @@ def put_together(nest: Any, tensors: Iterator[Tensor]) -> Any:
     return instance
 
 
+def flatten(value: Any, path: str = "") -> tuple[list[str], list[Tensor], Any]:
+    """The paths of a value's tensors, the tensors, and the value without them."""
+    found: list[tuple[str, Tensor]] = []
+    nest = take_apart(value, path, found, lambda *_: None)
+    return [path for path, _ in found], [x for _, x in found], nest
+
+
 class Mismatch(Exception):
     """Its arguments are a path, what is there, and what was expected there."""
 
@@ -71,6 +78,22 @@ def match(nest: Any, value: Any, path: str, tensors: list[Tensor]) -> None:
             match(part, contents[key], _path_to(path, nest.kind, key), tensors)
     elif not _is_same(nest, value):
         raise Mismatch(path, _described(take_apart(value, path, [], lambda *_: None)), _described(nest))
+
+
+def spread(prefix: Any, nest: Any, path: str, is_exact: bool = False) -> Iterator[tuple[str, Any, Any]]:
+    """Each leaf of `nest` with its path, and the leaf of `prefix` that is in its place or, unless `is_exact`, above.
+
+    Tuples and lists stand for each other, and the order of a dict's keys does not matter.
+    """
+    entries = _contents(prefix)
+    keys = set(nest.keys) if type(nest) is Nest else None
+    if (is_exact and keys is not None) if entries is None else set(entries) != keys:
+        raise Mismatch(path, _described(flatten(prefix)[2]), _described(nest))
+    if type(nest) is not Nest:
+        yield path, nest, prefix
+        return
+    for key, part in zip(nest.keys, nest.parts):
+        yield from spread(prefix if entries is None else entries[key], part, _path_to(path, nest.kind, key), is_exact)
 
 
 def _is_same(a: Any, b: Any) -> bool:

@@ -27,6 +27,7 @@ from lamina.core.tensor import Tensor, allocate, make_tensor
 from lamina.core.tracing import Tracing
 from lamina.kernel.bounded_cache import BoundedCache
 from lamina.transforms.compile import options_from
+from lamina.transforms.linearization import is_transforming
 from lamina.transforms.nesting import Mismatch, match, put_together, take_apart
 from lamina.transforms.trace_memory import Holders, overlapping
 from lamina.transforms.trace_recorder import TraceError, TraceRecorder, anchor, group_of
@@ -45,6 +46,7 @@ def trace(function: Any, /, *inputs: Any, mode: str | None = None) -> Any:
     Inputs and results may be nested in tuples, lists, dicts and dataclasses. Later calls must have the same shapes,
     dtypes and devices, and the same values for whatever is not a tensor. Tensors that the function closes over are read
     on each call, and writes to them or to inputs happen on each call. Results have no history.
+    A transform of `lamina.func` goes through the function itself; trace the transformed function to get its program.
 
     Tracing computes nothing, so the function cannot read a value or draw random numbers. `mode` is `compile`'s.
 
@@ -95,7 +97,7 @@ class Traced:
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], options: Options) -> None:
         name = getattr(function, "__name__", type(function).__name__)
         self._name, self._options, self._key = f"trace({name})", options, object()
-        self._names = _names(function, len(inputs))
+        self._function, self._names = function, _names(function, len(inputs))
         examples: list[tuple[str, Tensor]] = []
         self._nests = [take_apart(x, path, examples, _check_input) for path, x in zip(self._names, inputs)]
         self._paths, self._specs = [path for path, _ in examples], [_dense(x._spec) for _, x in examples]
@@ -143,6 +145,10 @@ class Traced:
         return self._name
 
     def __call__(self, *inputs: Any) -> Any:
+        if is_transforming():  # the program has forgotten `detach`, `no_grad` and every backward of a user's
+            for path, x, spec in zip(self._paths, self._matched(inputs), self._specs):
+                self._check_type(path, x._spec, spec)
+            return self._function(*inputs)
         if self._rebindings != (rebindings := Tracing.rebindings):
             self._settle(self._holders.followed(self._name, self._closed), rebindings)
         given: Sequence[Tensor] = inputs
@@ -185,13 +191,16 @@ class Traced:
     def _refusal(self, path: str, found: str, expected: str) -> TraceError:
         return TraceError(f"{self._name}: argument {path} is {found}, but was {expected} when it was traced")
 
+    def _check_type(self, path: str, found: Spec, spec: Spec) -> None:
+        if found.shape != spec.shape or found.dtype is not spec.dtype or found.device is not spec.device:
+            raise self._refusal(path, f"{found} on {found.device}", f"{spec} on {spec.device}")
+
     def _fitted(self, path: str, x: Tensor, spec: Spec) -> Tensor:
         """The tensor, or a copy with the strides that were traced."""
         found = x._spec
         if found is spec:
             return x
-        if found.shape != spec.shape or found.dtype is not spec.dtype or found.device is not spec.device:
-            raise self._refusal(path, f"{found} on {found.device}", f"{spec} on {spec.device}")
+        self._check_type(path, found, spec)
         if _has_strides(found, spec.strides):
             return x
         with unobserved():
