@@ -1,6 +1,7 @@
 """Evaluates one expression with Lamina and with PyTorch, on the same named operands, and compares what happens."""
 
 import builtins
+import re
 import warnings
 
 import numpy as np
@@ -15,11 +16,15 @@ def _normal(seed, *shape):
     return np.array(np.random.default_rng(seed).standard_normal(shape))
 
 
+def _complex(seed, *shape):
+    return np.array(_normal(seed, *shape) + 1j * _normal(seed + 100, *shape))
+
+
 def _unit(seed, *shape):
     return np.random.default_rng(seed).uniform(0.1, 0.9, shape)
 
 
-# Each is float64, int64 or bool, unless a dtype follows.
+# Each is float64, complex128, int64 or bool, unless a dtype follows.
 OPERANDS = {
     **{name: _normal(seed, 3, 4) for seed, name in enumerate("xyz")},
     "u": _unit(3, 3, 4),
@@ -45,6 +50,11 @@ OPERANDS = {
     "fv": (_unit(20, 4), "float32"),
     "h": (_normal(21, 3, 4), "float16"),
     "bf": (_normal(22, 3, 4), "bfloat16"),
+    "c": _complex(23, 3, 4),
+    "c2": _complex(24, 3, 4),
+    "cv": _complex(25, 4),
+    "cs": _complex(26),
+    "cf": (_complex(27, 3, 4), "complex64"),
     "i": np.array([[3, -7, 0, 2], [1, 5, -2, 2], [-4, 0, 9, 1]]),
     "j": (np.array([2, -3, 1, 5]), "int32"),
     "u8": (np.array([0, 3, 200, 255]), "uint8"),
@@ -70,7 +80,7 @@ class Scope(dict):
     def __missing__(self, name):
         values, dtype = OPERANDS[name] if isinstance(OPERANDS[name], tuple) else (OPERANDS[name], None)
         operand = self.constant(values).to(getattr(self.t, dtype or values.dtype.name))
-        if operand.is_floating_point():
+        if operand.is_floating_point() or operand.is_complex():
             self.leaves[name] = operand.requires_grad_()
             operand = operand.clone()
         self[name] = operand
@@ -89,7 +99,7 @@ class Scope(dict):
         tracked = [x for x in results if getattr(x, "requires_grad", False)]
         if not tracked:
             return []
-        weights = [self.constant(_normal(99, *x.shape)).to(x.dtype) for x in tracked]
+        weights = [self.constant((_complex if x.is_complex() else _normal)(99, *x.shape)).to(x.dtype) for x in tracked]
         leaves = [self.leaves[name] for name in sorted(self.leaves)]
         found = self.t.autograd.grad(tracked, leaves, weights, allow_unused=True, create_graph=order > 1)
         found = [self.t.zeros_like(leaf) if x is None else x for x, leaf in zip(found, leaves)]
@@ -127,7 +137,7 @@ def assert_same(ours, theirs, tolerance, *, strides=False):
 def tolerance_for(program, *tensors):
     if "hardsigmoid" in program:  # PyTorch's slope is a sixth in float32, whatever the dtype
         tensors += (torch.zeros(()),)
-    tolerances = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 2e-5}
+    tolerances = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 2e-5, "complex64": 2e-5}
     return max([tolerances.get(_dtype(x), 1e-9) for x in tensors if isinstance(x, torch.Tensor)], default=0)
 
 
@@ -153,5 +163,5 @@ def compare_error(program, device="reference"):
             raise AssertionError(f"{t.__name__} raises nothing")
     expected = next(kind for kind in type(errors[0]).__mro__ if hasattr(builtins, kind.__name__))
     # PyTorch reports a dtype that it has no kernel for as not implemented, which is a kind of RuntimeError.
-    expected = RuntimeError if "not implemented for" in str(errors[0]) else expected
+    expected = RuntimeError if re.search("not implemented for|support.* complex", str(errors[0])) else expected
     assert isinstance(errors[1], expected), errors

@@ -157,6 +157,7 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
+    dtypes.require("clamp", input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
     raised = input if min is None else p.where(p.lt(input, min) | p.ne(min, min), min, input)
     return raised if max is None else p.where(p.lt(max, raised) | p.ne(max, max), max, raised)
 

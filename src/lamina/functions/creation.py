@@ -254,6 +254,8 @@ def arange(
 ) -> Tensor:
     """The numbers from `start` up to but without `end`, `step` apart. One argument alone is the end."""
     first, last, gap = (_number("arange", x) for x in ((0, start, step) if end is None else (start, end, step)))
+    if any(isinstance(x, complex) for x in (first, last, gap)):
+        raise RuntimeError(f"arange: expected real numbers, got steps of {gap} from {first} to {last}")
     is_integral = not any(isinstance(x, float) for x in (first, last, gap))
     if gap == 0 or (last - first) * gap < 0 or not (is_integral or math.isfinite(last - first)):
         raise RuntimeError(f"arange: steps of {gap} do not lead from {first} to {last}")

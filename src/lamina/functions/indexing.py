@@ -108,7 +108,7 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
 
 def _write(input: Tensor, key: Any, value: Any, adds: bool) -> None:
     view, tensors = _parse(input, key)
-    if not tensors and isinstance(value, int | float):
+    if not tensors and isinstance(value, int | float | complex):
         dtypes.require_holds("index", input.dtype, value)
         overwrite(view, value)
         return

@@ -86,7 +86,8 @@ def layer_norm(
 
 @fused(widen=False)
 def _rms_norm(input: Tensor, weight: Tensor | None, eps: float, rank: int) -> Tensor:
-    require_floats("rms_norm", input, weight)
+    if not input.dtype.is_complex:
+        require_floats("rms_norm", input, weight)
     if weight is not None and weight._spec.shape != (shape := input._spec.shape[-rank:]):
         raise ShapeError(f"rms_norm: expected weight of shape {shape}, got {weight._spec.shape}")
     wide, axes = _widened(input), tuple(range(input.ndim - rank, input.ndim))
@@ -101,7 +102,7 @@ def rms_norm(
     By default `eps` is the machine epsilon of float64 for such an input, and of float32 for any other.
     """
     if eps is None:
-        eps = 2.0**-52 if input.dtype is dtypes.float64 else 2.0**-23
+        eps = 2.0**-52 if dtypes.real_of(input.dtype) is dtypes.float64 else 2.0**-23
     return _rms_norm(input, weight, eps, _trailing_rank("rms_norm", input, normalized_shape))
 
 
@@ -206,6 +207,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, 
 @fused
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length counts as at least `eps`."""
+    require_floats("cosine_similarity", x1, x2)
     shape = layout.broadcast("cosine_similarity", x1._spec.shape, x2._spec.shape)
     a, b = (_normalize(p.expand(x, shape=shape), eps, 2, dim) for x in (x1, x2))
     return (a * b).sum(dim)
