@@ -197,7 +197,7 @@ from lamina.functions.reductions import (
     var,
 )
 from lamina.functions.special.bessel import i0, sinc
-from lamina.functions.special.gamma import digamma, lgamma, mvlgamma, polygamma
+from lamina.functions.special.gamma import digamma, igamma, igammac, lgamma, mvlgamma, polygamma
 from lamina.functions.special.statistics import erfinv, logit, xlogy
 from lamina.functions.unary import (
     abs,
@@ -456,6 +456,8 @@ __all__ = [
     "hann_window",
     "hypot",
     "i0",
+    "igamma",
+    "igammac",
     "iinfo",
     "imag",
     "index_add",

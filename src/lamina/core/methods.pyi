@@ -51,7 +51,7 @@ class TensorMethods:
     def abs(self, *, out: Tensor | None = None) -> Tensor:
         """The magnitude."""
     def abs_(self) -> Tensor:
-        """`abs`, in place."""
+        """`abs`, in place, so not of complex numbers."""
     def acos(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse cosine."""
     def acos_(self) -> Tensor:
@@ -381,6 +381,14 @@ class TensorMethods:
         """The modified Bessel function of the first kind, of order 0."""
     def i0_(self) -> Tensor:
         """`i0`, in place."""
+    def igamma(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The share of the integral for Γ(`input`) that lies below `other`. It has a derivative by `other`."""
+    def igamma_(self, other: Tensor) -> Tensor:
+        """`igamma`, in place."""
+    def igammac(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`1 - igamma(input, other)`, accurate where that is small."""
+    def igammac_(self, other: Tensor) -> Tensor:
+        """`igammac`, in place."""
     @property
     def imag(self) -> Tensor:
         """The imaginary parts of a complex tensor, as a view."""
@@ -711,6 +719,8 @@ class TensorMethods:
         """`linalg.pinv`"""
     def polygamma(self, n: builtins.int) -> Tensor:
         """The `n`-th derivative of `digamma`."""
+    def polygamma_(self, n: builtins.int) -> Tensor:
+        """`polygamma`, in place."""
     def positive(self) -> Tensor:
         """The tensor itself, which must hold numbers."""
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:

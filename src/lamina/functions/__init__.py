@@ -33,6 +33,6 @@ from lamina.functions import (
     views,
 )
 from lamina.functions.fourier import short_time
-from lamina.functions.special import bessel, gamma, statistics
+from lamina.functions.special import bessel, gamma, polynomials, statistics, waves
 
 methods.attach()

@@ -9,8 +9,10 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import NO_PARAMS, dispatch
 from lamina.core.primitive import Primitive
-from lamina.core.tensor import Tensor
-from lamina.functions.registry import op
+from lamina.core.spec import common_device, result_type
+from lamina.core.tensor import Tensor, spec_of
+from lamina.functions.conversion import converted
+from lamina.functions.registry import method, op
 from lamina.transforms.fused import fused
 
 
@@ -31,8 +33,22 @@ def unary(primitive: Primitive, doc: str, *, is_method: bool = True) -> Unary:
 
 def as_float(name: str, input: Tensor) -> Tensor:
     """A real tensor, with integers and booleans in the default dtype."""
+    if spec_of(input).is_number:
+        raise TypeError(f"{name}: expected a tensor, got a number")
     dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
     return input if input.dtype.is_floating_point else p.convert(input, dtype=dtypes.get_default_dtype())
+
+
+def as_floats(name: str, *operands: Tensor) -> list[Tensor]:
+    """Real tensors and numbers, as tensors of the floating-point dtype that they promote to."""
+    specs = list(map(spec_of, operands))
+    dtypes.require(name, dtype := result_type(specs), (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
+    dtype = dtypes.widened(dtype if dtype.is_floating_point else dtypes.get_default_dtype())
+    device = common_device(name, specs)
+    return [
+        p.fill(x, dtype=dtype, shape=(), device=device) if spec.is_number else converted(x, dtype)
+        for x, spec in zip(operands, specs)
+    ]
 
 
 abs = unary(p.abs, "The magnitude.")
@@ -66,6 +82,13 @@ asinh = unary(p.asinh, "The inverse hyperbolic sine.")
 acosh = unary(p.acosh, "The inverse hyperbolic cosine.")
 atanh = unary(p.atanh, "The inverse hyperbolic tangent.")
 bitwise_not = unary(p.bitwise_not, "Flip every bit.")
+
+
+@method
+def abs_(input: Tensor) -> Tensor:
+    """`abs`, in place, so not of complex numbers."""
+    dtypes.require("abs_", input.dtype, (dtypes.INTEGER, dtypes.FLOATING))
+    return abs(input, out=input)
 
 
 @op(out=False)

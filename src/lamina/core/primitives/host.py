@@ -1,4 +1,4 @@
-"""Primitives that a library computes: LAPACK's factorizations and the FFT."""
+"""Primitives that a library computes: LAPACK's factorizations, the FFT and the rarer special functions."""
 
 from __future__ import annotations
 

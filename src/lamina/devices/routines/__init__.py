@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from lamina.core.host import Array
 from lamina.core.primitives import fourier as transforms
+from lamina.core.primitives.special import SpecialFunction
 from lamina.core.schedule import Call
 from lamina.devices.routines.threads import load_scipy
 
@@ -22,6 +23,10 @@ def routine_for(call: Call, threads: int) -> Callable[[Sequence[Array]], None]:
         from lamina.devices.routines import fourier
 
         routine = fourier.routine_for(call, threads)
+    elif isinstance(call.primitive, SpecialFunction):
+        from lamina.devices.routines import special
+
+        routine = special.routine_for(call, threads)
     else:
         from lamina.devices.routines import lapack
 

@@ -1,18 +1,20 @@
-"""The gamma function's logarithm and its derivatives."""
+"""The gamma function's logarithm, its derivatives, and the incomplete gamma functions."""
 
 from __future__ import annotations
 
 import math
 
-from lamina.autodiff.rules import partials
-from lamina.core import dtypes, layout
+from lamina.autodiff.rules import Rule, partials
+from lamina.core import dtypes, layout, rules
 from lamina.core import primitives as p
-from lamina.core.errors import AutogradError
+from lamina.core.primitives.special import incomplete_gamma
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.arithmetic import as_first
+from lamina.functions.derivatives import batch_elementwise
 from lamina.functions.registry import method, op
-from lamina.functions.unary import as_float, unary
-from lamina.transforms.fused import fused
+from lamina.functions.special.statistics import xlogy
+from lamina.functions.unary import as_float, as_floats, unary
+from lamina.transforms.fused import fused, fused_arithmetic
 
 lgamma = unary(p.lgamma, "The logarithm of the gamma function's magnitude.")
 digamma = unary(p.digamma, "The derivative of `lgamma`.")
@@ -46,6 +48,12 @@ def _polygamma_method(input: Tensor, n: int) -> Tensor:
 method(_polygamma_method, "polygamma")
 
 
+@method
+def polygamma_(input: Tensor, n: int) -> Tensor:
+    """`polygamma`, in place."""
+    return polygamma(n, input, out=input)
+
+
 @fused
 def _mvlgamma(input: Tensor, dimension: int) -> Tensor:
     halves = p.positions(shape=(dimension,), device=input.device)
@@ -61,10 +69,37 @@ def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
     return _mvlgamma(input, p, out=out)
 
 
-def _zeta_by_exponent(*_: object) -> Tensor:
-    raise AutogradError("the derivative of zeta by its first argument is not implemented")
+@fused_arithmetic
+def _incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
+    return incomplete_gamma(*as_floats("gammaincc" if is_upper else "gammainc", a, x), is_upper=is_upper)
+
+
+@op(inplace=True)
+def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The share of the integral for Γ(`input`) that lies below `other`. It has a derivative by `other`."""
+    return _incomplete_gamma(as_first(input, other), other, False, out=out)
+
+
+@op(inplace=True)
+def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 - igamma(input, other)`, accurate where that is small."""
+    return _incomplete_gamma(as_first(input, other), other, True, out=out)
+
+
+def _incomplete_gamma_tangent(y: Tensor, a: Tensor, x: Tensor, dot: Tensor, is_upper: bool) -> Tensor:
+    density = p.exp(xlogy(a - 1, x) - x - p.lgamma(a))
+    return dot * (-density if is_upper else density)
+
+
+def _missing(name: str) -> Rule:
+    def refuse(*_: object, **__: object) -> Tensor:
+        raise NotImplementedError(f"the derivative of {name} by its first argument is not implemented")
+
+    return refuse
 
 
 partials(p.lgamma, lambda y, x, dot: dot * p.digamma(x))
 partials(p.digamma, lambda y, x, dot: dot * p.zeta(2, x))
-partials(p.zeta, _zeta_by_exponent, lambda y, s, q, dot: dot * (p.zeta(p.add(s, 1), q) * p.neg(s)))
+partials(p.zeta, _missing("zeta"), lambda y, s, q, dot: dot * (p.zeta(p.add(s, 1), q) * p.neg(s)))
+partials(incomplete_gamma, _missing("gammainc"), _incomplete_gamma_tangent)
+rules.batching[incomplete_gamma] = batch_elementwise(incomplete_gamma)

@@ -1,0 +1,32 @@
+"""The rarer special functions, of float32 or float64 elements. Each family holds its members' derivatives too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.core import layout
+from lamina.core.layout import Shape
+from lamina.core.primitives.host import HostPrimitive
+from lamina.core.primitives.views import Type
+from lamina.core.schedule import following
+from lamina.core.spec import Spec
+
+
+class SpecialFunction(HostPrimitive):
+    """Its operands have one dtype, and broadcast."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, self._shape_rule)
+
+    def _shape_rule(self, *specs: Spec, **params: Any) -> Type:
+        return specs[0].dtype, layout.broadcast(self.name, *[spec.shape for spec in specs])
+
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        return following(shape, operands)
+
+
+airy = SpecialFunction("airy")  # (x, is_slope): Ai or its derivative
+bessel = SpecialFunction("bessel")  # (x, kind, order): "j", "y", "k", or "scaled_k", which is exp(x) K(x)
+incomplete_gamma = SpecialFunction("incomplete_gamma")  # (a, x, is_upper), regularized
+orthogonal_polynomial = SpecialFunction("orthogonal_polynomial")  # (x, degree, family, derivative)
