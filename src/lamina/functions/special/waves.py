@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lamina.autodiff.rules import partials
 from lamina.core import rules
 from lamina.core.primitives import special
 from lamina.core.tensor import Tensor
-from lamina.functions.derivatives import batch_elementwise
+from lamina.functions.batching import batch_elementwise
 from lamina.functions.unary import Unary, as_float
 from lamina.transforms.fused import fused
 
@@ -52,4 +54,4 @@ def _airy_tangent(y: Tensor, x: Tensor, dot: Tensor, is_slope: bool) -> Tensor:
 partials(special.bessel, _bessel_tangent)
 partials(special.airy, _airy_tangent)
 for _primitive in (special.bessel, special.airy):
-    rules.batching[_primitive] = batch_elementwise(_primitive)
+    rules.batching[_primitive] = partial(batch_elementwise, _primitive)
