@@ -1,5 +1,7 @@
 """Steps that SciPy runs between a program's kernels."""
 
+import threading
+
 import numpy as np
 import pytest
 from support import array, assert_close, draw
@@ -7,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import lamina
 from lamina.core.primitives import fourier
+from lamina.devices.cpu.threads import pool
 from lamina.devices.routines.threads import BlasThreads
 
 
@@ -39,3 +42,20 @@ def test_blas_is_held_to_our_threads_and_then_restored():
         with pytest.raises(lamina.linalg.LinAlgError):
             lamina.linalg.inv(lamina.zeros(2, 2))
         assert [library.get_num_threads() for library in libraries] == before
+
+
+def test_the_pool_shares_out_python_calls():
+    together, seen = threading.Barrier(3, timeout=60), []
+
+    def meet(item):
+        together.wait()
+        seen.append(item)
+
+    pool.for_each(meet, range(9), 3)
+    assert sorted(seen) == list(range(9))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_error_in_a_shared_call_reaches_the_caller(threads):
+    with pytest.raises(ZeroDivisionError):
+        pool.for_each(lambda item: 1 / item, range(-5, 5), threads)

@@ -1,4 +1,4 @@
-"""The thread pool. Its threads live in generated code, and never touch the interpreter.
+"""The thread pool. Its threads live in generated code, and enter the interpreter only for `for_each`.
 
 A job is a kernel and a number of chunks. Every thread, the caller too, claims chunks from one atomic ticket, and the
 caller waits for chunks and never for workers: a worker that the system has put aside then delays nothing. Even
@@ -11,6 +11,8 @@ import ctypes
 import os
 import threading
 import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from lamina.core.dispatch import forget_plans
 from lamina.kernel import ir, system
@@ -33,6 +35,8 @@ _STATE, _NUMBER, _ASLEEP, _LOCK = range(4)
 
 # A worker spins for some ten milliseconds, which outlasts the Python between two programs, and then sleeps.
 _SPINS_PER_YIELD, _SPINS_BEFORE_SLEEP = 256, 1 << 19
+
+_Chunk, _Job = (ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count) for count in (4, 8))
 
 
 def _has_work(ticket: Value, thread: Value | int) -> Value:
@@ -174,6 +178,30 @@ class ThreadPool:
                 self._words[word : word + 4] = [self.address, number, 0, lock]
                 # If the system refuses a thread, the others claim its share.
                 call("PyThread_start_new_thread", code, self.address + 8 * word)
+
+    def for_each(self, function: Callable[[Any], None], items: Sequence[Any], threads: int) -> None:
+        """Share out the calls of a Python function that releases the GIL.
+
+        Other threads would do no good: they would wait for the cores on which the workers spin.
+        """
+        unclaimed, errors = iter(items), []
+
+        def work(*_: int) -> int:
+            try:
+                for item in unclaimed:
+                    function(item)
+            except BaseException as error:  # it cannot pass through generated code
+                errors.append(error)
+            return 0
+
+        if (threads := min(threads, len(items))) > 1:
+            self.start(threads)
+            chunk, job = _Chunk(work), run_job()
+            _Job(job.address)(self.address, ctypes.cast(chunk, ctypes.c_void_p).value, 0, 0, threads, threads, 0, 0)
+        if errors:
+            raise errors[0]
+        for item in unclaimed:
+            function(item)
 
 
 pool = ThreadPool()

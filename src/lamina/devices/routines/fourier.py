@@ -1,13 +1,13 @@
 """The Fourier transforms, on SciPy's FFT.
 
 SciPy returns new arrays, and touching a large one's pages for the first time costs as much as the transform. So a
-batch goes through in slabs, whose temporary arrays stay in cache and are recycled by the allocator.
+batch goes through in slabs, whose temporary arrays stay in cache and are recycled by the allocator. The
+pool's threads share the slabs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -16,12 +16,14 @@ import scipy.fft
 
 from lamina.core.errors import DivisionByZero
 from lamina.core.host import Array
+from lamina.core.layout import Shape
 from lamina.core.primitives import fourier as p
 from lamina.core.schedule import Call
 from lamina.core.spec import Spec
+from lamina.devices.cpu.threads import pool
 from lamina.devices.routines import Routine
 
-_SLAB_BYTES, _ELEMENTS_PER_THREAD = 1 << 18, 1 << 16
+_SLAB_BYTES, _ELEMENTS_PER_THREAD = 1 << 19, 1 << 16
 # SciPy puts neighbouring signals in the lanes of a vector, so a slab of single ones would be slower.
 _SIGNALS_PER_SLAB = 8
 _LEAST_COVER = 1e-11
@@ -31,25 +33,27 @@ _FORWARD, _INVERSE = {0: "backward", 0.5: "ortho", 1: "forward"}, {0: "forward",
 Dims = tuple[int, ...]
 
 
-def _in_place(x: Array, dims: Dims, is_inverse: bool, power: float, workers: int) -> None:
-    transform, norms = (scipy.fft.ifftn, _INVERSE) if is_inverse else (scipy.fft.fftn, _FORWARD)
-    result = transform(x, axes=dims, norm=norms[power], overwrite_x=True, workers=workers)
-    if not np.may_share_memory(result, x):  # SciPy may overwrite, but does not promise to
-        x[...] = result
+def _scipy(name: str, x: Array, sizes: Shape, dims: Dims, **options: Any) -> Array:
+    """A transform of a signal that has these `sizes`. SciPy's one-dimensional forms spend less time on arguments."""
+    if len(dims) == 1:
+        return getattr(scipy.fft, name)(x, sizes[dims[0]], dims[0], **options)
+    return getattr(scipy.fft, name + "n")(x, [sizes[dim] for dim in dims], dims, **options)
 
 
 def _fft(result: Array, x: Array, *, dims: Dims, is_inverse: bool, power: float, workers: int) -> None:
+    name, norms = ("ifft", _INVERSE) if is_inverse else ("fft", _FORWARD)
     result[...] = x
-    _in_place(result, dims, is_inverse, power, workers)
+    spectrum = _scipy(name, result, x.shape, dims, norm=norms[power], overwrite_x=True, workers=workers)
+    if not np.may_share_memory(spectrum, result):  # SciPy may overwrite, but does not promise to
+        result[...] = spectrum
 
 
 def _rfft(result: Array, x: Array, *, dims: Dims, power: float, workers: int) -> None:
-    result[...] = scipy.fft.rfftn(x, axes=dims, norm=_FORWARD[power], workers=workers)
+    result[...] = _scipy("rfft", x, x.shape, dims, norm=_FORWARD[power], workers=workers)
 
 
 def _irfft(result: Array, x: Array, *, dims: Dims, length: int, power: float, workers: int) -> None:
-    sizes = [result.shape[dim] for dim in dims]
-    result[...] = scipy.fft.irfftn(x, sizes, dims, norm=_INVERSE[power], workers=workers)
+    result[...] = _scipy("irfft", x, result.shape, dims, norm=_INVERSE[power], workers=workers)
 
 
 def _checked_cover(results: Sequence[Array], x: Array, *, name: str) -> None:
@@ -61,7 +65,7 @@ def _checked_cover(results: Sequence[Array], x: Array, *, name: str) -> None:
 def _slabs(x: Spec, dims: Dims) -> list[tuple[slice, ...]]:
     """Indices that cut the longest dimension that is not transformed."""
     others = [dim for dim in range(len(x.shape)) if dim not in dims]
-    if not others:
+    if not others or not x.numel:
         return [()]
     dim = max(others, key=lambda each: (x.shape[each], -each))
     elements = x.numel // x.shape[dim]
@@ -75,19 +79,7 @@ def _by_slabs(
 ) -> None:
     if len(slabs) == 1:
         return transform(results[0], x, workers=threads, **params)
-    unclaimed = iter(slabs)
-
-    def work() -> None:
-        for slab in unclaimed:
-            transform(results[0][slab], x[slab], workers=1, **params)
-
-    if threads == 1:
-        return work()
-    with ThreadPoolExecutor(threads - 1) as executor:
-        others = [executor.submit(work) for _ in slabs[1:threads]]
-        work()
-        for other in others:
-            other.result()
+    pool.for_each(lambda slab: transform(results[0][slab], x[slab], workers=1, **params), slabs, threads)
 
 
 _TRANSFORMS: dict[object, Callable[..., None]] = {p.fft: _fft, p.rfft: _rfft, p.irfft: _irfft}

@@ -76,6 +76,8 @@ def stft(
     if center and align_to_window is not None:
         raise RuntimeError("stft: align_to_window applies only with center=False")
     if center:
+        if pad_mode == "reflect" and input.shape[-1] <= size // 2:
+            raise ShapeError(f"stft: {input.shape[-1]} points are too few to 'reflect' half of n_fft {size}")
         input = pad(input[None], (size // 2, size // 2), pad_mode)[0]
     elif align_to_window:
         input = pad(input, margins)
