@@ -32,6 +32,7 @@ t.fft.fftn(zube, dim=())  |  t.fft.fft2(x, dim=(0,))  |  t.fft.rfft2(cube, dim=(
 t.fft.fft(input=x, n=np.int64(5), dim=np.int64(0))  |  t.fft.rfftn(x, s=y.shape)  |  t.fft.fftn(x, 5)
 t.fft.fft(x.detach(), out=t.empty(0, dtype=t.complex128, device=x.device))
 o = x.detach().T * 0; t.fft.irfft(y.detach(), 4, out=o.T); o
+t.fft.fft(x, axis=0)  |  t.fft.rfftn(x, axis=0)  |  t.fft.fftshift(x, axis=1)  |  t.fft.irfft2(x, (-1, -1))
 r = t.fft.fft(x); r.mul_(2); r  |  r = t.fft.ihfft(x); r.mul_(2); r
 t.fft.fftshift(cube)  |  t.fft.ifftshift(cube)  |  t.fft.fftshift(i, 0)  |  t.fft.ifftshift(zube, (0, -1))
 t.fft.fftshift(b, dim=[1])  |  t.fft.fftshift(e)  |  t.fft.fftshift(h)  |  t.fft.fftshift(x, (1, 1))

@@ -33,6 +33,16 @@ def attribute(function: F) -> F:
     return function
 
 
+def with_numpy_names(function: F) -> F:
+    """Take `axis` for `dim`, as the functions to which `op` adds `out=` do."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **{_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()})
+
+    return call  # type: ignore[return-value]
+
+
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, dtype_or, positions_in, shaped, tracked
 from lamina.functions.fourier.transforms import require_tensor
 from lamina.functions.joining import roll
+from lamina.functions.registry import with_numpy_names
 from lamina.functions.views import existing_dim
 from lamina.transforms.fused import fused
 
@@ -74,11 +75,13 @@ def _shifted(name: str, input: Tensor, dim: int | Sequence[int] | None, directio
     return roll(input, [direction * (input._spec.shape[each] // 2) for each in dims], dims)
 
 
+@with_numpy_names
 def fftshift(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Put a spectrum in rising order of frequency, with zero in the middle, along `dim` or every dimension."""
     return _shifted("fftshift", input, dim, 1)
 
 
+@with_numpy_names
 def ifftshift(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Undo `fftshift`."""
     return _shifted("ifftshift", input, dim, -1)

@@ -14,6 +14,7 @@ from lamina.core.primitives import fourier
 from lamina.core.tensor import Tensor
 from lamina.functions.complex_numbers import conj
 from lamina.functions.conversion import converted
+from lamina.functions.registry import with_numpy_names
 from lamina.functions.views import along, existing_dim, narrow
 
 Several: TypeAlias = int | Sequence[int] | None
@@ -108,6 +109,7 @@ def _delivered(name: str, result: Tensor, out: Tensor | None) -> Tensor:
 def _family(kind: _Kind) -> tuple[Callable[..., Tensor], Callable[..., Tensor], Callable[..., Tensor]]:
     """Functions such as `fft`, `fft2` and `fftn`."""
 
+    @with_numpy_names
     def over_one(
         input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Tensor | None = None
     ) -> Tensor:
@@ -115,6 +117,7 @@ def _family(kind: _Kind) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
         return _delivered(kind.name, _transform(kind.name, kind, input, s, [dim], norm), out)
 
     def over_several(name: str, usual: Several) -> Callable[..., Tensor]:
+        @with_numpy_names
         def function(
             input: Tensor,
             s: Several = None,
