@@ -16,6 +16,7 @@ from lamina.core.graph import Value
 from lamina.core.primitive import PRIMITIVES, Primitive
 from lamina.core.primitives.elementwise import Elementwise, Reduction
 from lamina.core.primitives.products import Sliding
+from lamina.core.primitives.special import SpecialFunction
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, spec_of
 from lamina.transforms.vmap import moved
@@ -68,12 +69,18 @@ def batch_elementwise(primitive: Elementwise, operands: list[Any], is_batched: M
     return primitive(*aligned, **params)
 
 
+def _special(primitive: Primitive, operands: list[Tensor], is_batched: Marks, **params: Any) -> Tensor:
+    return primitive(*_aligned_together(operands, is_batched), **params)
+
+
 def _reduction(primitive: Primitive, operands: list[Tensor], _: Marks, axes: tuple[int, ...]) -> Tensor:
     return primitive(*operands, axes=_next(axes))
 
 
 for _primitive in PRIMITIVES.values():
-    if isinstance(_primitive, Elementwise):
+    if isinstance(_primitive, SpecialFunction):
+        rules.batching[_primitive] = partial(_special, _primitive)
+    elif isinstance(_primitive, Elementwise):
         rules.batching[_primitive] = partial(batch_elementwise, _primitive)
     elif isinstance(_primitive, Reduction):
         rules.batching[_primitive] = partial(_reduction, _primitive)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from lamina.autodiff.rules import Rule, partials
-from lamina.core import dtypes, layout, rules
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.primitives.special import incomplete_gamma
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.arithmetic import as_first
-from lamina.functions.batching import batch_elementwise
 from lamina.functions.registry import method, op
 from lamina.functions.special.statistics import xlogy
 from lamina.functions.unary import as_float, as_floats, unary
@@ -103,4 +101,3 @@ partials(p.lgamma, lambda y, x, dot: dot * p.digamma(x))
 partials(p.digamma, lambda y, x, dot: dot * p.zeta(2, x))
 partials(p.zeta, _missing("zeta"), lambda y, s, q, dot: dot * (p.zeta(p.add(s, 1), q) * p.neg(s)))
 partials(incomplete_gamma, _missing("gammainc"), _incomplete_gamma_tangent)
-rules.batching[incomplete_gamma] = partial(batch_elementwise, incomplete_gamma)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Protocol
 
 from lamina.autodiff.rules import partials
-from lamina.core import rules
 from lamina.core.primitives.special import orthogonal_polynomial
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.arithmetic import as_first
-from lamina.functions.batching import batch_elementwise
 from lamina.functions.unary import as_floats
 from lamina.transforms.fused import fused_arithmetic
 
@@ -54,4 +51,3 @@ def _tangent(y: Tensor, x: Tensor, degree: Tensor, dot: Tensor, family: str, der
 
 
 partials(orthogonal_polynomial, _tangent, None)
-rules.batching[orthogonal_polynomial] = partial(batch_elementwise, orthogonal_polynomial)

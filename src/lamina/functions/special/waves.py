@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from lamina.autodiff.rules import partials
-from lamina.core import rules
 from lamina.core.primitives import special
 from lamina.core.tensor import Tensor
-from lamina.functions.batching import batch_elementwise
 from lamina.functions.unary import Unary, as_float
 from lamina.transforms.fused import fused
 
@@ -53,5 +49,3 @@ def _airy_tangent(y: Tensor, x: Tensor, dot: Tensor, is_slope: bool) -> Tensor:
 
 partials(special.bessel, _bessel_tangent)
 partials(special.airy, _airy_tangent)
-for _primitive in (special.bessel, special.airy):
-    rules.batching[_primitive] = partial(batch_elementwise, _primitive)
