@@ -1,0 +1,113 @@
+"""A small valid call of every public op, for `generate_op_table.py`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lamina
+
+
+class Values:
+    """A tensor of the dtype under trial. Its 2 × 2 matrices are positive definite, and floats lie inside (0, 1)."""
+
+    def __init__(self, *shape: int) -> None:
+        self.numbers = np.resize([2, 1, 1, 3], shape)
+
+    def make(self, dtype: lamina.dtype, device: str) -> lamina.Tensor:
+        numbers = self.numbers / 4 if dtype.is_differentiable else self.numbers
+        return lamina.from_numpy(numbers.copy()).to(device).to(dtype)
+
+
+class Fixed(NamedTuple):
+    """Indices or a mask, whose dtype is not under trial."""
+
+    values: list[Any]
+    dtype: lamina.dtype = lamina.int64
+
+    def make(self, dtype: lamina.dtype, device: str) -> lamina.Tensor:
+        return lamina.tensor(self.values, dtype=self.dtype, device=device)
+
+
+VECTOR, MATRIX, CUBE, IMAGE, VOLUME = (Values(*[2] * rank) for rank in range(1, 6))
+INDEX, GRID = Fixed([1, 0]), Fixed([[1, 0], [0, 1]])
+MASK, PIVOTS = Fixed([[True, False], [False, True]], lamina.bool), Fixed([1, 2], lamina.int32)
+
+# These compute nothing from elements: they are settings, transforms, files, and questions about a tensor.
+NOT_OPS = """compile explain fused fusion profile span einsum_plan load save from_dlpack from_numpy can_cast
+    get_default_dtype set_default_dtype get_num_threads set_num_threads set_printoptions seed initial_seed manual_seed
+    get_rng_state set_rng_state is_grad_enabled is_complex is_conj is_neg is_floating_point is_tensor numel tensor
+    as_tensor promote_types vmap"""
+
+_ARGUMENTS: dict[str, tuple[Any, ...]] = {
+    "dot vdot outer": (VECTOR, VECTOR),
+    "mv": (MATRIX, VECTOR),
+    "bmm": (CUBE, CUBE),
+    "cat stack linalg.multi_dot": ([MATRIX, MATRIX],),
+    "broadcast_tensors": (MATRIX, VECTOR),
+    "einsum": ("ij,jk", MATRIX, MATRIX),
+    "cross linalg.cross": (Values(3), Values(3)),
+    "where": (MASK, MATRIX, MATRIX),
+    "masked_fill": (MATRIX, MASK, 1),
+    "masked_select": (MATRIX, MASK),
+    "gather": (MATRIX, 0, GRID),
+    "scatter scatter_add": (MATRIX, 0, GRID, MATRIX),
+    "index_select": (MATRIX, 0, INDEX),
+    "index_add": (MATRIX, 0, INDEX, MATRIX),
+    "index_put": (MATRIX, [INDEX], MATRIX),
+    "broadcast_to reshape Tensor.view Tensor.expand Tensor.repeat": (MATRIX, (2, 2)),
+    "permute": (MATRIX, (1, 0)),
+    "movedim transpose select": (MATRIX, 0, 1),
+    "narrow Tensor.unfold": (MATRIX, 0, 1, 1),
+    "unflatten": (MATRIX, 0, (1, 2)),
+    "chunk split roll flip topk multinomial fill full_like clamp clip clamp_min clamp_max": (MATRIX, 1),
+    "mvlgamma special.multigammaln": (MATRIX, 1),
+    "matrix_power linalg.matrix_power randint_like": (MATRIX, 2),
+    "polygamma special.polygamma": (1, MATRIX),
+    "stft": (Values(8), 4, None, None, Values(4), True, "reflect", False, False, True),
+    "istft": (Values(4, 4), 4),
+    "lu_solve": (MATRIX, MATRIX, PIVOTS),
+    "lu_unpack": (MATRIX, PIVOTS),
+    "linalg.lu_solve linalg.ldl_solve": (MATRIX, PIVOTS, MATRIX),
+    "orgqr linalg.householder_product": (MATRIX, VECTOR),
+    "ormqr": (MATRIX, VECTOR, MATRIX),
+    "linalg.svd_truncated linalg.tensorinv": (MATRIX, 1),
+    "linalg.tensorsolve": (MATRIX, VECTOR),
+    "arange eye randperm fft.fftfreq fft.rfftfreq": (2,),
+    "bartlett_window blackman_window hamming_window hann_window kaiser_window": (2,),
+    "empty ones zeros rand randn": ((2,),),
+    "full": ((2,), 1),
+    "linspace": (0, 1, 2),
+    "randint": (0, 2, (2,)),
+    "normal": (MATRIX, 1.0),
+    "F.adaptive_avg_pool1d F.adaptive_max_pool1d F.avg_pool1d F.max_pool1d": (CUBE, 2),
+    "F.adaptive_avg_pool2d F.adaptive_max_pool2d F.avg_pool2d F.max_pool2d": (IMAGE, 2),
+    "F.conv1d F.conv_transpose1d": (CUBE, CUBE),
+    "F.conv2d F.conv_transpose2d": (IMAGE, IMAGE),
+    "F.conv3d F.conv_transpose3d": (VOLUME, VOLUME),
+    "F.batch_norm": (MATRIX, None, None, VECTOR, VECTOR, True),
+    "F.layer_norm F.rms_norm": (MATRIX, (2,)),
+    "F.group_norm": (CUBE, 1),
+    "F.interpolate": (CUBE, 4),
+    "F.dropout1d": (CUBE,),
+    "F.dropout2d": (IMAGE,),
+    "F.cross_entropy F.nll_loss": (MATRIX, INDEX),
+    "F.embedding": (INDEX, MATRIX),
+    "F.pad": (MATRIX, (1, 1)),
+    "F.prelu": (MATRIX, VECTOR),
+    "F.threshold": (MATRIX, 0, 1),
+    "F.scaled_dot_product_attention": (IMAGE, IMAGE, IMAGE),
+    "trace": (MATRIX,),
+}
+_BY_NAME = {name: arguments for names, arguments in _ARGUMENTS.items() for name in names.split()}
+_KEYWORDS = {"linalg.solve_triangular": {"upper": True}}
+
+
+def sample(name: str, function: Callable[..., Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """An op's arguments. Unless they are listed above, each required one is a matrix, or 0 if it is `dim`."""
+    parameters = inspect.signature(function).parameters.values()
+    required = [x.name for x in parameters if x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD]
+    return _BY_NAME.get(name) or tuple(0 if x == "dim" else MATRIX for x in required), _KEYWORDS.get(name, {})
