@@ -48,8 +48,9 @@ class Derivative:
     """An op's forward and backward graphs, derived from its JVP, for operands of any size.
 
     `forward` gives the op's results and then its statistics: small values worth keeping, such as a row's mean.
-    `backward(wanted)` takes the saved operands, the saved results, the statistics, and the cotangents of the results in
-    `differentiable`; it gives the gradients of the operands in `gradients` that are wanted.
+    `backward(wanted, absent)` takes the saved operands, the saved results, the statistics, and the cotangents of the
+    results in `differentiable`, of which those at the positions in `absent` are zeros; it gives the gradients of the
+    operands in `gradients` that are wanted.
     `plain_backward` is not fused and takes no statistics, so that it can be differentiated in turn.
     """
 
@@ -57,7 +58,7 @@ class Derivative:
     has_many_results: bool
     results: int
     forward: Graph
-    backward: Callable[[tuple[bool, ...]], Graph]
+    backward: Callable[[tuple[bool, ...], tuple[int, ...]], Graph]
     plain_backward: Graph
     saved_operands: list[int]
     saved_results: list[int]
@@ -93,8 +94,8 @@ class DerivedOp:
             outputs[index]._history = History((node, index))
         return outputs[: derivative.results] if derivative.has_many_results else outputs[0]
 
-    def plan_backward(self, arguments: list[Any], wanted: tuple[bool, ...]) -> Plan:
-        graph, specs = self.derivative.backward(wanted), [spec_of(x) for x in arguments]
+    def plan_backward(self, arguments: list[Any], wanted: tuple[bool, ...], absent: tuple[int, ...]) -> Plan:
+        graph, specs = self.derivative.backward(wanted, absent), [spec_of(x) for x in arguments]
         for value, spec in zip(graph.inputs, specs):
             if value.spec.dtype is not spec.dtype or substitute(value.spec.shape, self.sizes) != spec.shape:
                 raise AutogradError(f"{self.derivative.name}: a tensor that backward needs has since become {spec}")
@@ -111,18 +112,20 @@ class DerivedNode(Node):
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
         op, derivative = self.op, self.op.derivative
         arguments = [*self.unpack()]
+        absent: tuple[int, ...] = ()
         for index in derivative.differentiable:
-            cotangent = cotangents[index]
-            arguments.append(zeros(self.results[index]) if cotangent is None else cotangent)
+            if (cotangent := cotangents[index]) is None:
+                cotangent, absent = zeros(self.results[index]), (*absent, derivative.differentiable.index(index))
+            arguments.append(cotangent)
         gradients: list[Tensor | None] = [None] * len(wanted)
         if state.grad_enabled or state.observer is not None:
             for index, gradient in zip(derivative.gradients, self._differentiably(arguments)):
                 gradients[index] = gradient
             return gradients
-        parts: list[Any] = [op, wanted]
+        parts: list[Any] = [op, wanted, absent]
         for x in arguments:
             parts.append(x._spec if isinstance(x, Tensor) else type(x))
-        plan = plans.get(key := tuple(parts)) or plans.put(key, op.plan_backward(arguments, wanted))
+        plan = plans.get(key := tuple(parts)) or plans.put(key, op.plan_backward(arguments, wanted, absent))
         computed = execute(plan, arguments)
         taken = 0
         for index in derivative.gradients:

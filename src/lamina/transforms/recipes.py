@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -85,6 +86,27 @@ def _statistics(forward: Graph) -> list[Value]:
     return list(found)
 
 
+def _without_zero_terms(backward: Graph, seeds: Sequence[Value], absent: Sequence[int]) -> Graph:
+    """Backward is linear in its seeds, so a term that comes from absent ones alone need not be added."""
+    is_zero = {seed: number in absent for number, seed in enumerate(seeds)}
+    same: dict[Value, Value] = {}
+    nodes = []
+    for node in backward.nodes:
+        inputs, result = tuple([same.get(x, x) for x in node.inputs]), node.outputs[0]
+        terms = [x for x in inputs if not is_zero.get(x)]
+        if node.primitive is p.add and len(terms) == 1 and _traced_type(terms[0]) == _traced_type(result):
+            same[result] = terms[0]
+            continue
+        nodes.append(replace(node, inputs=inputs))
+        if linear := [is_zero[x] for x in inputs if x in is_zero]:
+            is_zero |= dict.fromkeys(node.outputs, all(linear))
+    return Graph(backward.inputs, nodes, [same.get(x, x) for x in backward.outputs])
+
+
+def _traced_type(x: Value) -> tuple[Any, ...]:
+    return x.spec.dtype, *map(identity, x.spec.shape)
+
+
 def _derive(
     op: Op, params: dict[str, Any], needs: tuple[bool, ...], capture: Capture, operands: Any, limit: int
 ) -> Derivative:
@@ -112,9 +134,10 @@ def _derive(
     statistics = [x for x in candidates if x in read]
 
     @cache
-    def backward(wanted: tuple[bool, ...]) -> Graph:
+    def backward(wanted: tuple[bool, ...], absent: tuple[int, ...]) -> Graph:
         chosen = [x for index, x in zip(gradients, joint.outputs) if wanted[index]]
-        return fuse(Graph([*saved, *statistics, *seeds], joint.nodes, chosen).pruned(), limit)
+        graph = Graph([*saved, *statistics, *seeds], joint.nodes, chosen)
+        return fuse((_without_zero_terms(graph, seeds, absent) if absent else graph).pruned(), limit)
 
     return Derivative(
         name=op.name,

@@ -146,6 +146,12 @@ def test_a_missing_derivative_raises(function):
         jvp(lambda x: function(x)[0], (a,), (a,))
 
 
+@pytest.mark.parametrize("name", [*OF_SQUARES, *OF_ANY])
+def test_vmap_is_a_batch(name):
+    function, a = (OF_SQUARES | OF_ANY)[name], draw(2, 3, 3)
+    assert_close(weighted(lamina.func.vmap(function)(a)), weighted(function(a)))
+
+
 def test_a_compiled_second_derivative_is_the_eager_one():
     def curvature(a):
         a = a.detach().requires_grad_()
@@ -156,3 +162,12 @@ def test_a_compiled_second_derivative_is_the_eager_one():
     for seed in range(2):
         a = draw(3, 3, seed=seed)
         np.testing.assert_allclose(array(compiled(a.to("cpu"))), array(curvature(a)), atol=1e-9)
+
+
+@pytest.mark.parametrize("used", range(3))
+def test_results_that_are_not_used_count_as_zero(used):
+    a = draw(4, 3).requires_grad_()
+    results = linalg.svd(a, False)
+    weights = [draw(*x.shape) * (n == used) for n, x in enumerate(results)]
+    (alone,) = lamina.autograd.grad(results[used], a, weights[used], retain_graph=True)
+    assert_close(alone, lamina.autograd.grad(results, a, weights)[0])
