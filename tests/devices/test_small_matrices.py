@@ -121,3 +121,12 @@ def test_the_first_bad_matrix_is_named(wrap, function, value, problem):
     a[11, 7, 1, 1] = a[29, 99, 0, 0] = value
     with pytest.raises(linalg.LinAlgError, match=rf"Batch element \(11, 7\).*{problem}"):
         wrap(function)(lamina.from_numpy(a))
+
+
+@each_dtype
+def test_products(dtype):
+    a, b = draw(*BATCH, 3, 5, dtype=dtype), draw(*BATCH, 2, 5, dtype=dtype)
+    with lamina.profile() as profile:
+        assert_close(a.to("cpu") @ b.to("cpu").mT, a @ b.mT)
+    assert "small_product" in str(profile)
+    assert_agrees(lambda a, b: lamina.einsum("abij,abkj->kbia", a, b), a, b)

@@ -23,7 +23,7 @@ def test_functions_that_numpy_has(name, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("shape", [(2, 5, 3), (3, 5), (0, 3, 3), (3, 0), (1, 1)])
+@pytest.mark.parametrize("shape", [(2, 5, 3), (3, 5), (75, 70), (0, 3, 3), (3, 0), (1, 1)])
 def test_factors_multiply_back(shape, dtype):
     a, k = draw(*shape, dtype=dtype), min(shape[-2:])
     p, lower, upper = linalg.lu(a)

@@ -12,7 +12,7 @@ from lamina.core.primitives.host import host_primitive, host_primitive_with_many
 from lamina.core.primitives.views import Type
 from lamina.core.spec import Spec
 
-_DTYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
+DTYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
 
 SINGULAR = "the matrix is singular: pivot {} is zero"
 INDEFINITE = "the matrix is not positive-definite: its leading minor of order {} is not"
@@ -32,7 +32,7 @@ def failure(name: str, batch: Shape, position: int, problem: str) -> LinAlgError
 
 def matrices(name: str, a: Spec, *, is_square: bool = False) -> tuple[Shape, int, int]:
     """The batch shape, rows and columns of an operand that LAPACK can take."""
-    if a.dtype not in _DTYPES:
+    if a.dtype not in DTYPES:
         raise DTypeError(f"{name}: expected float32, float64, complex64 or complex128 values, got {a.dtype}")
     if len(a.shape) < 2 or (is_square and a.shape[-2] != a.shape[-1]):
         raise ShapeError(f"{name}: expected {'square ' * is_square}matrices in the last two dimensions of {a.shape}")

@@ -9,7 +9,6 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.schedule import Call, Schedule
 from lamina.devices.cpu import attention, convolution, copies, indexing, loops, ordering, sandwich
-from lamina.devices.cpu.contraction import lowering as contraction
 from lamina.devices.cpu.custom import lower_custom
 from lamina.devices.cpu.inference import matmul, panels, recall
 from lamina.devices.cpu.matrices import lowering as matrices
@@ -28,7 +27,6 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.put: indexing.lower_put,
     p.argsort: ordering.lower_argsort,
     p.scan: ordering.lower_scan,
-    p.contract: contraction.lower_contract,
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,
     p.convolution_to_filters: convolution.lower_convolution_to_filters,

@@ -163,10 +163,15 @@ def _qr(results: Results, a: Array, *, is_complete: bool) -> None:
     # This pair is recursive within a block, and several times faster than geqrf and orgqr below some hundred columns.
     geqrt, gemqrt = _lapack("geqrt", a.dtype), _lapack("gemqrt", a.dtype)
     k, (m, width) = min(a.shape[-2:]), results[0].shape[-2:]
+    stretch = _REFLECTORS_PER_BLOCK * max(k // (4 * _REFLECTORS_PER_BLOCK), 1)
 
     def factor(x: Array) -> tuple[Array, Array]:
         packed, blocks, _ = geqrt(min(k, _REFLECTORS_PER_BLOCK), x)
-        q, _ = gemqrt(packed[:, :k], blocks, np.eye(m, width, dtype=a.dtype, order="F"), overwrite_c=True)
+        q = np.eye(m, width, dtype=a.dtype, order="F")
+        for first in reversed(range(0, k, stretch)):  # backwards, each stretch meets only a corner that is not zero
+            part = slice(first, min(first + stretch, k))
+            reflectors, corner = packed[first:, part], q[first:, first:]
+            corner[...] = gemqrt(reflectors, blocks[: reflectors.shape[1], part], corner, overwrite_c=True)[0]
         return q, packed[:width]
 
     _each(factor, results, a)

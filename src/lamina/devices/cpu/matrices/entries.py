@@ -99,7 +99,7 @@ class Matrix:
     def H(self) -> Matrix:
         return replace(self.T, is_conjugate=not self.is_conjugate)
 
-    def at(self, row: Index, column: Index, part: int) -> Pointer:
+    def at(self, row: Index, column: Index, part: Index) -> Pointer:
         return self.start + ((row * self.down + column * self.across) * self.parts + part) * self.lanes
 
     def real(self, number: Operand) -> Value:

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 
 from lamina.core.dtypes import dtype as DType
-from lamina.devices.cpu.matrices.entries import Matrix, Sum
+from lamina.devices.cpu.matrices.entries import Matrix
 from lamina.devices.cpu.matrices.groups import Groups
+from lamina.devices.cpu.matrices.products import multiply
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
@@ -16,15 +17,12 @@ from lamina.kernel.jit import kernel
 _TERMS = {ir.f32: 11, ir.f64: 19}
 
 
-def _multiply(k: Builder, left: Sequence[Matrix], right: Sequence[Matrix], results: Sequence[Matrix]) -> None:
+def _multiply_with_slopes(
+    k: Builder, left: Sequence[Matrix], right: Sequence[Matrix], results: Sequence[Matrix]
+) -> None:
     """Each list is a matrix, and perhaps its slope, which follows the product rule."""
     for order, result in enumerate(results):
-        for i, j in result:
-            total = Sum(result.entry(0))
-            for n in k.loop(result.rows):
-                for first in range(order + 1):
-                    total.add(left[first][i, n] * right[order - first][n, j])
-            result[i, j] = total.get()
+        multiply(k, left[: order + 1], right[order::-1], result)
 
 
 @kernel
@@ -51,14 +49,14 @@ def small_matrix_exp(k: Builder, dtype: DType, has_slope: bool) -> None:
                 x[i, j] *= k.select(norm < math.inf, step, math.nan)
                 total[i, j] = 0 if order else i == j
         for done in k.loop(terms):
-            _multiply(k, given, series, products)
+            _multiply_with_slopes(k, given, series, products)
             weight = 1 / a.real(terms - done)
             for order, (product, total) in enumerate(zip(products, series)):
                 for i, j in total:
                     total[i, j] = product[i, j] * weight + a.entry(0 if order else i == j)
         with k.forever():
             k.break_if(~k.any(step < 1))
-            _multiply(k, series, series, products)
+            _multiply_with_slopes(k, series, series, products)
             for product, total in zip(products, series):
                 for index in total:
                     total[index] = product[index].where(step < 1, total[index])

@@ -12,6 +12,7 @@ from lamina.devices import elements
 from lamina.devices.cpu.matrices.entries import Matrix
 from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
 from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import Kernel
 from lamina.kernel.target import host_target
@@ -48,24 +49,32 @@ class Groups:
         """More scratch memory, which `launch` must be told of."""
         return replace(like, start=self._task.scratch(self._type, like.rows * like.columns * like.parts * self._lanes))
 
-    def _pairs(self, position: Value, lane: Value, chosen: slice) -> Iterator[tuple[Pointer, Pointer]]:
-        """Each number of one position's matrices, in memory and in its lane."""
-        for (memory, down, across, staged), offset in list(zip(self._operands, self._batch.offsets(position)))[chosen]:
-            for i, j in staged:
-                for part in range(staged.parts):
-                    yield memory + (offset + i * down + j * across) * staged.parts + part, staged.at(i, j, part) + lane
+    def _numbers(self, number: int, offsets: Pointer) -> Iterator[tuple[list[Pointer], Pointer]]:
+        """For each number of an operand's matrices: where every lane has it in memory, and where their vector lies."""
+        memory, down, across, staged = self._operands[number]
+        starts = [memory + offsets[number * self._lanes + lane] * staged.parts for lane in range(self._lanes)]
+        for i, j in staged:
+            for part in self._task.k.loop(2) if staged.parts == 2 else [0]:
+                offset = (i * down + j * across) * staged.parts + part
+                yield [start + offset for start in starts], staged.at(i, j, part)
 
     def __iter__(self) -> Iterator[None]:
-        task, k = self._task, self._task.k
+        task, k, lanes = self._task, self._task.k, self._lanes
         start, stop = task.share(task.chunk, self._per_chunk, self._batch.count)
-        for first in k.loop(start, stop, self._lanes):
-            for lane in k.loop(self._lanes):  # lanes past the end repeat the last matrix
-                for memory, staged in self._pairs(k.min(first + lane, stop - 1), lane, slice(self._read)):
-                    staged[0] = memory[0].to(staged.type)
+        offsets = k.array(ir.i64, len(self._operands) * lanes)
+        for first in k.loop(start, stop, lanes):
+            for lane in k.loop(lanes):  # lanes past the end repeat the last matrix, and write the same results again
+                for number, offset in enumerate(self._batch.offsets(k.min(first + lane, stop - 1))):
+                    offsets[number * lanes + lane] = offset
+            for number in range(self._read):
+                for places, staged in self._numbers(number, offsets):
+                    staged.store(k.vector([place[0] for place in places]).to(self._type))
             yield
-            for lane in k.loop(k.min(self._lanes, stop - first)):
-                for memory, staged in self._pairs(first + lane, lane, slice(self._read, None)):
-                    memory[0] = staged[0].to(memory.type)
+            for number in range(self._read, len(self._operands)):
+                for places, staged in self._numbers(number, offsets):
+                    vector = staged.load(lanes).to(places[0].type)
+                    for n, place in enumerate(places):
+                        place[0] = vector[n]
         task.done()
 
 

@@ -1,9 +1,9 @@
-"""Which calls of linear algebra get kernels. The others are host steps."""
+"""Which calls of linear algebra get kernels. The others go to LAPACK, or to the contraction engine."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
 from lamina.core.schedule import Call, Place
 from lamina.devices.cpu import loops
-from lamina.devices.cpu.matrices import exponential, reflections, rotations, triangles
+from lamina.devices.cpu.contraction.lowering import lower_contract
+from lamina.devices.cpu.matrices import exponential, products, reflections, rotations, triangles
 from lamina.devices.cpu.matrices.groups import launch
 from lamina.devices.cpu.program import Program
 from lamina.devices.cpu.task import Dim, Task, coalesce, space
@@ -22,7 +23,8 @@ from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
 
 # A shorter batch would not repay the compilation. Kernels that iterate do more work than LAPACK, and lose sooner.
-_SHORTEST_BATCH, _LONGEST_SIDE, _LONGEST_ITERATED_SIDE = 64, 32, 12
+_SHORTEST_BATCH = 64
+_LONGEST_SIDE, _LONGEST_ITERATED_SIDE, _LONGEST_MULTIPLIED_SIDE = 32, 12, 7
 _USUAL_SWEEPS = 8
 _STATUS_BITS = 8
 
@@ -87,9 +89,12 @@ def _eigh(program: Program, a: Place, *results: Place, is_upper: bool, name: str
     _iterate(program, name, rotations.small_eigh(a.spec.dtype, is_upper, len(results) > 1), a, *results)
 
 
+def _permuted(x: Place, order: Sequence[int]) -> Place:
+    return x.restrided([x.spec.shape[dim] for dim in order], [x.spec.strides[dim] for dim in order])
+
+
 def _transposed(x: Place) -> Place:
-    shape, strides = ((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in (x.spec.shape, x.spec.strides))
-    return x.restrided(shape, strides)
+    return _permuted(x, [*range(len(x.spec.shape) - 2), -1, -2])
 
 
 def _svd(program: Program, a: Place, u: Place, s: Place, vh: Place, core: Place, *, name: str, **_: Any) -> None:
@@ -103,13 +108,39 @@ def _svdvals(program: Program, a: Place, s: Place, *, name: str) -> None:
     _iterate(program, name, rotations.small_svd(a.spec.dtype, False), tall, s)
 
 
+def _are_small(places: Sequence[Place], longest_side: int) -> bool:
+    batch = places[0].spec.shape[:-2]
+    return math.prod(batch) >= _SHORTEST_BATCH and all(
+        x.buffer >= 0 and 0 < size <= longest_side for x in places for size in x.spec.shape[len(batch) :]
+    )
+
+
 def _if_small(lower: Callable[..., None], longest_side: int, program: Program, call: Call) -> None:
-    places, (*batch, _, _) = [*call.inputs, *call.outputs], call.inputs[0].spec.shape
-    is_small = all(x.buffer >= 0 and 0 < size <= longest_side for x in places for size in x.spec.shape[len(batch) :])
-    if is_small and math.prod(batch) >= _SHORTEST_BATCH:
+    if _are_small(places := [*call.inputs, *call.outputs], longest_side):
         lower(program, *places, **call.params)
     else:
         program.run_on_host(call)
+
+
+def _as_matrix_product(call: Call) -> list[Place] | None:
+    """A contraction's operands and result as batches of matrices, if its labels are those of a matrix product."""
+    places, labels = [*call.inputs, *call.outputs], call.params["labels"]
+    a, b, c = map(set, labels)
+    rows, depth, columns = (a & c) - b, (a & b) - c, (b & c) - a
+    batch = [label for label in labels[2] if label in a & b]
+    if any(len(group) != 1 for group in (rows, depth, columns)) or any(len(x) != len(batch) + 2 for x in labels):
+        return None
+    orders = [(*batch, *down, *across) for down, across in ((rows, depth), (depth, columns), (rows, columns))]
+    return [_permuted(x, [*map(own.index, order)]) for x, own, order in zip(places, labels, orders)]
+
+
+def _contract(program: Program, call: Call) -> None:
+    dtype = call.outputs[0].spec.dtype
+    places = _as_matrix_product(call) if dtype in linalg.DTYPES else None
+    if places and _are_small(places, _LONGEST_MULTIPLIED_SIDE):
+        launch(program, products.small_product(dtype), places)
+    else:
+        lower_contract(program, call)
 
 
 def _sylvester(program: Program, call: Call) -> None:
@@ -122,6 +153,7 @@ def _copies(program: Program, call: Call) -> None:
 
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+    p.contract: _contract,
     linalg.cholesky: partial(_if_small, _cholesky, _LONGEST_SIDE),
     linalg.lu_factor: partial(_if_small, _lu_factor, _LONGEST_SIDE),
     linalg.solve: partial(_if_small, _solve, _LONGEST_SIDE),
