@@ -10,6 +10,7 @@ from lamina.autograd import grad, gradcheck, gradgradcheck
 from lamina.core import primitives as p
 from lamina.core import rules
 from lamina.core.primitive import PRIMITIVES
+from lamina.core.primitives.host import HostPrimitive
 from lamina.core.primitives.products import Sliding
 from lamina.functions import convolution, pooling  # noqa: F401  (for their rules)
 
@@ -89,7 +90,8 @@ COMPLEX_CASES = [
 
 
 def test_every_rule_is_covered():
-    with_rules = {name for name, primitive in PRIMITIVES.items() if primitive in rules.jvp}
+    # The rules of factorizations and transforms are tested through their functions, which choose a gauge.
+    with_rules = {name for name, x in PRIMITIVES.items() if x in rules.jvp and not isinstance(x, HostPrimitive)}
     # Finite differences say nothing of these: they cut the derivative off, or round their input.
     assert with_rules - {name for name, *_ in CASES + COMPLEX_CASES} <= {"detach", "bitcast", "quantized_matmul"}
 
