@@ -107,6 +107,30 @@ MEMORY = {
     "max pool": op(lambda t, x: t.nn.functional.max_pool2d(x, 2), (24, 64, 64, 64)),
 }
 
+
+def well_conditioned(function):
+    return lambda t, x: function(t.linalg, x @ x.mT / x.shape[-1] + t.eye(x.shape[-2]))
+
+
+def gradient(function):
+    return lambda t, x: t.autograd.grad(function(t, x).square().sum(), x)[0]
+
+
+FACTORIZATIONS = {
+    "inv": well_conditioned(lambda linalg, a: linalg.inv(a)),
+    "cholesky": well_conditioned(lambda linalg, a: linalg.cholesky(a)),
+    "qr": well_conditioned(lambda linalg, a: linalg.qr(a).R.abs()),
+    "eigvalsh": well_conditioned(lambda linalg, a: linalg.eigvalsh(a)),
+    "svdvals": well_conditioned(lambda linalg, a: linalg.svdvals(a)),
+    "matrix_exp": well_conditioned(lambda linalg, a: linalg.matrix_exp(a / 4)),
+}
+
+LINALG = {
+    f"gradient of {name}, {size}": op(gradient(function), shape, tracked=True)
+    for size, shape in {"5000 of 4 x 4": (5000, 4, 4), "500 x 500": (500, 500)}.items()
+    for name, function in FACTORIZATIONS.items()
+}
+
 TOKENS = partial(integers, high=96, shape=(8, 96))
 
 MODELS = {
@@ -120,4 +144,11 @@ MODELS = {
     ),
 }
 
-SUITES = {"overhead": OVERHEAD, "products": PRODUCTS, "memory": MEMORY, "eager": MODELS, "compiled": MODELS}
+SUITES = {
+    "overhead": OVERHEAD,
+    "products": PRODUCTS,
+    "memory": MEMORY,
+    "linalg": LINALG,
+    "eager": MODELS,
+    "compiled": MODELS,
+}

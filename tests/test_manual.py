@@ -7,7 +7,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/compiling.md", "docs/complex.md", "docs/quantization.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/compiling.md", "docs/complex.md", "docs/linalg.md", "docs/quantization.md"]
+)
 def test_the_examples_run(name):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
