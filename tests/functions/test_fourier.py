@@ -193,6 +193,32 @@ def test_forward_mode(function, operands):
     assert_close(lamina.func.jvp(function, tuple(points), tuple(tangents))[1], (above - below) / 2e-6, 1e-7)
 
 
+@each_case
+def test_a_batch_of_values_and_gradients(function, operands):
+    def gradient(*xs):
+        result, pull_back = lamina.func.vjp(function, *xs)
+        return pull_back(result)[0]
+
+    items = [operands(seed=seed) for seed in range(3)]
+    batches = [lamina.stack(each) for each in zip(*items)]
+    for mapped in (function, gradient):
+        assert_close(lamina.func.vmap(mapped)(*batches), lamina.stack([mapped(*item) for item in items]))
+
+
+def test_a_batch_may_lie_anywhere_or_be_of_windows_alone():
+    x, windows = draw(4, 3, 6), lamina.stack([_window(seed=seed) for seed in range(2)])
+    assert_close(lamina.func.vmap(fft.rfftn, 1, 1)(x), fft.rfftn(x, dim=(0, 2)))
+    spectra = lamina.func.vmap(lambda window: x[0].stft(4, window=window, return_complex=True))(windows)
+    assert_close(spectra[1], x[0].stft(4, window=windows[1], return_complex=True))
+    assert_close(lamina.func.vmap(lambda window: spectra[1].istft(4, window=window))(windows)[1], x[0])
+
+
+def test_the_hessian_of_a_spectrums_power_is_parsevals():
+    hessian = lamina.func.hessian(lambda x: fft.fft(x).abs().square().sum())
+    for function in (hessian, lamina.compile(hessian)):
+        assert_close(function(draw(5)), 2 * 5 * np.eye(5))
+
+
 @pytest.mark.parametrize("name", ["fft (3, 4)", "ihfft (2, 3)", "hfft (3, 4)", "stft", "istft"])
 def test_compiled_values_and_gradients(name):
     function, operands = CASES[name]
