@@ -8,7 +8,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/compiling.md", "docs/complex.md", "docs/linalg.md", "docs/quantization.md"]
+    "name",
+    ["README.md", "docs/compiling.md", "docs/complex.md", "docs/linalg.md", "docs/fft.md", "docs/quantization.md"],
 )
 def test_the_examples_run(name):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
