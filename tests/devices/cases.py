@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from devices.comparing import REAL, broadcastable, compare, pick, random_shape, values
+from devices.comparing import assert_agrees, on, REAL, broadcastable, compare, pick, random_shape, values
 
 import lamina
 from lamina.core import primitives as p
@@ -152,6 +152,23 @@ def contraction(rng, dtype, large=False):
     labels = tuple(tuple(rng.permutation(x).tolist() if rng.random() < 0.5 else x) for x in labels)
     a, b = (values(rng, [sizes[label] for label in group], dtype) for group in labels[:2])
     compare(rng, p.contract, a, b, labels=labels, name="einsum", slack=1)
+
+
+# How many dimensions of size 2 or 3 are batches, rows, columns and depth: each suits another kernel or way of packing.
+MANY_AXES = [(0, 6, 6, 6), (0, 11, 2, 2), (2, 2, 9, 1), (0, 2, 2, 12), (7, 2, 2, 2)]
+MANY_THIN_AXES = [(0, 11, 0, 1), (11, 0, 0, 0), (0, 6, 6, 0), (9, 1, 1, 1), (1, 0, 0, 17)]
+
+
+def contraction_of_many_axes(rng, dtype, ranks):
+    sizes, numbers = [3, *[2] * (sum(ranks) - 1)], iter(rng.permutation(sum(ranks)).tolist())
+    batches, rows, columns, depth = ([next(numbers) for _ in range(rank)] for rank in ranks)
+    groups = batches + rows + depth, batches + depth + columns, batches + rows + columns
+    labels = tuple(tuple(rng.permutation(group).tolist()) for group in groups)
+    a, b = (values(rng, [sizes[label] for label in group], dtype) for group in labels[:2])
+    dense = [on("cpu", x) for x in (a, b)], [on("reference", x) for x in (a, b)]
+    assert_agrees(*[p.contract(*operands, labels=labels, name="einsum") for operands in dense], 1, str(labels))
+    if max(a.ndim, b.ndim) < 14:  # gaps in every dimension take much memory
+        compare(rng, p.contract, a, b, labels=labels, name="einsum", slack=1)
 
 
 def convolution(rng, dtype, rank, large=False):

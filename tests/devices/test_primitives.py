@@ -96,10 +96,21 @@ def test_ordering(rng, dtype):
         cases.ordering(rng, dtype, large=number == 0)
 
 
-@each("dtype", [*FLOATS, lamina.int32, lamina.complex64])
+@each("dtype", [*FLOATS, lamina.int32, lamina.complex64, lamina.complex128])
 def test_contraction(rng, dtype):
-    for number in range(30 if dtype is lamina.float32 else 4):
+    for number in range({lamina.float32: 30, lamina.complex64: 10}.get(dtype, 4)):
         cases.contraction(rng, dtype, large=number % 3 == 0)
+
+
+@each("dtype", [lamina.float64, lamina.complex64])
+def test_contraction_of_many_axes(rng, dtype):
+    for ranks in cases.MANY_AXES + cases.MANY_THIN_AXES:
+        cases.contraction_of_many_axes(rng, dtype, ranks)
+
+
+@each("dtype", [lamina.bfloat16, lamina.int32])
+def test_thin_contraction_of_many_axes(rng, dtype):
+    cases.contraction_of_many_axes(rng, dtype, (0, 9, 0, 3))
 
 
 def test_a_product_of_more_chunks_than_the_pool_can_count(rng, monkeypatch):

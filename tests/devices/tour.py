@@ -32,9 +32,11 @@ def tour():
     x, rows = values(rng, (37, 45), lamina.float32), np.array([3, 0, 3])
     compare(rng, lambda x: x.contiguous()[:, ::2].sum(1), x, takes_out=False, slack=1)
     compare(rng, lambda x, rows: x.index_add(0, rows, x[rows]), x, rows, takes_out=False, slack=1)
-    for dtype, columns in ((lamina.float32, 70), (lamina.float32, 83), (lamina.float32, 21), (lamina.bfloat16, 50)):
+    singles = [(lamina.float32, columns) for columns in (70, 83, 21)]
+    for dtype, columns in (*singles, (lamina.bfloat16, 50), (lamina.complex64, 37)):
         a, b = values(rng, (columns + 5, 300), dtype), values(rng, (300, columns), dtype)
         compare(rng, lamina.mm, a, b, slack=1)
+    cases.contraction_of_many_axes(rng, lamina.float32, (0, 9, 0, 3))
     a, b, bias = (values(rng, shape, lamina.float32) for shape in ((29, 40), (40, 70), (70,)))
     compare(rng, _first_column, a, takes_out=False)
     # In these layouts, which `compare` would change, the product takes an epilogue and the copy is a transposition.

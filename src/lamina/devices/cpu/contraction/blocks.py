@@ -1,14 +1,24 @@
-"""The kernel of a product: each chunk computes one block of C, over one part of the depth."""
+"""The kernel of a product: each chunk computes one block of C for some batches, over one part of the depth."""
 
 from __future__ import annotations
 
-from lamina.devices.cpu.contraction.packing import TABLE_SLACK, Matrix, Panels, pack, tabulate, tabulate_evenly, unpack
+from lamina.devices.cpu.contraction.packing import (
+    TABLE_SLACK,
+    Matrix,
+    Panels,
+    pack,
+    pack_complex,
+    tabulate,
+    tabulate_evenly,
+    tabulate_parts,
+    unpack,
+)
 from lamina.devices.cpu.contraction.tiles import Left, Result, Right, multiply, panel_width
 from lamina.devices.cpu.task import Task
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, f32, f64, i64
 from lamina.kernel.jit import kernel
-from lamina.kernel.values import Value
+from lamina.kernel.values import Pointer, Value
 
 # The most that a block spans. A block of B then fills at most half of the second cache.
 BLOCK_ROWS, BLOCK_DEPTH, BLOCK_COLUMN_BYTES = 1056, 256, 1024
@@ -30,27 +40,30 @@ def scratch_bytes(stored: Type, rows: int, columns: int, *, packs_a: bool, is_di
 
 
 @kernel
-def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bool) -> None:
+def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bool, is_complex: bool) -> None:
     """Operands: A, B, C, and the epilogue's. It `is_direct` if C's columns are contiguous and of the sums' type.
 
-    Parameters: the spaces of batches (A, B, C), rows (A, C), columns (B, C) and depth (A, B); for each of the last
-    three, a block's size and the number of blocks; C's stride from one part of the depth to the next; if B needs no
-    packing, its strides between rows and between panels; and the epilogue's address or 0, and its parameters.
+    Parameters: the spaces of batches (A, B, C), rows (A, C), columns (B, C) and depth (A, B); the batches in a chunk;
+    for rows, columns and depth, a block's size and the number of blocks; C's stride from one part of the depth to the
+    next; if B needs no packing, its strides between rows and between panels; and the epilogue's address or 0, and its
+    parameters.
+
+    If it `is_complex`, strides and columns count real numbers. Each step in depth is then two real steps: A's real
+    part times B's row, and its imaginary part times that row times i.
     """
-    task, type = Task(k), held_type(stored)
+    task, type, steps = Task(k), held_type(stored), 2 if is_complex else 1
     lanes, width = k.target.lanes(type), panel_width(k.target, type)
     operands = task.pointer(stored), task.pointer(stored), task.pointer(result)
-    batches, row_space, column_space, depth_space = task.space(3), task.space(2), task.space(2), task.space(2)
-    block_rows, row_blocks, block_columns, column_blocks, part_depth, parts, part_stride = task.params(7)
+    batches, row_space, column_space, depth_space = task.space(3), task.table(), task.table(), task.table()
+    group, block_rows, row_blocks, block_columns, column_blocks, part_depth, parts, part_stride = task.params(8)
     b_step, b_panel_step, epilogue, epilogue_params = *task.params(3), task.table()
 
     rest = task.chunk // column_blocks
-    first_column, end_column = task.share(task.chunk % column_blocks, block_columns, column_space.count)
-    first_row, end_row = task.share(rest % row_blocks, block_rows, row_space.count)
-    part, batch = rest // row_blocks % parts, rest // row_blocks // parts
-    first_depth, end_depth = task.share(part, part_depth, depth_space.count)
-    a, b, c = (operand + offset for operand, offset in zip(operands, batches.offsets(batch)))
-    c += part * part_stride
+    first_column, end_column = task.share(task.chunk % column_blocks, block_columns, column_space[0])
+    first_row, end_row = task.share(rest % row_blocks, block_rows, row_space[0])
+    part = rest // row_blocks % parts
+    first_depth, end_depth = task.share(part, part_depth, depth_space[0])
+    first_batch, end_batch = task.share(rest // row_blocks // parts, group, batches.count)
     rows, columns = end_row - first_row, end_column - first_column
 
     a_rows, c_rows, staged_rows = (task.scratch(i64, BLOCK_ROWS + TABLE_SLACK) for _ in range(3))
@@ -64,40 +77,53 @@ def product(k: Builder, stored: Type, result: Type, packs_a: bool, is_direct: bo
         tabulate_evenly(packed_depths, k.constant(BLOCK_DEPTH), lanes)
         numbers = k.lane_numbers(_ROW_GROUP)
         packed_rows.store(numbers // lanes * (BLOCK_DEPTH * lanes) + numbers % lanes)
-    if is_direct:
-        sums = Result(c + c_columns[0], c_rows)
-    else:
-        sums = Result(task.scratch(type, (block_rows + TABLE_SLACK) * block_columns), staged_rows)
+    if not is_direct:
+        staged = Result(task.scratch(type, (block_rows + TABLE_SLACK) * block_columns), staged_rows)
         tabulate_evenly(staged_rows, rows, block_columns)
 
-    def finish(first: Value, some: Value) -> None:
+    # Blocks of even depth, so that the last is not a sliver.
+    blocks = (steps * (end_depth - first_depth) + BLOCK_DEPTH - 1) // BLOCK_DEPTH
+    block_depth = ((end_depth - first_depth + blocks - 1) // blocks + 15) & -16
+    panels, last_packed = Panels(packed_b, width, width, steps * block_depth * width), k.var(0)
+
+    def right_of(b: Pointer, start: Value, depth: Value) -> Right:
+        """A block of B. Batches that share their only block pack it once."""
+        packs_b = b_step == 0
+        with k.when(packs_b & ((blocks > 1) | (last_packed != b.address.to(i64)))):
+            (pack_complex if is_complex else pack)(Matrix(b, b_depths, b_columns, depth, columns), panels)
+            last_packed.set(b.address.to(i64))
+        data = k.select(packs_b, packed_b.address, (b + b_depths[0] + b_columns[0]).address).as_pointer(type)
+        # Panels follow each other in memory, as do the chunks that one thread takes.
+        to_next_chunk = (columns + width - 1) // width * b_panel_step - (start - first_depth) * b_step
+        to_next_block = k.select(start + depth < end_depth, depth * b_step, to_next_chunk)
+        ahead = k.select(rows <= FEW_ROWS, to_next_block, 0)
+        return Right(data, k.select(packs_b, width, b_step), k.select(packs_b, panels.panel_step, b_panel_step), ahead)
+
+    def finish(c: Pointer, first: Value, some: Value) -> None:
         if not is_direct:
-            staged = Panels(sums.data + first * block_columns, block_columns, block_columns, 0)
-            unpack(staged, Matrix(c, c_rows + first, c_columns, some, columns))
+            finished = Panels(staged.data + first * block_columns, block_columns, block_columns, 0)
+            unpack(finished, Matrix(c, c_rows + first, c_columns, some, columns))
         with k.when(epilogue != 0):
             block = first_row + first, first_row + first + some, first_column, end_column
             k.call(epilogue, task.other_operands(), epilogue_params, 0, 0, *block, result=i64)
 
-    # Blocks of even depth, so that the last is not a sliver.
-    blocks = (end_depth - first_depth + BLOCK_DEPTH - 1) // BLOCK_DEPTH
-    block_depth = ((end_depth - first_depth + blocks - 1) // blocks + 15) & -16
-    for start in k.loop(first_depth, end_depth, block_depth):
-        depth, adds, packs_b = k.min(block_depth, end_depth - start), start - first_depth, b_step == 0
-        tabulate(depth_space, start, start + depth, (a_depths, b_depths))
-        with k.when(packs_b):
-            pack(Matrix(b, b_depths, b_columns, depth, columns), Panels(packed_b, width, width, block_depth * width))
-        panels = k.select(packs_b, packed_b.address, (b + b_depths[0] + b_columns[0]).address).as_pointer(type)
-        right = Right(panels, k.select(packs_b, width, b_step), k.select(packs_b, block_depth * width, b_panel_step))
-        # Panels follow each other in memory, as do the chunks that one thread takes.
-        to_next_chunk = (columns + width - 1) // width * b_panel_step - adds * b_step
-        to_next_block = k.select(start + depth < end_depth, depth * b_step, to_next_chunk)
-        right = right._replace(ahead=k.select(rows <= FEW_ROWS, to_next_block, 0))
-        for first in k.loop(0, rows, _ROW_GROUP):
-            some, left = k.min(_ROW_GROUP, rows - first), Left(a, a_rows + first, a_depths)
-            if packs_a:
-                pack(Matrix(a, a_depths, left.rows, depth, some), packed_a)
-                left = Left(packed_a.data, packed_rows, packed_depths)
-            multiply(left, right, Result(sums.data, sums.rows + first), some, columns, depth, adds)
-            with k.when(start + depth == end_depth):
-                finish(first, some)
+    for batch, offsets in batches.walk(first_batch, end_batch):
+        a, b, c = (operand + offset for operand, offset in zip(operands, offsets))
+        c += part * part_stride
+        sums = Result(c + c_columns[0], c_rows) if is_direct else staged
+        for start in k.loop(first_depth, end_depth, block_depth):
+            depth, adds = k.min(block_depth, end_depth - start), start - first_depth
+            with k.when((blocks > 1) | (batch == first_batch)):
+                tabulate(depth_space, start, start + depth, (a_depths, b_depths))
+                if is_complex:
+                    tabulate_parts(a_depths, depth)
+            right = right_of(b, start, depth)
+            for first in k.loop(0, rows, _ROW_GROUP):
+                some, left = k.min(_ROW_GROUP, rows - first), Left(a, a_rows + first, a_depths)
+                if packs_a:
+                    pack(Matrix(a, a_depths, left.rows, steps * depth, some), packed_a)
+                    left = Left(packed_a.data, packed_rows, packed_depths)
+                multiply(left, right, Result(sums.data, sums.rows + first), some, columns, steps * depth, adds)
+                with k.when(start + depth == end_depth):
+                    finish(c, first, some)
     task.done()

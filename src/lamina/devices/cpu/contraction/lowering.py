@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lamina.core import dtypes, layout
-from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
-from lamina.core.primitives.region import Region, Step
 from lamina.core.schedule import Call, Place
+from lamina.core.spec import Spec
 from lamina.devices import elements
 from lamina.devices.cpu.contraction import blocks
 from lamina.devices.cpu.contraction.epilogues import take_epilogue
+from lamina.devices.cpu.contraction.thin import multiply_and_sum, shortest_stride
 from lamina.devices.cpu.contraction.tiles import TILE_ROWS, panel_width
-from lamina.devices.cpu.loops import add_up, run_region
+from lamina.devices.cpu.loops import add_up
 from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, round_up
 from lamina.devices.cpu.task import Dim, coalesce, count, space
 from lamina.devices.cpu.threads import pool
@@ -24,6 +24,11 @@ A, B, C = range(3)
 
 # What copying one element costs, in multiply-adds of one element: along a run, across runs, and one by one.
 _COPY, _TRANSPOSE, _GATHER = 5, 10, 24
+# And what it costs to start a batch, to start and store one element of a tile, and to write an entry of a table.
+_BATCH, _STORE, _ENTRY = 500, 6, 8
+# A batch with fewer multiply-adds than this does not repay its start.
+_TINY_BATCH = 48
+_FEW_DIMS = 4
 _MULTIPLY_ADDS_PER_WORK = 8
 _CHUNKS_PER_THREAD = 4
 _STAGED_BYTES = 256 << 10
@@ -58,34 +63,31 @@ def run_product(
         return
     rows = [dim for dim in kept if not dim.strides[B]]
     columns = [dim for dim in kept if dim.strides[B] and not dim.strides[A]]
-    if not places[A].spec.dtype.is_floating_point or min(count(rows), count(columns)) == 1 or count(summed) <= 1:
-        return _multiply_and_sum(program, places, kept, summed)
     batches = [dim for dim in kept if dim.strides[A] and dim.strides[B]]
+    is_thin = min(count(rows), count(columns)) == 1 or count(summed) <= 1
+    is_tiny = count(batches) > 64 and count(rows) * count(columns) * count(summed) < _TINY_BATCH
+    if is_thin or is_tiny or not places[A].spec.dtype.is_differentiable:
+        return multiply_and_sum(program, places, kept, summed)
     batches, rows, columns = [_in_memory_order(dims, C) for dims in (batches, rows, columns)]
-    larger = A if count(rows) > count(columns) else B
-    product = _Product(list(places), batches, rows, columns, _in_memory_order(summed, larger), (tiling or 0) >= 2)
-    sorted([product, product.transposed()], key=_Product.cost)[(tiling or 0) % 2].run(program)
+    depth = _in_memory_order(summed, A if count(rows) > count(columns) else B)
+    rows, columns, depth = map(_interleaved, (rows, columns, depth))
+    product = _Product(list(places), batches, rows, columns, depth, (tiling or 0) >= 2)
+    sides = [min(side.in_reals().variants(), key=_Product.cost) for side in (product, product.transposed())]
+    sorted(sides, key=_Product.cost)[(tiling or 0) % 2].run(program)
 
 
 def _in_memory_order(dims: list[Dim], operand: int) -> list[Dim]:
     return coalesce(sorted(dims, key=lambda dim: -abs(dim.strides[operand])))
 
 
-def _multiply_and_sum(program: Program, places: Sequence[Place], kept: list[Dim], summed: list[Dim]) -> None:
-    """For integers, complex numbers, and products with a vector, which use each element too few times to pack it."""
-    dtype, wide = places[A].spec.dtype, dtypes.widened(places[A].spec.dtype)
-    dims, steps = kept + summed, (Step(p.mul, (0, 1), (wide, wide), wide), Step(p.sum, (2,), (wide,), dtype))
-    shape = [dim.size for dim in dims]
-    shapes = shape, shape, shape[: len(kept)] + [1] * len(summed)
-    a, b, c = (place.restrided(shapes[n], [dim.strides[n] for dim in dims]) for n, place in enumerate(places))
-    run_region(
-        program, Region((dtype, dtype), steps, (3,)), [a, b], [c], tuple(shape), tuple(range(len(kept), len(dims)))
-    )
+def _interleaved(dims: list[Dim]) -> list[Dim]:
+    """A block holds only the last of many short dimensions, so those should be the innermost of both operands."""
+    is_short = len(dims) > _FEW_DIMS and dims[-1].size < 8
+    return coalesce(sorted(dims, key=shortest_stride, reverse=True)) if is_short else dims
 
 
-def _run_length(dims: list[Dim], operand: int) -> int:
-    """How many consecutive positions lie side by side in an operand."""
-    length = 1
+def _run_length(dims: list[Dim], operand: int, length: int = 1) -> int:
+    """How many consecutive elements lie side by side in an operand, if each position has `length` of them."""
     for dim in reversed(dims):
         if dim.strides[operand] != length:
             break
@@ -108,12 +110,53 @@ class _Product(NamedTuple):
     columns: list[Dim]
     depth: list[Dim]
     is_narrow: bool
+    is_complex: bool = False
 
     def transposed(self) -> _Product:
         """The same product with A and B exchanged."""
         groups = self.batches, self.columns, self.rows, self.depth
         batches, rows, columns, depth = ([Dim(size, (b, a, c)) for size, (a, b, c) in dims] for dims in groups)
         return _Product([self.places[B], self.places[A], self.places[C]], batches, rows, columns, depth, self.is_narrow)
+
+    def in_reals(self) -> _Product:
+        """A complex product as the kernel takes it: the two parts of B and C are one more dimension of columns."""
+        if not (dtype := self.places[A].spec.dtype).is_complex:
+            return self
+        real = dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
+        places = [place._replace(spec=Spec(real, place.spec.device, ())) for place in self.places]
+        batches, rows, columns, depth = (
+            [Dim(size, (2 * a, 2 * b, 2 * c)) for size, (a, b, c) in dims] for dims in self[1:5]
+        )
+        return _Product(places, batches, rows, coalesce([*columns, Dim(2, (0, 1, 1))]), depth, self.is_narrow, True)
+
+    def variants(self) -> Iterator[_Product]:
+        """Ways to compute this product: with its depth in either operand's order, and with more batches."""
+        yield from self._with_more_batches()
+        for operand in (A, B) if 1 < len(self.depth) <= _FEW_DIMS else ():
+            if (depth := _in_memory_order(self.depth, operand)) != self.depth:
+                yield from self._replace(depth=depth)._with_more_batches()
+
+    def _with_more_batches(self) -> Iterator[_Product]:
+        """Outer dimensions of the columns or rows can be batches, which share tables. The rest may be contiguous."""
+        yield self
+        for cut in range(len(self.columns) - 1, 0, -1):
+            if (left := count(self.columns[cut:])) >= 8:
+                yield self._replace(batches=self._batches_with(self.columns[:cut], B), columns=self.columns[cut:])
+            if left >= 256:
+                break
+        cut = max([n for n in range(len(self.rows)) if count(self.rows[n:]) >= 192], default=0)
+        if cut and count(self.depth) <= blocks.BLOCK_DEPTH // 2:
+            yield self._replace(batches=self._batches_with(self.rows[:cut], A), rows=self.rows[cut:])
+
+    def _batches_with(self, dims: list[Dim], operand: int) -> list[Dim]:
+        """In an order such that consecutive batches share cache lines of C and of the operand."""
+        every = [*self.batches, *dims]
+        return coalesce(sorted(every, key=lambda dim: -min(abs(dim.strides[operand]), abs(dim.strides[C]))))
+
+    @property
+    def steps(self) -> int:
+        """The depth, in real multiply-adds."""
+        return count(self.depth) * (1 + self.is_complex)
 
     @property
     def is_direct(self) -> bool:
@@ -123,7 +166,14 @@ class _Product(NamedTuple):
     def packs_a(self) -> bool:
         """A is packed to widen it, or because each step in depth would meet a new cache line."""
         itemsize = self.places[A].spec.dtype.itemsize
-        return itemsize == 2 or (abs(self.depth[-1].strides[A]) * itemsize > 128 and count(self.columns) > 32)
+        has_gaps = abs(self.depth[-1].strides[A]) * itemsize > 128 or (
+            len(self.depth) > _FEW_DIMS and self.a_is_scattered
+        )
+        return itemsize == 2 or (has_gaps and count(self.columns) > 32)
+
+    @property
+    def a_is_scattered(self) -> bool:
+        return _run_length(self.depth, A, 1 + self.is_complex) < min(8, count(self.depth))
 
     @property
     def b_steps(self) -> tuple[int, int] | None:
@@ -132,27 +182,40 @@ class _Product(NamedTuple):
         depth, columns = (
             coalesce([Dim(dim.size, (dim.strides[B],)) for dim in dims]) for dims in (self.depth, self.columns)
         )
-        if (
-            not width
-            or len(depth) > 1
-            or columns[-1].strides != (1,)
-            or not 0 < depth[0].strides[0] * dtype.itemsize <= 512
-        ):
+        if not width or self.is_complex or len(depth) > 1 or columns[-1].strides != (1,) or depth[0].strides[0] <= 0:
+            return None
+        # Distant rows would evict each other, unless there are few and few tiles read them.
+        (size, (step,)), rows = depth[0], count(self.rows)
+        if step * dtype.itemsize > 512 and (size > 16 or rows > 16):
             return None
         if len(columns) == 2 and columns[1].size == width:
-            return depth[0].strides[0], columns[0].strides[0]
-        is_small = count(self.rows) <= 128 or columns[0].size == width
-        return (depth[0].strides[0], width) if len(columns) == 1 and columns[0].size % width == 0 and is_small else None
+            return step, columns[0].strides[0]
+        is_whole = len(columns) == 1 and columns[0].size % host_target().lanes(elements.held(dtype)) == 0
+        return (step, width) if is_whole and (rows <= 128 or columns[0].size == width) else None
+
+    def _reading_cost(self) -> int:
+        """Of an element of A where it lies. A tile's rows share a cache line, or else its steps in depth should."""
+        return (
+            1 if not self.a_is_scattered else _COPY if _run_length(self.rows, A, 1 + self.is_complex) > 4 else _GATHER
+        )
 
     def cost(self) -> float:
-        rows, columns, depth = count(self.rows), count(self.columns), count(self.depth)
-        lanes = host_target().lanes(elements.held(self.places[A].spec.dtype))
-        cost = round_up(rows, 2) * max(round_up(columns, lanes), 1.5 * lanes) * depth
+        batches, rows, columns = count(self.batches), count(self.rows), count(self.columns)
+        lanes, depth = host_target().lanes(elements.held(self.places[A].spec.dtype)), count(self.depth)
+        steps = self.steps
+        cost = _BATCH + round_up(rows, 2) * max(round_up(columns, lanes), 1.5 * lanes) * (steps + _STORE)
         if self.b_steps is None:
-            cost += columns * depth * _copy_cost(self.columns, self.depth, B) * ceil_div(rows, blocks.BLOCK_ROWS // 2)
+            packed = columns * depth * _copy_cost(self.columns, self.depth, B) * ceil_div(rows, blocks.BLOCK_ROWS // 2)
+            is_shared = self.batches and not self.batches[-1].strides[B] and steps <= blocks.BLOCK_DEPTH
+            cost += packed / (min(self.batches[-1].size, 8) if is_shared else 1)
         if self.packs_a:
-            cost += rows * depth * _copy_cost(self.rows, self.depth, A) * ceil_div(columns, 256)
-        return cost + (0 if self.is_direct else rows * columns * _copy_cost(self.columns, self.rows, C))
+            cost += rows * steps * _copy_cost(self.rows, self.depth, A) * ceil_div(columns, 256)
+        else:
+            cost += rows * steps * ceil_div(columns, 256) * self._reading_cost()
+        if not self.is_direct:
+            cost += rows * columns * _copy_cost(self.columns, self.rows, C)
+        entries = sum([count(dims) * (1 + 8 / dims[-1].size) for dims in (self.rows, self.columns)])
+        return batches * (cost + entries * _ENTRY / min(batches, 16))
 
     def run(self, program: Program) -> None:
         """A deep product with a small result is summed in parts. Sizes alone decide how many, and not threads."""
@@ -176,9 +239,11 @@ class _Product(NamedTuple):
         rows, columns = count(self.rows), count(self.columns)
         # Packed weights that few rows use stream from memory, and the next block must fit in cache beside this one.
         is_streamed = rows <= blocks.FEW_ROWS and self.b_steps is not None
-        widest = blocks.BLOCK_COLUMN_BYTES // (4 if is_streamed else 1 if self.is_direct else 2) // (1 + self.is_narrow)
+        # Sums that are staged share the cache with B, unless narrow blocks would gather A too often.
+        is_roomy = self.is_direct or (self.packs_a and _copy_cost(self.rows, self.depth, A) == _GATHER)
+        widest = blocks.BLOCK_COLUMN_BYTES // (4 if is_streamed else 1 if is_roomy else 2) // (1 + self.is_narrow)
         across = ceil_div(columns * itemsize, max(widest, width * itemsize))
-        staged_rows = _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
+        staged_rows = (1 + is_roomy) * _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
         down = ceil_div(rows, blocks.BLOCK_ROWS if self.is_direct else min(staged_rows, blocks.BLOCK_ROWS))
         threads = min(pool.count, ceil_div(work, 2 * CHUNK_WORK))
         # Cores run at unequal speeds, so each gets several blocks if that repeats little packing.
@@ -204,7 +269,7 @@ class _Product(NamedTuple):
         stored, result = (elements.STORED[self.places[n].spec.dtype] for n in (A, C))
         held, parts = blocks.held_type(stored), ceil_div(count(self.depth), part_depth)
         batches, rows, columns = count(self.batches), count(self.rows), count(self.columns)
-        work = batches * (rows + _COPY) * columns * count(self.depth) // _MULTIPLY_ADDS_PER_WORK
+        work = batches * ((rows + _COPY) * columns * (self.steps + _STORE) + _BATCH) // _MULTIPLY_ADDS_PER_WORK
         height, breadth = self._block_size(panel_width(host_target(), held), held.size, batches * parts, work)
         down, across = ceil_div(rows, height), ceil_div(columns, breadth)
         packs_a, is_direct = self.packs_a, self.is_direct
@@ -214,14 +279,17 @@ class _Product(NamedTuple):
             _table(self.columns, B, C),
             _table(self.depth, A, B),
         )
-        fused = take_epilogue(program, self.places, self.rows, self.columns) if batches * parts == 1 else None
-        blocking = height, down, breadth, across, part_depth, parts, part_stride, *(self.b_steps or (0, 0))
+        is_whole = batches * parts == 1 and not self.is_complex
+        fused = take_epilogue(program, self.places, self.rows, self.columns) if is_whole else None
+        # A chunk takes several batches, to spread the cost of its tables, but leaves enough chunks for the threads.
+        group = max(min(16 * CHUNK_WORK * batches * down * across // (work or 1), batches // (8 * pool.count)), 1)
+        blocking = group, height, down, breadth, across, part_depth, parts, part_stride, *(self.b_steps or (0, 0))
         program.launch(
-            blocks.product(stored, result, packs_a, is_direct),
+            blocks.product(stored, result, packs_a, is_direct, self.is_complex),
             fused.places if fused else self.places,
             [*tables, *blocking, *((fused.kernel.address, fused.params) if fused else (0, []))],
             callee=fused.kernel if fused else None,
-            chunks=batches * parts * down * across,
+            chunks=ceil_div(batches, group) * parts * down * across,
             work=work,
             scratch_bytes=blocks.scratch_bytes(stored, height, breadth, packs_a=packs_a, is_direct=is_direct),
         )
