@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from devices.comparing import assert_agrees, on, REAL, broadcastable, compare, pick, random_shape, values
+from devices.comparing import REAL, assert_agrees, broadcastable, compare, on, pick, random_shape, values
 
 import lamina
 from lamina.core import primitives as p

@@ -77,4 +77,4 @@ def einsum_plan(*args: Any, optimize: Any = "auto") -> EinsumPlan:
     """What `einsum` would do with these arguments. It computes nothing, so the operands can be on the meta device."""
     equation, operands = _equation_and_operands(args)
     network = _network("einsum", equation, shapes_of("einsum_plan", operands), paths.checked(optimize))
-    return EinsumPlan(paths.as_path(network.pairs), network.operations(), max(network.counts, default=0))
+    return EinsumPlan(paths.as_path(network.pairs), network.operations(), network.largest)

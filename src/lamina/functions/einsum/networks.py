@@ -61,12 +61,13 @@ class Network(Op):
             for (a, b), result in zip(self.pairs, self.terms[len(inputs) :])
         ]
         # The elements of each product's result, and the most that must be in memory at once.
-        self.counts = [prod(self.shape_of(term)) for term in self.terms[len(inputs) :]]
-        self._peak, live, held = 0, 0, [0] * len(inputs) + self.counts
-        for (a, b), count in zip(self.pairs, self.counts):
+        counts = [prod(self.shape_of(term)) for term in self.terms[len(inputs) :]]
+        self._peak, live, held = 0, 0, [0] * len(inputs) + counts
+        for (a, b), count in zip(self.pairs, counts):
             self._peak = max(self._peak, live + count)
             live += count - held[a] - held[b]
-        self._total = sum(self.counts)
+        self._total, self.largest = sum(counts), max(counts, default=prod(self.shape))
+        self._sums = any(label not in self._output for term in squeezed for label in term)
 
     def shape_of(self, term: Sequence[int]) -> Shape:
         return tuple([self.sizes[label] for label in term])
@@ -96,7 +97,7 @@ class Network(Op):
             kept = " that backward may keep" if is_tracked else ""
             raise OutOfMemoryError(
                 f"{self.name}: the intermediates{kept} need {elements * itemsize:,} bytes, and there are {memory:,} of "
-                f"memory. The largest has {max(self.counts):,} elements; another path may need less"
+                f"memory. The largest has {self.largest:,} elements; another path may need less"
             )
 
     def _simplified(self, x: Tensor, written: Term, wanted: Term) -> Tensor:
@@ -114,6 +115,8 @@ class Network(Op):
 
     def expand(self, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
         dtype = _common_dtype(operands)
+        if dtype is dtypes.bool and self.pairs and not self._sums:
+            return p.convert(self.expand([p.convert(x, dtype=dtypes.uint8) for x in operands], params), dtype=dtype)
         tensors: list[Any] = [x if x._spec.dtype is dtype else p.convert(x, dtype=dtype) for x in operands]
         for number, written in self._to_simplify.items():
             tensors[number] = self._simplified(tensors[number], written, self.terms[number])

@@ -7,9 +7,10 @@ which it appends its result. In *pairs*, a tensor keeps its number: the operands
 from __future__ import annotations
 
 import operator
+import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 from lamina.functions.einsum.equations import EquationError, Term
 
@@ -59,7 +60,7 @@ class _Tree:
         """Multiply some tensors into one. A step of more than two goes from left to right."""
         left = list(tensors)
         for number, step in enumerate(path):
-            positions = sorted(set(map(operator.index, step)))
+            positions = sorted({operator.index(position) for position in step if isinstance(position, SupportsIndex)})
             if not positions or len(positions) < len(step) or positions[0] < 0 or positions[-1] >= len(left):
                 raise EquationError(
                     f"einsum: step {number} of the path is {step}; expected different positions, 0 to {len(left) - 1}"
@@ -85,7 +86,12 @@ class _Tree:
         inside = Counter([label for labels in inputs for label in labels])
         output = frozenset([label for label, count in inside.items() if self._holders[label] > count])
         find = strategy if callable(strategy) else opt_einsum.paths.get_path_fn(strategy)
-        return self.follow(tensors, find(inputs, output, {label: sizes[label] or 1 for label in inside}, None))
+        users_state = random.getstate()  # the random strategies seed Python's own generator
+        try:
+            path = find(inputs, output, {label: sizes[label] or 1 for label in inside}, None)
+        finally:
+            random.setstate(users_state)
+        return self.follow(tensors, path)
 
 
 def choose_pairs(

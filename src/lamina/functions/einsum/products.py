@@ -11,11 +11,20 @@ import numpy as np
 
 from lamina.core import layout
 from lamina.core import primitives as p
-from lamina.core.errors import ShapeError
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions.einsum.calls import contract, shapes_of
 from lamina.functions.einsum.equations import Notation
 from lamina.functions.registry import op
+
+
+def _shapes_of_one_dtype(name: str, tensors: Sequence[Tensor]) -> list[Shape]:
+    shapes = shapes_of(name, tensors)
+    for x in tensors[1:]:
+        if x.dtype is not tensors[0].dtype:
+            raise DTypeError(f"{name}: expected operands of one dtype, got {tensors[0].dtype} and {x.dtype}")
+    return shapes
 
 
 def _paired_dims(dims: Any, left_rank: int, right_rank: int) -> tuple[Sequence[int], Sequence[int]]:
@@ -38,7 +47,7 @@ def _paired_dims(dims: Any, left_rank: int, right_rank: int) -> tuple[Sequence[i
 @op(is_method=False)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions."""
-    left, right = shapes_of("tensordot", (a, b))
+    left, right = _shapes_of_one_dtype("tensordot", (a, b))
     summed, partners = _paired_dims(dims, len(left), len(right))
     of_a, of_b = range(len(left)), list(range(len(left), len(left) + len(right)))
     for dim, partner in zip(summed, partners):
@@ -54,10 +63,11 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: `input`, with each element replaced by that element times `other`."""
     shapes = shapes_of("kron", (input, other))
     left, right = ((1,) * (max(map(len, shapes)) - len(shape)) + shape for shape in shapes)
-    # Nothing is summed, so a broadcast product does it, which can be fused with what follows.
-    outer = p.reshape(input, shape=tuple([size for n in left for size in (n, 1)]))
-    inner = p.reshape(other, shape=tuple([size for n in right for size in (1, n)]))
-    return p.reshape(p.mul(outer, inner), shape=tuple(map(operator.mul, left, right)))
+    labels = tuple(range(2 * len(left)))
+    # Each dimension of the result is one of `input` and, inside it, one of `other`.
+    terms = tuple([labels[n::2][len(left) - len(shape) :] for n, shape in enumerate(shapes)])
+    product = contract("kron", Notation(terms, tuple(sorted(terms[0] + terms[1]))), (input, other))
+    return p.reshape(product, shape=tuple(map(operator.mul, left, right)))
 
 
 @lru_cache(maxsize=256)
@@ -80,7 +90,7 @@ def _cheapest_chain(sizes: tuple[int, ...]) -> tuple[range, ...]:
 @op(is_method=False)
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. The first and the last may be vectors."""
-    shapes = shapes_of("multi_dot", tensors)
+    shapes = _shapes_of_one_dtype("multi_dot", tensors)
     if (count := len(shapes)) < 2:
         raise ShapeError(f"multi_dot: expected at least two tensors, got {count}")
     for number, shape in enumerate(shapes):
