@@ -1,4 +1,5 @@
 import random
+from functools import reduce
 from string import ascii_letters
 
 import numpy as np
@@ -163,7 +164,7 @@ def test_a_search_leaves_pythons_random_numbers_alone():
 def test_two_hundred_operands(device):
     matrices = np.linalg.qr(np.random.default_rng(9).standard_normal((200, 4, 4)))[0]
     arguments = [x for n, matrix in enumerate(matrices) for x in (lamina.tensor(matrix, device=device), [n, n + 1])]
-    assert_close(einsum(*arguments), np.linalg.multi_dot(matrices))
+    assert_close(einsum(*arguments), reduce(np.matmul, matrices))
 
 
 def test_backward_reuses_the_intermediates(monkeypatch):
