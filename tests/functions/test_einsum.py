@@ -155,6 +155,17 @@ def test_a_path_is_searched_for_once_for_each_set_of_shapes():
     assert len(searches) == 2
 
 
+def test_the_default_improves_on_a_costly_greedy_path():
+    """On a 6 by 6 lattice with open edges."""
+    rng, sites = np.random.default_rng(0), [(i, j) for i in range(6) for j in range(6)]
+    bonds = {
+        (a, b): int(rng.integers(8, 40)) for a in sites for b in sites if np.subtract(b, a).tolist() in ([0, 1], [1, 0])
+    }
+    terms = [{number: size for number, (bond, size) in enumerate(bonds.items()) if site in bond} for site in sites]
+    arguments = [x for term in terms for x in (*on_meta(list(term.values())), list(term))]
+    assert einsum_plan(*arguments).operations < einsum_plan(*arguments, optimize="greedy").operations
+
+
 def test_a_search_leaves_pythons_random_numbers_alone():
     before = random.getstate()
     einsum_plan("ij,jk,kl,lm,mi", *on_meta(*[(7, 7)] * 5), optimize="random-greedy")

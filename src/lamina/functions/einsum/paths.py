@@ -10,15 +10,22 @@ import operator
 import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
+from math import prod
 from typing import Any, SupportsIndex, TypeAlias
 
 from lamina.functions.einsum.equations import EquationError, Term
 
 Pair: TypeAlias = tuple[int, int]
+Path: TypeAlias = Sequence[Sequence[int]]
+Labels: TypeAlias = frozenset[int]
 
 _STRATEGIES = ("auto", "auto-hq", "greedy", "random-greedy", "random-greedy-128", "dp", "branch-1")
 # These searches take minutes with more operands than this.
 _EXHAUSTIVE = {"optimal": 10, "branch-all": 12, "branch-2": 16}
+# Beyond this many operands, opt_einsum's "auto" is greedy. A greedy path of more than `_COSTLY` multiplications is
+# worth random trials, which handle `_TRIED_OPERANDS` in all: a count and not a time, so that the path is repeatable.
+_GREEDY_FROM, _COSTLY, _TRIED_OPERANDS = 14, 10**9, 1600
 
 
 def checked(optimize: Any) -> Any:
@@ -43,7 +50,7 @@ def checked(optimize: Any) -> Any:
 class _Tree:
     """The products chosen so far, and the labels of every tensor."""
 
-    def __init__(self, inputs: Sequence[Term], output: Term) -> None:
+    def __init__(self, inputs: Sequence[Iterable[int]], output: Iterable[int]) -> None:
         self.labels = [frozenset(term) for term in inputs]
         self.pairs: list[Pair] = []
         # How many tensors that are yet to be multiplied have each label. The output counts as one.
@@ -56,7 +63,7 @@ class _Tree:
         self.pairs.append((a, b))
         return len(self.labels) - 1
 
-    def follow(self, tensors: Sequence[int], path: Iterable[Sequence[int]]) -> int:
+    def follow(self, tensors: Sequence[int], path: Path) -> int:
         """Multiply some tensors into one. A step of more than two goes from left to right."""
         left = list(tensors)
         for number, step in enumerate(path):
@@ -80,23 +87,37 @@ class _Tree:
             raise EquationError(
                 f"einsum: the strategy {strategy!r} takes at most {limit} operands, got {len(tensors)}; try 'auto-hq'"
             )
-        import opt_einsum
-
         inputs = [self.labels[tensor] for tensor in tensors]
         inside = Counter([label for labels in inputs for label in labels])
         output = frozenset([label for label, count in inside.items() if self._holders[label] > count])
-        find = strategy if callable(strategy) else opt_einsum.paths.get_path_fn(strategy)
-        users_state = random.getstate()  # the random strategies seed Python's own generator
-        try:
-            path = find(inputs, output, {label: sizes[label] or 1 for label in inside}, None)
-        finally:
-            random.setstate(users_state)
-        return self.follow(tensors, path)
+        return self.follow(tensors, _find(inputs, output, {label: sizes[label] or 1 for label in inside}, strategy))
+
+
+def _multiplications(inputs: Sequence[Labels], output: Labels, sizes: dict[int, int], path: Path) -> int:
+    tree = _Tree(inputs, output)
+    tree.follow(range(len(inputs)), path)
+    return sum([prod([sizes[label] for label in tree.labels[a] | tree.labels[b]]) for a, b in tree.pairs])
+
+
+def _find(inputs: Sequence[Labels], output: Labels, sizes: dict[int, int], strategy: Any) -> Path:
+    import opt_einsum
+
+    find = strategy if callable(strategy) else opt_einsum.paths.get_path_fn(strategy)
+    users_state = random.getstate()  # random trials seed Python's own generator
+    try:
+        path, trials = find(inputs, output, sizes, None), min(_TRIED_OPERANDS // len(inputs), 32)
+        is_greedy = strategy == "auto" and len(inputs) > _GREEDY_FROM
+        if is_greedy and trials > 1 and _multiplications(inputs, output, sizes, path) > _COSTLY:
+            tried = opt_einsum.RandomGreedy(max_repeats=trials)(inputs, output, sizes, None)
+            return min(path, tried, key=partial(_multiplications, inputs, output, sizes))
+        return path
+    finally:
+        random.setstate(users_state)
 
 
 def choose_pairs(
     inputs: Sequence[Term], output: Term, sizes: Sequence[int], groups: Sequence[range], optimize: Any
-) -> tuple[list[Pair], list[frozenset[int]]]:
+) -> tuple[list[Pair], list[Labels]]:
     """The products, and the labels of every tensor. Each label must be in two terms at least, and once in each."""
     tree = _Tree(inputs, output)
     if isinstance(optimize, tuple):

@@ -28,6 +28,7 @@ _COPY, _TRANSPOSE, _GATHER = 5, 10, 24
 _BATCH, _STORE, _ENTRY = 500, 6, 8
 # A batch with fewer multiply-adds than this does not repay its start.
 _TINY_BATCH = 48
+# No convolution has more dimensions of rows, of columns or of depth than this.
 _FEW_DIMS = 4
 _MULTIPLY_ADDS_PER_WORK = 8
 _CHUNKS_PER_THREAD = 4
@@ -72,7 +73,9 @@ def run_product(
     depth = _in_memory_order(summed, A if count(rows) > count(columns) else B)
     rows, columns, depth = map(_interleaved, (rows, columns, depth))
     product = _Product(list(places), batches, rows, columns, depth, (tiling or 0) >= 2)
-    sides = [min(side.in_reals().variants(), key=_Product.cost) for side in (product, product.transposed())]
+    sides = [product.in_reals(), product.transposed().in_reals()]
+    if program.epilogue is None:  # which only a product without batches can take
+        sides = [min(side.variants(), key=_Product.cost) for side in sides]
     sorted(sides, key=_Product.cost)[(tiling or 0) % 2].run(program)
 
 
@@ -166,9 +169,8 @@ class _Product(NamedTuple):
     def packs_a(self) -> bool:
         """A is packed to widen it, or because each step in depth would meet a new cache line."""
         itemsize = self.places[A].spec.dtype.itemsize
-        has_gaps = abs(self.depth[-1].strides[A]) * itemsize > 128 or (
-            len(self.depth) > _FEW_DIMS and self.a_is_scattered
-        )
+        is_in_pieces = len(self.depth) > _FEW_DIMS and self.a_is_scattered
+        has_gaps = is_in_pieces or abs(self.depth[-1].strides[A]) * itemsize > 128
         return itemsize == 2 or (has_gaps and count(self.columns) > 32)
 
     @property
@@ -195,9 +197,9 @@ class _Product(NamedTuple):
 
     def _reading_cost(self) -> int:
         """Of an element of A where it lies. A tile's rows share a cache line, or else its steps in depth should."""
-        return (
-            1 if not self.a_is_scattered else _COPY if _run_length(self.rows, A, 1 + self.is_complex) > 4 else _GATHER
-        )
+        if not self.a_is_scattered:
+            return 1
+        return _COPY if _run_length(self.rows, A, 1 + self.is_complex) > 4 else _GATHER
 
     def cost(self) -> float:
         batches, rows, columns = count(self.batches), count(self.rows), count(self.columns)
@@ -261,9 +263,8 @@ class _Product(NamedTuple):
                 down += 1
             else:
                 break
-        return min(round_up(ceil_div(rows, down), TILE_ROWS), blocks.BLOCK_ROWS), round_up(
-            ceil_div(columns, across), width
-        )
+        height = min(round_up(ceil_div(rows, down), TILE_ROWS), blocks.BLOCK_ROWS)
+        return height, round_up(ceil_div(columns, across), width)
 
     def _launch(self, program: Program, part_depth: int, part_stride: int) -> None:
         stored, result = (elements.STORED[self.places[n].spec.dtype] for n in (A, C))
