@@ -48,7 +48,7 @@ class Case:
 def check_agreement(name, results):
     (reference, expected), *others = results.items()
     for side, result in others:
-        scale = np.abs(expected).max() * (expected.dtype.kind == "f")
+        scale = np.abs(expected).max() * (expected.dtype.kind in "fc")
         if result.shape != expected.shape or not np.abs(result - expected).max() <= TOLERANCE * scale:
             sys.exit(f"{name}: {side} gave\n{result}\nand {reference} gave\n{expected}")
 

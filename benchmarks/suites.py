@@ -4,6 +4,7 @@ from functools import partial
 
 import networks
 import numpy as np
+from contractions import EINSUM
 
 
 def normal(t, shape, seed=0):
@@ -149,6 +150,7 @@ SUITES = {
     "products": PRODUCTS,
     "memory": MEMORY,
     "linalg": LINALG,
+    "einsum": EINSUM,
     "eager": MODELS,
     "compiled": MODELS,
 }
