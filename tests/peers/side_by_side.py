@@ -94,12 +94,15 @@ class Scope(dict):
             result = eval(last, {}, self)
         return list(result) if isinstance(result, tuple | list) else [result]
 
+    def weights(self, like):
+        return self.constant((_complex if like.is_complex() else _normal)(99, *like.shape)).to(like.dtype)
+
     def gradients(self, results, order=1):
         """Of a sum that weights each element differently, by the leaves. One that is missing counts as zero."""
         tracked = [x for x in results if getattr(x, "requires_grad", False)]
         if not tracked:
             return []
-        weights = [self.constant((_complex if x.is_complex() else _normal)(99, *x.shape)).to(x.dtype) for x in tracked]
+        weights = list(map(self.weights, tracked))
         leaves = [self.leaves[name] for name in sorted(self.leaves)]
         found = self.t.autograd.grad(tracked, leaves, weights, allow_unused=True, create_graph=order > 1)
         found = [self.t.zeros_like(leaf) if x is None else x for x, leaf in zip(found, leaves)]
