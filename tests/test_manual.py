@@ -9,7 +9,15 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", "docs/compiling.md", "docs/complex.md", "docs/linalg.md", "docs/fft.md", "docs/quantization.md"],
+    [
+        "README.md",
+        "docs/compiling.md",
+        "docs/complex.md",
+        "docs/linalg.md",
+        "docs/fft.md",
+        "docs/quantization.md",
+        "docs/transforms.md",
+    ],
 )
 def test_the_examples_run(name):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)

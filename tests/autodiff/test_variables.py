@@ -139,3 +139,7 @@ def test_a_tensor_that_outlives_its_transform_is_its_value():
     jvp(lambda x: kept.extend([x.sin(), lamina.ones_like(x)]) or x, (x,), (x,))
     assert_close(kept[0] + copy.deepcopy(kept[1]), x.sin() + 1)
     assert_close(jvp(lambda x: x * kept[0], (x,), (x,))[1], x * x.sin())
+
+
+def test_an_empty_destination_takes_the_shape_of_the_result():
+    assert_close(vmap(lambda x: lamina.add(x, 1, out=x.new_empty(0)))(draw(2, 3)), draw(2, 3) + 1)

@@ -21,7 +21,7 @@ t.func.jacrev(lambda x, v: (x @ v, {"n": v.norm()}), (0, 1))(x, v)  |  t.func.ja
 t.func.jacfwd(lambda x, v: ((x @ v, v.exp()), v), (1, 0), True)(x, v)
 t.func.hessian(lambda v, w: (v.sin() * w).prod(), (0, 1))(v, w)
 t.func.jacrev(t.func.jacfwd(t.func.jacrev(lambda v: v.softmax(0))))(v)
-t.func.hessian(lambda x: t.linalg.eigvalsh(x @ x.T).log().sum())(x)
+t.func.hessian(lambda x: t.linalg.cholesky(x @ x.T).sum())(x)
 t.vmap(t.func.grad(lambda x: t.linalg.svdvals(x).prod()))(cube)
 t.vmap(t.vmap(t.dot, (None, 1)), (0, None), 1)(x, m)  |  t.vmap(t.outer, (-1, None), -1, chunk_size=3)(x, v)
 t.vmap(lambda x, i: x[i])(x, labels)  |  t.vmap(lambda x: x.mul_(x.sum()))(x.detach())
@@ -77,8 +77,8 @@ def test_errors_are_of_the_same_class(program):
     compare_error(program)
 
 
-# These read values, or look at memory or at the tape.
-UNMAPPABLE = ()
+# A mask decides a shape, and the statistics would be written through `detach`.
+UNMAPPABLE = ("s[s > 9]", "pos2.detach(); F.batch_norm")
 
 PROGRAMS = [
     program
@@ -108,5 +108,5 @@ def test_a_function_under_vmap_and_vjp(program):
     if expected:
         batches = {name: lamina.stack([ours[name].detach()] * 2) for name in sorted(theirs.leaves)}
         wanted = [*expected.values(), *theirs.gradients(returned)]
-        found = [x[1] for x in lamina.vmap(with_gradients)(batches)]
+        found = [x[1] for x in lamina.vmap(with_gradients, randomness="different")(batches)]
         assert_same(found, wanted, tolerance_for(program, *wanted))

@@ -1,12 +1,15 @@
 """The derivatives of `lamina.func`: alone, in each other, and with the tape and the compiler."""
 
+import gc
 import itertools
+import weakref
 
 import pytest
 from support import assert_close, draw
 
 import lamina
 from lamina.core.dispatch import state
+from lamina.core.tensor import untraced
 from lamina.func import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp, vmap
 
 A = draw(3, 3, seed=7)
@@ -208,3 +211,30 @@ def test_bad_input(message, call):
     with pytest.raises(RuntimeError, match=message):
         call(draw(3))
     assert state.observer is None and lamina.is_grad_enabled()
+
+
+@PLACES
+def test_saved_tensors_go_without_the_collector(place):
+    memory = []
+
+    def function(x):
+        memory.append(weakref.ref(untraced(y := x.exp())._storage))
+        return (y * y).sum()
+
+    gc.disable()
+    try:
+        place(grad(function))(draw(3))
+        assert memory[0]() is None
+    finally:
+        gc.enable()
+
+
+def test_attention_drops_the_same_weights_in_every_mode():
+    def total(x):
+        lamina.manual_seed(1)
+        return lamina.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.3).sum()
+
+    x = draw(2, 3, 4)
+    expected = grad(total)(x)
+    assert_close(vmap(grad(total), randomness="same")(x[None])[0], expected)
+    assert_close(jvp(total, (x,), (x,))[1], (expected * x).sum())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -23,11 +24,15 @@ Cotangents: TypeAlias = Sequence[Tensor | None]
 class Tangent(Tracer):
     """A tangent that has no value: only the linear ops on it matter."""
 
-    __slots__ = ("observer",)
+    __slots__ = ("_observer",)
 
     def __init__(self, observer: LinearPart, spec: Spec) -> None:
         super().__init__(spec)
-        self.observer = observer
+        self._observer = weakref.ref(observer)  # a cycle would keep every saved tensor until the next collection
+
+    @property
+    def observer(self) -> LinearPart | None:
+        return self._observer()
 
 
 def transpose(op: Op, index: int, cotangent: Any, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:

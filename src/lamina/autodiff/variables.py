@@ -171,10 +171,12 @@ class Scope(Observer):
             _unobserved_call(op, *values, out=tuple(map(value_of, destinations)), **params)
             return True
         for destination, result in zip(destinations, as_tuple(op(*values, **params)), strict=True):
-            check_fits(op.name, result._spec, destination._spec)
+            resizes = _can_resize(destination, operands)
+            shape = (result if resizes else destination)._spec.shape
+            check_fits(op.name, result._spec, Spec(destination.dtype, destination.device, shape))
             if result.dtype is not destination.dtype:
                 result = p.convert(result, dtype=destination.dtype)
-            if _is_memory(destination) and not isinstance(result := value_of(result), Tracer):
+            if _is_memory(destination) and not resizes and not isinstance(result := value_of(result), Tracer):
                 _unobserved_call(overwrite, value_of(destination), result)
             else:
                 _assign(op.name, destination, value_of(result))
@@ -185,6 +187,12 @@ def _shares_memory(op: Op, source: Spec, params: dict[str, Any]) -> bool:
     if op is not p.reshape or len(source.strides) != len(source.shape):
         return True
     return reshaped_strides(source.shape, source.strides, params["shape"]) is not None
+
+
+def _can_resize(destination: Tensor, operands: Sequence[Any]) -> bool:
+    """An `out=` tensor without elements takes the result's shape."""
+    is_whole = type(destination) is Variable and destination._view is None
+    return is_whole and not destination.numel() and not any(destination is x for x in operands)
 
 
 def _is_memory(x: Tensor) -> bool:

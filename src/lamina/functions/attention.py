@@ -37,9 +37,8 @@ def _weights(scores: Tensor, mask: Tensor | None, scale: float, is_causal: bool)
 
 @fused
 def _dropped(weights: Tensor, probability: float, seed: Tensor, offset: Tensor) -> Tensor:
-    return weights * p.where(
-        uniform(weights, seed, offset) < probability, 0, converted(p.div(1, 1 - probability), weights.dtype)
-    )
+    zero = p.fill(0, dtype=weights.dtype, shape=(), device=weights.device)
+    return weights * p.where(uniform(weights, seed, offset) < probability, zero, p.div(1, 1 - probability))
 
 
 def _plain(

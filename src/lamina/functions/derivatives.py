@@ -94,7 +94,8 @@ def _abs(y: Tensor, x: Tensor, dot: Tensor) -> Tensor:
 
 def _pow_by_exponent(y: Tensor, a: Any, b: Tensor, dot: Tensor) -> Tensor:
     is_flat = p.eq(a, 0) & (p.le(0, p.real(b)) & p.eq(p.imag(b), 0) if b.dtype.is_complex else p.le(0, b))
-    base = p.where(is_flat, 1, p.convert(a, dtype=y.dtype))  # a negative real base has a complex logarithm
+    one = p.fill(1, dtype=y.dtype, shape=(), device=y.device)  # two numbers would give the default dtype
+    base = p.where(is_flat, one, p.convert(a, dtype=y.dtype))  # a negative real base has a complex logarithm
     return dot * (y * p.log(base))
 
 
