@@ -1,6 +1,7 @@
 """Writing in place under a transform, against the same code on the tape."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import assert_close, draw
@@ -143,3 +144,8 @@ def test_a_tensor_that_outlives_its_transform_is_its_value():
 
 def test_an_empty_destination_takes_the_shape_of_the_result():
     assert_close(vmap(lambda x: lamina.add(x, 1, out=x.new_empty(0)))(draw(2, 3)), draw(2, 3) + 1)
+
+
+def test_another_thread_cannot_lose_a_tangent():
+    with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="another thread"):
+        jvp(lambda x: pool.submit(lamina.sin, x).result(), (draw(3),), (draw(3),))

@@ -34,11 +34,14 @@ class _View(NamedTuple):
 
 
 def _forwarded(name: str) -> Any:
-    """An attribute of the memory, which can be read beneath any tangents."""
+    """An attribute of the memory, which can be read beneath any tangents.
+
+    Not so where nothing observes, as on another thread: an op would read it there, and lose the tangent.
+    """
 
     def get(variable: Variable) -> Any:
         value = variable.value
-        while isinstance(value, Dual):
+        while isinstance(value, Dual) and state.observer is not None:
             value = value_of(value.primal)
         return getattr(value, name)
 
