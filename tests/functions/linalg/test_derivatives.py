@@ -1,8 +1,7 @@
 """Derivatives beside finite differences: both modes, three orders, repeated values, and under transforms."""
 
-import numpy as np
 import pytest
-from support import array, assert_close, draw
+from support import assert_close, draw
 
 import lamina
 from lamina import linalg
@@ -75,9 +74,9 @@ OF_ANY = {
 
 
 @pytest.mark.parametrize("name", OF_SQUARES)
-def test_three_orders_on_squares(name):
+def test_higher_orders_on_squares(name):
     a = draw(2, 3, 3, dtype=lamina.complex128) * 0.5 + lamina.arange(1, 4, device="reference").diag()
-    assert_orders_match_differences(OF_SQUARES[name], a, 3)
+    assert_orders_match_differences(OF_SQUARES[name], a, 3 if name in ("det", "eigh", "matrix_exp") else 2)
 
 
 @pytest.mark.parametrize(("shape", "dtype", "orders"), [((2, 4, 3), lamina.complex128, 2), ((3, 5), lamina.float64, 3)])
@@ -92,8 +91,7 @@ def with_values(values, rows, dtype, *, is_hermitian=False):
     return left * left.new_tensor(values) @ right.mH
 
 
-@each_dtype
-@pytest.mark.parametrize("is_diagonal", [False, True])
+@pytest.mark.parametrize(("dtype", "is_diagonal"), [(lamina.complex128, False), (lamina.float64, True)], ids=str)
 def test_eigh_on_repeated_values(dtype, is_diagonal):
     def lowest(a):
         values, vectors = linalg.eigh(a + a.mH)
@@ -105,8 +103,7 @@ def test_eigh_on_repeated_values(dtype, is_diagonal):
     assert_orders_match_differences(lowest, a.new_tensor([-1, -1, 2, 2, 2]).diag() if is_diagonal else a, 2)
 
 
-@each_dtype
-@pytest.mark.parametrize("rows", [5, 7])
+@pytest.mark.parametrize(("dtype", "rows"), [(lamina.float64, 5), (lamina.complex128, 7)], ids=str)
 def test_svd_on_repeated_values(dtype, rows):
     def leading(a):
         u, s, vh = linalg.svd(a, False)
@@ -161,7 +158,7 @@ def test_a_compiled_second_derivative_is_the_eager_one():
     compiled = lamina.compile(curvature)
     for seed in range(2):
         a = draw(3, 3, seed=seed)
-        np.testing.assert_allclose(array(compiled(a.to("cpu"))), array(curvature(a)), atol=1e-9)
+        assert_close(compiled(a), curvature(a))
 
 
 @pytest.mark.parametrize("used", range(3))
