@@ -110,9 +110,7 @@ class Tracer(Tensor):
 
     @property
     def _storage(self) -> Storage:  # type: ignore[override]
-        raise RuntimeError(
-            "a traced tensor has no memory: it cannot be read, written in place, kept for later or used on another thread"
-        )
+        raise RuntimeError("a traced tensor has no memory: it cannot be read, written, kept or used on another thread")
 
     def _parts(self) -> tuple[Tensor, ...]:
         """The tensors that it carries for the observers beneath its own, the one that holds its values first."""
