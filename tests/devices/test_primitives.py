@@ -113,6 +113,14 @@ def test_thin_contraction_of_many_axes(rng, dtype):
     cases.contraction_of_many_axes(rng, dtype, (0, 9, 0, 3))
 
 
+def test_a_product_with_a_broadcast_operand(rng):
+    def product(row, b):
+        return row.expand(9, 40, 30) @ b
+
+    row, b = values(rng, (30,), lamina.float32), values(rng, (30, 50), lamina.float32)
+    compare(rng, product, row, b, takes_out=False, slack=1)
+
+
 def test_a_product_of_more_chunks_than_the_pool_can_count(rng, monkeypatch):
     monkeypatch.setattr("lamina.devices.cpu.program.MAX_CHUNKS", 100)
     a, b = values(rng, (2, 101, 16, 16), lamina.float32)

@@ -14,7 +14,7 @@ from lamina.devices.cpu.contraction import blocks
 from lamina.devices.cpu.contraction.epilogues import take_epilogue
 from lamina.devices.cpu.contraction.thin import multiply_and_sum, shortest_stride
 from lamina.devices.cpu.contraction.tiles import TILE_ROWS, panel_width
-from lamina.devices.cpu.loops import add_up
+from lamina.devices.cpu.loops import add_up, copy
 from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, round_up
 from lamina.devices.cpu.task import Dim, coalesce, count, space
 from lamina.devices.cpu.threads import pool
@@ -62,6 +62,8 @@ def run_product(
     """
     if not count(kept):
         return
+    if count(summed) > 1 and any(size > 1 and not (a or b) for size, (a, b, _) in kept):
+        return _run_once_and_repeat(program, places, kept, summed, tiling)
     rows = [dim for dim in kept if not dim.strides[B]]
     columns = [dim for dim in kept if dim.strides[B] and not dim.strides[A]]
     batches = [dim for dim in kept if dim.strides[A] and dim.strides[B]]
@@ -77,6 +79,17 @@ def run_product(
     if program.epilogue is None:  # which only a product without batches can take
         sides = [min(side.variants(), key=_Product.cost) for side in sides]
     sorted(sides, key=_Product.cost)[(tiling or 0) % 2].run(program)
+
+
+def _run_once_and_repeat(
+    program: Program, places: Sequence[Place], kept: list[Dim], summed: list[Dim], tiling: int | None
+) -> None:
+    """Where neither operand varies, as along the gradient of a sum, the result is a copy of one slice."""
+    kept = sorted(kept, key=lambda dim: -abs(dim.strides[C]))
+    once = program.temporary(places[C].spec.dtype, [size if a or b else 1 for size, (a, b, _) in kept])
+    dims = [Dim(size, (a, b, c)) for size, c, (_, (a, b, _)) in zip(once.spec.shape, once.spec.strides, kept)]
+    run_product(program, [*places[:C], once], dims, summed, tiling)
+    copy(program, once, places[C].restrided([dim.size for dim in kept], [dim.strides[C] for dim in kept]))
 
 
 def _in_memory_order(dims: list[Dim], operand: int) -> list[Dim]:
