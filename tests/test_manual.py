@@ -13,6 +13,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "README.md",
         "docs/compiling.md",
         "docs/complex.md",
+        "docs/einsum.md",
         "docs/linalg.md",
         "docs/fft.md",
         "docs/quantization.md",
