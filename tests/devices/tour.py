@@ -6,6 +6,7 @@ from devices.comparing import compare, values
 from support import assert_close
 
 import lamina
+from lamina import linalg
 from lamina.core import primitives as p
 from lamina.kernel.target import host_target
 
@@ -17,6 +18,14 @@ def _first_column(k, row, x, y):
 
 
 _first_column.reference(lambda x: np.repeat(x[:, :1], x.shape[1], 1))
+
+
+def _small_matrices(device):
+    a = lamina.tensor(np.random.default_rng(0).uniform(-1, 1, (67, 2, 2)), dtype=lamina.float32, device=device)
+    definite = a @ a.mT + lamina.eye(2, device=device)
+    lower = linalg.cholesky(definite)
+    solutions = linalg.solve(definite, a), linalg.solve_triangular(lower, a, upper=False)
+    return *solutions, *linalg.qr(definite), linalg.eigvalsh(definite), linalg.svdvals(a), linalg.matrix_exp(a)
 
 
 def tour():
@@ -45,8 +54,9 @@ def tour():
     assert_close(lamina.tensor(a).T.contiguous(), a.T)
     for _ in range(4):
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
-    for ours, expected in zip(packed_cases.sample("cpu"), packed_cases.sample("reference")):
-        assert_close(ours, expected)
+    for sample in (packed_cases.sample, _small_matrices):
+        for ours, expected in zip(sample("cpu"), sample("reference")):
+            assert_close(ours, expected)
 
 
 if __name__ == "__main__":
