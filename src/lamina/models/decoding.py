@@ -17,6 +17,7 @@ from lamina.nn.module import Module
 from lamina.transforms.trace import Traced, trace
 
 if TYPE_CHECKING:
+    from lamina.models.cache import KVCache
     from lamina.models.generation import LanguageModel
 
 # A prompt is read in pieces of this many tokens, which bounds the memory that activations take.
@@ -52,6 +53,10 @@ def fingerprint(model: Module) -> Fingerprint:
     return Fingerprint(parts, device, has_hooks, is_shared)
 
 
+def _logits(model: LanguageModel, cache: KVCache, ids: Tensor, start: Tensor) -> Tensor:
+    return model.logits_after(ids, start, cache).float()
+
+
 class Cursor:
     """A KV cache, the ids whose keys and values it holds, and the traced program that adds one more.
 
@@ -81,15 +86,12 @@ class Cursor:
         if not self._cache.reserve(len(self.ids) + count):
             self._step = step
 
-    def _logits(self, model: LanguageModel, ids: Tensor, start: Tensor) -> Tensor:
-        return model.logits_after(ids, start, self._cache).float()
-
     def read(self, model: LanguageModel, ids: Sequence[int]) -> Array:
         """Append tokens, eagerly, and return the logits after the last."""
         self._make_room(len(ids))
         for first in range(0, len(ids), PREFILL_TOKENS):
             piece = ids[first : first + PREFILL_TOKENS]
-            logits = inferring(model, self._logits, model, self._tensor(piece), self._tensor([len(self.ids)]))
+            logits = inferring(model, _logits, model, self._cache, self._tensor(piece), self._tensor([len(self.ids)]))
             self.ids += piece
         return as_array(logits)[0]
 
@@ -99,9 +101,11 @@ class Cursor:
             return self.read(model, [token])
         self._make_room(1)
         if self._step is None:
+            # A trace keeps its function, which must not close a cycle through the model or this cursor.
+            weak_model, cache = weakref.proxy(model), self._cache
 
             def decode_step(ids: Tensor, start: Tensor) -> Tensor:
-                return self._logits(model, ids, start)
+                return _logits(weak_model, cache, ids, start)
 
             self._step = inferring(model, lambda: trace(decode_step, self._token, self._position))
         self._token_array[0], self._position_array[0] = token, len(self.ids)
