@@ -99,7 +99,7 @@ def all_math(k):
     for type in (f32, f64):
         x, out, lanes = k.pointer(type), k.pointer(type), k.target.lanes(type)
         for i, name in enumerate(vector_math.ULP_BOUNDS):
-            arguments = [(x + i + j).load(lanes) for j in range(2 if name in ("atan2", "hypot", "pow") else 1)]
+            arguments = [(x + i + j).load(lanes) for j in range(2 if name in ("atan2", "hypot", "pow", "zeta") else 1)]
             (out + i * lanes).store(getattr(vector_math, name)(*arguments))
     counters = k.pointer(i64)
     counters.store(threefry(k.argument(), counters.load(k.target.lanes(f32))))
