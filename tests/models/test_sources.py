@@ -282,3 +282,9 @@ def test_a_missing_library_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "PIL.Image", raising=False)
     with pytest.raises(ImportError, match=r'pillow.*pip install ".\[models\]"'):
         require("PIL.Image")
+
+
+def test_a_tokenizers_library_with_another_api_is_named(monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.0")
+    with pytest.raises(ImportError, match=r"tokenizers 1\.0\.0 has another API"):
+        require("tokenizers")

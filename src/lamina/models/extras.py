@@ -10,7 +10,7 @@ def require(module_name: str) -> ModuleType:
     """Import a module of the extra, or say how to install it."""
     library = module_name.partition(".")[0]
     try:
-        return import_module(module_name)
+        module = import_module(module_name)
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != library:
             raise
@@ -19,3 +19,6 @@ def require(module_name: str) -> ModuleType:
             'run `pip install ".[models]"` in a checkout of Lamina',
             name=library,
         ) from None
+    if module_name == "tokenizers" and not module.__version__.startswith("0."):
+        raise ImportError(f'tokenizers {module.__version__} has another API: run `pip install "tokenizers<1"`')
+    return module
