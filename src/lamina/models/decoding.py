@@ -102,7 +102,8 @@ class Cursor:
         self._make_room(1)
         if self._step is None:
             # A trace keeps its function, which must not close a cycle through the model or this cursor.
-            weak_model, cache = weakref.proxy(model), self._cache
+            weak_model: Any = weakref.proxy(model)
+            cache = self._cache
 
             def decode_step(ids: Tensor, start: Tensor) -> Tensor:
                 return _logits(weak_model, cache, ids, start)
