@@ -64,5 +64,5 @@ python:
 
 .venv/has-torch: Makefile | python
 	$(BIN)/python -m pip install torch==2.13.0
-	$(INSTALL) "transformers~=5.27.1" "gguf~=0.19.0" sentencepiece
+	$(INSTALL) "transformers~=5.27.1" "gguf~=0.19.0" sentencepiece protobuf
 	@touch $@
