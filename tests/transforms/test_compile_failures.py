@@ -13,6 +13,7 @@ from test_processes import needs_fork, run
 import lamina
 from lamina.compiler import recorder, runtime
 from lamina.core.dispatch import state
+from lamina.core.storage import PendingStorage
 
 
 def test_a_python_error_keeps_the_writes_before_it(device):
@@ -214,3 +215,14 @@ def test_another_thread_can_read_what_is_pending():
         assert other.submit(lamina.compile(lambda: (x + y).tolist())).result() == [8, 8]
         z = y + x.add_(1)
     assert z.tolist() == [9, 9]
+
+
+def test_collecting_an_abandoned_block_runs_no_program():
+    """A finalizer swallows any Ctrl-C that strikes in it."""
+    block = lamina.fusion()
+    block.__enter__()
+    doubled = lamina.ones(2, device="reference") * 2
+    del block
+    assert type(doubled._storage) is PendingStorage
+    assert doubled.tolist() == [2, 2]
+    assert type((doubled * 2)._storage) is not PendingStorage

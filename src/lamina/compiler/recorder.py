@@ -203,15 +203,21 @@ class Recorder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Record in this block, and flush at its end, whether or not it raises."""
-        outer, state.executor = state.executor, self
+        outer, state.executor, is_abandoned = state.executor, self, False
         try:
             if outer is not None:
                 outer.flush()
             yield
+        except GeneratorExit:
+            # Ctrl-C may have left this generator to the collector, where a call could swallow the next Ctrl-C.
+            # What is pending runs when it is read.
+            is_abandoned = True
+            raise
         finally:
-            if state.executor is self:  # unless Ctrl-C left this generator behind, and it is only now collected
+            if state.executor is self:
                 state.executor = outer
-            self.flush()
+            if not is_abandoned:
+                self.flush()
 
 
 def _snapshot(x: Tensor) -> Tensor:
