@@ -18,10 +18,12 @@ def inferring(model: Module, function: Callable[..., R], *arguments: Any) -> R:
     """Call a function without gradients, and with the model out of training mode for that long."""
     with _switching_modes:
         training = [module for module in model.modules() if module.training]
-        try:
-            for module in training:
-                module.training = False
-            return in_grad_mode(False, function, *arguments)
-        finally:
-            for module in training:
-                module.training = True
+        if training:
+            try:
+                for module in training:
+                    module.training = False
+                return in_grad_mode(False, function, *arguments)
+            finally:
+                for module in training:
+                    module.training = True
+    return in_grad_mode(False, function, *arguments)  # nothing is switched, so other threads need not wait
