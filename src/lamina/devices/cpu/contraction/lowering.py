@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from lamina.core import dtypes, layout
@@ -75,10 +76,11 @@ def run_product(
     depth = _in_memory_order(summed, A if count(rows) > count(columns) else B)
     rows, columns, depth = map(_interleaved, (rows, columns, depth))
     product = _Product(list(places), batches, rows, columns, depth, (tiling or 0) >= 2)
-    sides = [product.in_reals(), product.transposed().in_reals()]
-    if program.epilogue is None:  # which only a product without batches can take
-        sides = [min(side.variants(), key=_Product.cost) for side in sides]
-    sorted(sides, key=_Product.cost)[(tiling or 0) % 2].run(program)
+    best = []
+    for side in (product.in_reals(), product.transposed().in_reals()):
+        variants = side.variants() if program.epilogue is None else [side]  # more batches would rule an epilogue out
+        best.append(min([(each.cost(), each) for each in variants], key=itemgetter(0)))
+    sorted(best, key=itemgetter(0))[(tiling or 0) % 2][1].run(program)
 
 
 def _run_once_and_repeat(
@@ -138,8 +140,7 @@ class _Product(NamedTuple):
         """A complex product as the kernel takes it: the two parts of B and C are one more dimension of columns."""
         if not (dtype := self.places[A].spec.dtype).is_complex:
             return self
-        real = dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
-        places = [place._replace(spec=Spec(real, place.spec.device, ())) for place in self.places]
+        places = [place._replace(spec=Spec(dtypes.real_of(dtype), place.spec.device, ())) for place in self.places]
         batches, rows, columns, depth = (
             [Dim(size, (2 * a, 2 * b, 2 * c)) for size, (a, b, c) in dims] for dims in self[1:5]
         )

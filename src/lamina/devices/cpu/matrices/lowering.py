@@ -123,12 +123,14 @@ def _if_small(lower: Callable[..., None], longest_side: int, program: Program, c
 
 
 def _as_matrix_product(call: Call) -> list[Place] | None:
-    """A contraction's operands and result as batches of matrices, if its labels are those of a matrix product."""
+    """A contraction's operands and result as batches of matrices, if its labels are those of a batched product."""
     places, labels = [*call.inputs, *call.outputs], call.params["labels"]
+    if not len(labels[0]) == len(labels[1]) == len(labels[2]) > 2:
+        return None
     a, b, c = map(set, labels)
     rows, depth, columns = (a & c) - b, (a & b) - c, (b & c) - a
     batch = [label for label in labels[2] if label in a & b]
-    if any(len(group) != 1 for group in (rows, depth, columns)) or any(len(x) != len(batch) + 2 for x in labels):
+    if any(len(group) != 1 for group in (rows, depth, columns)) or len(labels[2]) != len(batch) + 2:
         return None
     orders = [(*batch, *down, *across) for down, across in ((rows, depth), (depth, columns), (rows, columns))]
     return [_permuted(x, [*map(own.index, order)]) for x, own, order in zip(places, labels, orders)]
