@@ -169,6 +169,12 @@ def require_holds(name: str, target: dtype, value: object) -> None:
             raise Overflow(f"{name}: {value} cannot be converted to {target} without overflow")
 
 
+def require_same(name: str, *found: dtype) -> None:
+    for other in found[1:]:
+        if other is not found[0]:
+            raise DTypeError(f"{name}: expected operands of one dtype, got {found[0]} and {other}")
+
+
 def require(name: str, found: dtype, categories: tuple[int, ...]) -> None:
     if found.category not in categories:
         kinds = " or ".join(("boolean", "integer", "floating-point", "complex")[category] for category in categories)

@@ -33,7 +33,7 @@ def _item_spec(x: Any, is_batched: bool) -> Spec:
     return Spec(x.dtype, x.device, x._spec.shape[1:]) if is_batched else spec_of(x)
 
 
-def _all_batched(operands: Sequence[Any], is_batched: Marks) -> list[Tensor]:
+def all_batched(operands: Sequence[Any], is_batched: Marks) -> list[Tensor]:
     size = _size(operands, is_batched)
     return [x if has else p.expand(x, shape=(size, *x._spec.shape)) for x, has in zip(operands, is_batched)]
 
@@ -90,7 +90,7 @@ for _primitive in PRIMITIVES.values():
 
 
 def _along_dim(primitive: Primitive, operands: list[Tensor], is_batched: Marks, dim: int, **params: Any) -> Any:
-    return primitive(*_all_batched(operands, is_batched), dim=dim + 1, **params)
+    return primitive(*all_batched(operands, is_batched), dim=dim + 1, **params)
 
 
 def _expand(operands: list[Tensor], _: Marks, shape: layout.Shape) -> Tensor:
@@ -129,7 +129,7 @@ def _with_own_item(indices: Sequence[Tensor], is_batched: Marks) -> list[Tensor]
 def _take(operands: list[Tensor], is_batched: Marks, axes: tuple[int, ...], at: int | None, **params: Any) -> Tensor:
     source, *indices = operands
     if at is None:
-        return p.take(*_all_batched(operands, is_batched), axes=_next(axes), at=None, **params)
+        return p.take(*all_batched(operands, is_batched), axes=_next(axes), at=None, **params)
     if True not in is_batched[1:]:
         return p.take(*operands, axes=_next(axes), at=at + 1, **params)
     if is_batched[0]:
@@ -140,7 +140,7 @@ def _take(operands: list[Tensor], is_batched: Marks, axes: tuple[int, ...], at: 
 
 
 def _put(operands: list[Tensor], is_batched: Marks, axes: tuple[int, ...], at: int | None, **params: Any) -> Tensor:
-    base, values, *indices = _all_batched(operands, is_batched)
+    base, values, *indices = all_batched(operands, is_batched)
     if at is None:
         return p.put(base, _aligned(values, base.ndim - 1), *indices, axes=_next(axes), at=None, **params)
     values = _aligned(values, base.ndim - len(axes) + max([x.ndim for x in indices]) - 2)

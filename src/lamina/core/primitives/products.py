@@ -18,9 +18,7 @@ Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
 
 def _require_one_dtype(name: str, categories: tuple[int, ...], first: Spec, *others: Spec) -> None:
-    for other in others:
-        if other.dtype is not first.dtype:
-            raise DTypeError(f"{name}: expected operands of one dtype, got {first.dtype} and {other.dtype}")
+    dtypes.require_same(name, first.dtype, *[other.dtype for other in others])
     dtypes.require(name, first.dtype, categories)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from lamina.core import layout
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions.einsum.calls import contract, shapes_of
@@ -21,9 +21,7 @@ from lamina.functions.registry import op
 
 def _shapes_of_one_dtype(name: str, tensors: Sequence[Tensor]) -> list[Shape]:
     shapes = shapes_of(name, tensors)
-    for x in tensors[1:]:
-        if x.dtype is not tensors[0].dtype:
-            raise DTypeError(f"{name}: expected operands of one dtype, got {tensors[0].dtype} and {x.dtype}")
+    dtypes.require_same(name, *[x.dtype for x in tensors])
     return shapes
 
 

@@ -12,16 +12,10 @@ from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.functions.complex_numbers import adjoint
 from lamina.functions.joining import triu
 from lamina.functions.linalg.factor_rules import divide_left
-from lamina.functions.linalg.matrices import (
-    adjoint,
-    function,
-    identity_like,
-    require_same_dtype,
-    sizes,
-    unit_lower,
-)
+from lamina.functions.linalg.matrices import function, identity_like, sizes, unit_lower
 
 
 class CholeskyAndInfo(NamedTuple):
@@ -180,7 +174,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
 def reflect(name: str, packed: Tensor, tau: Tensor, x: Tensor, *, is_adjoint: bool) -> Tensor:
     """Apply the product of reflectors, as `1 - V @ T @ V.mH` with a triangular `T`, or its adjoint, to `x`."""
     batch, m, n = sizes(name, packed)
-    require_same_dtype(name, packed, tau)
+    dtypes.require_same(name, packed.dtype, tau.dtype)
     if not tau.ndim or tau._spec.shape[:-1] != batch or tau._spec.shape[-1] > min(m, n):
         raise ShapeError(f"{name}: scales of shape {tau._spec.shape} do not fit reflectors of {packed._spec.shape}")
     vectors = unit_lower(packed[..., : tau._spec.shape[-1]])

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from lamina.core import dtypes, layout, rules
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
-from lamina.core.errors import DTypeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.tensor import Tensor
-from lamina.functions.derivatives import conjugate
+from lamina.functions.batching import all_batched
+from lamina.functions.complex_numbers import adjoint
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
 
@@ -30,21 +29,12 @@ def sizes(name: str, a: Tensor, *, is_square: bool = False) -> tuple[Shape, int,
     return linalg.matrices(name, a._spec, is_square=is_square)
 
 
-def require_same_dtype(name: str, a: Tensor, b: Tensor) -> None:
-    if a.dtype is not b.dtype:
-        raise DTypeError(f"{name}: expected operands of one dtype, got {a.dtype} and {b.dtype}")
-
-
 def is_tracked(x: Tensor) -> bool:
     return state.grad_enabled and x.requires_grad
 
 
 def epsilon(x: Tensor) -> float:
-    return float(np.finfo(dtypes.real_of(x.dtype).numpy).eps)
-
-
-def adjoint(x: Tensor) -> Tensor:
-    return conjugate(x.mT)
+    return dtypes.finfo(x.dtype).eps
 
 
 def real_part(x: Tensor) -> Tensor:
@@ -83,17 +73,11 @@ def common_batch(name: str, a: Tensor, b: Tensor) -> Shape:
     return layout.broadcast(f"{name} with batches", a._spec.shape[:-2], b._spec.shape[:-2])
 
 
-def _batch_together(primitive: Primitive) -> None:
+def _batch_together(primitive: Primitive, operands: list[Tensor], is_batched: list[bool], **params: Any) -> Any:
     """Every primitive here takes any batch, as long as all of its operands have it."""
-
-    def rule(operands: list[Tensor], is_batched: list[bool], **params: Any) -> Any:
-        size = operands[is_batched.index(True)]._spec.shape[0]
-        grown = [x if has else p.expand(x, shape=(size, *x._spec.shape)) for x, has in zip(operands, is_batched)]
-        return primitive(*grown, **params)
-
-    rules.batching[primitive] = rule
+    return primitive(*all_batched(operands, is_batched), **params)
 
 
 for _primitive in vars(linalg).values():
     if isinstance(_primitive, HostPrimitive):
-        _batch_together(_primitive)
+        rules.batching[_primitive] = partial(_batch_together, _primitive)

@@ -17,7 +17,7 @@ from lamina.functions import reductions
 from lamina.functions.conversion import converted
 from lamina.functions.derivatives import conjugate
 from lamina.functions.joining import stack
-from lamina.functions.linalg.matrices import function, require_same_dtype, sizes
+from lamina.functions.linalg.matrices import function, sizes
 from lamina.functions.linalg.solvers import invert
 from lamina.functions.linalg.spectra import svdvals
 
@@ -113,14 +113,14 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The sum of `conj(x) * y` along `dim`."""
     dtypes.require("linalg.vecdot", x.dtype, (FLOATING, COMPLEX))
-    require_same_dtype("linalg.vecdot", x, y)
+    dtypes.require_same("linalg.vecdot", x.dtype, y.dtype)
     return (conjugate(x) * y).sum(dim)
 
 
 @function
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of the vectors of three elements along `dim`. The other dimensions broadcast."""
-    require_same_dtype("linalg.cross", input, other)
+    dtypes.require_same("linalg.cross", input.dtype, other.dtype)
     if input.ndim != other.ndim or not input.ndim or (input.size(dim), other.size(dim)) != (3, 3):
         shapes = f"{input._spec.shape} and {other._spec.shape}"
         raise ShapeError(f"linalg.cross of {shapes}: expected equal ranks, and 3 elements along dimension {dim}")

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.functions.complex_numbers import adjoint
 from lamina.functions.linalg import factorizations, norms, solvers, spectra
 from lamina.functions.linalg.factor_rules import divide_left
 from lamina.functions.linalg.factorizations import QR
-from lamina.functions.linalg.matrices import adjoint, identity_like, require_same_dtype, sizes
+from lamina.functions.linalg.matrices import identity_like, sizes
 from lamina.functions.registry import op
 
 
@@ -65,7 +67,7 @@ def orgqr(input: Tensor, input2: Tensor) -> Tensor:
 def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     """`input3` multiplied from one side by the square `Q` that `geqrf`'s results stand for, or by its adjoint."""
     _, m, _ = sizes("ormqr", input)
-    require_same_dtype("ormqr", input, input3)
+    dtypes.require_same("ormqr", input.dtype, input3.dtype)
     if input3.ndim != input.ndim or input3._spec.shape[-2 if left else -1] != m:
         raise ShapeError(f"ormqr: reflectors of shape {input._spec.shape} do not fit matrices of {input3._spec.shape}")
     if left:

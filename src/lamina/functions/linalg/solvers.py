@@ -7,25 +7,18 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lamina.core import layout
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.functions.complex_numbers import adjoint as adjoint_of
 from lamina.functions.complex_numbers import sgn
 from lamina.functions.derivatives import conjugate
 from lamina.functions.diagonals import diagonal
 from lamina.functions.linalg.factor_rules import determinant, divide_left, divide_right, reordered, swap_sign
 from lamina.functions.linalg.factorizations import check_pivots, without_derivative
-from lamina.functions.linalg.matrices import adjoint as adjoint_of
-from lamina.functions.linalg.matrices import (
-    common_batch,
-    function,
-    identity_like,
-    in_batch,
-    require_same_dtype,
-    sizes,
-)
+from lamina.functions.linalg.matrices import common_batch, function, identity_like, in_batch, sizes
 from lamina.functions.ordering import argsort
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
@@ -54,7 +47,7 @@ def holds_vectors(a: Tensor, b: Tensor) -> bool:
 def system(name: str, a: Tensor, b: Tensor, left: bool = True) -> tuple[Tensor, Tensor]:
     """Square matrices and their right-hand sides, checked and broadcast to one batch."""
     _, _, n = sizes(name, a, is_square=True)
-    require_same_dtype(name, a, b)
+    dtypes.require_same(name, a.dtype, b.dtype)
     if b.ndim < 2 or b._spec.shape[-2 if left else -1] != n:
         equation = "A @ X = B" if left else "X @ A = B"
         raise ShapeError(f"{name}: A of shape {a._spec.shape} and B of shape {b._spec.shape} do not fit {equation}")

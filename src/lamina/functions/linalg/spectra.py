@@ -10,18 +10,9 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.functions.complex_numbers import adjoint
 from lamina.functions.conversion import holds
-from lamina.functions.linalg.matrices import (
-    adjoint,
-    common_batch,
-    epsilon,
-    function,
-    in_batch,
-    is_tracked,
-    real_part,
-    require_same_dtype,
-    sizes,
-)
+from lamina.functions.linalg.matrices import common_batch, epsilon, function, in_batch, is_tracked, real_part, sizes
 from lamina.functions.linalg.solvers import holds_vectors
 
 Tolerance = float | Tensor | None
@@ -180,7 +171,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     Every driver uses the SVD. As in PyTorch, `driver` says which of the other results are filled and which are empty.
     """
     _, m, n = sizes(name := "linalg.lstsq", A)
-    require_same_dtype(name, A, B)
+    dtypes.require_same(name, A.dtype, B.dtype)
     if (driver := (driver or "gelsy").lower()) not in ("gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(f"{name}: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', not {driver!r}")
     is_vector = holds_vectors(A, B)

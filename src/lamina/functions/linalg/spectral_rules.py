@@ -14,10 +14,11 @@ from lamina.autodiff.rules import jvp_rule, partials, transposes
 from lamina.core import primitives as p
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.functions.complex_numbers import adjoint
 from lamina.functions.derivatives import conjugate
 from lamina.functions.diagonals import diagonal
 from lamina.functions.linalg.factor_rules import with_complement
-from lamina.functions.linalg.matrices import adjoint, epsilon, hermitian_part, real_part
+from lamina.functions.linalg.matrices import epsilon, hermitian_part, real_part
 
 # Values count as equal if they differ by this many roundings of the largest. LAPACK splits equal ones by about ten.
 _ROUNDINGS = 32
