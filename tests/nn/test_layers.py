@@ -177,7 +177,7 @@ def test_lstm_drops_between_layers_while_training():
         (lambda: nn.Dropout(1.5), ValueError, r"1\.5"),
         (lambda: nn.GroupNorm(2, 3), ValueError, "3 channels"),
         (lambda: nn.BatchNorm2d(3, **ON_REFERENCE)(draw(2, 3)), ValueError, r"4D input, got shape \(2, 3\)"),
-        (lambda: nn.LSTM(2, 3, proj_size=1), NotImplementedError, "proj_size"),
+        (lambda: nn.LSTM(2, 3, proj_size=3), ValueError, "proj_size"),
         (lambda: nn.LSTM(2, 0), ValueError, "hidden_size=0"),
         (lambda: nn.LSTM(2, 3, **ON_REFERENCE)(draw(4, 1, 5)), RuntimeError, "input_size is 2"),
         (lambda: nn.LSTM(2, 3, **ON_REFERENCE)(draw(0, 1, 2)), RuntimeError, "one step"),

@@ -25,6 +25,7 @@ from lamina.nn.layers.activations import (
     Softsign,
     Tanh,
 )
+from lamina.nn.layers.attention import MultiheadAttention
 from lamina.nn.layers.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from lamina.nn.layers.dropout import Dropout, Dropout1d, Dropout2d
 from lamina.nn.layers.linear import Embedding, Linear
@@ -50,8 +51,11 @@ from lamina.nn.layers.pooling import (
     MaxPool1d,
     MaxPool2d,
 )
-from lamina.nn.layers.recurrent import LSTM
+from lamina.nn.layers.recurrent import GRU, LSTM, RNN, RNNBase
+from lamina.nn.layers.recurrent_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
 from lamina.nn.layers.shapes import Flatten, Identity, Unflatten, Upsample
+from lamina.nn.layers.transformer import Transformer, TransformerDecoder, TransformerEncoder
+from lamina.nn.layers.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
 from lamina.nn.module import Module
 from lamina.nn.parameter import Buffer, Parameter
 
@@ -60,7 +64,9 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
     "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -84,6 +90,7 @@ __all__ = [
     "Dropout2d",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
@@ -92,6 +99,7 @@ __all__ = [
     "Identity",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -104,12 +112,16 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "Parameter",
     "ParameterDict",
     "ParameterList",
     "RMSNorm",
+    "RNNBase",
+    "RNNCell",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "Sequential",
@@ -120,6 +132,11 @@ __all__ = [
     "Softplus",
     "Softsign",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
     "functional",

@@ -40,6 +40,7 @@ from lamina.functions.losses import (
     mse_loss,
     smooth_l1_loss,
 )
+from lamina.functions.multi_head import multi_head_attention_forward
 from lamina.functions.normalization import batch_norm, cosine_similarity, group_norm, layer_norm, normalize, rms_norm
 from lamina.functions.padding import pad
 from lamina.functions.pooling import (
@@ -100,6 +101,7 @@ __all__ = [
     "max_pool2d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "nll_loss",
     "normalize",
     "one_hot",

@@ -1,35 +1,33 @@
-"""Recurrent layers."""
+"""Recurrent layers over whole sequences."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike
 from lamina.functions.joining import cat, stack
-from lamina.functions.recurrent import lstm_layer
+from lamina.functions.recurrent.kinds import KINDS, packed_layer
 from lamina.nn import functional as F
 from lamina.nn import init
 from lamina.nn.layers.parts import listed, new_parameter, shown
 from lamina.nn.module import Module
-
-# The hidden state and the cell state.
-State: TypeAlias = tuple[Tensor, Tensor]
+from lamina.nn.utils.rnn import PackedSequence
 
 
-class LSTM(Module):
-    """A stack of long short-term memory layers. At each step, each computes
+class RNNBase(Module):
+    """A stack of recurrent layers of one `mode`: "LSTM", "GRU", "RNN_TANH" or "RNN_RELU".
 
-        i, f, g, o = (x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh).chunk(4, -1)
-        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
-        h = sigmoid(o) * tanh(c)
-
-    The input is (time, [batch,] input_size), or (batch, time, input_size) if `batch_first`. The result is
-    `output, (h, c)`: the top layer's `h` at every step, with the directions side by side, and the last state. Each part
-    of a state is (num_layers * directions, [batch,] hidden_size), and the first is zeros unless it is given.
+    The input is (time, [batch,] input_size), (batch, time, input_size) if `batch_first`, or a `PackedSequence`. The
+    result is the top layer's `h` at every step, with the directions side by side, and the last state. A state is
+    (num_layers * directions, [batch,] hidden_size), and the first is zeros unless it is given.
 
     `dropout` acts between layers. Parameters are named like `weight_ih_l0` and `bias_hh_l1_reverse`, and start uniform
     in ±1/sqrt(hidden_size).
@@ -37,6 +35,7 @@ class LSTM(Module):
 
     def __init__(
         self,
+        mode: str,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
@@ -49,28 +48,61 @@ class LSTM(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
+        self.mode, self.input_size, self.hidden_size, self.num_layers = mode, input_size, hidden_size, num_layers
         self.bias, self.batch_first, self.dropout = bias, batch_first, dropout
         self.bidirectional, self.proj_size = bidirectional, proj_size
         self._check_settings()
-        self._directions, gates = (False, True) if bidirectional else (False,), 4 * hidden_size
+        self.dropout = float(dropout)
+        gates, outputs = KINDS[mode].gates * hidden_size, proj_size or hidden_size
+        self._all_weights: list[list[str]] = []
         for layer in range(num_layers):
-            inputs = hidden_size * len(self._directions) if layer else input_size
-            shapes = [(gates, inputs), (gates, hidden_size), *([(gates,), (gates,)] if bias else [])]
+            inputs = outputs * len(self._directions) if layer else input_size
+            biases, projection = (gates,) if bias else None, (proj_size, hidden_size) if proj_size else None
             for reverse in self._directions:
-                for name, shape in zip(_weight_names(layer, reverse), shapes):
+                shapes = zip(_names(layer, reverse), [(gates, inputs), (gates, outputs), biases, biases, projection])
+                present = {name: shape for name, shape in shapes if shape}
+                for name, shape in present.items():
                     self.register_parameter(name, new_parameter(shape, device, dtype))
+                self._all_weights.append(list(present))
+        self._flat_weights_names = [name for names in self._all_weights for name in names]
         self.reset_parameters()
 
     def _check_settings(self) -> None:
-        if self.proj_size:
-            raise NotImplementedError(f"LSTM: Lamina lacks projections, so proj_size must be 0, not {self.proj_size}")
+        name, sizes = type(self).__name__, shown(self, "input_size", "hidden_size", "num_layers")
+        if self.mode not in KINDS:
+            raise ValueError(f"{name}: mode must be one of {', '.join(KINDS)}, got {self.mode!r}")
+        if not all(isinstance(size, numbers.Integral) for size in (self.input_size, self.hidden_size, self.num_layers)):
+            raise TypeError(f"{name}: sizes must be integers, got {sizes}")
         if min(self.input_size, self.hidden_size, self.num_layers) < 1:
-            raise ValueError(
-                f"LSTM: sizes must be positive, got {shown(self, 'input_size', 'hidden_size', 'num_layers')}"
-            )
-        if isinstance(self.dropout, bool) or not 0 <= self.dropout <= 1:
-            raise ValueError(f"LSTM: dropout must be a probability between 0 and 1, got {self.dropout}")
+            raise ValueError(f"{name}: sizes must be positive, got {sizes}")
+        if self.proj_size and self.mode != "LSTM":
+            raise ValueError(f"{name}: proj_size is only supported for LSTM, not RNN or GRU")
+        if not 0 <= self.proj_size < self.hidden_size:
+            raise ValueError(f"{name}: proj_size must be in [0, {self.hidden_size}), got {self.proj_size}")
+        if isinstance(self.dropout, bool) or not isinstance(self.dropout, numbers.Real) or not 0 <= self.dropout <= 1:
+            raise ValueError(f"{name}: dropout must be a probability between 0 and 1, got {self.dropout!r}")
+        if self.dropout and self.num_layers == 1:
+            warnings.warn(f"{name}: dropout acts between layers, so it does nothing with num_layers=1", stacklevel=4)
+
+    @property
+    def _directions(self) -> tuple[bool, ...]:
+        return (False, True) if self.bidirectional else (False,)
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The weights of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    @property
+    def _flat_weights(self) -> list[Any]:
+        return [getattr(self, name, None) for name in self._flat_weights_names]
+
+    @_flat_weights.setter
+    def _flat_weights(self, weights: Sequence[Any]) -> None:
+        """PyTorch runs on this list, so code that drops weights assigns to it."""
+        for name, old, new in zip(self._flat_weights_names, self._flat_weights, weights):
+            if new is not old:
+                vars(self)[name] = new
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.hidden_size)
@@ -80,57 +112,125 @@ class LSTM(Module):
     def flatten_parameters(self) -> None:
         """Does nothing: the weights are used wherever they lie."""
 
-    def forward(self, input: Tensor, hx: State | None = None) -> tuple[Tensor, State]:
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        run = self._run_packed if isinstance(input, PackedSequence) else self._run_padded
+        output, state = run(input, hx)
+        return output, tuple(state) if self.mode == "LSTM" else state[0]
+
+    def _run_padded(self, input: Tensor, hx: Any) -> tuple[Tensor, list[Tensor]]:
         if input.ndim not in (2, 3):
-            raise ValueError(f"LSTM: expected 2D or 3D input, got shape {tuple(input.shape)}")
-        if input.shape[-1] != self.input_size:
-            raise ShapeError(f"LSTM: input_size is {self.input_size}, but the input has shape {tuple(input.shape)}")
-        if input.ndim == 2:
-            h, c = self._first_state(input, hx)
-            output, (h, c) = self._run(input.unsqueeze(1), h.unsqueeze(1), c.unsqueeze(1))
-            return output.squeeze(1), (h.squeeze(1), c.squeeze(1))
-        steps = input.transpose(0, 1) if self.batch_first else input
-        output, state = self._run(steps, *self._first_state(steps, hx))
-        return output.transpose(0, 1) if self.batch_first else output, state
-
-    def _first_state(self, steps: Tensor, given: State | None) -> State:
-        shape = (self.num_layers * len(self._directions), *steps.shape[1:-1], self.hidden_size)
-        if given is None:
-            zeros = steps.new_zeros(shape)
-            return zeros, zeros
-        if not isinstance(given, tuple | list) or len(given) != 2:
-            raise ShapeError(f"LSTM: the state must be a pair (h, c) of shape {shape}, got {type(given).__name__}")
-        if any(part.shape != shape for part in given):
-            raise ShapeError(f"LSTM: expected h and c of shape {shape}, got {[tuple(part.shape) for part in given]}")
-        return given
-
-    def _weights(self, layer: int, reverse: bool) -> list[Any]:
-        return [getattr(self, name, None) for name in _weight_names(layer, reverse)]
-
-    def _run(self, steps: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, State]:
-        """Take (time, batch, features) through every layer."""
+            raise ValueError(f"{type(self).__name__}: expected 2D or 3D input, got shape {tuple(input.shape)}")
+        self.check_input(input, None)
+        layer, swaps = KINDS[self.mode].layer, self.batch_first and input.ndim == 3
+        steps = input.transpose(0, 1) if swaps else input
+        state = self._first_state(steps, steps.shape[1:-1], hx)
         if not len(steps):
-            raise ShapeError("LSTM: the sequence needs at least one step")
-        first_states, last_h, last_c = zip(h.unbind(), c.unbind()), [], []
+            raise ShapeError(f"{type(self).__name__}: the sequence needs at least one step")
+        if input.ndim == 2:
+            output, state = self._run(layer, steps.unsqueeze(1), [x.unsqueeze(1) for x in state])
+            return output.squeeze(1), [x.squeeze(1) for x in state]
+        output, state = self._run(layer, steps, state)
+        return output.transpose(0, 1) if swaps else output, state
+
+    def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, list[Tensor]]:
+        self.check_input(input.data, input.batch_sizes)
+        sizes = input.batch_sizes.tolist()
+        state = [_permuted(x, input.sorted_indices) for x in self._first_state(input.data, sizes[:1], hx)]
+        output, state = self._run(partial(packed_layer, KINDS[self.mode], sizes), input.data, state)
+        return input._replace(data=output), [_permuted(x, input.unsorted_indices) for x in state]
+
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        """Raise unless a padded input, or the data of a packed one, fits the layer."""
+        name, shape = type(self).__name__, tuple(input.shape)
+        if batch_sizes is not None and input.ndim != 2:
+            raise ShapeError(f"{name}: the data of a packed sequence must have 2 dimensions, got shape {shape}")
+        if shape[-1] != self.input_size:
+            raise ShapeError(f"{name}: input_size is {self.input_size}, but the input has shape {shape}")
+
+    def _first_state(self, input: Tensor, batch: Sequence[int], given: Any) -> list[Tensor]:
+        name, is_pair = type(self).__name__, self.mode == "LSTM"
+        sizes = (self.proj_size or self.hidden_size, self.hidden_size) if is_pair else (self.hidden_size,)
+        shapes = [(self.num_layers * len(self._directions), *batch, size) for size in sizes]
+        if given is None:
+            return [input.new_zeros(shape) for shape in shapes]
+        parts = list(given) if is_pair and isinstance(given, tuple | list) else [given]
+        found = [tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__ for x in parts]
+        if found != shapes:
+            wanted, got = (" and ".join(map(str, each)) for each in (shapes, found))
+            raise ShapeError(f"{name}: expected {'a pair (h, c)' if is_pair else 'a state'} of {wanted}, got {got}")
+        return parts
+
+    def _run(self, run_layer: Callable[..., Any], steps: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        first_states, last_states = zip(*[x.unbind() for x in state]), []
         for layer in range(self.num_layers):
             if layer and self.dropout:
                 steps = F.dropout(steps, self.dropout, self.training)
             outputs = []
             for reverse in self._directions:
-                weight_ih, weight_hh, bias_ih, bias_hh = self._weights(layer, reverse)
-                h, c = next(first_states)
-                output, h, c = lstm_layer(steps, h, c, weight_ih, weight_hh, bias_ih, bias_hh, reverse)
+                weights = [getattr(self, name, None) for name in _names(layer, reverse)]
+                output, *last = run_layer(steps, next(first_states), weights, reverse)
                 outputs.append(output)
-                last_h.append(h)
-                last_c.append(c)
+                last_states.append(last)
             steps = cat(outputs, -1) if self.bidirectional else outputs[0]
-        return steps, (stack(last_h), stack(last_c))
+        return steps, [stack(parts) for parts in zip(*last_states)]
 
     def extra_repr(self) -> str:
-        options = shown(self, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+        options = shown(self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
         return listed(self.input_size, self.hidden_size, options)
 
 
-def _weight_names(layer: int, reverse: bool) -> list[str]:
+def _names(layer: int, reverse: bool) -> list[str]:
     suffix = f"_l{layer}_reverse" if reverse else f"_l{layer}"
-    return [kind + suffix for kind in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
+    return [kind + suffix for kind in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")]
+
+
+def _permuted(state: Tensor, order: Tensor | None) -> Tensor:
+    return state if order is None else state.index_select(1, order)
+
+
+def elman_mode(nonlinearity: str, error: type[Exception]) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise error(f"RNN: nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class RNN(RNNBase):
+    """`h = nonlinearity(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh)` at each step. See `RNNBase`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(elman_mode(nonlinearity, ValueError), input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = nonlinearity
+
+
+class GRU(RNNBase):
+    """Gated recurrent units. The arguments are those of `RNNBase` after `mode`. At each step, a layer computes
+
+    xr, xz, xn = (x @ weight_ih.T + bias_ih).chunk(3, -1)
+    hr, hz, hn = (h @ weight_hh.T + bias_hh).chunk(3, -1)
+    h = lerp(tanh(xn + sigmoid(xr + hr) * hn), h, sigmoid(xz + hz))
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", *args, **kwargs)
+
+
+class LSTM(RNNBase):
+    """Long short-term memory. The arguments are those of `RNNBase` after `mode`. At each step, a layer computes
+
+        i, f, g, o = (x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh).chunk(4, -1)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+
+    Its state is the pair `(h, c)`. With `proj_size`, `h` is then multiplied by `weight_hr.T`, and has that size.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", *args, **kwargs)

@@ -1,0 +1,50 @@
+"""The kinds of recurrent layer under PyTorch's names for them, and running one over a packed batch.
+
+A state is a sequence of tensors of (batch, features): two for an LSTM, and one otherwise. Weights are the input's and
+the state's matrices, their biases or None and, for a whole layer, an LSTM's projection or None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from lamina.core.tensor import Tensor
+from lamina.functions.joining import cat
+from lamina.functions.recurrent.elman import elman_layer, elman_step
+from lamina.functions.recurrent.gru import gru_layer, gru_step
+from lamina.functions.recurrent.lstm import lstm_layer, lstm_step
+from lamina.functions.recurrent.steps import in_order
+
+
+class Kind(NamedTuple):
+    gates: int
+    # From (input, state, weights, reverse), with an input of (time, batch, features): the outputs, then the last state.
+    layer: Callable[..., tuple[Tensor, ...]]
+    # From (input, state, weights), with an input of (batch, features): the next state.
+    step: Callable[..., tuple[Tensor, ...]]
+
+
+KINDS = {
+    "LSTM": Kind(4, lstm_layer, lstm_step),
+    "GRU": Kind(3, gru_layer, gru_step),
+    "RNN_TANH": Kind(1, partial(elman_layer, is_relu=False), partial(elman_step, is_relu=False)),
+    "RNN_RELU": Kind(1, partial(elman_layer, is_relu=True), partial(elman_step, is_relu=True)),
+}
+
+
+def packed_layer(
+    kind: Kind, batch_sizes: Sequence[int], data: Tensor, state: Sequence[Tensor], weights: Sequence[Any], reverse: bool
+) -> tuple[Tensor, ...]:
+    """`kind.layer` for the rows of a packed batch. Each stretch of steps with one batch size is a dense sequence."""
+    shapes = [(len(list(steps)), batch) for batch, steps in groupby(batch_sizes)]
+    stretches = data.split([length * batch for length, batch in shapes])
+    outputs = []
+    for stretch, (length, batch) in in_order(list(zip(stretches, shapes)), reverse):
+        output, *last = kind.layer(stretch.unflatten(0, (length, batch)), [x[:batch] for x in state], weights, reverse)
+        outputs.append(output.flatten(0, 1))
+        # The other sequences have ended or, in reverse, not begun. They keep their state.
+        state = [new if batch == len(old) else cat([new, old[batch:]]) for new, old in zip(last, state)]
+    return cat(in_order(outputs, reverse)), *state
