@@ -26,7 +26,7 @@ __all__ = [
 
 
 class _Fields(NamedTuple):
-    data: Tensor
+    data: Any
     batch_sizes: Tensor
     sorted_indices: Tensor | None
     unsorted_indices: Tensor | None
