@@ -40,6 +40,10 @@ class MantissaAndExponent(NamedTuple):
     mantissa: Tensor
     exponent: Tensor
 
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
 class QR(NamedTuple):
     Q: Tensor
     R: Tensor

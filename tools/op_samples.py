@@ -40,11 +40,16 @@ MASK, PIVOTS = Fixed([[True, False], [False, True]], lamina.bool), Fixed([1, 2],
 NOT_OPS = """compile explain fused fusion profile span einsum_plan load save from_dlpack from_numpy can_cast
     get_default_dtype set_default_dtype get_num_threads set_num_threads set_printoptions seed initial_seed manual_seed
     get_rng_state set_rng_state is_grad_enabled is_complex is_conj is_neg is_floating_point is_tensor numel tensor
-    as_tensor promote_types vmap"""
+    as_tensor is_nonzero result_type promote_types vmap"""
 
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "dot vdot outer": (VECTOR, VECTOR),
     "mv": (MATRIX, VECTOR),
+    "ger": (VECTOR, VECTOR),
+    "addmv": (VECTOR, MATRIX, VECTOR),
+    "addr": (MATRIX, VECTOR, VECTOR),
+    "addbmm baddbmm": (MATRIX, CUBE, CUBE),
+    "renorm": (MATRIX, 2, 0, 1),
     "bmm": (CUBE, CUBE),
     "cat stack linalg.multi_dot": ([MATRIX, MATRIX],),
     "broadcast_tensors": (MATRIX, VECTOR),

@@ -17,6 +17,10 @@ class MantissaAndExponent(NamedTuple):
     mantissa: Tensor
     exponent: Tensor
 
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
 class QR(NamedTuple):
     Q: Tensor
     R: Tensor
@@ -52,6 +56,10 @@ class TensorMethods:
         """The magnitude."""
     def abs_(self) -> Tensor:
         """`abs`, in place, so not of complex numbers."""
+    def absolute(self, *, out: Tensor | None = None) -> Tensor:
+        """The magnitude."""
+    def absolute_(self) -> Tensor:
+        """`abs`, in place, so not of complex numbers."""
     def acos(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse cosine."""
     def acos_(self) -> Tensor:
@@ -60,22 +68,38 @@ class TensorMethods:
         """The inverse hyperbolic cosine."""
     def acosh_(self) -> Tensor:
         """`acosh`, in place."""
-    def add(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-        """`input + alpha * other`"""
-    def add_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    def add(self, other: Operand, *older: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """`input + alpha * other`. Older programs write `add(input, alpha, other)`."""
+    def add_(self, other: Operand, *older: Tensor, alpha: Operand = 1) -> Tensor:
         """`add`, in place."""
-    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
-        """`input + value * tensor1 / tensor2`"""
-    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
+    def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`beta * input + alpha * (batch1 @ batch2).sum(0)`"""
+    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`addbmm`, in place."""
+    def addcdiv(
+        self, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Operand = 1, out: Tensor | None = None
+    ) -> Tensor:
+        """`input + value * tensor1 / tensor2`. Older programs write `addcdiv(input, value, tensor1, tensor2)`."""
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Operand = 1) -> Tensor:
         """`addcdiv`, in place."""
-    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
-        """`input + value * tensor1 * tensor2`"""
-    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
+    def addcmul(
+        self, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Operand = 1, out: Tensor | None = None
+    ) -> Tensor:
+        """`input + value * tensor1 * tensor2`. Older programs write `addcmul(input, value, tensor1, tensor2)`."""
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Operand = 1) -> Tensor:
         """`addcmul`, in place."""
-    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-        """`beta * input + alpha * (mat1 @ mat2)`. If `beta` is 0, `input` is ignored, NaN and all."""
-    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`beta * input + alpha * (mat1 @ mat2)`"""
+    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
         """`addmm`, in place."""
+    def addmv(self, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`beta * input + alpha * (mat @ vec)`"""
+    def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`addmv`, in place."""
+    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`beta * input + alpha * outer(vec1, vec2)`"""
+    def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`addr`, in place."""
     def adjoint(self) -> Tensor:
         """The conjugate, with the last two dimensions exchanged."""
     def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
@@ -92,10 +116,40 @@ class TensorMethods:
         """The largest element, or NaN if there is one."""
     def amin(self, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
         """The smallest element, or NaN if there is one."""
+    def aminmax(self, *, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> MinAndMax:
+        """The smallest and the largest element."""
     def angle(self) -> Tensor:
         """The angle in the complex plane, from -π to π. That of a negative real number is π."""
     def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether some element is other than zero."""
+    def arccos(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse cosine."""
+    def arccos_(self) -> Tensor:
+        """`acos`, in place."""
+    def arccosh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic cosine."""
+    def arccosh_(self) -> Tensor:
+        """`acosh`, in place."""
+    def arcsin(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse sine."""
+    def arcsin_(self) -> Tensor:
+        """`asin`, in place."""
+    def arcsinh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic sine."""
+    def arcsinh_(self) -> Tensor:
+        """`asinh`, in place."""
+    def arctan(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse tangent."""
+    def arctan2(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The angle of the point (other, input)."""
+    def arctan2_(self, other: Operand) -> Tensor:
+        """`atan2`, in place."""
+    def arctan_(self) -> Tensor:
+        """`atan`, in place."""
+    def arctanh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    def arctanh_(self) -> Tensor:
+        """`atanh`, in place."""
     def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
         """The index of the first largest element, or of the first NaN."""
     def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
@@ -132,6 +186,10 @@ class TensorMethods:
         inputs: Tensor | Sequence[Tensor] | None = None,
     ) -> None:
         """Add this tensor's gradients to the `.grad` of the leaves that it depends on."""
+    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`beta * input + alpha * (batch1 @ batch2)`, for batches of matrices."""
+    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+        """`baddbmm`, in place."""
     def bernoulli(self, *, generator: Any = None) -> Tensor:
         """For each probability, a one or a zero."""
     def bernoulli_(self, p: builtins.float | Tensor = 0.5, *, generator: Any = None) -> Tensor:
@@ -170,6 +228,8 @@ class TensorMethods:
         """`expand`, as a function."""
     def byte(self) -> Tensor:
         """The tensor as uint8."""
+    def cauchy_(self, median: builtins.float = 0.0, sigma: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
+        """Overwrite with values of density `sigma / (π * ((x - median)² + sigma²))`."""
     def cdouble(self) -> Tensor:
         """The tensor as complex128."""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
@@ -220,6 +280,8 @@ class TensorMethods:
         """The magnitude of `input` with the sign of `other`."""
     def copysign_(self, other: Operand) -> Tensor:
         """`copysign`, in place."""
+    def corrcoef(self) -> Tensor:
+        """Pearson's correlation coefficients of the rows."""
     def cos(self, *, out: Tensor | None = None) -> Tensor:
         """The cosine."""
     def cos_(self) -> Tensor:
@@ -230,6 +292,12 @@ class TensorMethods:
         """`cosh`, in place."""
     def count_nonzero(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
         """How many elements are other than zero."""
+    def cov(
+        self, *, correction: builtins.int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+    ) -> Tensor:
+        """The covariances of the rows. `fweights` says how often each column was seen, `aweights` how much it
+        matters.
+        """
     def cpu(self) -> Tensor:
         """The tensor on the `cpu` device."""
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
@@ -271,9 +339,15 @@ class TensorMethods:
         """The derivative of `lgamma`."""
     def digamma_(self) -> Tensor:
         """`digamma`, in place."""
+    def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
+        """The `p`-norm of `input - other`."""
     def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
         """The quotient: exact, or rounded by "floor" or "trunc"."""
     def div_(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+        """`div`, in place."""
+    def divide(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+        """The quotient: exact, or rounded by "floor" or "trunc"."""
+    def divide_(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
     def dot(self, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The sum of the products of two vectors' elements."""
@@ -313,10 +387,16 @@ class TensorMethods:
         """`exp(input) - 1`, accurate near zero."""
     def expm1_(self) -> Tensor:
         """`expm1`, in place."""
+    def exponential_(self, lambd: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
+        """Overwrite with values of density `lambd * exp(-lambd * x)`."""
     def fill_(self, value: Operand) -> Tensor:
         """Overwrite every element with one value."""
     def fill_diagonal_(self, fill_value: builtins.float) -> Tensor:
         """Overwrite the main diagonal of a matrix with one value."""
+    def fix(self, *, out: Tensor | None = None) -> Tensor:
+        """Round toward zero."""
+    def fix_(self) -> Tensor:
+        """`trunc`, in place."""
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
         """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     def flip(self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None) -> Tensor:
@@ -351,12 +431,20 @@ class TensorMethods:
         """Mantissas of a magnitude from a half up to 1, and the powers of two that scale them back."""
     def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
         """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for the others."""
+    def gcd(self, other: Tensor) -> Tensor:
+        """The greatest common divisor, which is zero for two zeros."""
+    def gcd_(self, other: Tensor) -> Tensor:
+        """`gcd`, in place."""
     def ge(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Whether `input` is greater or equal."""
     def ge_(self, other: Operand) -> Tensor:
         """`ge`, in place."""
+    def geometric_(self, p: builtins.float, *, generator: Any = None) -> Tensor:
+        """Overwrite with the number of trials up to the first success, if each succeeds with probability `p`."""
     def geqrf(self) -> Reflectors:
         """LAPACK's compact QR: `R` with Householder reflectors beneath it, and their scales. It has no derivative."""
+    def ger(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """Each element of one vector times each of another."""
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients that `backward` has computed for this tensor."""
@@ -367,12 +455,24 @@ class TensorMethods:
     @property
     def grad_fn(self) -> Any:
         """The tape's node for the op that computed this tensor; None for a leaf."""
+    def greater(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is greater."""
+    def greater_(self, other: Operand) -> Tensor:
+        """`gt`, in place."""
+    def greater_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is greater or equal."""
+    def greater_equal_(self, other: Operand) -> Tensor:
+        """`ge`, in place."""
     def gt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Whether `input` is greater."""
     def gt_(self, other: Operand) -> Tensor:
         """`gt`, in place."""
     def half(self) -> Tensor:
         """The tensor as float16."""
+    def heaviside(self, values: Tensor) -> Tensor:
+        """0 below zero, 1 above it, and `values` at zero."""
+    def heaviside_(self, values: Tensor) -> Tensor:
+        """`heaviside`, in place."""
     def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The length of the vector (input, other)."""
     def hypot_(self, other: Operand) -> Tensor:
@@ -429,6 +529,8 @@ class TensorMethods:
         """Whether the tensor is on the meta device, where it has a shape and no values."""
     def is_neg(self) -> builtins.bool:
         """False, since Lamina puts off no conjugation or negation."""
+    def is_nonzero(self) -> builtins.bool:
+        """Whether the only element is other than zero."""
     def isclose(
         self,
         other: Tensor,
@@ -468,6 +570,10 @@ class TensorMethods:
         """The only element, as a Python number."""
     def kron(self, other: Tensor) -> Tensor:
         """The Kronecker product: `input`, with each element replaced by that element times `other`."""
+    def lcm(self, other: Tensor) -> Tensor:
+        """The least common multiple, which is zero if either is."""
+    def lcm_(self, other: Tensor) -> Tensor:
+        """`lcm`, in place."""
     def ldexp(self, other: Tensor) -> Tensor:
         """`input * 2 ** other`"""
     def ldexp_(self, other: Tensor) -> Tensor:
@@ -480,6 +586,14 @@ class TensorMethods:
         """The point that is `weight` of the way from `input` to `end`; exact at both ends."""
     def lerp_(self, end: Tensor, weight: Operand) -> Tensor:
         """`lerp`, in place."""
+    def less(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is less."""
+    def less_(self, other: Operand) -> Tensor:
+        """`lt`, in place."""
+    def less_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether `input` is less or equal."""
+    def less_equal_(self, other: Operand) -> Tensor:
+        """`le`, in place."""
     def lgamma(self, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of the gamma function's magnitude."""
     def lgamma_(self) -> Tensor:
@@ -500,6 +614,8 @@ class TensorMethods:
         """`log2`, in place."""
     def log_(self) -> Tensor:
         """`log`, in place."""
+    def log_normal_(self, mean: builtins.float = 1.0, std: builtins.float = 2.0, *, generator: Any = None) -> Tensor:
+        """Overwrite with values whose logarithms are normal, with this `mean` and `std`."""
     def log_softmax(
         self, dim: builtins.int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
     ) -> Tensor:
@@ -508,6 +624,8 @@ class TensorMethods:
         """`log(exp(input) + exp(other))`, without overflow."""
     def logaddexp2(self, other: Tensor) -> Tensor:
         """`log2(2 ** input + 2 ** other)`, without overflow."""
+    def logcumsumexp(self, dim: builtins.int) -> Tensor:
+        """`log(cumsum(exp(input)))`, without overflow."""
     def logdet(self) -> Tensor:
         """The logarithm of the determinant. It is NaN if that is real and negative."""
     def logical_and(self, other: Tensor) -> Tensor:
@@ -596,6 +714,10 @@ class TensorMethods:
         self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Any = None
     ) -> Tensor:
         """Indices along the last dimension, drawn in proportion to the weights there."""
+    def multiply(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """The product."""
+    def multiply_(self, other: Operand) -> Tensor:
+        """`mul`, in place."""
     def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         """A matrix times a vector."""
     def mvlgamma(self, p: builtins.int, *, out: Tensor | None = None) -> Tensor:
@@ -645,6 +767,10 @@ class TensorMethods:
         """The negative."""
     def neg_(self) -> Tensor:
         """`neg`, in place."""
+    def negative(self, *, out: Tensor | None = None) -> Tensor:
+        """The negative."""
+    def negative_(self) -> Tensor:
+        """`neg`, in place."""
     def new_empty(
         self,
         *sizes: builtins.int | Sequence[builtins.int],
@@ -688,6 +814,10 @@ class TensorMethods:
         **options: Any,
     ) -> Tensor:
         """A tensor of zeros, with this one's dtype and device."""
+    def nextafter(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The float that follows `input` on the way to `other`."""
+    def nextafter_(self, other: Tensor) -> Tensor:
+        """`nextafter`, in place."""
     def nonzero(self, *, as_tuple: builtins.bool = False) -> Any:
         """The indices of the elements other than zero: a row for each, or a vector for each dimension."""
     def norm(
@@ -701,6 +831,10 @@ class TensorMethods:
         """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc", `linalg.matrix_norm`."""
     def normal_(self, mean: builtins.float = 0.0, std: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
         """Overwrite with values from a normal distribution."""
+    def not_equal(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        """Whether the elements differ."""
+    def not_equal_(self, other: Operand) -> Tensor:
+        """`ne`, in place."""
     def numpy(self, *, force: builtins.bool = False) -> Array:
         """An array that shares the tensor's memory. A tensor that requires grad needs `force`."""
     def orgqr(self, input2: Tensor) -> Tensor:
@@ -737,6 +871,11 @@ class TensorMethods:
         """Radians as degrees."""
     def rad2deg_(self) -> Tensor:
         """`rad2deg`, in place."""
+    def random_(self, *bounds: builtins.int | None, generator: Any = None, **named: builtins.int | None) -> Tensor:
+        """Overwrite with integers drawn evenly: `random_(to)` or `random_(from, to)`, without `to` itself.
+
+        They start at 0 by default, and go as far as the dtype holds every integer.
+        """
     @property
     def real(self) -> Tensor:
         """The real parts, as a view; a real tensor itself."""
@@ -758,6 +897,10 @@ class TensorMethods:
         """What `floor_divide` leaves; it has the divisor's sign."""
     def remainder_(self, other: Operand) -> Tensor:
         """`remainder`, in place."""
+    def renorm(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
+        """Scale down each slice along `dim` whose `p`-norm is above `maxnorm`, so that it has that norm."""
+    def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
+        """`renorm`, in place."""
     def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor:
         """Copies of the whole tensor, this many along each dimension."""
     @property
@@ -830,6 +973,8 @@ class TensorMethods:
         """-1, 0 or 1."""
     def sign_(self) -> Tensor:
         """`sign`, in place."""
+    def signbit(self) -> Tensor:
+        """Whether each element has its sign bit set, as -0.0 does."""
     def sin(self, *, out: Tensor | None = None) -> Tensor:
         """The sine."""
     def sin_(self) -> Tensor:
@@ -893,9 +1038,13 @@ class TensorMethods:
         Frame `t` has its middle at `t * hop_length`. Without `center` it starts there, or with `align_to_window` its
         window does. A real signal gives the frequencies from zero up, unless `onesided` is False.
         """
-    def sub(self, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-        """`input - alpha * other`"""
-    def sub_(self, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    def sub(self, other: Operand, *older: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """`input - alpha * other`. Older programs write `sub(input, alpha, other)`."""
+    def sub_(self, other: Operand, *older: Tensor, alpha: Operand = 1) -> Tensor:
+        """`sub`, in place."""
+    def subtract(self, other: Operand, *older: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+        """`input - alpha * other`. Older programs write `sub(input, alpha, other)`."""
+    def subtract_(self, other: Operand, *older: Tensor, alpha: Operand = 1) -> Tensor:
         """`sub`, in place."""
     def sum(
         self,
@@ -1014,6 +1163,7 @@ class TensorMethods:
         """A new leaf on the same memory."""
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         """A leaf on a copy of the memory, with a copy of `.grad`."""
+    def __div__(self, other: Any) -> Tensor: ...
     def __dlpack__(
         self,
         *,
@@ -1034,6 +1184,7 @@ class TensorMethods:
     def __gt__(self, other: Any) -> Tensor: ...
     def __iadd__(self, other: Any) -> Tensor: ...
     def __iand__(self, other: Any) -> Tensor: ...
+    def __idiv__(self, other: Any) -> Tensor: ...
     def __ifloordiv__(self, other: Any) -> Tensor: ...
     def __ilshift__(self, other: Any) -> Tensor: ...
     def __imod__(self, other: Any) -> Tensor: ...
@@ -1063,6 +1214,7 @@ class TensorMethods:
     def __pow__(self, other: Any) -> Tensor: ...
     def __radd__(self, other: Any) -> Tensor: ...
     def __rand__(self, other: Any) -> Tensor: ...
+    def __rdiv__(self, other: Any) -> Tensor: ...
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]: ...
     def __repr__(self) -> str: ...
     def __reversed__(self) -> Tensor: ...

@@ -2,9 +2,12 @@
 
 import lamina.devices
 from lamina.functions import (
+    accumulating,
     activations,
+    aliases,
     arithmetic,
     batching,
+    calculus,
     comparison,
     complex_numbers,
     conversion,
@@ -13,6 +16,8 @@ from lamina.functions import (
     creation,
     derivatives,
     diagonals,
+    distances,
+    divisors,
     dlpack,
     einsum,
     exchange,
@@ -22,6 +27,7 @@ from lamina.functions import (
     joining,
     linalg,
     methods,
+    moments,
     ordering,
     pooling,
     printing,
@@ -29,6 +35,7 @@ from lamina.functions import (
     protocols,
     random,
     reductions,
+    sampling,
     unary,
     views,
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from lamina.core import dtypes
+from lamina.core import dtypes, spec
 from lamina.core import primitives as p
 from lamina.core.dispatch import as_operand, bind
 from lamina.core.errors import DTypeError
@@ -63,6 +63,17 @@ def _is_one(alpha: Operand) -> bool:
     return not isinstance(alpha, Tensor) and alpha == 1
 
 
+def _factor_first(name: str, factor: Any, *tensors: Any, count: int) -> tuple[Any, ...]:
+    """The arguments of an older overload, in which a number comes before `count` tensors."""
+    if (
+        len(tensors) != count
+        or (isinstance(factor, Tensor) and factor.ndim)
+        or not all(isinstance(x, Tensor) for x in tensors)
+    ):
+        raise TypeError(f"{name}: too many positional arguments; give the factor by its keyword")
+    return factor, *tensors
+
+
 def _checked_alpha(name: str, input: Operand, other: Operand, alpha: Operand) -> Operand:
     categories = [spec_of(as_operand(name, x)).dtype.category for x in (input, other, alpha)]
     if categories[2] > max(dtypes.INTEGER, *categories[:2]):
@@ -71,19 +82,29 @@ def _checked_alpha(name: str, input: Operand, other: Operand, alpha: Operand) ->
 
 
 @op(inplace=True)
-def add(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-    """`input + alpha * other`"""
+def add(input: Operand, other: Operand, *older: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """`input + alpha * other`. Older programs write `add(input, alpha, other)`."""
+    if older:
+        alpha, other = _factor_first("add", other, *older, count=1)
     if _is_one(alpha):
         return p.add(as_first(input, other), other, out=out)
     return _add_scaled(as_first(input, other), other, _checked_alpha("add", input, other, alpha), out=out)
 
 
 @op(inplace=True)
-def sub(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
-    """`input - alpha * other`"""
+def sub(input: Operand, other: Operand, *older: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
+    """`input - alpha * other`. Older programs write `sub(input, alpha, other)`."""
+    if older:
+        alpha, other = _factor_first("sub", other, *older, count=1)
     if _is_one(alpha):
         return p.sub(as_first(input, other), other, out=out)
     return _add_scaled(as_first(input, other), other, -_checked_alpha("sub", input, other, alpha), out=out)
+
+
+@op(is_method=False)
+def rsub(input: Tensor, other: Operand, alpha: Operand = 1) -> Tensor:
+    """`other - alpha * input`"""
+    return sub(other, input, alpha=alpha)
 
 
 @op(inplace=True)
@@ -129,18 +150,34 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
     return p.pow(input, exponent, out=out)
 
 
-@op(inplace=True)
 @fused_arithmetic
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """`input + value * tensor1 * tensor2`"""
+def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float) -> Tensor:
     return input + tensor1 * value * tensor2
 
 
-@op(inplace=True)
 @fused_arithmetic
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """`input + value * tensor1 / tensor2`"""
+def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float) -> Tensor:
     return input + tensor1 * value / tensor2
+
+
+@op(inplace=True)
+def addcmul(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Operand = 1, out: Tensor | None = None
+) -> Tensor:
+    """`input + value * tensor1 * tensor2`. Older programs write `addcmul(input, value, tensor1, tensor2)`."""
+    if older:
+        value, tensor1, tensor2 = _factor_first("addcmul", tensor1, tensor2, *older, count=2)
+    return _addcmul(input, tensor1, tensor2, value, out=out)
+
+
+@op(inplace=True)
+def addcdiv(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Operand = 1, out: Tensor | None = None
+) -> Tensor:
+    """`input + value * tensor1 / tensor2`. Older programs write `addcdiv(input, value, tensor1, tensor2)`."""
+    if older:
+        value, tensor1, tensor2 = _factor_first("addcdiv", tensor1, tensor2, *older, count=2)
+    return _addcdiv(input, tensor1, tensor2, value, out=out)
 
 
 @op(inplace=True)
@@ -181,6 +218,20 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand, *, out: Tensor | No
     if isinstance(value, Tensor) or spec_of(value).dtype.category > input.dtype.category:
         value = p.fill(value, dtype=input.dtype, shape=(), device=input.device)
     return p.where(mask, value, input, out=out)
+
+
+@op(inplace=True)
+@fused(widen=False)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 below zero, 1 above it, and `values` at zero."""
+    dtypes.require_same("heaviside", input.dtype, values.dtype)
+    return p.where(input == 0, values, input > 0)
+
+
+def result_type(tensor: Operand, other: Operand) -> dtypes.dtype:
+    """The dtype that arithmetic on two tensors or numbers gives."""
+    operands = as_first(tensor, other), as_operand("result_type", other)
+    return spec.result_type(list(map(spec_of, operands)))
 
 
 def where(

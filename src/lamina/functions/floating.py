@@ -143,6 +143,32 @@ def isneginf(input: Tensor) -> Tensor:
     return input <= -math.inf
 
 
+@op
+@fused
+def signbit(input: Tensor) -> Tensor:
+    """Whether each element has its sign bit set, as -0.0 does."""
+    return (p.copysign(1.0, input) if input.dtype.is_floating_point else input) < 0
+
+
+@fused(widen=False)
+def _nextafter(input: Tensor, other: Tensor) -> Tensor:
+    """Floats of one sign are in the order of their bits, so a step in magnitude is a step of those."""
+    dtypes.require("nextafter", dtype := p.add(input, other).dtype, (FLOATING,))
+    x, goal = converted(input.detach(), dtype), converted(other.detach(), dtype)
+    bits = p.bitcast(p.abs(x), dtype=dtypes.DTYPES[f"int{8 * dtype.itemsize}"])
+    grows = (x == 0) | ((x < goal) == (x > 0))
+    moved = p.copysign(p.bitcast(p.where(grows, bits + 1, bits - 1), dtype=dtype), p.where(x == 0, goal, x))
+    # The bits have no derivative. This zero has the one that the result should have.
+    carrier = p.where(x.isfinite() & (x != goal), input, p.where(False, other, 0))
+    return p.where(x.isnan() | goal.isnan(), math.nan, p.where(x == goal, goal, moved)) - (carrier.detach() - carrier)
+
+
+@op(inplace=True)
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The float that follows `input` on the way to `other`."""
+    return _nextafter(input, other, out=out)
+
+
 @fused(widen=False)
 def _nan_to_num(input: Tensor, nan: float, posinf: float, neginf: float) -> Tensor:
     if input.dtype.is_complex:

@@ -57,6 +57,7 @@ def attach() -> None:
         _operator(name, function)
         _operator(f"r{name}", function, swaps=True)
         _operator(f"i{name}", function, in_place=True)
+    METHODS.update({f"__{form}div__": METHODS[f"__{form}truediv__"] for form in ("", "r", "i")})  # Python 2's names
     for name, primitive in (("eq", p.eq), ("ne", p.ne), ("lt", p.lt), ("le", p.le)):
         _operator(name, primitive)
     _operator("gt", p.lt, swaps=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
 
 from lamina.autodiff.rules import bilinear
 from lamina.core import layout, rules
@@ -125,17 +124,6 @@ def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     if (input.ndim, vec2.ndim) != (1, 1):
         raise ShapeError(f"outer of {input._spec.shape} and {vec2._spec.shape}: expected two vectors")
     return p.mul(input[:, None], vec2, out=out)
-
-
-@op(inplace=True)
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    """`beta * input + alpha * (mat1 @ mat2)`. If `beta` is 0, `input` is ignored, NaN and all."""
-    product = mm(mat1, mat2)
-    return (
-        product * alpha
-        if beta == 0
-        else (input if beta == 1 else input * beta).expand_as(product).add(product, alpha=alpha)
-    )
 
 
 @fused(widen=False)

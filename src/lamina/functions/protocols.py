@@ -28,6 +28,12 @@ def __bool__(input: Tensor) -> bool:
     return bool(item(input))
 
 
+@method
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the only element is other than zero."""
+    return bool(input)
+
+
 def _real_element(name: str, input: Tensor) -> Any:
     value = only_element(name, input, ValueError)
     if value.imag:

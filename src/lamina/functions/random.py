@@ -129,6 +129,11 @@ def uniform(like: Tensor, seed: Any, offset: Any) -> Tensor:
     return _fraction(_bits(like, seed, offset), 24)
 
 
+def open_uniform(like: Tensor, seed: Any, offset: Any) -> Tensor:
+    """`uniform`, in float64 and never zero."""
+    return _fraction(_bits(like, seed, offset), 52) + 2.0**-53
+
+
 def _precision(name: str, like: Tensor) -> int:
     dtypes.require(name, like.dtype, (FLOATING, COMPLEX))
     return _PRECISION[dtypes.real_of(like.dtype)]
@@ -168,6 +173,14 @@ def _integers(like: Tensor, seed: Tensor, offset: Tensor, low: Tensor, count: Te
 
 
 @fused(widen=False)
+def _wide_integers(like: Tensor, seed: Tensor, offset: Tensor, low: Tensor, last: Tensor) -> Tensor:
+    """For a range that holds at least half of all int64: the first of 64 draws that falls inside it."""
+    bits = _bits(p.expand(like.unsqueeze(-1), shape=(*like._spec.shape, 64)), seed, offset)
+    first = ((bits >= low) & (bits <= last)).to(dtypes.uint8).argmax(-1, keepdim=True)
+    return converted(bits.gather(-1, first).squeeze(-1), like.dtype)
+
+
+@fused(widen=False)
 def _bernoulli(like: Tensor, seed: Tensor, offset: Tensor, probability: float) -> Tensor:
     return converted(_fraction(_bits(like, seed, offset), 53) < probability, like.dtype)
 
@@ -175,10 +188,10 @@ def _bernoulli(like: Tensor, seed: Tensor, offset: Tensor, probability: float) -
 @fused(widen=False)
 def _race(weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
     """Weights over exponential waiting times: their order is a draw without replacement."""
-    return converted(weights, dtypes.float64) / -p.log(_fraction(_bits(weights, seed, offset), 52) + 2.0**-53)
+    return converted(weights, dtypes.float64) / -p.log(open_uniform(weights, seed, offset))
 
 
-def _blank(input: Tensor) -> Tensor:
+def blank(input: Tensor) -> Tensor:
     return shaped(input._spec.shape, input.dtype, input.device)
 
 
@@ -187,9 +200,7 @@ def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Genera
     """Overwrite with values drawn evenly from [a, b)."""
     if not a <= b:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
-    return _uniform(
-        _blank(input), *reserve(generator, _count_parts(input), input.device), float(a), float(b), out=input
-    )
+    return _uniform(blank(input), *reserve(generator, _count_parts(input), input.device), float(a), float(b), out=input)
 
 
 def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None, out: Tensor | None = None) -> Tensor:
@@ -201,7 +212,7 @@ def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None,
 @method
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with values from a normal distribution."""
-    return _draw_normal(_blank(input), float(mean), float(std), generator, input)
+    return _draw_normal(blank(input), float(mean), float(std), generator, input)
 
 
 @method
@@ -209,7 +220,7 @@ def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator |
     """Overwrite with ones, with probability `p`, and zeros."""
     if not holds((p >= 0) & (p <= 1)):
         raise RuntimeError(f"bernoulli: probabilities must be between 0 and 1, got {p}")
-    return _bernoulli(_blank(input), *reserve(generator, input.numel(), input.device), p, out=input)
+    return _bernoulli(blank(input), *reserve(generator, input.numel(), input.device), p, out=input)
 
 
 @op
@@ -288,13 +299,17 @@ def randint(
     if size is None:
         raise TypeError("randint: expected a size")
     low, high, dtype = operator.index(low), operator.index(high), dtype_or("randint", dtype, dtypes.int64)
-    if not 0 < high - low < 1 << 63:
-        raise RuntimeError(f"randint: expected low < high, less than 2**63 apart, got {low} and {high}")
+    if not -(1 << 63) <= low < high <= 1 << 63:
+        raise RuntimeError(f"randint: expected low < high, within the range of int64, got {low} and {high}")
     if dtype.category in (BOOLEAN, INTEGER):
         bits = 1 if dtype is dtypes.bool else 8 * dtype.itemsize - dtype.is_signed
         if low < -(dtype.is_signed << bits) or high > 1 << bits:
             raise DTypeError(f"randint: the range from {low} to {high} does not fit {dtype}")
     like = shaped(layout.as_shape(size), dtype, device)
+    if high - low >= 1 << 63:
+        return tracked(
+            _wide_integers(like, *reserve(generator, 64 * like.numel(), like.device), low, high - 1), requires_grad
+        )
     return tracked(_integers(like, *reserve(generator, like.numel(), like.device), low, high - low), requires_grad)
 
 

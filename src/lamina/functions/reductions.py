@@ -153,7 +153,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     return _mean(converted(input, dtype), axes_of("mean", input, dim), keepdim)
 
 
-def _safe_sqrt(x: Tensor) -> Tensor:
+def safe_sqrt(x: Tensor) -> Tensor:
     """A square root whose derivative at zero is zero."""
     return p.where(x == 0, 0, p.sqrt(p.where(x == 0, 1, x)))
 
@@ -167,7 +167,7 @@ def _var(input: Tensor, correction: float, axes: Axes, keepdim: bool, takes_root
     dtypes.require("std" if takes_root else "var", input.dtype, (FLOATING, COMPLEX))
     centered = input - _mean(input, axes, True)
     variance = p.sum(_squared_size(centered), axes=axes) / p.maximum(count_along(input, axes) - correction, 0)
-    return _finish(_safe_sqrt(variance) if takes_root else variance, axes, keepdim)
+    return _finish(safe_sqrt(variance) if takes_root else variance, axes, keepdim)
 
 
 def _spread(
@@ -226,7 +226,7 @@ def _norm(input: Tensor, order: object, axes: Axes, keepdim: bool) -> Tensor:
     dtypes.require("norm", input.dtype, (FLOATING, COMPLEX))
     size = p.abs(input)
     if order == 2:
-        result = _safe_sqrt(p.sum(_squared_size(input), axes=axes))
+        result = safe_sqrt(p.sum(_squared_size(input), axes=axes))
     elif order == 0:
         result = p.sum(p.where(size != 0, 1, size), axes=axes)
     elif order == 1 or count_along(input, axes) == 0:

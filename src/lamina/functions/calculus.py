@@ -1,0 +1,125 @@
+"""Slopes and integrals of functions that are known at sample points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.core import dtypes, layout
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.tensor import Operand, Tensor
+from lamina.functions.conversion import converted
+from lamina.functions.floating import logaddexp
+from lamina.functions.joining import cat, stack
+from lamina.functions.reductions import Dims
+from lamina.functions.registry import op, with_numpy_names
+from lamina.functions.views import ZeroDimensions
+
+
+def _part(x: Tensor, dim: int, start: int | None, stop: int | None) -> Tensor:
+    return x[(*[slice(None)] * (dim % x.ndim), slice(start, stop))]
+
+
+def _steps(x: Tensor, dim: int) -> Tensor:
+    return _part(x, dim, 1, None) - _part(x, dim, None, -1)
+
+
+def _along(name: str, points: Tensor, values: Tensor, dim: int) -> Tensor:
+    """A vector of sample points, shaped so that it broadcasts along `dim` of the values."""
+    if points.shape != (values.shape[dim],):
+        raise ShapeError(
+            f"{name}: expected {values.shape[dim]} points for dimension {dim}, got shape {points._spec.shape}"
+        )
+    return points.reshape(len(points), *[1] * (values.ndim - 1 - dim))
+
+
+def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: Operand | None, dim: int) -> tuple[Tensor, int]:
+    """Twice the area of each trapezoid, and the dimension along which they lie."""
+    if x is not None and dx is not None:
+        raise TypeError(f"{name}: give x or dx, not both")
+    if y.dtype is dtypes.bool or (x is not None and x.dtype is dtypes.bool):
+        raise DTypeError(f"{name}: expected numbers, got {dtypes.bool}")
+    if not y.ndim:
+        raise ZeroDimensions(f"{name}: the tensor has no dimensions")
+    dim = layout.wrap_dim(name, dim, y.ndim)
+    heights = _part(y, dim, None, -1) + _part(y, dim, 1, None)
+    if x is None:
+        return heights * (1.0 if dx is None else dx * 1.0), dim
+    x = _along(name, x, y, dim) if x.ndim == 1 else x
+    return heights * _steps(x.reshape(*[1] * (y.ndim - x.ndim), *x.shape), dim - y.ndim), dim
+
+
+@with_numpy_names
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
+    """The integral of `y` along `dim` by the trapezoidal rule, from points at `x`, or `dx` apart (1 by default)."""
+    areas, dim = _doubled_areas("trapezoid", y, x, dx, dim)
+    return areas.sum(dim) / 2 if y.shape[dim] else y.new_zeros(layout.replace_at(y._spec.shape, dim))
+
+
+@with_numpy_names
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
+    """`trapezoid`, from the first point to each of the later ones."""
+    areas, dim = _doubled_areas("cumulative_trapezoid", y, x, dx, dim)
+    return areas.cumsum(dim) / 2
+
+
+trapz = trapezoid
+
+
+def _slopes(input: Tensor, spacing: Operand, dim: int, edge_order: int) -> Tensor:
+    """Each inner point takes the slope of the parabola through it and its neighbours."""
+    if input.shape[dim] <= edge_order:
+        raise ShapeError(f"gradient: dimension {dim} of {input._spec.shape} needs more than {edge_order} points")
+    before: Any = spacing
+    after: Any = spacing
+    first: Any = spacing
+    last: Any = spacing
+    if isinstance(spacing, Tensor) and spacing.ndim:
+        spacing = _steps(_along("gradient", spacing, input, dim), 0)
+        before, after, first, last = spacing[:-1], spacing[1:], spacing[:1], spacing[-1:]
+    chords = _steps(input if input.dtype.is_differentiable else input * 1.0, dim) / spacing
+    bends = _steps(chords, dim) / (before + after)
+    left, right = _part(chords, dim, None, 1), _part(chords, dim, -1, None)
+    if edge_order == 2:
+        left, right = left - _part(bends, dim, None, 1) * first, right + _part(bends, dim, -1, None) * last
+    return cat([left, _part(chords, dim, None, -1) + bends * before, right], dim)
+
+
+@with_numpy_names
+def gradient(
+    input: Tensor, *, spacing: Operand | Sequence[Operand] | None = None, dim: Dims = None, edge_order: int = 1
+) -> tuple[Tensor, ...]:
+    """The slopes along each `dim`, from central differences, and one-sided ones of `edge_order` at the ends.
+
+    `spacing` is the distance between points, or has for each `dim` a distance or a vector of the points' places.
+    """
+    if input.dtype is dtypes.uint8:
+        raise DTypeError(f"gradient: expected signed values, got {input.dtype}")
+    if edge_order not in (1, 2):
+        raise RuntimeError(f"gradient: edge_order must be 1 or 2, not {edge_order}")
+    dims = range(input.ndim) if dim is None else layout.wrap_dims("gradient", dim, input.ndim)
+    spacings = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(dims)
+    if len(spacings) != len(dims):
+        raise RuntimeError(f"gradient: expected a spacing for each of {len(dims)} dimensions, got {len(spacings)}")
+    return tuple(_slopes(input, each, axis, edge_order) for each, axis in zip(spacings, dims))
+
+
+@op
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))`, without overflow."""
+    dtypes.require("logcumsumexp", input.dtype, (dtypes.FLOATING, dtypes.COMPLEX))
+    dim = layout.wrap_dim("logcumsumexp", dim, input.ndim)
+    if not input.ndim or input.shape[dim] < 2:
+        return input.clone()
+    if input.dtype.is_complex:  # the order of the sums picks each logarithm's branch, so they go from left to right
+        first, *others = input.unbind(dim)
+        sums = [first]
+        for term in others:
+            sums.append(logaddexp(sums[-1], term))
+        return stack(sums, dim)
+    # No one shift suits every prefix. Instead, each round doubles the number of terms that an element has taken in.
+    totals = converted(input, dtypes.widened(input.dtype))
+    for bit in range((input.shape[dim] - 1).bit_length()):
+        done, earlier, later = (_part(totals, dim, *ends) for ends in ((0, 1 << bit), (0, -1 << bit), (1 << bit, None)))
+        totals = cat([done, logaddexp(earlier, later)], dim)
+    return converted(totals, input.dtype).contiguous()
