@@ -41,6 +41,7 @@ NOT_OPS = """compile explain fused fusion profile span einsum_plan load save fro
     get_default_dtype set_default_dtype get_num_threads set_num_threads set_printoptions seed initial_seed manual_seed
     get_rng_state set_rng_state is_grad_enabled is_complex is_conj is_neg is_floating_point is_tensor numel tensor
     as_tensor is_nonzero result_type promote_types vmap"""
+    as_tensor broadcast_shapes promote_types vmap"""
 
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "dot vdot outer": (VECTOR, VECTOR),
@@ -52,6 +53,26 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "renorm": (MATRIX, 2, 0, 1),
     "bmm": (CUBE, CUBE),
     "cat stack linalg.multi_dot": ([MATRIX, MATRIX],),
+    "concat concatenate hstack vstack row_stack dstack column_stack": ([MATRIX, MATRIX],),
+    "atleast_1d atleast_2d atleast_3d": (VECTOR,),
+    "block_diag cartesian_prod meshgrid bucketize": (VECTOR, VECTOR),
+    "combinations": (VECTOR,),
+    "tensor_split hsplit vsplit unsafe_chunk unsafe_split tile repeat_interleave kthvalue": (MATRIX, 2),
+    "dsplit": (CUBE, 2),
+    "split_with_sizes unsafe_split_with_sizes": (MATRIX, (1, 1)),
+    "swapaxes swapdims moveaxis": (MATRIX, 0, 1),
+    "quantile nanquantile": (MATRIX, 0.25),
+    "as_strided": (MATRIX, (2,), (2,)),
+    "as_strided_scatter": (MATRIX, VECTOR, (2,), (2,)),
+    "take": (MATRIX, INDEX),
+    "take_along_dim": (MATRIX, GRID, 0),
+    "put": (MATRIX, INDEX, VECTOR),
+    "masked_scatter": (MATRIX, MASK, VECTOR),
+    "scatter_reduce": (MATRIX, 0, GRID, MATRIX, "prod"),
+    "index_reduce": (MATRIX, 0, INDEX, MATRIX, "prod"),
+    "index_fill": (MATRIX, 0, INDEX, 1),
+    "tril_indices triu_indices": (2, 2),
+    "unravel_index": (MATRIX, (2, 2)),
     "broadcast_tensors": (MATRIX, VECTOR),
     "einsum": ("ij,jk", MATRIX, MATRIX),
     "cross linalg.cross": (Values(3), Values(3)),
@@ -61,7 +82,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "gather": (MATRIX, 0, GRID),
     "scatter scatter_add": (MATRIX, 0, GRID, MATRIX),
     "index_select": (MATRIX, 0, INDEX),
-    "index_add": (MATRIX, 0, INDEX, MATRIX),
+    "index_add index_copy": (MATRIX, 0, INDEX, MATRIX),
     "index_put": (MATRIX, [INDEX], MATRIX),
     "broadcast_to reshape Tensor.view Tensor.expand Tensor.repeat": (MATRIX, (2, 2)),
     "permute": (MATRIX, (1, 0)),
@@ -108,7 +129,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "trace": (MATRIX,),
 }
 _BY_NAME = {name: arguments for names, arguments in _ARGUMENTS.items() for name in names.split()}
-_KEYWORDS = {"linalg.solve_triangular": {"upper": True}}
+_KEYWORDS = {"nonzero_static": {"size": 2}, "linalg.solve_triangular": {"upper": True}}
 
 
 def sample(name: str, function: Callable[..., Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -28,9 +28,16 @@ def edge_of(x: Any) -> Edge | None:
         return None
     if type(history) is ViewHistory and edge_of(history.base) is not history.base_edge:
         with unobserved(), GradMode(True):
-            _move(x, _redo(history.steps, history.base)._history.edge)
+            _move(x, _redo(history.steps, base_of(history))._history.edge)
         history.base_edge = edge_of(history.base)
     return history.edge
+
+
+def base_of(view: ViewHistory) -> Tensor:
+    """A view's base. One whose shape was changed in place is now itself a view, of a tensor with the former shape."""
+    if type(history := view.base._history) is ViewHistory:
+        view.base = history.base
+    return view.base
 
 
 def _move(tensor: Tensor, edge: Edge | None) -> None:
@@ -152,7 +159,7 @@ def rebase(tensor: Tensor, edge: Edge | None, *, replaces_history: bool = True) 
     Unless `replaces_history`, the old values stay on the tape, with a gradient of zero.
     """
     history = tensor._history
-    base, steps = (history.base, history.steps) if type(history) is ViewHistory else (tensor, None)
+    base, steps = (base_of(history), history.steps) if type(history) is ViewHistory else (tensor, None)
     if steps is not None or edge is None or not replaces_history:
         edges = edge_of(base), edge
         if edges == (None, None):

@@ -1,4 +1,4 @@
-"""Reading and writing elements at indices that tensors hold."""
+"""Reading elements at indices that tensors hold."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.rules import linear
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.dispatch import overwrite
 from lamina.core.errors import ShapeError
+from lamina.core.layout import Shape
 from lamina.core.spec import Spec
-from lamina.core.tensor import Operand, Tensor
-from lamina.functions.conversion import contiguous, converted, require_values
+from lamina.core.tensor import Tensor
+from lamina.functions.conversion import converted, require_values
 from lamina.functions.registry import op
+from lamina.functions.views import existing_dim
 
 
 def _untake(cotangent: Tensor, source: Tensor, *indices: Tensor, **params: Any) -> Tensor:
@@ -38,7 +39,7 @@ def take_along(name: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
     return p.take(input, index, axes=(dim,), at=None, wraps=False, name=name)
 
 
-def _corner(name: str, input: Tensor, index: Tensor, whole_dim: int | None) -> Tensor:
+def corner_of(name: str, input: Tensor, index: Tensor, whole_dim: int | None) -> Tensor:
     """The part of `input` that an index lines up with."""
     sizes = list(zip(input._spec.shape, index._spec.shape))
     if input.ndim != index.ndim or any(own < wanted for dim, (own, wanted) in enumerate(sizes) if dim != whole_dim):
@@ -49,54 +50,23 @@ def _corner(name: str, input: Tensor, index: Tensor, whole_dim: int | None) -> T
     return input if shape == input._spec.shape else p.slice(input, index=tuple([(0, size, 1) for size in shape]))
 
 
-def _at_least_1d(x: Tensor) -> Tensor:
+def with_a_dim(x: Tensor) -> Tensor:
     return x if x.ndim else p.reshape(x, shape=(1,))
 
 
 @op
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for the others."""
-    dim, lined_up = layout.wrap_dim("gather", dim, input.ndim), _at_least_1d(index)
-    result = take_along("gather", _corner("gather", _at_least_1d(input), lined_up, dim), dim, lined_up)
+    if sparse_grad:
+        raise NotImplementedError("gather: Lamina lacks sparse gradients")
+    dim, lined_up = layout.wrap_dim("gather", dim, input.ndim), with_a_dim(index)
+    if 0 in index._spec.shape:  # an index without elements fits any tensor
+        return p.reshape(input.flatten()[:0].clone(), shape=index._spec.shape)
+    result = take_along("gather", corner_of("gather", with_a_dim(input), lined_up, dim), dim, lined_up)
     return result if index.ndim else p.reshape(result, shape=())
 
 
-def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Operand, adds: bool, out: Tensor | None) -> Tensor:
-    params = {"axes": (layout.wrap_dim(name, dim, input.ndim),), "at": None, "wraps": False, "name": name, "adds": adds}
-    index = _at_least_1d(index)
-    if isinstance(src, Tensor):
-        values = _corner(name, _at_least_1d(src), index, None)
-    else:
-        values = p.fill(src, dtype=input.dtype, shape=(), device=input.device)
-    if _corner(name, _at_least_1d(input), index, *params["axes"]) is input:  # type: ignore[misc]
-        return p.put(input, values, index, out=out, **params)
-    result = input if out is input else input.clone()
-    corner = _corner(name, _at_least_1d(result), index, *params["axes"])  # type: ignore[misc]
-    p.put(corner, values, index, out=corner, **params)
-    return result if out is None or out is input else overwrite(out, result)
-
-
-@op(inplace=True)
-def scatter(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Operand | None = None,
-    *,
-    value: Operand | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """A copy with `src`, or one `value`, written where `gather` would read."""
-    return _scatter("scatter", input, dim, index, value if src is None else src, False, out)  # type: ignore[arg-type]
-
-
-@op(inplace=True)
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A copy with `src` added where `gather` would read."""
-    return _scatter("scatter_add", input, dim, index, src, True, out)
-
-
-def _along_one(name: str, input: Tensor, dim: int, index: Tensor) -> dict[str, Any]:
+def along_one(name: str, input: Tensor, dim: int, index: Tensor) -> dict[str, Any]:
     if index.ndim > 1:
         raise IndexError(f"{name}: the index must be a vector, not of shape {index._spec.shape}")
     dim = layout.wrap_dim(name, dim, input.ndim)
@@ -106,51 +76,82 @@ def _along_one(name: str, input: Tensor, dim: int, index: Tensor) -> dict[str, A
 @op
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    result = p.take(_at_least_1d(input), _at_least_1d(index), **_along_one("index_select", input, dim, index))
+    result = p.take(with_a_dim(input), with_a_dim(index), **along_one("index_select", input, dim, index))
     return result if input.ndim else p.reshape(result, shape=())
 
 
-@op(inplace=True)
-def index_add(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None
-) -> Tensor:
-    """A copy with `alpha * source` added to the slices that `index_select` would read."""
-    params, index = _along_one("index_add", input, dim, index), _at_least_1d(index)
-    if _at_least_1d(source).shape != (shape := layout.replace_at(input._spec.shape, params["at"], index.shape[0])):
-        raise ShapeError(f"index_add: expected a source of shape {shape}, got {source._spec.shape}")
-    source = source if alpha == 1 else source * alpha
-    if not input.ndim:
-        return _scatter("index_add", input, 0, index, source, True, out)
-    return p.put(input, source, index, adds=True, out=out, **params)
+@op
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at some row-major positions, in the shape of those."""
+    return p.take(input.flatten(), index, axes=(0,), at=0, wraps=True, name="take")
 
 
-def flat_nonzero(mask: Tensor) -> Tensor:
-    """The row-major positions where a boolean tensor holds. Each goes to its rank among them; the rest to a spare."""
+@op
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, where the other dimensions broadcast. Without `dim`, both tensors are flattened."""
+    if dim is None:
+        input, indices, dim = input.flatten(), indices.flatten(), 0
+    if input.ndim != indices.ndim:
+        raise ShapeError(f"take_along_dim: shapes {input._spec.shape} and {indices._spec.shape} differ in rank")
+    dim = existing_dim("take_along_dim", input, dim)
+    shape = layout.broadcast("take_along_dim", *[layout.replace_at(x._spec.shape, dim, 1) for x in (input, indices)])
+    source, index = (p.expand(x, shape=layout.replace_at(shape, dim, x._spec.shape[dim])) for x in (input, indices))
+    return p.take(source, index, axes=(dim,), at=None, wraps=True, name="take_along_dim")
+
+
+def flat_nonzero(mask: Tensor, count: int | None = None) -> Tensor:
+    """The row-major positions where a boolean tensor holds; given a `count`, that many, with -1 for any missing.
+
+    Each goes to its rank among them, and the rest to a spare place.
+    """
     flat = p.reshape(mask, shape=(mask.numel(),))
     ranks = p.scan(converted(flat, dtypes.int64), dim=0, combine="sum")
-    count = int(ranks[-1]) if len(flat) else 0
-    room = zeros(Spec(dtypes.int64, mask.device, (count + 1,)))
+    if count is None:
+        count = int(ranks[-1]) if len(flat) else 0
+    else:
+        flat = flat & (ranks <= count)
+    room = p.fill(-1, dtype=dtypes.int64, shape=(count + 1,), device=mask.device)
     positions = p.positions(shape=flat._spec.shape, device=mask.device)
     found = p.put(room, positions, p.where(flat, ranks, 0), axes=(0,), at=0, wraps=False, name="nonzero", adds=False)
     return p.slice(found, index=((1, count, 1),))
 
 
-def coordinates(mask: Tensor) -> tuple[Tensor, ...]:
-    """For each dimension, the indices where a boolean tensor holds."""
-    flat, shape = flat_nonzero(mask), mask._spec.shape
+def unraveled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+    """For each dimension, the indices of some row-major positions."""
     if len(shape) < 2:
         return (flat,)
     return tuple([flat // (math.prod(shape[dim + 1 :]) or 1) % (size or 1) for dim, size in enumerate(shape)])
 
 
-@op(out=False)
+def coordinates(mask: Tensor) -> tuple[Tensor, ...]:
+    """For each dimension, the indices where a boolean tensor holds."""
+    return unraveled(flat_nonzero(mask), mask._spec.shape)
+
+
+@op
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements other than zero: a row for each, or a vector for each dimension."""
     require_values("nonzero", input)
     found = coordinates(input != 0)
     if as_tuple:
         return found
-    return contiguous(p.concatenate(*[x[:, None] for x in found], dim=1)[:, : input.ndim])
+    return p.stack(*found, dim=0)[: input.ndim].T
+
+
+@op(out=False)
+def argwhere(input: Tensor) -> Tensor:
+    """A row of indices for each element other than zero."""
+    return nonzero(input)
+
+
+@op
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """`nonzero`, cut or filled up to `size` rows, so that no shape depends on values."""
+    if size < 0:
+        raise ShapeError(f"nonzero_static: the size cannot be negative, got {size}")
+    flat = flat_nonzero(input != 0, size)
+    rows = p.stack(*unraveled(flat, input._spec.shape), dim=1)[:, : input.ndim]
+    return p.where(flat[:, None] < 0, fill_value, rows)
 
 
 @op
@@ -159,4 +160,4 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     dtypes.require("masked_select's mask", mask.dtype, (dtypes.BOOLEAN,))
     require_values("masked_select", mask)
     shape = layout.broadcast("masked_select", input._spec.shape, mask._spec.shape)
-    return _at_least_1d(p.expand(input, shape=shape))[_at_least_1d(p.expand(mask, shape=shape))]
+    return with_a_dim(p.expand(input, shape=shape))[with_a_dim(p.expand(mask, shape=shape))]

@@ -20,7 +20,7 @@ from lamina.transforms.fused import fused
 _PARTS_AT_ONCE = 256
 
 
-def _tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+def listed_tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     if not isinstance(tensors, tuple | list) or not all(isinstance(x, Tensor) for x in tensors):
         raise TypeError(f"{name}: expected a list or a tuple of tensors")
     if not tensors:
@@ -35,7 +35,7 @@ class NoTensors(RuntimeError, ValueError):
 @op(is_method=False)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are left out."""
-    dtype = reduce(dtypes.promote_types, [x.dtype for x in _tensors("cat", tensors)])
+    dtype = reduce(dtypes.promote_types, [x.dtype for x in listed_tensors("cat", tensors)])
     parts = [converted(x, dtype) for x in [x for x in tensors if x._spec.shape != (0,)] or tensors[:1]]
     dim = existing_dim("cat", parts[0], dim)
     while len(parts) > _PARTS_AT_ONCE:
@@ -46,7 +46,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @op(is_method=False)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    dtype = reduce(dtypes.promote_types, {x._spec.dtype for x in _tensors("stack", tensors)})
+    dtype = reduce(dtypes.promote_types, {x._spec.dtype for x in listed_tensors("stack", tensors)})
     parts = [converted(x, dtype) for x in tensors]
     return p.stack(*parts, dim=layout.wrap_dim("stack", dim, parts[0].ndim + 1))
 

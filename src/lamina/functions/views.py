@@ -247,7 +247,9 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 @method
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Windows of `size` elements along a dimension, `step` apart, with a new last dimension through each."""
-    dim = existing_dim("unfold", input, dimension)
+    dim = layout.wrap_dim("unfold", dimension, input.ndim)
+    if not input.ndim:
+        return select(unfold(unsqueeze(input, 0), 0, size, step), 0, 0)
     return p.windows(input, dim=dim, size=layout.as_size(size), step=layout.as_size(step))
 
 

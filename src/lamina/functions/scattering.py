@@ -1,0 +1,274 @@
+"""Writing elements at indices that tensors hold, and combining those that meet."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lamina.autodiff.cotangents import zeros
+from lamina.autodiff.variables import is_differentiated
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.dispatch import deliver
+from lamina.core.errors import IndexOutOfRange, ShapeError
+from lamina.core.spec import Spec
+from lamina.core.tensor import Operand, Tensor
+from lamina.functions.conversion import clone, contiguous, converted
+from lamina.functions.gathering import along_one, corner_of, take_along, with_a_dim
+from lamina.functions.registry import method, op
+from lamina.transforms.fused import fused
+
+_REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
+
+
+def _as_element(name: str, value: Operand, like: Tensor) -> Tensor:
+    """A number, or a tensor without dimensions, with the dtype and device of `like`."""
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise ShapeError(f"{name}: expected a number or a 0-d tensor, got shape {value._spec.shape}")
+        return value.to(like)
+    dtypes.require_holds(name, like.dtype, value)
+    return p.fill(value, dtype=like.dtype, shape=(), device=like.device)
+
+
+def _written(name: str, result: Tensor, input: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None or out is result else deliver(name, result, out, may_resize=out is not input)
+
+
+def _put_along(name: str, base: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool, out: Any = None) -> Tensor:
+    return p.put(base, values, index, axes=(dim,), at=None, wraps=False, name=name, adds=adds, out=out)
+
+
+def _counts(name: str, like: Tensor, dim: int, index: Tensor) -> Tensor:
+    """How often the index names each element."""
+    none, one = zeros(Spec(dtypes.int64, like.device, like._spec.shape)), index.new_ones((), dtype=dtypes.int64)
+    return _put_along(name, none, dim, index, one, True)
+
+
+def _products(name: str, like: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """The product of what goes to each place, or zero where nothing does.
+
+    Sorted by index, each product is of one run. Every round doubles the part of its run that an element has taken in.
+    """
+    order = p.argsort(index, dim=dim, descending=False)
+    index, src = (take_along(name, x, dim, order).movedim(dim, 0) for x in (index, src))
+    for reach in (1 << power for power in range((len(src) - 1).bit_length())):
+        factors = p.where(index[reach:] == index[:-reach], src[:-reach], True)
+        src = p.concatenate(src[:reach], src[reach:] * factors, dim=0)
+    ends = p.concatenate(p.where(index[:-1] != index[1:], src[:-1], False), src[-1:], dim=0)
+    return _put_along(name, zeros(like._spec), dim, index.movedim(0, dim), ends.movedim(0, dim), True)
+
+
+@fused(widen=False)
+def _extremes(input: Tensor, index: Tensor, src: Tensor, name: str, dim: int, is_max: bool, with_self: bool) -> Tensor:
+    """The last write to a place wins, so the values go in order, with NaN last."""
+    dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
+    keys = src if is_max else -src if src.dtype.is_floating_point else ~src
+    order = p.argsort(keys, dim=dim, descending=False)
+    result = _put_along(name, input, dim, take_along(name, index, dim, order), take_along(name, src, dim, order), False)
+    return (p.maximum if is_max else p.minimum)(result, input) if with_self else result
+
+
+@_extremes.jvp
+def _extremes_jvp(y: Tensor, input: Tensor, index: Tensor, src: Tensor, *rest: Any) -> Tensor:
+    """Ties share equally. As in PyTorch, an equal element of `input` takes a share even if it was left out."""
+    name, dim, _, with_self, input_dot, _, src_dot = rest
+    input_wins, src_wins = input == y, src == take_along(name, y, dim, index)
+    ties = _put_along(name, converted(input_wins, y.dtype), dim, index, converted(src_wins, y.dtype), True)
+    if not with_self:
+        input_wins = _counts(name, input, dim, index) == 0
+    total = zeros(y._spec) if input_dot is None else p.where(input_wins, input_dot, 0)
+    if src_dot is not None:
+        total = _put_along(name, total, dim, index, p.where(src_wins, src_dot, 0), True)
+    return total / ties
+
+
+def _reduced(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, with_self: bool) -> Tensor:
+    """`scatter_reduce`, of tensors whose sizes differ only along `dim`."""
+    dtypes.require_same(name, input.dtype, src.dtype)
+    if reduce in ("amax", "amin"):
+        return _extremes(input, index, src, name, dim, reduce == "amax", with_self)
+    counts = _counts(name, input, dim, index)
+    if reduce == "prod":
+        products = _products(name, input, dim, index, src)
+        return p.where(counts == 0, input, input * products if with_self else products)
+    total = _put_along(name, input if with_self else p.where(counts == 0, input, False), dim, index, src, True)
+    if reduce == "sum":
+        return total
+    divide = p.div if input.dtype.is_differentiable else p.floor_divide
+    return converted(divide(total, p.maximum(counts + int(with_self), 1)), input.dtype)
+
+
+def _scatter(
+    name: str,
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand,
+    out: Tensor | None,
+    reduce: str | None = None,
+    with_self: bool = True,
+) -> Tensor:
+    dim, index = layout.wrap_dim(name, dim, input.ndim), with_a_dim(index)
+    if 0 in index._spec.shape:  # an index without elements fits any tensor
+        return input if out is input else _written(name, clone(input), input, out)
+    values = corner_of(name, with_a_dim(src), index, None) if isinstance(src, Tensor) else _as_element(name, src, input)
+
+    def write(base: Tensor, out: Tensor | None) -> Tensor:
+        if reduce is None or (reduce == "sum" and with_self):
+            return _put_along(name, base, dim, index, values, reduce is not None, out)
+        operand = clone(base) if out is base else base  # backward may need the values that are about to be overwritten
+        result = _reduced(name, operand, dim, index, values.expand_as(index), reduce, with_self)
+        return _written(name, result, base, out)
+
+    if corner_of(name, with_a_dim(input), index, dim) is input:
+        return write(input, out)
+    result = input if out is input else clone(input)
+    corner = corner_of(name, with_a_dim(result), index, dim)
+    write(corner, corner)
+    return _written(name, result, input, out)
+
+
+@op(inplace=True)
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Operand | None = None,
+    reduce: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A copy with `src`, or one `value`, written where `gather` would read. `reduce` may be "add" or "multiply"."""
+    reductions = {None: None, "add": "sum", "multiply": "prod"}
+    if reduce not in reductions:
+        raise RuntimeError(f"scatter: reduce must be 'add' or 'multiply', not {reduce!r}")
+    if (src := value if src is None else src) is None:
+        raise TypeError("scatter: expected src or value")
+    return _scatter("scatter", input, dim, index, src, out, reductions[reduce])
+
+
+@op(inplace=True)
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with `src` added where `gather` would read."""
+    return _scatter("scatter_add", input, dim, index, src, out, "sum")
+
+
+@op(inplace=True)
+def scatter_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`scatter`, where the values that go to one place give their "sum", "prod", "mean", "amax" or "amin"."""
+    reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    if reduce not in _REDUCTIONS:
+        raise RuntimeError(f"scatter_reduce: reduce must be one of {_REDUCTIONS}, not {reduce!r}")
+    return _scatter("scatter_reduce", input, dim, index, src, out, reduce, bool(include_self))
+
+
+def _write_slices(
+    name: str,
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    out: Tensor | None,
+    reduce: str | None = None,
+    with_self: bool = True,
+) -> Tensor:
+    params, index, source = along_one(name, input, dim, index), with_a_dim(index), with_a_dim(source)
+    shape = layout.replace_at(input._spec.shape, dim := params["at"], len(index))
+    if source._spec.shape != shape:
+        raise IndexOutOfRange(f"{name}: expected a source of shape {shape}, got {source._spec.shape}")
+    if input.ndim and reduce in (None, "sum"):
+        return p.put(input, source, index, adds=reduce is not None, out=out, **params)
+    spread = p.expand(p.reshape(index, shape=(len(index), *[1] * (source.ndim - dim - 1))), shape=shape)
+    return _scatter(name, input, dim, spread, source, out, reduce, with_self)
+
+
+@op(inplace=True)
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None
+) -> Tensor:
+    """A copy with `alpha * source` added to the slices that `index_select` would read."""
+    source = source if alpha == 1 else source * _as_element("index_add", alpha, source)
+    return _write_slices("index_add", input, dim, index, source, out, "sum")
+
+
+@op(inplace=True)
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with `source` in the slices that `index_select` would read."""
+    return _write_slices("index_copy", input, dim, index, source, out)
+
+
+@op(inplace=True)
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`index_copy`, where the slices that go to one place give their "prod", "mean", "amax" or "amin"."""
+    if reduce not in _REDUCTIONS[1:]:
+        raise RuntimeError(f"index_reduce: reduce must be one of {_REDUCTIONS[1:]}, not {reduce!r}")
+    return _write_slices("index_reduce", input, dim, index, source, out, reduce, bool(include_self))
+
+
+@method
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """Overwrite the slices along `dim` that a vector of indices names with one value."""
+    params: dict[str, Any] = along_one("index_fill", input, dim, index) | {"wraps": True, "adds": False}
+    whole, index, value = with_a_dim(input), with_a_dim(index), _as_element("index_fill", value, input)
+    if is_differentiated(value):  # a slice that is named twice must add to the value's gradient once
+        named = zeros(Spec(dtypes.bool, input.device, whole._spec.shape))
+        p.where(p.put(named, named.new_ones(()), index, **params), value, whole, out=whole)
+    else:
+        p.put(whole, value, index, out=whole, **params)
+    return input
+
+
+@op(out=False)
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """`index_fill_` on a copy."""
+    return index_fill_(clone(input), dim, index, value)
+
+
+@method
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Write, or with `accumulate` add, the elements of `source` where `take` would read."""
+    if index.numel() != source.numel():
+        raise IndexError(f"put: there are {index.numel()} indices for {source.numel()} values")
+    dense = contiguous(input)
+    flat = dense.flatten()
+    p.put(flat, source.flatten(), index.flatten(), axes=(0,), at=0, wraps=True, name="put", adds=accumulate, out=flat)
+    return _written("put", dense, input, input)
+
+
+@op(out=False)
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`put_` on a copy."""
+    return put_(clone(input), index, source, accumulate)
+
+
+@op(inplace=True, out=False)
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the first elements of `source`, in row-major order, in the places where `mask` holds."""
+    dtypes.require("masked_scatter's mask", mask.dtype, (dtypes.BOOLEAN,))
+    dtypes.require_same("masked_scatter", input.dtype, source.dtype)
+    shape = layout.broadcast("masked_scatter", input._spec.shape, mask._spec.shape)
+    input, mask = (p.expand(x, shape=shape).flatten() for x in (input, mask))
+    ranks = p.where(mask, mask.cumsum(0), 0)
+    message = f"masked_scatter: the mask asks for {{}} elements or more, and the source has {source.numel()}"
+    ranks = p.checked(ranks, ranks <= source.numel(), message=message)
+    supply = p.concatenate(source.new_zeros(1), source.flatten(), dim=0)
+    return p.reshape(p.where(mask, take_along("masked_scatter", supply, 0, ranks), input), shape=shape)
