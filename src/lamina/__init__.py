@@ -440,11 +440,13 @@ resolve_neg, is_neg = resolve_conj, is_conj
 # These load on first use, which keeps `import lamina` quick.
 _MODULES = (
     "autograd",
+    "backends",
     "caches",
     "custom",
     "fft",
     "func",
     "io",
+    "jit",
     "linalg",
     "models",
     "nn",
@@ -452,13 +454,17 @@ _MODULES = (
     "quant",
     "serialization",
     "special",
+    "testing",
     "utils",
 )
 
 if TYPE_CHECKING:
     from lamina import (
         autograd,
+        backends,
         caches,
+        jit,
+        testing,
         custom,
         fft,
         func,
@@ -472,6 +478,7 @@ if TYPE_CHECKING:
         special,
         utils,
     )
+    from lamina.compat import alias_torch
     from lamina.serialization import load, save
 else:
 
@@ -482,7 +489,9 @@ else:
             return family[name]
         if name in ("load", "save"):
             return getattr(import_module("lamina.serialization"), name)
-        raise AttributeError(f"module 'lamina' has no attribute {name!r}")
+        if name == "alias_torch":
+            return import_module("lamina.compat").alias_torch
+        raise AttributeError(f"module 'lamina' has no attribute {name!r}; if PyTorch has it, Lamina lacks it")
 
 
 __all__ = [
@@ -491,6 +500,10 @@ __all__ = [
     "Size",
     "Tensor",
     "__version__",
+    "alias_torch",
+    "backends",
+    "jit",
+    "testing",
     "abs",
     "abs_",
     "absolute",

@@ -3,8 +3,11 @@
 import io
 import sys
 
+from lamina.cli.run import hand_over
+
 
 def main() -> None:
+    hand_over(sys.argv[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a sample may hold characters that the output's encoding lacks
     try:

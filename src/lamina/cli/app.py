@@ -12,6 +12,7 @@ from lamina.cli.info import info
 from lamina.cli.inspection import inspect
 from lamina.cli.perplexity import perplexity
 from lamina.cli.quantize import quantize
+from lamina.cli.run import run
 from lamina.version import __version__
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (chat, generate, embed, classify, quantize, perplexity, inspect, demo, info):
+for command in (run, chat, generate, embed, classify, quantize, perplexity, inspect, demo, info):
     app.command()(command)
 
 

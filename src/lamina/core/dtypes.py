@@ -13,6 +13,9 @@ from lamina.core.errors import DTypeError, Overflow
 
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
 
+# What dtypes and sizes print before their names. Programs parse that, so under the alias it is "torch".
+library_name = "lamina"
+
 
 class dtype:
     """The type of a tensor's elements."""
@@ -42,7 +45,7 @@ class dtype:
         return complex_of(self)
 
     def __repr__(self) -> str:
-        return f"lamina.{self.name}"
+        return f"{library_name}.{self.name}"
 
     def __reduce__(self) -> str:
         return self.name

@@ -35,7 +35,7 @@ class Size(tuple[int, ...]):
         return Size(tuple.__add__(self, other))
 
     def __repr__(self) -> str:
-        return f"lamina.Size({list(self)})"
+        return f"{dtypes.library_name}.Size({list(self)})"
 
 
 class Spec:

@@ -1,0 +1,58 @@
+"""PyTorch's switches for the libraries that it calls. Lamina calls none of them, so they can be set, and do nothing."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+from lamina.core.device import backends
+from lamina.kernel.target import host_target
+
+
+def _no(*args: Any, **kwargs: Any) -> bool:
+    return False
+
+
+def _ignore(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _unchanged(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def _absent(**flags: Any) -> SimpleNamespace:
+    return SimpleNamespace(is_available=_no, flags=_unchanged, **flags)
+
+
+def _precision() -> SimpleNamespace:
+    return SimpleNamespace(fp32_precision="none")
+
+
+fp32_precision = "none"
+cpu = SimpleNamespace(get_cpu_capability=lambda: host_target().name.upper())
+cuda = SimpleNamespace(
+    is_built=lambda: "cuda" in backends,
+    matmul=SimpleNamespace(allow_tf32=False, fp32_precision="none"),
+    sdp_kernel=_unchanged,
+    **{f"enable_{kind}_sdp": _ignore for kind in ("flash", "math", "mem_efficient", "cudnn")},
+    **{f"{kind}_sdp_enabled": _no for kind in ("flash", "math", "mem_efficient", "cudnn")},
+)
+cudnn = _absent(
+    enabled=True,
+    benchmark=False,
+    deterministic=False,
+    allow_tf32=True,
+    conv=_precision(),
+    rnn=_precision(),
+    version=_ignore,
+    is_acceptable=_no,
+)
+mha = SimpleNamespace(get_fastpath_enabled=_no, set_fastpath_enabled=_ignore)
+mkl, openmp = _absent(), _absent()
+mkldnn = _absent(enabled=True, deterministic=False, matmul=_precision())
+mps = SimpleNamespace(is_available=_no, is_built=_no)
+opt_einsum = SimpleNamespace(is_available=lambda: True, enabled=True, strategy="auto", flags=_unchanged)
+
+__all__ = ["cpu", "cuda", "cudnn", "fp32_precision", "mha", "mkl", "mkldnn", "mps", "openmp", "opt_einsum"]

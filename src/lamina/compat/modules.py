@@ -1,0 +1,133 @@
+"""The modules under `torch`: what each holds, and the finder that imports them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from lamina.compat import catalog
+from lamina.compat.lacking import COMPILED, complaint, missing
+from lamina.compat.paths import private
+from lamina.compat.probes import is_probing
+
+SITE = Path(__file__).with_name("site")
+
+# The files in `paths` that supply modules which exist only under the alias, or add to one that Lamina has.
+_SUPPLIED = {
+    "torch": "root",
+    "torch._C": "internals",
+    "torch._C._functorch": "internals",
+    "torch._dynamo": "compiler",
+    "torch._dynamo.decorators": "compiler",
+    "torch._inductor": "compiler",
+    "torch._utils": "internals",
+    "torch.compiler": "compiler",
+    "torch.fx": "graphs",
+    "torch.fx._pytree": "graphs",
+    "torch.fx._symbolic_trace": "graphs",
+    "torch.hub": "hub",
+    "torch.jit.annotations": "annotations",
+    "torch.library": "library",
+    "torch.multiprocessing": "multiprocessing",
+    "torch.onnx": "graphs",
+    "torch.overrides": "overrides",
+    "torch.profiler": "profiler",
+    "torch.types": "annotations",
+    "torch.utils._pytree": "pytree",
+    "torch.utils.dlpack": "dlpack",
+    "torch.utils.model_zoo": "hub",
+    "torch.utils.tensorboard": "tensorboard",
+    "torch.utils.tensorboard.writer": "tensorboard",
+    "torch.version": "version",
+}
+_REASONS = {"torch.utils.cpp_extension": COMPILED}
+
+# What a library asks of a back end before it uses it. The answer for one that Lamina lacks is no.
+_QUESTIONS = {"is_available", "is_built", "is_initialized", "_is_compiled"}
+
+
+def _no() -> bool:
+    return False
+
+
+def _counterpart(path: str) -> Any:
+    """Lamina's module, or namespace, at the same path. None if there is none."""
+    parent, _, name = path.rpartition(".")
+    if not parent:
+        return import_module("lamina")
+    above = _counterpart(parent)
+    if hasattr(above, "__path__") and find_spec(f"{above.__name__}.{name}"):
+        return import_module(f"{above.__name__}.{name}")
+    return getattr(above, name, None)
+
+
+def _exports(source: Any) -> dict[str, Any]:
+    names = vars(source) if isinstance(source, SimpleNamespace) else getattr(source, "__all__", ())
+    return {name: getattr(source, name) for name in names}
+
+
+def _followed(path: str) -> Iterator[tuple[str, Any]]:
+    """Each of a module's names that Lamina has, at the same path or where the name is at home."""
+    homes = catalog.homes(path)
+    sources = {home: _counterpart(home) for home in {path, *homes.values()}}
+    for name, home in homes.items():
+        for source in (sources[path], sources[home], private if path != "torch" else None):
+            if hasattr(source, name):
+                yield name, getattr(source, name)
+                break
+
+
+def contents(path: str) -> dict[str, Any]:
+    """What Lamina has of the names in one of PyTorch's modules."""
+    found = dict(_followed(path)) if catalog.homes(path) else _exports(_counterpart(path))
+    if path in _SUPPLIED:
+        found |= _exports(import_module(f"lamina.compat.paths.{_SUPPLIED[path]}"))
+    return {name: value for name, value in found.items() if not _is_own_module(path, name, value)}
+
+
+def _is_own_module(path: str, name: str, value: Any) -> bool:
+    return name in catalog.submodules(path) and isinstance(value, ModuleType | SimpleNamespace)
+
+
+def _has_anything(path: str) -> bool:
+    return bool(contents(path)) or any(other.startswith(f"{path}.") for other in _SUPPLIED)
+
+
+class AliasModule(ModuleType):
+    """One of PyTorch's modules. Its submodules load when they are named."""
+
+    def __getattr__(self, name: str) -> Any:
+        path, caller = f"{self.__name__}.{name}", sys._getframe(1)
+        if name in catalog.submodules(self.__name__):
+            if is_probing(caller) and not _has_anything(path):
+                raise AttributeError(complaint(path))
+            return import_module(path)
+        if not catalog.may_have(self.__name__, name):
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}: Lamina lacks it, as PyTorch does")
+        if name in _QUESTIONS and not is_probing(caller):
+            return _no
+        return missing(path, caller, _REASONS.get(self.__name__, ""))
+
+
+class AliasFinder:
+    """Finds and loads `torch` and every module that PyTorch has under it."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "torch" or not catalog.is_module(name):
+            return None
+        spec = ModuleSpec(name, self, origin=str(SITE / "torch.py"), is_package=True)  # type: ignore[arg-type]
+        spec.has_location = True
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return AliasModule(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        found = contents(module.__name__)
+        vars(module).update(found, __all__=[name for name in found if not name.startswith("_")])

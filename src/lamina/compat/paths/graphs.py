@@ -1,0 +1,32 @@
+"""What packages tell `torch.fx` and `torch.onnx` in case they are traced or exported, which under Lamina they never are."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def wrap(fn_or_name: T) -> T:
+    return fn_or_name
+
+
+def is_fx_tracing() -> bool:
+    return False
+
+
+def register_custom_op_symbolic(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+is_in_onnx_export = is_fx_symbolic_tracing = is_fx_tracing
+register_pytree_flatten_spec = register_custom_op_symbolic
+
+__all__ = [
+    "is_fx_symbolic_tracing",
+    "is_fx_tracing",
+    "is_in_onnx_export",
+    "register_custom_op_symbolic",
+    "register_pytree_flatten_spec",
+    "wrap",
+]

@@ -1,0 +1,68 @@
+"""The parts of `torch._C` and `torch._utils` that packages reach for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.core.device import device
+from lamina.core.dispatch import observers, state
+from lamina.core.dtypes import dtype
+from lamina.core.spec import Size
+from lamina.core.tensor import Tensor, Tracer
+from lamina.functions.joining import cat
+from lamina.functions.random import Generator
+
+TensorBase = _TensorBase = Tensor
+
+
+def _ignore(*args: Any, **kwargs: Any) -> None:
+    """For usage logs, for the state of a TorchScript tracer, and for the switches of its fusers."""
+
+
+_get_tracing_state = _log_api_usage_once = _ignore
+_jit_override_can_fuse_on_cpu = _jit_override_can_fuse_on_gpu = _jit_set_texpr_fuser_enabled = _ignore
+_jit_set_profiling_executor = _jit_set_profiling_mode = _jit_set_nvfuser_enabled = _ignore
+
+
+def _get_privateuse1_backend_name() -> str:
+    return "privateuseone"
+
+
+def is_functorch_wrapped_tensor(tensor: Tensor) -> bool:
+    return isinstance(tensor, Tracer)
+
+
+def _are_functorch_transforms_active() -> bool:
+    return any(getattr(observer, "is_transform", True) for observer in observers(state.observer))
+
+
+def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([x.reshape(-1) for x in tensors])
+
+
+def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(part.view(x.shape) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors))
+
+
+__all__ = [
+    "Generator",
+    "Size",
+    "TensorBase",
+    "_TensorBase",
+    "_are_functorch_transforms_active",
+    "_flatten_dense_tensors",
+    "_get_privateuse1_backend_name",
+    "_get_tracing_state",
+    "_jit_override_can_fuse_on_cpu",
+    "_jit_override_can_fuse_on_gpu",
+    "_jit_set_nvfuser_enabled",
+    "_jit_set_profiling_executor",
+    "_jit_set_profiling_mode",
+    "_jit_set_texpr_fuser_enabled",
+    "_log_api_usage_once",
+    "_unflatten_dense_tensors",
+    "device",
+    "dtype",
+    "is_functorch_wrapped_tensor",
+]

@@ -1,0 +1,1 @@
+"""Names that packages take from deep in PyTorch. Each appears in whichever of its modules has a name so spelt."""
