@@ -21,7 +21,9 @@ import torch
 TABLE = Path(__file__).resolve().parents[1] / "src" / "lamina" / "compat" / "names.tsv"
 
 # Modules that no program imports.
-UNLISTED = re.compile(r"torch\.(testing\._internal|_vendor|_native|_inductor\.\w+\.\w+|(_export|onnx)\.\w+\.\w+\.|.*__main__)")
+UNLISTED = re.compile(
+    r"torch\.(testing\._internal|_vendor|_native|_inductor\.\w+\.\w+|(_export|onnx)\.\w+\.\w+\.|.*__main__)"
+)
 # Modules whose names are listed. In any other, every name is taken to be PyTorch's.
 FOLLOWED = re.compile(
     r"torch(\.(accelerator|distributed|fft|func|functional|jit|linalg|mps|random|return_types|serialization|special"
@@ -30,7 +32,7 @@ FOLLOWED = re.compile(
 )
 UNFOLLOWED = re.compile(r".*\.(quantized|quantizable|qat|intrinsic|datapipes|xeon|_nnapi|_coreml|_expanded_weights)\b")
 # Submodules that are made at import, and have no file.
-MADE = {"torch": ["ops", "classes", "_C"], "torch._C": ["_functorch", "_nn", "_onnx", "_distributed_c10d"]}
+MADE = {"torch": ["_C"], "torch._C": ["_functorch", "_nn", "_onnx", "_distributed_c10d"]}
 
 
 def walk(name: str, folder: Path) -> Iterator[tuple[str, list[str]]]:

@@ -38,6 +38,7 @@ _SUPPLIED = {
     "torch.onnx": "graphs",
     "torch.overrides": "overrides",
     "torch.profiler": "profiler",
+    "torch.torch_version": "version",
     "torch.types": "annotations",
     "torch.utils._pytree": "pytree",
     "torch.utils.dlpack": "dlpack",
@@ -108,11 +109,20 @@ class AliasModule(ModuleType):
             if is_probing(caller) and not _has_anything(path):
                 raise AttributeError(complaint(path))
             return import_module(path)
+        if name == "torch":  # every one of PyTorch's modules imports it, and `torch.torch.Tensor` is seen in the wild
+            return import_module(name)
         if not catalog.may_have(self.__name__, name):
-            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}: Lamina lacks it, as PyTorch does")
+            raise AttributeError(
+                f"module {self.__name__!r} has no attribute {name!r}: Lamina lacks it, as PyTorch does"
+            )
         if name in _QUESTIONS and not is_probing(caller):
             return _no
         return missing(path, caller, _REASONS.get(self.__name__, ""))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the module `nn.utils.weight_norm` must not replace the function of that name."""
+        if not (isinstance(value, AliasModule) and callable(vars(self).get(name))):
+            super().__setattr__(name, value)
 
 
 class AliasFinder:

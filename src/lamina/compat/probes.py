@@ -45,7 +45,7 @@ def _caught(handler: list[dis.Instruction]) -> set[str]:
     """The classes that the first `except` of a handler names. A `with` or a `finally` catches nothing."""
     if [x.opname for x in handler[:2]] == ["PUSH_EXC_INFO", "POP_TOP"]:
         return {"BaseException"}
-    names = set()
+    names: set[str] = set()
     for instruction in handler[1:]:
         if instruction.opname == "CHECK_EXC_MATCH":
             return names

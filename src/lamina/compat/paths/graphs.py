@@ -1,4 +1,4 @@
-"""What packages tell `torch.fx` and `torch.onnx` in case they are traced or exported, which under Lamina they never are."""
+"""What packages tell `torch.fx` and `torch.onnx` in case they are traced or exported, which they never are."""
 
 from __future__ import annotations
 

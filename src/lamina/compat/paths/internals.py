@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.core.device import device
-from lamina.core.dispatch import observers, state
+from lamina.core.dispatch import state
 from lamina.core.dtypes import dtype
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor, Tracer
@@ -25,6 +25,11 @@ _jit_override_can_fuse_on_cpu = _jit_override_can_fuse_on_gpu = _jit_set_texpr_f
 _jit_set_profiling_executor = _jit_set_profiling_mode = _jit_set_nvfuser_enabled = _ignore
 
 
+def DispatchKeySet(key: Any) -> frozenset[Any]:
+    """Extensions build these at import, for operators that never run."""
+    return frozenset([key])
+
+
 def _get_privateuse1_backend_name() -> str:
     return "privateuseone"
 
@@ -34,7 +39,7 @@ def is_functorch_wrapped_tensor(tensor: Tensor) -> bool:
 
 
 def _are_functorch_transforms_active() -> bool:
-    return any(getattr(observer, "is_transform", True) for observer in observers(state.observer))
+    return state.observer is not None
 
 
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
@@ -46,6 +51,7 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
 
 
 __all__ = [
+    "DispatchKeySet",
     "Generator",
     "Size",
     "TensorBase",

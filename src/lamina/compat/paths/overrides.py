@@ -26,7 +26,9 @@ def has_torch_function_variadic(*args: Any) -> bool:
     return has_torch_function(args)
 
 
-def handle_torch_function(public_api: Callable[..., Any], relevant_args: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+def handle_torch_function(
+    public_api: Callable[..., Any], relevant_args: Iterable[Any], *args: Any, **kwargs: Any
+) -> Any:
     handlers = {type(value): handler for value in relevant_args if (handler := _handler(value))}
     for handler in handlers.values():
         if (result := handler(public_api, tuple(handlers), args, kwargs)) is not NotImplemented:

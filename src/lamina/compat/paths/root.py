@@ -46,9 +46,7 @@ def _shape_as_tensor(input: Tensor) -> Tensor:
 
 
 def typename(obj: Any) -> str:
-    """A tensor's legacy type, or the full name of any other object's class."""
-    if isinstance(obj, Tensor):
-        return str(obj.type())
+    """The full name of a class or a function, or of any other object's class."""
     named = obj if hasattr(obj, "__qualname__") else type(obj)
     return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
 
