@@ -10,7 +10,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NoReturn
 
-from lamina.compat.lacking import COMPILED, complaint, missing
+from lamina.compat.lacking import COMPILED, complaint, missing, stand_in
 
 _PYTORCH_LIBRARIES = (b"libc10.", b"libtorch_python.", b"libtorch_cpu.", b"c10.dll", b"torch_python.dll")
 
@@ -45,8 +45,10 @@ class Namespace(ModuleType):
             raise AttributeError(name)
         if name in ("_cuda_version", "cuda_version"):  # packages ask at import, and -1 means "built without CUDA"
             return lambda: -1
-        is_pytorchs = self.__name__ in ("torch.ops.aten", "torch.ops.prims", "torch.ops.quantized")
-        return missing(f"{self.__name__}.{name}", sys._getframe(1), "" if is_pytorchs else COMPILED)
+        path = f"{self.__name__}.{name}"
+        if self.__name__ in ("torch.ops.aten", "torch.ops.prims", "torch.ops.quantized"):
+            return missing(path, sys._getframe(1))
+        return stand_in(path, complaint(path, COMPILED))
 
 
 class Operators(ModuleType):

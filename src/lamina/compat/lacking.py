@@ -25,7 +25,7 @@ class Lacking(type):
         return cls if is_decorating(sys._getframe(1)) else cls._refuse()
 
     def __getattr__(cls, name: str) -> Any:
-        if name.startswith("__") or is_probing(sys._getframe(1)):
+        if name.startswith("_"):
             raise AttributeError(cls._complaint)
         return stand_in(f"{cls.__qualname__}.{name}", cls._complaint)
 
