@@ -86,7 +86,9 @@ def _followed(path: str) -> Iterator[tuple[str, Any]]:
 
 def contents(path: str) -> dict[str, Any]:
     """What Lamina has of the names in one of PyTorch's modules."""
-    found = dict(_followed(path)) if catalog.homes(path) else _exports(_counterpart(path))
+    found = dict(_followed(path))
+    if path != "torch":  # what `lamina` alone exports is no part of PyTorch, and would load every module
+        found |= _exports(_counterpart(path))
     if path in _SUPPLIED:
         found |= _exports(import_module(f"lamina.compat.paths.{_SUPPLIED[path]}"))
     return {name: value for name, value in found.items() if not _is_own_module(path, name, value)}
@@ -113,7 +115,7 @@ class AliasModule(ModuleType):
             return import_module(name)
         if not catalog.may_have(self.__name__, name):
             raise AttributeError(
-                f"module {self.__name__!r} has no attribute {name!r}: Lamina lacks it, as PyTorch does"
+                f"module {self.__name__!r} has no attribute {name!r}; if PyTorch has it, Lamina lacks it"
             )
         if name in _QUESTIONS and not is_probing(caller):
             return _no
