@@ -26,7 +26,7 @@ example: .venv/has-lamina ## train a convolutional network on Fashion-MNIST
 test: .venv/has-test ## run the tests that need no PyTorch
 	$(PYTEST) --ignore tests/peers $(ARGS)
 
-test-peers: .venv/has-test .venv/has-torch ## install PyTorch, and compare Lamina with it
+test-peers: .venv/has-test .venv/has-torch .venv/has-packages ## install PyTorch, and compare Lamina with it
 	$(PYTEST) tests/peers $(ARGS)
 
 test-install: python ## run the demo from a wheel and from a git URL, with no C compiler
@@ -66,3 +66,6 @@ python:
 	$(BIN)/python -m pip install torch==2.13.0
 	$(INSTALL) "transformers~=5.27.1" "gguf~=0.19.0" sentencepiece protobuf
 	@touch $@
+
+.venv/has-packages: tests/peers/packages.txt | python
+	$(INSTALL) --no-deps --upgrade --target .venv/packages --requirement $< && touch $@
