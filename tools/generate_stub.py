@@ -29,6 +29,8 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
+from lamina.core.formats import layout as Layout
+from lamina.core.formats import memory_format as MemoryFormat
 from lamina.core.host import Array
 from lamina.core.tensor import Operand, Tensor
 
@@ -96,7 +98,9 @@ class Source(str):
 def signature(name: str, function: Callable[..., Any], spellings: dict[str, str]) -> str:
     found = inspect.signature(function)
     first, *others = found.parameters.values()
-    parameters = [first.replace(name="cls" if name == "__new__" else "self", annotation=first.empty)]
+    parameters = [first.replace(name="cls" if first.name == "cls" else "self", annotation=first.empty)]
+    if name == "_make_subclass":  # a static method, whose first parameter is a class all the same
+        parameters = [first.replace(annotation=Source("Any"))]
     parameters += [x.replace(annotation=Source(annotation(x.annotation, spellings))) for x in others]
     result = "Self" if name == "__new__" else annotation(found.return_annotation, spellings)
     return str(found.replace(parameters=parameters, return_annotation=Source(result)))
@@ -116,8 +120,10 @@ def body(function: Callable[..., Any]) -> str:
 def definitions(name: str, member: Any, spellings: dict[str, str]) -> Iterator[str]:
     if isinstance(member, property):
         parts = [("property", member.fget), (f"{name}.setter", member.fset), (f"{name}.deleter", member.fdel)]
+    elif isinstance(member, staticmethod | classmethod):
+        parts = [("" if name in ("__new__", "__init_subclass__") else type(member).__name__, member.__func__)]
     else:
-        parts = [("", member.__func__ if isinstance(member, staticmethod) else member)]
+        parts = [("", member)]
     for decorator, function in parts:
         if function is not None:
             yield f"    @{decorator}\n" if decorator else ""

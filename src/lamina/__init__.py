@@ -4,8 +4,16 @@ from importlib import import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from lamina.autodiff.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from lamina.core.device import device
+from lamina.autodiff.anomalies import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
+from lamina.autodiff.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from lamina.core.device import device, get_default_device, set_default_device
 from lamina.core.dtypes import (
     bfloat16,
     bool,
@@ -27,6 +35,20 @@ from lamina.core.dtypes import (
     uint8,
 )
 from lamina.core.errors import OutOfMemoryError
+from lamina.core.formats import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    layout,
+    memory_format,
+    preserve_format,
+    sparse_bsc,
+    sparse_bsr,
+    sparse_coo,
+    sparse_csc,
+    sparse_csr,
+    strided,
+)
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor
 from lamina.devices.cpu.threads import get_num_threads, set_num_threads
@@ -168,6 +190,7 @@ from lamina.functions.arranging import (
     tile,
     vstack,
 )
+from lamina.functions.attributes import get_device, is_inference
 from lamina.functions.calculus import cumulative_trapezoid, gradient, logcumsumexp, trapezoid, trapz
 from lamina.functions.comparison import (
     allclose,
@@ -259,8 +282,35 @@ from lamina.functions.gathering import (
     take,
     take_along_dim,
 )
+from lamina.functions.hints import (
+    are_deterministic_algorithms_enabled,
+    get_deterministic_debug_mode,
+    get_float32_matmul_precision,
+    get_num_interop_threads,
+    is_deterministic_algorithms_warn_only_enabled,
+    is_warn_always_enabled,
+    set_deterministic_debug_mode,
+    set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
+    set_warn_always,
+    use_deterministic_algorithms,
+)
 from lamina.functions.indexing import index_put
 from lamina.functions.joining import cat, flip, roll, stack, tril, triu
+from lamina.functions.legacy import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+    set_default_tensor_type,
+)
 from lamina.functions.linalg.factorizations import lu_unpack
 from lamina.functions.linalg.older import (
     cholesky,
@@ -359,6 +409,7 @@ from lamina.functions.splitting import (
     unsafe_split_with_sizes,
     vsplit,
 )
+from lamina.functions.storages import TypedStorage, UntypedStorage, is_storage
 from lamina.functions.striding import as_strided, as_strided_scatter
 from lamina.functions.unary import (
     abs,
@@ -421,6 +472,19 @@ from lamina.functions.views import (
     unflatten,
     unsqueeze,
 )
+from lamina.transforms.autocast import (
+    autocast,
+    clear_autocast_cache,
+    get_autocast_cpu_dtype,
+    get_autocast_dtype,
+    get_autocast_gpu_dtype,
+    is_autocast_cache_enabled,
+    is_autocast_cpu_enabled,
+    is_autocast_enabled,
+    set_autocast_cache_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+)
 from lamina.transforms.compile import compile, fusion
 from lamina.transforms.explain import explain
 from lamina.transforms.fused import fused
@@ -439,9 +503,13 @@ resolve_neg, is_neg = resolve_conj, is_conj
 
 # These load on first use, which keeps `import lamina` quick.
 _MODULES = (
+    "accelerator",
+    "amp",
     "autograd",
     "backends",
     "caches",
+    "cpu",
+    "cuda",
     "custom",
     "fft",
     "func",
@@ -449,6 +517,7 @@ _MODULES = (
     "jit",
     "linalg",
     "models",
+    "mps",
     "nn",
     "optim",
     "quant",
@@ -460,9 +529,13 @@ _MODULES = (
 
 if TYPE_CHECKING:
     from lamina import (
+        accelerator,
+        amp,
         autograd,
         backends,
         caches,
+        cpu,
+        cuda,
         custom,
         fft,
         func,
@@ -470,6 +543,7 @@ if TYPE_CHECKING:
         jit,
         linalg,
         models,
+        mps,
         nn,
         optim,
         quant,
@@ -495,14 +569,27 @@ else:
 
 
 __all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
     "Generator",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
     "OutOfMemoryError",
+    "ShortTensor",
     "Size",
     "Tensor",
+    "TypedStorage",
+    "UntypedStorage",
     "__version__",
     "abs",
     "abs_",
     "absolute",
+    "accelerator",
     "acos",
     "acos_",
     "acosh",
@@ -522,6 +609,7 @@ __all__ = [
     "amax",
     "amin",
     "aminmax",
+    "amp",
     "angle",
     "any",
     "arange",
@@ -538,6 +626,7 @@ __all__ = [
     "arctan_",
     "arctanh",
     "arctanh_",
+    "are_deterministic_algorithms_enabled",
     "argmax",
     "argmin",
     "argsort",
@@ -557,6 +646,7 @@ __all__ = [
     "atleast_1d",
     "atleast_2d",
     "atleast_3d",
+    "autocast",
     "autograd",
     "backends",
     "baddbmm",
@@ -587,6 +677,8 @@ __all__ = [
     "ceil",
     "ceil_",
     "cfloat",
+    "channels_last",
+    "channels_last_3d",
     "cholesky",
     "cholesky_inverse",
     "cholesky_solve",
@@ -597,6 +689,7 @@ __all__ = [
     "clamp_max_",
     "clamp_min",
     "clamp_min_",
+    "clear_autocast_cache",
     "clip",
     "clip_",
     "clone",
@@ -611,6 +704,7 @@ __all__ = [
     "conj",
     "conj_physical",
     "conj_physical_",
+    "contiguous_format",
     "copysign",
     "corrcoef",
     "cos",
@@ -619,7 +713,9 @@ __all__ = [
     "cosh_",
     "count_nonzero",
     "cov",
+    "cpu",
     "cross",
+    "cuda",
     "cummax",
     "cummin",
     "cumprod",
@@ -703,7 +799,15 @@ __all__ = [
     "ge",
     "geqrf",
     "ger",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
+    "get_default_device",
     "get_default_dtype",
+    "get_deterministic_debug_mode",
+    "get_device",
+    "get_float32_matmul_precision",
+    "get_num_interop_threads",
     "get_num_threads",
     "get_rng_state",
     "gradient",
@@ -730,6 +834,7 @@ __all__ = [
     "index_reduce",
     "index_select",
     "inf",
+    "inference_mode",
     "initial_seed",
     "inner",
     "int",
@@ -739,13 +844,23 @@ __all__ = [
     "int64",
     "inverse",
     "io",
+    "is_anomaly_check_nan_enabled",
+    "is_anomaly_enabled",
+    "is_autocast_cache_enabled",
+    "is_autocast_cpu_enabled",
+    "is_autocast_enabled",
     "is_complex",
     "is_conj",
+    "is_deterministic_algorithms_warn_only_enabled",
     "is_floating_point",
     "is_grad_enabled",
+    "is_inference",
+    "is_inference_mode_enabled",
     "is_neg",
     "is_nonzero",
+    "is_storage",
     "is_tensor",
+    "is_warn_always_enabled",
     "isclose",
     "isfinite",
     "isin",
@@ -759,6 +874,7 @@ __all__ = [
     "kaiser_window",
     "kron",
     "kthvalue",
+    "layout",
     "lcm",
     "lcm_",
     "ldexp",
@@ -807,6 +923,7 @@ __all__ = [
     "maximum",
     "mean",
     "median",
+    "memory_format",
     "meshgrid",
     "min",
     "minimum",
@@ -815,6 +932,7 @@ __all__ = [
     "models",
     "moveaxis",
     "movedim",
+    "mps",
     "msort",
     "mul",
     "multinomial",
@@ -858,6 +976,7 @@ __all__ = [
     "polygamma",
     "positive",
     "pow",
+    "preserve_format",
     "prod",
     "profile",
     "promote_types",
@@ -903,11 +1022,22 @@ __all__ = [
     "seed",
     "select",
     "serialization",
+    "set_anomaly_enabled",
+    "set_autocast_cache_enabled",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
+    "set_default_device",
     "set_default_dtype",
+    "set_default_tensor_type",
+    "set_deterministic_debug_mode",
+    "set_float32_matmul_precision",
+    "set_flush_denormal",
     "set_grad_enabled",
+    "set_num_interop_threads",
     "set_num_threads",
     "set_printoptions",
     "set_rng_state",
+    "set_warn_always",
     "sgn",
     "short",
     "sigmoid",
@@ -924,6 +1054,11 @@ __all__ = [
     "softmax",
     "sort",
     "span",
+    "sparse_bsc",
+    "sparse_bsr",
+    "sparse_coo",
+    "sparse_csc",
+    "sparse_csr",
     "special",
     "split",
     "split_with_sizes",
@@ -936,6 +1071,7 @@ __all__ = [
     "std",
     "std_mean",
     "stft",
+    "strided",
     "sub",
     "subtract",
     "sum",
@@ -977,6 +1113,7 @@ __all__ = [
     "unsafe_split",
     "unsafe_split_with_sizes",
     "unsqueeze",
+    "use_deterministic_algorithms",
     "utils",
     "var",
     "var_mean",

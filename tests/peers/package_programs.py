@@ -134,7 +134,12 @@ def pytorch_metric_learning():
     from pytorch_metric_learning import losses, miners
 
     x, y = draw(12, 6).requires_grad_(), labels(3, 12)
-    for loss in (losses.TripletMarginLoss(), losses.NTXentLoss(), losses.SupConLoss(), seeded(losses.ArcFaceLoss(3, 6))):
+    for loss in (
+        losses.TripletMarginLoss(),
+        losses.NTXentLoss(),
+        losses.SupConLoss(),
+        seeded(losses.ArcFaceLoss(3, 6)),
+    ):
         yield from with_gradients(loss(x, y, miners.MultiSimilarityMiner()(x, y)), [x])
 
 

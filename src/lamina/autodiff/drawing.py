@@ -79,7 +79,7 @@ def _reachable(roots: list[Edge]) -> list[Node]:
 def _saved(node: Node) -> str:
     if node.saved is None:
         return "has freed what it saved"
-    specs = [repr(x._spec) for x in node.saved if isinstance(x, Tensor)]
+    specs = [repr(x._spec) for x in (node.saved if isinstance(node.saved, list) else ()) if isinstance(x, Tensor)]
     return f"saves {', '.join(specs)}" if specs else ""
 
 

@@ -8,10 +8,12 @@ from heapq import heappop, heappush
 from typing import Any
 from weakref import ref
 
+from lamina.autodiff.anomalies import checked_backward, detection
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
 from lamina.autodiff.tape import edge_of
 from lamina.core import primitives as p
+from lamina.core.autocast import without_autocast
 from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.errors import AutogradError
 from lamina.core.spec import Spec, intern
@@ -74,7 +76,7 @@ class _Walk:
             leading = _leading_to([edge[0] for edge in edges if edge], {node for node, _ in self.targets})
         ages: list[int] = []
         waiting: dict[int, tuple[Node, list[Tensor | None]]] = {}
-        wanted = tuple([True] * len(edges))
+        wanted, is_plain = tuple([True] * len(edges)), leading is None and not detection.is_enabled
         while True:
             position = -1
             for gradient in gradients:
@@ -93,7 +95,7 @@ class _Walk:
             node, cotangents = waiting.pop(-heappop(ages))
             edges = node.edges
             wanted = tuple(map(bool, edges)) if leading is None else _reaching(edges, leading)
-            if node.hooks is None and leading is None and edges and not node.runs_user_code:
+            if node.hooks is None and is_plain and edges and not node.runs_user_code:
                 gradients = node.backward(cotangents, wanted)
                 if not self.retain_graph:
                     node.release()
@@ -125,7 +127,7 @@ class _Walk:
             cotangents = list(self._call(hook, tuple(cotangents)) or cotangents)
         gradients: Cotangents = ()
         if not isinstance(node, Leaf):
-            gradients = node.backward(cotangents, wanted)
+            gradients = (checked_backward if detection.is_enabled else type(node).backward)(node, cotangents, wanted)
             self.share((*cotangents, *gradients) if node.runs_user_code else ())
             if not self.retain_graph:
                 node.release()
@@ -207,7 +209,9 @@ def _walk(
     executor, seeds = state.executor, zip(outputs, gradients)
     try:
         with walk.contexts:
-            in_grad_mode(create_graph, lambda: walk.run(edges, [_seed(name, *pair) for pair in seeds]))
+            in_grad_mode(
+                create_graph, without_autocast, lambda: walk.run(edges, [_seed(name, *pair) for pair in seeds])
+            )
     finally:
         state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
     return walk

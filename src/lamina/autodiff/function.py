@@ -16,6 +16,7 @@ from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.nodes import Cotangents, Edge, History, Node, ViewHistory
 from lamina.autodiff.tape import check_not_leaf, edge_of, rebase
 from lamina.autodiff.variables import is_differentiated
+from lamina.core.autocast import is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError
 from lamina.core.spec import Spec
@@ -155,7 +156,7 @@ class Function:
         takes_context = cls.setup_context is Function.setup_context
         if kwargs or not takes_context:
             args = _by_position(cls, takes_context, args, kwargs)
-        if state.observer is not None:
+        if is_under_transform():
             return FunctionCall(cls, takes_context, args).apply(args)
         edges = [edge_of(x) if state.grad_enabled else None for x in args if isinstance(x, Tensor)]
         context = FunctionCtx(tuple([edge_of(x) is not None for x in args]))

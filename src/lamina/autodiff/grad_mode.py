@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Callable, Generator
 from functools import wraps
 from typing import Any, TypeVar
@@ -42,11 +43,13 @@ class GradMode:
     def __exit__(self, *exception: object) -> None:
         state.grad_enabled = self._outer.pop()
 
-    def __call__(self, function: F) -> F:
-        mode = self.mode
+    def _anew(self) -> GradMode:
+        """The same mode for one call, so that threads and recursive calls do not share what they put back."""
+        return GradMode(self.mode)
 
+    def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with GradMode(mode):
+            with self._anew():
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -55,7 +58,7 @@ class GradMode:
             resume, argument = generator.send, None
             while True:
                 try:
-                    with GradMode(mode):
+                    with self._anew():
                         item = resume(argument)
                 except StopIteration as stop:
                     return stop.value
@@ -103,3 +106,37 @@ class set_grad_enabled(GradMode):
     def __call__(self, function: F) -> F:
         self.__exit__()
         return super().__call__(function)
+
+
+class _Inference(threading.local):
+    is_enabled = False
+
+
+_inference = _Inference()
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is in `inference_mode`."""
+    return _inference.is_enabled
+
+
+class inference_mode(GradMode):
+    """`no_grad`, or with `mode=False`, `enable_grad`. Its results are ordinary tensors, fit for autodiff."""
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: Any = True) -> None:
+        super().__init__(not mode)
+
+    def _anew(self) -> GradMode:
+        return inference_mode(not self.mode)
+
+    def __enter__(self) -> None:
+        self._outer.append(_inference.is_enabled)
+        super().__enter__()
+        _inference.is_enabled = not self.mode
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        _inference.is_enabled = self._outer.pop()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from itertools import count
+from traceback import StackSummary
 from typing import Any, TypeAlias
 
 from lamina.core.errors import AutogradError
@@ -18,6 +20,38 @@ Cotangents: TypeAlias = Sequence[Tensor | None]
 
 # Every node is younger than those it has edges to, so going from young to old is a valid order for backward.
 _ages = count()
+
+# Each is called with every new node, on any thread. While there are none, a node pays only for looking here.
+_watchers: list[Callable[[Node], None]] = []
+
+
+def watch(watcher: Callable[[Node], None]) -> None:
+    """Have a function called once with each new node, until `stop_watching` has been called as often as this."""
+    _watchers.append(watcher)
+
+
+def stop_watching(watcher: Callable[[Node], None]) -> None:
+    _watchers.remove(watcher)
+
+
+class _Keeping(threading.local):
+    # Those of `autodiff.saving` whose blocks this thread is in, from the outermost.
+    keepers: tuple[Any, ...] = ()
+
+
+keeping = _Keeping()
+
+
+def is_packing() -> bool:
+    """Whether a user's hooks take what new nodes save."""
+    return bool(_watchers and keeping.keepers and keeping.keepers[-1].packs)
+
+
+class Stowed:
+    """Stands for what a node has saved, while that is somewhere else."""
+
+    def __init__(self, fetch: Callable[[Node], list[Any]]) -> None:
+        self.fetch = fetch
 
 
 class RemovableHandle:
@@ -47,6 +81,8 @@ class Hooks:
         self.retained: dict[int, weakref.ref[Tensor]] = {}
         # From this node on, backward runs inside what this returns.
         self.context: Callable[[], AbstractContextManager[Any]] | None = None
+        # Where the op was called, if anomalies were being detected.
+        self.origin: StackSummary | None = None
         self.before: dict[int, Callable[..., Any]] = {}
         self.after: dict[int, Callable[..., Any]] = {}
         self.after_accumulating: dict[int, Callable[..., Any]] = {}
@@ -65,10 +101,13 @@ class Node:
         self.results = results
         self.age = next(_ages)
         self.hooks: Hooks | None = None
-        self.saved: list[Any] | None = saved
+        self.saved: list[Any] | Stowed | None = saved
         self.versions: list[int] = []
         for x in saved:
             self.versions.append(x._counter.version if isinstance(x, Tensor) else 0)
+        if _watchers:
+            for watcher in set(_watchers):
+                watcher(self)
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
         """From a cotangent or None for each result, one for each edge. Those not `wanted` may be None."""
@@ -84,6 +123,8 @@ class Node:
                 f"Trying to backward through the graph a second time: {self.name()} has freed its saved tensors. "
                 "Pass retain_graph=True to the first backward() or grad()"
             )
+        if isinstance(self.saved, Stowed):
+            return self.saved.fetch(self)
         for x, version in zip(self.saved, self.versions):
             if isinstance(x, Tensor) and x._counter.version != version:
                 raise AutogradError(

@@ -9,10 +9,11 @@ from typing import Any
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.grad_mode import GradMode, in_grad_mode
 from lamina.autodiff.jvp import as_tuple
-from lamina.autodiff.nodes import Cotangents, Edge, History, Leaf, Node, Steps, ViewHistory
+from lamina.autodiff.nodes import Cotangents, Edge, History, Leaf, Node, Steps, ViewHistory, is_packing
 from lamina.autodiff.op_nodes import DerivedOp, DirectNode, LinearNode
 from lamina.core import layout, rules
 from lamina.core import primitives as p
+from lamina.core.autocast import is_under_transform, without_autocast
 from lamina.core.dispatch import Op, check_fits, execute, overwrite, plan_for, plans, state, unobserved
 from lamina.core.errors import AutogradError
 from lamina.core.tensor import Tensor, alias, spec_of
@@ -106,11 +107,11 @@ def with_direct_vjp(
     be None if no operand `needs` a gradient. Transforms and higher orders use `plain`. Without one, `backward` must be
     differentiable itself, and nothing is saved for it.
     """
-    if state.observer is not None and plain is not None:
-        return plain(*operands)
+    if plain is not None and (is_under_transform() or is_packing()):
+        return without_autocast(plain, *operands)
     edges = [edge_of(x) if state.grad_enabled else None for x in operands]
     needs = tuple([edge is not None for edge in edges])
-    results, backward = in_grad_mode(False, fast, needs, *operands)
+    results, backward = in_grad_mode(False, without_autocast, fast, needs, *operands)
     if True in needs:
         saved = [*operands, *map(alias, results if reads_results else ())] if plain else []
         node = DirectNode(edges, [x._spec for x in results], saved)
@@ -171,7 +172,7 @@ def rebase(tensor: Tensor, edge: Edge | None, *, replaces_history: bool = True) 
 
 def _keep_originals(node: Node, destination: Tensor) -> None:
     """Have a node save copies of the operands that its own result is about to overwrite."""
-    for index, saved in enumerate(node.saved or ()):
+    for index, saved in enumerate(node.saved if isinstance(node.saved, list) else ()):
         if isinstance(saved, Tensor) and saved._storage is destination._storage:
             with GradMode(False):
                 copy = p.convert(saved, dtype=saved._spec.dtype)
@@ -184,6 +185,9 @@ def record_write(op: Op, operands: Sequence[Any], params: dict[str, Any], destin
         return False
     for destination in destinations:
         check_not_leaf(op.name, destination)
+    if is_packing():  # the hooks are given the operands before `_keep_originals` could copy them
+        written = {destination._storage for destination in destinations}
+        operands = [p.convert(x, dtype=x.dtype) if getattr(x, "_storage", None) in written else x for x in operands]
     results = as_tuple(op(*operands, **params))
     for destination, result in zip(destinations, results, strict=True):
         check_fits(op.name, result._spec, destination._spec)

@@ -16,6 +16,7 @@ from lamina.autodiff.jvp import Dual, as_tuple
 from lamina.autodiff.tape import edge_of
 from lamina.autodiff.transposition import transpose
 from lamina.core import primitives as p
+from lamina.core.autocast import call_op, casting, without_autocast
 from lamina.core.dispatch import Observer, Op, check_fits, observers, overwrite, state
 from lamina.core.errors import AutogradError, ShapeError
 from lamina.core.layout import reshaped_strides
@@ -159,7 +160,7 @@ class Scope(Observer):
 
     def process(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         values = [x.value if type(x) is Variable else x for x in operands]
-        returned = op(*values, **params)
+        returned = call_op(op, values, params) if casting.precisions else op(*values, **params)
         if op.is_view and _shares_memory(op, values[0]._spec, params):
             if type(source := operands[0]) is not Variable:
                 return returned  # a view of a tensor from outside is as much outside
@@ -173,7 +174,7 @@ class Scope(Observer):
         if all(map(_is_memory, destinations)) and not any(isinstance(x, Tracer) for x in values):
             _unobserved_call(op, *values, out=tuple(map(value_of, destinations)), **params)
             return True
-        for destination, result in zip(destinations, as_tuple(op(*values, **params)), strict=True):
+        for destination, result in zip(destinations, as_tuple(without_autocast(op, *values, **params)), strict=True):
             resizes = _can_resize(destination, operands)
             shape = (result if resizes else destination)._spec.shape
             check_fits(op.name, result._spec, Spec(destination.dtype, destination.device, shape))
@@ -208,7 +209,7 @@ def _is_memory(x: Tensor) -> bool:
 def _unobserved_call(function: Any, /, *arguments: Any, **keywords: Any) -> None:
     observer, state.observer = state.observer, None
     try:
-        function(*arguments, **keywords)
+        without_autocast(function, *arguments, **keywords)
     finally:
         state.observer = observer
 

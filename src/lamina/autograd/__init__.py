@@ -1,27 +1,36 @@
 """Gradients: computing them, checking them, and writing your own."""
 
-from lamina.autodiff import function
+from lamina.autodiff import function, grad_mode
+from lamina.autodiff.anomalies import detect_anomaly, set_detect_anomaly
 from lamina.autodiff.drawing import graph_of
 from lamina.autodiff.engine import backward, grad
 from lamina.autodiff.function import Function, FunctionCtx, once_differentiable
-from lamina.autodiff.grad_mode import enable_grad, no_grad, set_grad_enabled
-from lamina.autograd import forward_ad, functional
+from lamina.autodiff.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from lamina.autograd import forward_ad, functional, graph, profiler
+from lamina.functions.legacy import Variable
 from lamina.transforms.gradcheck import GradcheckError, gradcheck, gradgradcheck
 
 __all__ = [
     "Function",
     "FunctionCtx",
     "GradcheckError",
+    "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "forward_ad",
     "function",
     "functional",
     "grad",
+    "grad_mode",
     "gradcheck",
     "gradgradcheck",
+    "graph",
     "graph_of",
+    "inference_mode",
     "no_grad",
     "once_differentiable",
+    "profiler",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]

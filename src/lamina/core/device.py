@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -76,9 +77,45 @@ class device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
 
+    def __enter__(self) -> device:
+        """In a `with` block, it is this thread's default device."""
+        _default.outer = (*_default.outer, _default.device)
+        _default.device = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _default.outer, _default.device = _default.outer[:-1], _default.outer[-1]
+
+
+class _Default(threading.local):
+    device: Any = "cpu"
+    outer: tuple[Any, ...] = ()
+
+
+_default = _Default()
+
+
+def set_default_device(device: str | device | None) -> None:
+    """Set where this thread's new tensors go unless they are given a device. None means `cpu`."""
+    _default.device = resolve(device or "cpu")
+
+
+def get_default_device() -> device:
+    """Where this thread's new tensors go unless they are given a device."""
+    return device(_default.device)
+
+
+def is_available(type: str) -> bool:
+    """Whether tensors can be put on a device of this type."""
+    try:
+        resolve(type)
+    except DeviceError:
+        return False
+    return True
+
 
 def resolve(requested: str | device | None) -> device:
     """The device that a `device=` argument means, checked to exist."""
-    found = device("cpu" if requested is None else requested)
+    found = device(_default.device if requested is None else requested)
     found.backend  # noqa: B018
     return found if found.index is None else device(found.type)

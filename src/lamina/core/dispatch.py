@@ -167,6 +167,8 @@ class Op:
     has_many_results = False
     is_view = False
     is_composite = False
+    # Whether it is a composite that a user wrote, and whose derivative is that of its parts.
+    is_users = False
 
     __call__ = bind
 

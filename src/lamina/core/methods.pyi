@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
+from lamina.core.formats import layout as Layout
+from lamina.core.formats import memory_format as MemoryFormat
 from lamina.core.host import Array
 from lamina.core.tensor import Operand, Tensor
 
@@ -158,6 +160,22 @@ class TensorMethods:
         self, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool = False
     ) -> Tensor:
         """The indices that sort along `dim`. Equal elements always keep their order, and NaN is the largest."""
+    def argwhere(self) -> Tensor:
+        """A row of indices for each element other than zero."""
+    def as_strided(
+        self, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None
+    ) -> Tensor:
+        """A view of the memory with any strides, from the tensor's first element or `storage_offset` elements in."""
+    def as_strided_scatter(
+        self,
+        src: Tensor,
+        size: Sequence[builtins.int],
+        stride: Sequence[builtins.int],
+        storage_offset: builtins.int | None = None,
+    ) -> Tensor:
+        """A copy with the same strides, and `src` where `as_strided` would read."""
+    def as_subclass(self, cls: Any) -> Any:
+        """A view of the whole tensor, on the tape if it is, as an instance of `cls`."""
     def asin(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -194,7 +212,7 @@ class TensorMethods:
         """For each probability, a one or a zero."""
     def bernoulli_(self, p: builtins.float | Tensor = 0.5, *, generator: Any = None) -> Tensor:
         """Overwrite with ones, with probability `p`, and zeros."""
-    def bfloat16(self) -> Tensor:
+    def bfloat16(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as bfloat16."""
     def bitwise_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The bits that both have."""
@@ -222,23 +240,23 @@ class TensorMethods:
         """`bitwise_xor`, in place."""
     def bmm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The products of two batches of matrices."""
-    def bool(self) -> Tensor:
+    def bool(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as bool."""
     def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor:
         """`expand`, as a function."""
-    def byte(self) -> Tensor:
+    def byte(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as uint8."""
     def cauchy_(self, median: builtins.float = 0.0, sigma: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
         """Overwrite with values of density `sigma / (π * ((x - median)² + sigma²))`."""
-    def cdouble(self) -> Tensor:
+    def cdouble(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as complex128."""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
         """Round up."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
-    def cfloat(self) -> Tensor:
+    def cfloat(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as complex64."""
-    def char(self) -> Tensor:
+    def char(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int8."""
     def cholesky(self, upper: builtins.bool = False) -> Tensor:
         """`linalg.cholesky`"""
@@ -264,16 +282,16 @@ class TensorMethods:
         """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
     def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """`clamp`, in place."""
-    def clone(self) -> Tensor:
-        """A copy, in the same memory order."""
+    def clone(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        """A copy, in the same memory order unless a format says otherwise."""
     def conj(self) -> Tensor:
         """The complex conjugate, as a copy; a real tensor itself."""
     def conj_physical(self) -> Tensor:
         """`conj`, which in Lamina is never put off."""
     def conj_physical_(self) -> Tensor:
         """`conj_physical`, in place."""
-    def contiguous(self) -> Tensor:
-        """The tensor itself if it is row-major without gaps, and otherwise a copy that is."""
+    def contiguous(self, memory_format: MemoryFormat | None = None) -> Tensor:
+        """The tensor itself if it has no gaps and is row-major, or in a format's order; otherwise a copy that is."""
     def copy_(self, other: Operand, non_blocking: builtins.bool = False) -> Tensor:
         """Overwrite with another tensor's elements, broadcast and converted, from any device."""
     def copysign(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -298,10 +316,21 @@ class TensorMethods:
         """The covariances of the rows. `fweights` says how often each column was seen, `aweights` how much it
         matters.
         """
-    def cpu(self) -> Tensor:
+    def cpu(self, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor on the `cpu` device."""
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
         """`linalg.cross`, by default along the first dimension that has three elements."""
+    def cuda(
+        self,
+        device: builtins.int | str | Device | None = None,
+        non_blocking: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
+    ) -> Tensor:
+        """The tensor on a CUDA device."""
+    def cummax(self, dim: builtins.int) -> ValuesAndIndices:
+        """The largest element so far along `dim`, or NaN after one, and the last index that holds it."""
+    def cummin(self, dim: builtins.int) -> ValuesAndIndices:
+        """The smallest element so far along `dim`, or NaN after one, and the last index that holds it."""
     def cumprod(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
         """The running product along `dim`."""
     def cumprod_(self, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
@@ -319,6 +348,8 @@ class TensorMethods:
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
         """`deg2rad`, in place."""
+    def dense_dim(self) -> builtins.int:
+        """The number of dimensions, all of which are dense."""
     def det(self) -> Tensor:
         """The determinant."""
     def detach(self) -> Tensor:
@@ -335,10 +366,16 @@ class TensorMethods:
         """A matrix with all the elements on one of its diagonals."""
     def diagonal(self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
         """A view of a diagonal of two dimensions, as a new last one. A positive `offset` is above the main diagonal."""
+    def diff(
+        self, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+    ) -> Tensor:
+        """Each element less the one before it along `dim`, `n` times over. For booleans, whether they differ."""
     def digamma(self, *, out: Tensor | None = None) -> Tensor:
         """The derivative of `lgamma`."""
     def digamma_(self) -> Tensor:
         """`digamma`, in place."""
+    def dim_order(self) -> tuple[builtins.int, ...]:
+        """The dimensions as they lie in memory, from outermost to innermost."""
     def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
         """The `p`-norm of `input - other`."""
     def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
@@ -351,8 +388,10 @@ class TensorMethods:
         """`div`, in place."""
     def dot(self, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The sum of the products of two vectors' elements."""
-    def double(self) -> Tensor:
+    def double(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float64."""
+    def dsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """`tensor_split` of the third dimension. Sections must be equal."""
     def eq(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Whether the elements are equal."""
     def eq_(self, other: Operand) -> Tensor:
@@ -401,7 +440,11 @@ class TensorMethods:
         """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     def flip(self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None) -> Tensor:
         """A copy with the elements reversed along some dimensions."""
-    def float(self) -> Tensor:
+    def fliplr(self) -> Tensor:
+        """A copy with the columns in reverse order."""
+    def flipud(self) -> Tensor:
+        """A copy with the rows in reverse order."""
+    def float(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float32."""
     def float_power(self, exponent: Operand) -> Tensor:
         """`pow`, in float64 or complex128."""
@@ -429,7 +472,7 @@ class TensorMethods:
         """`frac`, in place."""
     def frexp(self) -> MantissaAndExponent:
         """Mantissas of a magnitude from a half up to 1, and the powers of two that scale them back."""
-    def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
+    def gather(self, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False) -> Tensor:
         """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for the others."""
     def gcd(self, other: Tensor) -> Tensor:
         """The greatest common divisor, which is zero for two zeros."""
@@ -445,6 +488,8 @@ class TensorMethods:
         """LAPACK's compact QR: `R` with Householder reflectors beneath it, and their scales. It has no derivative."""
     def ger(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """Each element of one vector times each of another."""
+    def get_device(self) -> builtins.int:
+        """The index of the tensor's GPU, or -1 if it is on none."""
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients that `backward` has computed for this tensor."""
@@ -467,12 +512,14 @@ class TensorMethods:
         """Whether `input` is greater."""
     def gt_(self, other: Operand) -> Tensor:
         """`gt`, in place."""
-    def half(self) -> Tensor:
+    def half(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float16."""
     def heaviside(self, values: Tensor) -> Tensor:
         """0 below zero, 1 above it, and `values` at zero."""
     def heaviside_(self, values: Tensor) -> Tensor:
         """`heaviside`, in place."""
+    def hsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """`tensor_split` of the columns, or of a vector. Sections must be equal."""
     def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The length of the vector (input, other)."""
     def hypot_(self, other: Operand) -> Tensor:
@@ -500,15 +547,38 @@ class TensorMethods:
         """A copy with `alpha * source` added to the slices that `index_select` would read."""
     def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1) -> Tensor:
         """`index_add`, in place."""
+    def index_copy(self, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A copy with `source` in the slices that `index_select` would read."""
+    def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
+        """`index_copy`, in place."""
+    def index_fill(self, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
+        """`index_fill_` on a copy."""
+    def index_fill_(self, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
+        """Overwrite the slices along `dim` that a vector of indices names with one value."""
     def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
         """`index_put_` on a copy."""
     def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False) -> Tensor:
         """`input[indices] = values`; with `accumulate` they are added, once for each time that an index appears."""
+    def index_reduce(
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        source: Tensor,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """`index_copy`, where the slices that go to one place give their "prod", "mean", "amax" or "amin"."""
+    def index_reduce_(
+        self, dim: builtins.int, index: Tensor, source: Tensor, reduce: str, *, include_self: builtins.bool = True
+    ) -> Tensor:
+        """`index_reduce`, in place."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """The slices along `dim` that a vector of indices names."""
     def inner(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`dot` along the last dimensions, for each position in the other dimensions of one and then of the other."""
-    def int(self) -> Tensor:
+    def int(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int32."""
     def inverse(self) -> Tensor:
         """`linalg.inv`"""
@@ -517,20 +587,65 @@ class TensorMethods:
     def is_conj(self) -> builtins.bool:
         """False, since Lamina puts off no conjugation or negation."""
     @property
+    def is_cpu(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `cpu`."""
+    @property
     def is_cuda(self) -> builtins.bool:
         """Whether the tensor is on a CUDA device."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a real floating-point one."""
+    def is_inference(self) -> builtins.bool:
+        """False: the tensors that `inference_mode` makes are ordinary ones."""
+    @property
+    def is_ipu(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `ipu`."""
     @property
     def is_leaf(self) -> builtins.bool:
         """Whether no tracked op computed this tensor."""
     @property
+    def is_maia(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `maia`."""
+    @property
     def is_meta(self) -> builtins.bool:
         """Whether the tensor is on the meta device, where it has a shape and no values."""
+    @property
+    def is_mkldnn(self) -> builtins.bool:
+        """False, since Lamina has no mkldnn tensors."""
+    @property
+    def is_mps(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `mps`."""
+    @property
+    def is_mtia(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `mtia`."""
     def is_neg(self) -> builtins.bool:
         """False, since Lamina puts off no conjugation or negation."""
+    @property
+    def is_nested(self) -> builtins.bool:
+        """False, since Lamina has no nested tensors."""
     def is_nonzero(self) -> builtins.bool:
         """Whether the only element is other than zero."""
+    def is_pinned(self) -> builtins.bool:
+        """False, since no memory is locked."""
+    @property
+    def is_quantized(self) -> builtins.bool:
+        """False, since Lamina has no quantized tensors."""
+    def is_shared(self) -> builtins.bool:
+        """Whether `share_memory_` has moved the tensor's memory."""
+    @property
+    def is_sparse(self) -> builtins.bool:
+        """False, since Lamina has no sparse tensors."""
+    @property
+    def is_sparse_csr(self) -> builtins.bool:
+        """False, since Lamina has no sparse_csr tensors."""
+    @property
+    def is_vulkan(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `vulkan`."""
+    @property
+    def is_xla(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `xla`."""
+    @property
+    def is_xpu(self) -> builtins.bool:
+        """Whether the tensor is on a device of type `xpu`."""
     def isclose(
         self,
         other: Tensor,
@@ -568,8 +683,16 @@ class TensorMethods:
         """
     def item(self) -> Any:
         """The only element, as a Python number."""
+    @property
+    def itemsize(self) -> builtins.int:
+        """Bytes per element."""
     def kron(self, other: Tensor) -> Tensor:
         """The Kronecker product: `input`, with each element replaced by that element times `other`."""
+    def kthvalue(self, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False) -> ValuesAndIndices:
+        """The `k`-th smallest element along `dim`, counting from one, and its index."""
+    @property
+    def layout(self) -> Layout:
+        """`strided`, as for every tensor."""
     def lcm(self, other: Tensor) -> Tensor:
         """The least common multiple, which is zero if either is."""
     def lcm_(self, other: Tensor) -> Tensor:
@@ -650,7 +773,7 @@ class TensorMethods:
         """`logit`, in place."""
     def logsumexp(self, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False) -> Tensor:
         """`log(sum(exp(input)))`, without overflow."""
-    def long(self) -> Tensor:
+    def long(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int64."""
     def lt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Whether `input` is less."""
@@ -670,6 +793,10 @@ class TensorMethods:
         """`value` where `mask` holds, and `input` elsewhere."""
     def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
         """`masked_fill`, in place."""
+    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
+        """A copy with the first elements of `source`, in row-major order, in the places where `mask` holds."""
+    def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
+        """`masked_scatter`, in place."""
     def masked_select(self, mask: Tensor) -> Tensor:
         """The elements where `mask` holds, as a vector."""
     def matmul(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -694,6 +821,8 @@ class TensorMethods:
         dtype: DType | None = None,
     ) -> Tensor:
         """The average."""
+    def median(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
+        """The middle element in order, the lower one of two, or NaN if there is one; along `dim`, with its index."""
     def min(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
         """The smallest element; along `dim`, the values and their indices; or with another tensor, `minimum`."""
     def minimum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -702,10 +831,18 @@ class TensorMethods:
         """`minimum`, in place."""
     def mm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of two matrices."""
+    def mode(self, dim: builtins.int = -1, keepdim: builtins.bool = False) -> ValuesAndIndices:
+        """The commonest element along `dim`, the smallest if there are several, and the last index that holds it."""
+    def moveaxis(
+        self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]
+    ) -> Tensor:
+        """Move dimensions to new places; the others keep their order."""
     def movedim(
         self, source: builtins.int | Sequence[builtins.int], destination: builtins.int | Sequence[builtins.int]
     ) -> Tensor:
         """Move dimensions to new places; the others keep their order."""
+    def msort(self) -> Tensor:
+        """The elements in order along the first dimension."""
     def mul(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The product."""
     def mul_(self, other: Operand) -> Tensor:
@@ -724,6 +861,9 @@ class TensorMethods:
         """The logarithm of the gamma function in `p` dimensions, for elements above `(p - 1) / 2`."""
     def mvlgamma_(self, p: builtins.int) -> Tensor:
         """`mvlgamma`, in place."""
+    @property
+    def names(self) -> tuple[None, ...]:
+        """None for each dimension, since dimensions have no names."""
     def nan_to_num(
         self,
         nan: builtins.float | None = 0.0,
@@ -746,6 +886,17 @@ class TensorMethods:
         dtype: DType | None = None,
     ) -> Tensor:
         """The average of the elements that are not NaN."""
+    def nanmedian(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
+        """`median` of the elements that are not NaN."""
+    def nanquantile(
+        self,
+        q: Tensor | builtins.float,
+        dim: builtins.int | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        """`quantile` of the elements that are not NaN."""
     def nansum(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -759,6 +910,8 @@ class TensorMethods:
     @property
     def nbytes(self) -> builtins.int:
         """The size of all the elements."""
+    def ndimension(self) -> builtins.int:
+        """The number of dimensions."""
     def ne(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Whether the elements differ."""
     def ne_(self, other: Operand) -> Tensor:
@@ -771,11 +924,18 @@ class TensorMethods:
         """The negative."""
     def negative_(self) -> Tensor:
         """`neg`, in place."""
+    def nelement(self) -> builtins.int:
+        """The number of elements."""
+    def new(self, *args: Any, size: Sequence[builtins.int] | None = None, device: str | Device | None = None) -> Tensor:
+        """A tensor with this one's dtype and device: a copy of a sequence, or of these sizes and not initialised."""
     def new_empty(
         self,
         *sizes: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
         device: str | Device | None = None,
+        layout: Layout | None = None,
+        pin_memory: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
         **options: Any,
     ) -> Tensor:
         """A tensor whose memory is not initialised, with this one's dtype and device."""
@@ -787,6 +947,9 @@ class TensorMethods:
         dtype: DType | None = None,
         device: str | Device | None = None,
         requires_grad: builtins.bool = False,
+        layout: Layout | None = None,
+        pin_memory: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
     ) -> Tensor:
         """`full`, with this tensor's dtype and device."""
     def new_ones(
@@ -794,6 +957,9 @@ class TensorMethods:
         *sizes: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
         device: str | Device | None = None,
+        layout: Layout | None = None,
+        pin_memory: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
         **options: Any,
     ) -> Tensor:
         """A tensor of ones, with this one's dtype and device."""
@@ -804,6 +970,9 @@ class TensorMethods:
         dtype: DType | None = None,
         device: str | Device | None = None,
         requires_grad: builtins.bool = False,
+        layout: Layout | None = None,
+        pin_memory: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
     ) -> Tensor:
         """`tensor`, with this tensor's dtype and device."""
     def new_zeros(
@@ -811,6 +980,9 @@ class TensorMethods:
         *sizes: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
         device: str | Device | None = None,
+        layout: Layout | None = None,
+        pin_memory: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
         **options: Any,
     ) -> Tensor:
         """A tensor of zeros, with this one's dtype and device."""
@@ -820,6 +992,8 @@ class TensorMethods:
         """`nextafter`, in place."""
     def nonzero(self, *, as_tuple: builtins.bool = False) -> Any:
         """The indices of the elements other than zero: a row for each, or a vector for each dimension."""
+    def nonzero_static(self, *, size: builtins.int, fill_value: builtins.int = -1) -> Tensor:
+        """`nonzero`, cut or filled up to `size` rows, so that no shape depends on values."""
     def norm(
         self,
         p: builtins.float | str | None = "fro",
@@ -849,6 +1023,8 @@ class TensorMethods:
         self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None
     ) -> Tensor:
         """Put the dimensions in another order."""
+    def pin_memory(self) -> Tensor:
+        """A copy. No device reads host memory directly, so none is locked."""
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """`linalg.pinv`"""
     def polygamma(self, n: builtins.int) -> Tensor:
@@ -865,8 +1041,25 @@ class TensorMethods:
         self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, dtype: DType | None = None
     ) -> Tensor:
         """The product. Integers and booleans multiply to int64."""
+    def put(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """`put_` on a copy."""
+    def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """Write, or with `accumulate` add, the elements of `source` where `take` would read."""
     def qr(self, some: builtins.bool = True) -> QR:
         """`linalg.qr`, reduced if `some` and else complete."""
+    def quantile(
+        self,
+        q: Tensor | builtins.float,
+        dim: builtins.int | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        """The value a fraction `q` of the way through the sorted elements. A vector of fractions adds a first
+        dimension.
+
+        Between two elements it is "linear", "lower", "higher", "midpoint" or "nearest".
+        """
     def rad2deg(self) -> Tensor:
         """Radians as degrees."""
     def rad2deg_(self) -> Tensor:
@@ -876,6 +1069,8 @@ class TensorMethods:
 
         They start at 0 by default, and go as far as the dtype holds every integer.
         """
+    def ravel(self) -> Tensor:
+        """The elements as a contiguous vector, which is a view if it can be."""
     @property
     def real(self) -> Tensor:
         """The real parts, as a view; a real tensor itself."""
@@ -903,6 +1098,17 @@ class TensorMethods:
         """`renorm`, in place."""
     def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor:
         """Copies of the whole tensor, this many along each dimension."""
+    def repeat_interleave(
+        self,
+        repeats: Tensor | builtins.int | None = None,
+        dim: builtins.int | None = None,
+        *,
+        output_size: builtins.int | None = None,
+    ) -> Tensor:
+        """Each slice along `dim`, or each element, as many times over as `repeats` says.
+
+        Given only a vector of counts, each of its indices that many times. `output_size` saves reading their sum.
+        """
     @property
     def requires_grad(self) -> builtins.bool:
         """Whether ops on this tensor are put on the tape."""
@@ -931,6 +1137,8 @@ class TensorMethods:
         """A copy with the elements moved on along `dims`, or in row-major order; those that leave come back in
         front.
         """
+    def rot90(self, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)) -> Tensor:
+        """A copy turned by `k` right angles, from the first of two dimensions towards the second."""
     def round(self, *, decimals: builtins.int = 0, out: Tensor | None = None) -> Tensor:
         """Round to the nearest value with this many decimals; halves go to the even one."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
@@ -946,24 +1154,50 @@ class TensorMethods:
         src: Operand | None = None,
         *,
         value: Operand | None = None,
+        reduce: str | None = None,
         out: Tensor | None = None,
     ) -> Tensor:
-        """A copy with `src`, or one `value`, written where `gather` would read."""
+        """A copy with `src`, or one `value`, written where `gather` would read. `reduce` may be "add" or "multiply"."""
     def scatter_(
-        self, dim: builtins.int, index: Tensor, src: Operand | None = None, *, value: Operand | None = None
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        src: Operand | None = None,
+        *,
+        value: Operand | None = None,
+        reduce: str | None = None,
     ) -> Tensor:
         """`scatter`, in place."""
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
         """A copy with `src` added where `gather` would read."""
     def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """`scatter_add`, in place."""
+    def scatter_reduce(
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        src: Tensor,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """`scatter`, where the values that go to one place give their "sum", "prod", "mean", "amax" or "amin"."""
+    def scatter_reduce_(
+        self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True
+    ) -> Tensor:
+        """`scatter_reduce`, in place."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
     def sgn(self) -> Tensor:
         """Each element over its magnitude, and zero for zero."""
     def sgn_(self) -> Tensor:
         """`sgn`, in place."""
-    def short(self) -> Tensor:
+    def share_memory_(self) -> Tensor:
+        """Move the memory, for every view of it, to where the processes that inherit or are sent the tensor share
+        it.
+        """
+    def short(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self, *, out: Tensor | None = None) -> Tensor:
         """`1 / (1 + exp(-input))`."""
@@ -997,10 +1231,14 @@ class TensorMethods:
         self, dim: builtins.int = -1, descending: builtins.bool = False, stable: builtins.bool | None = False
     ) -> ValuesAndIndices:
         """The elements in order along `dim`, and where each came from."""
+    def sparse_dim(self) -> builtins.int:
+        """Zero, since no dimension is sparse."""
     def split(
         self, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0
     ) -> tuple[Tensor, ...]:
         """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
+    def split_with_sizes(self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Cut along `dim` into pieces of the listed sizes."""
     def sqrt(self, *, out: Tensor | None = None) -> Tensor:
         """The square root."""
     def sqrt_(self) -> Tensor:
@@ -1038,6 +1276,8 @@ class TensorMethods:
         Frame `t` has its middle at `t * hop_length`. Without `center` it starts there, or with `align_to_window` its
         window does. A real signal gives the frequencies from zero up, unless `onesided` is False.
         """
+    def storage(self) -> Any:
+        """The elements that this tensor is a view of."""
     def sub(self, other: Operand, *older: Tensor, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
         """`input - alpha * other`. Older programs write `sub(input, alpha, other)`."""
     def sub_(self, other: Operand, *older: Tensor, alpha: Operand = 1) -> Tensor:
@@ -1054,10 +1294,22 @@ class TensorMethods:
         dtype: DType | None = None,
     ) -> Tensor:
         """The sum. Integers and booleans sum to int64."""
+    def sum_to_size(
+        self, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None
+    ) -> Tensor:
+        """Sum over the dimensions along which a tensor of this size would broadcast to the input's."""
     def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> USV:
         """`linalg.svd`, thin by default, with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
+    def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
+        """`transpose`."""
+    def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """Exchange two dimensions."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
+    def take(self, index: Tensor) -> Tensor:
+        """The elements at some row-major positions, in the shape of those."""
+    def take_along_dim(self, indices: Tensor, dim: builtins.int | None = None) -> Tensor:
+        """`gather`, where the other dimensions broadcast. Without `dim`, both tensors are flattened."""
     def tan(self, *, out: Tensor | None = None) -> Tensor:
         """The tangent."""
     def tan_(self) -> Tensor:
@@ -1066,6 +1318,19 @@ class TensorMethods:
         """The hyperbolic tangent."""
     def tanh_(self) -> Tensor:
         """`tanh`, in place."""
+    def tensor_split(
+        self,
+        indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor | None = None,
+        dim: builtins.int = 0,
+        *,
+        sections: builtins.int | None = None,
+        indices: Sequence[builtins.int] | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Cut along `dim` before each of some indices, or into a number of pieces whose sizes differ by one at most."""
+    def tile(
+        self, *counts: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None
+    ) -> Tensor:
+        """`repeat`, where leading dimensions without a count have one copy."""
     def to(
         self,
         *args: Any,
@@ -1073,10 +1338,13 @@ class TensorMethods:
         dtype: DType | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
     ) -> Tensor:
         """The tensor with another dtype, device, or both, or with those of another tensor; itself if nothing
         changes.
         """
+    def to_dense(self, dtype: Any = None, *, masked_grad: builtins.bool | None = None) -> Tensor:
+        """The tensor, which is dense already."""
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
     def topk(
@@ -1111,6 +1379,10 @@ class TensorMethods:
         """Round toward zero."""
     def trunc_(self) -> Tensor:
         """`trunc`, in place."""
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """The tensor as a dtype, a tensor type or its name. Without one, the name of its own type, as PyTorch spells
+        it.
+        """
     def type_as(self, tensor: Tensor) -> Tensor:
         """The tensor with the dtype and device of another."""
     def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
@@ -1121,8 +1393,34 @@ class TensorMethods:
         """Windows of `size` elements along a dimension, `step` apart, with a new last dimension through each."""
     def uniform_(self, a: builtins.float = 0.0, b: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
         """Overwrite with values drawn evenly from [a, b)."""
+    def unique(
+        self,
+        sorted: builtins.bool = True,
+        return_inverse: builtins.bool = False,
+        return_counts: builtins.bool = False,
+        dim: builtins.int | None = None,
+    ) -> Any:
+        """The distinct elements, or slices along `dim`, always in order.
+
+        With them may come the index among those of each element or slice of the input, and how often each appears.
+        """
+    def unique_consecutive(
+        self,
+        return_inverse: builtins.bool = False,
+        return_counts: builtins.bool = False,
+        dim: builtins.int | None = None,
+    ) -> Any:
+        """`unique`, which merges only neighbours that are equal, and keeps the order."""
+    def unsafe_chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`chunk`. Writes to the pieces are tracked all the same."""
+    def unsafe_split(self, split_size: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`split`. Writes to the pieces are tracked all the same."""
+    def unsafe_split_with_sizes(self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`split_with_sizes`. Writes to the pieces are tracked all the same."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """Insert a dimension of size 1."""
+    def untyped_storage(self) -> Any:
+        """The bytes that this tensor is a view of."""
     def var(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -1138,6 +1436,8 @@ class TensorMethods:
         """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view` with another tensor's shape."""
+    def vsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
+        """`tensor_split` of the rows. Sections must be equal."""
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
     def xlogy(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -1163,6 +1463,7 @@ class TensorMethods:
         """A new leaf on the same memory."""
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         """A leaf on a copy of the memory, with a copy of `.grad`."""
+    def __delitem__(self, index: Any) -> None: ...
     def __div__(self, other: Any) -> Tensor: ...
     def __dlpack__(
         self,
@@ -1190,6 +1491,7 @@ class TensorMethods:
     def __imod__(self, other: Any) -> Tensor: ...
     def __imul__(self, other: Any) -> Tensor: ...
     def __index__(self) -> builtins.int: ...
+    def __init_subclass__(cls, **kwargs: Any) -> None: ...
     def __int__(self) -> builtins.int: ...
     def __invert__(self) -> Tensor: ...
     def __ior__(self, other: Any) -> Tensor: ...
@@ -1232,7 +1534,15 @@ class TensorMethods:
     def __rxor__(self, other: Any) -> Tensor: ...
     def __setitem__(self, key: Any, value: Any) -> None: ...
     def __sub__(self, other: Any) -> Tensor: ...
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Sequence[Any], args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """Call `func`, and give the tensors among its results as instances of this class."""
     def __truediv__(self, other: Any) -> Tensor: ...
     def __xor__(self, other: Any) -> Tensor: ...
     @property
     def _base(self) -> Tensor | None: ...
+    @staticmethod
+    def _make_subclass(cls: Any, data: Tensor, require_grad: builtins.bool = False) -> Tensor:
+        """A leaf of class `cls` on the memory of `data`."""

@@ -55,7 +55,7 @@ class Plan:
         self.graph, self.sizes, self.has_many_results, self.is_tracked = graph, sizes, has_many_results, is_tracked
         device = common_device(name, [*operands, *destinations, *(value.spec for value in graph.outputs)])
         self.gives_number = device is None and not has_many_results
-        self.schedule = schedule = Schedule(device or resolve(None), [*operands, *destinations])
+        self.schedule = schedule = Schedule(device or resolve("cpu"), [*operands, *destinations])
         inputs, outputs = schedule.given[: len(operands)], schedule.given[len(operands) :]
         for operand, destination in aliases:
             inputs[operand] = outputs[destination]

@@ -34,6 +34,17 @@ class Size(tuple[int, ...]):
     def __add__(self, other: tuple[Any, ...]) -> Size:
         return Size(tuple.__add__(self, other))
 
+    def __radd__(self, other: tuple[Any, ...]) -> Any:
+        if not isinstance(other, tuple):
+            return NotImplemented
+        joined = (*other, *self)
+        return Size(joined) if all(hasattr(size, "__index__") for size in other) else joined
+
+    def __mul__(self, count: SupportsIndex) -> Size:
+        return Size(tuple.__mul__(self, count))
+
+    __rmul__ = __mul__
+
     def __repr__(self) -> str:
         return f"{dtypes.library_name}.Size({list(self)})"
 

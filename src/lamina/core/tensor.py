@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from math import prod
 from typing import Any, TypeAlias, TypeVar, overload
 
-from lamina.core import layout
+from lamina.core import formats
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
+from lamina.core.layout import is_dense, wrap_dim
 from lamina.core.methods import TensorMethods
 from lamina.core.spec import Size, Spec, number_spec
 from lamina.core.storage import Storage, VersionCounter
@@ -64,7 +65,7 @@ class Tensor(TensorMethods):
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Size | int:
         """The shape, or the size of one dimension."""
-        return self._spec.size if dim is None else self._spec.shape[layout.wrap_dim("size", dim, self.ndim)]
+        return self._spec.size if dim is None else self._spec.shape[wrap_dim("size", dim, self.ndim)]
 
     @overload
     def stride(self) -> tuple[int, ...]: ...
@@ -72,11 +73,16 @@ class Tensor(TensorMethods):
     def stride(self, dim: int) -> int: ...
     def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
         """How many elements apart neighbours are in memory, along every dimension or along one."""
-        return self._spec.strides if dim is None else self._spec.strides[layout.wrap_dim("stride", dim, self.ndim)]
+        return self._spec.strides if dim is None else self._spec.strides[wrap_dim("stride", dim, self.ndim)]
 
-    def is_contiguous(self) -> bool:
-        """Whether the elements lie in row-major order without gaps."""
-        return self._spec.is_contiguous
+    def is_contiguous(self, memory_format: formats.memory_format | None = None) -> bool:
+        """Whether the elements lie without gaps, in row-major order or in a format's."""
+        spec = self._spec
+        if memory_format is None or memory_format is formats.preserve_format:
+            return spec.is_contiguous
+        return formats.RANKS.get(memory_format, self.ndim) == self.ndim and is_dense(
+            spec.shape, spec.strides, formats.dimension_order("is_contiguous", memory_format, self.ndim)
+        )
 
     def storage_offset(self) -> int:
         """Where the first element lies in the storage, in elements."""

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lamina.core import dtypes
+from lamina.core import dtypes, formats
 from lamina.core import primitives as p
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import overwrite, unobserved
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import NoValues
+from lamina.core.formats import memory_format as MemoryFormat
 from lamina.core.opaque import Opaque, Optionals
 from lamina.core.spec import intern
 from lamina.core.storage import without_memory
 from lamina.core.tensor import Operand, Tensor, make_tensor, untraced
+from lamina.functions.placement import copy_in_format, in_format
 from lamina.functions.registry import attribute, method, op
 
 
@@ -38,14 +40,18 @@ def require_values(name: str, input: Tensor) -> None:
 
 
 @op(out=False)
-def clone(input: Tensor) -> Tensor:
-    """A copy, in the same memory order."""
-    return p.convert(input, dtype=input.dtype)
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """A copy, in the same memory order unless a format says otherwise."""
+    if memory_format is None or memory_format is formats.preserve_format:
+        return p.convert(input, dtype=input.dtype)
+    return copy_in_format("clone", input, memory_format)
 
 
 @method
-def contiguous(input: Tensor) -> Tensor:
-    """The tensor itself if it is row-major without gaps, and otherwise a copy that is."""
+def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """The tensor itself if it has no gaps and is row-major, or in a format's order; otherwise a copy that is."""
+    if memory_format is not None:
+        return in_format("contiguous", input, memory_format)
     spec = input._spec
     is_traced = len(spec.strides) != len(spec.shape)
     return (
@@ -92,6 +98,7 @@ def to(
     dtype: DType | None = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The tensor with another dtype, device, or both, or with those of another tensor; itself if nothing changes."""
     flags = []
@@ -102,18 +109,22 @@ def to(
             device = argument
         elif isinstance(argument, bool):
             flags.append(argument)
+        elif isinstance(argument, int):
+            device = Device("cuda", argument)
         elif argument is not None:
             dtype = dtypes.checked("to", argument)
     result = converted(input, dtype)
     if device is not None and resolve(device) is not input.device:
         result = _moved(result, resolve(device))
+    if memory_format is not None:
+        result = in_format("to", result, memory_format)
     return clone(input) if result is input and (copy or flags[1:] == [True]) else result
 
 
 @method
-def cpu(input: Tensor) -> Tensor:
+def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor on the `cpu` device."""
-    return to(input, "cpu")
+    return to(input, "cpu", memory_format=memory_format)
 
 
 @method
@@ -123,8 +134,8 @@ def type_as(input: Tensor, tensor: Tensor) -> Tensor:
 
 
 def _converter(name: str, dtype: DType) -> Callable[[Tensor], Tensor]:
-    def convert(input: Tensor) -> Tensor:
-        return converted(input, dtype)
+    def convert(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        return converted(input, dtype) if memory_format is None else to(input, dtype, memory_format=memory_format)
 
     convert.__name__, convert.__doc__ = name, f"The tensor as {dtype.name}."
     return convert

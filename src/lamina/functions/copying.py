@@ -42,15 +42,15 @@ def restore_tensor(
     return make_leaf(cls, storage, offset, intern(dtype, device, shape, strides), grad)
 
 
-def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
+def reduce_storage(storage: Storage) -> tuple[Any, ...]:
     return (
         (restore_storage, (storage.bytes().tobytes(),)) if storage.has_memory else (without_memory, (storage.nbytes,))
     )
 
 
-copyreg.pickle(Storage, _reduce_storage)
-copyreg.pickle(PendingStorage, _reduce_storage)
-copyreg.pickle(ReorderedStorage, _reduce_storage)
+copyreg.pickle(Storage, reduce_storage)
+copyreg.pickle(PendingStorage, reduce_storage)
+copyreg.pickle(ReorderedStorage, reduce_storage)
 
 
 @method

@@ -11,6 +11,7 @@ import numpy as np
 from lamina.autodiff.variables import handed_out
 from lamina.core import dtypes, host, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import is_under_transform
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import as_operand, plans, state
@@ -21,13 +22,18 @@ from lamina.core.schedule import following
 from lamina.core.spec import intern, number_spec
 from lamina.core.tensor import Number, Operand, Tensor, allocate, spec_of
 from lamina.functions.conversion import converted, to
-from lamina.functions.registry import method, op
+from lamina.functions.placement import placed
+from lamina.functions.registry import F, method, op
 from lamina.kernel.bounded_cache import BoundedCache
 from lamina.transforms.fused import fused
 
 DeviceLike: TypeAlias = str | Device | None
 Sizes: TypeAlias = int | Sequence[int]
-factory = op(is_method=False)
+
+
+def factory(function: F) -> F:
+    """Define a function that makes a tensor. It gets `out=`, and the keywords that say how the tensor lies."""
+    return op(is_method=False)(placed(function))
 
 
 def set_default_dtype(d: DType, /) -> None:
@@ -73,6 +79,7 @@ def _plain(data: Any) -> Any:
     return data if is_flat else [_plain(item) for item in data]
 
 
+@placed
 def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, an array, a tensor, or nested sequences of those."""
     inferred = _inferred_dtype(data) if dtype is None or not isinstance(data, np.ndarray) else None
@@ -97,7 +104,8 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
         and data.dtype.isnative
         and data.flags.writeable
     ):
-        data = host.wrap_array(data, resolve(None), is_shared=True)
+        data = host.wrap_array(data, resolve("cpu"), is_shared=True)
+        device = resolve(device)
     return (
         to(data, device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
     )
@@ -105,7 +113,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
 
 def uninitialized(shape: Shape, dtype: DType, device: DeviceLike, like: Tensor | None = None) -> Tensor:
     """Row-major, or in the memory order of `like`. A transform must see it made, to let it be written."""
-    if state.observer is not None:
+    if is_under_transform():
         return _filled(shape, 0, dtype, device)
     return allocate(intern(dtype, resolve(device), shape, None if like is None else following(shape, [like._spec])))
 
@@ -149,8 +157,8 @@ def _factory(name: str, value: int | None, doc: str) -> tuple[Callable[..., Tens
     ):
         function.__name__ = function.__qualname__ = full_name
         function.__doc__ = f"{doc}{tail}."
-    method(new)
-    return factory(make), like
+    method(placed(new))
+    return factory(make), placed(like)
 
 
 empty, empty_like = _factory("empty", None, "A tensor whose memory is not initialised")
@@ -174,6 +182,7 @@ def full(
     return tracked(_filled(layout.as_shape(size), value, dtype, device), requires_grad)
 
 
+@placed
 def full_like(
     input: Tensor,
     fill_value: Number | None,
@@ -185,7 +194,7 @@ def full_like(
     """`full`, with another tensor's shape, memory order, dtype and device."""
     shape, dtype, device = input._spec.shape, dtype_or("full_like", dtype, input.dtype), device or input.device
     dtypes.require_holds("full_like", dtype, fill_value)
-    if state.observer is not None:
+    if is_under_transform():
         return tracked(_filled(shape, fill_value or 0, dtype, device), requires_grad)
     if fill_value is None:
         return tracked(uninitialized(shape, dtype, device, like=input), requires_grad)
@@ -196,6 +205,7 @@ def full_like(
 
 
 @method
+@placed
 def new_full(
     input: Tensor,
     size: Sequence[int],
@@ -212,6 +222,7 @@ def new_full(
 
 
 @method
+@placed
 def new_tensor(
     input: Tensor, data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
@@ -223,7 +234,7 @@ def shaped(shape: Shape, dtype: DType, device: DeviceLike) -> Tensor:
     """A stand-in that gives a fused function a shape without its sizes being static. It has no elements to read."""
     if any(size < 0 for size in shape):
         raise ShapeError(f"a tensor cannot have a negative size: {shape}")
-    if state.observer is not None:
+    if is_under_transform():
         return p.expand(_filled((), 0, dtype, device), shape=shape)
     return allocate(intern(dtype, resolve(device), shape, (0,) * len(shape)))
 

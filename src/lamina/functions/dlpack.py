@@ -147,9 +147,9 @@ def from_dlpack(ext_tensor: Any, *, device: str | Device | None = None, copy: bo
         device = device or ext_tensor.device
     array, is_read_only = _imported(_capsule_of(ext_tensor, copy))
     if copy:
-        return host.wrap_array(np.array(array), resolve(device), is_shared=False)
+        return host.wrap_array(np.array(array), resolve(device or "cpu"), is_shared=False)
     if not is_read_only:
-        return host.wrap_array(array, resolve(device), is_shared=True)
+        return host.wrap_array(array, resolve(device or "cpu"), is_shared=True)
     if copy is False:
         raise BufferError("from_dlpack: read-only memory cannot be shared, and copy=False forbids a copy")
     return to(copy_of_read_only("from_dlpack", array), device=device)

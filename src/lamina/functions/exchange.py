@@ -22,7 +22,7 @@ _REDUCTIONS = {np.all, np.any, np.amax, np.amin, np.max, np.mean, np.min, np.pro
 def copy_of_read_only(name: str, array: Array) -> Tensor:
     """Any tensor can be written to, and a write to read-only memory would kill the process."""
     warnings.warn(f"{name}: the array is not writable, so the tensor is a copy of it", stacklevel=3)
-    return host.wrap_array(np.array(array), resolve(None), is_shared=False)
+    return host.wrap_array(np.array(array), resolve("cpu"), is_shared=False)
 
 
 def from_numpy(array: Array, /) -> Tensor:
@@ -31,7 +31,7 @@ def from_numpy(array: Array, /) -> Tensor:
         raise TypeError(f"from_numpy: expected an ndarray, got {type(array).__name__}")
     if array.__array_interface__["data"][1]:
         return copy_of_read_only("from_numpy", array)
-    return host.wrap_array(array, resolve(None), is_shared=True)
+    return host.wrap_array(array, resolve("cpu"), is_shared=True)
 
 
 @method

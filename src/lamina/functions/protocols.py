@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,9 @@ import numpy as np
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.errors import DTypeError
-from lamina.core.spec import Size
 from lamina.core.tensor import Operand, Tensor, Tracer, point_at
-from lamina.functions.conversion import to
-from lamina.functions.creation import empty, tensor
 from lamina.functions.exchange import item, only_element
+from lamina.functions.legacy import constructed
 from lamina.functions.registry import method
 from lamina.functions.views import unbind
 
@@ -96,16 +94,6 @@ def __pos__(input: Tensor) -> Tensor:
     return input
 
 
-def _constructed(args: tuple[Any, ...], device: str | Device | None) -> Tensor:
-    if len(args) == 1 and isinstance(args[0], Tensor):
-        return to(args[0], device=device)[...]
-    if len(args) == 1 and isinstance(args[0], Sequence | np.ndarray) and not isinstance(args[0], Size):
-        return tensor(args[0], dtype=dtypes.get_default_dtype(), device=device)
-    if not all(isinstance(size, int | np.integer | Size) for size in args):
-        raise TypeError(f"Tensor: expected a sequence, an array or sizes, got {args}; lamina.tensor takes numbers too")
-    return empty(*args or (0,), device=device)
-
-
 def __new__(cls: type[Tensor], *args: Any, device: str | Device | None = None, **kwargs: Any) -> Tensor:
     """`Tensor(data)` has the default dtype, and `Tensor(2, 3)` is not initialised. `lamina.tensor` is clearer."""
     new = object.__new__(cls)
@@ -113,7 +101,7 @@ def __new__(cls: type[Tensor], *args: Any, device: str | Device | None = None, *
         return new
     if kwargs:
         raise TypeError(f"Tensor: unexpected arguments {', '.join(kwargs)}; lamina.tensor takes more")
-    source = _constructed(args, device)
+    source = constructed("Tensor", args, None, device)
     new._counter, new._history = source._counter, source._history
     return point_at(new, source)
 

@@ -25,6 +25,7 @@ from lamina.core.tensor import Tensor
 from lamina.core.tracing import tracing
 from lamina.functions.conversion import contiguous, converted, holds
 from lamina.functions.creation import DeviceLike, Sizes, dtype_or, factory, positions_in, shaped, tensor, tracked
+from lamina.functions.placement import placed
 from lamina.functions.registry import method, op
 from lamina.kernel import system
 from lamina.transforms.fused import fused
@@ -39,7 +40,7 @@ class Generator:
     """A seed, and how many counters have been used."""
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
-        self.device = resolve(device)
+        self.device = resolve(device or "cpu")
         self._seed = self._offset = 0
 
     def manual_seed(self, seed: int) -> Generator:
@@ -60,16 +61,24 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """Sixteen bytes for `set_state`: the seed and the counter."""
-        return tensor([self._seed, self._offset]).view(dtypes.uint8)
+        return tensor([self._seed, self._offset], device="cpu").view(dtypes.uint8)
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Go back to a state that `get_state` gave."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8 or new_state.shape != (16,):
             raise RuntimeError("set_state: expected the 16 uint8 values that Lamina's get_state gives")
-        seed, offset = new_state.clone().view(dtypes.int64).tolist()
-        with _lock:
-            self._seed, self._offset = seed, offset
+        self._move_to(new_state.clone().view(dtypes.int64).tolist())
         return self
+
+    def _position(self) -> tuple[int, int]:
+        with _lock:
+            return self._seed, self._offset
+
+    def _move_to(self, position: tuple[int, int]) -> tuple[int, int]:
+        """Gives the position that it had."""
+        with _lock:
+            former, (self._seed, self._offset) = (self._seed, self._offset), position
+        return former
 
     def _advance(self, count: int) -> Draw:
         with _lock:
@@ -317,16 +326,19 @@ def _like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     return options | {"dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
 
 
+@placed
 def rand_like(input: Tensor, **options: Any) -> Tensor:
     """`rand`, with another tensor's shape, dtype and device."""
     return rand(input.shape, **_like(input, options))
 
 
+@placed
 def randn_like(input: Tensor, **options: Any) -> Tensor:
     """`randn`, with another tensor's shape, dtype and device."""
     return randn(input.shape, **_like(input, options))
 
 
+@placed
 def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
     """`randint`, with another tensor's shape, dtype and device."""
     return randint(low, high, input.shape, **_like(input, options))
@@ -334,12 +346,17 @@ def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options
 
 @factory
 def randperm(
-    n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: DeviceLike = None
+    n: int,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """The integers from 0 to `n - 1` in random order."""
     dtypes.require_holds("randperm", dtype_or("randperm", dtype, dtypes.int64), n - 1)
     keys = randint((1 << 63) - 1, (n,), generator=generator, device=device)
-    return converted(p.argsort(keys, dim=0, descending=False), dtype)
+    return tracked(converted(p.argsort(keys, dim=0, descending=False), dtype), requires_grad)
 
 
 @op

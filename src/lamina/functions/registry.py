@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, TypeVar, overload
 
 from lamina.core import primitives as p
+from lamina.core.autocast import FULL_PRECISION, LOW_PRECISION, autocasting
 from lamina.core.dispatch import deliver, state
 from lamina.core.tensor import Tensor
 from lamina.transforms.fused import Fused
@@ -111,7 +112,9 @@ def op(
     """
 
     def define(function: Any) -> Any:
+        is_listed = function.__name__ in LOW_PRECISION | FULL_PRECISION and not isinstance(function, Fused)
         public = _with_out(function) if out and not _takes_out(function) else function
+        public = autocasting(public) if is_listed else public
         for name in (function.__name__, *aliases) if is_method else ():
             method(public, name)
             if inplace:

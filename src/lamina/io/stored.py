@@ -83,7 +83,7 @@ class StoredTensor:
             values = fetch.file.borrow(fetch.offset, fetch.nbytes).view(dtype.numpy)
         else:
             values = fetch().view(dtype.numpy)
-        return host.wrap_array(values.reshape(self.shape), resolve(device), is_shared=False)
+        return host.wrap_array(values.reshape(self.shape), resolve(device or "cpu"), is_shared=False)
 
 
 def checked_shape(name: str, shape: Sequence[Any]) -> tuple[int, ...]:

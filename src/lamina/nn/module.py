@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.autodiff.nodes import RemovableHandle
-from lamina.core import dtypes
+from lamina.core import dtypes, formats
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
@@ -138,7 +138,12 @@ class Module(Tree):
         return self
 
     def to(
-        self, *args: Any, device: str | Device | None = None, dtype: DType | None = None, non_blocking: bool = False
+        self,
+        *args: Any,
+        device: str | Device | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        memory_format: formats.memory_format | None = None,
     ) -> Self:
         """Move the module, in place, to a device, a dtype, both, or those of a tensor. Integers keep their dtype."""
         for argument in args:
@@ -151,7 +156,12 @@ class Module(Tree):
         if dtype is not None and not dtypes.checked("to", dtype).is_differentiable:
             raise TypeError(f"to: a module can only be given a floating-point or complex dtype, not {dtype}")
         device = None if device is None else resolve(device)
-        return self._apply(lambda x: x.to(device=device, dtype=dtype if x.dtype.is_differentiable else None))
+
+        def moved(x: Tensor) -> Tensor:
+            format = memory_format if x.ndim in formats.RANKS.values() else None
+            return x.to(device=device, dtype=dtype if x.dtype.is_differentiable else None, memory_format=format)
+
+        return self._apply(moved)
 
     def cpu(self) -> Self:
         """Move the module to the `cpu` device."""

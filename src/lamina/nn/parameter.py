@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from lamina.core.tensor import Tensor, point_at
 from lamina.functions.creation import empty
+from lamina.functions.subclasses import disabled_torch_function
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -29,6 +30,7 @@ class Parameter(Tensor):
     """A tensor that a module trains. It shares the memory of `data`; ops on it give plain tensors."""
 
     __slots__ = ()
+    __torch_function__: Any = disabled_torch_function
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         return _leaf(cls, data, requires_grad)
@@ -47,6 +49,7 @@ class Buffer(Tensor):
     """A tensor that a module keeps but does not train. Unless it is `persistent`, `state_dict` leaves it out."""
 
     __slots__ = ()
+    __torch_function__: Any = disabled_torch_function
 
     persistent: bool
 

@@ -76,7 +76,7 @@ class Fused:
             results = tuple(map(self.widened, result)) if isinstance(result, tuple) else self.widened(result)
             return rule(results, *arguments, *dots)
 
-        rules.jvp[self.op] = adapted
+        rules.jvp[self.op], self.op.is_users = adapted, False
         return rule
 
     def widened(self, x: Any) -> Any:
@@ -96,6 +96,7 @@ class _Bound(Op):
 
     def __init__(self, fused: Fused) -> None:
         self.fused, self.name = fused, fused.name
+        self.is_users = not (fused.function.__module__ or "").startswith("lamina.")
 
     def graph_for(self, specs: Sequence[Spec], params: dict[str, Any]) -> tuple[Graph, Sequence[Any], bool]:
         return fused_graph(self, specs, params)

@@ -19,6 +19,7 @@ from lamina.autodiff.tape import edge_of
 from lamina.autodiff.transposition import LinearPart, Tangent
 from lamina.autodiff.variables import Scope, is_tracked, value_of
 from lamina.core import primitives as p
+from lamina.core.autocast import is_under_transform
 from lamina.core.dispatch import Op, overwrite, state
 from lamina.core.errors import AutogradError
 from lamina.core.opaque import Opaque, Optionals
@@ -116,7 +117,7 @@ class _Reverse(Jvp):
 
 def reverse_mode(function: Flat, inputs: Sequence[Tensor]) -> tuple[list[Tensor], PullBack]:
     """The outputs, and their pullback."""
-    if state.observer is None:
+    if not is_under_transform():
         return _taped(function, inputs)
     linear = LinearPart()
     outputs, seeds, dots = in_grad_mode(True, _recorded, _Reverse(linear), linear, function, inputs)

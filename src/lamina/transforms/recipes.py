@@ -43,7 +43,7 @@ def _recipe(
     shapes = [tuple([size if size < 2 else extents.free(size) for size in spec.shape]) for spec in specs]
     operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
     with unobserved(), capture:
-        recipe = trace(capture, operands, resolve(common_device(op.name, specs)).backend.fusion_limit)
+        recipe = trace(capture, operands, resolve(common_device(op.name, specs) or "cpu").backend.fusion_limit)
     _recipes.put(key, [(extents, recipe), *variants[: _MAX_VARIANTS - 1]])
     return recipe, extents.evaluate(sizes)  # type: ignore[return-value]
 

@@ -14,6 +14,7 @@ from lamina.compiler.recorder import Recorder
 from lamina.compiler.segment import Reference, Segment, destinations_start
 from lamina.core import layout
 from lamina.core import primitives as p
+from lamina.core.autocast import autocast_with
 from lamina.core.dispatch import state, unobserved
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
@@ -172,7 +173,7 @@ class TraceRecorder(Recorder):
         outer = state.executor, state.observer
         try:
             state.executor, state.observer = self, None
-            with _listening(self):
+            with autocast_with({}), _listening(self):
                 yield
         finally:
             state.executor, state.observer = outer

@@ -1,5 +1,5 @@
 """Tools around training."""
 
-from lamina.utils import data
+from lamina.utils import checkpoint, data
 
-__all__ = ["data"]
+__all__ = ["checkpoint", "data"]

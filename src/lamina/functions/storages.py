@@ -1,0 +1,170 @@
+"""The memory behind a tensor as programs see it, and sharing it among processes."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from lamina.core import dtypes
+from lamina.core.device import device as Device
+from lamina.core.dispatch import share
+from lamina.core.dtypes import dtype as DType
+from lamina.core.spec import intern
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor, make_tensor
+from lamina.core.tracing import Tracing
+from lamina.functions.copying import reduce_storage
+from lamina.functions.creation import DeviceLike, empty, tensor
+from lamina.functions.registry import method
+
+
+class _Elements:
+    """All of a storage, as a sequence of numbers."""
+
+    def __init__(self, flat: Tensor) -> None:
+        self._flat = flat
+
+    @classmethod
+    def behind(cls, input: Tensor, dtype: DType) -> Any:
+        found, storage = object.__new__(cls), input._storage
+        found._flat = make_tensor(storage, 0, intern(dtype, input.device, (storage.nbytes // dtype.itemsize,)))
+        return found
+
+    @property
+    def device(self) -> Device:
+        return self._flat.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._flat.is_cuda
+
+    def data_ptr(self) -> int:
+        return self._flat.data_ptr()
+
+    def element_size(self) -> int:
+        return self._flat.element_size()
+
+    def nbytes(self) -> int:
+        return self._flat.nbytes
+
+    def size(self) -> int:
+        return len(self._flat)
+
+    __len__ = size
+
+    def tolist(self) -> list[Any]:
+        return self._flat.tolist()
+
+    def untyped(self) -> UntypedStorage:
+        return UntypedStorage.behind(self._flat, dtypes.uint8)
+
+    def clone(self) -> Any:
+        return self.behind(self._flat.clone(), self._flat.dtype)
+
+    def copy_(self, source: _Elements, non_blocking: bool = False) -> Any:
+        if len(source) != len(self):
+            raise RuntimeError(f"copy_: expected a storage of size {len(self)}, got one of {len(source)}")
+        self._flat.copy_(source._flat)
+        return self
+
+    def fill_(self, value: Any) -> Any:
+        self._flat.fill_(value)
+        return self
+
+    def is_shared(self) -> bool:
+        return is_shared(self._flat)
+
+    def share_memory_(self) -> Any:
+        share_memory_(self._flat)
+        return self
+
+    def __getitem__(self, index: int) -> Any:
+        return self._flat[index].item()
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        self._flat[index] = value
+
+    def __repr__(self) -> str:
+        return f"[lamina.{type(self).__name__}(device={self.device}) of size {len(self)}]"
+
+
+class UntypedStorage(_Elements):
+    """The bytes behind tensors. A new one has a size or a sequence of bytes."""
+
+    def __init__(self, contents: Any = 0, /, *, device: DeviceLike = None) -> None:
+        make: Any = empty if isinstance(contents, int) else tensor
+        super().__init__(make(contents, dtype=dtypes.uint8, device=device))
+
+
+class TypedStorage(_Elements):
+    """What `Tensor.storage()` gives: the same memory as elements of the tensor's dtype."""
+
+    @property
+    def dtype(self) -> DType:
+        return self._flat.dtype
+
+
+def is_storage(obj: object, /) -> bool:
+    """Whether an object is a storage."""
+    return isinstance(obj, _Elements)
+
+
+@method
+def untyped_storage(input: Tensor) -> Any:
+    """The bytes that this tensor is a view of."""
+    return UntypedStorage.behind(input, dtypes.uint8)
+
+
+@method
+def storage(input: Tensor) -> Any:
+    """The elements that this tensor is a view of."""
+    return TypedStorage.behind(input, input.dtype)
+
+
+class _Mapping:
+    """Owns a storage's memory that other processes map too, and what owned the memory that it had before."""
+
+    def __init__(self, arena: Any, former_owner: Any = None) -> None:
+        self.arena, self.former_owner = arena, former_owner
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(arena.buffer))
+
+
+def _mapped_storage(arena: Any, nbytes: int) -> Storage:
+    _send_by_handle()
+    mapping = _Mapping(arena)
+    return Storage(mapping.address, nbytes, mapping, is_shared=True)
+
+
+def _reduce_for_process(storage: Storage) -> tuple[Any, ...]:
+    owner = getattr(storage, "owner", None)
+    return (_mapped_storage, (owner.arena, storage.nbytes)) if type(owner) is _Mapping else reduce_storage(storage)
+
+
+def _send_by_handle() -> None:
+    from multiprocessing.reduction import ForkingPickler
+
+    ForkingPickler.register(Storage, _reduce_for_process)
+
+
+@method
+def is_shared(input: Tensor) -> bool:
+    """Whether `share_memory_` has moved the tensor's memory."""
+    return type(getattr(input._storage, "owner", None)) is _Mapping
+
+
+@method
+def share_memory_(input: Tensor) -> Tensor:
+    """Move the memory, for every view of it, to where the processes that inherit or are sent the tensor share it."""
+    from multiprocessing.heap import Arena
+
+    if input.device.type not in ("cpu", "reference") or is_shared(input):
+        return input
+    _send_by_handle()
+    share(input)  # another process may write it at any time
+    storage = input._storage
+    contents = storage.bytes()
+    mapping = _Mapping(Arena(max(storage.nbytes, 1)), getattr(storage, "owner", None))
+    mapping.arena.buffer[: storage.nbytes] = contents.data
+    storage.address, storage.owner = mapping.address, mapping
+    Tracing.rebindings += 1
+    return input
