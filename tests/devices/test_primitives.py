@@ -144,3 +144,17 @@ def test_convolution(rng, rank):
 def test_attention(rng, dtype, mask, is_causal, drops):
     for _ in range(8):
         cases.attention(rng, dtype, mask, is_causal, drops)
+
+
+def test_attention_skips_the_keys_that_a_mask_hides():
+    rng, distance = np.random.default_rng(0), np.arange(300)[:, None] - np.arange(300)
+    mask = (distance >= 0) & (distance <= np.r_[:37, :190, :73][:, None])
+    mask[64:128] = False
+    results = []
+    arrays = rng.standard_normal((3, 1, 2, 300, 8), np.float32)
+    for device in ("reference", "cpu"):
+        operands = [lamina.tensor(x, device=device, requires_grad=True) for x in arrays]
+        mixed = lamina.nn.functional.scaled_dot_product_attention(*operands, lamina.tensor(mask, device=device), 0.0)
+        gradients = lamina.autograd.grad(mixed, operands, operands[0].detach())
+        results.append([x.detach().cpu().numpy() for x in (mixed, *gradients)])
+    np.testing.assert_allclose(*results, atol=1e-4)

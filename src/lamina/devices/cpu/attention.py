@@ -27,6 +27,8 @@ from lamina.kernel.values import Pointer, Value, Variable
 
 _QUERIES, _KEYS = 64, 128
 _TABLES, _BUFFERS = 24, 8
+# A mask is searched this many keys at a time.
+_RUN = 16
 
 
 def _longest_table(depth: int, value_depth: int) -> int:
@@ -96,10 +98,29 @@ class _Attention:
         )
         multiply(Left(*a[:3]), right, Result(result, self.buffer_rows), a.outer_count, columns, a.inner_count, adds)
 
-    def key_blocks(self, first_query: Value, queries: Value) -> Iterator[tuple[Value, Value]]:
-        visible = self.k.min(self.keys, first_query + queries) if self.variant.is_causal else self.keys
-        for first in self.k.loop(0, visible, _KEYS):
-            yield first, self.k.min(_KEYS, visible - first)
+    def key_blocks(
+        self, batch: Value, head: Value, first_query: Value, queries: Value
+    ) -> Iterator[tuple[Value, Value, Value]]:
+        """Each block's first key, its number of keys, and how many keys the blocks before it had."""
+        k = self.k
+        start, end = k.var(0), k.var(k.min(self.keys, first_query + queries) if self.variant.is_causal else self.keys)
+        if self.variant.mask is ir.boolean:
+            with k.when(self.mask.strides[3] == 1):
+                self._trim(self.mask.at(batch, head, first_query), queries, start, end)
+        for first in k.loop(start.get(), end.get(), _KEYS):
+            yield first, k.min(_KEYS, end - first), first - start
+
+    def _trim(self, mask: Pointer, queries: Value, start: Variable, end: Variable) -> None:
+        """Drop the keys at either end that a mask hides from all of these queries, as it does in packed sequences."""
+        k = self.k
+        for edge, offset, step in (start, 0, _RUN), (end, -_RUN, -_RUN):
+            with k.forever():
+                k.break_if(end - start <= _RUN)
+                seen = k.var(k.constant(0, ir.u8, _RUN))
+                for row in k.loop(queries):
+                    seen.set(seen | (mask.cast(ir.u8) + (row * self.mask.strides[2] + edge + offset)).load(_RUN))
+                k.break_if(k.any(seen != 0))
+                edge.set(edge + step)
 
     def cells(self, buffer: Pointer, column: Value, count: Value) -> Iterator[tuple[Value, Pointer]]:
         for row in self.k.loop(count):
@@ -155,7 +176,7 @@ def _attend(k: Builder, variant: _Variant) -> None:
     for column in k.loop(0, queries, lanes):
         (peaks + column).store(it.vector(-math.inf))
         (totals + column).store(it.vector(0))
-    for first_key, keys in it.key_blocks(first_query, queries):
+    for first_key, keys, done in it.key_blocks(batch, head, first_query, queries):
         it.times(it.key.block(batch, head // it.group, first_key, keys), packed_query, it.scores, queries, 0)
         for column in k.loop(0, queries, lanes):
             query, old_peak = first_query + column, (peaks + column).load(lanes)
@@ -172,11 +193,9 @@ def _attend(k: Builder, variant: _Variant) -> None:
             fade = exp(old_peak - shift)
             (peaks + column).store(peak)
             (totals + column).store(k.fma((totals + column).load(lanes), fade, total))
-            for _, cell in it.cells(sums, column, k.select(first_key > 0, it.value_depth, 0)):
+            for _, cell in it.cells(sums, column, k.select(done > 0, it.value_depth, 0)):
                 cell.store(cell.load(lanes) * fade)
-        it.times(
-            _transposed(it.value.block(batch, head // it.group, first_key, keys)), it.scores, sums, queries, first_key
-        )
+        it.times(_transposed(it.value.block(batch, head // it.group, first_key, keys)), it.scores, sums, queries, done)
 
     for column in k.loop(0, queries, lanes):
         final = (totals + column).load(lanes)
@@ -231,7 +250,7 @@ def _attend_backward(k: Builder, variant: _Variant) -> None:
                 place = log_denominator.at(batch, head, first_query + column)
                 (logarithms + column).store(place.load(lanes, queries - column, log_denominator.strides[2]))
 
-            for first_key, keys in it.key_blocks(first_query, queries):
+            for first_key, keys, done in it.key_blocks(batch, head, first_query, queries):
                 key = it.key.block(batch, key_head, first_key, keys)
                 it.times(key, packed_query, it.scores, queries, 0)
                 it.times(it.value.block(batch, key_head, first_key, keys), packed_cotangent, of_scores, queries, 0)
@@ -246,7 +265,7 @@ def _attend_backward(k: Builder, variant: _Variant) -> None:
                         other.store(weight * (other.load(lanes) * factor - offset) * it.scale)
                 add_product(it.scores, cotangent_rows, of_value.block(batch, key_head, first_key, keys), queries)
                 add_product(of_scores, query_rows, of_key.block(batch, key_head, first_key, keys), queries)
-                it.times(_transposed(key), of_scores, query_sums, queries, first_key)
+                it.times(_transposed(key), of_scores, query_sums, queries, done)
             unpack(it.as_panels(query_sums), _transposed(of_query.block(batch, head, first_query, queries)))
     it.task.done()
 
