@@ -64,7 +64,7 @@ python:
 
 .venv/has-torch: Makefile | python
 	$(BIN)/python -m pip install torch==2.13.0
-	$(INSTALL) "transformers~=5.27.1" "gguf~=0.19.0" sentencepiece protobuf
+	$(INSTALL) "transformers~=5.27.1" "gguf~=0.19.0" "peft~=0.22.0" sentencepiece protobuf
 	@touch $@
 
 .venv/has-packages: tests/peers/packages.txt | python

@@ -12,11 +12,29 @@ if TYPE_CHECKING:
     from lamina.models.llama import Llama
     from lamina.models.llama_config import LlamaConfig
     from lamina.models.loading import load
+    from lamina.models.lora import LoRALinear, add_adapters, merge_adapters
+    from lamina.models.lora_files import load_adapters, save_adapters
     from lamina.models.resnet import ResNet
     from lamina.models.sources import SourceError
     from lamina.models.vit import ViT
 
-__all__ = ["GPT2", "Bert", "GPT2Config", "Llama", "LlamaConfig", "ModelError", "ResNet", "SourceError", "ViT", "load"]
+__all__ = [
+    "GPT2",
+    "Bert",
+    "GPT2Config",
+    "Llama",
+    "LlamaConfig",
+    "LoRALinear",
+    "ModelError",
+    "ResNet",
+    "SourceError",
+    "ViT",
+    "add_adapters",
+    "load",
+    "load_adapters",
+    "merge_adapters",
+    "save_adapters",
+]
 
 # Each name is imported when it is first used, so that a program pays for one family and not for all.
 _MODULES = {
@@ -25,11 +43,16 @@ _MODULES = {
     "GPT2Config": "gpt2",
     "Llama": "llama",
     "LlamaConfig": "llama_config",
+    "LoRALinear": "lora",
     "ModelError": "config",
     "ResNet": "resnet",
     "SourceError": "sources",
     "ViT": "vit",
+    "add_adapters": "lora",
     "load": "loading",
+    "load_adapters": "lora_files",
+    "merge_adapters": "lora",
+    "save_adapters": "lora_files",
 }
 
 

@@ -49,7 +49,7 @@ class _Slot:
         return self.name == "weight" and type(self.owner) in (nn.Linear, nn.Embedding)
 
 
-def _some(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
@@ -70,6 +70,8 @@ class Checkpoint:
 
             return gguf_names.config_from(self.source.gguf_file.metadata, self._stored)
         if (config := self.source.json("config.json")) is None:
+            if self.source.file("adapter_config.json"):
+                raise ModelError(f"{self.source.name} is an adapter; name its base model, and give this as the adapter")
             raise ModelError(f"{self.source.name} has no config.json, so it is not a model that can be loaded")
         for name in ("quantization_config", "quantization"):
             if (method := config.get(name)) is not None:
@@ -167,12 +169,12 @@ class Checkpoint:
             for first, *others in ties
             if all(x.key not in weights for x in (first, *others)) and first.name not in first.owner._optional_state
         ]
-        problems = [f"it lacks {_some(missing)}"] if missing else []
+        problems = [f"it lacks {some_of(missing)}"] if missing else []
         if unused := [key for key in weights if key not in slots]:
-            problems.append(f"it holds {_some(unused)}, which the model would not use")
+            problems.append(f"it holds {some_of(unused)}, which the model would not use")
         found = [(key, weights[key], tuple(slot.tensor.shape)) for key, slot in slots.items() if key in weights]
         if wrong := [f"{key} is {x.shape} and not {shape}" for key, x, shape in found if x.shape != shape]:
-            problems.append(_some(wrong))
+            problems.append(some_of(wrong))
         if problems:
             raise ModelError(f"{self.source.name} does not fit the {family} of its config: {'; '.join(problems)}")
         for key, weight, _ in found:

@@ -113,7 +113,7 @@ class Stack(nn.Module):
     def forward(self, ids: Tensor, span: Span) -> Tensor:
         x = self.drop(self.wte(ids) + self.wpe(span.positions))
         for block in self.h:
-            x = block(x, span)
+            x = span.through(block, x)
         return self.ln_f(x)
 
 

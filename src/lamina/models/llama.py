@@ -136,7 +136,7 @@ class Stack(nn.Module):
         ropes = dict.fromkeys(block.rope for block in self.layers)
         rotations = {rope: rope and rope.at(span.positions, span.length) for rope in ropes}
         for block in self.layers:
-            x = block(x, span, rotations[block.rope])
+            x = span.through(block, x, rotations[block.rope])
         return self.norm(x)
 
 

@@ -56,16 +56,22 @@ def load(
     quantization: str | None = None,
     revision: str | None = None,
     context: int | None = None,
+    adapter: str | os.PathLike[str] | None = None,
 ) -> Any:
     """A published model, in evaluation mode, from a hub name such as "owner/model:Q4_K_M", a folder, or a GGUF file.
 
     A folder's weights become trainable float32, and a GGUF file's matrices stay packed in quantized layers. `dtype`
     asks for ordinary layers of that type from either. `quantization` is "stored", which packs 16-bit matrices as they
-    are, or a type such as "Q8_0". `context` sets how many tokens a language model generates within.
+    are, or a type such as "Q8_0". `context` sets how many tokens a language model generates within. `adapter` is
+    a folder for `load_adapters`.
     """
     quantization = _checked_quantization(quantization, dtype)
     if context is not None and (type(context) is not int or context < 1):
         raise ValueError(f"load: context must be a positive number of tokens, not {context!r}")
+    if adapter is not None:
+        from lamina.models import lora_files
+
+        lora_files.read_config(adapter)  # so that a mistake shows before a download
     place = resolve_device(device)
     found = source if isinstance(source, sources.Source) else sources.resolve(source, revision=revision)
     checkpoint = Checkpoint(found, place, dtype, quantization)
@@ -76,4 +82,6 @@ def load(
     model.source = found
     if context is not None:
         model.context = context
+    if adapter is not None:
+        lora_files.load_adapters(model, adapter)
     return model.eval()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes) -> None:
     def write(file: Any) -> None:
         file.write(content)
 
@@ -64,7 +64,7 @@ class Pretrained(nn.Module):
         return weights_of(self)
 
     def save(self, folder: str | os.PathLike[str], *, max_shard_bytes: int | None = None) -> None:
-        """Write a folder that `load` and `transformers` open. Quantized matrices are written in float32."""
+        """Write a folder that `load` and `transformers` open. Quantized matrices go in float32, and adapters merged."""
         folder = Path(folder)
         tokenizer = self.tokenizer if self._has_tokenizer() else None
         folder.mkdir(parents=True, exist_ok=True)
@@ -74,10 +74,10 @@ class Pretrained(nn.Module):
         floats = {tensor.dtype.name for tensor in tensors.values() if tensor.is_floating_point()}
         config = {name: value for name, value in self.config.to_json().items() if name != "torch_dtype"}
         config["dtype"] = floats.pop() if len(floats) == 1 else "float32"
-        _write(folder / "config.json", json.dumps(config, indent=2, sort_keys=True).encode() + b"\n")
+        write_file(folder / "config.json", json.dumps(config, indent=2, sort_keys=True).encode() + b"\n")
         for name in self.companion_files:
             if self.source is not None and (path := self.source.file(name)) is not None:
-                _write(folder / name, path.read_bytes())
+                write_file(folder / name, path.read_bytes())
         if tokenizer is not None:
             tokenizer.save(folder)
 

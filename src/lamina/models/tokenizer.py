@@ -72,6 +72,11 @@ class Tokenizer:
         """The ids of a text. `add_special_tokens` adds what the model expects around it, such as BOS."""
         return self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens).ids
 
+    def encode_with_offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
+        """`encode`, and the characters at which each token starts and ends."""
+        encoding = self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens)
+        return encoding.ids, encoding.offsets
+
     def encode_batch(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
         """The ids of each text, unpadded. A text is cut to fit `max_length`, and keeps the tokens around it."""
         if isinstance(texts, str):
@@ -102,9 +107,10 @@ class Tokenizer:
     @cached_property
     def stop_ids(self) -> frozenset[int]:
         """Every id that ends a text or a turn."""
-        return self._listed_stop_ids | {index for index in (self.eos_id, self._end_of_turn()) if index is not None}
+        return self._listed_stop_ids | {index for index in (self.eos_id, self.end_of_turn) if index is not None}
 
-    def _end_of_turn(self) -> int | None:
+    @cached_property
+    def end_of_turn(self) -> int | None:
         """The special token that the template puts after a reply, which configurations often fail to list."""
         reply = "An answer to look for"
         messages = [{"role": "user", "content": "A question"}, {"role": "assistant", "content": reply}]
@@ -125,7 +131,8 @@ class Tokenizer:
     @chat_template.setter
     def chat_template(self, template: str) -> None:
         self.templates["default"] = template
-        vars(self).pop("stop_ids", None)
+        for name in ("stop_ids", "end_of_turn"):
+            vars(self).pop(name, None)
 
     def apply_chat_template(
         self, messages: Messages, add_generation_prompt: bool = True, *, template: str | None = None, **variables: Any

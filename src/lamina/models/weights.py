@@ -15,6 +15,7 @@ from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 from lamina.io.stored import DTYPES, TYPE_NAMES, StoredTensor
 from lamina.models.config import ModelError
+from lamina.models.lora import LoRALinear
 
 
 def _rows_of(array: Array) -> Array:
@@ -79,11 +80,28 @@ def stacked(name: str, parts: Sequence[Weight]) -> Weight:
     return Weight((len(parts) * rows, columns), parts[0].type, lambda: np.concatenate([x.read() for x in parts]))
 
 
+def _merged(layer: LoRALinear) -> dict[str, Weight]:
+    is_quantized = isinstance(layer.base_layer, quant.QuantizedLinear)
+    kind = "F32" if is_quantized else TYPE_NAMES[layer.base_layer.weight.dtype]
+    weight = Weight((layer.out_features, layer.in_features), kind, lambda: Weight.of(layer.weight).read())
+    return {"weight": weight} | ({} if layer.bias is None else {"bias": Weight.of(layer.bias)})
+
+
 def weights_of(root: nn.Module) -> dict[str, Weight]:
-    """A module's state under the names that ordinary layers give it. What is tied appears once, by its first name."""
+    """A module's state under the names that ordinary layers give it. What is tied appears once, by its first name.
+
+    An adapter is merged with its base when the weight is read.
+    """
     found: dict[str, Weight] = {}
     seen: set[int] = set()
+    adapted: tuple[str, ...] = ()
     for path, module in root.named_modules():  # which lists a shared matrix once
+        if path.startswith(adapted):
+            continue
+        if isinstance(module, LoRALinear):
+            adapted = (f"{path}.",)
+            found |= {f"{path}.{name}": weight for name, weight in _merged(module).items()}
+            continue
         if isinstance(module, quant.QuantizedMatrix):
             found[path.removesuffix("matrix") + "weight"] = Weight(tuple(module.shape), module.type, module.blocks)
             continue

@@ -27,7 +27,7 @@ class CausalModel(LanguageModel):
 
     def __init__(self, config: Any, *, layers: int, key_heads: int, head_dim: int, longest: int) -> None:
         super().__init__(config)
-        self.vocab_size, self.longest = config.vocab_size, longest
+        self.vocab_size, self.longest, self.depth = config.vocab_size, longest, layers
         self._cache_shape, self._context = (layers, key_heads, head_dim), longest
 
     @property
@@ -78,7 +78,7 @@ class CausalModel(LanguageModel):
         return KVCache(*self._cache_shape, context=self.context, dtype=dtype, device=self._any_parameter().device)
 
     def logits_after(self, ids: Tensor, start: Tensor, cache: KVCache, *, every: bool = False) -> Tensor:
-        span = Continuation(ids, start, cache, last_layer=None if every else self._cache_shape[0] - 1)
+        span = Continuation(ids, start, cache, last_layer=None if every else self.depth - 1)
         return self.logits(self.hidden_states(ids, span)).float()
 
     def _any_parameter(self) -> Tensor:

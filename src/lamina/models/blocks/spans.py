@@ -6,13 +6,15 @@ queries, keys and values, each (..., tokens, heads, head_dim), to the `Span`.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import arange
 from lamina.nn import functional as F
 from lamina.transforms.fused import fused
+from lamina.utils.checkpoint import checkpoint
 
 if TYPE_CHECKING:
     from lamina.models.cache import KVCache
@@ -45,9 +47,14 @@ class Span(Protocol):
 
     def needed_after(self, layer: int, x: Tensor) -> Tensor:
         """The tokens of `x` that still matter once `layer` has attended."""
+        return x
+
+    def through(self, block: Callable[..., Tensor], x: Tensor, *arguments: Any) -> Tensor:
+        """What a block makes of `x`."""
+        return block(x, self, *arguments)
 
 
-class Batch:
+class Batch(Span):
     """Whole sequences, (batch, tokens). Padding, where `mask` is 0, takes up no position and is never attended to."""
 
     def __init__(self, ids: Tensor, mask: Tensor | None) -> None:
@@ -61,9 +68,16 @@ class Batch:
         """Which keys each query sees, as something that broadcasts to (batch, heads, queries, keys)."""
         if window not in self._masks:
             distance = self._indices[:, None] - self._indices
-            visible = (distance >= 0) & (distance < window)
-            self._masks[window] = visible if self._is_token is None else visible & self._is_token[:, None, None, :]
+            self._masks[window] = (distance >= 0) & (distance < window) & self._unhidden(distance)
         return self._masks[window]
+
+    def _unhidden(self, distance: Tensor) -> Tensor | bool:
+        """Which keys belong to each query's sequence, given how far they lie behind it."""
+        return self._is_token is None or self._is_token[:, None, None, :]
+
+    def _is_plain(self, window: int) -> bool:
+        """Whether each query sees all keys up to its own."""
+        return window == self.length and self._is_token is None
 
     def attend(
         self,
@@ -81,15 +95,37 @@ class Batch:
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))
         if softcap:
             return _capped_attention(query, key, value, self._visible(window), scale, softcap, dropout).transpose(1, 2)
-        is_causal = window == self.length and self._is_token is None
+        is_causal = self._is_plain(window)
         mask = None if is_causal else self._visible(window)
         mixed = F.scaled_dot_product_attention(
             query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=True
         )
         return mixed.transpose(1, 2)
 
+
+class Packed(Batch):
+    """Whole sequences end to end in one row, (1, tokens). Each starts where `positions` is 0, and sees only itself."""
+
+    def __init__(self, positions: Tensor, context: int, needed: Tensor, last_layer: int, recomputes: bool) -> None:
+        """Only the tokens at `needed` are wanted in the end. If it `recomputes`, backward runs each block again."""
+        self.positions, self.length = positions, context
+        self._needed, self._last_layer, self._recomputes = needed, last_layer, recomputes
+        self._indices = arange(len(positions), device=positions.device)
+        self._masks = {}
+
+    def _is_plain(self, window: int) -> bool:
+        return False
+
+    def _unhidden(self, distance: Tensor) -> Tensor | bool:
+        return distance <= self.positions[:, None]
+
     def needed_after(self, layer: int, x: Tensor) -> Tensor:
-        return x
+        return x[:, self._needed] if layer == self._last_layer else x
+
+    def through(self, block: Callable[..., Tensor], x: Tensor, *arguments: Any) -> Tensor:
+        if not self._recomputes:
+            return block(x, self, *arguments)
+        return checkpoint(block, x, self, *arguments, use_reentrant=False)
 
 
 def _capped_attention(
@@ -104,7 +140,7 @@ def _capped_attention(
     return (weights.reshape(batch, key.shape[1], -1, tokens) @ value).view(batch, heads, tokens, head_dim)
 
 
-class Continuation:
+class Continuation(Span):
     """Tokens of one sequence, (tokens,), that follow the first `start` in a cache."""
 
     def __init__(self, ids: Tensor, start: Tensor, cache: KVCache, last_layer: int | None) -> None:
