@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "docs/einsum.md",
         "docs/linalg.md",
         "docs/fft.md",
+        "docs/finetuning.md",
         "docs/quantization.md",
         "docs/transforms.md",
     ],

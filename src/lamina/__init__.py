@@ -524,6 +524,7 @@ _MODULES = (
     "serialization",
     "special",
     "testing",
+    "train",
     "utils",
 )
 
@@ -550,6 +551,7 @@ if TYPE_CHECKING:
         serialization,
         special,
         testing,
+        train,
         utils,
     )
     from lamina.compat import alias_torch
@@ -1092,6 +1094,7 @@ __all__ = [
     "tile",
     "topk",
     "trace",
+    "train",
     "transpose",
     "trapezoid",
     "trapz",

@@ -7,9 +7,11 @@ import typer
 from lamina.cli.chat import chat
 from lamina.cli.demo import demo
 from lamina.cli.encoders import classify, embed
+from lamina.cli.finetune import finetune
 from lamina.cli.generate import generate
 from lamina.cli.info import info
 from lamina.cli.inspection import inspect
+from lamina.cli.merge import merge
 from lamina.cli.perplexity import perplexity
 from lamina.cli.quantize import quantize
 from lamina.cli.run import run
@@ -22,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, chat, generate, embed, classify, quantize, perplexity, inspect, demo, info):
+for command in (run, chat, generate, embed, classify, finetune, merge, quantize, perplexity, inspect, demo, info):
     app.command()(command)
 
 

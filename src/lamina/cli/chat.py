@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from lamina.cli import options
-from lamina.cli.reading import read_lines
 from lamina.cli.reporting import MODEL_ERRORS, describe_ending, describe_speed, note, one_line_errors
+from lamina.io.text import read_lines
 
 if TYPE_CHECKING:
     from lamina.models.conversation import Conversation
@@ -30,6 +30,7 @@ def chat(
     seed: options.Seed = None,
     stop: options.Stop = None,
     context: options.Context = None,
+    adapter: options.Adapter = None,
     quantization: options.Quantization = None,
     revision: options.Revision = None,
     encoding: options.Encoding = None,
@@ -39,7 +40,7 @@ def chat(
         from lamina.models.conversation import Conversation
 
         conversation = Conversation(
-            options.open_language_model(model, revision, quantization, context),
+            options.open_language_model(model, revision, quantization, context, adapter),
             system,
             max_new_tokens=max_new_tokens,
             temperature=temperature,

@@ -28,6 +28,7 @@ def generate(
     stop: options.Stop = None,
     ignore_eos: Annotated[bool, typer.Option("--ignore-eos", help="Go on past the model's end of text.")] = False,
     context: options.Context = None,
+    adapter: options.Adapter = None,
     quantization: options.Quantization = None,
     revision: options.Revision = None,
     encoding: options.Encoding = None,
@@ -39,7 +40,7 @@ def generate(
             prompt = read_all(file, encoding).removesuffix("\n")  # `echo` and editors add one
         elif file is not None:
             raise ValueError("give --prompt or --file, not both")
-        loaded = options.open_language_model(model, revision, quantization, context)
+        loaded = options.open_language_model(model, revision, quantization, context, adapter)
         stream = (loaded.stream_chat if chat else loaded.stream)(
             [{"role": "user", "content": prompt}] if chat else prompt,
             max_new_tokens=max_new_tokens,

@@ -16,6 +16,9 @@ Revision = Annotated[str | None, typer.Option(help="The hub's branch, tag or com
 Quantization = Annotated[
     str | None, typer.Option(help="Quantize while loading, to a type such as Q8_0.", show_default="as stored")
 ]
+Adapter = Annotated[
+    Path | None, typer.Option(readable=False, help="A folder of LoRA adapters, from `lamina finetune` or PEFT.")
+]
 Context = Annotated[int | None, typer.Option(min=2, help="How many tokens the model sees.", show_default=_MODELS_OWN)]
 Encoding = Annotated[str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or UTF-32")]
 LinesFile = Annotated[Path | None, typer.Option("--file", "-f", readable=False, help="A file with one input a line.")]
@@ -59,5 +62,10 @@ def open_model(source: str, ability: str, **options: Any) -> Any:
     return model
 
 
-def open_language_model(source: str, revision: str | None, quantization: str | None, context: int | None) -> Any:
-    return open_model(source, "generate", revision=revision, quantization=quantization or "stored", context=context)
+def open_language_model(
+    source: str, revision: str | None, quantization: str | None, context: int | None, adapter: Path | None = None
+) -> Any:
+    quantization = quantization or "stored"
+    return open_model(
+        source, "generate", revision=revision, quantization=quantization, context=context, adapter=adapter
+    )

@@ -16,6 +16,7 @@ def perplexity(
         Path | None, typer.Argument(readable=False, help="The text to predict.", show_default="standard input")
     ] = None,
     context: Annotated[int, typer.Option(min=4, help="How many tokens each window has.")] = 512,
+    adapter: options.Adapter = None,
     quantization: options.Quantization = None,
     revision: options.Revision = None,
     encoding: options.Encoding = None,
@@ -26,7 +27,7 @@ def perplexity(
 
         require_input(text_file, "a text file")
         text = read_all(text_file, encoding)
-        loaded = options.open_language_model(model, revision, quantization, None)
+        loaded = options.open_language_model(model, revision, quantization, None, adapter)
         with progress_bar("predicting") as progress:
             result = perplexity(loaded, text, context=context, progress=progress)
         print(f"perplexity {result.value:.4f} +/- {result.error:.4f} over {result.tokens:,} tokens", flush=True)

@@ -1,0 +1,62 @@
+import json
+import re
+from functools import partial
+
+import pytest
+from byte_models import random_llama, write_tokenizer
+from typer.testing import CliRunner
+
+import lamina.models
+from lamina.cli.app import app
+from lamina.models.loading import load
+
+
+@pytest.fixture(autouse=True)
+def _on_reference_and_in_a_folder_with_a_model(monkeypatch, tmp_path):
+    monkeypatch.setitem(vars(lamina.models), "load", partial(load, device="reference"))
+    monkeypatch.chdir(tmp_path)
+    random_llama(write_tokenizer(tmp_path), width=32).save("model")
+    records = [{"prompt": prompt, "completion": "Zo"} for prompt in ("a", "bc", "d", "ef", "g", "hi", "j" * 20)]
+    (tmp_path / "facts.jsonl").write_text("\n".join(map(json.dumps, records)))
+
+
+def invoke(command, input=None):
+    return CliRunner().invoke(app, command.split(), input=input, catch_exceptions=False)
+
+
+def test_what_is_taught_is_said_with_the_adapter_and_after_merging():
+    result = invoke("finetune model facts.jsonl --epochs 15 --lr 0.03 --max-length 16 --rank 4")
+    assert result.exit_code == 0, result.output
+    assert "Data: 5 records of" in result.stderr
+    assert "1 held out; 1 truncated to 16 tokens (the first is facts.jsonl, line 7), of which 1 kept" in result.stderr
+    after, before = map(float, re.search(r"held-out loss (\S+), from (\S+) before", result.stdout).groups())
+    assert after < before / 4
+    assert result.stderr.endswith("Try it with: lamina chat model --adapter facts-adapter\n")
+
+    assert invoke("generate model --chat -p a -n 4").stdout != "Zo\n"
+    assert invoke("generate model --chat -p a -n 4 --adapter facts-adapter").stdout == "Zo\n"
+    assert invoke("chat model -n 4 --adapter facts-adapter", "a").stdout == "Zo\n"
+    for merged in ("merged", "merged.gguf"):
+        assert invoke(f"merge model facts-adapter {merged}").exit_code == 0
+        assert invoke(f"generate {merged} --chat -p a -n 4").stdout == "Zo\n"
+    assert "add --force" in invoke("merge model facts-adapter merged").stderr
+    assert "is the base model" in invoke("merge model facts-adapter model --force").stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("finetune model missing.jsonl", "missing.jsonl: No such file"),
+        ("finetune model model/config.json", "config.json, line 1: a record needs"),
+        ("finetune model facts.jsonl --targets q_proj,value", "the target 'value' matches no layer"),
+        ("finetune model facts.jsonl --max-length 3", "nothing to learn"),
+        ("finetune model facts.jsonl --lr 0", "must be positive"),
+        ("finetune model facts.jsonl --held-out 0.5 --validation facts.jsonl", "not both"),
+        ("generate model -p a --adapter model", "model has no adapter_config.json"),
+        ("merge model adapter out --type Q4_0", "--type is for a GGUF file"),
+    ],
+)
+def test_a_mistake_takes_one_line(command, message):
+    result = invoke(command)
+    assert result.exit_code == 1
+    assert message in result.stderr.splitlines()[-1]
