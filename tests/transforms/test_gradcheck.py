@@ -46,3 +46,43 @@ def test_unsuitable_inputs():
         gradcheck(lamina.sin, draw(1).expand(2).requires_grad_())
     with pytest.warns(UserWarning, match="float32"):
         assert gradcheck(lamina.sin, draw(2, dtype=lamina.float32).requires_grad_(), eps=1e-2, atol=1e-3)
+
+
+class Doubled(lamina.autograd.Function):
+    """Its backward is right, and its forward mode wrong."""
+
+    forward = staticmethod(lambda ctx, x: x * 2)
+    backward = staticmethod(lambda ctx, grad: grad * 2)
+    jvp = staticmethod(lambda ctx, dot: dot * 3)
+
+
+def test_forward_mode_is_checked_on_request():
+    x = draw(2).requires_grad_()
+    assert lamina.autograd.gradcheck(Doubled.apply, x)
+    with pytest.raises(lamina.autograd.GradcheckError, match="forward mode"):
+        lamina.autograd.gradcheck(Doubled.apply, x, check_forward_ad=True)
+
+
+@pytest.mark.parametrize("fast_mode", [False, True])
+def test_every_mode(fast_mode):
+    def function(x, scale, z):
+        return x.sin() * scale * z, x.sum()
+
+    inputs = draw(2).requires_grad_(), 3, draw(2, dtype=lamina.complex128).requires_grad_()
+    common = {"fast_mode": fast_mode, "check_batched_grad": True}
+    assert lamina.autograd.gradcheck(function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **common)
+    assert lamina.autograd.gradgradcheck(
+        function, inputs, check_fwd_over_rev=True, gen_non_contig_grad_outputs=True, **common
+    )
+
+
+def test_backward_must_repeat_itself():
+    x, noise = draw(2).requires_grad_(), iter(range(99))
+
+    def function(x):
+        y = x * 2
+        y.register_hook(lambda grad: grad + 1e-9 * next(noise))
+        return y
+
+    assert not lamina.autograd.gradcheck(function, x, raise_exception=False)
+    assert lamina.autograd.gradcheck(function, x, nondet_tol=1e-7)

@@ -305,14 +305,28 @@ def _implicit_dim(name: str, input: Tensor) -> int:
 
 
 @op
-def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
+def softmax(
+    input: Tensor,
+    dim: int | None = None,
+    dtype: DType | None = None,
+    *,
+    axis: int | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """Exponentiate and normalize along `dim`, so that each slice sums to one."""
+    dim = axis if dim is None else dim
     return _softmax(converted(input, dtype), _implicit_dim("softmax", input) if dim is None else dim, out=out)
 
 
 @op
 def log_softmax(
-    input: Tensor, dim: int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
+    input: Tensor,
+    dim: int | None = None,
+    dtype: DType | None = None,
+    *,
+    axis: int | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`log(softmax(input, dim))`, without overflow."""
+    dim = axis if dim is None else dim
     return _log_softmax(converted(input, dtype), _implicit_dim("log_softmax", input) if dim is None else dim, out=out)

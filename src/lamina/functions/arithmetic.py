@@ -240,12 +240,14 @@ def where(
     """`input` where `condition` holds, and `other` elsewhere. Given only the condition, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
+    if getattr(condition, "dtype", None) is dtypes.uint8:  # the masks of older programs
+        condition = condition != 0
     return p.where(condition, input, other, out=out)
 
 
 def _where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
     """This tensor where `condition` holds, and `other` elsewhere."""
-    return p.where(condition, input, other)
+    return where(condition, input, other)
 
 
 method(_where, "where")

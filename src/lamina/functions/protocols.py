@@ -49,6 +49,10 @@ def __float__(input: Tensor) -> float:
     return float(_real_element("float", input))
 
 
+method(__bool__, "__nonzero__")  # Python 2's names
+method(__int__, "__long__")
+
+
 @method
 def __complex__(input: Tensor) -> complex:
     return complex(only_element("complex", input, ValueError))

@@ -70,6 +70,27 @@ class Generator:
         self._move_to(new_state.clone().view(dtypes.int64).tolist())
         return self
 
+    def get_offset(self) -> int:
+        """How many counters have been used."""
+        return self._offset
+
+    def set_offset(self, offset: int) -> Generator:
+        """Go to another place in the present stream."""
+        with _lock:
+            self._offset = operator.index(offset) % (1 << 62)
+        return self
+
+    def clone_state(self) -> Generator:
+        """A new generator that will draw what this one would."""
+        return Generator(self.device).graphsafe_set_state(self)
+
+    graphsafe_get_state = clone_state
+
+    def graphsafe_set_state(self, state: Generator) -> Generator:
+        """Go to the state of another generator."""
+        self._move_to(state._position())
+        return self
+
     def _position(self) -> tuple[int, int]:
         with _lock:
             return self._seed, self._offset
@@ -205,8 +226,13 @@ def blank(input: Tensor) -> Tensor:
 
 
 @method
-def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Overwrite with values drawn evenly from [a, b)."""
+def uniform_(
+    input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None, **named: float
+) -> Tensor:
+    """Overwrite with values drawn evenly from [a, b). PyTorch calls those ends `from` and `to`."""
+    a, b = named.pop("from", a), named.pop("to", b)
+    if named:
+        raise TypeError(f"uniform_: unexpected arguments {', '.join(named)}")
     if not a <= b:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
     return _uniform(blank(input), *reserve(generator, _count_parts(input), input.device), float(a), float(b), out=input)
@@ -233,9 +259,9 @@ def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator |
 
 
 @op
-def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
-    """For each probability, a one or a zero."""
-    return bernoulli_(input.new_empty(input.shape), input.detach(), generator=generator)
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """For each probability, a one or a zero. If `p` is given, it is the probability for every element."""
+    return bernoulli_(input.new_empty(input.shape), input.detach() if p is None else p, generator=generator)
 
 
 @factory

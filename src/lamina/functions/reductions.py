@@ -50,6 +50,8 @@ def _summable(input: Tensor, dtype: DType | None) -> Tensor:
 
 @fused(widen=False)
 def _reduce(input: Tensor, primitive: Primitive, axes: Axes, keepdim: bool, dtype: DType | None) -> Tensor:
+    if dtype is dtypes.bool:  # a sum of booleans is their "or", and a product their "and"
+        return _holds(input != 0, axes, keepdim, primitive is p.prod)
     return _finish(
         primitive(_summable(input, dtype) if primitive in (p.sum, p.prod) else input, axes=axes), axes, keepdim
     )
@@ -99,18 +101,18 @@ def _extreme(name: str, search: Primitive, input: Tensor, dim: int, keepdim: boo
 
 
 @op
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
-    """The largest element; along `dim`, the values and their indices; or with another tensor, `maximum`."""
-    if isinstance(dim, Tensor):
-        return p.maximum(input, dim)
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The largest element; along `dim`, the values and their indices; or with an `other` tensor, `maximum`."""
+    if isinstance(dim, Tensor) or other is not None:
+        return p.maximum(input, dim if other is None else other)
     return amax(input) if dim is None else _extreme("max", p.argmax, input, dim, keepdim)
 
 
 @op
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
-    """The smallest element; along `dim`, the values and their indices; or with another tensor, `minimum`."""
-    if isinstance(dim, Tensor):
-        return p.minimum(input, dim)
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The smallest element; along `dim`, the values and their indices; or with an `other` tensor, `minimum`."""
+    if isinstance(dim, Tensor) or other is not None:
+        return p.minimum(input, dim if other is None else other)
     return amin(input) if dim is None else _extreme("min", p.argmin, input, dim, keepdim)
 
 
@@ -135,7 +137,7 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _holds(input, axes_of("all", input, dim), keepdim, True)
 
 
-@op(out=False)
+@op
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements are other than zero."""
     return sum(input != 0, dim)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, overload
 
 from lamina.core import primitives as p
@@ -20,6 +20,9 @@ METHODS: dict[str, Any] = {}
 
 # PyTorch also takes NumPy's names for these arguments.
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+# Its operands go by several names too, and its manual and its parser do not always agree on which.
+_SYNONYMS = ({"input", "x", "x1", "a", "A"}, {"other", "x2", "b", "B"})
+_OTHER_NAMES = set(_NUMPY_NAMES).union(*_SYNONYMS)
 
 
 def method(function: F, name: str | None = None) -> F:
@@ -44,11 +47,25 @@ def with_numpy_names(function: F) -> F:
     return call  # type: ignore[return-value]
 
 
+@cache
+def _own_names(function: Callable[..., Any]) -> dict[str, str]:
+    """A function's names for the keywords that it knows by another."""
+    own = inspect.signature(function).parameters.keys()
+    return _NUMPY_NAMES | {name: min(group & own) for group in _SYNONYMS if group & own for name in group - own}
+
+
+def _renamed(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    names = _own_names(function)
+    if len(renamed := {names.get(name, name): value for name, value in kwargs.items()}) < len(kwargs):
+        raise TypeError(f"{function.__name__}: among {', '.join(kwargs)} are two names for one argument")
+    return renamed
+
+
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if "axis" in kwargs or "keepdims" in kwargs:
-            kwargs = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+        if kwargs and not _OTHER_NAMES.isdisjoint(kwargs):
+            kwargs = _renamed(function, kwargs)
         try:
             results = function(*args, **kwargs)
         except AttributeError as error:
@@ -118,7 +135,7 @@ def op(
         for name in (function.__name__, *aliases) if is_method else ():
             method(public, name)
             if inplace:
-                method(in_place(function), name + "_")
+                method(in_place(public), name + "_")
         return public
 
     return define if function is None else define(function)

@@ -37,10 +37,10 @@ _programs: BoundedCache[Program] = BoundedCache("traced plans", 512)
 
 
 @overload
-def trace(matrix: Tensor, /) -> Tensor: ...
+def trace(input: Tensor) -> Tensor: ...
 @overload
 def trace(function: Callable[..., Any], /, *inputs: Any, mode: str | None = None) -> Traced: ...
-def trace(function: Any, /, *inputs: Any, mode: str | None = None) -> Any:
+def trace(function: Any = None, /, *inputs: Any, mode: str | None = None, input: Tensor | None = None) -> Any:
     """The program of a pure function, for inputs like these. Calling it runs none of the function's Python.
 
     Inputs and results may be nested in tuples, lists, dicts and dataclasses. Later calls must have the same shapes,
@@ -52,6 +52,10 @@ def trace(function: Any, /, *inputs: Any, mode: str | None = None) -> Any:
 
     Given a matrix alone, it is PyTorch's function of this name: the sum of the diagonal.
     """
+    if input is not None:
+        if function is not None:
+            raise TypeError("trace: a function's inputs go by position")
+        function = input
     if isinstance(function, Tensor) and not inputs and mode is None:
         return function.trace()
     if not callable(function):

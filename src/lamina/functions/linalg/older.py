@@ -11,10 +11,12 @@ from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.functions.complex_numbers import adjoint
+from lamina.functions.einsum import multi_dot
 from lamina.functions.linalg import factorizations, norms, solvers, spectra
 from lamina.functions.linalg.factor_rules import divide_left
 from lamina.functions.linalg.factorizations import QR
 from lamina.functions.linalg.matrices import identity_like, sizes
+from lamina.functions.reductions import Dims, norm
 from lamina.functions.registry import op
 
 
@@ -148,3 +150,32 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     if dim is None and 3 not in input._spec.shape:
         raise ShapeError(f"cross: no dimension of {input._spec.shape} has 3 elements")
     return norms.cross(input, other, dim=input._spec.shape.index(3) if dim is None else dim)
+
+
+@op(is_method=False)
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    """`linalg.multi_dot`, of one or more matrices."""
+    if not matrices or any(x.ndim != 2 for x in matrices):
+        raise ShapeError(f"chain_matmul: expected matrices, got shapes {[x._spec.shape for x in matrices]}")
+    return multi_dot(matrices) if len(matrices) > 1 else matrices[0].clone()
+
+
+@op(is_method=False)
+def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """The root of the sum of squared magnitudes along `dim`."""
+    return norm(input, 2, dim, keepdim)
+
+
+@op(is_method=False)
+def nuclear_norm(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The sum of the singular values."""
+    return norm(input, "nuc", None, dim) if isinstance(dim, bool) else norm(input, "nuc", dim, keepdim)
+
+
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """For each element of a vector, a row of its powers from `N - 1` down to 0, or up if `increasing`."""
+    if x.ndim != 1 or (N is not None and N < 0):
+        raise ShapeError(f"vander: expected a vector and a number of columns, got shape {x._spec.shape} and N={N}")
+    count = len(x) if N is None else N
+    powers = norms.vander(x, N=max(count, 2))[:, :count]
+    return (powers if increasing else powers.flip(1)).contiguous()

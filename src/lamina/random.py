@@ -1,0 +1,28 @@
+"""The default generator, as in `torch.random`. One generator serves every device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from lamina.core.device import device as Device
+from lamina.functions.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+
+__all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
+
+
+@contextmanager
+def fork_rng(
+    devices: Iterable[int | str | Device] | None = None,
+    enabled: bool = True,
+    _caller: str = "fork_rng",
+    _devices_kw: str = "devices",
+    device_type: str | None = None,
+) -> Iterator[None]:
+    """After this block, the default generator is as it was before it, whichever `devices` are named."""
+    saved = default_generator.clone_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            default_generator.graphsafe_set_state(saved)

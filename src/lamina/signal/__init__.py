@@ -1,0 +1,5 @@
+"""Signal processing, as in `torch.signal`."""
+
+from lamina.signal import windows
+
+__all__ = ["windows"]
