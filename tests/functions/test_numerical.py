@@ -124,3 +124,9 @@ def test_fork_rng(enabled):
     with lamina.random.fork_rng(enabled=enabled):
         inside = lamina.rand(3, device="reference")
     assert inside.equal(lamina.rand(3, device="reference")) == enabled
+
+
+def test_matrix_exp_of_half_floats():
+    a = draw(3, 3, dtype=lamina.float16)
+    assert a.matrix_exp().dtype is lamina.float16
+    assert_close(a.matrix_exp(), scipy.linalg.expm(array(a)))

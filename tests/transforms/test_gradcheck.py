@@ -48,7 +48,7 @@ def test_unsuitable_inputs():
         assert gradcheck(lamina.sin, draw(2, dtype=lamina.float32).requires_grad_(), eps=1e-2, atol=1e-3)
 
 
-class Doubled(lamina.autograd.Function):
+class Doubled(Function):
     """Its backward is right, and its forward mode wrong."""
 
     forward = staticmethod(lambda ctx, x: x * 2)
@@ -58,9 +58,9 @@ class Doubled(lamina.autograd.Function):
 
 def test_forward_mode_is_checked_on_request():
     x = draw(2).requires_grad_()
-    assert lamina.autograd.gradcheck(Doubled.apply, x)
-    with pytest.raises(lamina.autograd.GradcheckError, match="forward mode"):
-        lamina.autograd.gradcheck(Doubled.apply, x, check_forward_ad=True)
+    assert gradcheck(Doubled.apply, x)
+    with pytest.raises(GradcheckError, match="forward mode"):
+        gradcheck(Doubled.apply, x, check_forward_ad=True)
 
 
 @pytest.mark.parametrize("fast_mode", [False, True])
@@ -70,10 +70,8 @@ def test_every_mode(fast_mode):
 
     inputs = draw(2).requires_grad_(), 3, draw(2, dtype=lamina.complex128).requires_grad_()
     common = {"fast_mode": fast_mode, "check_batched_grad": True}
-    assert lamina.autograd.gradcheck(function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **common)
-    assert lamina.autograd.gradgradcheck(
-        function, inputs, check_fwd_over_rev=True, gen_non_contig_grad_outputs=True, **common
-    )
+    assert gradcheck(function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **common)
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, gen_non_contig_grad_outputs=True, **common)
 
 
 def test_backward_must_repeat_itself():
@@ -84,5 +82,5 @@ def test_backward_must_repeat_itself():
         y.register_hook(lambda grad: grad + 1e-9 * next(noise))
         return y
 
-    assert not lamina.autograd.gradcheck(function, x, raise_exception=False)
-    assert lamina.autograd.gradcheck(function, x, nondet_tol=1e-7)
+    assert not gradcheck(function, x, raise_exception=False)
+    assert gradcheck(function, x, nondet_tol=1e-7)

@@ -208,8 +208,8 @@ class TensorMethods:
         """`beta * input + alpha * (batch1 @ batch2)`, for batches of matrices."""
     def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
         """`baddbmm`, in place."""
-    def bernoulli(self, *, generator: Any = None) -> Tensor:
-        """For each probability, a one or a zero."""
+    def bernoulli(self, p: builtins.float | None = None, *, generator: Any = None) -> Tensor:
+        """For each probability, a one or a zero. If `p` is given, it is the probability for every element."""
     def bernoulli_(self, p: builtins.float | Tensor = 0.5, *, generator: Any = None) -> Tensor:
         """Overwrite with ones, with probability `p`, and zeros."""
     def bfloat16(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
@@ -740,7 +740,12 @@ class TensorMethods:
     def log_normal_(self, mean: builtins.float = 1.0, std: builtins.float = 2.0, *, generator: Any = None) -> Tensor:
         """Overwrite with values whose logarithms are normal, with this `mean` and `std`."""
     def log_softmax(
-        self, dim: builtins.int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
+        self,
+        dim: builtins.int | None = None,
+        dtype: DType | None = None,
+        *,
+        axis: builtins.int | None = None,
+        out: Tensor | None = None,
     ) -> Tensor:
         """`log(softmax(input, dim))`, without overflow."""
     def logaddexp(self, other: Tensor) -> Tensor:
@@ -807,8 +812,10 @@ class TensorMethods:
         """The sum of `matrix_power(A, n) / n!`. A matrix that is not finite gives NaN."""
     def matrix_power(self, n: builtins.int) -> Tensor:
         """`A` times itself `n` times, by repeated squaring. A negative `n` takes the inverse first."""
-    def max(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
-        """The largest element; along `dim`, the values and their indices; or with another tensor, `maximum`."""
+    def max(
+        self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False, *, other: Tensor | None = None
+    ) -> Any:
+        """The largest element; along `dim`, the values and their indices; or with an `other` tensor, `maximum`."""
     def maximum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The larger, or NaN if either is."""
     def maximum_(self, other: Operand) -> Tensor:
@@ -823,8 +830,10 @@ class TensorMethods:
         """The average."""
     def median(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
         """The middle element in order, the lower one of two, or NaN if there is one; along `dim`, with its index."""
-    def min(self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
-        """The smallest element; along `dim`, the values and their indices; or with another tensor, `minimum`."""
+    def min(
+        self, dim: builtins.int | Tensor | None = None, keepdim: builtins.bool = False, *, other: Tensor | None = None
+    ) -> Any:
+        """The smallest element; along `dim`, the values and their indices; or with an `other` tensor, `minimum`."""
     def minimum(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The smaller, or NaN if either is."""
     def minimum_(self, other: Operand) -> Tensor:
@@ -1224,7 +1233,12 @@ class TensorMethods:
     def slogdet(self) -> SignAndLog:
         """The determinant's sign or phase, and the logarithm of its size, which does not overflow."""
     def softmax(
-        self, dim: builtins.int | None = None, dtype: DType | None = None, *, out: Tensor | None = None
+        self,
+        dim: builtins.int | None = None,
+        dtype: DType | None = None,
+        *,
+        axis: builtins.int | None = None,
+        out: Tensor | None = None,
     ) -> Tensor:
         """Exponentiate and normalize along `dim`, so that each slice sums to one."""
     def sort(
@@ -1391,8 +1405,10 @@ class TensorMethods:
         """Cut one dimension into several."""
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
         """Windows of `size` elements along a dimension, `step` apart, with a new last dimension through each."""
-    def uniform_(self, a: builtins.float = 0.0, b: builtins.float = 1.0, *, generator: Any = None) -> Tensor:
-        """Overwrite with values drawn evenly from [a, b)."""
+    def uniform_(
+        self, a: builtins.float = 0.0, b: builtins.float = 1.0, *, generator: Any = None, **named: builtins.float
+    ) -> Tensor:
+        """Overwrite with values drawn evenly from [a, b). PyTorch calls those ends `from` and `to`."""
     def unique(
         self,
         sorted: builtins.bool = True,
@@ -1502,6 +1518,7 @@ class TensorMethods:
     def __itruediv__(self, other: Any) -> Tensor: ...
     def __ixor__(self, other: Any) -> Tensor: ...
     def __le__(self, other: Any) -> Tensor: ...
+    def __long__(self) -> builtins.int: ...
     def __lshift__(self, other: Any) -> Tensor: ...
     def __lt__(self, other: Any) -> Tensor: ...
     def __matmul__(self, other: Any) -> Tensor: ...
@@ -1511,6 +1528,7 @@ class TensorMethods:
     def __neg__(self) -> Tensor: ...
     def __new__(cls, *args: Any, device: str | Device | None = None, **kwargs: Any) -> Self:
         """`Tensor(data)` has the default dtype, and `Tensor(2, 3)` is not initialised. `lamina.tensor` is clearer."""
+    def __nonzero__(self) -> builtins.bool: ...
     def __or__(self, other: Any) -> Tensor: ...
     def __pos__(self) -> Tensor: ...
     def __pow__(self, other: Any) -> Tensor: ...

@@ -89,7 +89,7 @@ def bartlett(M: int, *, sym: bool = True, **options: Any) -> Tensor:
 
 def cosine(M: int, *, sym: bool = True, **options: Any) -> Tensor:
     """`sin(π (n + 0.5) / M)`"""
-    return _window("cosine", M, sym, options, lambda x, half: (x * (math.pi / (2 * half + 1))).cos())
+    return _window("cosine", M, sym, options, lambda x, half: (x * math.pi / (2 * half + 1)).cos())
 
 
 def exponential(M: int, *, center: float | None = None, tau: float = 1.0, sym: bool = True, **options: Any) -> Tensor:

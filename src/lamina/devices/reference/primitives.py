@@ -244,7 +244,7 @@ def _argsort(x: Array, dim: int, descending: bool) -> Array:
 
 @_rule
 def _contract(a: Array, b: Array, labels: Labels, name: str) -> Array:
-    return np.einsum(_wide(a), list(labels[0]), _wide(b), list(labels[1]), list(labels[2]))
+    return np.asarray(np.einsum(_wide(a), list(labels[0]), _wide(b), list(labels[1]), list(labels[2])))
 
 
 def _grouped(x: Array, axis: int, groups: int) -> Array:
