@@ -74,7 +74,7 @@ def test_a_stream():
 def test_rows_of_tensors_are_gathered_at_once(monkeypatch):
     dataset = Subset(Subset(TensorDataset(numbers(10).view(5, 2), numbers()), [4, 3, -5]), np.array([2, 0]))
     expected = default_collate([dataset[0], dataset[1]])
-    monkeypatch.setattr("lamina.utils.data.dataloader.samples_at", None)
+    monkeypatch.setattr("lamina.utils.data.fetching.samples_at", None)
     (batch,) = DataLoader(dataset, 2)
     assert listed(batch) == listed(expected) == [[[0, 1], [8, 9]], [0, 4]]
 
@@ -118,11 +118,6 @@ def test_joining_and_splitting():
     assert [len(part) for part in parts] == [6, 3, 2]
     assert sorted(x for part in parts for x in part) == list(range(11))
     assert [x.indices for x in parts] == [x.indices for x in random_split(joined, [6, 3, 2], seeded())]
-
-
-def test_workers_are_declined_aloud():
-    with pytest.warns(UserWarning, match="loads in this process"):
-        assert listed(DataLoader(range(2), 2, num_workers=2)) == [[0, 1]]
 
 
 @pytest.mark.parametrize(

@@ -14,16 +14,26 @@ from lamina.functions.creation import as_tensor, tensor
 from lamina.functions.joining import stack
 
 
+def _rebuilt(model: Any, items: Any) -> Any:
+    """In the class of `model`, if that can be made from a dict or a list."""
+    try:
+        return type(model)(items)
+    except TypeError:
+        return items
+
+
 def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
     if not isinstance(model, MutableMapping):
-        return items
+        return _rebuilt(model, items)
     result = copy(model)  # keeps what a constructor would need, such as a defaultdict's factory
     result.update(items)
     return result
 
 
 def _sequence_like(model: Sequence[Any], items: list[Any]) -> Sequence[Any]:
-    return type(model)(*items) if isinstance(model, tuple) and hasattr(model, "_fields") else items
+    if isinstance(model, tuple):
+        return type(model)(*items) if hasattr(model, "_fields") else items
+    return _rebuilt(model, items)
 
 
 def default_collate(batch: Sequence[Any]) -> Any:

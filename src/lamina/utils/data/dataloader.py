@@ -2,42 +2,48 @@
 
 from __future__ import annotations
 
-import warnings
+import multiprocessing
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from hashlib import blake2b
+from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from lamina.core.tensor import Tensor
-from lamina.functions.creation import tensor
-from lamina.functions.random import Generator
+from lamina.functions.random import Generator, default_generator
 from lamina.utils.data.collation import default_collate, default_convert
-from lamina.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
+from lamina.utils.data.dataset import IterableDataset
+from lamina.utils.data.fetching import Fetcher
 from lamina.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+from lamina.utils.data.workers import Settings, Workers
 
 T_co = TypeVar("T_co", covariant=True)
 
-
-def get_worker_info() -> None:
-    """None, which tells a dataset that it is being loaded in the main process."""
+_PREFETCH_FACTOR = 2
 
 
-def _fetches_as(dataset: Any, kind: type) -> bool:
-    """Whether `dataset` is of this kind, and has not changed how samples are fetched."""
-    methods = ("__getitem__", "__getitems__")
-    return all(getattr(type(dataset), name, None) is getattr(kind, name, None) for name in methods)
+class _Batches:
+    """An iterator over batches that are loaded in this process."""
+
+    def __init__(self, fetcher: Fetcher, source: Any) -> None:
+        self._source, self._batches = source, map(fetcher, source)
+
+    def __iter__(self) -> _Batches:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._source)
 
 
-def _gathered(dataset: Any, indices: Sequence[Any]) -> list[Tensor] | None:
-    """What collating gives for rows of a `TensorDataset`, in one op for each tensor. None for any other samples."""
-    while _fetches_as(dataset, Subset):
-        dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
-    if not _fetches_as(dataset, TensorDataset) or not all(isinstance(x, Tensor) for x in dataset.tensors):
-        return None
-    if not len(indices) or not all(type(index) is int or isinstance(index, np.integer) for index in indices):
-        return None
-    rows = np.array(indices, np.int64)
-    return [x[tensor(rows, device=x.device)] for x in dataset.tensors]
+def _checked_context(context: Any) -> Any:
+    if isinstance(context, str):
+        if context not in (methods := multiprocessing.get_all_start_methods()):
+            raise ValueError(f"DataLoader: multiprocessing_context must be one of {methods}, not {context!r}")
+        return multiprocessing.get_context(context)
+    if context is not None and not isinstance(context, BaseContext):
+        raise TypeError(f"DataLoader: multiprocessing_context must be a context or its name, not {context!r}")
+    return context
 
 
 def _refuse_together(name: str, **given: bool) -> None:
@@ -51,7 +57,10 @@ class DataLoader(Generic[T_co]):
     The order is the dataset's, or random from `generator` if `shuffle`, or that of `sampler`. A `batch_sampler` gives
     whole lists of indices instead. An `IterableDataset` has only its own order.
 
-    Loading happens in the calling process, so the options for workers and for pinned memory have no effect.
+    With `num_workers`, that many processes load, each `prefetch_factor` batches ahead and on one thread. Each seeds
+    Lamina, `random` and NumPy with a seed of its own, and then calls `worker_init_fn(id)`. They end with the epoch,
+    unless they are `persistent_workers`. Waiting `timeout` seconds for a batch is an error. Without `in_order`, batches
+    come as they are ready. `pin_memory` has no effect.
     """
 
     def __init__(
@@ -72,14 +81,19 @@ class DataLoader(Generic[T_co]):
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
     ) -> None:
         if num_workers < 0 or timeout < 0:
             raise ValueError(f"DataLoader: num_workers and timeout cannot be negative, got {num_workers} and {timeout}")
-        if num_workers:
-            warnings.warn(
-                f"DataLoader: Lamina has no worker processes, so with num_workers={num_workers} it still loads in "
-                "this process, and does not call worker_init_fn",
-                stacklevel=2,
+        if prefetch_factor is not None and prefetch_factor < 1:
+            raise ValueError(f"DataLoader: prefetch_factor must be positive, not {prefetch_factor}")
+        if not num_workers:
+            _refuse_together(
+                "num_workers=0",
+                prefetch_factor=prefetch_factor is not None,
+                persistent_workers=persistent_workers,
+                multiprocessing_context=multiprocessing_context is not None,
             )
         ordering = {"shuffle": bool(shuffle), "sampler": sampler is not None}
         if isinstance(dataset, IterableDataset):
@@ -97,7 +111,12 @@ class DataLoader(Generic[T_co]):
             batch_sampler = BatchSampler(dataset if sampler is None else sampler, batch_size, drop_last)
         self.dataset, self.batch_size, self.drop_last, self.generator = dataset, batch_size, drop_last, generator
         self.sampler, self.batch_sampler = sampler, batch_sampler
-        self.num_workers, self.pin_memory = num_workers, pin_memory
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
+        self.prefetch_factor = prefetch_factor or _PREFETCH_FACTOR if num_workers else None
+        self.persistent_workers, self.in_order = persistent_workers, in_order
+        self.multiprocessing_context = _checked_context(multiprocessing_context)
+        self._iterator: Workers | None = None
         self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -109,18 +128,31 @@ class DataLoader(Generic[T_co]):
         """What has an item for each batch: indices, or for an `IterableDataset` the samples themselves."""
         return next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
 
-    def _load(self, item: Any) -> Any:
-        if isinstance(self.dataset, IterableDataset):
-            return self.collate_fn(item)
-        if self.batch_sampler is None:
-            return self.collate_fn(self.dataset[item])
-        indices = list(item)
-        if self.collate_fn is default_collate and (batch := _gathered(self.dataset, indices)) is not None:
-            return batch
-        return self.collate_fn(samples_at(self.dataset, indices))
+    def _base_seed(self) -> int:
+        """Drawn with or without workers, so that their number does not change what is drawn later."""
+        seed, counter = (self.generator or default_generator)._advance(1)
+        return int.from_bytes(blake2b(f"{seed} {counter}".encode(), digest_size=8).digest()) >> 2
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._load, self._source())
+        source, base_seed = self._source(), self._base_seed()
+        stream = source if isinstance(self.dataset, IterableDataset) else None
+        fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None, stream)
+        if not self.num_workers:
+            return _Batches(fetcher, source)
+        if self._iterator is not None and self._iterator.are_running:
+            return self._iterator.begin(source)
+        settings = Settings(
+            self.multiprocessing_context or multiprocessing.get_context(),
+            self.num_workers,
+            self.prefetch_factor or _PREFETCH_FACTOR,
+            self.timeout,
+            self.worker_init_fn,
+            self.in_order,
+            self.persistent_workers,
+        )
+        workers = Workers(fetcher, settings, base_seed)
+        self._iterator = workers if self.persistent_workers else None
+        return workers.begin(source)
 
     def __len__(self) -> int:
         return len(self._source())

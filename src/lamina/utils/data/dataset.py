@@ -6,7 +6,7 @@ import math
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
 from lamina.core.tensor import Tensor
@@ -34,6 +34,9 @@ class IterableDataset(Dataset[T_co]):
     def __iter__(self) -> Iterator[T_co]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
 
+    def __add__(self, other: Any) -> Any:
+        return ChainDataset([self, other])
+
 
 def samples_at(dataset: Any, indices: Sequence[Any]) -> list[Any]:
     fetch = getattr(dataset, "__getitems__", None)
@@ -54,6 +57,33 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     def __len__(self) -> int:
         return len(self.tensors[0])
+
+
+class StackDataset(Dataset[Any]):
+    """Sample `i` is the tuple of each dataset's sample `i`, or their dict if the datasets are given by keyword."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ValueError("StackDataset: expected at least one dataset, and all by position or all by keyword")
+        self.datasets = args or kwargs
+        self._parts = args or tuple(kwargs.values())
+        if len(set(sizes := list(map(len, self._parts)))) > 1:
+            raise ValueError(f"StackDataset: size mismatch between datasets, whose lengths are {sizes}")
+
+    def _joined(self, samples: Iterable[Any]) -> Any:
+        return dict(zip(self.datasets, samples)) if isinstance(self.datasets, dict) else tuple(samples)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._joined(part[index] for part in self._parts)
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        columns = [samples_at(part, indices) for part in self._parts]
+        if any(len(column) != len(indices) for column in columns):
+            raise ValueError(f"StackDataset: expected {len(indices)} samples of each, got {list(map(len, columns))}")
+        return list(map(self._joined, zip(*columns)))
+
+    def __len__(self) -> int:
+        return len(self._parts[0])
 
 
 class Subset(Dataset[T_co]):
@@ -95,6 +125,25 @@ class ConcatDataset(Dataset[T_co]):
         return self.cumulative_sizes[-1]
 
 
+class ChainDataset(IterableDataset[Any]):
+    """Several streams, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def _streams(self) -> Iterator[Any]:
+        for dataset in self.datasets:
+            if not isinstance(dataset, IterableDataset):
+                raise AssertionError(f"ChainDataset: expected an IterableDataset, got {type(dataset).__name__}")
+            yield dataset
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self._streams())
+
+    def __len__(self) -> int:
+        return sum(map(len, self._streams()))
+
+
 def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | None = None) -> list[Subset[Any]]:
     """Deal the samples at random into subsets of these lengths, or of these fractions if they add up to 1.
 
@@ -109,5 +158,5 @@ def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | 
             warnings.warn(f"random_split: subset {counts.index(0)} of {total} samples is empty", stacklevel=2)
     elif counts != list(lengths) or sum(counts) != total or any(count < 0 for count in counts):
         raise ValueError(f"random_split: {list(lengths)} are neither counts that add up to {total} nor fractions of 1")
-    order = randperm(total, generator=generator).tolist()
+    order = randperm(total, generator=generator, device="cpu").tolist()
     return [Subset(dataset, order[end - count : end]) for end, count in zip(accumulate(counts), counts)]

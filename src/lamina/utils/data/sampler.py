@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from lamina.functions.random import Generator, randint, randperm
+from lamina.core import dtypes
+from lamina.functions.creation import as_tensor
+from lamina.functions.random import Generator, multinomial, randint, randperm
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -62,10 +64,45 @@ class RandomSampler(Sampler[int]):
             raise ValueError("RandomSampler: cannot draw from an empty dataset")
         for start in range(0, count, size):
             if self.replacement:
-                drawn = randint(0, size, (min(size, count - start),), generator=self.generator)
+                drawn = randint(0, size, (min(size, count - start),), generator=self.generator, device="cpu")
             else:
-                drawn = randperm(size, generator=self.generator)[: count - start]
+                drawn = randperm(size, generator=self.generator, device="cpu")[: count - start]
             yield from drawn.tolist()
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class SubsetRandomSampler(Sampler[int]):
+    """The given indices, in a new random order on each pass."""
+
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
+        self.indices, self.generator = indices, generator
+
+    def __iter__(self) -> Iterator[int]:
+        for position in randperm(len(self), generator=self.generator, device="cpu").tolist():
+            yield self.indices[position]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """`num_samples` indices, each drawn in proportion to its weight."""
+
+    def __init__(
+        self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None
+    ) -> None:
+        _check_positive("WeightedRandomSampler: num_samples", num_samples)
+        if not isinstance(replacement, bool):
+            raise ValueError(f"WeightedRandomSampler: replacement must be a bool, not {replacement!r}")
+        self.weights = as_tensor(weights, dtypes.float64, "cpu")
+        if self.weights.ndim != 1:
+            raise ValueError(f"WeightedRandomSampler: expected 1d weights, got shape {tuple(self.weights.shape)}")
+        self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
+
+    def __iter__(self) -> Iterator[int]:
+        yield from multinomial(self.weights, self.num_samples, self.replacement, generator=self.generator).tolist()
 
     def __len__(self) -> int:
         return self.num_samples
