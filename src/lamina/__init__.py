@@ -54,7 +54,8 @@ from lamina.core.tensor import Tensor
 from lamina.devices.cpu.threads import get_num_threads, set_num_threads
 from lamina.functions import sampling as _sampling
 from lamina.functions.accumulating import addbmm, addmm, addmv, addmv_, addr, baddbmm
-from lamina.functions.activations import log_softmax, relu, relu_, softmax
+from lamina.functions.activation_forms import celu_, rrelu, rrelu_, selu_, threshold_
+from lamina.functions.activations import celu, hardshrink, log_softmax, prelu, relu, relu_, selu, softmax, threshold
 from lamina.functions.aliases import (
     abs_,
     absolute,
@@ -223,6 +224,8 @@ from lamina.functions.complex_numbers import (
     view_as_real,
 )
 from lamina.functions.conversion import clone, fill, is_complex, is_floating_point, is_tensor
+from lamina.functions.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from lamina.functions.convolution_forms import conv_tbc, convolution
 from lamina.functions.counting import repeat_interleave, tril_indices, triu_indices, unravel_index
 from lamina.functions.creation import (
     arange,
@@ -241,7 +244,7 @@ from lamina.functions.creation import (
     zeros_like,
 )
 from lamina.functions.diagonals import diag, diag_embed, diagflat, diagonal
-from lamina.functions.distances import cdist, dist, renorm
+from lamina.functions.distances import cdist, dist, pairwise_distance, pdist, renorm
 from lamina.functions.divisors import gcd, gcd_, lcm, lcm_
 from lamina.functions.dlpack import from_dlpack
 from lamina.functions.einsum import einsum, einsum_plan, kron, tensordot
@@ -337,6 +340,7 @@ from lamina.functions.linalg.older import (
 )
 from lamina.functions.linalg.solvers import det, matrix_exp, matrix_power, slogdet
 from lamina.functions.moments import aminmax, corrcoef, cov, std_mean, var_mean
+from lamina.functions.normalization import cosine_similarity, rms_norm
 from lamina.functions.order_statistics import (
     cummax,
     cummin,
@@ -349,8 +353,11 @@ from lamina.functions.order_statistics import (
     quantile,
 )
 from lamina.functions.ordering import argsort, cumprod, cumsum, sort, topk
+from lamina.functions.patches import channel_shuffle, pixel_shuffle, pixel_unshuffle
+from lamina.functions.pooling import adaptive_avg_pool1d, avg_pool1d, max_pool1d, max_pool2d, max_pool3d
+from lamina.functions.pooling_variants import max_pool1d_with_indices
 from lamina.functions.printing import set_printoptions
-from lamina.functions.products import bmm, dot, inner, matmul, mm, mv, outer, vdot
+from lamina.functions.products import bilinear, bmm, dot, inner, matmul, mm, mv, outer, vdot
 from lamina.functions.protocols import is_nonzero
 from lamina.functions.random import (
     Generator,
@@ -417,6 +424,35 @@ from lamina.functions.splitting import (
 )
 from lamina.functions.storages import TypedStorage, UntypedStorage, is_storage
 from lamina.functions.striding import as_strided, as_strided_scatter
+from lamina.functions.top_level import (
+    adaptive_max_pool1d,
+    affine_grid_generator,
+    alpha_dropout,
+    alpha_dropout_,
+    batch_norm,
+    binary_cross_entropy_with_logits,
+    constant_pad_nd,
+    cosine_embedding_loss,
+    ctc_loss,
+    dropout,
+    dropout_,
+    embedding,
+    feature_alpha_dropout,
+    feature_alpha_dropout_,
+    feature_dropout,
+    feature_dropout_,
+    grid_sampler,
+    grid_sampler_2d,
+    grid_sampler_3d,
+    group_norm,
+    hinge_embedding_loss,
+    instance_norm,
+    kl_div,
+    layer_norm,
+    margin_ranking_loss,
+    poisson_nll_loss,
+    triplet_margin_loss,
+)
 from lamina.functions.unary import (
     abs,
     acos,
@@ -606,6 +642,8 @@ __all__ = [
     "acos_",
     "acosh",
     "acosh_",
+    "adaptive_avg_pool1d",
+    "adaptive_max_pool1d",
     "add",
     "addbmm",
     "addcdiv",
@@ -615,9 +653,12 @@ __all__ = [
     "addmv_",
     "addr",
     "adjoint",
+    "affine_grid_generator",
     "alias_torch",
     "all",
     "allclose",
+    "alpha_dropout",
+    "alpha_dropout_",
     "amax",
     "amin",
     "aminmax",
@@ -660,11 +701,15 @@ __all__ = [
     "atleast_3d",
     "autocast",
     "autograd",
+    "avg_pool1d",
     "backends",
     "baddbmm",
     "bartlett_window",
+    "batch_norm",
     "bernoulli",
     "bfloat16",
+    "bilinear",
+    "binary_cross_entropy_with_logits",
     "binomial",
     "bitwise_and",
     "bitwise_left_shift",
@@ -688,8 +733,11 @@ __all__ = [
     "cdouble",
     "ceil",
     "ceil_",
+    "celu",
+    "celu_",
     "cfloat",
     "chain_matmul",
+    "channel_shuffle",
     "channels_last",
     "channels_last_3d",
     "cholesky",
@@ -717,17 +765,29 @@ __all__ = [
     "conj",
     "conj_physical",
     "conj_physical_",
+    "constant_pad_nd",
     "contiguous_format",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_tbc",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "convolution",
     "copysign",
     "corrcoef",
     "cos",
     "cos_",
     "cosh",
     "cosh_",
+    "cosine_embedding_loss",
+    "cosine_similarity",
     "count_nonzero",
     "cov",
     "cpu",
     "cross",
+    "ctc_loss",
     "cuda",
     "cummax",
     "cummin",
@@ -751,12 +811,15 @@ __all__ = [
     "divide",
     "dot",
     "double",
+    "dropout",
+    "dropout_",
     "dsplit",
     "dstack",
     "dtype",
     "e",
     "einsum",
     "einsum_plan",
+    "embedding",
     "empty",
     "empty_like",
     "enable_grad",
@@ -777,6 +840,10 @@ __all__ = [
     "eye",
     "fake_quantize_per_channel_affine",
     "fake_quantize_per_tensor_affine",
+    "feature_alpha_dropout",
+    "feature_alpha_dropout_",
+    "feature_dropout",
+    "feature_dropout_",
     "fft",
     "fill",
     "fill_",
@@ -829,11 +896,17 @@ __all__ = [
     "gradient",
     "greater",
     "greater_equal",
+    "grid_sampler",
+    "grid_sampler_2d",
+    "grid_sampler_3d",
+    "group_norm",
     "gt",
     "half",
     "hamming_window",
     "hann_window",
+    "hardshrink",
     "heaviside",
+    "hinge_embedding_loss",
     "hsplit",
     "hstack",
     "hypot",
@@ -853,6 +926,7 @@ __all__ = [
     "inference_mode",
     "initial_seed",
     "inner",
+    "instance_norm",
     "int",
     "int8",
     "int16",
@@ -888,8 +962,10 @@ __all__ = [
     "istft",
     "jit",
     "kaiser_window",
+    "kl_div",
     "kron",
     "kthvalue",
+    "layer_norm",
     "layout",
     "lcm",
     "lcm_",
@@ -930,6 +1006,7 @@ __all__ = [
     "lu_solve",
     "lu_unpack",
     "manual_seed",
+    "margin_ranking_loss",
     "masked_fill",
     "masked_scatter",
     "masked_select",
@@ -937,6 +1014,10 @@ __all__ = [
     "matrix_exp",
     "matrix_power",
     "max",
+    "max_pool1d",
+    "max_pool1d_with_indices",
+    "max_pool2d",
+    "max_pool3d",
     "maximum",
     "mean",
     "median",
@@ -986,15 +1067,21 @@ __all__ = [
     "orgqr",
     "ormqr",
     "outer",
+    "pairwise_distance",
     "pca_lowrank",
+    "pdist",
     "permute",
     "pi",
     "pinverse",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "poisson",
+    "poisson_nll_loss",
     "polar",
     "polygamma",
     "positive",
     "pow",
+    "prelu",
     "preserve_format",
     "prod",
     "profile",
@@ -1026,11 +1113,14 @@ __all__ = [
     "resolve_conj",
     "resolve_neg",
     "result_type",
+    "rms_norm",
     "roll",
     "rot90",
     "round",
     "round_",
     "row_stack",
+    "rrelu",
+    "rrelu_",
     "rsqrt",
     "rsqrt_",
     "rsub",
@@ -1041,6 +1131,8 @@ __all__ = [
     "searchsorted",
     "seed",
     "select",
+    "selu",
+    "selu_",
     "serialization",
     "set_anomaly_enabled",
     "set_autocast_cache_enabled",
@@ -1111,6 +1203,8 @@ __all__ = [
     "tensor_split",
     "tensordot",
     "testing",
+    "threshold",
+    "threshold_",
     "tile",
     "topk",
     "trace",
@@ -1121,6 +1215,7 @@ __all__ = [
     "triangular_solve",
     "tril",
     "tril_indices",
+    "triplet_margin_loss",
     "triu",
     "triu_indices",
     "true_divide",

@@ -94,6 +94,7 @@ def _prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _leaky_relu(input, p.reshape(weight, shape=()) if weight.numel() == 1 else per_channel(weight, input.ndim))
 
 
+@op(out=False)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with learned slopes: one, or one for each channel along dimension 1."""
     if input.dtype is not weight.dtype:
@@ -227,6 +228,7 @@ def _shrink(input: Tensor, limit: float, is_soft: bool) -> Tensor:
     return p.where(p.abs(input) <= limit, 0, shrunk)
 
 
+@op
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zero within `lambd` of zero, and `input` elsewhere."""
     return _shrink(input, float(lambd), False)
@@ -298,9 +300,9 @@ def log_softmax_tangent(result: Tensor, input: Tensor, dim: int, dot: Tensor) ->
     return dot - p.sum(dot * p.exp(result), axes=axes_of("log_softmax", input, dim))
 
 
-def _implicit_dim(name: str, input: Tensor) -> int:
+def implicit_dim(name: str, input: Tensor, stacklevel: int = 3) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
-    warnings.warn(f"{name}: no dim was given, so dim={dim} is used; pass it explicitly", stacklevel=3)
+    warnings.warn(f"{name}: no dim was given, so dim={dim} is used; pass it explicitly", stacklevel=stacklevel)
     return dim
 
 
@@ -315,7 +317,7 @@ def softmax(
 ) -> Tensor:
     """Exponentiate and normalize along `dim`, so that each slice sums to one."""
     dim = axis if dim is None else dim
-    return _softmax(converted(input, dtype), _implicit_dim("softmax", input) if dim is None else dim, out=out)
+    return _softmax(converted(input, dtype), implicit_dim("softmax", input) if dim is None else dim, out=out)
 
 
 @op
@@ -329,4 +331,4 @@ def log_softmax(
 ) -> Tensor:
     """`log(softmax(input, dim))`, without overflow."""
     dim = axis if dim is None else dim
-    return _log_softmax(converted(input, dtype), _implicit_dim("log_softmax", input) if dim is None else dim, out=out)
+    return _log_softmax(converted(input, dtype), implicit_dim("log_softmax", input) if dim is None else dim, out=out)

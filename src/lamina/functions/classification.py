@@ -6,13 +6,17 @@ with the softmax.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
+from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.activations import log_softmax, log_softmax_tangent, per_channel, require_floats
 from lamina.functions.losses import reduced, reduction_of
+from lamina.functions.products import linear
 from lamina.transforms.fused import fused
 
 
@@ -160,3 +164,37 @@ def cross_entropy(
     if smoothing and target.numel():
         target = target * (1 - smoothing) + smoothing / input.shape[dim]
     return _soft_cross_entropy(log_softmax(input, dim), target, weight, dim, reduction)
+
+
+@dataclass(frozen=True)
+class LinearCrossEntropyOptions:
+    """How PyTorch cuts `linear_cross_entropy` into chunks. It is a hint: Lamina computes all logits at once."""
+
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: DType | None = None
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: LinearCrossEntropyOptions | None = None,
+) -> Tensor:
+    """`cross_entropy` of the logits that `linear_weight`, of shape (C, ..., features), makes of ([N,] features)."""
+    shape = linear_weight._spec.shape
+    if len(shape) < 2 or input.ndim not in ((1, 2) if len(shape) == 2 else (2,)):
+        raise ShapeError(f"linear_cross_entropy: an input of {input._spec.shape} does not fit a weight of {shape}")
+    if linear_bias is not None and linear_bias._spec.shape != shape[:-1]:
+        raise ShapeError(f"linear_cross_entropy: expected a bias of shape {shape[:-1]}, got {linear_bias._spec.shape}")
+    flat = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
+    logits, ignored = flat.unflatten(-1, shape[:-1]), -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)

@@ -94,7 +94,7 @@ def _conv_transpose(input: Tensor, filters: Tensor, bias: Tensor | None, sliding
 
 
 @lru_cache(maxsize=1024)
-def _sliding(
+def sliding_of(
     name: str,
     rank: int,
     shape: Shape,
@@ -117,11 +117,11 @@ def _sliding(
     return Sliding(strides, tuple([(total // 2, total - total // 2) for total in totals]), gaps, groups)
 
 
-def _hashable(*arguments: PerDimension | str) -> list[PerDimension | str]:
+def hashable(*arguments: PerDimension | str) -> list[PerDimension | str]:
     return [tuple(argument) if type(argument) is list else argument for argument in arguments]
 
 
-def _named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+def named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
     function.__name__ = function.__qualname__ = name
     return function
 
@@ -137,12 +137,12 @@ def _conv(rank: int) -> Callable[..., Tensor]:
         groups: int = 1,
     ) -> Tensor:
         """Correlate (batch, in, *size) with filters (out, in / groups, *taps). The batch dimension is optional."""
-        sliding = _sliding(conv.__name__, rank, weight._spec.shape, *_hashable(stride, padding, dilation), groups)
+        sliding = sliding_of(conv.__name__, rank, weight._spec.shape, *hashable(stride, padding, dilation), groups)
         if is_batched(conv.__name__, input, rank):
             return _convolution(input, weight, bias, sliding)
         return _convolution(input[None], weight, bias, sliding)[0]
 
-    return _named(conv, f"conv{rank}d")
+    return named(conv, f"conv{rank}d")
 
 
 def _transposed(rank: int) -> Callable[..., Tensor]:
@@ -158,7 +158,7 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         """The transpose of a convolution with filters (in, out / groups, *taps). The batch dimension is optional."""
         name = conv.__name__
-        sliding = _sliding(name, rank, weight._spec.shape, *_hashable(stride, padding, dilation), groups)
+        sliding = sliding_of(name, rank, weight._spec.shape, *hashable(stride, padding, dilation), groups)
         extra = per_dimension(name, "output_padding", output_padding, rank, 0)
         if any(more >= max(limits) for more, *limits in zip(extra, sliding.stride, sliding.dilation)):
             raise ShapeError(f"{name}: output_padding {extra} must be less than the stride or the dilation")
@@ -166,7 +166,7 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
             return _conv_transpose(input, weight, bias, sliding, extra)
         return _conv_transpose(input[None], weight, bias, sliding, extra)[0]
 
-    return _named(conv, f"conv_transpose{rank}d")
+    return named(conv, f"conv_transpose{rank}d")
 
 
 conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))

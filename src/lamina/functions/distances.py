@@ -8,6 +8,7 @@ from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import contiguous
+from lamina.functions.creation import arange
 from lamina.functions.reductions import norm, safe_sqrt
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
@@ -70,3 +71,21 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     dim = layout.wrap_dim("renorm", dim, input.ndim)
     others = tuple(axis for axis in range(input.ndim) if axis != dim)
     return contiguous(_renorm(input, float(p), others, float(maxnorm)))
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    return norm(x1 - x2 + float(eps), p, -1, keepdim)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The `p`-norm of the difference of each row and each later row, in row-major order."""
+    dtypes.require("pdist", input.dtype, (FLOATING,))
+    if input.ndim != 2 or not p >= 0:
+        raise ShapeError(f"pdist: expected a matrix and p of at least 0, got shape {input._spec.shape} and p={p}")
+    count = len(input)
+    pairs = arange(count * (count - 1) // 2, device=input.device)
+    # Row i starts at pair i * (2 * count - i - 1) / 2; this solves for i.
+    first = (count - 0.5 - ((count - 0.5) ** 2 - 1 - 2 * pairs.to(dtypes.float64)).sqrt()).long()
+    second = pairs - first * (2 * count - first - 1) // 2 + first + 1
+    return norm(input.index_select(0, first) - input.index_select(0, second), p, 1)

@@ -17,13 +17,24 @@ def _rows(weight: Tensor, indices: Tensor) -> Tensor:
 
 
 @fused(widen=False)
-def _embedding(weight: Tensor, indices: Tensor, padding: Tensor | int) -> Tensor:
+def _embedding(weight: Tensor, indices: Tensor, padding: Tensor | int, counts: Tensor | None) -> Tensor:
     return _rows(weight, indices)
 
 
 @_embedding.jvp
-def _(result: Tensor, weight: Tensor, indices: Tensor, padding: Tensor | int, dot: Tensor, *_: None) -> Tensor:
-    return p.where(indices.unsqueeze(-1) == padding, 0, _rows(dot, indices))
+def _(
+    result: Tensor, weight: Tensor, indices: Tensor, padding: Tensor | int, counts: Tensor | None, dot: Tensor, *_: None
+) -> Tensor:
+    rows = _rows(dot, indices)
+    return p.where(indices.unsqueeze(-1) == padding, 0, rows if counts is None else rows / counts.unsqueeze(-1))
+
+
+def occurrences(indices: Tensor, count: int) -> Tensor:
+    """How often each of the numbers below `count` is among the indices."""
+    none, one = (
+        p.fill(n, dtype=dtypes.int64, shape=shape, device=indices.device) for n, shape in ((0, (count,)), (1, ()))
+    )
+    return p.put(none, one, indices, axes=(0,), at=0, wraps=False, name="embedding", adds=True)
 
 
 def _shorten_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
@@ -44,21 +55,21 @@ def embedding(
 ) -> Tensor:
     """The rows of `weight` that `input` names. The row at `padding_idx` gets no gradient.
 
-    With `max_norm`, those rows that are longer are first scaled down to it, in place.
+    With `max_norm`, those rows that are longer are first scaled down to it, in place. `scale_grad_by_freq` divides a
+    row's gradient by how often it is named. The gradient is dense even with `sparse`.
     """
-    if scale_grad_by_freq or sparse:
-        raise NotImplementedError(f"embedding: Lamina lacks {'sparse' if sparse else 'scale_grad_by_freq'}=True")
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, not of shape {weight._spec.shape}")
     if input.dtype not in (dtypes.int64, dtypes.int32):
         raise DTypeError(f"embedding: indices must be int64 or int32, not {input.dtype}")
     if max_norm is not None:
         _shorten_rows(weight, input, max_norm, norm_type)
-    if padding_idx is None:
+    if padding_idx is None and not scale_grad_by_freq:
         return _rows(weight, input)
-    if not -len(weight) <= padding_idx < len(weight):
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise AssertionError(f"embedding: padding_idx {padding_idx} is out of range for {len(weight)} rows")
-    return _embedding(weight, input, padding_idx % len(weight))
+    counts = _rows(occurrences(input, len(weight)), input) if scale_grad_by_freq else None
+    return _embedding(weight, input, -1 if padding_idx is None else padding_idx % len(weight), counts)
 
 
 @fused(widen=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lamina.core import dtypes, layout
@@ -12,6 +13,8 @@ from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions.activations import per_channel, require_floats
 from lamina.functions.conversion import converted
+from lamina.functions.padding import pad
+from lamina.functions.pooling import avg_pool2d
 from lamina.functions.reductions import Axes, Dims, count_along, norm
 from lamina.transforms.fused import fused
 
@@ -174,6 +177,8 @@ def batch_norm(
     unbiased variance, in place. Otherwise they are the running ones.
     """
     shape = input._spec.shape
+    if shape == (0,):
+        return input.clone()
     if len(shape) < 2:
         raise ShapeError(f"batch_norm: expected a shape of (N, C, ...), got {shape}")
     _check_parameters(
@@ -192,6 +197,57 @@ def batch_norm(
     if state.grad_enabled:  # a training step may move them before this one's backward
         running_mean, running_var = running_mean.clone(), running_var.clone()
     return _frozen_batch_norm(input, running_mean, running_var, weight, bias, eps)
+
+
+@fused(widen=False)
+def _instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    standardized = _standardize(_widened(input), eps, tuple(range(2, input.ndim)))
+    return converted(_affine(standardized, *_by_channel(input, weight, bias)), input.dtype)
+
+
+@fused(widen=False)
+def _instance_statistics(input: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and unbiased variance, averaged over the samples."""
+    axes = tuple(range(2, input.ndim))
+    (mean, variance), count = _moments(_widened(input), axes), count_along(input, axes)
+    return mean.mean(0).flatten(), variance.mean(0).flatten() * (count / (count - 1))
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm` in which each sample of `(N, C, ...)` has its own statistics. The running ones follow their mean."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    shape = input._spec.shape
+    if math.prod(shape[2:]) == 1:
+        raise ValueError(f"instance_norm: training needs more than 1 value per sample and channel, got shape {shape}")
+    _check_parameters(
+        "instance_norm", input, shape[1:2], running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
+    )
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("instance_norm: running_mean and running_var must be given together")
+    if running_mean is not None and input._spec.numel:
+        for running, statistic in zip((running_mean, running_var), _instance_statistics(input.detach())):
+            _decay(running, statistic * momentum, 1.0 - momentum, out=running)
+    return _instance_norm(input, weight, bias, float(eps)).contiguous()
+
+
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """`input / (k + alpha * mean(input ** 2)) ** beta`, with the mean over `size` neighbouring channels."""
+    if input.ndim < 3:
+        raise ValueError(f"local_response_norm: expected a shape of (N, C, L, ...), got {input._spec.shape}")
+    if not input.numel():
+        return input
+    squares = pad((input * input).flatten(2), (0, 0, size // 2, (size - 1) // 2))
+    return input / (avg_pool2d(squares, (size, 1), 1).reshape(input.shape) * alpha + k) ** beta
 
 
 @fused

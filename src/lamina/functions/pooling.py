@@ -28,7 +28,7 @@ _UNROLLED_TAPS = 9
 partials(p.embed_in_lowest, lambda y, x, dot, **params: p.embed(dot, **params))
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     """A window along one dimension."""
 
     taps: int
@@ -47,7 +47,7 @@ class _Window(NamedTuple):
         return count - 1 if self.ceil_mode and (count - 1) * self.stride >= size + self.padding else count
 
 
-Windows = tuple[_Window, ...]
+Windows = tuple[Window, ...]
 
 
 @lru_cache(maxsize=1024)
@@ -55,7 +55,7 @@ def _checked_windows(
     name: str, rank: int, taps: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> Windows:
     windows = tuple(
-        _Window(*along, bool(ceil_mode))
+        Window(*along, bool(ceil_mode))
         for along in zip(
             per_dimension(name, "kernel_size", taps, rank, 1),
             per_dimension(name, "stride", taps if stride in (None, ()) else stride, rank, 1),
@@ -73,7 +73,7 @@ def _windows(name: str, rank: int, input: Tensor, *arguments: Any) -> Windows:
     return _checked_windows(name, rank, *[tuple(x) if type(x) is list else x for x in arguments])
 
 
-def _unfolded(input: Tensor, windows: Windows, embed: Primitive) -> Tensor:
+def unfolded(input: Tensor, windows: Windows, embed: Primitive) -> Tensor:
     """A view with the dimensions (..., *windows, *taps), of a copy that `embed` padded if it had to."""
     leading, sizes = input._spec.shape[: -len(windows)], input._spec.shape[-len(windows) :]
     if any(size < 1 or window.count(size) < 1 for window, size in zip(windows, sizes)):
@@ -91,8 +91,8 @@ def _unfolded(input: Tensor, windows: Windows, embed: Primitive) -> Tensor:
     return _at_taps(input, [(0, window.taps, window.dilation) for window in windows])
 
 
-def _at_taps(unfolded: Tensor, taps: Sequence[Any]) -> Tensor:
-    return p.slice(unfolded, index=(*[(0, size, 1) for size in unfolded._spec.shape[: -len(taps)]], *taps))
+def _at_taps(view: Tensor, taps: Sequence[Any]) -> Tensor:
+    return p.slice(view, index=(*[(0, size, 1) for size in view._spec.shape[: -len(taps)]], *taps))
 
 
 def _starts(like: Tensor, windows: Windows) -> list[Tensor]:
@@ -102,13 +102,13 @@ def _starts(like: Tensor, windows: Windows) -> list[Tensor]:
     return [p.positions(shape=shape, device=like.device) * x.stride - x.padding for shape, x in zip(shapes, windows)]
 
 
-def _largest(unfolded: Tensor, taps: Shape) -> tuple[Tensor, Tensor]:
+def _largest(view: Tensor, taps: Shape) -> tuple[Tensor, Tensor]:
     """Each window's largest element, and the row-major number of its tap."""
     if math.prod(taps) > _UNROLLED_TAPS:
-        axes, shape = tuple(range(unfolded.ndim - len(taps), unfolded.ndim)), unfolded._spec.shape[: -len(taps)]
-        values, numbers = (p.reshape(find(unfolded, axes=axes), shape=shape) for find in (p.amax, p.argmax))
+        axes, shape = tuple(range(view.ndim - len(taps), view.ndim)), view._spec.shape[: -len(taps)]
+        values, numbers = (p.reshape(find(view, axes=axes), shape=shape) for find in (p.amax, p.argmax))
         return values, converted(numbers, dtypes.int32)
-    best, *others = (_at_taps(unfolded, tap) for tap in product(*map(range, taps)))
+    best, *others = (_at_taps(view, tap) for tap in product(*map(range, taps)))
     winner = p.fill(0, dtype=dtypes.int32, shape=best._spec.shape, device=best.device)
     for number, value in enumerate(others, 1):
         wins = (value > best) | (value != value)
@@ -118,12 +118,12 @@ def _largest(unfolded: Tensor, taps: Shape) -> tuple[Tensor, Tensor]:
 
 @fused(widen=False)
 def _pooled_values(input: Tensor, windows: Windows) -> Tensor:
-    return _largest(_unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))[0]
+    return _largest(unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))[0]
 
 
 @fused(widen=False)
 def _max_pool(input: Tensor, windows: Windows) -> tuple[Tensor, Tensor]:
-    values, winner = _largest(_unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))
+    values, winner = _largest(unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))
     index: Any = 0
     for dim, (window, start) in enumerate(zip(windows, _starts(values, windows))):
         tap = p.fmod(p.trunc_divide(winner, math.prod([later.taps for later in windows[dim + 1 :]])), window.taps)
@@ -139,6 +139,13 @@ def _picked(input: Tensor, indices: Tensor, rank: int) -> Tensor:
     return p.reshape(picked, shape=indices._spec.shape)
 
 
+def largest_of(input: Tensor, candidates: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """The largest of the elements at the row-major indices (..., *counts, taps), and its index."""
+    elements = take_along("max_pool", input.flatten(-rank), input.ndim - rank, candidates.flatten(-rank - 1))
+    values, tap = p.reshape(elements, shape=candidates._spec.shape).max(-1)
+    return values, candidates.gather(-1, tap[..., None])[..., 0]
+
+
 @_max_pool.jvp
 def _(results: tuple[Tensor, Tensor], input: Tensor, windows: Windows, dot: Tensor) -> tuple[Tensor, None]:
     return _picked(dot, results[1], len(windows)), None
@@ -146,16 +153,18 @@ def _(results: tuple[Tensor, Tensor], input: Tensor, windows: Windows, dot: Tens
 
 @fused
 def _avg_pool(input: Tensor, windows: Windows, counts_padding: bool, divisor: int | None) -> Tensor:
-    dtypes.require("avg_pool", input.dtype, (dtypes.FLOATING,))
-    unfolded, rank = _unfolded(input, windows, p.embed), len(windows)
-    total = unfolded.sum(tuple(range(-rank, 0)))
+    if input.dtype is not dtypes.int64:
+        dtypes.require("avg_pool", input.dtype, (dtypes.FLOATING,))
+    divide = p.div if input.dtype.is_floating_point else p.trunc_divide
+    view, rank = unfolded(input, windows, p.embed), len(windows)
+    total = view.sum(tuple(range(-rank, 0)))
     if divisor or not any(window.ceil_mode or (window.padding and not counts_padding) for window in windows):
-        return total / (divisor or math.prod([window.taps for window in windows]))
+        return divide(total, divisor or math.prod([window.taps for window in windows]))
     counts = []
     for window, size, start in zip(windows, input.shape[-rank:], _starts(total, windows)):
         margin = window.padding if counts_padding else 0
         counts.append((start + window.taps).clamp(max=size + margin) - start.clamp(min=-margin))
-    return total / reduce(p.mul, counts)
+    return divide(total, reduce(p.mul, counts))
 
 
 def _adaptive(name: str, rank: int, input: Tensor, output_size: Any) -> tuple[Shape, Windows | None]:
@@ -164,19 +173,20 @@ def _adaptive(name: str, rank: int, input: Tensor, output_size: Any) -> tuple[Sh
     sizes = input._spec.shape[-rank:]
     if isinstance(output_size, Sequence) and len(output_size) == rank:
         output_size = [size if wanted is None else wanted for size, wanted in zip(sizes, output_size)]
-    counts = per_dimension(name, "output_size", output_size, rank, 1)
+    counts = per_dimension(name, "output_size", output_size, rank, 0)
     if 0 in sizes:
         raise ShapeError(f"{name}: cannot pool over no elements, in shape {input._spec.shape}")
-    if any(size % count for size, count in zip(sizes, counts)):
+    if 0 in counts or any(size % count for size, count in zip(sizes, counts)):
         return counts, None
-    return counts, tuple([_Window(size // count, size // count, 0, 1, False) for size, count in zip(sizes, counts)])
+    return counts, tuple([Window(size // count, size // count, 0, 1, False) for size, count in zip(sizes, counts)])
 
 
 def _uneven_windows(input: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
     """Row-major indices of shape (*counts, taps) into the last dimensions, and which are not repeats to fill up."""
     rank, indices, is_own = len(counts), [], []
     for dim, (size, count) in enumerate(zip(input.shape[-rank:], counts)):
-        number = arange(count, device=input.device).reshape(-1, *[1] * (2 * rank - 1 - dim))
+        number = arange(count, device=input.device).reshape(count, *[1] * (2 * rank - 1 - dim))
+        count = max(count, 1)
         taps = arange(-(-size // count) + 1, device=input.device).reshape(-1, *[1] * (rank - 1 - dim))
         position, last = number * size // count + taps, ((number + 1) * size - 1) // count
         indices.append(position.minimum(last) * math.prod(input.shape[input.ndim - rank + dim + 1 :]))
@@ -223,19 +233,20 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
             values, indices = _max_pool(input, windows)
         else:
             candidates = _uneven_windows(input, counts)[0]
-            values, tap = input.flatten(-rank)[..., candidates].max(-1)
-            indices = candidates.expand(*tap.shape, -1).gather(-1, tap[..., None])[..., 0]
+            values, indices = largest_of(input, candidates.expand(*input.shape[:-rank], *candidates.shape), rank)
         return (values, indices) if return_indices else values
 
     def adaptive_avg_pool(input: Tensor, output_size: Any) -> Tensor:
         """The average of each of `output_size` windows that cover the input."""
         counts, windows = _adaptive(adaptive_avg_pool.__name__, rank, input, output_size)
-        if max(counts) == 1:
+        if set(counts) == {1}:
             return input.mean(tuple(range(-rank, 0)), True)
+        dtypes.require(adaptive_avg_pool.__name__, input.dtype, (dtypes.FLOATING,))
         if windows is not None:
             return _avg_pool(input, windows, True, None)
         indices, is_own = _uneven_windows(input, counts)
-        return p.where(is_own, input.flatten(-rank)[..., indices], 0).sum(-1) / is_own.sum(-1)
+        total = p.where(is_own, input.flatten(-rank)[..., indices], 0).sum(-1, dtype=dtypes.widened(input.dtype))
+        return converted(total / is_own.sum(-1), input.dtype)
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
     for function in functions:
@@ -245,3 +256,4 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
 
 max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _pools(1)
 max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d = _pools(2)
+max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d = _pools(3)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from lamina.autodiff.rules import bilinear
+from lamina.autodiff import rules as derivative_rules
 from lamina.core import layout, rules
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
@@ -14,7 +14,7 @@ from lamina.functions.derivatives import conjugate
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
 
-bilinear(
+derivative_rules.bilinear(
     p.contract,
     lambda ct, a, b, labels, name: p.contract(ct, conjugate(b), labels=(labels[2], labels[1], labels[0]), name=name),
     lambda ct, a, b, labels, name: p.contract(conjugate(a), ct, labels=(labels[0], labels[2], labels[1]), name=name),
@@ -138,3 +138,17 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         input, weight, labels=((*batch, _INNER), (*features, _INNER), (*batch, *features)), name="linear"
     )
     return product if bias is None else product + p.expand(bias, shape=product._spec.shape)
+
+
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the inputs' last dimensions."""
+    a, b, shape = input1._spec.shape, input2._spec.shape, weight._spec.shape
+    if len(shape) != 3 or a[:-1] != b[:-1] or a[-1:] + b[-1:] != shape[1:]:
+        raise ShapeError(
+            f"bilinear of {a} and {b}: expected one batch shape, and features that fit a weight of {shape}"
+        )
+    if bias is not None and bias._spec.shape != shape[:1]:
+        raise ShapeError(f"bilinear: expected a bias of shape {shape[:1]}, got {bias._spec.shape}")
+    halfway = linear(input2, weight.flatten(0, 1)).reshape(*a[:-1], *shape[:2])
+    product = matmul(halfway, input1[..., None])[..., 0]
+    return product if bias is None else product + bias

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,16 @@ from lamina.core.tensor import Tensor
 from lamina.functions.activations import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.creation import positions_in, shaped
+from lamina.functions.filters import RADII, filtered
+from lamina.functions.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from lamina.transforms.fused import fused
 
 _NEAREST = ("nearest", "nearest-exact")
-_LINEAR_RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5}
+_LINEAR = ("linear", "bilinear", "trilinear")
+# The numbers of dimensions that each mode takes.
+_RANKS: dict[str, tuple[int, ...]] = (
+    dict.fromkeys((*_NEAREST, "area"), (3, 4, 5)) | dict.fromkeys(RADII, (4,)) | {"linear": (3,), "trilinear": (5,)}
+)
 
 
 def _at(input: Tensor, dim: int, places: Tensor) -> Tensor:
@@ -65,14 +72,18 @@ def _sizes_and_steps(input: Tensor, size: Any, scale_factor: Any, recompute: boo
 
 
 def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
-    if antialias or mode not in (*_NEAREST, *_LINEAR_RANKS):
-        raise NotImplementedError(f"interpolate: Lamina lacks {'antialias=True' if antialias else f'mode={mode!r}'}")
-    if input.ndim not in ((3, 4, 5) if mode in _NEAREST else (_LINEAR_RANKS[mode],)):
+    if antialias and (mode not in RADII or input.ndim != 4):
+        raise ValueError(
+            f"interpolate: antialias needs images and a mode of {tuple(RADII)}, got {input._spec.shape} and {mode!r}"
+        )
+    if input.ndim not in _RANKS.get(mode, ()):
         raise NotImplementedError(f"interpolate: mode {mode!r} does not take an input of shape {input._spec.shape}")
-    if mode not in _NEAREST:
-        require_floats("interpolate", input)
-    elif align_corners is not None:
+    if mode == "lanczos" and (align_corners or not antialias):
+        raise ValueError("interpolate: mode 'lanczos' needs antialias=True, and cannot align corners")
+    if mode in (*_NEAREST, "area") and align_corners is not None:
         raise ValueError(f"interpolate: mode {mode!r} takes no align_corners")
+    if mode not in _NEAREST and not (mode in RADII and input.dtype is dtypes.uint8):
+        require_floats("interpolate", input)
 
 
 def interpolate(
@@ -86,18 +97,58 @@ def interpolate(
 ) -> Tensor:
     """Resize the last one to three dimensions of `(N, C, ...)`, to a `size` or by a `scale_factor`.
 
-    The modes are "nearest", "nearest-exact", which measures from the centres of elements, and "linear", "bilinear" and
-    "trilinear". With `align_corners` the centres of the outermost elements line up, and otherwise their edges.
+    The modes are "nearest"; "nearest-exact", which measures from the centres of elements; "linear", "bilinear" and
+    "trilinear"; "area", which is adaptive average pooling; and for images "bicubic" and "lanczos". With `align_corners`
+    the centres of the outermost elements line up, and otherwise their edges. `antialias` shrinks images as Pillow does.
+    Images may be uint8.
     """
     _check_mode(input, mode, align_corners, antialias)
     targets = _sizes_and_steps(input, size, scale_factor, recompute_scale_factor)
+    if mode == "area":
+        pool = (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[input.ndim - 3]
+        return pool(input, [length for length, _ in targets])
+    is_linear = mode in _LINEAR and not antialias and input.dtype.is_floating_point
     result = input if mode in _NEAREST else converted(input, dtypes.widened(input.dtype))
     for dim, (length, step) in reversed(list(enumerate(targets, 2))):
         like = shaped((length,), dtypes.bool, input.device)
+        if align_corners or (is_linear and length == input.shape[dim]):
+            step = (input.shape[dim] - 1) / (length - 1) if length > 1 else 0.0
         if mode in _NEAREST:
             result = _nearest(result, like, step, dim, mode == "nearest-exact")
-            continue
-        if align_corners or length == input.shape[dim]:
-            step = (input.shape[dim] - 1) / (length - 1) if length > 1 else 0.0
-        result = _linear(result, like, step, dim, bool(align_corners))
-    return converted(result, input.dtype)
+        elif is_linear:
+            result = _linear(result, like, step, dim, bool(align_corners))
+        else:
+            result = filtered(result, dim, length, step, mode, bool(align_corners), antialias)
+    return input.clone() if result is input else converted(result, input.dtype)
+
+
+def _warn_of_old_name(name: str) -> None:
+    warnings.warn(f"{name} is deprecated: use interpolate", stacklevel=3)
+
+
+def upsample(
+    input: Tensor,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The older name of `interpolate`."""
+    _warn_of_old_name("upsample")
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(
+    input: Tensor, size: int | Sequence[int] | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """The older name of `interpolate` in mode "nearest"."""
+    _warn_of_old_name("upsample_nearest")
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(
+    input: Tensor, size: int | Sequence[int] | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """The older name of `interpolate` in mode "bilinear", with aligned corners."""
+    _warn_of_old_name("upsample_bilinear")
+    return interpolate(input, size, scale_factor, "bilinear", True)

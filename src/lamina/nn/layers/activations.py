@@ -23,13 +23,6 @@ class ReLU(_MayOverwrite):
         return F.relu(input, self.inplace)
 
 
-class ReLU6(_MayOverwrite):
-    """`min(max(x, 0), 6)`."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input, self.inplace)
-
-
 class SELU(_MayOverwrite):
     """An ELU scaled so that it keeps a mean of zero and a variance of one."""
 
@@ -136,6 +129,69 @@ class Hardtanh(Stateless):
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
+class ReLU6(Hardtanh):
+    """`min(max(x, 0), 6)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
+
+    def extra_repr(self) -> str:
+        return shown(self, inplace=False)
+
+
+@with_settings
+class RReLU(Stateless):
+    """`LeakyReLU` with each slope drawn from `lower` to `upper` while training, and with their mean otherwise."""
+
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+    inplace: bool = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+@with_settings
+class Threshold(Stateless):
+    """`x` above `threshold`, and `value` elsewhere."""
+
+    threshold: float
+    value: float
+    inplace: bool = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+
+@with_settings
+class _Shrink(Stateless):
+    lambd: float = 0.5
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
+
+
+class Hardshrink(_Shrink):
+    """Zero within `lambd` of zero, and `x` elsewhere."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardshrink(input, self.lambd)
+
+
+class Softshrink(_Shrink):
+    """`x`, moved toward zero by `lambd` but not past it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softshrink(input, self.lambd)
+
+
+class Tanhshrink(Module):
+    """`x - tanh(x)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
 @with_settings
 class GLU(Stateless):
     """`a * sigmoid(b)`, where `a` and `b` are the input's halves along `dim`."""
@@ -164,6 +220,25 @@ class LogSoftmax(Stateless):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.log_softmax(input, self.dim)
+
+
+@with_settings
+class Softmin(Stateless):
+    """`Softmax` of `-x`."""
+
+    dim: int | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
+
+
+class Softmax2d(Module):
+    """`Softmax` over the channels of ([batch,] channels, height, width)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d: expected 3D or 4D input, got shape {tuple(input.shape)}")
+        return F.softmax(input, -3)
 
 
 class Sigmoid(Module):

@@ -9,41 +9,57 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike
 from lamina.nn import functional as F
-from lamina.nn.layers.parts import Sizes, listed, new_parameter, per_dimension, reset_by_fan_in, shown
+from lamina.nn.layers.parts import (
+    Sizes,
+    _reverse_repeat_tuple,
+    listed,
+    new_parameter,
+    per_dimension,
+    reset_by_fan_in,
+    shown,
+)
 from lamina.nn.module import Module
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-class _Convolution(Module):
-    _rank: ClassVar[int]
-    _convolve: ClassVar[Callable[..., Tensor]]
-    transposed: ClassVar[bool] = False
+def _reaches(kernel_size: Sequence[int], dilation: Sequence[int]) -> list[int]:
+    """How far a window's last element is from its first, along each dimension."""
+    return [gap * (size - 1) for size, gap in zip(kernel_size, dilation)]
+
+
+def _sizes(layer: Module, **given: Sizes | str) -> list[Any]:
+    return [x if isinstance(x, str) else per_dimension(layer, name, x, layer._rank) for name, x in given.items()]
+
+
+class _ConvNd(Module):
+    """The settings and parameters of any convolution. Each size is a tuple."""
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        padding_mode: str = "zeros",
+        kernel_size: tuple[int, ...],
+        stride: tuple[int, ...],
+        padding: tuple[int, ...] | str,
+        dilation: tuple[int, ...],
+        transposed: bool,
+        output_padding: tuple[int, ...],
+        groups: int,
+        bias: bool,
+        padding_mode: str,
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = per_dimension(self, "kernel_size", kernel_size, self._rank)
-        self.stride = per_dimension(self, "stride", stride, self._rank)
-        self.dilation = per_dimension(self, "dilation", dilation, self._rank)
-        self.padding: Any = padding if isinstance(padding, str) else per_dimension(self, "padding", padding, self._rank)
-        self.output_padding, self.padding_mode = (0,) * self._rank, padding_mode
+        self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
+        self.padding: Any = padding
+        self.transposed, self.output_padding, self.padding_mode = transposed, output_padding, padding_mode
         self._check_settings()
-        whole, grouped = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        self.weight = new_parameter((whole, grouped // groups, *self.kernel_size), device, dtype)
+        self._reversed_padding_repeated_twice = self._margins()
+        whole, grouped = (in_channels, out_channels) if transposed else (out_channels, in_channels)
+        self.weight = new_parameter((whole, grouped // groups, *kernel_size), device, dtype)
         self.register_parameter("bias", new_parameter((out_channels,), device, dtype) if bias else None)
         self.reset_parameters()
 
@@ -61,31 +77,53 @@ class _Convolution(Module):
     def reset_parameters(self) -> None:
         reset_by_fan_in(self.weight, self.bias)
 
-    def _reaches(self) -> list[int]:
-        """How far a window's last element is from its first, along each dimension."""
-        return [dilation * (size - 1) for size, dilation in zip(self.kernel_size, self.dilation)]
-
-    def _margins(self) -> list[int]:
+    def _margins(self) -> Sequence[int]:
         """The padding as `pad` takes it: before and after each dimension, from the last to the first."""
-        if isinstance(self.padding, str):
-            totals = [reach if self.padding == "same" else 0 for reach in self._reaches()]
-        else:
-            totals = [2 * margin for margin in self.padding]
+        if not isinstance(self.padding, str):
+            return _reverse_repeat_tuple(self.padding, 2)
+        totals = [reach if self.padding == "same" else 0 for reach in _reaches(self.kernel_size, self.dilation)]
         return [margin for total in reversed(totals) for margin in (total // 2, total - total // 2)]
 
-    def forward(self, input: Tensor) -> Tensor:
-        padding = self.padding
-        if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._margins(), self.padding_mode), 0
-        return type(self)._convolve(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
-
     def extra_repr(self) -> str:
-        zeros, ones = (0,) * self._rank, (1,) * self._rank
+        zeros, ones = (0,) * len(self.kernel_size), (1,) * len(self.kernel_size)
         sizes = shown(self, "kernel_size", "stride", padding=zeros, dilation=ones, output_padding=zeros, groups=1)
         bias = "bias=False" if self.bias is None else ""
-        return listed(self.in_channels, self.out_channels, sizes, bias, shown(self, padding_mode="zeros")).replace(
-            "'", ""
+        text = listed(self.in_channels, self.out_channels, sizes, bias, shown(self, padding_mode="zeros"))
+        return text.replace("'", "")
+
+
+class _Convolution(_ConvNd):
+    _rank: ClassVar[int]
+    _convolve: ClassVar[Callable[..., Tensor]]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        taps, steps, margins, gaps = _sizes(
+            self, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
         )
+        rest = False, (0,) * self._rank, groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, taps, steps, margins, gaps, *rest)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            input, padding = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
+        return type(self)._convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
 
 
 class Conv1d(_Convolution):
@@ -108,8 +146,48 @@ class Conv2d(_Convolution):
     _rank, _convolve = 2, F.conv2d
 
 
-class _TransposedConvolution(_Convolution):
-    transposed = True
+class Conv3d(_Convolution):
+    """`Conv2d`, for ([batch,] in_channels, depth, height, width)."""
+
+    _rank, _convolve = 3, F.conv3d
+
+
+class _ConvTransposeNd(_ConvNd):
+    def _check_settings(self) -> None:
+        if self.padding_mode != "zeros" or isinstance(self.padding, str):
+            given = f"{self.padding!r} of {self.padding_mode!r}"
+            raise ValueError(f"{type(self).__name__}: padding must be sizes of 'zeros', got {given}")
+        super()._check_settings()
+
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        kernel_size: Sequence[int],
+        num_spatial_dims: int,
+        dilation: Sequence[int] | None = None,
+    ) -> Sequence[int]:
+        """The output padding that gives `output_size`, or without one the layer's own."""
+        if output_size is None:
+            return self.output_padding
+        name, rank = type(self).__name__, num_spatial_dims
+        if len(output_size) not in (rank, input.ndim):
+            raise ValueError(f"{name}: output_size needs {rank} or {input.ndim} sizes, got {tuple(output_size)}")
+        settings = zip(input.shape[-rank:], stride, padding, _reaches(kernel_size, dilation or [1] * rank))
+        least = tuple([(size - 1) * step - 2 * margin + reach + 1 for size, step, margin, reach in settings])
+        most, wanted = tuple([size + step - 1 for size, step in zip(least, stride)]), tuple(output_size[-rank:])
+        if not all(low <= size <= high for low, size, high in zip(least, wanted, most)):
+            raise ValueError(
+                f"{name}: an input of {tuple(input.shape)} gives sizes from {least} to {most}, not {wanted}"
+            )
+        return [size - low for size, low in zip(wanted, least)]
+
+
+class _TransposedConvolution(_ConvTransposeNd):
+    _rank: ClassVar[int]
+    _convolve: ClassVar[Callable[..., Tensor]]
 
     def __init__(
         self,
@@ -126,34 +204,17 @@ class _TransposedConvolution(_Convolution):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        if padding_mode != "zeros" or isinstance(padding, str):
-            raise ValueError(
-                f"{type(self).__name__}: padding must be sizes of 'zeros', got {padding!r} of {padding_mode!r}"
-            )
-        super().__init__(
-            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype
+        taps, steps, margins, gaps = _sizes(
+            self, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation
         )
-        self.output_padding = per_dimension(self, "output_padding", output_padding, self._rank)
-
-    def _output_padding_for(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
-        name, rank = type(self).__name__, self._rank
-        if len(output_size) not in (rank, input.ndim):
-            raise ValueError(f"{name}: output_size needs {rank} or {input.ndim} sizes, got {tuple(output_size)}")
-        wanted, settings = (
-            tuple(output_size[-rank:]),
-            zip(input.shape[-rank:], self.stride, self.padding, self._reaches()),
-        )
-        least = tuple([(size - 1) * stride - 2 * padding + reach + 1 for size, stride, padding, reach in settings])
-        most = tuple([size + stride - 1 for size, stride in zip(least, self.stride)])
-        if not all(low <= size <= high for low, size, high in zip(least, wanted, most)):
-            raise ValueError(
-                f"{name}: an input of {tuple(input.shape)} gives sizes from {least} to {most}, not {wanted}"
-            )
-        return tuple([size - low for size, low in zip(wanted, least)])
+        rest = True, per_dimension(self, "output_padding", output_padding, self._rank), groups, bias, padding_mode
+        super().__init__(in_channels, out_channels, taps, steps, margins, gaps, *rest, device, dtype)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """Under a stride, several sizes of output fit one input. `output_size` picks one."""
-        extra = self.output_padding if output_size is None else self._output_padding_for(input, output_size)
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, self._rank, self.dilation
+        )
         return type(self)._convolve(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )
@@ -175,3 +236,9 @@ class ConvTranspose2d(_TransposedConvolution):
     """
 
     _rank, _convolve = 2, F.conv_transpose2d
+
+
+class ConvTranspose3d(_TransposedConvolution):
+    """The transpose of `Conv3d`."""
+
+    _rank, _convolve = 3, F.conv_transpose3d

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from lamina.core.tensor import Tensor
+from lamina.functions.ctc import Lengths
+from lamina.functions.losses import reduction_of
 from lamina.nn import functional as F
 from lamina.nn.module import Module
 
@@ -10,11 +12,8 @@ from lamina.nn.module import Module
 class _Loss(Module):
     def __init__(self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> None:
         super().__init__()
-        if reduce is not None and not reduce:
-            reduction = "none"
-        elif size_average is not None or reduce is not None:
-            reduction = "mean" if size_average is None or size_average else "sum"
-        self.reduction = reduction
+        is_older = size_average is not None or reduce is not None
+        self.reduction = reduction_of(type(self).__name__, size_average, reduce, reduction) if is_older else reduction
 
 
 class _WeightedLoss(_Loss):
@@ -129,6 +128,10 @@ class NLLLoss(_WeightedLoss):
         return F.nll_loss(input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction)
 
 
+class NLLLoss2d(NLLLoss):
+    """The older name of `NLLLoss`, for images."""
+
+
 class CrossEntropyLoss(_WeightedLoss):
     """`NLLLoss` of the log-softmax of logits. The target holds the classes' indices, or their probabilities."""
 
@@ -152,4 +155,47 @@ class CrossEntropyLoss(_WeightedLoss):
             ignore_index=self.ignore_index,
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
+        )
+
+
+class PoissonNLLLoss(_Loss):
+    """`rate - target * log(rate)`, where `input` is the rate or, with `log_input`, its logarithm."""
+
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        size_average: bool | None = None,
+        eps: float = 1e-8,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.log_input, self.full, self.eps = log_input, full, eps
+
+    def forward(self, log_input: Tensor, target: Tensor) -> Tensor:
+        return F.poisson_nll_loss(log_input, target, self.log_input, self.full, eps=self.eps, reduction=self.reduction)
+
+
+class GaussianNLLLoss(_Loss):
+    """`(log(var) + (input - target) ** 2 / var) / 2`, with a variance of at least `eps`."""
+
+    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+        self.full, self.eps = full, eps
+
+    def forward(self, input: Tensor, target: Tensor, var: Tensor | float) -> Tensor:
+        return F.gaussian_nll_loss(input, target, var, self.full, self.eps, self.reduction)
+
+
+class CTCLoss(_Loss):
+    """Minus the log-likelihood of transcripts, over all their alignments with the frames: see `functional.ctc_loss`."""
+
+    def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
+        super().__init__(reduction=reduction)
+        self.blank, self.zero_infinity = blank, zero_infinity
+
+    def forward(self, log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths) -> Tensor:
+        return F.ctc_loss(
+            log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity
         )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from lamina.core import dtypes
 from lamina.core.dtypes import dtype as DType
@@ -11,12 +11,8 @@ from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike, empty
 from lamina.nn import functional as F
 from lamina.nn import init
-from lamina.nn.layers.parts import Sizes, listed, new_parameter, shown
+from lamina.nn.layers.parts import Sizes, listed, new_parameter, repeated, shown
 from lamina.nn.module import Module
-
-
-def _as_shape(sizes: Sizes) -> tuple[int, ...]:
-    return tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
 
 
 class _Norm(Module):
@@ -46,7 +42,7 @@ class LayerNorm(_Norm):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        shape = _as_shape(normalized_shape)
+        shape = repeated(normalized_shape, 1)
         super().__init__(shape, device, dtype, weight=elementwise_affine, bias=elementwise_affine and bias)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
         self.reset_parameters()
@@ -69,7 +65,7 @@ class RMSNorm(_Norm):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        shape = _as_shape(normalized_shape)
+        shape = repeated(normalized_shape, 1)
         super().__init__(shape, device, dtype, weight=elementwise_affine)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
         self.reset_parameters()
@@ -108,8 +104,10 @@ class GroupNorm(_Norm):
         return listed(self.num_groups, self.num_channels, shown(self, "eps", "affine"), self._shown_bias())
 
 
-class _BatchNorm(_Norm):
-    _ranks: ClassVar[tuple[int, ...]]
+class _NormBase(_Norm):
+    # The numbers of dimensions that an input may have.
+    _ranks: ClassVar[Sequence[int]]
+    _version = 2
     # Many published checkpoints are older than this buffer.
     _optional_state = ("num_batches_tracked",)
 
@@ -145,10 +143,19 @@ class _BatchNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
             ranks = " or ".join(f"{rank}D" for rank in self._ranks)
             raise ValueError(f"{type(self).__name__}: expected {ranks} input, got shape {tuple(input.shape)}")
+
+    def extra_repr(self) -> str:
+        settings = shown(self, "eps", "momentum", "affine")
+        return listed(self.num_features, settings, self._shown_bias(), shown(self, "track_running_stats"))
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         if self.training and not self.track_running_stats:
             mean = variance = None
@@ -158,10 +165,6 @@ class _BatchNorm(_Norm):
                 momentum = 1 / self.num_batches_tracked.item()
         uses_batch = self.training or mean is None
         return F.batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, momentum or 0.0, self.eps)
-
-    def extra_repr(self) -> str:
-        settings = shown(self, "eps", "momentum", "affine")
-        return listed(self.num_features, settings, self._shown_bias(), shown(self, "track_running_stats"))
 
 
 class BatchNorm1d(_BatchNorm):
@@ -184,3 +187,40 @@ class BatchNorm3d(_BatchNorm):
     """`BatchNorm1d`, for (batch, channels, depth, height, width)."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm over the batches of all processes that train together. Lamina trains in one, so it is a plain one."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2:
+            raise ValueError(f"SyncBatchNorm: expected at least 2D input, got shape {tuple(input.shape)}")
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """The module, with each batch norm in it replaced by a `SyncBatchNorm` that has the same tensors."""
+        result = module
+        if isinstance(module, _BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            result = SyncBatchNorm(module.num_features, *settings, process_group)
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked", "training"):
+                setattr(result, name, getattr(module, name))
+        for name, child in list(module.named_children()):
+            result.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -46,6 +46,29 @@ def shown(layer: Module, *always: str, **defaults: Any) -> str:
 def listed(*parts: object) -> str:
     """The parts of an `extra_repr` that are not empty, with commas between them."""
     return ", ".join(filter(None, map(str, parts)))
+
+
+def repeated(x: Any, n: int) -> tuple[Any, ...]:
+    """The items of `x` if it has any, or else `n` of it."""
+    return tuple(x) if isinstance(x, Iterable) else (x,) * n
+
+
+def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
+    """`repeated` for one `n`, under the names by which PyTorch's users import it."""
+
+    def parse(x: Any) -> tuple[Any, ...]:
+        return repeated(x, n)
+
+    parse.__name__ = parse.__qualname__ = name
+    return parse
+
+
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4), ("_single", "_pair", "_triple", "_quadruple"))
+
+
+def _reverse_repeat_tuple(t: Sequence[T], n: int) -> tuple[T, ...]:
+    """From the last item to the first, each `n` times: with 2, a convolution's padding as `pad` takes it."""
+    return tuple([x for x in reversed(t) for _ in range(n)])
 
 
 def per_dimension(layer: Module, name: str, sizes: Sizes, rank: int) -> tuple[int, ...]:

@@ -65,3 +65,74 @@ class Upsample(Stateless):
 
     def extra_repr(self) -> str:
         return shown(self, "size" if self.scale_factor is None else "scale_factor", "mode")
+
+
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` in mode "nearest"."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` in mode "bilinear", with aligned corners."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)
+
+
+@with_settings
+class PixelShuffle(Stateless):
+    """Spreads channels over squares of pixels, from (*, C * r * r, H, W) to (*, C, H * r, W * r)."""
+
+    upscale_factor: int
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_shuffle(input, self.upscale_factor)
+
+
+@with_settings
+class PixelUnshuffle(Stateless):
+    """The inverse of `PixelShuffle`."""
+
+    downscale_factor: int
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_unshuffle(input, self.downscale_factor)
+
+
+@with_settings
+class ChannelShuffle(Stateless):
+    """Cuts the channels into `groups`, and takes one from each in turn."""
+
+    groups: int
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+
+@with_settings
+class Unfold(Stateless):
+    """Lays out the patches of ([batch,] channels, height, width) as columns."""
+
+    kernel_size: Sizes
+    dilation: Sizes = 1
+    padding: Sizes = 0
+    stride: Sizes = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+@with_settings
+class Fold(Stateless):
+    """Adds up columns of patches into an image of `output_size`: the transpose of `Unfold`."""
+
+    output_size: Sizes
+    kernel_size: Sizes
+    dilation: Sizes = 1
+    padding: Sizes = 0
+    stride: Sizes = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
