@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import check, draw
 
+import lamina
 import lamina.nn.functional as F
 
 
@@ -19,7 +20,26 @@ def test_bilinear(align_corners, shares):
     )
 
 
-@pytest.mark.parametrize("options", [{"mode": "bicubic"}, {"mode": "bilinear", "antialias": True}])
-def test_what_is_lacking_is_refused(options):
-    with pytest.raises(NotImplementedError, match="Lamina lacks"):
-        F.interpolate(draw(1, 1, 2, 2), 4, **options)
+def test_bicubic_halfway_between_samples():
+    taps = np.array([-3, 19, 19, -3]) / 32
+    check(lambda x: F.interpolate(x, (1, 7), None, "bicubic", True)[..., 3], lambda x: x @ taps, draw(1, 2, 1, 4))
+
+
+def test_antialiasing_stretches_the_filter_and_ends_it_at_the_edges():
+    blend = np.array([[3, 3, 1, 0], [0, 1, 3, 3]]) / 7
+    check(
+        lambda x: F.interpolate(x, 2, mode="bilinear", antialias=True), lambda x: blend @ x @ blend.T, draw(1, 2, 4, 4)
+    )
+
+
+def test_bytes_saturate(device):
+    edge = lamina.tensor([[[[0, 0, 255, 255]]]], dtype=lamina.uint8, device=device)
+    assert F.interpolate(edge, (1, 7), None, "bicubic", True).flatten().tolist() == [0, 0, 0, 128, 255, 255, 255]
+
+
+def test_an_affine_grid_mirrors_an_image():
+    def mirrored(x):
+        theta = x.new_tensor([[[-1, 0, 0], [0, 1, 0]]])
+        return F.grid_sample(x, F.affine_grid(theta, x.shape, False), align_corners=False)
+
+    check(mirrored, lambda x: x[..., ::-1], draw(1, 2, 3, 4))

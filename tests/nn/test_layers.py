@@ -173,7 +173,6 @@ def test_lstm_drops_between_layers_while_training():
         (lambda: nn.ConvTranspose1d(1, 1, 3, padding_mode="reflect"), ValueError, "'reflect'"),
         (lambda: nn.Linear(-1, 2), RuntimeError, "negative"),
         (lambda: nn.Embedding(3, 2, padding_idx=3), AssertionError, "padding_idx 3"),
-        (lambda: nn.Embedding(3, 2, sparse=True), NotImplementedError, "sparse"),
         (lambda: nn.Dropout(1.5), ValueError, r"1\.5"),
         (lambda: nn.GroupNorm(2, 3), ValueError, "3 channels"),
         (lambda: nn.BatchNorm2d(3, **ON_REFERENCE)(draw(2, 3)), ValueError, r"4D input, got shape \(2, 3\)"),

@@ -121,7 +121,7 @@ def hashable(*arguments: PerDimension | str) -> list[PerDimension | str]:
     return [tuple(argument) if type(argument) is list else argument for argument in arguments]
 
 
-def named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+def named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     return function
 

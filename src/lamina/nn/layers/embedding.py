@@ -124,7 +124,8 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A layer on the memory of a given matrix, which is not trained if `freeze`."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(*_matrix_shape(cls, embeddings), *options, embeddings, include_last_offset, padding_idx)
+        rows, columns = _matrix_shape(cls, embeddings)
+        layer = cls(rows, columns, *options, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:

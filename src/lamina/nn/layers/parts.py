@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
+from lamina.functions.convolution import named
 from lamina.functions.creation import DeviceLike, empty
 from lamina.nn import init
 from lamina.nn.module import Module
@@ -59,8 +60,7 @@ def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
     def parse(x: Any) -> tuple[Any, ...]:
         return repeated(x, n)
 
-    parse.__name__ = parse.__qualname__ = name
-    return parse
+    return named(parse, name)
 
 
 _single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4), ("_single", "_pair", "_triple", "_quadruple"))
