@@ -108,3 +108,5 @@ def test_segments_under_compile():
 
     assert_close(gradients(lamina.compile(segmented), draw(4, 3))[1][0], expected)
     assert_close(lamina.compile(gradients)(segmented, draw(4, 3))[1][0], expected)
+    splits = lamina.explain(lambda x: segmented(x * 2).sum().backward(), draw(4, 3)).splits
+    assert [split.reason for split in splits] == ["a checkpoint begins", "a checkpoint is computed again"]

@@ -11,6 +11,7 @@ from lamina.nn import Linear
 from lamina.nn import functional as F
 from lamina.quant import QuantizedLinear
 from lamina.train.packing import IGNORED, Pack
+from lamina.transforms.compile import split_program
 
 # This many logits exist at a time.
 _CHUNK = 1 << 24
@@ -29,7 +30,11 @@ def answer_loss(model: CausalModel, pack: Pack, checkpointing: bool = False) -> 
     span = Packed(pack.positions, model.context, pack.places, model.depth - 1, checkpointing and is_grad_enabled())
     hidden = model.hidden_states(pack.ids[None], span)[0]
     chunks = -(-len(hidden) // max(_CHUNK // model.vocab_size, 1))
-    losses = [_chunk_loss(model, *chunk) for chunk in zip(hidden.chunk(chunks), pack.labels.chunk(chunks))]
+    losses: list[Tensor] = []
+    for chunk in zip(hidden.chunk(chunks), pack.labels.chunk(chunks)):
+        if losses:  # one program would dequantize the whole output matrix, and keep it for every chunk
+            split_program("the next chunk of logits begins")
+        losses.append(_chunk_loss(model, *chunk))
     return sum(losses[1:], losses[0])
 
 

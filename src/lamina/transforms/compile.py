@@ -50,6 +50,12 @@ def fusion(
     return _recording(options_from(mode, without, verify))
 
 
+def split_program(reason: str) -> None:
+    """Run what `compile` has recorded so far. Within one program, work that is repeated is done once, and kept."""
+    if type(state.executor) is Recorder:
+        state.executor.flush(reason)
+
+
 def tensors_in(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Tensor]:
     """The tensors in nested sequences, mappings and dataclasses."""
     if isinstance(value, Tensor):

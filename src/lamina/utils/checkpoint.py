@@ -14,7 +14,7 @@ from lamina.core.autocast import autocast_with, casting, is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
 from lamina.functions.random import default_generator
-from lamina.transforms.compile import tensors_in
+from lamina.transforms.compile import split_program, tensors_in
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "detach_variable", "noop_context_fn"]
 
@@ -84,6 +84,7 @@ def checkpoint(
         for x, version in versions:
             if x._version != version:
                 raise CheckpointError(f"checkpoint: an argument of {x._spec} has been modified by an inplace operation")
+        split_program("a checkpoint is computed again")  # or the compiler would keep the first call's results instead
         with (
             autocast_with(precisions),
             _drawing_from(position) if preserve_rng_state else nullcontext(),
@@ -91,6 +92,7 @@ def checkpoint(
         ):
             function(*args, **kwargs)
 
+    split_program("a checkpoint begins")  # so that blocks which are alike share one program
     with Recomputation(rerun), first_context:
         return function(*args, **kwargs)
 
