@@ -82,6 +82,7 @@ def test_saving_and_exporting_merge(family, tmp_path):
     model = adapted(speaking_model(family), targets="*")  # with a head that may be tied
     expected = logits_of(model, IDS)
     model.save(tmp_path / "folder")
+    assert not json.loads((tmp_path / "folder/config.json").read_text())["tie_word_embeddings"]
     export_gguf(model, tmp_path / "merged.gguf", "F32")
     for merged in [load(tmp_path / name, device="reference") for name in ("folder", "merged.gguf")]:
         assert_close(logits_of(merged, IDS), expected)

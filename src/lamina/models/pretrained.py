@@ -74,6 +74,8 @@ class Pretrained(nn.Module):
         floats = {tensor.dtype.name for tensor in tensors.values() if tensor.is_floating_point()}
         config = {name: value for name, value in self.config.to_json().items() if name != "torch_dtype"}
         config["dtype"] = floats.pop() if len(floats) == 1 else "float32"
+        if "lm_head.weight" in tensors:  # merging an adapter unties it
+            config["tie_word_embeddings"] = False
         write_file(folder / "config.json", json.dumps(config, indent=2, sort_keys=True).encode() + b"\n")
         for name in self.companion_files:
             if self.source is not None and (path := self.source.file(name)) is not None:
