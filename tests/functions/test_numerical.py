@@ -130,3 +130,13 @@ def test_matrix_exp_of_half_floats():
     a = draw(3, 3, dtype=lamina.float16)
     assert a.matrix_exp().dtype is lamina.float16
     assert_close(a.matrix_exp(), scipy.linalg.expm(array(a)))
+
+
+def test_scrambled_sobol_points_are_balanced_and_repeat():
+    points = [lamina.quasirandom.SobolEngine(3, True, seed).draw_base2(4).numpy() for seed in (1, 1, 2)]
+    assert (np.arange(16) == np.sort((points[0] * 16).astype(int), 0).T).all()
+    assert (points[0] == points[1]).all() and (points[0] != points[2]).any()
+
+
+def test_apply():
+    assert lamina.arange(3, device="reference").apply_(lambda n: n * n).tolist() == [0, 1, 4]

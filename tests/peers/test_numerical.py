@@ -33,6 +33,8 @@ x.cumsum_(axis=1), t.linalg.norm(input=y), t.det(input=x.T @ y + v), t.sum(a=z) 
 U, S, V = t.svd_lowrank(x, 3); U * S @ V.T, S  |  t.pca_lowrank(m.T, 4)[1]
 t.fake_quantize_per_tensor_affine(f, 0.1, 2, -8, 7)  |  t.fake_quantize_per_channel_affine(f, fv.detach(), j, 1, -3, 5)
 t._foreach_add([x, v], [y, w], alpha=2)  |  t._foreach_mul([x, v], [2, 3])  |  t._foreach_pow(2, [x, v])
+i.apply_(abs), (i + 1).map_(i[0], max), (i + 2).map2_(i[0], i[1], min)  |  t.diag_embed(x, 1, 0, 2)
+q = t.quasirandom.SobolEngine(7); q.draw(3), q.fast_forward(5).draw_base2(3), q.reset().fast_forward(2).draw()
 t._foreach_norm([x, v], ord=1)  |  t._foreach_max([x, v])  |  t._foreach_maximum([x, v], 0.25)
 t._foreach_addcdiv_([x, v], [y, w], [u, pos], [2.0, 3.0]); x, v
 t._foreach_sqrt_([u, pos]); u, pos
@@ -51,6 +53,7 @@ t.cdist(x, x, -1)
 t.cdist(x, x, compute_mode="other")  |  t.cdist(i, i)  |  t.renorm(v, 2, 0, 1)  |  t.renorm(x, 0, 0, 1)  |  t.cov(cube)
 t.cov(x, fweights=pos)  |  t.cov(x, aweights=-pos)  |  t.trapezoid(x, m[0])  |  t.trapezoid(x, v, dx=2)
 t.gradient(col)  |  t.gradient(x, spacing=[1])  |  t.gradient(x, edge_order=3)  |  t.logcumsumexp(i, 0)
+t.isclose(x, y, -1)  |  x.apply_(abs)  |  t.quasirandom.SobolEngine(0)
 t._foreach_add([x], [x, x])  |  t._foreach_neg([])  |  t.sum(x, dim=0, axis=1)  |  t.pca_lowrank(x, 9)
 t.signal.windows.hann(-1)  |  t.signal.windows.exponential(4, center=1)  |  t.signal.windows.gaussian(4, std=0)
 """)

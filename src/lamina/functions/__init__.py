@@ -5,6 +5,7 @@ from lamina.functions import (
     accumulating,
     activations,
     aliases,
+    applying,
     arithmetic,
     arranging,
     attributes,

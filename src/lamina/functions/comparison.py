@@ -38,15 +38,21 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     return (input != 0) ^ (other != 0)
 
 
-@op
 @fused
-def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
-    """Whether `|input - other| <= atol + rtol * |other|`."""
+def _isclose(input: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
     if input.dtype is not other.dtype:
         raise DTypeError(f"isclose: expected tensors of one dtype, got {input.dtype} and {other.dtype}")
     distance = p.abs(input * 1.0 - other)
     close = (input == other) | (distance.isfinite() & (distance <= atol + rtol * p.abs(other * 1.0)))
     return close | (input.isnan() & other.isnan()) if equal_nan else close
+
+
+@op
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|`."""
+    if any(not isinstance(tolerance, Tensor) and tolerance < 0 for tolerance in (rtol, atol)):
+        raise RuntimeError(f"isclose: tolerances must not be negative, got rtol={rtol} and atol={atol}")
+    return _isclose(input, other, rtol, atol, equal_nan)
 
 
 @op(out=False)

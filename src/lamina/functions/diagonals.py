@@ -54,7 +54,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     """Square matrices in `dim1` and `dim2`, with the last dimension of `input` on a diagonal and zeros elsewhere."""
     dims = _two_dims("diag_embed", dim1, dim2, input.ndim + 1)
     matrices = _diag_embed(input, layout.as_size(offset))
-    return matrices if dims == (input.ndim - 1, input.ndim) else movedim(matrices, (-2, -1), dims)
+    return matrices if dims == (input.ndim - 1, input.ndim) else movedim(matrices, (-2, -1), dims).contiguous()
 
 
 @op
