@@ -24,7 +24,7 @@ example: .venv/has-lamina ## train a convolutional network on Fashion-MNIST
 	@$(BIN)/python examples/fashion_mnist.py $(ARGS)
 
 test: .venv/has-test ## run the tests that need no PyTorch
-	$(PYTEST) --ignore tests/peers $(ARGS)
+	$(PYTEST) --ignore tests/peers --ignore tests/gpu $(ARGS)
 
 test-peers: .venv/has-test .venv/has-torch .venv/has-packages ## install PyTorch, and compare Lamina with it
 	$(PYTEST) tests/peers $(ARGS)

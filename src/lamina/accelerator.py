@@ -22,8 +22,9 @@ _PREFERRED = ("cuda", "webgpu")
 
 
 def current_accelerator(check_available: bool = False) -> _devices.device | None:
-    """The first kind of GPU that this machine has, or None."""
-    return next(map(_devices.device, filter(_devices.is_available, _PREFERRED)), None)
+    """The first kind of GPU that this machine has, or None. One that is emulated in software does not count."""
+    usable = map(_devices.device, filter(_devices.is_available, _PREFERRED))
+    return next((each for each in usable if not each.accelerator.is_software), None)
 
 
 def is_available() -> bool:
@@ -61,5 +62,5 @@ def synchronize(device: Any = None, /) -> None:
 
 def empty_cache() -> None:
     """Free the GPU's idle buffers, if there is one and it keeps any."""
-    if (found := current_accelerator()) is not None and (free := getattr(found.backend, "empty_cache", None)):
-        free()
+    if (found := current_accelerator()) is not None:
+        found.accelerator.empty_cache()

@@ -55,7 +55,7 @@ def test_a_damaged_record_costs_only_a_new_measurement(damage, tune):
 
 @pytest.mark.parametrize("place", range(4))
 def test_whichever_choice_wins_is_right(place, tune, monkeypatch):
-    monkeypatch.setattr(tuning, "_winner", lambda question, choices, _: choices[place % len(choices)])
+    monkeypatch.setattr(tuning, "_winner", lambda device, question, choices, _: choices[place % len(choices)])
     tune()
 
 

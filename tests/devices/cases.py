@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from devices import comparing
 from devices.comparing import REAL, assert_agrees, broadcastable, compare, on, pick, random_shape, values
 
 import lamina
@@ -165,7 +166,7 @@ def contraction_of_many_axes(rng, dtype, ranks):
     groups = batches + rows + depth, batches + depth + columns, batches + rows + columns
     labels = tuple(tuple(rng.permutation(group).tolist()) for group in groups)
     a, b = (values(rng, [sizes[label] for label in group], dtype) for group in labels[:2])
-    dense = [on("cpu", x) for x in (a, b)], [on("reference", x) for x in (a, b)]
+    dense = [on(comparing.tested, x) for x in (a, b)], [on("reference", x) for x in (a, b)]
     assert_agrees(*[p.contract(*operands, labels=labels, name="einsum") for operands in dense], 1, str(labels))
     if max(a.ndim, b.ndim) < 14:  # gaps in every dimension take much memory
         compare(rng, p.contract, a, b, labels=labels, name="einsum", slack=1)

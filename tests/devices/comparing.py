@@ -1,4 +1,4 @@
-"""Random operands in random layouts, and holding `cpu` against `reference` on them."""
+"""Random operands in random layouts, and holding a device against `reference` on them."""
 
 import ctypes
 import mmap
@@ -9,11 +9,15 @@ from support import TOLERANCES, array
 
 import lamina
 from lamina.core import dtypes, host
+from lamina.core.errors import LackedDType
 
 DTYPES = list(dtypes.DTYPES.values())
 REAL = [dtype for dtype in DTYPES if not dtype.is_complex]
 FLOATS = [dtype for dtype in DTYPES if dtype.is_floating_point]
 RAGGED = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65]
+
+# The device that is tested. The tests in tests/gpu change it.
+tested = lamina.device("cpu")
 
 _mprotect = None if sys.platform == "win32" else ctypes.CDLL(None).mprotect
 
@@ -39,6 +43,8 @@ def broadcastable(rng, shape):
 
 def values(rng, shape, dtype, special=0.0):
     """Values of order one, with a share of `special` ones: zeros, extremes, infinities and NaN."""
+    if not tested.has(dtype):
+        dtype = lamina.complex64 if dtype.is_complex else lamina.float32
     if dtype.is_complex:
         return np.asarray(rng.standard_normal(shape) + 1j * rng.standard_normal(shape), dtype.numpy)
     if dtype is lamina.bool:
@@ -107,23 +113,28 @@ def compare(rng, function, *operands, slack=0, takes_out=True, **params):
 
     def run(device, **out):
         try:
-            return as_list(function(*[on(device, x) for x in operands], **params, **out))
+            results = as_list(function(*[on(device, x) for x in operands], **params, **out))
+            lamina.device(device).synchronize()
+            return results
         except (RuntimeError, IndexError) as error:
             return type(error)
 
     expected, runs, threads = run("reference"), [], lamina.get_num_threads()
     if isinstance(expected, type):
-        assert run("cpu") is expected, described
+        assert run(tested) is expected, described
+        return None
+    if not all(tested.has(x.dtype) for x in expected):
+        assert run(tested) is LackedDType, described
         return None
     seed = rng.integers(1 << 32) if takes_out and rng.random() < 0.4 else None
     try:
-        for count in (1, 3):
+        for count in (1,) if tested.is_accelerator else (1, 3):
             lamina.set_num_threads(count)
-            runs.append(run("cpu") if seed is None else run("cpu", out=_destinations(seed, expected)))
+            runs.append(run(tested) if seed is None else run(tested, out=_destinations(seed, expected)))
             assert not isinstance(runs[-1], type), f"{runs[-1]} from {described}"
     finally:
         lamina.set_num_threads(threads)
-    for alone, shared, wanted in zip(*runs, expected, strict=True):
+    for alone, shared, wanted in zip(runs[0], runs[-1], expected, strict=True):
         assert_agrees(alone, wanted, slack, f"{described} into strides {alone.stride()}")
         np.testing.assert_array_equal(array(alone), array(shared), f"threads changed {described}")
     return [host.as_array(x) for x in expected]
@@ -131,5 +142,5 @@ def compare(rng, function, *operands, slack=0, takes_out=True, **params):
 
 def _destinations(seed, results):
     rng = np.random.default_rng(seed)
-    tensors = [on("cpu", laid_out(rng, np.ones(x.shape, x.dtype.numpy), writable=True)) for x in results]
+    tensors = [on(tested, laid_out(rng, np.ones(x.shape, x.dtype.numpy), writable=True)) for x in results]
     return tensors if len(tensors) > 1 else tensors[0]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from devices import comparing
 from devices.packed_cases import attention, products, random_blocks
 from support import array, assert_close, draw
 
@@ -10,7 +11,7 @@ from lamina.quant import TYPES, QuantizedMatrix
 
 @pytest.mark.parametrize("type", TYPES)
 def test_products_agree_with_the_reference(type):
-    for ours, expected in zip(products(type, "cpu"), products(type, "reference")):
+    for ours, expected in zip(products(type, comparing.tested), products(type, "reference")):
         assert_close(ours, expected)
 
 
@@ -19,7 +20,7 @@ def test_rows_are_dequantized_exactly(type):
     blocks, rows = random_blocks(type, 20, 512), [19, 0, 16, 3]
     ours, expected = (
         QuantizedMatrix.from_blocks(blocks, type, device).dequantize(lamina.tensor(rows, device=device))
-        for device in ("cpu", "reference")
+        for device in (comparing.tested, "reference")
     )
     np.testing.assert_array_equal(array(ours), array(expected))
 
@@ -30,15 +31,15 @@ def test_the_largest_codes_overflow_nothing(type, byte):
     blocks = np.full((16, 256 // FORMATS[type].size, FORMATS[type].nbytes), byte, np.uint8)
     for at in FORMATS[type].halves:
         blocks[..., at : at + 2] = np.float16([0.01]).view(np.uint8)
-    matrix = QuantizedMatrix.from_blocks(blocks.reshape(16, -1), type)
+    matrix = QuantizedMatrix.from_blocks(blocks.reshape(16, -1), type, comparing.tested)
     exact = array(QuantizedMatrix.from_blocks(blocks.reshape(16, -1), type, "reference").dequantize()).sum(1)
     for rows in (1, 3):
-        assert_close(matrix.linear(lamina.ones(rows, 256)), np.tile(exact, (rows, 1)))
+        assert_close(matrix.linear(lamina.ones(rows, 256, device=comparing.tested)), np.tile(exact, (rows, 1)))
 
 
 def test_strided_input_many_rows_and_nan():
     blocks, results = random_blocks("Q8_0", 33, 64), []
-    for device in ("cpu", "reference"):
+    for device in (comparing.tested, "reference"):
         x = draw(64, 530, dtype=lamina.float32, device=device).T
         x[5, 7], x[6], x[7, 0] = np.nan, 0, np.inf
         results.append(QuantizedMatrix.from_blocks(blocks, "Q8_0", device).linear(x))
@@ -67,7 +68,7 @@ def test_each_row_takes_its_own_part(device):
     ids=str,
 )
 def test_cached_attention_agrees_with_the_reference(options):
-    for ours, expected in zip(attention("cpu", **options), attention("reference", **options)):
+    for ours, expected in zip(attention(comparing.tested, **options), attention("reference", **options)):
         assert_close(ours, expected)
 
 

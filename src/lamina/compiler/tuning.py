@@ -10,8 +10,9 @@ import llvmlite.binding as llvm
 
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import layout
+from lamina.core.device import device as Device
 from lamina.core.graph import Graph, Hints
-from lamina.core.host import as_array
+from lamina.core.host import assign
 from lamina.core.plan import launcher_for
 from lamina.core.schedule import Call, Place, Schedule
 from lamina.core.spec import intern
@@ -24,10 +25,11 @@ from lamina.version import __version__
 _SECONDS, _LEAST_RUNS = 0.03, 3
 
 
-def _winner(question: Any, choices: Sequence[int], schedule_for: Callable[[int], Schedule]) -> int:
+def _winner(device: Device, question: Any, choices: Sequence[int], schedule_for: Callable[[int], Schedule]) -> int:
     """The choice whose schedule runs fastest. They take turns, so that noise falls on all alike."""
     machine = llvm.get_host_cpu_name(), host_target(), get_num_threads(), __version__
-    key = object_cache.key("tuning", repr((question, choices, machine)))
+    hardware = (device.accelerator.description, __version__) if device.is_accelerator else machine
+    key = object_cache.key("tuning", repr((question, choices, hardware)))
     if (stored := object_cache.read(key)) is not None:
         return int(stored)
     runs = {choice: _runnable(schedule_for(choice)) for choice in choices}
@@ -47,9 +49,15 @@ def _runnable(schedule: Schedule) -> Callable[[], Any]:
     specs = [*[place.spec for place in schedule.given], *[schedule.created[number] for number in schedule.returned]]
     arguments = [make_tensor(schedule.device.backend.allocator(spec.nbytes)(), 0, spec) for spec in specs]
     for argument in arguments:
-        as_array(argument)[...] = 1
+        assign(argument, 1)
     launch = launcher_for(schedule)
-    return lambda: launch and launch(*arguments)
+
+    def run() -> None:
+        if launch is not None:
+            launch(*arguments)
+        schedule.device.synchronize()
+
+    return run
 
 
 def fastest(
@@ -76,7 +84,8 @@ def fastest(
 
     if len(choices) == 1 or not context.device.backend.tilings:
         return choices[0]
-    return _winner((question, getattr(build, "func", build).__name__, operands[0].dtype), choices, schedule_for)
+    question = question, getattr(build, "func", build).__name__, operands[0].dtype
+    return _winner(context.device, question, choices, schedule_for)
 
 
 def tile_by_measuring(schedule: Schedule, call: Call) -> Call:
@@ -94,6 +103,5 @@ def tile_by_measuring(schedule: Schedule, call: Call) -> Call:
         return alone
 
     question = call.primitive, call.params, [(x.spec, x.spec.strides) for x in places]
-    return call._replace(
-        hints=call.hints._replace(tiling=_winner(question, range(schedule.device.backend.tilings), schedule_for))
-    )
+    tiling = _winner(schedule.device, question, range(schedule.device.backend.tilings), schedule_for)
+    return call._replace(hints=call.hints._replace(tiling=tiling))

@@ -29,8 +29,7 @@ def _with_own_copies(segment: Segment, arguments: list[Any]) -> list[Any]:
     copied = list(arguments)
     for group in segment.written:
         original = arguments[group[0][0]]
-        storage = original.device.backend.allocator(original._storage.nbytes)()
-        storage.bytes()[:] = original._storage.bytes()
+        storage = original.device.backend.allocator(original._storage.nbytes)().fill(original._storage.bytes())
         for number, _ in group:
             copied[number] = make_tensor(storage, arguments[number]._offset, arguments[number]._spec)
     return copied

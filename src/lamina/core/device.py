@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
-from lamina.core.errors import DeviceError
+from lamina.core.errors import DeviceError, LackedDType
+from lamina.kernel.system import fork_lock
 
 if TYPE_CHECKING:
     from lamina.core.dtypes import dtype as DType
@@ -37,7 +40,32 @@ class Backend(Protocol):
         """The launches that `compile` makes of the schedule, and a way to run them one at a time."""
 
 
+class Accelerator(Backend, Protocol):
+    """A back end whose memory the host cannot address, and whose work goes on after a call has returned."""
+
+    # The hardware and its driver, in words.
+    description: str
+    # Whether the CPU stands in for a GPU, which is good for tests alone.
+    is_software: bool
+
+    # The dtypes that its tensors cannot have.
+    lacked_dtypes: frozenset[DType]
+
+    def synchronize(self) -> None:
+        """Wait for all the work that it was given, and raise the first error that this met."""
+
+    def empty_cache(self) -> None:
+        """Give idle memory back to the driver."""
+
+
+ACCELERATORS = ("cuda", "webgpu", "mps")
+
+# The back ends that are in use. An accelerator's is opened when its device is first used.
 backends: dict[str, Backend] = {}
+openers: dict[str, Callable[[], Accelerator]] = {}
+
+# Names that select another device.
+aliases = {"mps": "webgpu"} if sys.platform == "darwin" else {}
 
 
 class device:
@@ -45,6 +73,7 @@ class device:
 
     type: str
     index: int | None
+    is_accelerator: bool
     _known: ClassVar[dict[tuple[str, int | None], device]] = {}
 
     def __new__(cls, type: str | device, index: int | None = None) -> device:
@@ -53,20 +82,36 @@ class device:
         if not isinstance(type, str):
             raise TypeError(f"device: expected a name such as 'cpu', got {type!r}")
         name, colon, number = type.partition(":")
-        if name not in (*backends, "cuda", "mps") or (colon and not number.isdigit()):
-            raise DeviceError(f"unknown device {type!r}; the devices are {', '.join(backends)}")
+        if name not in (*backends, *ACCELERATORS) or (colon and not number.isdigit()):
+            raise DeviceError(f"unknown device {type!r}; the devices are {_names()}")
         key = name, int(number) if colon else index
         if key not in cls._known:
             new = super().__new__(cls)
             new.type, new.index = key
+            new.is_accelerator = name in ACCELERATORS
             cls._known.setdefault(key, new)
         return cls._known[key]
 
     @property
     def backend(self) -> Backend:
-        if self.type not in backends:
-            raise DeviceError(f"Lamina has no {self.type} back end; the devices are {', '.join(backends)}")
-        return backends[self.type]
+        return backends.get(self.type) or _opened(aliases.get(self.type, self.type))
+
+    @property
+    def accelerator(self) -> Accelerator:
+        """The back end of a device that `is_accelerator`."""
+        return cast(Accelerator, self.backend)
+
+    def has(self, dtype: DType) -> bool:
+        return not self.is_accelerator or dtype not in self.accelerator.lacked_dtypes
+
+    def require(self, name: str, dtype: DType) -> None:
+        if not self.has(dtype):
+            raise LackedDType(f"{name}: the {self} device lacks {dtype.name}; use a narrower dtype, or the cpu device")
+
+    def synchronize(self) -> None:
+        """Wait for the work that this device was given."""
+        if self.is_accelerator:
+            self.accelerator.synchronize()
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -105,10 +150,24 @@ def get_default_device() -> device:
     return device(_default.device)
 
 
-def is_available(type: str) -> bool:
-    """Whether tensors can be put on a device of this type."""
+def _names() -> str:
+    return ", ".join({**backends, **openers})
+
+
+def _opened(name: str) -> Backend:
+    with fork_lock:
+        if name not in backends:
+            if name not in openers:
+                raise DeviceError(f"Lamina has no {name} back end; the devices are {_names()}")
+            backends[name] = openers[name]()
+        return backends[name]
+
+
+@cache
+def is_available(name: str) -> bool:
+    """Whether a type of device can be used here. Asking opens it, if its extra is installed."""
     try:
-        resolve(type)
+        device(name).backend  # noqa: B018
     except DeviceError:
         return False
     return True
@@ -118,4 +177,8 @@ def resolve(requested: str | device | None) -> device:
     """The device that a `device=` argument means, checked to exist."""
     found = device(_default.device if requested is None else requested)
     found.backend  # noqa: B018
-    return found if found.index is None else device(found.type)
+    if not found.is_accelerator:
+        return found if found.index is None else device(found.type)
+    if found.index:
+        raise DeviceError(f"{found} cannot be used: Lamina drives one device of each type, whose index is 0")
+    return device(aliases.get(found.type, found.type))

@@ -9,6 +9,10 @@ class DTypeError(RuntimeError):
     """An op does not take this dtype."""
 
 
+class LackedDType(DTypeError, TypeError):
+    """A device lacks this dtype. PyTorch raises TypeError for a tensor, and RuntimeError for an op."""
+
+
 class DeviceError(RuntimeError):
     """A device is unknown, or operands are on different devices."""
 

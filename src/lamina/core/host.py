@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.spec import Spec, intern
-from lamina.core.storage import Storage
+from lamina.core.storage import PendingStorage, Storage, VersionCounter, pending_storage
 from lamina.core.tensor import Tensor, allocate, make_tensor
 from lamina.core.tracing import tracing
+from lamina.kernel.system import fork_lock
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -25,12 +27,32 @@ def view_bytes(memory: Array, offset: int, spec: Spec) -> Array:
 
 
 def as_array(tensor: Tensor) -> Array:
-    """A tensor's memory, for Lamina's own use. Memory handed to a user is marked shared as well."""
-    return view_bytes(tensor._storage.bytes(), tensor._offset, tensor._spec)
+    """A tensor's memory, for Lamina's own use. Memory handed to a user is marked shared as well.
+
+    From an accelerator it is a copy, so writing to it changes no tensor.
+    """
+    spec = tensor._spec
+    if not spec.device.is_accelerator:  # type: ignore[union-attr]
+        return view_bytes(tensor._storage.bytes(), tensor._offset, spec)
+    low, high = (bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides))
+    return view_bytes(tensor._storage.copied(tensor._offset + low, high - low), -low, spec)
+
+
+def assign(tensor: Tensor, values: Any) -> None:
+    """Write an array or a number into a tensor on any device, unseen by autodiff."""
+    from lamina.core.dispatch import overwrite, unobserved
+
+    if tensor.device.is_accelerator:
+        with unobserved():
+            source = wrap_array(np.array(values, tensor.dtype.numpy), tensor.device, is_shared=False)
+            overwrite(make_tensor(tensor._storage, tensor._offset, tensor._spec, VersionCounter()), source)
+    else:
+        as_array(tensor)[...] = values
+        tensor._storage.writes += 1
 
 
 def wrap_array(array: Array, device: Device, *, is_shared: bool) -> Tensor:
-    """A tensor on an array's memory, with any strides."""
+    """A tensor on an array's memory, with any strides. On an accelerator it is a copy."""
     dtype = dtypes.from_numpy(array.dtype)
     if not array.dtype.isnative:
         raise ValueError(f"cannot share an array in another byte order ({array.dtype.str}); convert it with astype")
@@ -41,5 +63,24 @@ def wrap_array(array: Array, device: Device, *, is_shared: bool) -> Tensor:
     strides = tuple([stride // dtype.itemsize for stride in array.strides])
     low, high = (bound * dtype.itemsize for bound in layout.span(array.shape, strides))
     storage = Storage(array.__array_interface__["data"][0] + low, high - low, array, is_shared)
+    if device.is_accelerator:
+        device.require("tensor", dtype)
+        storage = device.backend.allocator(high - low)().fill(np.asarray(storage))
     tensor = make_tensor(storage, -low, intern(dtype, device, array.shape, strides if array.size else None))
-    return tensor if is_shared or tracing.listener is None else tracing.listener.adopt(tensor)
+    return tensor if storage.is_shared or tracing.listener is None else tracing.listener.adopt(tensor)
+
+
+def fetched_when_read(source: Tensor, device: Device) -> Tensor:
+    """A copy on the host of a new, dense tensor on an accelerator. Nothing waits for it until its value is needed."""
+    spec = source._spec
+
+    def fetch() -> None:
+        with fork_lock:
+            if type(storage := waiting()) is PendingStorage:
+                copy = source._storage.copied(source._offset, spec.nbytes)
+                storage.settle(Storage(copy.__array_interface__["data"][0], spec.nbytes, copy))
+                storage.flush = lambda: None  # which lets go of the source
+
+    pending = pending_storage(spec.nbytes, fetch)
+    waiting = weakref.ref(pending)
+    return make_tensor(pending, 0, intern(spec.dtype, device, spec.shape, spec.strides))

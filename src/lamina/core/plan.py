@@ -70,6 +70,8 @@ class Plan:
             self.results.append((buffer if buffer < given else given + returned.index(buffer), offset, spec))
             self.result_specs.append(spec)
             self.is_all_new = self.is_all_new and not offset
+            if schedule.device.is_accelerator:
+                schedule.device.require(name, spec.dtype)
         # Views touch no memory and numbers need none, so there is nothing for an executor to put off or to time.
         self.has_work = bool(schedule.calls or self.fresh) and not self.gives_number
         # None until it is first needed, since a plan that is only ever recorded should compile nothing.

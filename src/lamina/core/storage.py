@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,20 @@ from lamina.kernel.system import fork_lock
 if TYPE_CHECKING:
     from lamina.core.plan import Plan
     from lamina.core.tensor import Tensor
+
+Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
+
+
+class DeviceMemory:
+    """The `owner` of a storage on an accelerator, whose addresses mean nothing to the host."""
+
+    def read(self, address: int, nbytes: int) -> Bytes:
+        """A copy, once the work that writes it is done."""
+        raise NotImplementedError
+
+    def write(self, address: int, contents: Bytes) -> None:
+        """Fill a new storage."""
+        raise NotImplementedError
 
 
 class Storage:
@@ -54,13 +68,38 @@ class Storage:
     def __array_interface__(self) -> dict[str, Any]:
         return {"version": 3, "shape": (self.nbytes,), "typestr": "|u1", "data": (self.address, False)}
 
-    def bytes(self) -> np.ndarray[Any, np.dtype[np.uint8]]:
-        """The memory as an array, which keeps this storage alive."""
+    @property
+    def device_memory(self) -> DeviceMemory | None:
+        """None for host memory. It is known once the storage is not pending."""
+        owner = getattr(self, "owner", None)
+        return owner.device_memory if isinstance(owner, Storage) else owner if isinstance(owner, DeviceMemory) else None
+
+    def bytes(self) -> Bytes:
+        """The memory as an array, which keeps this storage alive. An accelerator gives a read-only copy."""
         if tracing.listener is not None:
             tracing.listener.refuse_read()
         if not self.has_memory:
             raise NoValues("a tensor on the meta device has no values to read, save or copy to another device")
-        return np.asarray(self)
+        if self.device_memory is None:
+            return np.asarray(self)
+        copy = self.copied(0, self.nbytes)
+        copy.flags.writeable = False
+        return copy
+
+    def copied(self, start: int, nbytes: int) -> Bytes:
+        """A copy of some of the bytes, in host memory."""
+        if tracing.listener is not None:
+            tracing.listener.refuse_read()
+        address, memory = self.address, self.device_memory
+        return self.bytes()[start : start + nbytes].copy() if memory is None else memory.read(address + start, nbytes)
+
+    def fill(self, contents: Bytes) -> Storage:
+        """Give a new storage its bytes."""
+        if (memory := self.device_memory) is None:
+            np.asarray(self)[:] = contents
+        else:
+            memory.write(self.address, contents)
+        return self
 
     @property
     def has_memory(self) -> bool:

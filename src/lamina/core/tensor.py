@@ -154,6 +154,8 @@ def make_tensor(storage: Storage, offset: int, spec: Spec, counter: Storage | Ve
 def allocate(spec: Spec) -> Tensor:
     """A tensor whose memory is not initialised."""
     assert spec.device is not None
+    if spec.device.is_accelerator:
+        spec.device.require("empty", spec.dtype)
     if tracing.listener is not None:
         return tracing.listener.allocate(spec)
     return make_tensor(spec.device.backend.allocator(spec.nbytes)(), 0, spec)

@@ -6,13 +6,14 @@ Nothing here knows about lanes or loops, so every device that compiles kernels c
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
+from lamina.core.primitives.compiled import Matrix
 from lamina.core.primitives.custom import CustomElementwise, replacements
 from lamina.core.primitives.elementwise import COSTLY
 from lamina.kernel import ir, math
@@ -230,3 +231,15 @@ def apply_step(primitive: Primitive, *operands: Any) -> Element:
 def uniform(bits: Value) -> Value:
     """A float32 in [0, 1) from random bits, as `random.uniform` makes it."""
     return (bits.to(ir.i32) & (2**24 - 1)).to(ir.f32) * 2**-24
+
+
+def times_matrix(matrix: Matrix, column: Sequence[Value]) -> list[Value]:
+    """A constant matrix times a column, with no work for its zeros and ones."""
+    k, results = column[0].k, []
+    for row in matrix:
+        (first, x), *others = sorted([pair for pair in zip(row, column) if pair[0]], key=lambda pair: pair[0] != 1)
+        total = x if first == 1 else x * first
+        for entry, x in others:
+            total = total + x if entry == 1 else total - x if entry == -1 else k.fma(x, entry, total)
+        results.append(total)
+    return results

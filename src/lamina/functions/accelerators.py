@@ -20,8 +20,7 @@ def wait_for(device_type: str) -> None:
     """Return when the ops that this thread has asked of a device have run."""
     if state.executor is not None:
         state.executor.flush()
-    if (wait := getattr(Device(device_type).backend, "synchronize", None)) is not None:
-        wait()
+    Device(device_type).synchronize()
 
 
 class Stream:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lamina.core import dtypes, formats
+from lamina.core import dtypes, formats, host
 from lamina.core import primitives as p
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
@@ -62,15 +62,21 @@ def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tens
 
 
 class _Move(Opaque):
-    """Every device so far keeps its tensors in host memory, so the new device copies them itself."""
+    """A copy on another device, in the same memory order. Unless it `waits`, an accelerator's is fetched when read."""
 
     name = "To"
 
-    def __init__(self, source: Device, target: Device) -> None:
-        self.source, self.target = source, target
+    def __init__(self, source: Device, target: Device, waits: bool) -> None:
+        self.source, self.target, self.waits = source, target, waits
 
     def forward(self, *operands: Tensor) -> tuple[Tensor, ...]:
         (x,) = operands
+        if self.target.type != "meta" and (self.source.is_accelerator or self.target.is_accelerator):
+            self.target.require("to", x.dtype)
+            if not self.waits and not self.target.is_accelerator:
+                return (host.fetched_when_read(clone(x), self.target),)
+            dense = x if x._spec.lies_like(x._spec.dense) else clone(x)
+            return (host.wrap_array(host.as_array(dense), self.target, is_shared=False),)
         storage = without_memory(x._storage.nbytes) if self.target.type == "meta" else x._storage
         return (clone(make_tensor(storage, x._offset, intern(x.dtype, self.target, x._spec.shape, x._spec.strides))),)
 
@@ -84,10 +90,10 @@ class _Move(Opaque):
         return (vmap.wrap(self(vmap.items(operands[0]))[0]),)
 
 
-def _moved(input: Tensor, device: Device) -> Tensor:
+def _moved(input: Tensor, device: Device, waits: bool = True) -> Tensor:
     if is_meta(input):
         raise NoValues(f"to: a tensor on the meta device has no values to copy to {device}")
-    return _Move(input.device, device)(input)[0]
+    return _Move(input.device, device, waits)(input)[0]
 
 
 @method
@@ -113,9 +119,11 @@ def to(
             device = Device("cuda", argument)
         elif argument is not None:
             dtype = dtypes.checked("to", argument)
-    result = converted(input, dtype)
-    if device is not None and resolve(device) is not input.device:
-        result = _moved(result, resolve(device))
+    if device is None or (target := resolve(device)) is input.device:
+        result = converted(input, dtype)
+    else:  # the conversion happens on a device that has both dtypes
+        result = converted(input, dtype) if dtype is not None and input.device.has(dtype) else input
+        result = converted(_moved(result, target, waits=not (non_blocking or flags[:1] == [True])), dtype)
     if memory_format is not None:
         result = in_format("to", result, memory_format)
     return clone(input) if result is input and (copy or flags[1:] == [True]) else result
@@ -151,7 +159,9 @@ for _name, _dtype in _SHORT_NAMES.items():
 @method
 def copy_(input: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite with another tensor's elements, broadcast and converted, from any device."""
-    return overwrite(input, to(other, input.device) if isinstance(other, Tensor) else other)
+    if isinstance(other, Tensor) and other.device is not input.device:
+        other = to(other, input.device, None if input.device.has(other.dtype) else input.dtype)
+    return overwrite(input, other)
 
 
 @method

@@ -31,15 +31,21 @@ def make_leaf(cls: type[T], storage: Storage, offset: int, spec: Spec, requires_
 def restore_storage(contents: Any) -> Storage:
     """A new storage with the bytes of a buffer."""
     source = np.frombuffer(contents, np.uint8)
-    storage = host_pool.allocator(source.size)()
-    storage.bytes()[:] = source
-    return storage
+    return host_pool.allocator(source.size)().fill(source)
 
 
 def restore_tensor(
     cls: type[T], storage: Storage, offset: int, dtype: DType, device: Device, shape: Shape, strides: Shape, grad: bool
 ) -> T:
+    if device.is_accelerator:  # tensors that shared the storage share its copy
+        if not hasattr(storage, "derived"):
+            storage.derived = {device: _copied(storage, device)}
+        storage = storage.derived[device]
     return make_leaf(cls, storage, offset, intern(dtype, device, shape, strides), grad)
+
+
+def _copied(storage: Storage, device: Device) -> Storage:
+    return device.backend.allocator(storage.nbytes)().fill(storage.bytes())
 
 
 def reduce_storage(storage: Storage) -> tuple[Any, ...]:
@@ -76,7 +82,7 @@ def __deepcopy__(input: T, memo: dict[Any, Any]) -> T:
         raise AutogradError(f"deepcopy: only a leaf can be copied, and this tensor is from {input.grad_fn}; detach it")
     key = Storage, input._storage  # the storage itself, whose id could be reused once it is gone
     if key not in memo:
-        memo[key] = without_memory(input._storage.nbytes) if input.is_meta else restore_storage(input._storage.bytes())
+        memo[key] = without_memory(input._storage.nbytes) if input.is_meta else _copied(input._storage, input.device)
     result = memo[id(input)] = make_leaf(type(input), memo[key], input._offset, input._spec, input.requires_grad)
     result.grad = copy.deepcopy(input.grad, memo)
     vars(result).update(copy.deepcopy(vars(input), memo))

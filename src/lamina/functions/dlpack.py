@@ -89,6 +89,8 @@ def __dlpack__(
     """A capsule on the tensor's memory. Negative strides, on which some consumers abort, are copied away."""
     if input.requires_grad:
         raise BufferError("__dlpack__: the tensor requires grad; use tensor.detach()")
+    if input.device.is_accelerator:
+        raise BufferError(f"__dlpack__: a tensor on the {input.device} device cannot be shared; use tensor.cpu()")
     if stream not in (None, -1) or (dl_device is not None and tuple(dl_device) != _HOST):
         raise BufferError(f"__dlpack__: the tensor is in host memory; got stream={stream} and dl_device={dl_device}")
     array = host.as_array(input)

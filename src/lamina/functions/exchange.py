@@ -36,15 +36,18 @@ def from_numpy(array: Array, /) -> Tensor:
 
 @method
 def numpy(input: Tensor, *, force: bool = False) -> Array:
-    """An array that shares the tensor's memory. A tensor that requires grad needs `force`."""
+    """An array that shares the tensor's memory. A tensor that requires grad, or is on a GPU, needs `force`."""
     if not force:
-        _check_untracked(input)
+        _check_shareable(input)
     array = host.as_array(input)
-    share(input)
+    if not input.device.is_accelerator:
+        share(input)
     return array
 
 
-def _check_untracked(input: Tensor) -> None:
+def _check_shareable(input: Tensor) -> None:
+    if input.device.is_accelerator:
+        raise TypeError(f"numpy: the tensor is on the {input.device} device; copy it to the host with tensor.cpu()")
     if state.grad_enabled and input.requires_grad:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy() or tensor.numpy(force=True)")
 
@@ -74,7 +77,7 @@ def numel(input: Tensor) -> int:
 
 @method
 def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
-    _check_untracked(input)
+    _check_shareable(input)
     view = host.as_array(input)
     array = np.asarray(view, dtype, copy=copy)
     if array is view or array.base is not None:

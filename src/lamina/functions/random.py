@@ -160,8 +160,9 @@ def uniform(like: Tensor, seed: Any, offset: Any) -> Tensor:
 
 
 def open_uniform(like: Tensor, seed: Any, offset: Any) -> Tensor:
-    """`uniform`, in float64 and never zero."""
-    return _fraction(_bits(like, seed, offset), 52) + 2.0**-53
+    """`uniform`, in float64 and never zero. On a device without float64 it has the same leading bits, in float32."""
+    bits = _bits(like, seed, offset)
+    return _fraction(bits, 52) + 2.0**-53 if like.device.has(dtypes.float64) else _fraction(bits >> 29, 23) + 2.0**-24
 
 
 def _precision(name: str, like: Tensor) -> int:
@@ -218,7 +219,8 @@ def _bernoulli(like: Tensor, seed: Tensor, offset: Tensor, probability: float) -
 @fused(widen=False)
 def _race(weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
     """Weights over exponential waiting times: their order is a draw without replacement."""
-    return converted(weights, dtypes.float64) / -p.log(open_uniform(weights, seed, offset))
+    fractions = open_uniform(weights, seed, offset)
+    return converted(weights, fractions.dtype) / -p.log(fractions)
 
 
 def blank(input: Tensor) -> Tensor:
@@ -403,9 +405,9 @@ def multinomial(
             if num_samples == 1
             else contiguous(times.argsort(-1, True)[..., :num_samples])
         )
-    totals = weights.double().cumsum(-1)
+    totals = weights.cumsum(-1, dtype=dtypes.float64 if input.device.has(dtypes.float64) else dtypes.float32)
     targets = (
-        rand(*weights.shape[:-1], num_samples, generator=generator, dtype=dtypes.float64, device=input.device)
+        rand(*weights.shape[:-1], num_samples, generator=generator, dtype=totals.dtype, device=input.device)
         * totals[..., -1:]
     )
     found, last = targets.new_zeros(targets.shape, dtype=dtypes.int64), weights.shape[-1] - 1

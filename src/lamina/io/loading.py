@@ -9,8 +9,8 @@ from functools import partial
 from typing import IO, Any, TypeAlias
 
 from lamina.core import dtypes, layout
-from lamina.core.device import backends, resolve
 from lamina.core.device import device as Device
+from lamina.core.device import is_available, resolve
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DeviceError
 from lamina.core.spec import Size, intern
@@ -54,14 +54,14 @@ class Storages:
     def _read(self, name: str, dtype: DType, count: int, device: Device) -> Tensor:
         if count * dtype.itemsize != (size := self.records.size_of(name)):
             raise FormatError(f"it is damaged: the record {name!r} has {size} bytes, for {count} of {dtype.name}")
-        flat = allocate(intern(dtype, device, (count,)))
+        flat = allocate(intern(dtype, resolve("cpu") if device.is_accelerator else device, (count,)))
         if not flat.is_meta:
             self.records.read_into(name, flat._storage.bytes()[:size])
-        return flat
+        return flat.to(device)
 
 
 def _device_for(location: str) -> Device:
-    if location.partition(":")[0] not in backends:
+    if not is_available(location.partition(":")[0]):
         raise DeviceError(f"Lamina has no device {location!r} for its tensors; pass map_location='cpu'")
     return resolve(location)
 

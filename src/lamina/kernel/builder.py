@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from itertools import count as counter
 from typing import Any, Protocol
 
-from lamina.kernel.ir import Function, Instruction, Register, Type, address, boolean, i32, i64
+from lamina.kernel.ir import Function, Instruction, Register, Type, address, boolean, i32, i64, u8
 from lamina.kernel.target import Target
 from lamina.kernel.values import Operand, Pointer, Value, Variable
 
@@ -30,7 +30,7 @@ class Builder:
     """Builds one function."""
 
     def __init__(self, name: str, target: Target) -> None:
-        self.target = target
+        self.target, self.index = target, target.index
         self.function = Function(name)
         self._block = self.function.body
         self._numbers = counter()
@@ -74,20 +74,20 @@ class Builder:
 
     # Arguments, constants and storage
 
-    def argument(self, type: Type = i64) -> Value:
-        """Declare the function's next argument."""
-        self.function.arguments.append(self._register(type, 1))
+    def argument(self, type: Type | None = None) -> Value:
+        """Declare the function's next argument, by default an index."""
+        self.function.arguments.append(self._register(type or self.index, 1))
         return Value(self, self.function.arguments[-1])
 
     def pointer(self, type: Type) -> Pointer:
         """Declare the function's next argument, a pointer."""
         return Pointer(self.argument(address), type)
 
-    def constant(self, value: float | tuple[float, ...], type: Type = i64, lanes: int = 1) -> Value:
-        """One number in every lane, or a tuple with a number for each."""
+    def constant(self, value: float | tuple[float, ...], type: Type | None = None, lanes: int = 1) -> Value:
+        """One number in every lane, or a tuple with a number for each. By default it is an index."""
         if isinstance(value, tuple):
             value, lanes = (value, len(value)) if len(value) > 1 else (value[0], 1)
-        return Value(self, Register(type, lanes, constant=value))
+        return Value(self, Register(type or self.index, lanes, constant=value))
 
     def var(self, initial: Value | int) -> Variable:
         return Variable(initial if isinstance(initial, Value) else self.constant(initial))
@@ -102,10 +102,31 @@ class Builder:
         """A small array on the stack, not initialised."""
         return Pointer(self.reserve(type, 1, count), type)
 
+    # Workgroups, on a GPU
+
+    def workgroup(self, threads: int) -> tuple[Value, Value]:
+        """Have the kernel run in groups of `threads`. Gives the group's number, and the thread's number within it."""
+        if not self.target.is_gpu:
+            raise TypeError(f"kernel {self.function.name}: only a GPU has workgroups")
+        self.function.threads = threads
+        return self.emit("group", self.index, 1), self.emit("thread", self.index, 1)
+
+    def shared(self, type: Type, count: int) -> Pointer:
+        """An array that a workgroup's threads share, not initialised. It cannot be cast, and takes no atomics."""
+        place = self._register(address, 1)
+        self.function.shared.append(
+            Instruction("shared", place, (), (Register(u8 if type is boolean else type), count))
+        )
+        return Pointer(Value(self, place), type)
+
+    def barrier(self) -> None:
+        """Wait until every thread of the group is here, and see what they wrote to shared arrays before."""
+        self.effect("barrier")
+
     # Arithmetic
 
     def select(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
-        """Choose lane by lane. Two Python numbers are taken as i64."""
+        """Choose lane by lane. Two Python numbers are taken as indices."""
         if not isinstance(chosen, Value) and not isinstance(otherwise, Value):
             chosen = self.constant(chosen)
         a, b = self._align((chosen, otherwise), condition.lanes)

@@ -64,3 +64,6 @@ class Function:
     body: list[Instruction] = field(default_factory=list)
     # What the kernel calls, by the symbol it uses. Each has an `address`.
     callees: dict[str, Any] = field(default_factory=dict)
+    # On a GPU: how many threads a workgroup has, and the `shared` instructions that reserve its memory.
+    threads: int = 0
+    shared: list[Instruction] = field(default_factory=list)

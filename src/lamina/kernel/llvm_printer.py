@@ -217,6 +217,8 @@ class _Printer:
                 return self.call(f"llvm.masked.load.{_suffix(result)}.p0", result, *arguments)
             case "atomic_load", (place,):
                 return f"load atomic {_type(result)}, {_typed(place)} seq_cst, align {result.type.size}"
+            case "atomic", (_, x) if x.type.kind == "float" and detail == "add":
+                return f"atomicrmw fadd {_typed(*operands)} seq_cst"
             case "atomic", _:
                 return f"atomicrmw {detail} {_typed(*operands)} seq_cst"
             case "compare_swap", (_, x, _):

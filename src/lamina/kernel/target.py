@@ -9,7 +9,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from lamina.kernel import system
-from lamina.kernel.ir import Type
+from lamina.kernel.ir import Type, i32, i64
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,15 @@ class Target:
     dot: str | None = None
     # Whether the geometry is another instruction set's, so that no intrinsic fits it.
     is_emulated: bool = False
+    # On a GPU a value has one lane, and threads in workgroups take the place of vectors.
+    is_gpu: bool = False
+    # Without it, f64 can only be loaded, stored and converted, as the 16-bit floats can.
+    has_f64: bool = True
+
+    @property
+    def index(self) -> Type:
+        """The type of offsets, sizes and loop counters."""
+        return i32 if self.is_gpu else i64
 
     @property
     def is_x86(self) -> bool:
@@ -36,10 +45,14 @@ class Target:
 
     def lanes(self, type: Type) -> int:
         """How many elements fill one vector register."""
-        return self.vector_bits // (8 * type.size)
+        return 1 if self.is_gpu else self.vector_bits // (8 * type.size)
 
     def masks(self, type: Type) -> bool:
         return self.masked_bits is not None and 8 * type.size >= self.masked_bits
+
+
+def gpu_target(name: str, *, has_f64: bool, triple: str = "", cpu: str = "", features: str = "") -> Target:
+    return Target(name, triple, cpu, features, 32, 255, None, is_gpu=True, has_f64=has_f64)
 
 
 _AVX2_FEATURES = ("avx2", "fma", "f16c", "bmi2")

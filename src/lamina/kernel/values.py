@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from lamina.kernel.ir import Register, Type, address, bf16, boolean, f16, f32, i32, i64, u8, u16, u32
+from lamina.kernel.ir import Register, Type, address, bf16, boolean, f16, f32, i32, u8, u16, u32
 
 if TYPE_CHECKING:
     from lamina.kernel.builder import Builder
@@ -151,7 +151,7 @@ class Pointer:
         self.k, self.address, self.type = address.k, address, type
 
     def __add__(self, offset: Value | int) -> Pointer:
-        step = self.k.cast(offset, i64)
+        step = self.k.cast(offset, self.k.index)
         return Pointer(self.k.emit("offset", address, 1, self.address, step, detail=self.type.size), self.type)
 
     def __getitem__(self, index: Value | int) -> Value:
@@ -213,11 +213,15 @@ class Pointer:
         """Add, and return what was there."""
         return self.k.emit("atomic", self.type, 1, self.address, self.k.cast(value, self.type), detail="add")
 
+    def atomic_max(self, value: Operand) -> Value:
+        """Keep the larger of two integers that are not negative, and return what was there."""
+        return self.k.emit("atomic", self.type, 1, self.address, self.k.cast(value, self.type), detail="max")
+
     def atomic_swap(self, value: Operand) -> Value:
         """Store, and return what was there."""
         return self.k.emit("atomic", self.type, 1, self.address, self.k.cast(value, self.type), detail="xchg")
 
     def atomic_replace(self, expected: Operand, value: Operand) -> Value:
-        """Store `value` if `expected` is there, and say whether it was."""
+        """Store `value` if `expected` is there, and say whether it did. A GPU may fail although it was there."""
         pair = self.k.cast(expected, self.type), self.k.cast(value, self.type)
         return self.k.emit("compare_swap", boolean, 1, self.address, *pair)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lamina.core import dtypes
 from lamina.core.device import device as Device
-from lamina.core.host import Array, as_array
+from lamina.core.host import Array, as_array, assign
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import tensor
 from lamina.models.inferring import inferring
@@ -69,7 +69,6 @@ class Cursor:
         self._cache = model.new_cache()
         self._step: Traced | None = None
         self._token, self._position = self._tensor([0]), self._tensor([0])
-        self._token_array, self._position_array = self._token.numpy(), self._position.numpy()
 
     def _tensor(self, numbers: Sequence[int]) -> Tensor:
         return tensor(numbers, dtype=dtypes.int64, device=self.made_for.device)
@@ -109,7 +108,8 @@ class Cursor:
                 return _logits(weak_model, cache, ids, start)
 
             self._step = inferring(model, lambda: trace(decode_step, self._token, self._position))
-        self._token_array[0], self._position_array[0] = token, len(self.ids)
+        assign(self._token, token)
+        assign(self._position, len(self.ids))
         logits = as_array(self._step(self._token, self._position))[0]
         self.ids.append(token)
         return logits

@@ -182,10 +182,9 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     if tensor.is_meta:
         return tensor
     columns, rows = _fans("orthogonal_", tensor)["fan_in"], len(tensor)
-    tall = randn(
-        max(rows, columns), min(rows, columns), dtype=dtypes.float64, device=tensor.device, generator=generator
-    )
+    device = None if tensor.device.is_accelerator else tensor.device
+    tall = randn(max(rows, columns), min(rows, columns), dtype=dtypes.float64, device=device, generator=generator)
     q, r = np.linalg.qr(tall.numpy(force=True))
     q *= np.copysign(1, r.diagonal()) * gain  # without these signs, some matrices would be likelier than others
     matrix = (q.T if rows < columns else q).reshape(tensor.shape)
-    return tensor.copy_(creation.tensor(matrix, device=tensor.device))
+    return tensor.copy_(creation.tensor(matrix, device=device))

@@ -16,7 +16,7 @@ from lamina.autodiff import engine
 from lamina.autodiff.grad_mode import GradMode
 from lamina.autodiff.tape import edge_of
 from lamina.core import dtypes
-from lamina.core.host import as_array
+from lamina.core.host import as_array, assign
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.transforms.differentiation import jvp, vjp
@@ -43,7 +43,7 @@ def _as_vector(x: Tensor) -> Array:
 
 def _write(x: Tensor, vector: Array) -> Tensor:
     """Set the values as a write to `.data` would, so that tensors saved for backward stay valid."""
-    as_array(x)[...] = (vector.view(np.complex128) if x.dtype.is_complex else vector).reshape(x.shape)
+    assign(x, (vector.view(np.complex128) if x.dtype.is_complex else vector).reshape(x.shape))
     x._storage.writes += 1
     return x
 

@@ -227,7 +227,9 @@ class Traced:
                 may_overlap = x._storage is y._storage or (x._storage.is_shared and y._storage.is_shared)
                 if other == number or not is_written or not may_overlap or not x._storage.has_memory:
                     continue
-                if np.shares_memory(as_array(x), as_array(y) if other < len(given) else y._storage.bytes()):
+                if x.device.is_accelerator or np.shares_memory(
+                    as_array(x), as_array(y) if other < len(given) else y._storage.bytes()
+                ):
                     raise TraceError(
                         f"{self._name}: argument {self._paths[number]} shares memory with another tensor, and one of "
                         f"them is written, so it needs the strides {self._specs[number].strides}, not {x._spec.strides}"

@@ -15,9 +15,11 @@ from lamina.core.schedule import Call, Place
 from lamina.devices import elements
 from lamina.devices.cpu.contraction.packing import TABLE_SLACK, Matrix, Panels, pack, tabulate_evenly, unpack
 from lamina.devices.cpu.contraction.tiles import Left, Result, Right, multiply, panel_width
-from lamina.devices.cpu.loops import copy
-from lamina.devices.cpu.program import Program, ceil_div, number, round_up
+from lamina.devices.cpu.program import Program
 from lamina.devices.cpu.task import Task
+from lamina.devices.lowered import number
+from lamina.devices.regions import copy
+from lamina.devices.spaces import ceil_div, round_up
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import Kernel, kernel

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from lamina.core.primitives.products import Sliding
 from lamina.core.schedule import Call, Place
+from lamina.devices.copies import padded
 from lamina.devices.cpu.contraction.lowering import run_product
-from lamina.devices.cpu.copies import padded
-from lamina.devices.cpu.program import Program, ceil_div
-from lamina.devices.cpu.task import Dim
+from lamina.devices.cpu.program import Program
+from lamina.devices.spaces import Dim, ceil_div
 
 
 class _Dims(NamedTuple):

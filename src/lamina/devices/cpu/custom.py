@@ -11,10 +11,11 @@ from lamina.core.errors import IndexOutOfRange
 from lamina.core.primitives.custom import CustomKernel, Implementation, describe, replacements
 from lamina.core.schedule import Call, Place
 from lamina.devices import elements
-from lamina.devices.cpu import loops
 from lamina.devices.cpu.launcher import MAX_OPERANDS
-from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
+from lamina.devices.cpu.program import Program, items_per_chunk
 from lamina.devices.cpu.task import Task
+from lamina.devices.regions import copy
+from lamina.devices.spaces import ceil_div
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
@@ -96,7 +97,7 @@ def _lower(
         raise ValueError(f"{name}: cannot run {items} items on {len(given)} arrays; the most is {MAX_OPERANDS} arrays")
     places = [_row_major(program, place) for place in given]
     for source, staged in zip(call.inputs, places):
-        loops.copy(program, source, staged)
+        copy(program, source, staged)
     kinds = [
         (elements.STORED[x.spec.dtype], len(x.spec.shape), "word" if x.spec.is_number else "number" if was else "array")
         for x, was in zip(places, [*numbers, *[False] * len(call.outputs)])
@@ -113,7 +114,7 @@ def _lower(
             failure=partial(_failure, name, [place.spec.shape for place in places], error),
         )
     for staged, result in zip(places[len(call.inputs) :], call.outputs):
-        loops.copy(program, staged, result)
+        copy(program, staged, result)
     return True
 
 

@@ -13,9 +13,12 @@ from lamina.core.primitives.indexing import out_of_range, selected_shape
 from lamina.core.primitives.region import Literal, Region, Step
 from lamina.core.schedule import Call, Place, following
 from lamina.devices import elements
-from lamina.devices.cpu.loops import copy, run_region
-from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk, number
-from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.devices.cpu.loops import run_region
+from lamina.devices.cpu.program import Program, items_per_chunk
+from lamina.devices.cpu.task import Task, space
+from lamina.devices.lowered import number
+from lamina.devices.regions import copy
+from lamina.devices.spaces import Dim, ceil_div, coalesce, count
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel

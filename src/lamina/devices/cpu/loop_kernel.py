@@ -24,9 +24,10 @@ from lamina.core.errors import DivisionByZero, IndexOutOfRange
 from lamina.core.primitives.elementwise import COSTLY
 from lamina.core.primitives.region import Literal, Region, Step
 from lamina.devices import elements
-from lamina.devices.cpu.accumulators import Accumulator
+from lamina.devices.accumulators import Accumulator
 from lamina.devices.cpu.task import Task
 from lamina.devices.elements import Complex, Element
+from lamina.devices.regions import stages
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
@@ -55,15 +56,6 @@ class _Loop(Flag):
 def lanes_for(region: Region, vector_bits: int) -> int:
     """Reductions and polynomials are chains that wait on themselves, so two registers take turns at them."""
     return vector_bits // 32 * (2 if region.reductions or costly_steps(region) else 1)
-
-
-def stages(region: Region) -> list[int]:
-    """For each value, how many reductions must finish, one after another, before it is known."""
-    known = [0] * len(region.inputs)
-    for number, step in enumerate(region.steps, len(known)):
-        latest = max([known[x] for x in step.operands if not isinstance(x, Literal)], default=0)
-        known.append(latest + (number in region.reductions))
-    return known
 
 
 def costly_steps(region: Region) -> list[int]:

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import Shape
-from lamina.core.primitives.region import Literal, Region, Step, step_for
-from lamina.core.schedule import POSITIONS, Call, Place, following
+from lamina.core.primitives.region import Literal, Region
+from lamina.core.schedule import POSITIONS, Place, following
+from lamina.devices import regions
 from lamina.devices.cpu import loop_kernel
 from lamina.devices.cpu.loop_kernel import Access
-from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, items_per_chunk, round_up
-from lamina.devices.cpu.task import Dim, coalesce, count, space
+from lamina.devices.cpu.program import CHUNK_WORK, Program, items_per_chunk
+from lamina.devices.cpu.task import space
 from lamina.devices.cpu.transposing import try_transposing
+from lamina.devices.spaces import Dim, ceil_div, coalesce, count, dims_of, round_up
 from lamina.kernel.target import host_target
 
 # A dimension shorter than this leaves too many lanes idle to be worth its unit stride.
@@ -40,7 +41,7 @@ class _Traits(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _traits(region: Region) -> _Traits:
-    costly, stages = len(loop_kernel.costly_steps(region)), loop_kernel.stages(region)
+    costly, stages = len(loop_kernel.costly_steps(region)), regions.stages(region)
     finds_index = any(step.primitive in (p.argmax, p.argmin) for step in region.steps)
     can_fail = any(step.can_fail for step in region.steps)
     is_one_step = len(region.inputs) == len(region.steps) == len(region.outputs) == 1
@@ -49,64 +50,6 @@ def _traits(region: Region) -> _Traits:
     )
     cost = 1 + len(region.steps) // 8 + 2 * costly
     return _Traits(cost, costly if region.reductions else 0, finds_index, can_fail, stages, only_copies)
-
-
-def lower_fusion(program: Program, call: Call) -> None:
-    run_region(program, call.params["region"], call.inputs, call.outputs, call.params["space"], call.params["axes"])
-
-
-@lru_cache(maxsize=4096)
-def _of_one_step(step: Step, *inputs: DType) -> Region:
-    return Region(inputs, (step,), (len(inputs),))
-
-
-def lower_single(program: Program, call: Call) -> None:
-    """One elementwise op or reduction, as a region of one step."""
-    specs, axes = [place.spec for place in call.inputs], call.params.get("axes")
-    step = step_for(call.primitive, range(len(specs)), specs, call.params)
-    region = _of_one_step(step, *[spec.dtype for spec in specs])
-    shape = call.outputs[0].spec.shape if axes is None else specs[0].shape
-    run_region(program, region, call.inputs, call.outputs, shape, axes or ())
-
-
-@lru_cache
-def _copying(source: DType, destination: DType) -> Region:
-    return Region((source,), (Step(p.convert, (0,), (destination,), destination),), (1,))
-
-
-def copy(program: Program, source: Place, destination: Place) -> None:
-    """Copy a tensor or a number, broadcasting and converting it."""
-    if not source.coincides(destination):
-        run_region(
-            program,
-            _copying(source.spec.dtype, destination.spec.dtype),
-            [source],
-            [destination],
-            destination.spec.shape,
-        )
-
-
-@lru_cache
-def _adding(source: DType, destination: DType) -> Region:
-    return Region((source,), (Step(p.sum, (0,), (source,), destination),), (1,))
-
-
-def add_up(program: Program, source: Place, destination: Place, axes: tuple[int, ...]) -> None:
-    run_region(
-        program, _adding(source.spec.dtype, destination.spec.dtype), [source], [destination], source.spec.shape, axes
-    )
-
-
-def dims_of(places: Sequence[Place], shape: Shape) -> list[Dim]:
-    """The dimensions of an index space that the places broadcast to."""
-    rank = len(shape)
-    strides = []
-    for _, _, spec, _ in places if rank else ():
-        is_whole = spec.shape == shape and 1 not in shape
-        strides.append(
-            spec.strides if is_whole else layout.broadcast_strides(spec.shape[-rank:], spec.strides[-rank:], rank)
-        )
-    return list(map(Dim._make, zip(shape, zip(*strides))))
 
 
 _shared = lru_cache(Access)

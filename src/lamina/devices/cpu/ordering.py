@@ -9,8 +9,9 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.schedule import Call
 from lamina.devices import elements
-from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
-from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.devices.cpu.program import Program, items_per_chunk
+from lamina.devices.cpu.task import Task, space
+from lamina.devices.spaces import Dim, ceil_div, coalesce, count
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import Kernel, kernel

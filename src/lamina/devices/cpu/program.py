@@ -11,19 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamina.core import dtypes, host, launches
+from lamina.core import host, launches
 from lamina.core.device import device as Device
-from lamina.core.dtypes import dtype as DType
-from lamina.core.layout import Shape, dense_strides
 from lamina.core.pool import ALIGNMENT, host_pool
 from lamina.core.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
-from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.devices.arena import plan_memory
 from lamina.devices.cpu.host_steps import HostStep
 from lamina.devices.cpu.launcher import ARENA_SLOT, FIRST_ARGUMENT_SLOT, MAX_OPERANDS, ZERO_SLOT, Entry, launcher
 from lamina.devices.cpu.threads import MAX_CHUNKS, pool
+from lamina.devices.lowered import Lowered
 from lamina.devices.routines import routine_for
+from lamina.devices.spaces import ceil_div, round_up
 from lamina.kernel.jit import Kernel
 from lamina.kernel.target import host_target
 
@@ -50,13 +49,6 @@ class Launch(NamedTuple):
         return "\n".join(each.assembly(host_target()) for each in (self.kernel, self.callee) if each is not None)
 
 
-class Epilogue(NamedTuple):
-    """A fused elementwise call that reads the product before it, and whether it is the last to."""
-
-    call: Call
-    is_last_reader: bool
-
-
 def flattened(params: Params) -> list[int]:
     """Parameters as a kernel gets them: each list moves to the end, and leaves its position behind."""
     words: list[int] = []
@@ -67,45 +59,17 @@ def flattened(params: Params) -> list[int]:
     return words + tables
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return -(-a // multiple) * multiple
-
-
 def items_per_chunk(items: int, work_per_item: int) -> int:
     """Enough to be worth a claim, and never so few that a job has more than some thousands of chunks."""
     return max(ceil_div(CHUNK_WORK, work_per_item or 1), items >> 12, 1)
 
 
-def number(value: int | float) -> Place:
-    """An operand that is known when planning."""
-    return Place(CONSTANT, 0, Spec(dtypes.float64 if isinstance(value, float) else dtypes.int64, None, ()), value)
-
-
-class Program:
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+class Program(Lowered):
+    def __init__(self, schedule: Schedule, run_region: Callable[..., None]) -> None:
+        super().__init__(schedule, run_region)
         self.launches: list[Launch | HostStep] = []
-        # For each launch, the calls that it was lowered from.
-        self.origins: list[Sequence[Call]] = []
-        # While a product is lowered: the call after it. A product that runs it itself sets this to None.
-        self.epilogue: Epilogue | None = None
         self._slots = {buffer: slot for slot, buffer in enumerate(schedule.arguments, FIRST_ARGUMENT_SLOT)}
-        self._temporaries = {n: spec.nbytes for n, spec in schedule.created.items() if n not in self._slots}
-        self._next_buffer = len(schedule.given) + len(schedule.created)
         self._work = 0
-
-    def _reserve(self, nbytes: int) -> int:
-        self._temporaries[self._next_buffer] = nbytes
-        self._next_buffer += 1
-        return self._next_buffer - 1
-
-    def temporary(self, dtype: DType, shape: Sequence[int], strides: Shape | None = None) -> Place:
-        spec = Spec(dtype, self.schedule.device, tuple(shape), strides or dense_strides(tuple(shape)))
-        return Place(self._reserve(spec.nbytes), 0, spec)
 
     def launch(
         self,
@@ -130,9 +94,6 @@ class Program:
     def run_on_host(self, call: Call) -> None:
         """Add a step that runs a host primitive's routine."""
         self.launches.append(HostStep("scipy", routine_for(call, pool.count), [*call.inputs, *call.outputs]))
-
-    def is_temporary(self, place: Place) -> bool:
-        return place.buffer in self._temporaries
 
     def _locate(self, place: Place, offsets: dict[int, int]) -> tuple[int, int]:
         """The slot that an operand is found from, and what to add to it."""

@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lamina.core.primitives.compiled import Matrix
 from lamina.core.schedule import Call
 from lamina.devices import elements
-from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
-from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.devices.cpu.program import Program, items_per_chunk
+from lamina.devices.cpu.task import Task, space
+from lamina.devices.spaces import Dim, ceil_div, coalesce, count
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type
 from lamina.kernel.jit import kernel
-from lamina.kernel.values import Value
-
-
-def _times(k: Builder, matrix: Matrix, column: Sequence[Value]) -> list[Value]:
-    results = []
-    for row in matrix:
-        (first, x), *others = sorted([pair for pair in zip(row, column) if pair[0]], key=lambda pair: pair[0] != 1)
-        total = x if first == 1 else x * first
-        for entry, x in others:
-            total = total + x if entry == 1 else total - x if entry == -1 else k.fma(x, entry, total)
-        results.append(total)
-    return results
 
 
 @kernel
@@ -40,10 +27,12 @@ def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_r
             for j in k.loop(size):
                 places = [x + j * across[0] + i * down[0] for i in range(size)]
                 column = [place.load(lanes, partial, None if reads_runs else along[0]) for place in places]
-                for i, value in enumerate(_times(k, matrix, column)):
+                for i, value in enumerate(elements.times_matrix(matrix, column)):
                     (half + (j + i * size) * lanes).store(value)
             for row in k.loop(len(matrix)):
-                values = _times(k, matrix, [(half + (row * size + n) * lanes).load(lanes) for n in range(size)])
+                values = elements.times_matrix(
+                    matrix, [(half + (row * size + n) * lanes).load(lanes) for n in range(size)]
+                )
                 for n, value in enumerate(values):
                     (y + row * down[1] + n * across[1]).store(value, partial, None if writes_runs else along[1])
     task.done()

@@ -3,38 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from lamina.devices.spaces import Dim
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, i64, u8, u64
 from lamina.kernel.values import Pointer, Value
-
-
-class Dim(NamedTuple):
-    """One dimension of an index space, with each operand's stride along it."""
-
-    size: int
-    strides: tuple[int, ...]
-
-
-def coalesce(dims: Sequence[Dim]) -> list[Dim]:
-    """The same walk in fewer dimensions. They go from outermost to innermost."""
-    merged: list[Dim] = []
-    for dim in dims:
-        size, strides = dim
-        if size == 1:
-            continue
-        if merged and merged[-1][1] == tuple(map(size.__mul__, strides)):
-            dim = Dim(merged.pop()[0] * size, strides)
-        merged.append(dim)
-    return merged
-
-
-def count(dims: Sequence[Dim]) -> int:
-    total = 1
-    for size, _ in dims:
-        total *= size
-    return total
 
 
 def space(dims: Sequence[Dim], operands: int) -> list[int]:

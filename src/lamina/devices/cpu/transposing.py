@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from lamina.core.schedule import Place
-from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div
-from lamina.devices.cpu.task import Dim, Task, count, space
+from lamina.devices.cpu.program import CHUNK_WORK, Program
+from lamina.devices.cpu.task import Task, space
+from lamina.devices.spaces import Dim, ceil_div, count
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, f32, f64
 from lamina.kernel.jit import kernel

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
+from lamina.kernel.ir import f32, f64
 from lamina.kernel.math.exponential import exp
 from lamina.kernel.math.floats import horner, in_double
 from lamina.kernel.values import Value
 
-# At this distance both series reach a float64's precision with the numbers of terms below.
-_FAR = 20
+# At this distance both series reach a float64's precision with the numbers of terms below. A float32 cannot hold the
+# coefficients that the power series needs that far out.
+_FAR = {f64: 20, f32: 10}
 
 
 def _scaled(order: int, size: Value) -> Value:
@@ -20,7 +22,7 @@ def _scaled(order: int, size: Value) -> Value:
     for n in range(1, 26):
         inverse_powers.append(inverse_powers[-1] * ((2 * n - 1) ** 2 - 4 * order**2) / (8 * n))
     far = horner(1 / size, inverse_powers) / k.sqrt(size)
-    return k.select(size < _FAR, near * size * 0.5 if order else near, far)
+    return k.select(size < _FAR[size.type], near * size * 0.5 if order else near, far)
 
 
 @in_double

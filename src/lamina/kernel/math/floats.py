@@ -45,9 +45,9 @@ def constant_like(x: Value, number: float) -> Value:
 
 
 def row(table: Mapping[Type, Sequence[float]], x: Value) -> Sequence[float]:
-    """A table's numbers for the type of `x`."""
+    """A table's numbers for the type of `x`. Those for f64 serve f32 too, if it has none of its own."""
     format_of(x)
-    return table[x.type]
+    return table.get(x.type) or table[f64]
 
 
 def polynomial(x: Value, table: Mapping[Type, Sequence[float]]) -> Value:
@@ -69,13 +69,16 @@ def odd_polynomial(x: Value, square: Value, table: Mapping[Type, Sequence[float]
 
 
 def in_double(function: Callable[..., Value]) -> Callable[..., Value]:
-    """Have a function that is written for f64 take f32 too. Its operands get one number of lanes."""
+    """Have a function that is written for f64 take f32 too. Its operands get one number of lanes.
+
+    On a target without f64 it computes in f32, and loses a few digits.
+    """
 
     @wraps(function)
     def call(*operands: Value) -> Value:
         format_of(operands[0])
-        lanes = max(x.lanes for x in operands)
-        return function(*[x.to(f64).spread(lanes) for x in operands]).to(operands[0].type)
+        lanes, type = max(x.lanes for x in operands), f64 if operands[0].k.target.has_f64 else f32
+        return function(*[x.to(type).spread(lanes) for x in operands]).to(operands[0].type)
 
     return call
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from lamina.core.schedule import Place
 from lamina.devices.cpu import loop_kernel
-from lamina.devices.cpu.loops import access, dims_of
+from lamina.devices.cpu.loops import access
 from lamina.devices.cpu.program import Program, flattened
-from lamina.devices.cpu.task import Dim, coalesce, count, space
+from lamina.devices.cpu.task import space
+from lamina.devices.spaces import Dim, coalesce, count, dims_of
 from lamina.kernel.jit import Kernel
 
 

@@ -15,10 +15,11 @@ from lamina.devices.cpu.contraction import blocks
 from lamina.devices.cpu.contraction.epilogues import take_epilogue
 from lamina.devices.cpu.contraction.thin import multiply_and_sum, shortest_stride
 from lamina.devices.cpu.contraction.tiles import TILE_ROWS, panel_width
-from lamina.devices.cpu.loops import add_up, copy
-from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, round_up
-from lamina.devices.cpu.task import Dim, coalesce, count, space
+from lamina.devices.cpu.program import CHUNK_WORK, Program
+from lamina.devices.cpu.task import space
 from lamina.devices.cpu.threads import pool
+from lamina.devices.regions import add_up, copy
+from lamina.devices.spaces import Dim, ceil_div, coalesce, count, round_up
 from lamina.kernel.target import host_target
 
 A, B, C = range(3)

@@ -10,9 +10,11 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.primitives.region import Region, Step
 from lamina.core.schedule import Place
 from lamina.devices import elements
-from lamina.devices.cpu.loops import add_up, run_region
-from lamina.devices.cpu.program import CHUNK_WORK, Program, ceil_div, items_per_chunk
-from lamina.devices.cpu.task import Dim, Task, coalesce, count, space
+from lamina.devices.cpu.loops import run_region
+from lamina.devices.cpu.program import CHUNK_WORK, Program, items_per_chunk
+from lamina.devices.cpu.task import Task, space
+from lamina.devices.regions import add_up
+from lamina.devices.spaces import Dim, ceil_div, coalesce, count
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import f64, i64
 from lamina.kernel.jit import kernel

@@ -13,6 +13,7 @@ from functools import partial
 from lamina.core import dtypes
 from lamina.core.block_formats import PANEL, BlockFormat
 from lamina.core.schedule import Call
+from lamina.devices.copies import dense, writing_densely
 from lamina.devices.cpu.inference import floats
 from lamina.devices.cpu.inference.integers import (
     InMemory,
@@ -23,10 +24,12 @@ from lamina.devices.cpu.inference.integers import (
     round_activations,
     scheme_for,
 )
-from lamina.devices.cpu.inference.panels import Rows, dense, float_type, vectors_of, writing_densely
-from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk, number, round_up
+from lamina.devices.cpu.inference.panels import Rows, float_type, vectors_of
+from lamina.devices.cpu.program import Program, items_per_chunk
 from lamina.devices.cpu.task import Task
 from lamina.devices.cpu.threads import pool
+from lamina.devices.lowered import number
+from lamina.devices.spaces import ceil_div, round_up
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import f32, i32, i64, u8
 from lamina.kernel.jit import kernel

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lamina.core.block_formats import PANEL, BlockFormat
-from lamina.core.schedule import Call, Place
-from lamina.devices.cpu.loops import copy
-from lamina.devices.cpu.program import Program, ceil_div, items_per_chunk
+from lamina.core.schedule import Call
+from lamina.devices.copies import dense, writing_densely
+from lamina.devices.cpu.program import Program, items_per_chunk
 from lamina.devices.cpu.task import Task
+from lamina.devices.spaces import ceil_div
 from lamina.kernel.builder import Builder
 from lamina.kernel.dot_products import lookup
 from lamina.kernel.ir import Type, bf16, f16, f32, i8, i32, i64, u8, u16
@@ -52,22 +53,6 @@ def vectors_of(k: Builder, count: int, first_panel: Value | int, last_panel: Val
     """The panel and the first row in it of each of `count` vectors. Past the end, the last panel repeats."""
     for row in range(0, count * k.target.lanes(f32), k.target.lanes(f32)):
         yield k.min(last_panel, first_panel + row // PANEL), row % PANEL
-
-
-def dense(program: Program, place: Place) -> Place:
-    """The place, or a row-major copy of it."""
-    if place.spec.is_contiguous:
-        return place
-    copied = program.temporary(place.spec.dtype, place.spec.shape)
-    copy(program, place, copied)
-    return copied
-
-
-def writing_densely(program: Program, place: Place) -> Iterator[Place]:
-    """Row-major memory to compute a result in. The loop's body runs once."""
-    written = place if place.spec.is_contiguous else program.temporary(place.spec.dtype, place.spec.shape)
-    yield written
-    copy(program, written, place)
 
 
 @kernel

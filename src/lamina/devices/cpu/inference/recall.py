@@ -9,11 +9,13 @@ from lamina.core.block_formats import PANEL
 from lamina.core.primitives.inference import PAGE
 from lamina.core.schedule import Call
 from lamina.devices import elements
+from lamina.devices.copies import dense, writing_densely
 from lamina.devices.cpu.inference import floats
-from lamina.devices.cpu.inference.panels import dense, vectors_of, writing_densely
-from lamina.devices.cpu.loops import copy
-from lamina.devices.cpu.program import Program, ceil_div, round_up
+from lamina.devices.cpu.inference.panels import vectors_of
+from lamina.devices.cpu.program import Program
 from lamina.devices.cpu.task import Task
+from lamina.devices.regions import copy
+from lamina.devices.spaces import ceil_div, round_up
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, f32, f64, i64
 from lamina.kernel.jit import kernel

@@ -12,12 +12,13 @@ from lamina.core import primitives as p
 from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
 from lamina.core.schedule import Call, Place
-from lamina.devices.cpu import loops
+from lamina.devices import regions
 from lamina.devices.cpu.contraction.lowering import lower_contract
 from lamina.devices.cpu.matrices import exponential, products, reflections, rotations, triangles
 from lamina.devices.cpu.matrices.groups import launch
 from lamina.devices.cpu.program import Program
-from lamina.devices.cpu.task import Dim, Task, coalesce, space
+from lamina.devices.cpu.task import Task, space
+from lamina.devices.spaces import Dim, coalesce
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
@@ -146,12 +147,12 @@ def _contract(program: Program, call: Call) -> None:
 
 
 def _sylvester(program: Program, call: Call) -> None:
-    loops.lower_single(program, Call(p.mul, call.inputs[:2], {}, call.outputs))
+    regions.lower_single(program, Call(p.mul, call.inputs[:2], {}, call.outputs))
 
 
 def _copies(program: Program, call: Call) -> None:
     for value, result in zip(call.inputs, call.outputs):
-        loops.copy(program, value, result)
+        regions.copy(program, value, result)
 
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.primitive import Primitive
 from lamina.core.primitives.region import Region, Step
 from lamina.core.primitives.views import sliced_layout
 from lamina.core.schedule import Call, Place, following
-from lamina.devices.cpu.loops import copy, run_region
-from lamina.devices.cpu.program import Program, number
+from lamina.devices.lowered import Lowered, number
+from lamina.devices.regions import copy
 
 
-def _fill_around(program: Program, result: Place, ranges: Sequence[tuple[int, int]], value: float) -> None:
+def _fill_around(program: Lowered, result: Place, ranges: Sequence[tuple[int, int]], value: float) -> None:
     """Fill what lies outside a box, given as a start and a length for each dimension."""
     strides = result.spec.strides
     for dim, (start, length) in enumerate(ranges):
@@ -27,7 +28,7 @@ def _fill_around(program: Program, result: Place, ranges: Sequence[tuple[int, in
         result = result.restrided(layout.replace_at(shape, dim, length), strides, start * strides[dim])
 
 
-def lower_embed(program: Program, call: Call) -> None:
+def lower_embed(program: Lowered, call: Call) -> None:
     (source,), (result,), index = call.inputs, call.outputs, call.params["index"]
     value = 0 if call.primitive is p.embed else dtypes.lowest(result.spec.dtype)
     if call.hints.encloses:
@@ -37,7 +38,7 @@ def lower_embed(program: Program, call: Call) -> None:
     copy(program, source, result.restrided(source.spec.shape, *sliced_layout(result.spec, index)))
 
 
-def lower_overlay(program: Program, call: Call) -> None:
+def lower_overlay(program: Lowered, call: Call) -> None:
     (base, values), (result,) = call.inputs, call.outputs
     whole = result if result.spec.is_contiguous else program.temporary(result.spec.dtype, result.spec.shape)
     copy(program, base, whole)
@@ -45,21 +46,21 @@ def lower_overlay(program: Program, call: Call) -> None:
     copy(program, whole, result)
 
 
-def lower_concatenate(program: Program, call: Call) -> None:
+def lower_concatenate(program: Lowered, call: Call) -> None:
     (result,), dim, start = call.outputs, call.params["dim"], 0
     for part in () if call.hints.encloses else call.inputs:
         copy(program, part, result.restrided(part.spec.shape, result.spec.strides, start * result.spec.strides[dim]))
         start += part.spec.shape[dim]
 
 
-def lower_stack(program: Program, call: Call) -> None:
+def lower_stack(program: Lowered, call: Call) -> None:
     (result,), dim = call.outputs, call.params["dim"]
     strides = layout.replace_at(result.spec.strides, dim)
     for index, part in enumerate(() if call.hints.encloses else call.inputs):
         copy(program, part, result.restrided(part.spec.shape, strides, index * result.spec.strides[dim]))
 
 
-def lower_overlap_add(program: Program, call: Call) -> None:
+def lower_overlap_add(program: Lowered, call: Call) -> None:
     """Add the windows in slices of at most `step` elements, within which none overlap."""
     (source,), (result,), dim, step = call.inputs, call.outputs, call.params["dim"], call.params["step"]
     dtype, size, along = result.spec.dtype, source.spec.shape[-1], result.spec.strides[dim]
@@ -71,10 +72,10 @@ def lower_overlap_add(program: Program, call: Call) -> None:
         shape = (*source.spec.shape[:-1], min(step, size - start))
         piece = source.restrided(shape, source.spec.strides, start * source.spec.strides[-1])
         target = result.restrided(shape, strides, start * along)
-        run_region(program, adding, [target, piece], [target], shape)
+        program.run_region(adding, [target, piece], [target], shape)
 
 
-def padded(program: Program, source: Place, padding: Sequence[tuple[int, int]]) -> Place:
+def padded(program: Lowered, source: Place, padding: Sequence[tuple[int, int]]) -> Place:
     """`source` with zeros before and after each of its last dimensions; `source` itself if there are none."""
     if not any(before or after for before, after in padding):
         return source
@@ -85,3 +86,29 @@ def padded(program: Program, source: Place, padding: Sequence[tuple[int, int]]) 
     skip = sum([before * stride for (before, _), stride in zip(padding, result.spec.strides)])
     copy(program, source, result.restrided(source.spec.shape, result.spec.strides, skip))
     return result
+
+
+def dense(program: Lowered, place: Place) -> Place:
+    """The place, or a row-major copy of it."""
+    if place.spec.is_contiguous:
+        return place
+    copied = program.temporary(place.spec.dtype, place.spec.shape)
+    copy(program, place, copied)
+    return copied
+
+
+def writing_densely(program: Lowered, place: Place) -> Iterator[Place]:
+    """Row-major memory to compute a result in. The loop's body runs once."""
+    written = place if place.spec.is_contiguous else program.temporary(place.spec.dtype, place.spec.shape)
+    yield written
+    copy(program, written, place)
+
+
+LOWERINGS: dict[Primitive, Callable[[Lowered, Call], None]] = {
+    p.embed: lower_embed,
+    p.embed_in_lowest: lower_embed,
+    p.overlay: lower_overlay,
+    p.concatenate: lower_concatenate,
+    p.stack: lower_stack,
+    p.overlap_add: lower_overlap_add,
+}

@@ -25,12 +25,16 @@ def _extreme(type: ir.Type, *, lowest: bool) -> float:
 
 
 class Accumulator:
-    """Floats are summed and multiplied in float64, which keeps long sums exact enough and costs less than a load."""
+    """A CPU sums and multiplies floats in float64, which keeps long sums exact enough and costs less than a load.
+
+    A GPU uses float32, since each of its threads takes a short stretch and they are joined pairwise.
+    """
 
     def __init__(self, k: Builder, primitive: Primitive, dtype: DType, lanes: int) -> None:
         self.k, self.primitive, self.lanes = k, primitive, lanes
         is_arithmetic = primitive in (p.sum, p.prod)
-        self.dtype = dtypes.promote_types(dtype, dtypes.float64) if is_arithmetic and dtype.is_differentiable else dtype
+        least = dtypes.float32 if k.target.is_gpu else dtypes.float64
+        self.dtype = dtypes.promote_types(dtype, least) if is_arithmetic and dtype.is_differentiable else dtype
         self.type = elements.held(self.dtype)
         start = (
             int(primitive is p.prod) if is_arithmetic else _extreme(self.type, lowest=primitive in (p.amax, p.argmax))
@@ -40,7 +44,7 @@ class Accumulator:
             self.identity.append(k.constant(0, self.type, lanes))
         self.finds_index = primitive in (p.argmax, p.argmin)
         if self.finds_index:
-            self.identity.append(k.constant(0, ir.i64, lanes))
+            self.identity.append(k.constant(0, k.index, lanes))
         self.state = [k.var(value) for value in self.identity]
 
     def _combine(self, a: list[Value], b: list[Value], *, b_is_later: bool) -> list[Value]:
@@ -61,6 +65,11 @@ class Accumulator:
             parts = [self.k.select(active, part, identity) for part, identity in zip(parts, self.identity)]
         parts += [position] if self.finds_index else []
         for variable, value in zip(self.state, self._combine([x.get() for x in self.state], parts, b_is_later=True)):
+            variable.set(value)
+
+    def merge(self, state: list[Value]) -> None:
+        """Take in the state of another accumulator, which saw other positions."""
+        for variable, value in zip(self.state, self._combine([x.get() for x in self.state], state, b_is_later=False)):
             variable.set(value)
 
     def result(self, *, across_lanes: bool) -> Element:

@@ -1,0 +1,53 @@
+"""One set of schedules for every GPU. A device adds a `Driver`, which prints the kernels and launches them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lamina.core import dtypes
+from lamina.core.dtypes import dtype as DType
+from lamina.core.launches import Itemized
+from lamina.core.schedule import Schedule
+from lamina.core.storage import Storage
+from lamina.devices.gpu.contraction import TILES
+from lamina.devices.gpu.driver import Driver
+from lamina.devices.gpu.lowering import lower
+from lamina.devices.gpu.memory import Memory
+from lamina.devices.gpu.program import Program
+
+# A fused kernel also binds the status and its partial results.
+_OTHER_BUFFERS = 2
+
+
+class GpuBackend:
+    tilings = len(TILES)
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.memory = driver, Memory(driver)
+        self.description, self.is_software = driver.description, driver.is_software
+        self.lacked_dtypes = frozenset(() if driver.target.has_f64 else (dtypes.float64, dtypes.complex128))
+        # The fuser lets each of an op's three operands read half of the limit.
+        self.fusion_limit = min(32, (driver.limits.buffers - _OTHER_BUFFERS) // 3 * 2)
+
+    def panel_width(self, dtype: DType) -> int:
+        return 0
+
+    def allocator(self, nbytes: int) -> Callable[[], Storage]:
+        return self.memory.allocator(nbytes)
+
+    def lower(self, schedule: Schedule) -> Program:
+        """A device that has a library for some products overrides this, and gives `lower` its own `multiply`."""
+        return lower(schedule, self.memory)
+
+    def compile(self, schedule: Schedule) -> Callable[..., Any]:
+        return self.lower(schedule).link()
+
+    def itemize(self, schedule: Schedule) -> Itemized:
+        return self.lower(schedule).itemize()
+
+    def synchronize(self) -> None:
+        self.memory.synchronize()
+
+    def empty_cache(self) -> None:
+        self.memory.release_idle()

@@ -1,0 +1,50 @@
+"""Which schedule runs which primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lamina.core import primitives as p
+from lamina.core.primitive import Primitive
+from lamina.core.primitives.custom import replacements
+from lamina.core.schedule import Call, Schedule
+from lamina.devices import copies, regions
+from lamina.devices.gpu import attention, contraction, convolution, indexing, loops, ordering, quantized, recall
+from lamina.devices.gpu.memory import Memory
+from lamina.devices.gpu.program import Program
+
+LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+    **copies.LOWERINGS,
+    p.fusion: regions.lower_fusion,
+    p.take: indexing.lower_take,
+    p.put: indexing.lower_put,
+    p.argsort: ordering.lower_argsort,
+    p.scan: ordering.lower_scan,
+    p.contract: contraction.lower_contract,
+    p.convolution: convolution.lower_convolution,
+    p.convolution_to_image: convolution.lower_convolution_to_image,
+    p.convolution_to_filters: convolution.lower_convolution_to_filters,
+    p.sandwich: convolution.lower_sandwich,
+    p.attention: attention.lower_attention,
+    p.attention_backward: attention.lower_attention_backward,
+    p.dequantize: quantized.lower_dequantize,
+    p.quantized_matmul: quantized.lower_quantized_matmul,
+    p.remember: recall.lower_remember,
+    p.recall: recall.lower_recall,
+}
+
+
+def lower(schedule: Schedule, memory: Memory, multiply: Callable[..., None] = contraction.multiply) -> Program:
+    program = Program(schedule, memory, loops.run_region, multiply)
+    for call in program.calls():
+        primitive = call.primitive
+        program.name = call.params.get("name") or str(call.params.get("region", primitive.name))
+        lowering = LOWERINGS.get(primitive, regions.lower_single if primitive.is_fusable else None)
+        if lowering is None or (primitive in replacements and not primitive.is_fusable):
+            kind = "a kernel for" if lowering is None and primitive.is_built_in else "a way to run the custom kernel"
+            raise NotImplementedError(
+                f"{program.name}: Lamina lacks {kind} {primitive.name} on the {schedule.device} device; "
+                "move the operands with .cpu()"
+            )
+        lowering(program, call)
+    return program

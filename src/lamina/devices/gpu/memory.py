@@ -1,0 +1,99 @@
+"""A GPU's memory, pooled as the host's is; and its status, where kernels leave the first error that they meet."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lamina.core.errors import OutOfMemoryError
+from lamina.core.pool import Pool
+from lamina.core.storage import Bytes, DeviceMemory, Storage
+from lamina.devices.gpu.driver import Driver
+
+# Whether something failed, its code, and the value to blame.
+_STATUS = np.dtype([("has_failed", "i4"), ("code", "i4"), ("culprit", "i8")])
+
+
+class _Allocation:
+    """The pool drops this to free the memory."""
+
+
+class Memory(Pool, DeviceMemory):
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver.limits.idle_bytes)
+        self.driver = driver
+        # Freeing waits for the next allocation, since the collector may drop one on any thread, at any moment.
+        self._dropped: list[int] = []
+        self._codes: dict[tuple[type[Exception], str], int] = {}
+        # Whether a kernel that can fail was queued since the status was last read.
+        self.is_unchecked = False
+        self.status = driver.allocate(_STATUS.itemsize)
+        self._clear_status()
+
+    def _allocator(self, nbytes: int) -> Callable[[], Storage]:
+        pooled = super()._allocator(nbytes)
+
+        def allocate() -> Storage:
+            storage = pooled()
+            storage.owner = self
+            return storage
+
+        return allocate
+
+    def _fresh(self, capacity: int) -> tuple[int, Any]:
+        self._misses += 1
+        self._keep(self.limit_bytes - capacity)
+        try:
+            address = self.driver.allocate(capacity)
+        except OutOfMemoryError:
+            self.release_idle()
+            address = self.driver.allocate(capacity)
+        allocation = _Allocation()
+        weakref.finalize(allocation, self._dropped.append, address).atexit = False
+        return address, allocation
+
+    def _keep(self, idle_bytes: int) -> None:
+        self.trim(idle_bytes)
+        while self._dropped:
+            try:
+                self.driver.free(self._dropped.pop())
+            except IndexError:  # another thread took it
+                break
+
+    def release_idle(self) -> None:
+        self._keep(0)
+        self.driver.synchronize()
+
+    def write(self, address: int, contents: Bytes) -> None:
+        if contents.size:
+            self.driver.write(address, contents)
+
+    def read(self, address: int, nbytes: int) -> Bytes:
+        self._check()
+        return self.driver.read(address, nbytes) if nbytes else np.empty(0, np.uint8)
+
+    def synchronize(self) -> None:
+        self.driver.synchronize()
+        self._check()
+
+    def code_for(self, error: type[Exception], message: str) -> int:
+        """The number by which a kernel asks for an error, whose message has a place for the value to blame."""
+        return self._codes.setdefault((error, message), len(self._codes))
+
+    def _clear_status(self) -> None:
+        self.driver.write(self.status, np.zeros(_STATUS.itemsize, np.uint8))
+
+    def _check(self) -> None:
+        if not self.is_unchecked:
+            return
+        self.is_unchecked = False
+        has_failed, code, culprit = self.driver.read(self.status, _STATUS.itemsize).view(_STATUS)[0]
+        if has_failed:
+            self._clear_status()
+            error, message = list(self._codes)[code]
+            failure = error(message.format(culprit))
+            failure.add_note("An earlier op raised this on the GPU. What was computed from its result is wrong.")
+            raise failure

@@ -1,0 +1,169 @@
+"""A schedule as a list of launches, and the function that queues them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from lamina.core import dtypes, launches, layout
+from lamina.core.errors import DeviceError
+from lamina.core.schedule import CONSTANT, POSITIONS, Place, Schedule
+from lamina.core.spec import Spec
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor
+from lamina.devices.arena import plan_memory
+from lamina.devices.gpu.driver import FIRST_ARENA_SLOT, STATUS_SLOT, Argument, Launch
+from lamina.devices.gpu.kernels import THREADS, Check, GpuKernel, kernel_for, number_type, outline
+from lamina.devices.gpu.memory import Memory
+from lamina.devices.lowered import Lowered
+from lamina.devices.spaces import ceil_div
+from lamina.kernel import ir
+
+_STATUS_BUFFER = -3
+# Indices have 32 bits. This leaves room for the threads that a last group has to spare.
+_MOST_ELEMENTS = (1 << 31) - (1 << 16)
+
+
+class _Step(NamedTuple):
+    kernel: GpuKernel
+    groups: int
+    leaves: list[int | Place]
+
+
+class Program(Lowered):
+    def __init__(
+        self, schedule: Schedule, memory: Memory, run_region: Callable[..., None], multiply: Callable[..., None]
+    ) -> None:
+        super().__init__(schedule, run_region)
+        self.memory, self.driver = memory, memory.driver
+        self.launches: list[_Step] = []
+        # Takes the program and a `contraction.Product`.
+        self.multiply = multiply
+        # The op that is being lowered, for errors to name.
+        self.name = ""
+        self._can_fail = False
+
+    def launch(self, build: Callable[..., None], groups: int, *arguments: Any, iterations: int = 0) -> None:
+        """Add a launch of `build`: see `kernels`. `iterations` is about how often a thread goes round its loops."""
+        if not groups:
+            return
+        leaves: list[int | Place] = []
+        kernel, limits = kernel_for(build, outline(arguments, leaves)), self.driver.limits
+        tensors = [x for x in leaves if isinstance(x, Place) and not x.spec.is_number and x.buffer != POSITIONS]
+        spans = [
+            (high - low, x.spec.dtype) for x in tensors for low, high in [layout.span(x.spec.shape, x.spec.strides)]
+        ]
+        sizes = [abs(x) for x in leaves if isinstance(x, int)] + [n * (1 + dtype.is_complex) for n, dtype in spans]
+        for needed, most, what in (
+            (len(tensors), limits.buffers, "buffers in one kernel"),
+            (max([n * dtype.itemsize for n, dtype in spans], default=0), limits.reach, "bytes of one tensor"),
+            (max(sizes, default=0), _MOST_ELEMENTS, "elements in one kernel"),
+            (iterations, limits.iterations, "loop iterations in one thread"),
+        ):
+            if needed > most:
+                raise DeviceError(
+                    f"{self.name}: it needs {needed:,} {what}, and {self.schedule.device} allows {most:,}"
+                )
+        self.launches.append(_Step(kernel, groups, leaves))
+
+    def for_each(self, build: Callable[..., None], count: int, *arguments: Any, iterations: int = 0) -> None:
+        """Launch `build(k, count, *arguments)` with a thread for each of `count` items."""
+        self.launch(build, ceil_div(count, THREADS), count, *arguments, iterations=iterations)
+
+    def check(self, errors: Sequence[tuple[type[Exception], str]]) -> Check | None:
+        """The argument with which a kernel can raise each of `errors`, at the next read."""
+        if not errors:
+            return None
+        self._can_fail = True
+        status = Place(_STATUS_BUFFER, 0, Spec(dtypes.int32, self.schedule.device, (4,), (1,)))
+        return Check(status, [self.memory.code_for(*error) for error in errors])
+
+    def _arenas(self) -> tuple[dict[int, tuple[int, int]], list[int]]:
+        """The arena and the offset of each temporary, and each arena's size. A GPU limits how large one can be."""
+        uses = [
+            [x.buffer for x in step.leaves if isinstance(x, Place) and x.buffer in self._temporaries]
+            for step in self.launches
+        ]
+        uses = uses if self.schedule.shares_memory else [[n for step in uses for n in step]]
+        groups, sizes = [list({n: None for step in uses for n in step})], list[int]()
+        placed: dict[int, tuple[int, int]] = {}
+        while groups and groups[0]:
+            group = groups.pop()
+            members = set(group)
+            offsets, size = plan_memory(self._temporaries, [[n for n in step if n in members] for step in uses])
+            if size > self.driver.limits.allocation // 2 and len(group) > 1:
+                groups += group[::2], group[1::2]
+            else:
+                placed |= {n: (len(sizes), offset) for n, offset in offsets.items()}
+                sizes.append(size)
+        return placed, sizes
+
+    def _arguments(self, leaf: int | Place, homes: dict[int, tuple[int, int]]) -> list[Argument]:
+        if isinstance(leaf, int):
+            return [Argument(self.driver.target.index, None, leaf)]
+        spec = leaf.spec
+        if leaf.buffer == POSITIONS:
+            return [Argument(ir.i64, None, leaf.offset // spec.dtype.itemsize)]
+        if spec.is_number:
+            type = number_type(self.driver.target, spec.dtype)
+            slot = None if leaf.buffer == CONSTANT else homes[leaf.buffer][0]
+            parts = ("real", "imag") if spec.dtype.is_complex else (None,)
+            return [Argument(type, slot, leaf.constant, part=part) for part in parts]
+        (slot, start), (low, high) = homes[leaf.buffer], layout.span(spec.shape, spec.strides)
+        return [
+            Argument(ir.address, slot, start + leaf.offset, (low * spec.dtype.itemsize, high * spec.dtype.itemsize))
+        ]
+
+    def finished(self) -> tuple[list[Launch], list[int]]:
+        """The launches as a driver takes them, and the size of each arena."""
+        placed, sizes = self._arenas()
+        homes = {n: (FIRST_ARENA_SLOT + arena, offset) for n, (arena, offset) in placed.items()}
+        homes |= {n: (slot, 0) for slot, n in enumerate(self.schedule.arguments, FIRST_ARENA_SLOT + len(sizes))}
+        homes[_STATUS_BUFFER] = STATUS_SLOT, 0
+        return [
+            Launch(kernel, groups, [argument for leaf in leaves for argument in self._arguments(leaf, homes)])
+            for kernel, groups, leaves in self.launches
+        ], sizes
+
+    def link(self) -> Callable[..., None]:
+        """A function of the schedule's arguments."""
+        steps, sizes = self.finished()
+        memory, can_fail, queue = self.memory, self._can_fail, self.driver.link(steps)
+        allocators = [memory.allocator(size) for size in sizes]
+
+        def run(*arguments: Any) -> None:
+            arenas = [allocate() for allocate in allocators]
+            queue(_slots(memory, arenas, arguments))
+            if can_fail:
+                memory.is_unchecked = True
+
+        return run
+
+    def itemize(self) -> launches.Itemized:
+        """As `link`, but each launch is waited for."""
+        steps, sizes = self.finished()
+        memory, queues = self.memory, [self.driver.link([step]) for step in steps]
+
+        def run(queue: Callable[..., None], slots: list[Any]) -> None:
+            queue(slots)
+            memory.is_unchecked |= self._can_fail
+            self.driver.synchronize()
+
+        def each(*arguments: Any) -> Iterator[Callable[[], None]]:
+            arenas = [memory.allocator(size)() for size in sizes]
+            slots = _slots(memory, arenas, arguments)
+            self.driver.synchronize()
+            for queue in queues:
+                yield partial(run, queue, slots)
+
+        described = [
+            launches.Launch(step.kernel.name, calls, assembly=partial(self.driver.source, step.kernel))
+            for step, calls in zip(steps, self.origins, strict=True)
+        ]
+        return launches.Itemized(described, sum(sizes), each)
+
+
+def _slots(memory: Memory, arenas: list[Storage], arguments: Sequence[Any]) -> list[Any]:
+    given = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in arguments]
+    return [memory.status, *[arena.address for arena in arenas], *given]
