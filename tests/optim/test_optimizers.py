@@ -5,6 +5,7 @@ import pytest
 from support import array, assert_close, draw
 
 import lamina
+from lamina import optim
 from lamina.kernel.jit import kernels
 from lamina.optim import SGD, Adam, AdamW, Optimizer
 
@@ -116,6 +117,33 @@ def test_a_closure_runs_with_grad_and_a_rate_may_be_a_tensor():
     assert x.grad is None
 
 
+@pytest.mark.parametrize("name", [x for x in optim.__all__ if x[0].isupper() and x != "Optimizer"])
+def test_each_optimizer_nears_a_minimum(name):
+    x, goal = lamina.ones(2, 2, device="reference", requires_grad=True), lamina.eye(2, device="reference") * 2
+    rates = {"Adadelta": 30, "Adagrad": 0.5, "LBFGS": 1, "Muon": 0.3, "RAdam": 0.3}
+    optimizer = getattr(optim, name)([x], lr=rates.get(name, 0.1))
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := ((x - goal) ** 2).sum()).backward()
+        return loss
+
+    assert min(optimizer.step(closure).item() for _ in range(15)) < 0.4
+
+
+def test_the_step_count_is_a_tensor_that_a_program_may_change():
+    x = leaf(2)
+    descend(optimizer := Adam([x]), 2)
+    state = optimizer.state[x]
+    assert lamina.is_tensor(state["step"]) and state["step"].item() == int(state["step"]) == 2
+    state["step"].zero_()
+    descend(optimizer, 1)
+    assert state["step"] == 1
+    state["step"] = 7
+    descend(optimizer, 1)
+    assert state["step"].item() == 8
+
+
 def test_a_step_invalidates_what_was_saved():
     x = leaf(2)
     loss = (x * x).sum()
@@ -153,7 +181,12 @@ def test_a_subclass():
         (lambda x: SGD([x], lr=-1), ValueError, "SGD: invalid lr -1"),
         (lambda x: SGD([x], nesterov=True), ValueError, "nesterov needs momentum"),
         (lambda x: AdamW([x], betas=(0.9, 1)), ValueError, "AdamW: invalid betas"),
-        (lambda x: Adam([x], differentiable=True), NotImplementedError, "lacks differentiable"),
+        (lambda x: SGD([x], lr=lamina.ones(2)), ValueError, "one element"),
+        (lambda x: SGD([{"params": [("x", x)]}, {"params": [leaf(1)]}]), ValueError, "groups have names"),
+        (lambda x: optim.Adadelta([x], rho=2), ValueError, "Adadelta: invalid rho 2"),
+        (lambda x: optim.Rprop([x], etas=(1.2, 0.5)), ValueError, "invalid etas"),
+        (lambda x: optim.Muon([x]), ValueError, r"shape \(2,\)"),
+        (lambda x: optim.LBFGS([{"params": [x]}, {"params": [leaf(1)]}]), ValueError, "one parameter group"),
     ],
 )
 def test_mistakes(mistake, error, message):

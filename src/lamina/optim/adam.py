@@ -1,46 +1,51 @@
-"""Adam, and its variant with decoupled weight decay."""
+"""Adam and its variants."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import tensor, zeros_like
-from lamina.optim.optimizer import BuiltinOptimizer, Group, Params
+from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of
+from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.fused import fused
+
+
+def _decay(group: Group, lr: Any) -> tuple[float | None, Any]:
+    """Weight decay as a penalty in the gradient, or else as a factor on the parameter."""
+    decay = float(group["weight_decay"])
+    return (None, 1 - lr * decay) if decay and group["decoupled_weight_decay"] else (decay or None, None)
 
 
 @fused
 def _adam(
     parameter: Tensor,
-    grad: Tensor,
     mean: Tensor,
     square: Tensor,
     peak: Tensor | None,
-    step_size: float,
-    root_correction: float,
+    grad: Tensor,
+    mean_rate: float,
+    grad_rate: float | None,
+    root_scale: float,
+    eps: float,
     beta1: float,
     one_minus_beta1: float,
     beta2: float,
     one_minus_beta2: float,
-    eps: float,
     penalty: float | None,
     shrinkage: float | None,
     maximize: bool,
 ) -> tuple[Tensor, ...]:
     """Each `1 - beta` is an operand because float32 would round `beta` too early."""
-    if maximize:
-        grad = -grad
-    if penalty is not None:
-        grad = grad + parameter * penalty
+    grad = descent_gradient(parameter, grad, penalty, maximize)
     if shrinkage is not None:
         parameter = parameter * shrinkage
     mean = mean * beta1 + grad * one_minus_beta1
     square = square * beta2 + grad * one_minus_beta2 * grad
     largest = square if peak is None else p.maximum(peak, square)
-    parameter = parameter - mean * step_size / (p.sqrt(largest) * root_correction + eps)
+    push = mean * mean_rate if grad_rate is None else mean * mean_rate + grad * grad_rate
+    parameter = parameter - push / (p.sqrt(largest) * root_scale + eps)
     return (parameter, mean, square) if peak is None else (parameter, mean, square, largest)
 
 
@@ -51,15 +56,12 @@ class Adam(BuiltinOptimizer):
         v = beta2 * v + (1 - beta2) * g ** 2
         parameter -= lr * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + eps)
 
-    `amsgrad` divides by the largest `v` so far. Each parameter's update is one kernel, whatever `foreach`, `capturable`
-    and `fused` say. A parameter's "step" is an `int` in `state`, and a float32 tensor in `state_dict()`.
+    `amsgrad` divides by the largest `v` so far.
     """
-
-    _NON_NEGATIVE = ("lr", "eps", "weight_decay")
 
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float | Tensor = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -78,47 +80,12 @@ class Adam(BuiltinOptimizer):
         defaults |= {"differentiable": differentiable, "fused": fused, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, defaults)
 
-    def _check_options(self, group: Group) -> None:
-        super()._check_options(group)
-        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
-            raise ValueError(f"{type(self).__name__}: invalid betas {group['betas']}; expected two numbers in [0, 1)")
-
-    def _update(self, group: Group) -> None:
-        lr, decay, (beta1, beta2) = group["lr"], float(group["weight_decay"]), map(float, group["betas"])
-        penalty = decay if decay and not group["decoupled_weight_decay"] else None
-        shrinkage = 1 - lr * decay if decay and group["decoupled_weight_decay"] else None
-        options = beta1, 1 - beta1, beta2, 1 - beta2, float(group["eps"]), penalty, shrinkage, group["maximize"]
-        amsgrad = group["amsgrad"]
-        for parameter in group["params"]:
-            if (grad := parameter.grad) is None:
-                continue
-            state = self.state[parameter]
-            if "exp_avg" not in state:
-                state.update(step=0, exp_avg=zeros_like(parameter), exp_avg_sq=zeros_like(parameter))
-            written = [parameter, state["exp_avg"], state["exp_avg_sq"]]
-            if amsgrad:
-                if "max_exp_avg_sq" not in state:
-                    state["max_exp_avg_sq"] = zeros_like(parameter)
-                written.append(state["max_exp_avg_sq"])
-            if grad._spec.dtype.is_complex:  # the two parts are optimized as separate numbers
-                grad, *written = map(p.view_as_real, (grad, *written))
-            step = state["step"] = state["step"] + 1
-            corrections = lr / (1 - beta1**step), (1 - beta2**step) ** -0.5
-            peak = written[3] if amsgrad else None
-            _adam(written[0], grad, written[1], written[2], peak, *corrections, *options, out=written)
-
-    def state_dict(self) -> dict[str, Any]:
-        saved = super().state_dict()
-        for key, state in saved["state"].items():
-            if isinstance(state, dict) and "step" in state:
-                saved["state"][key] = state | {"step": tensor(float(state["step"]), dtype=dtypes.float32)}
-        return saved
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for of_parameter in self.state.values():
-            if isinstance(of_parameter, dict) and "step" in of_parameter:
-                of_parameter["step"] = int(of_parameter["step"])
+    def _step_group(self, group: Group) -> None:
+        lr, eps, (beta1, beta2) = rate_of(group), float(group["eps"]), map(float, group["betas"])
+        options = eps, beta1, 1 - beta1, beta2, 1 - beta2, *_decay(group, lr), group["maximize"]
+        keys = "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else None
+        for _, step, written, grad in self._stepped(group, keys):
+            apply_update(_adam, written, grad, lr / (1 - beta1**step), None, (1 - beta2**step) ** -0.5, *options)
 
 
 class AdamW(Adam):
@@ -126,7 +93,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float | Tensor = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -147,3 +114,128 @@ class AdamW(Adam):
         super().__setstate__(state)
         for group in self.param_groups:  # the state may be an Adam's
             group["decoupled_weight_decay"] = True
+
+
+class NAdam(BuiltinOptimizer):
+    """`Adam` with Nesterov's look ahead. With `mu(t) = beta1 * (1 - 0.96 ** (t * momentum_decay) / 2)`, and `P(t)` the
+    product of those up to `t`, the corrected first moment is
+
+        mu(t + 1) * m / (1 - P(t + 1)) + (1 - mu(t)) * g / (1 - P(t))
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        defaults |= {"momentum_decay": momentum_decay, "decoupled_weight_decay": decoupled_weight_decay}
+        defaults |= {"maximize": maximize, "foreach": foreach, "capturable": capturable}
+        super().__init__(params, defaults | {"differentiable": differentiable})
+
+    def _step_group(self, group: Group) -> None:
+        lr, eps, (beta1, beta2) = rate_of(group), float(group["eps"]), map(float, group["betas"])
+        options = eps, beta1, 1 - beta1, beta2, 1 - beta2, *_decay(group, lr), group["maximize"]
+        for state, step, written, grad in self._stepped(group, ("exp_avg", "exp_avg_sq", None)):
+            mu, next_mu = (beta1 * (1 - 0.96 ** (t * group["momentum_decay"]) / 2) for t in (step, step + 1))
+            product = host_number(state, "mu_product", 1)
+            product.value *= mu
+            rates = lr * next_mu / (1 - product.value * next_mu), lr * (1 - mu) / (1 - product.value)
+            apply_update(_adam, written, grad, *rates, (1 - beta2**step) ** -0.5, *options)
+
+
+class RAdam(BuiltinOptimizer):
+    """`Adam` that warms up by itself. While `v` averages over five steps or fewer, it descends by momentum alone. After
+    that it scales Adam's step by a factor that rises to 1 as `v` grows more certain.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
+        defaults |= {"foreach": foreach, "capturable": capturable, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, defaults | {"differentiable": differentiable})
+
+    def _step_group(self, group: Group) -> None:
+        lr, (beta1, beta2) = rate_of(group), map(float, group["betas"])
+        options = beta1, 1 - beta1, beta2, 1 - beta2, *_decay(group, lr), group["maximize"]
+        limit = 2 / (1 - beta2) - 1
+        for _, step, written, grad in self._stepped(group, ("exp_avg", "exp_avg_sq", None)):
+            span = limit - 2 * step * beta2**step / (1 - beta2**step)
+            factor, root_scale, eps = 1.0, 0.0, 1.0  # a divisor of 1, so that the warm-up needs no program of its own
+            if span > 5:
+                certainty = (span - 4) * (span - 2) * limit / ((limit - 4) * (limit - 2) * span)
+                factor, root_scale, eps = math.sqrt(certainty * (1 - beta2**step)), 1.0, float(group["eps"])
+            apply_update(_adam, written, grad, lr * (factor / (1 - beta1**step)), None, root_scale, eps, *options)
+
+
+@fused
+def _adamax(
+    parameter: Tensor,
+    mean: Tensor,
+    peak: Tensor,
+    grad: Tensor,
+    rate: float,
+    beta1: float,
+    one_minus_beta1: float,
+    beta2: float,
+    eps: float,
+    penalty: float | None,
+    maximize: bool,
+) -> tuple[Tensor, ...]:
+    grad = descent_gradient(parameter, grad, penalty, maximize)
+    mean = mean * beta1 + grad * one_minus_beta1
+    peak = p.maximum(peak * beta2, p.abs(grad) + eps)
+    return parameter - mean * rate / peak, mean, peak
+
+
+class Adamax(BuiltinOptimizer):
+    """`Adam` with a fading maximum for the second moment:
+
+    u = max(beta2 * u, abs(g) + eps)
+    parameter -= lr * m / (1 - beta1 ** t) / u
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "foreach": foreach}
+        defaults |= {"maximize": maximize, "differentiable": differentiable, "capturable": capturable}
+        super().__init__(params, defaults)
+
+    def _step_group(self, group: Group) -> None:
+        lr, (beta1, beta2) = rate_of(group), map(float, group["betas"])
+        options = beta1, 1 - beta1, beta2, float(group["eps"]), float(group["weight_decay"]) or None, group["maximize"]
+        for _, step, written, grad in self._stepped(group, ("exp_avg", "exp_inf")):
+            apply_update(_adamax, written, grad, lr / (1 - beta1**step), *options)

@@ -1,20 +1,22 @@
-"""Stochastic gradient descent."""
+"""Stochastic gradient descent, plain and averaged."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from lamina.core.tensor import Tensor
+from lamina.functions.arithmetic import lerp
 from lamina.functions.creation import zeros_like
-from lamina.optim.optimizer import BuiltinOptimizer, Group, Params
+from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of
+from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.fused import fused
 
 
 @fused
 def _sgd(
     parameter: Tensor,
-    grad: Tensor,
     velocity: Tensor | None,
+    grad: Tensor,
     lr: float,
     weight_decay: float | None,
     momentum: float,
@@ -22,10 +24,7 @@ def _sgd(
     nesterov: bool,
     maximize: bool,
 ) -> Any:
-    if maximize:
-        grad = -grad
-    if weight_decay is not None:
-        grad = grad + parameter * weight_decay
+    grad = descent_gradient(parameter, grad, weight_decay, maximize)
     if velocity is None:
         return parameter - grad * lr
     velocity = velocity * momentum + grad * grad_weight
@@ -35,17 +34,13 @@ def _sgd(
 class SGD(BuiltinOptimizer):
     """Gradient descent with momentum. With `g = grad + weight_decay * parameter`:
 
-        velocity = momentum * velocity + (1 - dampening) * g        (just g on the first step)
-        parameter -= lr * (g + momentum * velocity if nesterov else velocity)
-
-    Each parameter's update is one kernel, whatever `foreach` and `fused` say.
+    velocity = momentum * velocity + (1 - dampening) * g        (just g on the first step)
+    parameter -= lr * (g + momentum * velocity if nesterov else velocity)
     """
-
-    _NON_NEGATIVE = ("lr", "momentum", "weight_decay")
 
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float | Tensor = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
@@ -63,19 +58,69 @@ class SGD(BuiltinOptimizer):
         if nesterov and (momentum <= 0 or dampening != 0):
             raise ValueError(f"SGD: nesterov needs momentum and no dampening, got {momentum} and {dampening}")
 
-    def _update(self, group: Group) -> None:
+    def _step_group(self, group: Group) -> None:
         # As floats, since a rate of 0 or 1 that stayed an integer would need a kernel of its own.
         momentum, damped = float(group["momentum"]), 1.0 - group["dampening"]
-        rates = group["lr"] * 1.0, float(group["weight_decay"]) or None, momentum
+        rates = rate_of(group), float(group["weight_decay"]) or None, momentum
         nesterov, maximize = group["nesterov"], group["maximize"]
         for parameter in group["params"]:
             if (grad := parameter.grad) is None:
                 continue
-            velocity, grad_weight, out = None, damped, parameter
+            velocity, grad_weight = None, damped
             if momentum:
                 state = self.state[parameter]
                 if state.get("momentum_buffer") is None:
                     state["momentum_buffer"], grad_weight = zeros_like(parameter), 1.0
                 velocity = state["momentum_buffer"]
-                out = parameter, velocity
-            _sgd(parameter, grad, velocity, *rates, grad_weight, nesterov, maximize, out=out)
+            apply_update(_sgd, [parameter, velocity], grad, *rates, grad_weight, nesterov, maximize)
+
+
+@fused
+def _asgd(
+    parameter: Tensor,
+    average: Tensor,
+    grad: Tensor,
+    eta: float,
+    shrinkage: float,
+    mu: float,
+    penalty: float | None,
+    maximize: bool,
+) -> tuple[Tensor, Tensor]:
+    parameter = parameter * shrinkage - descent_gradient(parameter, grad, penalty, maximize) * eta
+    return parameter, lerp(average, parameter, mu)
+
+
+class ASGD(BuiltinOptimizer):
+    """Descent at a falling rate, which keeps the mean of the parameter's values since step `t0` in the state's "ax":
+
+    parameter = parameter * (1 - lambd * eta) - eta * g
+    eta = lr / (1 + lambd * lr * t) ** alpha
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        defaults: Group = {"lr": lr, "lambd": lambd, "alpha": alpha, "t0": t0, "weight_decay": weight_decay}
+        defaults |= {"foreach": foreach, "maximize": maximize, "differentiable": differentiable}
+        super().__init__(params, defaults | {"capturable": capturable})
+
+    def _step_group(self, group: Group) -> None:
+        lr, lambd, options = (
+            float(group["lr"]),
+            group["lambd"],
+            (float(group["weight_decay"]) or None, group["maximize"]),
+        )
+        for state, step, written, grad in self._stepped(group, ("ax",)):
+            eta, mu = host_number(state, "eta", lr), host_number(state, "mu", 1)
+            apply_update(_asgd, written, grad, eta.value, 1 - lambd * eta.value, mu.value, *options)
+            eta.value, mu.value = lr / (1 + lambd * lr * step) ** group["alpha"], 1 / max(1, step - group["t0"])
