@@ -8,7 +8,6 @@ from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.functions.arithmetic import clamp, lerp
 from lamina.functions.creation import zeros_like
-from lamina.functions.products import addmm
 from lamina.optim.builtin import BuiltinOptimizer, rate_of, require_option
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.fused import fused
@@ -25,6 +24,12 @@ def _muon(parameter: Tensor, direction: Tensor, rate: float, shrinkage: float) -
     return parameter * shrinkage - direction * rate
 
 
+@fused
+def _plus_product(beta: float, input: Tensor, alpha: float, left: Tensor, right: Tensor) -> Tensor:
+    """The terms nearly cancel, so only their sum is rounded."""
+    return input * beta + (left @ right) * alpha
+
+
 def _orthogonalized(matrix: Tensor, coefficients: tuple[float, float, float], steps: int, eps: float) -> Tensor:
     """Newton-Schulz steps, in bfloat16. Each maps every singular value `s` to `a * s + b * s ** 3 + c * s ** 5`."""
     a, b, c = coefficients
@@ -33,7 +38,7 @@ def _orthogonalized(matrix: Tensor, coefficients: tuple[float, float, float], st
     x = x / clamp(x.norm(), eps)
     for _ in range(steps):
         gram = x @ x.t()
-        x = addmm(x, addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = _plus_product(a, x, 1.0, _plus_product(b, gram, c, gram, gram), x)
     return x.t() if is_tall else x
 
 
