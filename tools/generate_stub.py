@@ -46,6 +46,10 @@ class MinAndMax(NamedTuple):
     min: Tensor
     max: Tensor
 
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
+
 class QR(NamedTuple):
     Q: Tensor
     R: Tensor

@@ -37,7 +37,8 @@ INDEX, GRID = Fixed([1, 0]), Fixed([[1, 0], [0, 1]])
 MASK, PIVOTS = Fixed([[True, False], [False, True]], lamina.bool), Fixed([1, 2], lamina.int32)
 
 # These compute nothing from elements: they are settings, transforms, files, and questions about a tensor.
-NOT_OPS = """compile explain fused fusion profile span einsum_plan load save from_dlpack from_numpy can_cast
+NOT_OPS = """asarray frombuffer from_file is_same_size
+    compile explain fused fusion profile span einsum_plan load save from_dlpack from_numpy can_cast
     get_default_dtype set_default_dtype get_num_threads set_num_threads set_printoptions seed initial_seed manual_seed
     get_rng_state set_rng_state is_grad_enabled is_complex is_conj is_neg is_floating_point is_tensor numel tensor
     as_tensor broadcast_shapes is_nonzero result_type promote_types vmap"""
@@ -74,6 +75,19 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "scatter_reduce": (MATRIX, 0, GRID, MATRIX, "prod"),
     "index_reduce": (MATRIX, 0, INDEX, MATRIX, "prod"),
     "index_fill": (MATRIX, 0, INDEX, 1),
+    "as_strided_copy": (MATRIX, (2,), (2,)),
+    "expand_copy view_copy": (MATRIX, (2, 2)),
+    "permute_copy": (MATRIX, (1, 0)),
+    "select_copy transpose_copy": (MATRIX, 0, 1),
+    "narrow_copy unfold_copy": (MATRIX, 0, 1, 1),
+    "split_copy histogramdd": (MATRIX, 2),
+    "split_with_sizes_copy": (MATRIX, (1, 1)),
+    "select_scatter": (MATRIX, VECTOR, 0, 1),
+    "diagonal_scatter": (MATRIX, VECTOR),
+    "bincount vander": (VECTOR,),
+    "scalar_tensor": (1,),
+    "logspace range": (0, 1, 2),
+    "empty_strided empty_permuted": ((2, 2), (1, 0)),
     "tril_indices triu_indices": (2, 2),
     "unravel_index": (MATRIX, (2, 2)),
     "broadcast_tensors": (MATRIX, VECTOR),

@@ -42,12 +42,8 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
     """The shape that tensors of these shapes broadcast to."""
     given = [layout.as_shape([shape]) for shape in shapes]
     if any(size < 0 for shape in given for size in shape):
-        raise NegativeSize(f"broadcast_shapes: a size cannot be negative, got {given}")
+        raise ValueError(f"broadcast_shapes: a size cannot be negative, got {given}")
     return Size(layout.broadcast("broadcast_shapes", *given))
-
-
-class NegativeSize(ShapeError, ValueError):
-    """PyTorch raises either built-in, depending on its release."""
 
 
 @method

@@ -268,19 +268,42 @@ def arange(
     if any(isinstance(x, complex) for x in (first, last, gap)):
         raise RuntimeError(f"arange: expected real numbers, got steps of {gap} from {first} to {last}")
     is_integral = not any(isinstance(x, float) for x in (first, last, gap))
+    dtype = dtype_or("arange", dtype, dtypes.int64 if is_integral else None)
     if gap == 0 or (last - first) * gap < 0 or not (is_integral or math.isfinite(last - first)):
         raise RuntimeError(f"arange: steps of {gap} do not lead from {first} to {last}")
+    if dtype is dtypes.int64 and not is_integral:  # PyTorch then counts with whole numbers too
+        if not int(gap):
+            raise ValueError(f"arange: a step of {gap} is zero in {dtype}")
+        return arange(int(first), int(last), int(gap), device=device, requires_grad=requires_grad)
     count = -((first - last) // gap) if is_integral else math.ceil((last - first) / gap)
-    like = shaped((count,), dtype_or("arange", dtype, dtypes.int64 if is_integral else None), device)
-    return tracked(_arange(like, first, gap if is_integral else float(gap)), requires_grad)
+    if not is_integral:
+        first, gap = (int(first), int(gap)) if dtype.category == dtypes.INTEGER else (first, float(gap))
+    return tracked(_arange(shaped((count,), dtype, device), first, gap), requires_grad)
 
 
 @fused(widen=False)
-def _linspace(like: Tensor, start: float, end: float) -> Tensor:
+def evenly_spaced(like: Tensor, start: float, end: float) -> Tensor:
     """Each half counts from its own end, so that both ends are exact."""
     last, index = like.shape[0] - 1, converted(positions_in(like), dtypes.float64)
     step = (end - start) / (last or 1)
-    return converted(p.where(index * 2 <= last, start + index * step, end - (last - index) * step), like.dtype)
+    is_early = (index * 2 < last) | (index == 0)
+    return converted(p.where(is_early, start + index * step, end - (last - index) * step), like.dtype)
+
+
+def linspace_ends(name: str, start: Operand, end: Operand, dtype: DType | None) -> tuple[Any, Any, DType]:
+    """The first and last numbers, which are cut to integers if the result holds those, and its dtype."""
+    if any(isinstance(x, Tensor) and x.ndim for x in (start, end)):
+        raise ShapeError(f"{name}: expected numbers or 0-d tensors as the ends, got {spec_of(start)}, {spec_of(end)}")
+    first, last = _number(name, start) * 1.0, _number(name, end) * 1.0
+    inferred = dtypes.default_for(number_spec(last - first).dtype.category)
+    dtype = dtype_or(name, dtype, inferred)
+    if inferred.is_complex and not dtype.is_complex:
+        raise DTypeError(f"{name}: {dtype} cannot hold the numbers from {first} to {last}")
+    if dtype.category == dtypes.INTEGER:
+        for x in (first, last):
+            dtypes.require_holds(name, dtype, x)
+        first, last = float(int(first)), float(int(last))
+    return first, last, dtype
 
 
 @factory
@@ -294,12 +317,8 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    first, last = _number("linspace", start) * 1.0, _number("linspace", end) * 1.0
-    inferred = dtypes.default_for(number_spec(last - first).dtype.category)
-    like = shaped(layout.as_shape([steps]), dtype_or("linspace", dtype, inferred), device)
-    if inferred.is_complex and not like.dtype.is_complex:
-        raise DTypeError(f"linspace: {like.dtype} cannot hold the numbers from {first} to {last}")
-    return tracked(_linspace(like, first, last), requires_grad)
+    first, last, dtype = linspace_ends("linspace", start, end, dtype)
+    return tracked(evenly_spaced(shaped(layout.as_shape([steps]), dtype, device), first, last), requires_grad)
 
 
 @fused(widen=False)

@@ -80,11 +80,14 @@ def trace(input: Tensor) -> Tensor:
 
 
 @method
-def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
-    """Overwrite the main diagonal of a matrix with one value."""
-    if input.ndim != 2:
-        raise ShapeError(f"fill_diagonal_: expected a matrix, got shape {input._spec.shape}")
-    diagonal(input).fill_(fill_value)
+def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    """Overwrite the elements whose indices are all equal. With `wrap`, a tall matrix starts over after a row's gap."""
+    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+        raise ShapeError(f"fill_diagonal_: expected a matrix or equal sizes, got shape {input._spec.shape}")
+    for part in input.split(input.shape[1] + 1) if wrap else [input]:
+        while part.ndim > 1:
+            part = diagonal(part)
+        part.fill_(fill_value)
     return input
 
 

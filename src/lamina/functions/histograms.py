@@ -1,0 +1,158 @@
+"""Counting the elements that fall in each of some bins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.tensor import Tensor
+from lamina.functions.conversion import converted, require_values
+from lamina.functions.creation import evenly_spaced, shaped
+from lamina.functions.registry import op
+from lamina.functions.scattering import index_add
+from lamina.functions.searching import bisected
+
+
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
+
+
+class HistogramOfPoints(NamedTuple):
+    hist: Tensor
+    bin_edges: tuple[Tensor, ...]
+
+
+def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
+    """The number or the total weight of the elements in each of `count` bins. Those in one more are dropped."""
+    weights = bins.new_ones(()).expand_as(bins) if weights is None else weights
+    return index_add(weights.new_zeros(count + 1), 0, bins, weights)[:count]
+
+
+@op(out=False)
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each number from zero up appears in a vector, or the sum of its weights."""
+    dtypes.require("bincount", input.dtype, (dtypes.INTEGER,))
+    require_values("bincount", input)
+    if input.ndim != 1 or minlength < 0:
+        raise ShapeError(f"bincount: expected a vector and minlength >= 0, got {input._spec.shape} and {minlength}")
+    if weights is not None:
+        if weights.shape != input.shape:
+            raise ShapeError(f"bincount: weights of shape {weights._spec.shape} do not fit {input._spec.shape}")
+        weights = weights if weights.dtype is dtypes.float32 else weights.double()
+    bins = p.checked(input, input >= 0, message="bincount: an element cannot be negative, got {}")
+    if not len(bins):
+        return bins.new_zeros(minlength)
+    return _tally(bins, max(int(bins.amax()) + 1, minlength), weights)
+
+
+def _ends(name: str, values: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:
+    """A range, or else that of the values, in float64. One without width gets a margin on each side."""
+    if given is not None and not -math.inf < given[0] <= given[1] < math.inf:
+        raise RuntimeError(f"{name}: expected a finite range from low to high, got {tuple(given)}")
+    if given is None and values.numel():
+        low, high = values.amin().double(), values.amax().double()
+        is_finite = low.isfinite() & high.isfinite()
+        low = low + p.checked(0, is_finite, message=f"{name}: the range of the values is not finite")
+    else:
+        low, high = (values.new_full((), end, dtype=dtypes.float64) for end in given or (0, 1))
+    return p.where(low == high, low - margin, low), p.where(low == high, high + margin, high)
+
+
+def _bin_count(name: str, bins: int) -> int:
+    if (count := layout.as_size(bins)) < 1:
+        raise ShapeError(f"{name}: expected at least one bin, got {count}")
+    return count
+
+
+@op
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """How many elements lie in each of some equal bins from `min` to `max`; if those are equal, over all the values."""
+    dtypes.require("histc", input.dtype, (dtypes.INTEGER, dtypes.FLOATING))
+    count, values = _bin_count("histc", bins), input.detach().flatten()
+    values = converted(values, dtypes.widened(input.dtype) if input.is_floating_point() else dtypes.float64)
+    low, high = (end.to(values.dtype) for end in _ends("histc", values, None if min == max else (min, max), 1))
+    places = p.minimum((values - low) * count / (high - low), count - 1)
+    return converted(
+        _tally(p.where((values >= low) & (values <= high), places, count).long(), count, None), input.dtype
+    )
+
+
+def _edges(name: str, values: Tensor, bins: int | Tensor, given: Sequence[float] | None) -> Tensor:
+    if not isinstance(bins, Tensor):
+        like = shaped((_bin_count(name, bins) + 1,), values.dtype, values.device)
+        return evenly_spaced(like, *_ends(name, values, given, 0.5))
+    if given is not None:
+        raise TypeError(f"{name}: a range goes with a number of bins, and not with their edges")
+    dtypes.require_same(name, values.dtype, bins.dtype)
+    if bins.ndim != 1 or len(bins) < 2:
+        raise ShapeError(f"{name}: expected a vector of at least two edges, got shape {bins._spec.shape}")
+    return bins.detach().clone()
+
+
+def _histogram(
+    name: str,
+    points: Tensor,
+    bins: Sequence[int | Tensor],
+    range: Sequence[float] | None,
+    weight: Tensor | None,
+    density: bool,
+) -> HistogramOfPoints:
+    if not points.is_floating_point():
+        raise DTypeError(f"{name}: expected floating-point values, got {points.dtype}")
+    rank = points.shape[-1]
+    if len(bins) != rank or (range is not None and len(range) != 2 * rank):
+        raise ShapeError(f"{name}: expected bins, and any range's two ends, for each of {rank} coordinates")
+    if weight is not None:
+        dtypes.require_same(name, points.dtype, weight.dtype)
+        if weight.shape != points.shape[:-1]:
+            raise ShapeError(f"{name}: weights of shape {weight._spec.shape} do not fit {points._spec.shape[:-1]}")
+        weight = weight.flatten()
+    rows = points.detach().flatten(0, -2)
+    cells, volumes, all_edges = rows.new_zeros(len(rows), dtype=dtypes.int64), rows.new_ones(()), []
+    is_inside = cells == 0
+    for dim, values in enumerate(rows.unbind(1)):
+        edges = _edges(name, values, bins[dim], None if range is None else range[2 * dim : 2 * dim + 2])
+        is_inside = is_inside & (values >= edges[0]) & (values <= edges[-1])
+        cells = cells * (len(edges) - 1) + bisected(edges[1:-1], values, right=True)
+        volumes = volumes[..., None] * edges.diff()
+        all_edges.append(edges)
+    totals = _tally(p.where(is_inside, cells, volumes.numel()), volumes.numel(), weight)
+    hist = converted(totals, points.dtype).reshape(volumes.shape)
+    return HistogramOfPoints(hist / hist.sum() / volumes if density else hist, tuple(all_edges))
+
+
+@op
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """The number or the weight of the elements in each bin, and the edges. Only the last bin holds its upper edge.
+
+    `bins` is the edges, or a number of equal bins over `range`. With `density`, the result integrates to one.
+    """
+    weights = None if weight is None else weight.flatten()
+    hist, (edges,) = _histogram("histogram", input.flatten()[:, None], [bins], range, weights, density)
+    return Histogram(hist, edges)
+
+
+def histogramdd(
+    input: Tensor,
+    bins: int | Sequence[int] | Sequence[Tensor],
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> HistogramOfPoints:
+    """`histogram` of points whose coordinates lie along the last dimension. `range` has two ends for each."""
+    if input.ndim < 2:
+        raise ShapeError(f"histogramdd: expected at least 2 dimensions, got shape {input._spec.shape}")
+    each = [bins] * input.shape[-1] if isinstance(bins, int) else bins
+    return _histogram("histogramdd", input, each, range, weight, density)

@@ -1,0 +1,60 @@
+"""More progressions: with their end, and of powers."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import ShapeError
+from lamina.core.tensor import Operand, Tensor
+from lamina.functions.conversion import converted
+from lamina.functions.creation import DeviceLike, arange, dtype_or, factory, linspace, linspace_ends, tracked
+from lamina.functions.joining import cat, flip
+
+
+@factory
+def logspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the power of each number of `linspace`."""
+    first, last, dtype = linspace_ends("logspace", start, end, dtype)
+    wide = dtypes.complex128 if dtype.is_complex else dtypes.float64
+    return tracked(
+        converted(p.pow(base, linspace(first, last, steps, dtype=wide, device=device)), dtype), requires_grad
+    )
+
+
+@factory
+def range(
+    start: float,
+    end: float,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`arange` that includes its end, and has the default dtype even for integers."""
+    warnings.warn("range includes its end, unlike Python's, and is deprecated; use arange", stacklevel=4)
+    if not step or not 0 <= (steps := (end - start) / step) < math.inf:
+        raise RuntimeError(f"range: steps of {step} do not lead from {start} to {end}")
+    numbers = arange(int(steps) + 1, dtype=dtypes.float64, device=device) * step + start
+    return tracked(converted(numbers, dtype_or("range", dtype)), requires_grad)
+
+
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A row of the first `N` powers of each element of a vector, from the highest down unless `increasing`."""
+    if x.ndim != 1 or (count := len(x) if N is None else N) < 0:
+        raise ShapeError(f"vander: expected a vector and N >= 0, got shape {x._spec.shape} and {N=}")
+    powers = cat([x.new_ones(len(x), 1), x[:, None].expand(-1, count)], 1)[:, :count].cumprod(1)
+    return powers if increasing else flip(powers, 1)
