@@ -88,17 +88,17 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
 
 
 @method
-def repeat(input: Tensor, *repeats: int | Sequence[int]) -> Tensor:
+def repeat(input: Tensor, *counts: int | Sequence[int], repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, this many along each dimension."""
-    counts = layout.as_shape(repeats)
-    if len(counts) < input.ndim or any(count < 0 for count in counts):
-        raise ShapeError(f"repeat of {input._spec.shape} by {counts}: expected a count for every dimension")
-    sizes = (1,) * (len(counts) - input.ndim) + input._spec.shape
+    times = layout.as_shape(counts if repeats is None else repeats)
+    if len(times) < input.ndim or any(count < 0 for count in times):
+        raise ShapeError(f"repeat of {input._spec.shape} by {times}: expected a count for every dimension")
+    sizes = (1,) * (len(times) - input.ndim) + input._spec.shape
     spaced = p.reshape(input, shape=tuple([n for size in sizes for n in (1, size)]))
     copies = p.fill(
-        spaced, dtype=input.dtype, shape=tuple([n for pair in zip(counts, sizes) for n in pair]), device=input.device
+        spaced, dtype=input.dtype, shape=tuple([n for pair in zip(times, sizes) for n in pair]), device=input.device
     )
-    return p.reshape(copies, shape=tuple([count * size for count, size in zip(counts, sizes)]))
+    return p.reshape(copies, shape=tuple([count * size for count, size in zip(times, sizes)]))
 
 
 @fused(widen=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lamina.autodiff.rules import partials, transposes
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
@@ -10,9 +12,12 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import contiguous, converted
 from lamina.functions.gathering import gather
-from lamina.functions.joining import flip
+from lamina.functions.joining import cat, flip
 from lamina.functions.reductions import ValuesAndIndices
 from lamina.functions.registry import op
+
+# `topk` sorts only a part of each row if it keeps one element in this many at most, of a tensor at least this large.
+_SPARSE, _WORTH_SIFTING = 32, 4096
 
 
 @op
@@ -29,12 +34,34 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | 
     return ValuesAndIndices(gather(input, dim, indices), indices)
 
 
+def _contenders(rows: Tensor, k: int, largest: bool) -> Tensor:
+    """The rising indices of a part of each row that holds its top `k`: the `k` best of its blocks, and what is over."""
+    length, device = rows.shape[-1], rows.device
+    size = math.isqrt(length // k)
+    blocks = rows[..., : length - length % size].unflatten(-1, (-1, size))
+    if largest or not rows.is_floating_point():
+        best = blocks.amax(-1) if largest else blocks.amin(-1)
+    else:  # NaN comes last in order, so it is a block's best only if there is nothing else
+        is_nan = blocks != blocks
+        best = p.where(is_nan.all(-1), math.nan, p.where(is_nan, math.inf, blocks).amin(-1))
+    chosen = sort(argsort(best, -1, largest)[..., :k]).values
+    inside = (chosen[..., None] * size + p.positions(shape=(size,), device=device)).flatten(-2)
+    over = p.positions(shape=(length % size,), device=device) + (length - length % size)
+    return cat([inside, over.expand(*rows.shape[:-1], -1)], -1)
+
+
 @op
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """The `k` largest or smallest elements along `dim`, in order, and where each came from."""
-    indices = argsort(input, dim, largest)
-    if not 0 <= k <= (input.size(dim) if input.ndim else 1):
+    k, length = layout.as_size(k), input.size(dim) if input.ndim else 1
+    if not 0 <= k <= length:
         raise ShapeError(f"topk: cannot take {k} elements along dimension {dim} of shape {input._spec.shape}")
+    if k and length >= _SPARSE * k and input.numel() >= _WORTH_SIFTING and type(length) is int:
+        rows = input.detach().movedim(dim, -1)
+        contenders = _contenders(rows, k, largest)
+        indices = gather(contenders, -1, argsort(gather(rows, -1, contenders), -1, largest)).movedim(-1, dim)
+    else:
+        indices = argsort(input, dim, largest)
     indices = contiguous(indices.narrow(dim, 0, k)) if input.ndim else indices
     return ValuesAndIndices(gather(input, dim, indices), indices)
 

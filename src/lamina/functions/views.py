@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
@@ -45,14 +46,16 @@ def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | N
 
 
 @method
-def view(input: Tensor, *shape: int | Sequence[int] | DType) -> Tensor:
+def view(input: Tensor, *shape: int | Sequence[int] | DType, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
     """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
     if len(shape) == 1 and isinstance(shape[0], DType):
-        result = p.bitcast(input, dtype=shape[0])
-        if type(result) is Tensor and result._offset % shape[0].itemsize:
-            raise ShapeError(f"view as {shape[0]}: the tensor does not start at a whole element")
+        dtype = shape[0]
+    if dtype is not None:
+        result = p.bitcast(input, dtype=dtype)
+        if type(result) is Tensor and result._offset % dtype.itemsize:
+            raise ShapeError(f"view as {dtype}: the tensor does not start at a whole element")
         return result
-    spec, new = input._spec, _inferred("view", input, layout.as_shape(shape))
+    spec, new = input._spec, _inferred("view", input, layout.as_shape(shape if size is None else size))
     result = p.reshape(input, shape=new)
     if type(result) is Tensor and result._storage is not input._storage:
         raise ShapeError(f"view of {spec.shape} with strides {spec.strides} as {new} needs a copy; use reshape instead")
@@ -157,9 +160,9 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 
 
 @method
-def expand(input: Tensor, *size: int | Sequence[int]) -> Tensor:
+def expand(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """Repeat new leading dimensions and those of size 1, without copying. A size of -1 stays as it is."""
-    shape, old = layout.as_shape(size), input._spec.shape
+    shape, old = layout.as_shape(sizes if size is None else size), input._spec.shape
     new = len(shape) - len(old)
     return p.expand(input, shape=tuple([old[n - new] if x == -1 and n >= new >= 0 else x for n, x in enumerate(shape)]))
 
@@ -215,7 +218,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return p.slice(input, index=along(input, dim, (start, length, 1)))
 
 
-@view_op
+@op(out=False, is_method=False)
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
     size = tensor._spec.shape[dim := existing_dim("split", tensor, dim)]
@@ -226,6 +229,12 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
         raise ShapeError(f"split: pieces of size {step} cannot cover dimension {dim} with size {size}")
     whole = (size - 1) // step if size else 0
     return p.split(tensor, sizes=(*[step] * whole, size - whole * step), dim=dim)
+
+
+@partial(method, name="split")
+def _split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
+    return split(input, split_size, dim)
 
 
 @view_op
