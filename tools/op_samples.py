@@ -84,7 +84,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "split_with_sizes_copy": (MATRIX, (1, 1)),
     "select_scatter": (MATRIX, VECTOR, 0, 1),
     "diagonal_scatter": (MATRIX, VECTOR),
-    "bincount vander": (VECTOR,),
+    "bincount": (VECTOR,),
     "scalar_tensor": (1,),
     "logspace range": (0, 1, 2),
     "empty_strided empty_permuted": ((2, 2), (1, 0)),

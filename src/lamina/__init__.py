@@ -360,7 +360,7 @@ from lamina.functions.pooling import adaptive_avg_pool1d, avg_pool1d, max_pool1d
 from lamina.functions.pooling_variants import max_pool1d_with_indices
 from lamina.functions.printing import set_printoptions
 from lamina.functions.products import bilinear, bmm, dot, inner, matmul, mm, mv, outer, vdot
-from lamina.functions.progressions import logspace, range, vander
+from lamina.functions.progressions import logspace, range
 from lamina.functions.protocols import is_nonzero
 from lamina.functions.random import (
     Generator,

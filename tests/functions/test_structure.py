@@ -61,6 +61,7 @@ def index(x, *values):
 
 FUNCTIONS = {
     "as_strided": lambda x: x.as_strided((2, 2), (x.stride(0), 2 * x.stride(0))),
+    "as_strided_scatter": lambda x: x.contiguous().as_strided_scatter(x[:2] * 2, (2,), (3,)),
     "cummin": lambda x: x.cummin(0).values,
     "index_fill": lambda x: x.index_fill(0, index(x, 1, 1), x[0]),
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x * 2),

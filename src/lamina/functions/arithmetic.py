@@ -217,7 +217,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand, *, out: Tensor | No
     dtypes.require_holds("masked_fill", input.dtype, value := as_operand("masked_fill", value))
     if isinstance(value, Tensor) or spec_of(value).dtype.category > input.dtype.category:
         value = p.fill(value, dtype=input.dtype, shape=(), device=input.device)
-    return p.where(mask, value, input, out=out)
+    result = p.where(mask, value, input, out=out)
+    return result.contiguous() if out is None else result
 
 
 @op(inplace=True)

@@ -54,7 +54,7 @@ def sum_to_size(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] 
     if new < 0 or any(wanted not in (1, own) for wanted, own in zip(shape, old[new:])):
         raise ShapeError(f"sum_to_size: {shape} does not broadcast to {old}")
     dims = [dim for dim, own in enumerate(old) if dim < new or shape[dim - new] != own]
-    return reshape(input.sum(dims, keepdim=True), shape) if dims else input
+    return reshape(input.sum(dims, keepdim=True), shape) if dims or not shape else input
 
 
 def _unpacked(name: str, tensors: Sequence[Any]) -> list[Tensor]:

@@ -11,7 +11,7 @@ from lamina.core import dtypes, layout, rules
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import contiguous, converted
 from lamina.functions.registry import method, op
 from lamina.functions.views import along, existing_dim
 from lamina.transforms.fused import fused
@@ -32,12 +32,21 @@ class NoTensors(RuntimeError, ValueError):
     """PyTorch raises either built-in, depending on the op."""
 
 
+def _has_channels_last(x: Tensor, rank: int) -> bool:
+    spec = x._spec
+    if spec.is_row_major or len(spec.strides) != rank or spec.is_contiguous:
+        return False
+    return layout.memory_order(rank, [spec.strides]) == [0, *range(2, rank), 1]
+
+
 @op(is_method=False)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are left out."""
     dtype = reduce(dtypes.promote_types, [x.dtype for x in listed_tensors("cat", tensors)])
     parts = [converted(x, dtype) for x in [x for x in tensors if x._spec.shape != (0,)] or tensors[:1]]
     dim = existing_dim("cat", parts[0], dim)
+    if parts[0].ndim in (4, 5) and all(_has_channels_last(x, parts[0].ndim) for x in parts):
+        return cat([x.movedim(1, -1) for x in parts], (0, -1, 1, 2, 3)[dim]).movedim(-1, 1)
     while len(parts) > _PARTS_AT_ONCE:
         parts = [p.concatenate(*parts[n : n + _PARTS_AT_ONCE], dim=dim) for n in range(0, len(parts), _PARTS_AT_ONCE)]
     return p.concatenate(*parts, dim=dim)
@@ -115,10 +124,10 @@ def _triangle(input: Tensor, diagonal: Tensor | int, is_upper: bool) -> Tensor:
 @op(inplace=True)
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Zero what lies above a diagonal of the last two dimensions."""
-    return _triangle(input, diagonal, False, out=out)
+    return _triangle(contiguous(input) if out is None else input, diagonal, False, out=out)
 
 
 @op(inplace=True)
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Zero what lies below a diagonal of the last two dimensions."""
-    return _triangle(input, diagonal, True, out=out)
+    return _triangle(contiguous(input) if out is None else input, diagonal, True, out=out)

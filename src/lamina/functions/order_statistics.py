@@ -104,7 +104,7 @@ def _median(name: str, input: Tensor, dim: int | None, keepdim: bool, skips_nan:
     def rank(rows: Tensor, order: Tensor) -> Tensor:
         count, length = _numbers_in(rows), rows.shape[-1]
         if skips_nan:
-            return (p.where(count == 0, length, count) - 1) >> 1
+            return p.maximum(count - 1, 0) >> 1
         return p.where(count < length, count, (length - 1) // 2)
 
     if dim is not None:
@@ -176,7 +176,7 @@ def _quantile(
     else:
         result = at({"lower": p.floor, "higher": p.ceil, "nearest": p.round}[interpolation](ranks))
     kept = [1 if axis in axes else size for axis, size in enumerate(input.shape) if keepdim or axis not in axes]
-    return contiguous(result.movedim(-1, 0)).reshape(*q.shape, *kept)
+    return contiguous(result).movedim(-1, 0).reshape(*q.shape, *kept)
 
 
 @op

@@ -9,6 +9,7 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
+from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import contiguous, converted
 from lamina.functions.gathering import gather
@@ -20,18 +21,29 @@ from lamina.functions.registry import op
 _SPARSE, _WORTH_SIFTING = 32, 4096
 
 
+def _in_memory_order(input: Tensor, dim: int) -> tuple[Tensor, int, Shape | None]:
+    """The tensor with its dimensions as they lie in memory, the place of `dim` there, and any way back."""
+    spec, dim = input._spec, layout.wrap_dim("sort", dim, input.ndim)
+    if len(spec.strides) != input.ndim or spec.is_contiguous:
+        return input, dim, None
+    order = layout.memory_order(input.ndim, [spec.strides])
+    return input.permute(order), order.index(dim), layout.inverse_permutation(order)
+
+
 @op
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. Equal elements always keep their order, and NaN is the largest."""
-    dim = layout.wrap_dim("sort", dim, input.ndim)
-    return p.argsort(input, dim=dim, descending=bool(descending)) if input.ndim else argsort(input[None])[0]
+    input, dim, back = _in_memory_order(input, dim)
+    indices = p.argsort(input, dim=dim, descending=bool(descending)) if input.ndim else argsort(input[None])[0]
+    return indices.permute(back) if back else indices
 
 
 @op
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> ValuesAndIndices:
     """The elements in order along `dim`, and where each came from."""
+    input, dim, back = _in_memory_order(input, dim)
     indices = argsort(input, dim, descending)
-    return ValuesAndIndices(gather(input, dim, indices), indices)
+    return ValuesAndIndices(*[x.permute(back) if back else x for x in (gather(input, dim, indices), indices)])
 
 
 def _contenders(rows: Tensor, k: int, largest: bool) -> Tensor:
@@ -56,7 +68,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     k, length = layout.as_size(k), input.size(dim) if input.ndim else 1
     if not 0 <= k <= length:
         raise ShapeError(f"topk: cannot take {k} elements along dimension {dim} of shape {input._spec.shape}")
-    if k and length >= _SPARSE * k and input.numel() >= _WORTH_SIFTING and type(length) is int:
+    if k and length >= _SPARSE * k and input.numel() >= _WORTH_SIFTING:
         rows = input.detach().movedim(dim, -1)
         contenders = _contenders(rows, k, largest)
         indices = gather(contenders, -1, argsort(gather(rows, -1, contenders), -1, largest)).movedim(-1, dim)

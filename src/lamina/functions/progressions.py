@@ -1,4 +1,4 @@
-"""More progressions: with their end, and of powers."""
+"""More progressions: of powers, and with their end."""
 
 from __future__ import annotations
 
@@ -8,11 +8,9 @@ import warnings
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import ShapeError
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, arange, dtype_or, factory, linspace, linspace_ends, tracked
-from lamina.functions.joining import cat, flip
 
 
 @factory
@@ -50,11 +48,3 @@ def range(
         raise RuntimeError(f"range: steps of {step} do not lead from {start} to {end}")
     numbers = arange(int(steps) + 1, dtype=dtypes.float64, device=device) * step + start
     return tracked(converted(numbers, dtype_or("range", dtype)), requires_grad)
-
-
-def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
-    """A row of the first `N` powers of each element of a vector, from the highest down unless `increasing`."""
-    if x.ndim != 1 or (count := len(x) if N is None else N) < 0:
-        raise ShapeError(f"vander: expected a vector and N >= 0, got shape {x._spec.shape} and {N=}")
-    powers = cat([x.new_ones(len(x), 1), x[:, None].expand(-1, count)], 1)[:, :count].cumprod(1)
-    return powers if increasing else flip(powers, 1)

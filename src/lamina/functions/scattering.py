@@ -31,7 +31,9 @@ def _as_element(name: str, value: Operand, like: Tensor) -> Tensor:
 
 
 def _written(name: str, result: Tensor, input: Tensor, out: Tensor | None) -> Tensor:
-    return result if out is None or out is result else deliver(name, result, out, may_resize=out is not input)
+    if out is None:
+        return contiguous(result)
+    return out if out is result else deliver(name, result, out, may_resize=out is not input)
 
 
 def _put_along(name: str, base: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool, out: Any = None) -> Tensor:
@@ -121,7 +123,7 @@ def _scatter(
         return _written(name, result, base, out)
 
     if corner_of(name, with_a_dim(input), index, dim) is input:
-        return write(input, out)
+        return _written(name, write(input, out), input, out)
     result = input if out is input else clone(input)
     corner = corner_of(name, with_a_dim(result), index, dim)
     write(corner, corner)
@@ -187,7 +189,7 @@ def _write_slices(
     if source._spec.shape != shape:
         raise IndexOutOfRange(f"{name}: expected a source of shape {shape}, got {source._spec.shape}")
     if input.ndim and reduce in (None, "sum"):
-        return p.put(input, source, index, adds=reduce is not None, out=out, **params)
+        return _written(name, p.put(input, source, index, adds=reduce is not None, out=out, **params), input, out)
     spread = p.expand(p.reshape(index, shape=(len(index), *[1] * (source.ndim - dim - 1))), shape=shape)
     return _scatter(name, input, dim, spread, source, out, reduce, with_self)
 

@@ -41,17 +41,17 @@ def _keys(rows: Tensor) -> Tensor:
 def _distinct(name: str, input: Tensor, dim: int | None, sorts: bool, with_inverse: bool, with_counts: bool) -> Any:
     require_values(name, input)
     source, axis = (input.flatten(), 0) if dim is None else (input, existing_dim(name, input, dim))
-    length = source._spec.shape[axis]
+    source, length = source.movedim(axis, 0), source._spec.shape[axis]
     if length and not source.numel():
         raise ShapeError(f"{name}: the slices of shape {input._spec.shape} along dimension {dim} have no elements")
-    rows = source.detach().movedim(axis, 0).reshape(length, -1 if length else 1)
+    rows = source.detach().reshape(length, -1 if length else 1)
     if sorts:
         keys, order = sort(_keys(rows))
         is_start = run_starts(keys)
     else:
         is_start = run_starts(rows.T).any(0)
     starts = flat_nonzero(is_start)
-    results = [index_select(source, axis, order[starts] if sorts else starts)]
+    results = [index_select(source, 0, order[starts] if sorts else starts).movedim(0, axis)]
     if with_inverse:
         runs = is_start.cumsum(0) - 1
         inverse = runs.scatter(0, order, runs) if sorts else runs

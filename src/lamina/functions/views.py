@@ -46,7 +46,9 @@ def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | N
 
 
 @method
-def view(input: Tensor, *shape: int | Sequence[int] | DType, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
+def view(
+    input: Tensor, *shape: int | Sequence[int] | DType, size: Sequence[int] | None = None, dtype: DType | None = None
+) -> Tensor:
     """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
     if len(shape) == 1 and isinstance(shape[0], DType):
         dtype = shape[0]
