@@ -290,20 +290,26 @@ def evenly_spaced(like: Tensor, start: float, end: float) -> Tensor:
     return converted(p.where(is_early, start + index * step, end - (last - index) * step), like.dtype)
 
 
-def linspace_ends(name: str, start: Operand, end: Operand, dtype: DType | None) -> tuple[Any, Any, DType]:
+def linspace_ends(
+    name: str, start: Operand, end: Operand, dtype: DType | None, device: DeviceLike
+) -> tuple[Any, Any, DType]:
     """The first and last numbers, which are cut to integers if the result holds those, and its dtype."""
     if any(isinstance(x, Tensor) and x.ndim for x in (start, end)):
         raise ShapeError(f"{name}: expected numbers or 0-d tensors as the ends, got {spec_of(start)}, {spec_of(end)}")
-    first, last = _number(name, start) * 1.0, _number(name, end) * 1.0
-    inferred = dtypes.default_for(number_spec(last - first).dtype.category)
-    dtype = dtype_or(name, dtype, inferred)
-    if inferred.is_complex and not dtype.is_complex:
-        raise DTypeError(f"{name}: {dtype} cannot hold the numbers from {first} to {last}")
-    if dtype.category == dtypes.INTEGER:
-        for x in (first, last):
-            dtypes.require_holds(name, dtype, x)
-        first, last = float(int(first)), float(int(last))
-    return first, last, dtype
+    is_complex = any(spec_of(as_operand(name, x)).dtype.is_complex for x in (start, end))
+    result = dtype_or(name, dtype, dtypes.default_for(dtypes.COMPLEX if is_complex else dtypes.FLOATING))
+    if is_complex and not result.is_complex:
+        raise DTypeError(f"{name}: {result} cannot hold the numbers from {start} to {end}")
+
+    def widened(x: Any) -> Any:
+        is_whole = result.category == dtypes.INTEGER
+        if isinstance(x, Tensor):
+            x = to(x.detach(), resolve(device), dtypes.complex128 if is_complex else dtypes.float64)
+            return p.trunc(x) if is_whole else x
+        dtypes.require_holds(name, result, x)
+        return (int(x) if is_whole else x) * 1.0
+
+    return widened(as_operand(name, start)), widened(as_operand(name, end)), result
 
 
 @factory
@@ -317,7 +323,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    first, last, dtype = linspace_ends("linspace", start, end, dtype)
+    first, last, dtype = linspace_ends("linspace", start, end, dtype, device)
     return tracked(evenly_spaced(shaped(layout.as_shape([steps]), dtype, device), first, last), requires_grad)
 
 

@@ -25,7 +25,7 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to the power of each number of `linspace`."""
-    first, last, dtype = linspace_ends("logspace", start, end, dtype)
+    first, last, dtype = linspace_ends("logspace", start, end, dtype, device)
     wide = dtypes.complex128 if dtype.is_complex else dtypes.float64
     return tracked(
         converted(p.pow(base, linspace(first, last, steps, dtype=wide, device=device)), dtype), requires_grad

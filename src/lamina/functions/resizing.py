@@ -21,7 +21,7 @@ from lamina.functions.striding import Window, checked_window, whole_storage
 
 
 def _require_memory(name: str, input: Tensor) -> None:
-    if isinstance(input, Tracer) or state.observer is not None:
+    if isinstance(input, Tracer):
         raise NotImplementedError(f"{name}: under a transform, Lamina lacks changes of shape in place")
 
 
