@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "docs/fft.md",
         "docs/finetuning.md",
         "docs/quantization.md",
+        "docs/training.md",
         "docs/transforms.md",
     ],
 )

@@ -27,6 +27,17 @@ def test_products_are_low_and_losses_full():
     assert inside.dtype is FULL and inside.tolist() == lamina.autograd.grad(loss, weight)[0].tolist()
 
 
+def test_what_only_resembles_a_product_keeps_its_precision():
+    x = floats(1, 2, 3)
+
+    def results():
+        return F.interpolate(x, 5, mode="linear"), lamina.einsum("i,j->ij", x[0, 0], x[0, 1])
+
+    with lamina.autocast("reference"):
+        found = results()
+    assert [y.tolist() for y in found] == [y.tolist() for y in results()]
+
+
 def test_blocks_nest_and_belong_to_a_thread_and_a_device():
     x, elsewhere = floats(2, 2), []
     with lamina.autocast("reference", dtype=lamina.float16):

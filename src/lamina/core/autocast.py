@@ -24,10 +24,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 # The low precision of each type of device on which autocast is on.
 Precisions: TypeAlias = Mapping[str, DType]
 
-# PyTorch's lists for the CPU, by the names of functions.
+# PyTorch's lists for the CPU, by the names of functions and of fused ops.
 LOW_PRECISION = frozenset(
-    """addbmm addmm baddbmm conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d linear
-    prelu scaled_dot_product_attention vecdot""".split()  # noqa: SIM905
+    """addbmm addmm baddbmm conv_tbc conv_transpose convolution linear prelu
+    scaled_dot_product_attention vecdot""".split()  # noqa: SIM905
 )
 FULL_PRECISION = frozenset(
     """adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d binary_cross_entropy binary_cross_entropy_with_logits cdist
@@ -40,7 +40,7 @@ FULL_PRECISION = frozenset(
     triangular_solve triplet_margin_loss view_as_complex""".split()  # noqa: SIM905
 )
 # The names that `contract` has in the functions of which it is the only op, if they are of low precision.
-_PRODUCTS = frozenset(("bilinear", "bmm", "einsum", "inner", "linear", "matmul", "mm", "tensordot"))
+_PRODUCTS = frozenset(("bmm", "einsum", "inner", "linear", "matmul", "mm", "multi_dot", "tensordot"))
 
 
 class _Casting(threading.local):
@@ -65,7 +65,13 @@ def call_op(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
     """Call an op as the lists say, for the innermost observer."""
     precisions, casting.precisions = casting.precisions, {}
     try:
-        if op.name in LOW_PRECISION or (op is p.contract and params["name"] in _PRODUCTS):
+        if op is p.contract and params["name"] in _PRODUCTS:
+            left, right, result = map(set, params["labels"])
+            if left & right - result:
+                operands = converted(list(operands), precisions)
+            elif operands[0].dtype is not operands[1].dtype:  # nothing is summed, so it promotes as `*` does
+                operands = converted(list(operands), precisions, dtypes.float32)
+        elif op.name in LOW_PRECISION:
             operands = converted(list(operands), precisions)
         elif op.name in FULL_PRECISION:
             operands = converted(list(operands), precisions, dtypes.float32)
@@ -126,19 +132,32 @@ def without_autocast(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         return function(*args, **kwargs)
 
 
-def autocasting(function: F) -> F:
-    """Have autocast treat a function as one op: its arguments are converted if a list has its name, and else left."""
-    name = function.__name__
-
+def _as_one_op(function: F, dtype: DType | None) -> F:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (precisions := casting.precisions):
             return function(*args, **kwargs)
         with autocast_with({}):
-            if (name in LOW_PRECISION or name in FULL_PRECISION) and kwargs.get("out") is None:
-                dtype = dtypes.float32 if name in FULL_PRECISION else None
+            if kwargs.get("out") is None:
                 args = converted(args, precisions, dtype)
                 kwargs = {key: converted(value, precisions, dtype) for key, value in kwargs.items()}
             return function(*args, **kwargs)
 
     return call  # type: ignore[return-value]
+
+
+def in_low_precision(function: F) -> F:
+    """Have autocast convert a function's arguments to its 16-bit dtype."""
+    return _as_one_op(function, None)
+
+
+def in_full_precision(function: F) -> F:
+    """Have autocast convert a function's arguments to float32."""
+    return _as_one_op(function, dtypes.float32)
+
+
+def autocasting(function: F) -> F:
+    """Have autocast convert a function's arguments, if one of the lists has its name."""
+    if function.__name__ in LOW_PRECISION:
+        return in_low_precision(function)
+    return in_full_precision(function) if function.__name__ in FULL_PRECISION else function

@@ -514,6 +514,8 @@ class TensorMethods:
         """`gt`, in place."""
     def half(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float16."""
+    def hardshrink(self, lambd: builtins.float = 0.5) -> Tensor:
+        """Zero within `lambd` of zero, and `input` elsewhere."""
     def heaviside(self, values: Tensor) -> Tensor:
         """0 below zero, 1 above it, and `values` at zero."""
     def heaviside_(self, values: Tensor) -> Tensor:
@@ -1046,6 +1048,8 @@ class TensorMethods:
         """`input` to the power of `exponent`."""
     def pow_(self, exponent: Operand) -> Tensor:
         """`pow`, in place."""
+    def prelu(self, weight: Tensor) -> Tensor:
+        """`leaky_relu` with learned slopes: one, or one for each channel along dimension 1."""
     def prod(
         self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, dtype: DType | None = None
     ) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 from lamina.autodiff.tape import with_direct_vjp
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.dispatch import state
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor, alias
@@ -95,6 +96,7 @@ def _in_four_dimensions(
     return [*[flattened(x, batch, own) for x in (query, key, value)], mask], leading
 
 
+@autocasting
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

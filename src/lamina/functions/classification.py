@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.dispatch import state
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
@@ -76,6 +77,7 @@ def _nll_loss(
     return p.reshape(total / p.sum(shares, axes=axes) if reduction == "mean" else total, shape=())
 
 
+@autocasting
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -137,6 +139,7 @@ def _soft_cross_entropy(scores: Tensor, target: Tensor, weight: Tensor | None, d
     return reduced((scores * -target).sum(dim), reduction)
 
 
+@autocasting
 def cross_entropy(
     input: Tensor,
     target: Tensor,

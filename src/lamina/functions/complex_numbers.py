@@ -7,6 +7,7 @@ import math
 from lamina.autodiff.rules import linear
 from lamina.core import dtypes, rules
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.registry import METHODS, attribute, op
@@ -117,6 +118,7 @@ def view_as_real(input: Tensor) -> Tensor:
     return p.view_as_real(input)
 
 
+@autocasting
 def view_as_complex(input: Tensor) -> Tensor:
     """A real tensor whose last dimension holds the two parts side by side, as a complex view."""
     result = p.view_as_complex(input)

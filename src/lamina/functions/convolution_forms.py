@@ -7,6 +7,7 @@ from typing import Any
 
 from lamina.core import layout
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitives.products import Sliding
@@ -35,6 +36,7 @@ def convolution(
     return (c.conv1d, c.conv2d, c.conv3d)[weight.ndim - 3](input, weight, bias, stride, padding, dilation, groups)
 
 
+@autocasting
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` of (time, batch, in) with filters (taps, in, out)."""
     return c.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1).contiguous()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from lamina.autodiff.rules import linear
 from lamina.core import layout, rules
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import clone
@@ -72,6 +73,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
 
 
 @method
+@autocasting
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:

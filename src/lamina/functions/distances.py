@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as prims
+from lamina.core.autocast import autocasting
 from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
@@ -39,6 +40,7 @@ def _from_product(x1: Tensor, x2: Tensor) -> Tensor:
     return safe_sqrt(prims.where(squares < 0, 0, squares))
 
 
+@autocasting
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The `p`-norm distance from each row of `x1` to each row of `x2`: (..., P, M) and (..., R, M) give (..., P, R)."""
     if compute_mode not in _DIRECT_ROWS:

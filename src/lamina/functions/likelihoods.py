@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import holds
 from lamina.functions.losses import reduced, reduction_of
 
 
+@autocasting
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,

@@ -9,6 +9,7 @@ import warnings
 
 from lamina.core import layout
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.dispatch import unobserved
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor, untraced
@@ -51,6 +52,7 @@ def _mse_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     return reduced(error * error, reduction)
 
 
+@autocasting
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -73,6 +75,7 @@ def _l1_loss(error: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     return _weighted(p.abs(error), weight, reduction)
 
 
+@autocasting
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -96,6 +99,7 @@ def _huber_loss(
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
+@autocasting
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -106,6 +110,7 @@ def huber_loss(
     return _huber_loss(input, target, weight, delta, 1.0, reduction_of("huber_loss", None, None, reduction))
 
 
+@autocasting
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -164,6 +169,7 @@ def _are_probabilities(input: Tensor, target: Tensor) -> Tensor:
     return ((input >= 0) & (input <= 1) & (target >= 0) & (target <= 1)).all()
 
 
+@autocasting
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -191,6 +197,7 @@ def _binary_cross_entropy_with_logits(
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
+@autocasting
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -212,6 +219,7 @@ def _kl_div(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     return reduced(target * p.log(p.where(target == 0, 1, target)) - target * input, reduction)
 
 
+@autocasting
 def kl_div(
     input: Tensor,
     target: Tensor,

@@ -7,6 +7,7 @@ from functools import partial
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.activations import logsigmoid, relu, require_floats
@@ -21,6 +22,7 @@ def _require_one_rank(name: str, *tensors: Tensor) -> None:
         raise ShapeError(f"{name}: expected one number of dimensions, got shapes {[x._spec.shape for x in tensors]}")
 
 
+@autocasting
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -43,6 +45,7 @@ def multilabel_soft_margin_loss(
     return reduced(losses, reduction_of("multilabel_soft_margin_loss", size_average, reduce, reduction))
 
 
+@autocasting
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -58,6 +61,7 @@ def margin_ranking_loss(
     return reduced(losses, reduction_of("margin_ranking_loss", size_average, reduce, reduction))
 
 
+@autocasting
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -71,6 +75,7 @@ def hinge_embedding_loss(
     return reduced(losses, reduction_of("hinge_embedding_loss", size_average, reduce, reduction))
 
 
+@autocasting
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -106,6 +111,7 @@ def _triplet_loss(
     return reduced((margin + near - far).clamp_min(0), reduction)
 
 
+@autocasting
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -153,6 +159,7 @@ def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
+@autocasting
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -181,6 +188,7 @@ def multi_margin_loss(
     return reduced(losses.reshape(target.shape), reduction_of(name, size_average, reduce, reduction))
 
 
+@autocasting
 def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:

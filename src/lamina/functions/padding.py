@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from lamina.core import dtypes, layout
+from lamina.core import autocast, dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
@@ -86,4 +86,6 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise NotImplementedError(f"pad: mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}")
     if value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}")
+    if mode == "replicate" or (mode == "reflect" and len(margins) < 3):  # those that autocast's list has
+        input = autocast.converted(input, autocast.casting.precisions, dtypes.float32)
     return _pad_from_inside(input, margins, mode)

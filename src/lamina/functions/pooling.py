@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from lamina.autodiff.rules import partials
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting, is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
@@ -206,7 +207,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
     ) -> Any:
         """The largest element of each window, and with `return_indices` its row-major position in its channel."""
         windows = _windows(max_pool.__name__, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
-        if not return_indices and state.observer is None and not (state.grad_enabled and input.requires_grad):
+        if not return_indices and not is_under_transform() and not (state.grad_enabled and input.requires_grad):
             return _pooled_values(input, windows)
         results = _max_pool(input, windows)
         return results if return_indices else results[0]
@@ -251,7 +252,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
     for function in functions:
         function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
-    return functions
+    return list(map(autocasting, functions))
 
 
 max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _pools(1)

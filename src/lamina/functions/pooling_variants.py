@@ -9,6 +9,7 @@ from typing import Any
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
@@ -85,7 +86,7 @@ def _max_unpool(rank: int) -> Callable[..., Tensor]:
         )
         return p.reshape(flat, shape=(*shape[:-rank], *size))
 
-    return named(max_unpool, f"max_unpool{rank}d")
+    return autocasting(named(max_unpool, f"max_unpool{rank}d"))
 
 
 max_unpool1d, max_unpool2d, max_unpool3d = map(_max_unpool, (1, 2, 3))
@@ -136,7 +137,7 @@ def _fractional_max_pool(rank: int) -> Callable[..., Any]:
         results = pooling.largest_of(input, reduce(p.add, terms).flatten(-rank), rank)
         return results if return_indices else results[0]
 
-    return named(pool, f"fractional_max_pool{rank}d")
+    return autocasting(named(pool, f"fractional_max_pool{rank}d"))
 
 
 fractional_max_pool2d, fractional_max_pool3d = map(_fractional_max_pool, (2, 3))

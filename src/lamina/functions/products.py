@@ -7,6 +7,7 @@ from functools import cache
 from lamina.autodiff import rules as derivative_rules
 from lamina.core import layout, rules
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import ShapeError
 from lamina.core.primitives.products import Labels
 from lamina.core.tensor import Tensor
@@ -140,6 +141,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + p.expand(bias, shape=product._spec.shape)
 
 
+@in_full_precision
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the inputs' last dimensions."""
     a, b, shape = input1._spec.shape, input2._spec.shape, weight._spec.shape

@@ -8,7 +8,7 @@ from functools import cache, wraps
 from typing import Any, TypeVar, overload
 
 from lamina.core import primitives as p
-from lamina.core.autocast import FULL_PRECISION, LOW_PRECISION, autocasting
+from lamina.core.autocast import autocasting
 from lamina.core.dispatch import deliver, state
 from lamina.core.tensor import Tensor
 from lamina.transforms.fused import Fused
@@ -129,9 +129,8 @@ def op(
     """
 
     def define(function: Any) -> Any:
-        is_listed = function.__name__ in LOW_PRECISION | FULL_PRECISION and not isinstance(function, Fused)
         public = _with_out(function) if out and not _takes_out(function) else function
-        public = autocasting(public) if is_listed else public
+        public = public if isinstance(function, Fused) else autocasting(public)  # the observer sees a fused one
         for name in (function.__name__, *aliases) if is_method else ():
             method(public, name)
             if inplace:

@@ -39,7 +39,7 @@ def _nearest(input: Tensor, like: Tensor, step: float, dim: int, is_centered: bo
 
 
 @fused(widen=False)
-def _linear(input: Tensor, like: Tensor, step: float, dim: int, align_corners: bool) -> Tensor:
+def _linear_along(input: Tensor, like: Tensor, step: float, dim: int, align_corners: bool) -> Tensor:
     places = converted(positions_in(like), input.dtype)
     places = places * step if align_corners else p.maximum((places + 0.5) * step - 0.5, 0)
     below = p.floor(places)
@@ -116,7 +116,7 @@ def interpolate(
         if mode in _NEAREST:
             result = _nearest(result, like, step, dim, mode == "nearest-exact")
         elif is_linear:
-            result = _linear(result, like, step, dim, bool(align_corners))
+            result = _linear_along(result, like, step, dim, bool(align_corners))
         else:
             result = filtered(result, dim, length, step, mode, bool(align_corners), antialias)
     return input.clone() if result is input else converted(result, input.dtype)

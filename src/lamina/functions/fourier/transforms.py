@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import lamina.functions.fourier.rules  # noqa: F401
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
 from lamina.core.dispatch import deliver
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives import fourier
@@ -136,7 +137,7 @@ def _family(kind: _Kind) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
     for function, suffix, extent in zip(family, ("", "2", "n"), extents):
         function.__name__ = function.__qualname__ = kind.name + suffix
         function.__doc__ = f"{kind.summary}\n\nOver {extent}; the input is cut or padded with zeros to fit."
-    return family
+    return autocasting(family[0]), autocasting(family[1]), autocasting(family[2])
 
 
 fft, fft2, fftn = _family(_Kind("fft", "The discrete Fourier transform.", False))

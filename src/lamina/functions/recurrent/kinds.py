@@ -11,6 +11,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from lamina.core.autocast import in_full_precision, in_low_precision
 from lamina.core.tensor import Tensor
 from lamina.functions.joining import cat
 from lamina.functions.recurrent.elman import elman_layer, elman_step
@@ -27,11 +28,21 @@ class Kind(NamedTuple):
     step: Callable[..., tuple[Tensor, ...]]
 
 
+def _in_dtype_of_state(function: Callable[..., Any]) -> Callable[..., Any]:
+    low, full = in_low_precision(function), in_full_precision(function)
+    return lambda input, state, *rest: (low if state[-1].dtype.itemsize == 2 else full)(input, state, *rest)
+
+
+def _elman(is_relu: bool) -> Kind:
+    return Kind(1, *[in_low_precision(partial(function, is_relu=is_relu)) for function in (elman_layer, elman_step)])
+
+
+# Under autocast, each runs wholly in the dtype that its result has in PyTorch.
 KINDS = {
-    "LSTM": Kind(4, lstm_layer, lstm_step),
-    "GRU": Kind(3, gru_layer, gru_step),
-    "RNN_TANH": Kind(1, partial(elman_layer, is_relu=False), partial(elman_step, is_relu=False)),
-    "RNN_RELU": Kind(1, partial(elman_layer, is_relu=True), partial(elman_step, is_relu=True)),
+    "LSTM": Kind(4, in_low_precision(lstm_layer), _in_dtype_of_state(lstm_step)),
+    "GRU": Kind(3, _in_dtype_of_state(gru_layer), _in_dtype_of_state(gru_step)),
+    "RNN_TANH": _elman(is_relu=False),
+    "RNN_RELU": _elman(is_relu=True),
 }
 
 
