@@ -41,7 +41,7 @@ NOT_OPS = """asarray frombuffer from_file is_same_size
     compile explain fused fusion profile span einsum_plan load save from_dlpack from_numpy can_cast
     get_default_dtype set_default_dtype get_num_threads set_num_threads set_printoptions seed initial_seed manual_seed
     get_rng_state set_rng_state is_grad_enabled is_complex is_conj is_neg is_floating_point is_tensor numel tensor
-    as_tensor broadcast_shapes is_nonzero result_type promote_types vmap"""
+    as_tensor broadcast_shapes is_nonzero is_signed result_type promote_types vmap"""
 
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "dot vdot outer": (VECTOR, VECTOR),

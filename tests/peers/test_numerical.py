@@ -35,6 +35,8 @@ t.fake_quantize_per_tensor_affine(f, 0.1, 2, -8, 7)  |  t.fake_quantize_per_chan
 t._foreach_add([x, v], [y, w], alpha=2)  |  t._foreach_mul([x, v], [2, 3])  |  t._foreach_pow(2, [x, v])
 i.apply_(abs), (i + 1).map_(i[0], max), (i + 2).map2_(i[0], i[1], min)  |  t.diag_embed(x, 1, 0, 2)
 q = t.quasirandom.SobolEngine(7); q.draw(3), q.fast_forward(5).draw_base2(3), q.reset().fast_forward(2).draw()
+x.any(()), b.all([]), x.sum(dim=n - 1), x.norm(2, 1, True, t.float64), u8.is_signed(), t.is_signed(x)
+t.hann_window(4, layout=t.strided), t.kaiser_window(4, layout=t.strided), t.fft.fftfreq(4, layout=t.strided)
 t._foreach_norm([x, v], ord=1)  |  t._foreach_max([x, v])  |  t._foreach_maximum([x, v], 0.25)
 t._foreach_addcdiv_([x, v], [y, w], [u, pos], [2.0, 3.0]); x, v
 t._foreach_sqrt_([u, pos]); u, pos

@@ -33,7 +33,8 @@ def wrap_dim(name: str, dim: int, rank: int) -> int:
 
 
 def wrap_dims(name: str, dims: int | Iterable[int], rank: int) -> tuple[int, ...]:
-    wrapped = tuple([wrap_dim(name, dim, rank) for dim in (dims if isinstance(dims, Iterable) else (dims,))])
+    listed: Any = dims if isinstance(dims, Iterable) and getattr(dims, "ndim", 1) != 0 else (dims,)  # or a 0-d tensor
+    wrapped = tuple([wrap_dim(name, dim, rank) for dim in listed])
     if len(set(wrapped)) != len(wrapped):
         raise ShapeError(f"{name}: a dimension appears twice in {dims}")
     return wrapped

@@ -124,6 +124,8 @@ class TensorMethods:
         """The angle in the complex plane, from -π to π. That of a negative real number is π."""
     def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether some element is other than zero."""
+    def apply_(self, callable: Callable[..., Any]) -> Tensor:
+        """Overwrite each element with `callable(element)`."""
     def arccos(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse cosine."""
     def arccos_(self) -> Tensor:
@@ -633,6 +635,8 @@ class TensorMethods:
         """False, since Lamina has no quantized tensors."""
     def is_shared(self) -> builtins.bool:
         """Whether `share_memory_` has moved the tensor's memory."""
+    def is_signed(self) -> builtins.bool:
+        """Whether the dtype has negative values."""
     @property
     def is_sparse(self) -> builtins.bool:
         """False, since Lamina has no sparse tensors."""
@@ -796,6 +800,10 @@ class TensorMethods:
     @property
     def mT(self) -> Tensor:
         """The last two dimensions exchanged."""
+    def map2_(self, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
+        """`map_`, with two other tensors."""
+    def map_(self, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
+        """Overwrite each element with `callable` of it and of the matching one of `tensor`."""
     def masked_fill(self, mask: Tensor, value: Operand, *, out: Tensor | None = None) -> Tensor:
         """`value` where `mask` holds, and `input` elsewhere."""
     def masked_fill_(self, mask: Tensor, value: Operand) -> Tensor:
@@ -1010,7 +1018,6 @@ class TensorMethods:
         p: builtins.float | str | None = "fro",
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
-        *,
         dtype: DType | None = None,
     ) -> Tensor:
         """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc", `linalg.matrix_norm`."""

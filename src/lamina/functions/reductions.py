@@ -125,16 +125,21 @@ def _holds(input: Tensor, axes: Axes, keepdim: bool, everywhere: bool) -> Tensor
     return _finish(converted(result, dtypes.uint8) if input.dtype is dtypes.uint8 else result, axes, keepdim)
 
 
+def _logical_axes(name: str, input: Tensor, dim: Dims) -> Axes:
+    """For `any` and `all` alone, an empty list means no dimension."""
+    return () if isinstance(dim, tuple | list) and not dim else axes_of(name, input, dim)
+
+
 @op
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether some element is other than zero."""
-    return _holds(input, axes_of("any", input, dim), keepdim, False)
+    return _holds(input, _logical_axes("any", input, dim), keepdim, False)
 
 
 @op
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element is other than zero."""
-    return _holds(input, axes_of("all", input, dim), keepdim, True)
+    return _holds(input, _logical_axes("all", input, dim), keepdim, True)
 
 
 @op
@@ -244,7 +249,7 @@ def _norm(input: Tensor, order: object, axes: Axes, keepdim: bool) -> Tensor:
 
 @op
 def norm(
-    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Tensor:
     """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc", `linalg.matrix_norm`."""
     if isinstance(p, str) and p != "fro":

@@ -15,6 +15,7 @@ from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, dtype_or, positions_in, shaped, tracked
 from lamina.functions.fourier.transforms import require_tensor
 from lamina.functions.joining import roll
+from lamina.functions.placement import placed
 from lamina.functions.registry import with_numpy_names
 from lamina.functions.views import existing_dim
 from lamina.transforms.fused import fused
@@ -41,6 +42,7 @@ def _frequencies(name: str, n: int, d: float, dtype: DType | None, device: Devic
     return result if out is None else deliver(name, result, out, may_resize=True)
 
 
+@placed
 def fftfreq(
     n: int,
     d: float = 1.0,
@@ -54,6 +56,7 @@ def fftfreq(
     return tracked(_frequencies("fftfreq", n, d, dtype, device, out), requires_grad)
 
 
+@placed
 def rfftfreq(
     n: int,
     d: float = 1.0,

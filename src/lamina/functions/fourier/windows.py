@@ -13,6 +13,7 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, dtype_or, ones, positions_in, shaped, tracked
+from lamina.functions.placement import placed
 from lamina.transforms.fused import fused
 
 
@@ -74,7 +75,7 @@ def _fixed_window(name: str, doc: str, curve: Callable[..., Tensor], *parameters
         return tracked(_window(name, curve, parameters, window_length, periodic, dtype, device), requires_grad)
 
     window.__name__, window.__qualname__, window.__doc__ = name, name, doc
-    return window
+    return placed(window)
 
 
 bartlett_window = _fixed_window("bartlett_window", "A triangle that rises from 0 to 1 and falls back.", _triangle)
@@ -84,6 +85,7 @@ blackman_window = _fixed_window(
 )
 
 
+@placed
 def hamming_window(
     window_length: int,
     periodic: bool = True,
@@ -99,6 +101,7 @@ def hamming_window(
     return tracked(window, requires_grad)
 
 
+@placed
 def kaiser_window(
     window_length: int,
     periodic: bool = True,
