@@ -45,6 +45,8 @@ def save(obj: object, f: File, pickle_module: ModuleType = pickle, pickle_protoc
     Tensors that share memory do so again when loaded, so a view brings its whole storage along: `clone` it to save
     less. One with a negative stride, which PyTorch lacks, is saved as a copy. A save to a path is atomic: if it fails
     or is interrupted, the old file is left whole.
+
+    A whole module can be saved too. Its classes are saved by name, Lamina's by their public ones.
     """
     _check_arguments("save", f, "write", pickle_module)
     if 0 <= pickle_protocol < 2:
@@ -70,6 +72,7 @@ def load(
 
     This runs no code from the file. It builds only tensors, dtypes, devices, sizes, Python's own values and containers,
     and what `safe_globals` allows. `weights_only=False` builds anything, as `pickle` does: keep it for files you trust.
+    In a module that PyTorch saved whole, the classes of `torch.nn` become Lamina's of the same names.
 
     `map_location` is a device for every tensor, a dictionary from saved devices to others, or a function that is given
     each storage, as a flat tensor on `cpu`, and its saved device, and returns it where it belongs. Every byte of a

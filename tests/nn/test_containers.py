@@ -43,9 +43,21 @@ def test_lists_behave_as_lists(make, item):
     assert type(items[::2]) is type(items) and items[::2][1] is b
     with pytest.raises(IndexError, match="index 4 is out of range for 4"):
         items[4]
-    with pytest.raises(TypeError, match="got int"):
-        items.insert(0, 3)
-    assert len(items) == 4
+
+
+def test_a_list_of_modules_takes_nothing_else():
+    modules = nn.ModuleList([nn.ReLU()])
+    with pytest.raises(TypeError, match="int as module"):
+        modules.insert(0, 3)
+    assert len(modules) == 1
+
+
+def test_parameter_containers_keep_other_values_and_act_as_builtins():
+    values = nn.ParameterList([draw(2), "text"])
+    assert values[1] == "text" and len(values) == 2 and list(values.state_dict()) == ["0"]
+    named = nn.ParameterDict({"a": draw(1)}) | {"b": 3}
+    assert named.setdefault("a") is named.a and list(reversed(named)) == ["b", "a"]
+    assert named.copy().popitem() == ("b", 3) and len(named) == 2 and list(named.state_dict()) == ["a"]
 
 
 def test_module_dict_keeps_its_order():

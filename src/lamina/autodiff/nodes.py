@@ -55,16 +55,30 @@ class Stowed:
 
 
 class RemovableHandle:
-    """Takes a hook off again."""
+    """Takes a hook off again: its `id` is the hook's key in `hooks_dict`, and in any `extra_dict` of its settings."""
 
     _ids = count()
 
-    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
-        self.id, self._hooks = next(self._ids), hooks
-        hooks[self.id] = hook
+    def __init__(
+        self, hooks_dict: dict[int, Any], hook: Callable[..., Any] | None = None, *, extra_dict: Any = None
+    ) -> None:
+        # A dict from a file may have ids that this process has yet to give out.
+        self.id, self._hooks = next(number for number in self._ids if number not in hooks_dict), hooks_dict
+        self._extras = (
+            () if extra_dict is None else (extra_dict,) if isinstance(extra_dict, dict) else tuple(extra_dict)
+        )
+        if hook is not None:
+            hooks_dict[self.id] = hook
 
     def remove(self) -> None:
-        self._hooks.pop(self.id, None)
+        for table in (self._hooks, *self._extras):
+            table.pop(self.id, None)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._hooks, self.id, self._extras
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._hooks, self.id, self._extras = state[0], state[1], (state[2:] and state[2]) or ()
 
     def __enter__(self) -> RemovableHandle:
         return self

@@ -20,6 +20,7 @@ from lamina.io.archive import Archive
 from lamina.io.errors import FormatError
 from lamina.io.kinds import START_BYTES, require_kind
 from lamina.io.legacy import LegacyArchive
+from lamina.io.public_names import counterpart
 from lamina.io.torch_names import STORAGE_NAMES
 from lamina.io.unpickling import RestrictedUnpickler, from_items
 
@@ -151,7 +152,10 @@ def _check_not_torch(module: str, name: str) -> None:
 class _CautiousUnpickler(RestrictedUnpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if f"{module}.{name}" not in self.names:
-            _check_not_torch(module, name)
+            if (found := counterpart(module, name)) is None:
+                _check_not_torch(module, name)
+            elif id(found) in self.allowed:
+                return found
         return super().find_class(module, name)
 
 
@@ -163,6 +167,8 @@ class _TrustingUnpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if (dotted := f"{module}.{name}") in self.names:
             return self.names[dotted]
+        if (found := counterpart(module, name)) is not None:
+            return found
         _check_not_torch(module, name)
         return super().find_class(module, name)
 

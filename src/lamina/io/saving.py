@@ -15,6 +15,7 @@ from lamina.core.dtypes import uint8
 from lamina.core.spec import Size
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, alias
+from lamina.io.public_names import public_name
 from lamina.io.torch_names import STORAGE_NAMES
 
 
@@ -59,6 +60,8 @@ class _Pickler(pickle._Pickler):
             obj = _Global("torch", obj.name)
         elif obj is Tensor:
             obj = _Global("torch", "Tensor")
+        elif name := public_name(obj):
+            obj = _Global(*name)
         if isinstance(obj, _Global):
             self.write(pickle.GLOBAL + f"{obj.module}\n{obj.name}\n".encode())  # type: ignore[attr-defined]
         else:
@@ -75,6 +78,8 @@ class _Pickler(pickle._Pickler):
             return _Global("torch", "Size"), (tuple(obj),)
         if isinstance(obj, Device):
             return _Global("torch", "device"), (str(obj),)
+        if isinstance(obj, Tensor) and hasattr(obj, "materialize"):  # it has no values yet
+            return NotImplemented
         if isinstance(obj, self.parameter):
             name, state = ("_rebuild_parameter_with_state", [vars(obj)]) if vars(obj) else ("_rebuild_parameter", [])
             return _Global("torch._utils", name), (alias(obj), obj.requires_grad, OrderedDict(), *state)

@@ -13,6 +13,7 @@ from lamina.core.host import Array, as_array, assign
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import tensor
 from lamina.models.inferring import inferring
+from lamina.nn.calling import has_call_hooks
 from lamina.nn.module import Module
 from lamina.transforms.trace import Traced, trace
 
@@ -41,7 +42,7 @@ def fingerprint(model: Module) -> Fingerprint:
     device, has_hooks, is_shared = None, False, False
     for module in model.modules():
         parts.append(weakref.ref(module))
-        has_hooks = has_hooks or bool(module._forward_hooks or module._forward_pre_hooks)
+        has_hooks = has_hooks or has_call_hooks(module)
         for name, value in vars(module).items():
             if type(value) in _SETTINGS:
                 if name != "training":

@@ -1,8 +1,8 @@
 """Modules: layers, the containers that hold them, and their parameters."""
 
 from lamina.functions.classification import LinearCrossEntropyOptions
-from lamina.nn import attention, functional, grad, init, utils
-from lamina.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from lamina.nn import attention, functional, grad, init, parallel, utils
+from lamina.nn.containers import ModuleDict, ModuleList, Sequential
 from lamina.nn.layers.activations import (
     CELU,
     ELU,
@@ -34,6 +34,7 @@ from lamina.nn.layers.activations import (
     Threshold,
 )
 from lamina.nn.layers.attention import MultiheadAttention
+from lamina.nn.layers.attention import NonDynamicallyQuantizableLinear as NonDynamicallyQuantizableLinear  # for files
 from lamina.nn.layers.classifiers import AdaptiveLogSoftmaxWithLoss, LinearCrossEntropyLoss
 from lamina.nn.layers.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from lamina.nn.layers.distances import CosineSimilarity, PairwiseDistance
@@ -139,7 +140,10 @@ from lamina.nn.layers.shapes import (
 from lamina.nn.layers.transformer import Transformer, TransformerDecoder, TransformerEncoder
 from lamina.nn.layers.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
 from lamina.nn.module import Module
-from lamina.nn.parameter import Buffer, Parameter
+from lamina.nn.parallel import DataParallel
+from lamina.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
+from lamina.nn.parameter_containers import ParameterDict, ParameterList
+from lamina.nn.state import _WrappedHook as _WrappedHook  # for files
 
 __all__ = [
     "CELU",
@@ -186,6 +190,7 @@ __all__ = [
     "CosineSimilarity",
     "CrossEntropyLoss",
     "CrossMapLRN2d",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -287,6 +292,8 @@ __all__ = [
     "TripletMarginWithDistanceLoss",
     "Unflatten",
     "Unfold",
+    "UninitializedBuffer",
+    "UninitializedParameter",
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
@@ -297,5 +304,6 @@ __all__ = [
     "functional",
     "grad",
     "init",
+    "parallel",
     "utils",
 ]

@@ -1,4 +1,4 @@
-"""Modules that hold other modules, or parameters, in a list or a dict."""
+"""Modules that hold other modules in a list or a dict."""
 
 from __future__ import annotations
 
@@ -9,176 +9,104 @@ from itertools import groupby
 from typing import Any, Self
 
 from lamina.core.tensor import Tensor
-from lamina.nn.members import Members
 from lamina.nn.module import Module
-from lamina.nn.parameter import Parameter
 
 
-class _Container(Module):
-    """Its items are its submodules."""
-
-    @property
-    def _items(self) -> Members[Any]:
-        return self._modules
-
-    def _accepted(self, item: Any) -> Any:
-        if item is not None and not isinstance(item, Module):
-            raise TypeError(f"{type(self).__name__}: expected a Module, got {type(item).__name__}")
-        return item
-
-    def _put(self, name: str, item: Any) -> None:
-        self.add_module(name, self._accepted(item))
-
-    def __len__(self) -> int:
-        return len(self._items)
+def position_in(container: Any, index: int) -> int:
+    """An index of a container, counted from its start."""
+    if not -len(container) <= operator.index(index) < len(container):
+        raise IndexError(f"{type(container).__name__}: index {index} is out of range for {len(container)} items")
+    return operator.index(index) % len(container)
 
 
-class _ParameterContainer(_Container):
-    """Its items are its parameters. A plain tensor that is put in becomes one."""
-
-    @property
-    def _items(self) -> Members[Any]:
-        return self._parameters
-
-    def _accepted(self, item: Any) -> Any:
-        return item if item is None or isinstance(item, Parameter) else Parameter(item)
-
-    def _put(self, name: str, item: Any) -> None:
-        self.register_parameter(name, self._accepted(item))
-
-    def extra_repr(self) -> str:
-        def summary(x: Tensor | None) -> str:
-            return "None" if x is None else f"Parameter containing: [{x.dtype} of size {'x'.join(map(str, x.shape))}]"
-
-        return "\n".join(f"  ({name}): {summary(parameter)}" for name, parameter in self._items.items())
+def items_for(container: Module, items: Any) -> list[Any]:
+    if isinstance(items, Tensor) or not isinstance(items, Iterable):
+        raise TypeError(f"{type(container).__name__}: expected an iterable of items, got {type(items).__name__}")
+    return list(items)
 
 
-class _List(_Container):
-    """Items are named by their positions."""
+class _List(Module):
+    """Its submodules are named by their positions."""
 
-    def _name_at(self, index: int) -> str:
-        names = list(self._items)
-        if not -len(names) <= operator.index(index) < len(names):
-            raise IndexError(f"{type(self).__name__}: index {index} is out of range for {len(names)} items")
-        return names[index]
+    def _get_abs_string_index(self, idx: int) -> str:
+        return list(self._modules)[position_in(self, idx)]
 
-    def _renumber(self, items: list[Any]) -> None:
-        self._items.clear()
-        self.extend(items)
+    def _renumber(self, modules: list[Module]) -> None:
+        self._modules = {str(position): module for position, module in enumerate(modules)}
 
     def _part(self, part: slice) -> Self:
-        return type(self)().extend(list(self)[part])
+        return type(self)(list(self._modules.values())[part])
+
+    def __len__(self) -> int:
+        return len(self._modules)
 
     def __iter__(self) -> Iterator[Any]:
-        attributes = self.__dict__
-        return iter([attributes[name] for name in self._items])
+        return iter(list(self._modules.values()))
 
-    def __getitem__(self, index: int | slice) -> Any:
-        return self._part(index) if isinstance(index, slice) else self.__dict__[self._name_at(index)]
+    def __getitem__(self, idx: int | slice) -> Any:
+        return self._part(idx) if isinstance(idx, slice) else self._modules[self._get_abs_string_index(idx)]
 
-    def __setitem__(self, index: int, item: Any) -> None:
-        self._put(self._name_at(index), item)
+    def __setitem__(self, idx: int, module: Module) -> None:
+        self.add_module(self._get_abs_string_index(idx), module)
 
-    def __delitem__(self, index: int | slice) -> None:
-        self.pop(index)
+    def __delitem__(self, idx: int | slice) -> None:
+        modules = list(self._modules.values())
+        del modules[idx if isinstance(idx, slice) else position_in(self, idx)]
+        self._renumber(modules)
 
-    def __iadd__(self, items: Iterable[Any]) -> Self:
-        return self.extend(items)
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
 
-    def append(self, item: Any) -> Self:
-        """Add an item at the end."""
-        position = len(self)
-        while str(position) in self._items:  # a slice of a Sequential keeps the names that it had
+    def append(self, module: Module) -> Self:
+        """Add a module at the end."""
+        position = len(self._modules)
+        while str(position) in self._modules:  # a slice of a Sequential keeps the names that it had
             position += 1
-        self._put(str(position), item)
+        self.add_module(str(position), module)
         return self
 
-    def extend(self, items: Iterable[Any]) -> Self:
-        """Add items at the end."""
-        if isinstance(items, Tensor) or not isinstance(items, Iterable):
-            raise TypeError(f"{type(self).__name__}: expected an iterable of items, got {type(items).__name__}")
-        for item in items:
-            self.append(item)
+    def extend(self, modules: Iterable[Module]) -> Self:
+        """Add modules at the end."""
+        for module in items_for(self, modules):
+            _List.append(self, module)
         return self
 
-    def insert(self, index: int, item: Any) -> Self:
-        """Add an item before `index`, and number them all afresh."""
+    def insert(self, index: int, module: Module) -> Self:
+        """Add a module before `index`, and number them all afresh."""
         if abs(index) > len(self):
             raise IndexError(f"{type(self).__name__}: cannot insert at {index} among {len(self)} items")
-        items = list(self)
-        items.insert(index, self._accepted(item))
-        self._renumber(items)
+        self._check_member("module", str(index), module, Module)
+        modules = list(self._modules.values())
+        modules.insert(index, module)
+        self._renumber(modules)
         return self
 
     def pop(self, key: int | slice) -> Any:
-        """Remove and return an item or a slice, and number the rest afresh."""
-        removed, items = self[key], list(self)
-        del items[key]
-        self._renumber(items)
+        """Remove and return a module or a slice, and number the rest afresh."""
+        removed = self[key]
+        del self[key]
         return removed
-
-
-class _Dict(_Container):
-    """Items are named by their keys, and stay in the order in which they were added."""
-
-    def __getitem__(self, key: str) -> Any:
-        return self._items[key]
-
-    def __setitem__(self, key: str, item: Any) -> None:
-        self._put(key, item)
-
-    def __delitem__(self, key: str) -> None:
-        del self._items[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._items
-
-    def keys(self) -> KeysView[str]:
-        """The keys."""
-        return self._items.keys()
-
-    def values(self) -> ValuesView[Any]:
-        """The items without their keys."""
-        return self._items.values()
-
-    def items(self) -> ItemsView[str, Any]:
-        """Pairs of a key and an item."""
-        return self._items.items()
-
-    def pop(self, key: str) -> Any:
-        """Remove and return an item."""
-        return self._items.pop(key)
-
-    def clear(self) -> None:
-        """Remove every item."""
-        self._items.clear()
-
-    def update(self, items: Mapping[str, Any] | Iterable[Any]) -> None:
-        """Add or replace items, from a mapping or from pairs."""
-        for key, item in dict(items).items():
-            self[key] = item
 
 
 class Sequential(_List):
     """Feeds each module's output to the next. The modules are numbered, or named by one `OrderedDict`."""
 
-    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+    def __init__(self, *modules: Any) -> None:
         super().__init__()
         named = modules[0] if len(modules) == 1 and isinstance(modules[0], Mapping) else None
         for name, module in enumerate(modules) if named is None else named.items():
-            self._put(str(name), module)
+            self.add_module(str(name), module)
 
     def forward(self, input: Any) -> Any:
-        attributes = self.__dict__
-        for name in self._module_names:
-            input = attributes[name](input)
+        for module in self._modules.values():
+            input = module(input)
         return input
 
+    def _get_item_by_idx(self, iterator: Iterable[Any], idx: int) -> Any:
+        return list(iterator)[position_in(self, idx)]
+
     def _part(self, part: slice) -> Self:
-        return type(self)(OrderedDict(list(self._items.items())[part]))
+        return type(self)(OrderedDict(list(self._modules.items())[part]))
 
     def __add__(self, other: Sequential) -> Sequential:
         if not isinstance(other, Sequential):
@@ -192,13 +120,17 @@ class Sequential(_List):
 
     __rmul__ = __mul__
 
+    def __imul__(self, count: int) -> Self:
+        return self.extend(list(self * count)[len(self) :])
+
 
 class ModuleList(_List):
     """A list of registered modules."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -213,35 +145,55 @@ class ModuleList(_List):
         return lines
 
 
-class ModuleDict(_Dict):
-    """A dict of registered modules."""
+class ModuleDict(Module):
+    """A dict of registered modules, in the order in which they were added."""
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
 
+    def __len__(self) -> int:
+        return len(self._modules)
 
-class ParameterList(_ParameterContainer, _List):
-    """A list of registered parameters."""
+    def __getitem__(self, key: str) -> Any:
+        return self._modules[key]
 
-    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
-        super().__init__()
-        self.extend(() if values is None else values)
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
 
+    def __delitem__(self, key: str) -> None:
+        del self._members("_modules")[key]
 
-class ParameterDict(_ParameterContainer, _Dict):
-    """A dict of registered parameters."""
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
 
-    def __init__(self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None = None) -> None:
-        super().__init__()
-        self.update(() if parameters is None else parameters)
+    def __contains__(self, key: object) -> bool:
+        return key in self._modules
 
-    def get(self, key: str, default: Any = None) -> Any:
-        """The parameter under `key`, or else `default`."""
-        return self._items.get(key, default)
+    def keys(self) -> KeysView[str]:
+        """The keys."""
+        return self._modules.keys()
 
-    def update(self, items: Mapping[str, Any] | Iterable[Any]) -> None:
-        """Add or replace parameters, from a mapping or from pairs. A plain dict is taken in the order of its keys."""
-        # PyTorch sorts them, and an optimizer's saved state goes by the parameters' order.
-        is_plain = isinstance(items, Mapping) and not isinstance(items, OrderedDict)
-        super().update(sorted(dict(items).items()) if is_plain else items)
+    def values(self) -> ValuesView[Any]:
+        """The modules."""
+        return self._modules.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        """Pairs of a key and a module."""
+        return self._modules.items()
+
+    def pop(self, key: str) -> Any:
+        """Remove and return a module."""
+        removed = self[key]
+        del self[key]
+        return removed
+
+    def clear(self) -> None:
+        """Remove every module."""
+        self._members("_modules").clear()
+
+    def update(self, modules: Mapping[str, Module] | Iterable[Any]) -> None:
+        """Add or replace modules, from a mapping or from pairs."""
+        for key, module in dict(modules).items():
+            self[key] = module

@@ -15,16 +15,29 @@ from lamina.functions.random import Generator, rand, randn
 
 __all__ = [
     "calculate_gain",
+    "constant",
     "constant_",
+    "dirac",
+    "dirac_",
+    "eye",
     "eye_",
+    "kaiming_normal",
     "kaiming_normal_",
+    "kaiming_uniform",
     "kaiming_uniform_",
+    "normal",
     "normal_",
     "ones_",
+    "orthogonal",
     "orthogonal_",
+    "sparse",
+    "sparse_",
     "trunc_normal_",
+    "uniform",
     "uniform_",
+    "xavier_normal",
     "xavier_normal_",
+    "xavier_uniform",
     "xavier_uniform_",
     "zeros_",
 ]
@@ -67,6 +80,19 @@ def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ValueError(f"eye_: expected a matrix, got shape {tuple(tensor.shape)}")
     return tensor.copy_(creation.eye(*tensor.shape, dtype=tensor.dtype, device=tensor.device))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that it passes on as many of each group's channels as it can, unchanged."""
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ValueError(
+            f"dirac_: expected 3 to 5 dimensions and {groups} groups of outputs, got {tuple(tensor.shape)}"
+        )
+    centre = tensor.zero_()[(..., *[size // 2 for size in tensor.shape[2:]])]
+    for group in centre.chunk(groups):
+        eye_(group)
+    return tensor
 
 
 @no_grad()
@@ -128,15 +154,23 @@ def _fans(name: str, tensor: Tensor) -> dict[str, int]:
     return {"fan_in": inputs * math.prod(kernel), "fan_out": outputs * math.prod(kernel)}
 
 
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(_fans("fan in and fan out", tensor).values())
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str, name: str = "fan") -> int:
+    fans = _fans(name, tensor)
+    if mode.lower() not in fans:
+        raise ValueError(f"{name}: mode must be 'fan_in' or 'fan_out', got {mode!r}")
+    return fans[mode.lower()]
+
+
 def _xavier_std(name: str, tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / (sum(_fans(name, tensor).values()) or 1))
 
 
 def _kaiming_std(name: str, tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
-    fans = _fans(name, tensor)
-    if mode.lower() not in fans:
-        raise ValueError(f"{name}: mode must be 'fan_in' or 'fan_out', got {mode!r}")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(fans[mode.lower()] or 1)
+    return calculate_gain(nonlinearity, slope) / math.sqrt(_calculate_correct_fan(tensor, mode, name) or 1)
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
@@ -188,3 +222,20 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     q *= np.copysign(1, r.diagonal()) * gain  # without these signs, some matrices would be likelier than others
     matrix = (q.T if rows < columns else q).reshape(tensor.shape)
     return tensor.copy_(creation.tensor(matrix, device=device))
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
+    """Fill a matrix from a normal distribution, and zero a random share `sparsity` of each column, rounded up."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_: expected a matrix, got shape {tuple(tensor.shape)}")
+    ranks = rand(tensor.shape, device=tensor.device, generator=generator).argsort(0)
+    return normal_(tensor, 0.0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
+
+
+# Their older names, and private ones that libraries use.
+constant, dirac, eye, orthogonal, sparse = constant_, dirac_, eye_, orthogonal_, sparse_
+uniform, xavier_uniform, kaiming_uniform = uniform_, xavier_uniform_, kaiming_uniform_
+normal, xavier_normal, kaiming_normal = normal_, xavier_normal_, kaiming_normal_
+_no_grad_uniform_, _no_grad_normal_, _no_grad_trunc_normal_ = uniform_, normal_, trunc_normal_
+_no_grad_fill_, _no_grad_zero_ = constant_, zeros_

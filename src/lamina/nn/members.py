@@ -1,62 +1,78 @@
 """How a module keeps its parameters, buffers and submodules.
 
-They are ordinary attributes in the instance's `__dict__`, so reading `self.weight` runs no Python code. Beside them,
-the module records which names are of which kind, and in what order.
+They are in three dicts, as in PyTorch, whose users reach into them. Each is also copied into the instance's `__dict__`,
+so that reading `self.weight` runs no Python code.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
-from typing import Any, TypeAlias, TypeVar
+import weakref
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, Self
 
-T = TypeVar("T")
-
-# An ordered set.
-Names: TypeAlias = dict[str, None]
+KINDS = ("_parameters", "_buffers", "_modules")
 
 
-class Members(MutableMapping[str, T]):
-    """A module's members of one kind, as a live mapping: writing to it changes the module."""
+class Members(dict[str, Any]):
+    """A module's members of one kind. Writing to it changes the module's attributes too."""
 
-    __slots__ = ("_attributes", "_names")
+    __slots__ = ("owner",)
 
-    def __init__(self, attributes: dict[str, Any], names: Names) -> None:
-        self._attributes, self._names = attributes, names
+    def __init__(self, owner: Any, members: Mapping[str, Any]) -> None:
+        self.owner = weakref.ref(owner)  # so that a module is freed without the garbage collector
+        self.update(members)
 
-    def __getitem__(self, name: str) -> T:
-        if name not in self._names:
-            raise KeyError(name)
-        return self._attributes[name]
+    def _attributes(self) -> dict[str, Any]:
+        return getattr(self.owner(), "__dict__", {})
 
-    def __setitem__(self, name: str, member: T) -> None:
-        self._names[name], self._attributes[name] = None, member
+    def __setitem__(self, name: str, member: Any) -> None:
+        super().__setitem__(name, member)
+        self._attributes()[name] = member
 
     def __delitem__(self, name: str) -> None:
-        del self._names[name], self._attributes[name]
+        member, attributes = super().pop(name), self._attributes()
+        if attributes.get(name) is member:  # otherwise the name has been given to another kind
+            attributes.pop(name, None)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+    def pop(self, name: str, /, *default: Any) -> Any:
+        if name not in self:
+            return super().pop(name, *default)
+        member = self[name]
+        del self[name]
+        return member
 
-    def __reversed__(self) -> Iterator[str]:
-        return reversed(self._names)
+    def popitem(self) -> tuple[str, Any]:
+        name = next(reversed(self), "")
+        return name, self.pop(name)
 
-    def __len__(self) -> int:
-        return len(self._names)
+    def clear(self) -> None:
+        for name in list(self):
+            del self[name]
 
-    def __repr__(self) -> str:
-        return repr(dict(self))
+    def update(self, *members: Any, **more: Any) -> None:
+        for name, member in dict(*members, **more).items():
+            self[name] = member
+
+    def setdefault(self, name: str, default: Any = None, /) -> Any:
+        self[name] = self.get(name, default)
+        return self[name]
+
+    def __ior__(self, members: Any) -> Self:  # type: ignore[misc, override]
+        self.update(members)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy belongs to no module."""
+        return OrderedDict, (), None, None, iter(self.items())
 
 
-class MembersOfKind:
-    """The attribute through which a module shows the `Members` that its attribute `names` lists."""
+def present(members: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """The members that are not None, with their names."""
+    return [pair for pair in members.items() if pair[1] is not None]
 
-    def __init__(self, names: str) -> None:
-        self.names = names
 
-    def __get__(self, module: Any, owner: Any = None) -> Members[Any]:
-        return self if module is None else Members(vars(module), getattr(module, self.names))  # type: ignore[return-value]
-
-    def __set__(self, module: Any, members: Any) -> None:
-        replacements, present = dict(members), self.__get__(module)
-        present.clear()
-        present.update(replacements)
+def without_copies(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """A module's `__dict__` as PyTorch would have it."""
+    copies = {name for kind in KINDS for name, x in attributes.get(kind, {}).items() if attributes.get(name) is x}
+    return {name: dict(x) if name in KINDS else x for name, x in attributes.items() if name not in copies}

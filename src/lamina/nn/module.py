@@ -2,36 +2,85 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from operator import methodcaller
 from typing import Any, ClassVar, Self
 
 from lamina.autodiff.grad_mode import no_grad
-from lamina.autodiff.nodes import RemovableHandle
 from lamina.core import dtypes, formats
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.nn.hooks import Hook, Hooks, attach, call_with_hooks
-from lamina.nn.loading import IncompatibleKeys, Rename, load_state
-from lamina.nn.tree import Tree
+from lamina.functions.creation import DeviceLike, empty_like
+from lamina.nn.calling import call_with_hooks
+from lamina.nn.hooks import CALL_TABLES, Hooked
+from lamina.nn.members import KINDS, present, without_copies
+from lamina.nn.parameter import is_lazy
+from lamina.nn.state import Stateful
+from lamina.transforms.compile import compile
+
+# To assign one of these is to ask for more than `forward` when the module is called.
+_INTERCEPTORS = frozenset([*CALL_TABLES, "_call_impl", "_wrapped_call_impl", "_compiled_call_impl"])
 
 
-class Module(Tree):
+class Module(Hooked, Stateful):
     """A function with state. A subclass calls `super().__init__()`, assigns its members, and defines `forward`.
 
     Every `Parameter`, `Buffer` and `Module` that is assigned to an attribute is registered under that name.
     """
 
-    # The names of members that a state dict may lack.
-    _optional_state: ClassVar[tuple[str, ...]] = ()
+    training: bool
+    # Whether `__init__` passes its arguments on to the next base class.
+    call_super_init: ClassVar[bool] = False
+    _compiled_call_impl: Callable[..., Any] | None = None
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.training = True
-        self._forward_pre_hooks: Hooks = OrderedDict()
-        self._forward_hooks: Hooks = OrderedDict()
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__}.__init__() takes no arguments, but got {[*args, *kwargs]}")
+        vars(self).update(training=True, _non_persistent_buffers_set=set())
+        for kind in KINDS:
+            self._adopt(kind, {})
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._copies_members = cls.__getattr__ is Module.__getattr__
+        if cls._call_impl is not Module._call_impl:
+            cls._is_intercepted = True
+
+    def __getattr__(self, name: str) -> Any:
+        for kind in KINDS:
+            if name in self.__dict__.get(kind, ()):
+                return self.__dict__[kind][name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in KINDS:
+            self._adopt(name, value)
+        elif not self._assign(name, value):
+            super().__setattr__(name, value)
+            if name in _INTERCEPTORS:
+                vars(self)["_is_intercepted"] = True
+
+    def __delattr__(self, name: str) -> None:
+        if not self._forget(name):
+            super().__delattr__(name)
+
+    def __dir__(self) -> list[str]:
+        names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
+        return sorted(name for name in names if not name[0].isdigit())
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = without_copies(vars(self))
+        return {name: x for name, x in state.items() if name not in ("_compiled_call_impl", "_is_intercepted")}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        # PyTorch's files have every table of hooks, and an empty one would slow down calls.
+        self._restore({name: x for name, x in state.items() if name not in CALL_TABLES or x})
+        if not _INTERCEPTORS.isdisjoint(vars(self)):
+            self._is_intercepted = True
 
     def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""
@@ -41,54 +90,21 @@ class Module(Tree):
     forward: Callable[..., Any] = _no_forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._forward_hooks or self._forward_pre_hooks:
-            return call_with_hooks(self, args, kwargs)
+        if self._is_intercepted:
+            return self._wrapped_call_impl(*args, **kwargs)
         return self.forward(*args, **kwargs)
 
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`. It may return other arguments.
+    def _wrapped_call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled_call_impl is not None:
+            return self._compiled_call_impl(self, args, kwargs)
+        return self._call_impl(*args, **kwargs)
 
-        With `with_kwargs` it is `hook(module, args, kwargs)`, and may return both.
-        """
-        return attach(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_with_hooks(self, args, kwargs)
 
-    def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. It may return another output.
-
-        With `with_kwargs` it is `hook(module, args, kwargs, output)`. With `always_call` it runs after an error too.
-        """
-        return attach(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
-
-    def _own_state(self) -> Iterator[tuple[str, Tensor]]:
-        for name, tensor in self._present(self._parameter_names | self._buffer_names):
-            if name not in self._non_persistent_buffers_set:
-                yield name, tensor
-
-    def state_dict(
-        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
-        """The parameters and persistent buffers by dotted name: not copied, and detached unless `keep_vars`."""
-        state = OrderedDict() if destination is None else destination
-        for name, tensor in self._own_state():
-            state[prefix + name] = tensor if keep_vars else tensor.detach()
-        for name, child in self._present(self._module_names):
-            child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return state
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False, *, rename: Rename | None = None
-    ) -> IncompatibleKeys:
-        """Copy the values of a state dict into the module or, with `assign`, adopt its tensors as they are.
-
-        Shapes must match, and with `strict` the keys too. An error lists the mismatches with hints, and nothing is
-        loaded. `rename` changes the keys first: it maps old prefixes to new ones, as in `{"module.": ""}`, or is a
-        function of a key. A key that becomes None is left out.
-        """
-        return load_state(self, state_dict, strict, assign, rename)
+    def compile(self, **options: Any) -> None:
+        """Compile this module's calls from now on, with the options of `lamina.compile`. A copy is not compiled."""
+        self._compiled_call_impl = compile(lambda module, args, kwargs: module._call_impl(*args, **kwargs), **options)
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all below it in training mode, which dropout and batch norm look at, or out of it."""
@@ -124,17 +140,20 @@ class Module(Tree):
             elif parameter.grad is not None:
                 parameter.grad.detach_().zero_()
 
-    def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. Parameters keep their identity, so ties and optimizers stay valid."""
-        for child in self.children():
-            child._apply(convert)
+        for child in self.children() if recurse else ():
+            child._apply(fn)
         with no_grad():
-            for parameter in self.parameters(recurse=False):
+            for _, parameter in present(self._parameters):
                 for tensor in (parameter, parameter.grad):
-                    if tensor is not None and (converted := convert(tensor)) is not tensor:
+                    if tensor is not None and (converted := fn(tensor)) is not tensor:
                         tensor.data = converted
-        for name, buffer in self._present(self._buffer_names):
-            self._buffers[name] = convert(buffer)
+        for name, buffer in present(self._buffers):
+            if is_lazy(buffer):
+                buffer.data = fn(buffer)
+            else:
+                self._members("_buffers")[name] = fn(buffer)
         return self
 
     def to(
@@ -167,6 +186,22 @@ class Module(Tree):
         """Move the module to the `cpu` device."""
         return self.to("cpu")
 
+    def cuda(self, device: Any = None) -> Self:
+        """Move the module to a `cuda` device, which may be given by its number."""
+        return self.to(f"cuda:{device}" if isinstance(device, int) else device or "cuda")
+
+    def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Self:
+        """Give every tensor new memory on a device, and copy nothing into it."""
+        return self._apply(lambda x: empty_like(x, device=device), recurse=recurse)
+
+    def share_memory(self) -> Self:
+        """Move every tensor into memory that other processes can share."""
+        return self._apply(methodcaller("share_memory_"))
+
+    def type(self, dst_type: DType | str) -> Self:
+        """Convert every parameter and buffer, integers too."""
+        return self._apply(methodcaller("type", dst_type))
+
     def _convert_floats(self, dtype: DType) -> Self:
         return self._apply(lambda x: x.to(dtype) if x.dtype.is_floating_point else x)
 
@@ -186,6 +221,9 @@ class Module(Tree):
         """Convert the floating-point parameters and buffers to bfloat16."""
         return self._convert_floats(dtypes.bfloat16)
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def extra_repr(self) -> str:
         """The settings that `repr` shows. A layer overrides this."""
         return ""
@@ -194,7 +232,7 @@ class Module(Tree):
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
 
     def __repr__(self) -> str:
-        name, extra, children = type(self).__name__, self.extra_repr(), self._child_reprs()
+        name, extra, children = self._get_name(), self.extra_repr(), self._child_reprs()
         if not children and "\n" not in extra:
             return f"{name}({extra})"
         body = "\n".join([extra, *children] if extra else children)

@@ -9,6 +9,7 @@ from typing import Any
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
 from lamina.functions.joining import stack
+from lamina.nn.members import KINDS
 from lamina.nn.module import Module
 
 _NAME = "functional_call"
@@ -38,6 +39,13 @@ def _with_ties(given: dict[str, Any], own: dict[str, Tensor]) -> dict[str, Any]:
     return given | {name: given[first[id(x)]] for name, x in own.items() if id(x) in first}
 
 
+def _place(root: Module, target: str) -> tuple[dict[str, Any], str]:
+    """The dict that holds the tensor of a dotted name, and its key there."""
+    path, _, name = target.rpartition(".")
+    owner = root.get_submodule(path)
+    return next((members for members in map(owner._members, KINDS) if name in members), vars(owner)), name
+
+
 def functional_call(
     module: Module,
     parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
@@ -61,7 +69,7 @@ def functional_call(
     if strict and given.keys() != own.keys():
         unexpected, missing = sorted(given.keys() - own.keys()), sorted(own.keys() - given.keys())
         raise RuntimeError(f"{_NAME} of {type(module).__name__}: unexpected keys {unexpected}, missing keys {missing}")
-    places = {name: (vars(module.get_submodule(name.rpartition(".")[0])), name.rpartition(".")[2]) for name in given}
+    places = {name: _place(module, name) for name in given}
     originals = {name: attributes[key] for name, (attributes, key) in places.items() if key in attributes}
     for name, original in originals.items():
         if original is not None and not isinstance(original, Tensor):

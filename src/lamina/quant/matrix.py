@@ -67,6 +67,7 @@ class QuantizedMatrix(Module):
     """A constant matrix of shape `(rows, columns)`. Its buffer `packed` has a file's bytes, in the kernels' order."""
 
     packed: Tensor
+    type: str  # type: ignore[assignment]  # it hides the method that converts a module
 
     def __init__(self, packed: Tensor, type: str, rows: int) -> None:
         super().__init__()

@@ -63,6 +63,10 @@ class Fused:
         """So that it can be a method, as a function can."""
         return self if instance is None else MethodType(self, instance)
 
+    def __reduce__(self) -> str:
+        """As a function is, it is pickled by name and is its own copy."""
+        return self.function.__qualname__
+
     def jvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
         """Give the function its own derivative, for stability, for kinks, or so that it saves its result.
 

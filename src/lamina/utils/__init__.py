@@ -1,5 +1,5 @@
 """Tools around training."""
 
-from lamina.utils import checkpoint, data
+from lamina.utils import checkpoint, data, hooks
 
-__all__ = ["checkpoint", "data"]
+__all__ = ["checkpoint", "data", "hooks"]

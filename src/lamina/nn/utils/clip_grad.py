@@ -10,7 +10,7 @@ from lamina.core.tensor import Tensor
 from lamina.functions.creation import tensor
 from lamina.functions.joining import stack
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+__all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -18,6 +18,32 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 @no_grad()
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of the tensors, taken as one vector. `foreach` changes nothing."""
+    parts, order = [tensors] if isinstance(tensors, Tensor) else list(tensors), float(norm_type)
+    if not parts:
+        return tensor(0.0)
+    total = stack([part.norm(order).to(parts[0].device) for part in parts]).norm(order)
+    if error_if_nonfinite and not math.isfinite(value := total.item()):
+        raise RuntimeError(f"the total norm of order {order} is non-finite ({value}), so it cannot be clipped")
+    return total
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Scale the gradients by `max_norm / total_norm`, if that is less than one. `foreach` changes nothing."""
+    scale = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
+    for gradient in _gradients(parameters):
+        gradient.mul_(scale.to(gradient.device))
+
+
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -29,16 +55,13 @@ def clip_grad_norm_(
 
     No value is read back unless `error_if_nonfinite` asks for it. `foreach` changes nothing.
     """
-    gradients, order = _gradients(parameters), float(norm_type)
-    if not gradients:
-        return tensor(0.0)
-    total = stack([gradient.norm(order).to(gradients[0].device) for gradient in gradients]).norm(order)
-    if error_if_nonfinite and not math.isfinite(value := total.item()):
-        raise RuntimeError(f"clip_grad_norm_: the gradients' norm of order {order} is non-finite ({value})")
-    scale = (float(max_norm) / (total + 1e-6)).clamp(max=1.0)
-    for gradient in gradients:
-        gradient.mul_(scale.to(gradient.device))
+    parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    total = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
+    clip_grads_with_norm_(parameters, max_norm, total)
     return total
+
+
+clip_grad_norm = clip_grad_norm_  # its older name
 
 
 @no_grad()
