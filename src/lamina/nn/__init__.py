@@ -144,8 +144,22 @@ from lamina.nn.parallel import DataParallel
 from lamina.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 from lamina.nn.parameter_containers import ParameterDict, ParameterList
 from lamina.nn.state import _WrappedHook as _WrappedHook  # for files
+from lamina.nn.layers.lazy import LazyLinear, LazyConv1d, LazyConv2d, LazyConv3d, LazyConvTranspose1d, LazyConvTranspose2d, LazyConvTranspose3d, LazyBatchNorm1d, LazyBatchNorm2d, LazyBatchNorm3d, LazyInstanceNorm1d, LazyInstanceNorm2d, LazyInstanceNorm3d
 
 __all__ = [
+    "LazyLinear",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose1d",
+    "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "LazyInstanceNorm1d",
+    "LazyInstanceNorm2d",
+    "LazyInstanceNorm3d",
     "CELU",
     "ELU",
     "GELU",
