@@ -104,7 +104,7 @@ def test_a_file_without_checksums():
 @pytest.mark.parametrize(
     ("make", "problem"),
     [
-        (lambda: torch.nn.modules.module.Module.register_buffer, "state_dict"),
+        (lambda: torch.nn.Container, "state_dict"),
         (lambda: torch.zeros(2, dtype=torch.float8_e4m3fn), "float8_e4m3fn"),
         (lambda: torch.eye(2).to_sparse(), "sparse"),
     ],

@@ -50,7 +50,9 @@ class _LazyLayer(LazyModuleMixin):
 class LazyLinear(_LazyLayer, Linear):
     """A `Linear` without `in_features`."""
 
-    def __init__(self, out_features: int, bias: bool = True, device: DeviceLike = None, dtype: DType | None = None) -> None:
+    def __init__(
+        self, out_features: int, bias: bool = True, device: DeviceLike = None, dtype: DType | None = None
+    ) -> None:
         super().__init__(out_features, bias, device, dtype)
 
     def initialize_parameters(self, input: Tensor) -> None:
@@ -72,7 +74,9 @@ class _LazyConvolution(_LazyLayer):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype)
+        super().__init__(
+            out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype
+        )
 
     def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
         name, rank, groups = type(self).__name__, len(self.kernel_size), self.groups
