@@ -100,7 +100,9 @@ class Trial:
                 return next(remaining) if isinstance(x, Values) else x.make(dtype, device)
             return list(map(made, x)) if isinstance(x, list) else x
 
-        keywords = self.keywords if self.values else {"dtype": dtype, "device": device}
+        keywords = (
+            {name: made(x) for name, x in self.keywords.items()} if self.values else {"dtype": dtype, "device": device}
+        )
         results = self.function(*map(made, self.arguments), **keywords)
         return [x for x in (results if isinstance(results, tuple | list) else [results]) if lamina.is_tensor(x)]
 

@@ -85,6 +85,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "select_scatter": (MATRIX, VECTOR, 0, 1),
     "diagonal_scatter": (MATRIX, VECTOR),
     "bincount": (VECTOR,),
+    "segment_reduce": (MATRIX, "sum"),
     "scalar_tensor": (1,),
     "logspace range": (0, 1, 2),
     "empty_strided empty_permuted": ((2, 2), (1, 0)),
@@ -184,7 +185,11 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "ctc_loss F.ctc_loss": (MATRIX, Fixed([1]), 2, 1),
 }
 _BY_NAME = {name: arguments for names, arguments in _ARGUMENTS.items() for name in names.split()}
-_KEYWORDS = {"nonzero_static": {"size": 2}, "linalg.solve_triangular": {"upper": True}}
+_KEYWORDS = {
+    "segment_reduce": {"lengths": Fixed([1, 1])},
+    "nonzero_static": {"size": 2},
+    "linalg.solve_triangular": {"upper": True},
+}
 
 
 def sample(name: str, function: Callable[..., Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

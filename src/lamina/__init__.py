@@ -303,7 +303,7 @@ from lamina.functions.hints import (
     use_deterministic_algorithms,
 )
 from lamina.functions.histograms import bincount, histc, histogram, histogramdd
-from lamina.functions.indexing import index_put
+from lamina.functions.indexing import index_put, index_put_
 from lamina.functions.joining import cat, flip, roll, stack, tril, triu
 from lamina.functions.legacy import (
     BFloat16Tensor,
@@ -414,6 +414,7 @@ from lamina.functions.scattering import (
     scatter_reduce,
 )
 from lamina.functions.searching import bucketize, isin, searchsorted
+from lamina.functions.segments import segment_reduce
 from lamina.functions.special.bessel import i0, sinc
 from lamina.functions.special.gamma import digamma, igamma, igammac, lgamma, mvlgamma, polygamma
 from lamina.functions.special.statistics import erfinv, logit, xlogy
@@ -970,6 +971,7 @@ __all__ = [
     "index_copy",
     "index_fill",
     "index_put",
+    "index_put_",
     "index_reduce",
     "index_select",
     "inf",
@@ -1190,6 +1192,7 @@ __all__ = [
     "scatter_reduce",
     "searchsorted",
     "seed",
+    "segment_reduce",
     "select",
     "select_copy",
     "select_scatter",

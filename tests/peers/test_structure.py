@@ -47,6 +47,10 @@ last = image.contiguous(memory_format=t.channels_last); t.cat([last, last], 1), 
 """
 
 INDEXING = """
+x[[[0, 1], [1, 2]]]  |  x[[slice(None), labels]]  |  x[[n, n]]  |  x[[..., None, 1]]  |  x[[[0, 1], [1, 2]]] = s; x
+x[[0, 1]]  |  x[[]]  |  x[[[0, 1]] * 32]  |  x[[True, False, True]]  |  t.index_put_(x, (n,), v)
+col.squeeze(axis=1)  |  col[None].squeeze(0, 2)  |  v.unsqueeze(axis=-1)  |  x.chunk(2, axis=1)  |  x.unbind(axis=1)
+x.scatter_(axis=1, index=picks, value=1)  |  x.index_fill(axis=0, index=n, value=1)
 xt.take(i)  |  x.take_along_dim(picks[:1], 1)  |  x.take_along_dim(picks)  |  b.nonzero()  |  i.argwhere()
 b.nonzero_static(size=3)  |  b.nonzero_static(size=7, fill_value=9)  |  n.nonzero_static(size=2)
 x.index_copy(1, labels, y[:, :3])  |  x.index_copy_(0, n, y[:1])  |  x.index_fill(0, rows, s)
@@ -127,6 +131,12 @@ def test_reducing_scatters(reduce, include_self):
     compare(f"v.scatter_reduce(0, t.cat([rows, rows]), odd, {options})", order=0)
     if reduce != "sum":
         compare(f"x.index_reduce(0, rows, m[:, :4], {options})")
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "max", "min"])
+def test_segments(reduce):
+    compare(f"t.segment_reduce(cube[0].T, {reduce!r}, lengths=rows)")
+    compare(f"t.segment_reduce(cube, {reduce!r}, offsets=grid.sort().values, axis=1, initial=0.5)")
 
 
 @pytest.mark.parametrize("program", programs(ERRORS))

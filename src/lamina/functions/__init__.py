@@ -48,6 +48,7 @@ from lamina.functions import (
     sampling,
     scattering,
     searching,
+    segments,
     splitting,
     storages,
     striding,

@@ -52,9 +52,20 @@ def _range(item: slice, size: int) -> tuple[int, int, int]:
     return start if count else 0, count, step if count > 1 else 1
 
 
+def _items(key: Any) -> Sequence[Any]:
+    """An index for each dimension. As in PyTorch, a short list is taken for a tuple unless it holds only numbers."""
+    if isinstance(key, tuple):
+        return key
+    is_tuple = isinstance(key, list) and len(key) < 32 and not all(isinstance(x, int | np.generic) for x in key)
+    return key if is_tuple else (key,)
+
+
 def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic part of a key makes, and the tensors that index its dimensions."""
-    items = [x if type(x) in _BASIC else _normalized(input, x) for x in (key if type(key) is tuple else (key,))]
+    items = [
+        x if type(x) in _BASIC else _normalized(input, x)
+        for x in (key if type(key) is tuple else (key,) if type(key) in _BASIC else _items(key))
+    ]
     shape, used = input._spec.shape, 0
     for item in items:
         is_mask = isinstance(item, Tensor) and item.dtype is dtypes.bool

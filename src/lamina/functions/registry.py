@@ -42,7 +42,9 @@ def with_numpy_names(function: F) -> F:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **{_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()})
+        if "axis" in kwargs or "keepdims" in kwargs:
+            kwargs = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+        return function(*args, **kwargs)
 
     return call  # type: ignore[return-value]
 

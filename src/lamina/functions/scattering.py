@@ -14,7 +14,7 @@ from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.conversion import clone, contiguous, converted
 from lamina.functions.gathering import along_one, corner_of, take_along, with_a_dim
-from lamina.functions.registry import method, op
+from lamina.functions.registry import method, op, with_numpy_names
 from lamina.transforms.fused import fused
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
@@ -131,6 +131,7 @@ def _scatter(
 
 
 @op(inplace=True)
+@with_numpy_names
 def scatter(
     input: Tensor,
     dim: int,
@@ -151,12 +152,14 @@ def scatter(
 
 
 @op(inplace=True)
+@with_numpy_names
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A copy with `src` added where `gather` would read."""
     return _scatter("scatter_add", input, dim, index, src, out, "sum")
 
 
 @op(inplace=True)
+@with_numpy_names
 def scatter_reduce(
     input: Tensor,
     dim: int,
@@ -195,6 +198,7 @@ def _write_slices(
 
 
 @op(inplace=True)
+@with_numpy_names
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None
 ) -> Tensor:
@@ -204,12 +208,14 @@ def index_add(
 
 
 @op(inplace=True)
+@with_numpy_names
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A copy with `source` in the slices that `index_select` would read."""
     return _write_slices("index_copy", input, dim, index, source, out)
 
 
 @op(inplace=True)
+@with_numpy_names
 def index_reduce(
     input: Tensor,
     dim: int,
@@ -227,6 +233,7 @@ def index_reduce(
 
 
 @method
+@with_numpy_names
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """Overwrite the slices along `dim` that a vector of indices names with one value."""
     params: dict[str, Any] = along_one("index_fill", input, dim, index) | {"wraps": True, "adds": False}
@@ -240,6 +247,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tenso
 
 
 @op(out=False)
+@with_numpy_names
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`index_fill_` on a copy."""
     return index_fill_(clone(input), dim, index, value)

@@ -17,7 +17,7 @@ from lamina.core.layout import Shape
 from lamina.core.primitives.views import Index
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
-from lamina.functions.registry import attribute, method, op
+from lamina.functions.registry import attribute, method, op, with_numpy_names
 
 view_op = op(out=False)
 
@@ -93,15 +93,21 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 @view_op
-def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+def squeeze(
+    input: Tensor, dim: int | Sequence[int] | None = None, *more: int, axis: int | Sequence[int] | None = None
+) -> Tensor:
     """Drop the dimensions of size 1, or those of them in `dim`."""
+    if more or axis is not None:
+        dim = layout.as_shape([dim, *more]) if more else axis
     dims = range(input.ndim) if dim is None else layout.wrap_dims("squeeze", dim, input.ndim)
-    return p.reshape(input, shape=tuple([n for axis, n in enumerate(input._spec.shape) if n != 1 or axis not in dims]))
+    return p.reshape(input, shape=tuple([n for at, n in enumerate(input._spec.shape) if n != 1 or at not in dims]))
 
 
 @view_op
-def unsqueeze(input: Tensor, dim: int) -> Tensor:
+def unsqueeze(input: Tensor, dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """Insert a dimension of size 1."""
+    if dim is None and (dim := axis) is None:
+        raise TypeError("unsqueeze: expected a dimension")
     shape, dim = input._spec.shape, layout.wrap_dim("unsqueeze", dim, input.ndim + 1)
     return p.reshape(input, shape=(*shape[:dim], 1, *shape[dim:]))
 
@@ -240,6 +246,7 @@ def _split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tupl
 
 
 @view_op
+@with_numpy_names
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut along `dim` into at most `chunks` pieces of one size, the last perhaps smaller."""
     if chunks < 1:
@@ -249,6 +256,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @view_op
+@with_numpy_names
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along `dim`, without that dimension."""
     dim = existing_dim("unbind", input, dim)
