@@ -1,9 +1,9 @@
-"""Apple's Metal Performance Shaders, which Lamina has no back end for. Programs can ask, seed and tidy up."""
+"""Apple's GPU, which Lamina reaches through WebGPU. Seeding and tidying up are harmless without one."""
 
 from __future__ import annotations
 
 from lamina.core import device as _devices
-from lamina.functions import accelerators
+from lamina.functions import accelerators, random
 
 __all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "seed", "synchronize"]
 
@@ -25,12 +25,18 @@ def synchronize() -> None:
 
 
 def manual_seed(seed: int) -> None:
-    """Nothing, since there is no generator to seed."""
+    """Seed the default generator, which all devices share. Where there is no device, nothing happens."""
+    if is_available():
+        random.manual_seed(seed)
 
 
 def seed() -> None:
-    """Nothing, since there is no generator to seed."""
+    """`manual_seed`, with an unpredictable seed."""
+    if is_available():
+        random.seed()
 
 
 def empty_cache() -> None:
-    """Nothing, since there are no buffers to free."""
+    """Free the device's idle buffers."""
+    if is_available():
+        _devices.device("mps").accelerator.empty_cache()

@@ -71,8 +71,9 @@ def test_inference_mode():
 
 def test_absent_devices_tell_the_truth():
     state = lamina.get_rng_state().tolist()
-    lamina.mps.manual_seed(5)
-    assert not lamina.mps.is_available() and lamina.cpu.is_available()
+    assert lamina.cpu.is_available()
+    if not lamina.mps.is_available():
+        lamina.mps.manual_seed(5)
     if not lamina.cuda.is_available():
         lamina.cuda.manual_seed_all(5)
         lamina.cuda.empty_cache()

@@ -36,6 +36,7 @@ def test_methods_and_operators_keep_the_class_and_the_tape():
     results = [tagged * 2, x + tagged, tagged.T, tagged[0], tagged.max(1).values, *tagged.chunk(2)]
     assert {type(y) for y in results} == {Tagged}
     assert type(tagged.as_subclass(lamina.Tensor)) is lamina.Tensor
+    assert repr(tagged).startswith("Tagged([[")
     (tagged * tagged).sum().backward()
     assert_close(x.grad, 2 * x)
 

@@ -51,7 +51,7 @@ def test_blocks_nest_and_belong_to_a_thread_and_a_device():
 
 
 def test_what_cannot_be_on_is_off_with_a_warning():
-    for device_type, dtype in (("mps", None), ("cpu", FULL)):
+    for device_type, dtype in (("xpu", None), ("cpu", FULL)):
         with pytest.warns(UserWarning, match="Disabling"), lamina.autocast(device_type, dtype):
             assert not lamina.is_autocast_enabled(device_type)
 

@@ -59,6 +59,8 @@ class Accelerator(Backend, Protocol):
 
 
 ACCELERATORS = ("cuda", "webgpu", "mps")
+# Types that PyTorch has, and that programs name in order to compare with them.
+_FOREIGN = ("hpu", "ipu", "mtia", "xla", "xpu")
 
 # The back ends that are in use. An accelerator's is opened when its device is first used.
 backends: dict[str, Backend] = {}
@@ -76,13 +78,15 @@ class device:
     is_accelerator: bool
     _known: ClassVar[dict[tuple[str, int | None], device]] = {}
 
-    def __new__(cls, type: str | device, index: int | None = None) -> device:
+    def __new__(cls, type: str | int | device, index: int | None = None) -> device:
         if isinstance(type, device):
             return type
+        if isinstance(type, int) and not isinstance(type, bool) and type >= 0:
+            return device("cuda", type)
         if not isinstance(type, str):
             raise TypeError(f"device: expected a name such as 'cpu', got {type!r}")
         name, colon, number = type.partition(":")
-        if name not in (*backends, *ACCELERATORS) or (colon and not number.isdigit()):
+        if name not in (*backends, *ACCELERATORS, *_FOREIGN) or (colon and not number.isdigit()):
             raise DeviceError(f"unknown device {type!r}; the devices are {_names()}")
         key = name, int(number) if colon else index
         if key not in cls._known:

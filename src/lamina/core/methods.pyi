@@ -23,6 +23,10 @@ class MinAndMax(NamedTuple):
     min: Tensor
     max: Tensor
 
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
+
 class QR(NamedTuple):
     Q: Tensor
     R: Tensor
@@ -168,6 +172,10 @@ class TensorMethods:
         self, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None
     ) -> Tensor:
         """A view of the memory with any strides, from the tensor's first element or `storage_offset` elements in."""
+    def as_strided_(
+        self, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = None
+    ) -> Tensor:
+        """`as_strided`, of the tensor itself."""
     def as_strided_scatter(
         self,
         src: Tensor,
@@ -216,6 +224,8 @@ class TensorMethods:
         """Overwrite with ones, with probability `p`, and zeros."""
     def bfloat16(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as bfloat16."""
+    def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
+        """How often each number from zero up appears in a vector, or the sum of its weights."""
     def bitwise_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """The bits that both have."""
     def bitwise_and_(self, other: Operand) -> Tensor:
@@ -368,6 +378,10 @@ class TensorMethods:
         """A matrix with all the elements on one of its diagonals."""
     def diagonal(self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1) -> Tensor:
         """A view of a diagonal of two dimensions, as a new last one. A positive `offset` is above the main diagonal."""
+    def diagonal_scatter(
+        self, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
+    ) -> Tensor:
+        """A copy with `src` where `diagonal` would read."""
     def diff(
         self, n: builtins.int = 1, dim: builtins.int = -1, prepend: Tensor | None = None, append: Tensor | None = None
     ) -> Tensor:
@@ -420,7 +434,9 @@ class TensorMethods:
         """`exp2`, in place."""
     def exp_(self) -> Tensor:
         """`exp`, in place."""
-    def expand(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor:
+    def expand(
+        self, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None
+    ) -> Tensor:
         """Repeat new leading dimensions and those of size 1, without copying. A size of -1 stays as it is."""
     def expand_as(self, other: Tensor) -> Tensor:
         """`expand` to another tensor's shape."""
@@ -432,8 +448,10 @@ class TensorMethods:
         """Overwrite with values of density `lambd * exp(-lambd * x)`."""
     def fill_(self, value: Operand) -> Tensor:
         """Overwrite every element with one value."""
-    def fill_diagonal_(self, fill_value: builtins.float) -> Tensor:
-        """Overwrite the main diagonal of a matrix with one value."""
+    def fill_diagonal_(self, fill_value: builtins.float, wrap: builtins.bool = False) -> Tensor:
+        """Overwrite the elements whose indices are all equal. With `wrap`, a tall matrix starts over after a row's
+        gap.
+        """
     def fix(self, *, out: Tensor | None = None) -> Tensor:
         """Round toward zero."""
     def fix_(self) -> Tensor:
@@ -522,6 +540,23 @@ class TensorMethods:
         """0 below zero, 1 above it, and `values` at zero."""
     def heaviside_(self, values: Tensor) -> Tensor:
         """`heaviside`, in place."""
+    def histc(self, bins: builtins.int = 100, min: builtins.float = 0, max: builtins.float = 0) -> Tensor:
+        """How many elements lie in each of some equal bins from `min` to `max`; if those are equal, over all the
+        values.
+        """
+    def histogram(
+        self,
+        bins: builtins.int | Tensor = 100,
+        *,
+        range: Sequence[builtins.float] | None = None,
+        weight: Tensor | None = None,
+        density: builtins.bool = False,
+    ) -> Histogram:
+        """The number or the weight of the elements in each bin, and the edges. Only the last bin holds its upper
+        edge.
+
+        `bins` is the edges, or a number of equal bins over `range`. With `density`, the result integrates to one.
+        """
     def hsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> tuple[Tensor, ...]:
         """`tensor_split` of the columns, or of a vector. Sections must be equal."""
     def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -633,6 +668,10 @@ class TensorMethods:
     @property
     def is_quantized(self) -> builtins.bool:
         """False, since Lamina has no quantized tensors."""
+    def is_same_size(self, other: Tensor) -> builtins.bool:
+        """Whether the shapes are equal."""
+    def is_set_to(self, tensor: Tensor) -> builtins.bool:
+        """Whether both show the same memory in the same layout."""
     def is_shared(self) -> builtins.bool:
         """Whether `share_memory_` has moved the tensor's memory."""
     def is_signed(self) -> builtins.bool:
@@ -926,6 +965,8 @@ class TensorMethods:
         """The sum of the elements that are not NaN."""
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         """`length` slices along `dim`, from `start` on."""
+    def narrow_copy(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+        """`narrow`, as a contiguous copy."""
     @property
     def nbytes(self) -> builtins.int:
         """The size of all the elements."""
@@ -958,6 +999,19 @@ class TensorMethods:
         **options: Any,
     ) -> Tensor:
         """A tensor whose memory is not initialised, with this one's dtype and device."""
+    def new_empty_strided(
+        self,
+        size: Sequence[builtins.int],
+        stride: Sequence[builtins.int],
+        *,
+        dtype: DType | None = None,
+        device: str | Device | None = None,
+        requires_grad: builtins.bool = False,
+        layout: Layout | None = None,
+        pin_memory: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
+    ) -> Tensor:
+        """`empty_strided`, with this tensor's dtype and device."""
     def new_full(
         self,
         size: Sequence[builtins.int],
@@ -1028,7 +1082,7 @@ class TensorMethods:
     def not_equal_(self, other: Operand) -> Tensor:
         """`ne`, in place."""
     def numpy(self, *, force: builtins.bool = False) -> Array:
-        """An array that shares the tensor's memory. A tensor that requires grad needs `force`."""
+        """An array that shares the tensor's memory. A tensor that requires grad, or is on a GPU, needs `force`."""
     def orgqr(self, input2: Tensor) -> Tensor:
         """`linalg.householder_product`"""
     def ormqr(
@@ -1116,7 +1170,9 @@ class TensorMethods:
         """Scale down each slice along `dim` whose `p`-norm is above `maxnorm`, so that it has that norm."""
     def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """`renorm`, in place."""
-    def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor:
+    def repeat(
+        self, *counts: builtins.int | Sequence[builtins.int], repeats: Sequence[builtins.int] | None = None
+    ) -> Tensor:
         """Copies of the whole tensor, this many along each dimension."""
     def repeat_interleave(
         self,
@@ -1142,6 +1198,22 @@ class TensorMethods:
         """The same elements in row-major order, in a shape that may hold one -1. A view if possible, or else a copy."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape` to another tensor's shape."""
+    def resize(self, *sizes: builtins.int) -> Tensor:
+        """`reshape`, under its oldest name."""
+    def resize_(
+        self,
+        *sizes: builtins.int | Sequence[builtins.int],
+        size: Sequence[builtins.int] | None = None,
+        memory_format: MemoryFormat | None = None,
+    ) -> Tensor:
+        """Show the memory from the first element on in another shape. What it lacks is added, and not initialised.
+
+        A tensor that outgrows its memory moves to a larger copy, which its views do not share.
+        """
+    def resize_as(self, tensor: Tensor) -> Tensor:
+        """`reshape_as`, under its oldest name."""
+    def resize_as_(self, the_template: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        """`resize_` to another tensor's shape, and with `preserve_format` to its memory order."""
     def resolve_conj(self) -> Tensor:
         """The tensor itself, since Lamina puts off no conjugation or negation."""
     def resolve_neg(self) -> Tensor:
@@ -1209,6 +1281,16 @@ class TensorMethods:
         """`scatter_reduce`, in place."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
+    def select_scatter(self, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
+        """A copy with `src` where `select` would read."""
+    def set_(
+        self,
+        source: Any = None,
+        storage_offset: builtins.int | None = None,
+        size: Sequence[builtins.int] | None = None,
+        stride: Sequence[builtins.int] | None = None,
+    ) -> Tensor:
+        """Show the memory of a tensor or a storage, as that does or in the given layout. Without one, show nothing."""
     def sgn(self) -> Tensor:
         """Each element over its magnitude, and zero for zero."""
     def sgn_(self) -> Tensor:
@@ -1241,6 +1323,15 @@ class TensorMethods:
         """The hyperbolic sine."""
     def sinh_(self) -> Tensor:
         """`sinh`, in place."""
+    def slice_scatter(
+        self,
+        src: Tensor,
+        dim: builtins.int = 0,
+        start: builtins.int | None = None,
+        end: builtins.int | None = None,
+        step: builtins.int = 1,
+    ) -> Tensor:
+        """A copy with `src` in the slice `start:end:step` along `dim`."""
     def slogdet(self) -> SignAndLog:
         """The determinant's sign or phase, and the logarithm of its size, which does not overflow."""
     def softmax(
@@ -1258,9 +1349,7 @@ class TensorMethods:
         """The elements in order along `dim`, and where each came from."""
     def sparse_dim(self) -> builtins.int:
         """Zero, since no dimension is sparse."""
-    def split(
-        self, split_size_or_sections: builtins.int | Sequence[builtins.int], dim: builtins.int = 0
-    ) -> tuple[Tensor, ...]:
+    def split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
     def split_with_sizes(self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Cut along `dim` into pieces of the listed sizes."""
@@ -1274,6 +1363,8 @@ class TensorMethods:
         """`square`, in place."""
     def squeeze(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
         """Drop the dimensions of size 1, or those of them in `dim`."""
+    def squeeze_(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+        """`squeeze`, of the tensor itself."""
     def std(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -1327,10 +1418,16 @@ class TensorMethods:
         """`linalg.svd`, thin by default, with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose`."""
+    def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
+        """`swapaxes`, of the tensor itself."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Exchange two dimensions."""
+    def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """`swapdims`, of the tensor itself."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
+    def t_(self) -> Tensor:
+        """`t`, of the tensor itself."""
     def take(self, index: Tensor) -> Tensor:
         """The elements at some row-major positions, in the shape of those."""
     def take_along_dim(self, indices: Tensor, dim: builtins.int | None = None) -> Tensor:
@@ -1380,6 +1477,8 @@ class TensorMethods:
         """The sum of a matrix's diagonal."""
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Exchange two dimensions."""
+    def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """`transpose`, of the tensor itself."""
     def triangular_solve(
         self,
         A: Tensor,
@@ -1446,6 +1545,8 @@ class TensorMethods:
         """`split_with_sizes`. Writes to the pieces are tracked all the same."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """Insert a dimension of size 1."""
+    def unsqueeze_(self, dim: builtins.int) -> Tensor:
+        """`unsqueeze`, of the tensor itself."""
     def untyped_storage(self) -> Any:
         """The bytes that this tensor is a view of."""
     def var(
@@ -1459,7 +1560,12 @@ class TensorMethods:
         """The variance: the sum of squared deviations over the count less `correction`, which is 1 by default."""
     def vdot(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`dot`, with the first vector conjugated."""
-    def view(self, *shape: builtins.int | Sequence[builtins.int] | DType) -> Tensor:
+    def view(
+        self,
+        *shape: builtins.int | Sequence[builtins.int] | DType,
+        size: Sequence[builtins.int] | None = None,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """`reshape` that never copies; or given a dtype, the same bytes as that dtype."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view` with another tensor's shape."""

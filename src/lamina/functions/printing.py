@@ -13,8 +13,7 @@ from lamina.core import dtypes, host
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 from lamina.functions.registry import method
-
-_OPENING = "tensor("
+from lamina.functions.subclasses import takes_part
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _nested(values: Any, is_cut: list[bool], write: Callable[[Any], str], width:
     return "[" + ("," + "\n" * max(1, len(is_cut) - 1) + " " * (indent + 1)).join(parts) + "]"
 
 
-def _elements(input: Tensor) -> str:
+def _elements(input: Tensor, indent: int) -> str:
     if input.is_meta:
         return "..."
     array, edge = host.as_array(input), _options.edgeitems
@@ -115,7 +114,7 @@ def _elements(input: Tensor) -> str:
     if input.dtype.is_differentiable:
         with np.errstate(invalid="ignore"):  # memory that is not initialised may hold signalling NaNs
             array = array.astype(np.complex128 if input.dtype.is_complex else np.float64)
-    return _nested(array.tolist(), is_cut, *_style(array), len(_OPENING))
+    return _nested(array.tolist(), is_cut, *_style(array), indent)
 
 
 def _remarks(input: Tensor) -> list[str]:
@@ -133,11 +132,12 @@ def _remarks(input: Tensor) -> list[str]:
 
 @method
 def __repr__(input: Tensor) -> str:
-    text = _OPENING + _elements(input)
+    opening = f"{type(input).__name__}(" if takes_part(type(input)) else "tensor("
+    text = opening + _elements(input, len(opening))
     column = len(text.rpartition("\n")[2]) + 2
     for remark in _remarks(input):
         if column + len(remark) + 2 > _options.linewidth:
-            text, column = text + ",\n" + " " * len(_OPENING) + remark, len(_OPENING) + len(remark)
+            text, column = text + ",\n" + " " * len(opening) + remark, len(opening) + len(remark)
         else:
             text, column = text + ", " + remark, column + len(remark) + 2
     return text + ")"

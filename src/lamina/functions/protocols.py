@@ -10,6 +10,7 @@ import numpy as np
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.errors import DTypeError
+from lamina.core.spec import Size
 from lamina.core.tensor import Operand, Tensor, Tracer, point_at
 from lamina.functions.exchange import item, only_element
 from lamina.functions.legacy import constructed
@@ -103,6 +104,8 @@ def __new__(cls: type[Tensor], *args: Any, device: str | Device | None = None, *
     new = object.__new__(cls)
     if isinstance(new, Tracer):
         return new
+    if "size" in kwargs and not args:
+        args = (Size(kwargs.pop("size")),)
     if kwargs:
         raise TypeError(f"Tensor: unexpected arguments {', '.join(kwargs)}; lamina.tensor takes more")
     source = constructed("Tensor", args, None, device)

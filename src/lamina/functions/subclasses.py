@@ -46,7 +46,8 @@ def disabled_torch_function(func: Callable[..., Any], types: Any, args: Any = ()
         return func(*args, **kwargs or {})
 
 
-def _takes_part(kind: type) -> bool:
+def takes_part(kind: type) -> bool:
+    """Whether a class has a say in the calls that its instances are passed to."""
     handler = getattr(kind, "__torch_function__", disabled_torch_function)
     return kind is not Tensor and not issubclass(kind, Tracer) and handler is not disabled_torch_function
 
@@ -60,7 +61,7 @@ def overriders(values: Iterable[Any]) -> list[Any]:
     """The first argument of each class that has a say: from left to right, but a subclass before its base."""
     found: list[Any] = []
     for value in () if _protocol.is_disabled else _flattened(values):
-        if _takes_part(kind := type(value)) and kind not in map(type, found):
+        if takes_part(kind := type(value)) and kind not in map(type, found):
             found.insert(next((n for n, x in enumerate(found) if issubclass(kind, type(x))), len(found)), value)
     return found
 
@@ -94,7 +95,7 @@ def _overridable_members() -> dict[str, Any]:
 
 def __init_subclass__(cls: type[Tensor], **kwargs: Any) -> None:
     super(Tensor, cls).__init_subclass__(**kwargs)
-    if not _takes_part(cls):
+    if not takes_part(cls):
         return
     for name, overridable in _overridable_members().items():
         definitions = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lamina.core.autocast import is_under_transform
 from lamina.core.device import device
-from lamina.core.dispatch import state
 from lamina.core.dtypes import dtype
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor, Tracer
 from lamina.functions.joining import cat
 from lamina.functions.random import Generator
+from lamina.functions.subclasses import DisableTorchFunctionSubclass, disabled_torch_function
 
 TensorBase = _TensorBase = Tensor
+DisableTorchFunction, _disabled_torch_function_impl = DisableTorchFunctionSubclass, disabled_torch_function
 
 
 def _ignore(*args: Any, **kwargs: Any) -> None:
@@ -39,7 +41,7 @@ def is_functorch_wrapped_tensor(tensor: Tensor) -> bool:
 
 
 def _are_functorch_transforms_active() -> bool:
-    return state.observer is not None
+    return is_under_transform()
 
 
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
@@ -51,12 +53,15 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
 
 
 __all__ = [
+    "DisableTorchFunction",
+    "DisableTorchFunctionSubclass",
     "DispatchKeySet",
     "Generator",
     "Size",
     "TensorBase",
     "_TensorBase",
     "_are_functorch_transforms_active",
+    "_disabled_torch_function_impl",
     "_flatten_dense_tensors",
     "_get_privateuse1_backend_name",
     "_get_tracing_state",

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lamina.core.tensor import Tensor
+from lamina.functions.subclasses import overriders, takes_part
 
 
 def _handler(value: Any) -> Any:
-    """A value's `__torch_function__`, unless it is the one that every tensor has."""
-    owner = next((kind for kind in type(value).__mro__ if "__torch_function__" in vars(kind)), Tensor)
-    return None if owner is Tensor else value.__torch_function__
+    """A value's `__torch_function__`, if it has a say."""
+    return value.__torch_function__ if takes_part(type(value)) and overriders([value]) else None
 
 
 def is_tensor_like(inp: Any) -> bool:

@@ -9,6 +9,7 @@ from lamina.compat.extensions import Operators
 from lamina.compat.paths.version import __version__
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import tensor
+from lamina.optim.grad_scaler import GradScaler
 
 ops, classes = Operators("torch.ops"), Operators("torch.classes")
 
@@ -52,6 +53,7 @@ def typename(obj: Any) -> str:
 
 
 __all__ = [
+    "GradScaler",
     "__version__",
     "_assert",
     "_assert_async",
