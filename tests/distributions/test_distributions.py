@@ -89,6 +89,30 @@ def test_the_gradient_of_draws_is_that_of_their_mean(make):
         assert_mean(estimates, exact[0])
 
 
+def test_the_gamma_cdf_has_a_derivative_by_every_parameter():
+    operands = [x.clone().requires_grad_() for x in (A, P, t([0.5], [9]))]
+    assert lamina.autograd.gradcheck(lambda a, rate, x: D.Gamma(a, rate).cdf(x), operands)
+
+
+@pytest.mark.parametrize(
+    ("p", "q"),
+    [
+        (D.Wishart(A + 3, COVARIANCE), D.Wishart(5, P.diag())),
+        (D.MultivariateNormal(P, COVARIANCE), D.LowRankMultivariateNormal(A, COVARIANCE[..., None], P)),
+        (D.Gamma(A, P), D.Gumbel(P[:, None], A)),
+        (D.Beta(A, A), D.Uniform(-P[:, None], A)),
+    ],
+)
+def test_a_divergence_is_the_mean_log_ratio(p, q):
+    x = p.expand(D.kl_divergence(p, q).shape).sample((COUNT,))
+    assert_mean(p.log_prob(x) - q.log_prob(x), D.kl_divergence(p, q))
+
+
+def test_the_mode_of_kumaraswamy_is_flat():
+    d = D.Kumaraswamy(A, A + 1)
+    assert_close(lamina.func.grad(lambda x: d.log_prob(x).sum())(d.mode), t(0, 0))
+
+
 class Tilted(D.ExponentialFamily):
     """`Exponential`, as a user would write it."""
 

@@ -14,7 +14,7 @@ DISTRIBUTIONS = programs("""
     FisherSnedecor(u * 5, pos * 9)  |  InverseGamma(u * 4, pos)  |  LogNormal(col, pos)  |  LogisticNormal(col, pos)
     HalfNormal(u)  |  HalfCauchy(u)  |  Gumbel(col, pos)  |  Pareto(u, pos * 9 + 2)  |  Weibull(u, pos * 3 + 1)
     Kumaraswamy(u * 3 + 1, pos * 3 + 1)  |  VonMises(col, pos * 9)  |  LKJCholesky(4, pos * 3)
-    GeneralizedPareto(col, pos, u - 0.5)  |  ContinuousBernoulli(u)  |  ContinuousBernoulli(logits=x / 300)
+    GeneralizedPareto(col.float(), fv, f / 5)  |  ContinuousBernoulli(u)  |  ContinuousBernoulli(logits=x / 300)
     Bernoulli(u)  |  Bernoulli(logits=x)  |  Geometric(u)  |  Binomial(5, logits=x)  |  NegativeBinomial(pos * 5, u)
     Poisson(u * 9)  |  Categorical(u)  |  Categorical(logits=x)  |  OneHotCategorical(logits=x)  |  Multinomial(4, u)
     RelaxedBernoulli(pos[0] + 1, u)  |  RelaxedOneHotCategorical(pos[0] + 1, logits=x)
@@ -33,6 +33,8 @@ STATISTICS = programs("""
     d.expand((2, *d.batch_shape)).log_prob(value[0])  |  d.expand((2, *d.batch_shape)).sample() * 0
     [getattr(d, name) for name in sorted(d.arg_constraints)]
 """)
+# It gives NaN for this mode, and takes a distribution that is nearly even for an even one.
+INEXACT_IN_PYTORCH = [("Kumaraswamy", "mode"), ("x / 300", "cdf")]
 
 
 def scopes():
@@ -81,23 +83,24 @@ def test_statistics(program):
     ours, theirs = scopes()
     (ours["d"],), (theirs["d"],) = run(ours, program), run(theirs, program)
     torch.manual_seed(0)
-    theirs["value"] = theirs["d"].sample((2,))
+    (theirs["value"],) = run(theirs, "d.sample((2,))")
     ours["value"] = ours.constant(theirs["value"].numpy())
     for statistic in STATISTICS:
+        if any(name in program and which in statistic for name, which in INEXACT_IN_PYTORCH):
+            continue
         try:
-            compare(ours, theirs, statistic)
+            compare(ours, theirs, statistic, 1e-4 if "float()" in program else 1e-6)
         except AssertionError as error:
             raise AssertionError(statistic) from error
 
 
-# Two of each, with the same event shape within a group.
+# Each is paired with every one in its group.
 GROUPS = [
     """Normal({0}, {1})  |  Laplace({0}, {1})  |  Cauchy({0}, {1})  |  Gumbel({0}, {1} + 1)  |  Exponential({1})
     Gamma({1} * 3, {2})  |  Beta({1} * 3, {2})  |  Uniform({1} / 2, {2} / 2 + 0.5)  |  Uniform(-{1}, {2} + 1)
     Pareto({1} / 2, {2} + 2)  |  ContinuousBernoulli({1})  |  HalfNormal({1})  |  LogNormal({0}, {1})""",
     "Bernoulli({1})  |  Poisson({1})  |  Geometric({1})  |  Binomial(3, {1})  |  Categorical({1})  |  Dirichlet({1})",
-    """OneHotCategorical({1})  |  Independent(Normal({0}, {1}), 1)
-    Wishart({1}[..., 0] + 5, m @ m.T + {2}.diag_embed())""",
+    "OneHotCategorical({1})  |  Independent(Normal({0}, {1}), 1)",
     """MultivariateNormal({0}, m @ m.T + {1}.diag_embed())
     LowRankMultivariateNormal({0}, m[:, :2] * {2}[..., None], {1})""",
 ]
@@ -105,7 +108,9 @@ GROUPS = [
 
 @pytest.mark.parametrize("group", GROUPS, ids=range(len(GROUPS)))
 def test_divergences(group):
-    for p, q in itertools.product(programs(group.format("x", "u", "u2")), programs(group.format("v", "pos", "pos2"))):
+    for p, q in itertools.product(
+        programs(group.format("x[0]", "u[0]", "u2[0]")), programs(group.format("v", "pos", "pos2"))
+    ):
         try:
             compare(*scopes(), f"kl_divergence({p}, {q})")
         except AssertionError as error:

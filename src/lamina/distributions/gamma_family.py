@@ -14,9 +14,10 @@ from lamina.functions.arithmetic import where
 from lamina.functions.creation import as_tensor, zeros_like
 from lamina.functions.embedding import one_hot
 from lamina.functions.joining import stack
-from lamina.functions.sampling import sample_dirichlet, standard_gamma
+from lamina.functions.sampling import sample_dirichlet, standard_gamma, standard_gamma_grad
 from lamina.functions.special.gamma import igamma
 from lamina.functions.special.statistics import xlog1py, xlogy
+from lamina.transforms.fused import fused
 
 
 def log_beta(a: Tensor, b: Tensor) -> Tensor:
@@ -26,6 +27,19 @@ def log_beta(a: Tensor, b: Tensor) -> Tensor:
 def _above_zero(draws: Tensor) -> Tensor:
     """Draws that did not underflow, with the gradient that they had."""
     return draws + (finfo(draws.dtype).tiny - draws.detach()).clamp(0)
+
+
+@fused
+def _gamma_cdf(a: Tensor, x: Tensor) -> Tensor:
+    return igamma(a, x)
+
+
+@_gamma_cdf.jvp
+def _(result: Tensor, a: Tensor, x: Tensor, a_dot: Tensor | None, x_dot: Tensor | None) -> Tensor:
+    """`igamma` has no derivative by `a`. It follows from how `x` must move with `a` for the result to stay the same."""
+    density = (xlogy(a - 1, x) - x - a.lgamma()).exp()
+    by_a: Any = 0 if a_dot is None else a_dot * where(x > 0, -density * standard_gamma_grad(a, x), 0)
+    return by_a if x_dot is None else x_dot * density if a_dot is None else by_a + x_dot * density
 
 
 class Exponential(ExponentialFamily):
@@ -89,7 +103,7 @@ class Gamma(ExponentialFamily):
         return xlogy(a, self.rate) + xlogy(a - 1, x) - self.rate * x - a.lgamma()
 
     def cdf(self, value: Tensor) -> Tensor:
-        return igamma(self.concentration, self.rate * checked(self, value))
+        return _gamma_cdf(self.concentration, self.rate * checked(self, value))
 
     def entropy(self) -> Tensor:
         a = self.concentration
