@@ -41,6 +41,7 @@ i.new_empty_strided((2, 2), (1, 2)).zero_()
 """
 
 LAYOUTS = """
+t.detach(x) * y  |  t.detach_(x) * y
 xt.tril()  |  xt.masked_fill(b, 1)  |  xt.sort(0)  |  xt.argsort()  |  x.diag_embed(1, 0, 1)  |  xt.scatter(1, picks, 2)
 xt.index_add(0, n, y[:1])  |  xt.scatter_reduce(1, picks, y[:, :2], "amax")  |  n.byte().sum_to_size(())
 last = image.contiguous(memory_format=t.channels_last); t.cat([last, last], 1), t.cat([last, image], 1)

@@ -32,10 +32,6 @@ def _alias(input: Tensor) -> Tensor:
     return input
 
 
-def _detach(input: Tensor) -> Tensor:
-    return input.detach()
-
-
 def _slice(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
     if step < 1:
         raise ShapeError(f"slice: the step must be positive, got {step}")
@@ -48,7 +44,7 @@ def _view(input: Tensor, size: Any = None, *, dtype: Any = None) -> Tensor:
 
 alias_copy = _copying("alias", _alias)
 as_strided_copy = _copying("as_strided", striding.as_strided)
-detach_copy = _copying("detach", _detach)
+detach_copy = _copying("detach", views.detach)
 diagonal_copy = _copying("diagonal", diagonals.diagonal)
 expand_copy = _copying("expand", views.broadcast_to)
 narrow_copy = _copying("narrow", views.narrow, is_method=True)

@@ -193,6 +193,16 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple([p.expand(x, shape=shape) for x in tensors])
 
 
+def detach(input: Tensor) -> Tensor:
+    """The same memory without the history."""
+    return input.detach()
+
+
+def detach_(input: Tensor) -> Tensor:
+    """Have a tensor forget its history."""
+    return input.detach_()
+
+
 def existing_dim(name: str, input: Tensor, dim: int) -> int:
     if not input._spec.shape:
         raise ZeroDimensions(f"{name}: the tensor has no dimensions")
