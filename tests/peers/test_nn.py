@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same':UserWarning
 normal = np.random.default_rng(0).standard_normal
 ROWS, SIGNALS, IMAGES = normal((5, 4)), normal((3, 4, 9)), normal((2, 4, 7, 8))
 OTHER_ROWS, CHANCES, CLASSES = normal((5, 4)), 1 / (1 + np.exp(normal((2, 5, 4)))), np.array([3, 0, 1, 3, 2])
+VOLUMES = normal((2, 4, 3, 4, 5))
 WEIGHTS = np.array([0.5, 1.0, 2.0, 3.0])
 
 
@@ -71,6 +72,37 @@ CASES = [
     case("LSTM", SIGNALS, 9, 5),
     case("LSTM", [SIGNALS, (normal((4, 3, 5)), normal((4, 3, 5)))], 9, 5, 2, batch_first=True, bidirectional=True),
     case("LSTM", [ROWS, (normal((2, 3)), normal((2, 3)))], 4, 3, 2, False, dropout=1.0),
+    *[case(name, 4 * IMAGES) for name in ("Hardshrink", "Softshrink", "Tanhshrink", "Softmax2d")],
+    *[case(f"{kind}Pad2d", IMAGES, (1, 2, 0, 3)) for kind in ("Zero", "Reflection", "Replication", "Circular")],
+    *[case(name, VOLUMES, 2) for name in ("MaxPool3d", "AvgPool3d", "AdaptiveAvgPool3d", "AdaptiveMaxPool3d")],
+    *[case(name, IMAGES[:, :, 1:], 2) for name in ("PixelShuffle", "PixelUnshuffle", "ChannelShuffle", "Unfold")],
+    *[case(name, VOLUMES, 1.0) for name in ("Dropout3d", "AlphaDropout", "FeatureAlphaDropout")],
+    case("ConstantPad3d", VOLUMES, 1, 0.5),
+    case("Threshold", ROWS, 0.1, 2.0),
+    case("RReLU", ROWS, 0.25, 0.25),
+    case("Softmin", ROWS, 0),
+    case("Conv3d", VOLUMES, 4, 2, (1, 2, 3), padding=1, padding_mode="circular"),
+    case("ConvTranspose3d", VOLUMES, 4, 2, 2, 2, output_padding=1),
+    case("LPPool2d", IMAGES, 2, 3, 2),
+    case("MaxUnpool1d", [ROWS, np.tile([0, 3, 4, 7], (5, 1))], 2),
+    case("FractionalMaxPool2d", IMAGES, 2, output_ratio=0.5, _random_samples=np.full((2, 4, 2), 0.4)),
+    case("InstanceNorm1d", SIGNALS[0], 4),
+    case("InstanceNorm2d", IMAGES, 4, affine=True, track_running_stats=True),
+    case("SyncBatchNorm", SIGNALS, 4),
+    case("LocalResponseNorm", SIGNALS, 3, 0.5),
+    case("Fold", SIGNALS, 4, 2),
+    case("UpsamplingBilinear2d", IMAGES, scale_factor=2),
+    case("Bilinear", [ROWS, OTHER_ROWS], 4, 4, 3),
+    case("PairwiseDistance", [ROWS, OTHER_ROWS], 1.0),
+    case("CosineSimilarity", [ROWS, OTHER_ROWS], 0),
+    case("EmbeddingBag", [CLASSES, np.array([0, 2])], 4, 3, mode="max", padding_idx=1),
+    case("AdaptiveLogSoftmaxWithLoss", [ROWS, CLASSES], 4, 6, [1, 3], 2.0, True),
+    case("LinearCrossEntropyLoss", [ROWS, CLASSES], 4, 4, bias=True, weight=WEIGHTS),
+    case("MultiMarginLoss", [ROWS, CLASSES], 2, 0.5, WEIGHTS),
+    case("TripletMarginWithDistanceLoss", [ROWS, OTHER_ROWS, CHANCES[0]], swap=True),
+    case("GaussianNLLLoss", [ROWS, OTHER_ROWS, CHANCES[0]], full=True),
+    case("PoissonNLLLoss", [ROWS, CHANCES[0]]),
+    case("CTCLoss", [ROWS, CLASSES[2:4], np.array(5), np.array(2)]),
     case("L1Loss", [ROWS, OTHER_ROWS]),
     case("MSELoss", [ROWS, OTHER_ROWS], reduction="sum"),
     case("SmoothL1Loss", [ROWS, OTHER_ROWS], beta=0.5),

@@ -11,7 +11,7 @@ from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions.convolution import PerDimension, is_batched, per_dimension
 from lamina.functions.padding import pad
-from lamina.functions.pooling import Window, Windows, unfolded
+from lamina.functions.pooling import Window, Windows
 from lamina.functions.views import along
 
 
@@ -48,8 +48,19 @@ def unfold(
     (down, across), counts = _patches("unfold", (height, width), kernel_size, dilation, padding, stride)
     if down.padding or across.padding:
         input = pad(input, (across.padding, across.padding, down.padding, down.padding))
-    patches = unfolded(input, (down._replace(padding=0), across._replace(padding=0)), p.embed)
-    return _regrouped(patches, (2, 3, 0, 1), (*batch, channels * down.taps * across.taps, math.prod(counts)))
+    # Taps go in front of positions at once, so that backward's intermediate sums run along rows too.
+    rows = input.unfold(-2, down.reach, down.stride)[..., :: down.dilation].movedim(-1, -3)
+    patches = rows.unfold(-1, across.reach, across.stride)[..., :: across.dilation]
+    return _regrouped(patches, (2, 0, 1), (*batch, channels * down.taps * across.taps, math.prod(counts)))
+
+
+def _overlaid(patches: Tensor, window: Window, dim: int, size: int) -> Tensor:
+    """Add up the windows along `dim`, whose taps are the last dimension, and crop the padding."""
+    if window.dilation > 1:
+        index = along(patches, patches.ndim - 1, (0, window.taps, window.dilation))
+        patches = p.embed(patches, shape=(*patches._spec.shape[:-1], window.reach), index=index)
+    total = p.overlap_add(patches, dim=dim, length=size + 2 * window.padding, step=window.stride)
+    return total.narrow(dim, window.padding, size)
 
 
 def fold(
@@ -68,14 +79,9 @@ def fold(
     taps = [window.taps for window in windows]
     if rows % math.prod(taps) or columns != math.prod(counts):
         raise ShapeError(f"fold of {input._spec.shape}: an image of {sizes} has {counts} patches of {tuple(taps)} taps")
-    image = input.reshape(*batch, rows // math.prod(taps), *taps, *counts).movedim((-4, -3), (-2, -1))
-    for dim, window, size in reversed(list(zip((len(batch) + 1, len(batch) + 2), windows, sizes))):
-        if window.dilation > 1:
-            index = along(image, image.ndim - 1, (0, window.taps, window.dilation))
-            image = p.embed(image, shape=(*image._spec.shape[:-1], window.reach), index=index)
-        image = p.overlap_add(image, dim=dim, length=size + 2 * window.padding, step=window.stride)
-        image = image.narrow(dim, window.padding, size)
-    return image.contiguous()
+    patches = input.reshape(*batch, rows // math.prod(taps), *taps, *counts)
+    strips = _overlaid(patches.movedim(-3, -1), windows[1], len(batch) + 3, sizes[1])
+    return _overlaid(strips.movedim(-3, -1), windows[0], len(batch) + 1, sizes[0]).contiguous()
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:

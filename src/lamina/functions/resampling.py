@@ -113,6 +113,8 @@ def interpolate(
         like = shaped((length,), dtypes.bool, input.device)
         if align_corners or (is_linear and length == input.shape[dim]):
             step = (input.shape[dim] - 1) / (length - 1) if length > 1 else 0.0
+        elif mode == "nearest" and input.ndim > 3 and length in (input.shape[dim], 2 * input.shape[dim]):
+            step = input.shape[dim] / length  # PyTorch keeps or doubles each pixel then, whatever the factor was
         if mode in _NEAREST:
             result = _nearest(result, like, step, dim, mode == "nearest-exact")
         elif is_linear:

@@ -57,7 +57,6 @@ from lamina.nn.layers.lazy import (
 )
 from lamina.nn.layers.linear import Bilinear, Linear
 from lamina.nn.layers.local_norms import (
-    CrossMapLRN2d,
     InstanceNorm1d,
     InstanceNorm2d,
     InstanceNorm3d,
@@ -204,7 +203,6 @@ __all__ = [
     "CosineEmbeddingLoss",
     "CosineSimilarity",
     "CrossEntropyLoss",
-    "CrossMapLRN2d",
     "DataParallel",
     "Dropout",
     "Dropout1d",

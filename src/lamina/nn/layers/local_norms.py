@@ -77,10 +77,3 @@ class LocalResponseNorm(Stateless):
 
     def extra_repr(self) -> str:
         return listed(self.size, shown(self, "alpha", "beta", "k"))
-
-
-@with_settings
-class CrossMapLRN2d(LocalResponseNorm):
-    """The older name of `LocalResponseNorm`, for images."""
-
-    k: float = 1
