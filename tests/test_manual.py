@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "docs/fft.md",
         "docs/finetuning.md",
         "docs/optimizers.md",
+        "docs/modules.md",
         "docs/quantization.md",
         "docs/training.md",
         "docs/transforms.md",

@@ -52,6 +52,12 @@ NOT_OPS = """are_deterministic_algorithms_enabled clear_autocast_cache get_autoc
 
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "dot vdot outer": (VECTOR, VECTOR),
+    "lstm": (CUBE, [Values(1, 2, 2)] * 2, [Values(8, 2)] * 2, False, 1, 0.0, False, False, False),
+    "gru": (CUBE, Values(1, 2, 2), [Values(6, 2)] * 2, False, 1, 0.0, False, False, False),
+    "rnn_tanh rnn_relu": (CUBE, Values(1, 2, 2), [MATRIX] * 2, False, 1, 0.0, False, False, False),
+    "multi_head_attention_forward": (*[CUBE] * 3, 2, 1, Values(6, 2), None, None, None, False, 0.0, MATRIX, None),
+    "lstm_cell": (MATRIX, [MATRIX] * 2, Values(8, 2), Values(8, 2)),
+    "gru_cell": (MATRIX, MATRIX, Values(6, 2), Values(6, 2)),
     "mv": (MATRIX, VECTOR),
     "ger": (VECTOR, VECTOR),
     "vander": (VECTOR,),

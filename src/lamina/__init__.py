@@ -382,6 +382,7 @@ from lamina.functions.random import (
     seed,
     set_rng_state,
 )
+from lamina.functions.recurrent.calls import gru, gru_cell, lstm, lstm_cell, rnn_relu, rnn_relu_cell, rnn_tanh, rnn_tanh_cell
 from lamina.functions.reductions import (
     all,
     amax,
@@ -656,6 +657,14 @@ else:
 
 
 __all__ = [
+    "gru",
+    "gru_cell",
+    "lstm",
+    "lstm_cell",
+    "rnn_relu",
+    "rnn_relu_cell",
+    "rnn_tanh",
+    "rnn_tanh_cell",
     "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",

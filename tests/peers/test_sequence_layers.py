@@ -82,6 +82,16 @@ def test_packed_sequences(name, lengths, batch_first):
     compare(RECURRENT[name][0], (STEPS, RECURRENT[name][1]), run)
 
 
+@pytest.mark.parametrize(("name", "function"), [("relu", "rnn_relu"), ("gru", "gru"), ("projected", "lstm")])
+def test_layers_as_functions(name, function):
+    def run(library, layer, steps, state):
+        settings = layer._flat_weights, layer.bias, layer.num_layers, 0.0, True, layer.bidirectional
+        packed, f = library.nn.utils.rnn.pack_padded_sequence(steps, [5, 2, 2]), getattr(library, function)
+        return f(steps.transpose(0, 1), state, *settings, True), f(*packed[:2], state, *settings)
+
+    compare(RECURRENT[name][0], (STEPS, RECURRENT[name][1]), run)
+
+
 def test_padding_and_packing_lists():
     def run(library, _, *parts):
         rnn = library.nn.utils.rnn
@@ -102,6 +112,10 @@ def test_padding_and_packing_lists():
 )
 def test_cells(make, inputs):
     compare(make, inputs)
+
+
+def test_a_cell_as_a_function():
+    compare(lambda nn: nn.GRUCell(4, 6), (STEPS[0], STATE[0]), lambda lib, f, *xs: lib.gru_cell(*xs, *f.parameters()))
 
 
 @pytest.mark.parametrize("need_weights", [True, False])

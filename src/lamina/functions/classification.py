@@ -169,7 +169,7 @@ def cross_entropy(
     return _soft_cross_entropy(log_softmax(input, dim), target, weight, dim, reduction)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class LinearCrossEntropyOptions:
     """How PyTorch cuts `linear_cross_entropy` into chunks. It is a hint: Lamina computes all logits at once."""
 

@@ -1,4 +1,4 @@
-"""The kinds of recurrent layer under PyTorch's names for them, and running one over a packed batch.
+"""The kinds of recurrent layer under PyTorch's names for them, and running them in stacks and on packed batches.
 
 A state is a sequence of tensors of (batch, features): two for an LSTM, and one otherwise. Weights are the input's and
 the state's matrices, their biases or None and, for a whole layer, an LSTM's projection or None.
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from lamina.core.autocast import in_full_precision, in_low_precision
 from lamina.core.tensor import Tensor
-from lamina.functions.joining import cat
+from lamina.functions.dropout import dropout
+from lamina.functions.joining import cat, stack
 from lamina.functions.recurrent.elman import elman_layer, elman_step
 from lamina.functions.recurrent.gru import gru_layer, gru_step
 from lamina.functions.recurrent.lstm import lstm_layer, lstm_step
@@ -59,3 +60,25 @@ def packed_layer(
         # The other sequences have ended or, in reverse, not begun. They keep their state.
         state = [new if batch == len(old) else cat([new, old[batch:]]) for new, old in zip(last, state)]
     return cat(in_order(outputs, reverse)), *state
+
+
+def run_stack(
+    layer: Callable[..., tuple[Tensor, ...]],
+    steps: Tensor,
+    state: Sequence[Tensor],
+    weights: Sequence[Sequence[Any]],
+    bidirectional: bool,
+    dropout_p: float,
+) -> tuple[Tensor, list[Tensor]]:
+    """The top layer's outputs and the last state. `weights` and each part of `state` go by layer and direction."""
+    directions, outputs, last_states = 1 + bidirectional, [], []
+    for number, (first, own) in enumerate(zip(zip(*[x.unbind() for x in state]), weights)):
+        reverse = number % directions == 1
+        if number and not reverse:
+            steps = dropout(steps, dropout_p)
+        output, *last = layer(steps, first, own, reverse)
+        outputs.append(output)
+        last_states.append(last)
+        if reverse or not bidirectional:
+            steps = cat(outputs[-2:], -1) if bidirectional else output
+    return steps, [stack(parts) for parts in zip(*last_states)]

@@ -13,9 +13,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike
-from lamina.functions.joining import cat, stack
-from lamina.functions.recurrent.kinds import KINDS, packed_layer
-from lamina.nn import functional as F
+from lamina.functions.recurrent.kinds import KINDS, packed_layer, run_stack
 from lamina.nn import init
 from lamina.nn.layers.parts import listed, new_parameter, shown
 from lamina.nn.module import Module
@@ -147,6 +145,16 @@ class RNNBase(Module):
         if shape[-1] != self.input_size:
             raise ShapeError(f"{name}: input_size is {self.input_size}, but the input has shape {shape}")
 
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        """Raise unless a batch and its first state fit the layer."""
+        self.check_input(input, batch_sizes)
+        batch = input.size(0 if self.batch_first else 1) if batch_sizes is None else int(batch_sizes[0])
+        self._first_state(input, [batch], hidden)
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """A state with its batch in another order."""
+        return _permuted(hx, permutation) if isinstance(hx, Tensor) else tuple([_permuted(x, permutation) for x in hx])
+
     def _first_state(self, input: Tensor, batch: Sequence[int], given: Any) -> list[Tensor]:
         name, is_pair = type(self).__name__, self.mode == "LSTM"
         sizes = (self.proj_size or self.hidden_size, self.hidden_size) if is_pair else (self.hidden_size,)
@@ -161,18 +169,9 @@ class RNNBase(Module):
         return parts
 
     def _run(self, run_layer: Callable[..., Any], steps: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        first_states, last_states = zip(*[x.unbind() for x in state]), []
-        for layer in range(self.num_layers):
-            if layer and self.dropout:
-                steps = F.dropout(steps, self.dropout, self.training)
-            outputs = []
-            for reverse in self._directions:
-                weights = [getattr(self, name, None) for name in _names(layer, reverse)]
-                output, *last = run_layer(steps, next(first_states), weights, reverse)
-                outputs.append(output)
-                last_states.append(last)
-            steps = cat(outputs, -1) if self.bidirectional else outputs[0]
-        return steps, [stack(parts) for parts in zip(*last_states)]
+        names = [_names(layer, reverse) for layer in range(self.num_layers) for reverse in self._directions]
+        weights = [[getattr(self, name, None) for name in each] for each in names]
+        return run_stack(run_layer, steps, state, weights, self.bidirectional, self.dropout if self.training else 0)
 
     def extra_repr(self) -> str:
         options = shown(self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
