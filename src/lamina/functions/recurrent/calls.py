@@ -58,21 +58,34 @@ def rnn_relu(input: Tensor, /, *args: Any) -> tuple[Tensor, ...]:
     return _layers("RNN_RELU", input, args)
 
 
-def lstm_cell(input: Tensor, hx: Sequence[Tensor], w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> tuple[Tensor, ...]:
+def lstm_cell(
+    input: Tensor,
+    hx: Sequence[Tensor],
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+) -> tuple[Tensor, ...]:
     """What `nn.LSTMCell` computes for a batch."""
     return KINDS["LSTM"].step(input, hx, (w_ih, w_hh, b_ih, b_hh))
 
 
-def gru_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Tensor:
+def gru_cell(
+    input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
+) -> Tensor:
     """What `nn.GRUCell` computes for a batch."""
     return KINDS["GRU"].step(input, [hx], (w_ih, w_hh, b_ih, b_hh))[0]
 
 
-def rnn_tanh_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Tensor:
+def rnn_tanh_cell(
+    input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
+) -> Tensor:
     """What `nn.RNNCell` computes for a batch."""
     return KINDS["RNN_TANH"].step(input, [hx], (w_ih, w_hh, b_ih, b_hh))[0]
 
 
-def rnn_relu_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Tensor:
+def rnn_relu_cell(
+    input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
+) -> Tensor:
     """What `nn.RNNCell` computes for a batch, with ReLU."""
     return KINDS["RNN_RELU"].step(input, [hx], (w_ih, w_hh, b_ih, b_hh))[0]
