@@ -17,7 +17,7 @@ from lamina.devices import elements
 from lamina.devices.gpu.contraction import multiply_and_add
 from lamina.devices.gpu.kernels import divided
 from lamina.devices.gpu.program import Program
-from lamina.devices.gpu.tiles import Panel, Sums, Tile, Tiler
+from lamina.devices.gpu.tiles import Panel, Sums, Tile, Tiler, in_turn
 from lamina.devices.spaces import ceil_div
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -110,8 +110,7 @@ class _Group:
         group, block = divided(group, (length + _SIDE - 1) // _SIDE)
         (self.batch, self.head), self.first = divided(group, heads), block * _SIDE
         self.tiler = Tiler(thread, _TILE, output.memory.type)
-        self.lefts = [(chunk * owned.tiles + n) * _SIDE for n in range(owned.tiles)]
-        self.sums = [self.tiler.zeros() for _ in self.lefts]
+        self.left, self.sums = chunk * owned.tiles * _SIDE, [self.tiler.zeros() for _ in range(owned.tiles)]
         self.weights = k.shared(output.memory.type, _SIDE * (_SIDE + 1))
 
     def product(self, mine: Panel, theirs: Panel, depth: Value) -> Sums:
@@ -126,14 +125,14 @@ class _Group:
         """Add the weights that were put, times the positions of `x` from `first` on."""
         self.k.barrier()
         weights = Panel(self.weights.__getitem__, lambda i: i * (_SIDE + 1), lambda d: d, _SIDE, True)
-        for sums, left in zip(self.sums, self.lefts):
-            features = x.features(self.batch, head, first, left, self.depth)
+        for n, sums in in_turn(*map(list, zip(*self.sums))):
+            features = x.features(self.batch, head, first, self.left + n * _SIDE, self.depth)
             self.tiler.accumulate(sums, weights, features, 0, self.k.min(stop - first, _SIDE))
 
     def store(self, row: Value, rows: list[list[Any]], factor: Value | float = 1) -> None:
-        for totals, left in zip(rows, self.lefts):
+        for n, (totals,) in in_turn(rows):
             for j, total in enumerate(totals):
-                position, column = self.first + row, left + self.tiler.column(j)
+                position, column = self.first + row, self.left + n * _SIDE + self.tiler.column(j)
                 with self.k.when((position < self.length) & (column < self.depth)):
                     self.output.memory.store(
                         self.output.offset(self.batch, self.head, position, column), total * factor
@@ -183,7 +182,7 @@ def _attend(k: Builder, owned: _Owned, given: _Given, result: _Heads, log_denomi
         first, *others = across(row)
         whole = sum(others, first)
         group.store(row, sums, k.select(whole == 0, 0, 1 / whole))
-        with k.when((top + row < given.queries) & (group.lefts[0] + tiler.x == 0)):
+        with k.when((top + row < given.queries) & (group.left + tiler.x == 0)):
             logarithm = k.select(whole == 0, math.inf, old + log(whole))
             log_denominator.memory.store(log_denominator.offset(batch, head, top + row), logarithm)
 
@@ -249,7 +248,7 @@ def _given(call: Call, operands: list[Place]) -> _Given:
 
 def _launch(program: Program, build: Any, name: Any, given: _Given, output: Place, *others: Any) -> None:
     batch, heads, length, depth = output.spec.shape
-    tiles = min(ceil_div(depth, _SIDE), _MOST_TILES * 4 // output.spec.dtype.itemsize)
+    tiles = min(1 << (ceil_div(depth, _SIDE) - 1).bit_length(), _MOST_TILES * 4 // output.spec.dtype.itemsize)
     groups = batch * heads * ceil_div(length, _SIDE) * ceil_div(depth, tiles * _SIDE)
     visited = given.sharing * given.queries if name in ("key", "value") else given.keys
     iterations = ceil_div(visited, _SIDE) * (given.depth + given.value_depth + (tiles + 1) * _SIDE) * 5 // 4

@@ -7,7 +7,7 @@ product, once a stretch of them has been unpacked to memory.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lamina.core import dtypes
@@ -59,8 +59,8 @@ def _looked_up(table: tuple[int, ...], code: Value) -> Value:
     return (word << (24 - (code & 3) * 8)) >> 24
 
 
-def _weights(format: BlockFormat, packed: Operand, blocks: Value, row: Value, number: Value) -> Iterator[Value]:
-    """The weights of one block of one row."""
+def _weights(format: BlockFormat, packed: Operand, blocks: Value, row: Value, number: Value, of_four: Sequence[Value | int] = range(4)) -> Iterator[Value]:
+    """The weights of one block of one row: of each four, those that are named."""
     panel, row = divided(row, PANEL)
     block = _Block(packed.pointer + (panel * blocks + number) * (PANEL * format.nbytes), row)
     if format.codes is None:
@@ -71,7 +71,7 @@ def _weights(format: BlockFormat, packed: Operand, blocks: Value, row: Value, nu
         scale = whole * format.factor(block, first).to(ir.f32) if format.factor else whole
         offset = format.offset(block, first) if format.offset else None
         for word in (format.codes(block, i) for i in range(first, first + format.group, 4)):
-            for code in ((word << shift) >> 24 for shift in (24, 16, 8, 0)):
+            for code in ((word << (24 - 8 * n)) >> 24 for n in of_four):
                 weight = (_looked_up(format.table, code) if format.table else code - format.zero).to(ir.f32) * scale
                 yield weight if offset is None else weight + offset
 
@@ -86,17 +86,20 @@ def _dequantize(
     panels: Value,
     blocks: Value,
 ) -> None:
-    position = item(k, size)
+    """Four threads share a block, so that they write side by side."""
+    position, first = divided(item(k, size), min(format.size, 4))
     number, block = divided(position, blocks)
     row = rows.load(number)
     is_inside = (row >= 0) & (row < (panels * PANEL).to(ir.i64))
-    for i, weight in enumerate(_weights(format, packed, blocks, k.select(is_inside, row.to(k.index), 0), block)):
-        result.store(position * format.size + i, k.select(is_inside, weight, math.nan))
+    weights = _weights(format, packed, blocks, k.select(is_inside, row.to(k.index), 0), block, [first])
+    for i, weight in enumerate(weights):
+        result.store(position * format.size + first + 4 * i, k.select(is_inside, weight, math.nan))
 
 
 def _unpack(program: Program, format: BlockFormat, packed: Place, rows: Place, result: Place) -> None:
     panels, blocks, _ = packed.spec.shape
-    program.for_each(_dequantize, rows.spec.numel * blocks, format, packed, rows, result, panels, blocks)
+    threads = rows.spec.numel * blocks * min(format.size, 4)
+    program.for_each(_dequantize, threads, format, packed, rows, result, panels, blocks)
 
 
 def lower_dequantize(program: Program, call: Call) -> None:

@@ -106,14 +106,20 @@ class Tiler:
             k.barrier()
 
     def rows_of(self, *matrices: Sums) -> Iterator[tuple[Value, list[list[Variable]]]]:
-        """Loop over this thread's rows. The Python body runs once, and may change the sums that it is given.
+        """Loop over this thread's rows, with the sums that each matrix has in them."""
+        for i, rows in in_turn(*matrices):
+            yield self.row(i), rows
 
-        Registers cannot be indexed, so the rows rotate through the first.
-        """
-        for i in self.k.loop(self.tile.rows):
-            yield self.row(i), [sums[0] for sums in matrices]
-            for sums in matrices:
-                values = [[total.get() for total in row] for row in sums]
-                for row, following in zip(sums, [*values[1:], values[0]]):
-                    for total, value in zip(row, following):
-                        total.set(value)
+
+def in_turn(*matrices: Sums) -> Iterator[tuple[Value, list[list[Variable]]]]:
+    """A run-time loop over the rows of matrices of variables, which keeps the code short. The body may change them.
+
+    Registers cannot be indexed, so the rows rotate through the first.
+    """
+    for i in matrices[0][0][0].k.loop(len(matrices[0])):
+        yield i, [sums[0] for sums in matrices]
+        for sums in matrices if len(matrices[0]) > 1 else ():
+            values = [[total.get() for total in row] for row in sums]
+            for row, following in zip(sums, [*values[1:], values[0]]):
+                for total, value in zip(row, following):
+                    total.set(value)
