@@ -76,7 +76,7 @@ def test_members_lie_where_pytorch_has_them():
     class Wrapper(nn.Module):
         def __init__(self, inner):
             super().__init__()
-            self.inner, self.gain = inner, nn.Parameter(draw(1))
+            self.inner = inner
 
         def __getattr__(self, name):
             if name == "gain":
@@ -84,9 +84,7 @@ def test_members_lie_where_pytorch_has_them():
             return super().__getattr__(name) if name == "inner" else getattr(self.inner, name)
 
     layer = linear()
-    wrapper = Wrapper.__new__(Wrapper)
-    nn.Module.__init__(wrapper)
-    wrapper.inner = layer
+    wrapper = Wrapper(layer)
     wrapper._parameters["gain"] = nn.Parameter(draw(1))
     assert_close(wrapper.gain, 2 * draw(1))
     assert wrapper.weight is vars(layer)["_parameters"]["weight"] is layer.__getattr__("weight")

@@ -231,5 +231,7 @@ class LSTM(RNNBase):
     Its state is the pair `(h, c)`. With `proj_size`, `h` is then multiplied by `weight_hr.T`, and has that size.
     """
 
+    mode = "LSTM"  # Lamina's earliest files lack it
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)
