@@ -12,14 +12,14 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "coverage.md"
 
 SHOWN = """
     torch torch.Tensor torch.nn torch.nn.functional torch.nn.init torch.nn.utils torch.nn.utils.rnn torch.optim
-    torch.optim.lr_scheduler torch.utils.data torch.autograd torch.amp torch.distributions torch.distributed torch.linalg
-    torch.fft torch.special torch.func torch.cuda torch.jit
+    torch.optim.lr_scheduler torch.utils.data torch.autograd torch.amp torch.distributions torch.distributed
+    torch.linalg torch.fft torch.special torch.func torch.cuda torch.jit
 """
 
 INTRODUCTION = f"""\
 # Coverage of PyTorch
 
-The public names of PyTorch {catalog.PYTORCH_VERSION} that Lamina has and lacks, as a program sees them under `lamina run`.
+The public names of PyTorch {catalog.PYTORCH_VERSION} that Lamina has and lacks, under `lamina run`.
 `tools/generate_coverage.py` writes this page from the code. [Coming from PyTorch](pytorch.md) says what differs.
 
 | module | has | lacks |

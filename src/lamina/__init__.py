@@ -615,6 +615,7 @@ _MODULES = (
     "special",
     "testing",
     "train",
+    "train",
     "utils",
 )
 

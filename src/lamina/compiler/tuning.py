@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -24,8 +24,24 @@ from lamina.version import __version__
 
 _SECONDS, _LEAST_RUNS = 0.03, 3
 
+# The choices that this process has used, whatever its processor and threads, for a checkpoint to hold.
+record: dict[str, int] = {}
+_adopted: dict[str, int] = {}
+
+
+def adopt(choices: Mapping[str, int]) -> None:
+    """Choose as an earlier run did, since another choice could give other bits."""
+    record.update(choices)
+    _adopted.update(choices)
+
 
 def _winner(device: Device, question: Any, choices: Sequence[int], schedule_for: Callable[[int], Schedule]) -> int:
+    key = object_cache.key("choice", repr((device.type, question, choices, __version__)))
+    record[key] = _adopted[key] if key in _adopted else _measured(device, question, choices, schedule_for)
+    return record[key]
+
+
+def _measured(device: Device, question: Any, choices: Sequence[int], schedule_for: Callable[[int], Schedule]) -> int:
     """The choice whose schedule runs fastest. They take turns, so that noise falls on all alike."""
     machine = llvm.get_host_cpu_name(), host_target(), get_num_threads(), __version__
     hardware = (device.accelerator.description, __version__) if device.is_accelerator else machine

@@ -138,3 +138,38 @@ def give_name(descriptor: int, path: Path) -> None:
     """Link a file from `open_unnamed` into its folder. Some sandboxes refuse."""
     # The absolute source ignores `src_dir_fd`, which only makes Python call `linkat`: `link` follows no symlink.
     os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor, follow_symlinks=True)
+
+
+_folder_locks: set[int] = set()
+
+
+def _drop_folder_locks() -> None:
+    """A forked child must not keep a folder locked after its parent has died."""
+    while _folder_locks:
+        os.close(_folder_locks.pop())
+
+
+on_fork(in_child=_drop_folder_locks)
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Hold a folder until the block or the process ends. Raises `BlockingIOError` if it is held already."""
+    if sys.platform == "win32":
+        try:
+            descriptor = os.open(folder / ".lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        except FileExistsError:
+            raise BlockingIOError(folder) from None
+    else:
+        descriptor = os.open(folder, os.O_RDONLY)
+    _folder_locks.add(descriptor)
+    try:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        if descriptor in _folder_locks:
+            _folder_locks.remove(descriptor)
+            os.close(descriptor)

@@ -1,20 +1,24 @@
-"""Training loops, and the data that they read."""
+"""Training that can be watched, lost and taken up again."""
 
-from __future__ import annotations
+from lamina.train.callbacks import Callback
+from lamina.train.directory import ResumeError
+from lamina.train.finetuning import finetune
+from lamina.train.fitting import NonFiniteLoss
+from lamina.train.learner import Learner
+from lamina.train.metrics import AUROC, F1, Accuracy, Mean, Metric, Perplexity, Precision, Recall
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from lamina.train.finetuning import finetune
-
-__all__ = ["finetune"]
-
-# Each name is imported when it is first used, so that a program pays only for what it trains.
-_MODULES = {"finetune": "finetuning"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__all__ = [
+    "AUROC",
+    "F1",
+    "Accuracy",
+    "Callback",
+    "Learner",
+    "Mean",
+    "Metric",
+    "NonFiniteLoss",
+    "Perplexity",
+    "Precision",
+    "Recall",
+    "ResumeError",
+    "finetune",
+]

@@ -3,6 +3,6 @@
 try:
     from tensorboardX import FileWriter, SummaryWriter
 except ImportError as error:
-    raise ImportError("Lamina writes TensorBoard's files with tensorboardX: pip install tensorboardX") from error
+    raise ImportError('Lamina writes for TensorBoard with tensorboardX: pip install "lamina[tensorboard]"') from error
 
 __all__ = ["FileWriter", "SummaryWriter"]

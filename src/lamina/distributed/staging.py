@@ -1,0 +1,42 @@
+"""Tensors as the flat arrays that MPI reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lamina.core import host
+from lamina.core.dispatch import state
+from lamina.core.host import Array
+from lamina.core.tensor import Tensor
+
+
+def packed(name: str, tensors: Sequence[Tensor]) -> Array:
+    """A copy of the elements of some tensors of one dtype, end to end."""
+    for x in tensors:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{name}: expected a tensor, got {type(x).__name__}")
+        if x.dtype is not tensors[0].dtype:
+            raise ValueError(f"{name}: the tensors must have one dtype, not {tensors[0].dtype} and {x.dtype}")
+    return np.concatenate([host.as_array(x).reshape(-1) for x in tensors])
+
+
+def unpack(values: Array, tensors: Sequence[Tensor]) -> None:
+    if state.executor is not None:
+        state.executor.flush()  # what has been recorded must still see the old values
+    start = 0
+    for x in tensors:
+        host.assign(x, values[start : (start := start + x.numel())].reshape(x.shape))
+
+
+def raw(values: Array) -> Array:
+    """For moving values about, whatever their dtype."""
+    return values.view(np.uint8)
+
+
+def computable(values: Array) -> Array:
+    """MPI has no arithmetic on 16-bit floats, or on booleans."""
+    if values.dtype.name in ("float16", "bfloat16"):
+        return values.astype(np.float32)
+    return values.astype(np.int32) if values.dtype == bool else values

@@ -1,0 +1,85 @@
+"""How far a run has come, and the checkpoint that holds that with everything else that resuming needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from lamina.compiler import tuning
+from lamina.core.tensor import Tensor
+from lamina.optim.lr_scheduler import ReduceLROnPlateau
+
+if TYPE_CHECKING:
+    from lamina.train.learner import Learner
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    epoch: int = 0  # how many are finished
+    seconds: float = 0.0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best: float | None = None
+    best_epoch: int = 0
+    is_stopped: bool = False
+
+
+def _stateful(learner: Learner) -> dict[str, Any]:
+    callbacks = {f"callback {n} {type(x).__name__}": x for n, x in enumerate(learner.callbacks)}
+    parts = {"optimizer": learner.optimizer, "schedule": learner.schedule, "scaler": learner._step.scaler} | callbacks
+    return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
+
+
+def saved_weights(learner: Learner) -> dict[str, Any]:
+    state = learner.model.state_dict()
+    if not learner.save_frozen:
+        for name, parameter in learner.model.named_parameters(remove_duplicate=False):
+            if not parameter.requires_grad:
+                state.pop(name, None)
+    return state
+
+
+def first_bad_weight(weights: Mapping[str, Any]) -> str | None:
+    """A gradient can be NaN while its loss is finite. Infinities are left alone, since masks hold them."""
+    floats = ((name, x) for name, x in weights.items() if isinstance(x, Tensor) and x.dtype.is_differentiable)
+    return next((name for name, x in floats if x.isnan().any()), None)
+
+
+def state_of(learner: Learner) -> dict[str, Any]:
+    """What all processes have in common."""
+    parts = {name: part.state_dict() for name, part in _stateful(learner).items()}
+    return {**vars(learner._progress), "model": saved_weights(learner), **parts, "tuning": dict(tuning.record)}
+
+
+def restore(learner: Learner, state: Mapping[str, Any], changed: Mapping[str, str]) -> None:
+    """Go back to a state. Where a setting has `changed`, the new one holds."""
+    learner.model.load_state_dict(state["model"], strict=False)
+    learner._progress = Progress(**{name: state[name] for name in vars(Progress())})
+    learner._progress.history = list(state["history"])
+    tuning.adopt(state["tuning"])
+    parts, groups = _stateful(learner), learner.optimizer.param_groups
+    if any(name == "optimizer" or name.endswith(".trained") for name in changed):
+        del parts["optimizer"]
+    is_rescheduled = any(name.startswith(("schedule", "optimizer")) for name in changed)
+    if is_rescheduled:
+        parts.pop("schedule", None)
+    fresh = [{name: x for name, x in group.items() if name != "params"} for group in groups]
+    for name, part in parts.items():
+        if name in state:
+            part.load_state_dict(state[name])
+    if is_rescheduled:
+        for group, values in zip(learner.optimizer.param_groups, fresh):
+            group.update(values)
+        _catch_up(learner)
+
+
+def _catch_up(learner: Learner) -> None:
+    """Take a new schedule through the steps that the run has had."""
+    schedule, progress = learner.schedule, learner._progress
+    if isinstance(schedule, ReduceLROnPlateau):
+        for record in progress.history:
+            schedule.step(record.get(learner.monitor or "validation_loss", record["loss"]))
+    elif schedule is not None:
+        for _ in range((progress.step if learner.schedule_every == "step" else progress.epoch) - schedule.last_epoch):
+            schedule.step()

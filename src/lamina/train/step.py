@@ -1,0 +1,138 @@
+"""One step of training: from some batches to an update."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lamina.autodiff.grad_mode import no_grad
+from lamina.core import dtypes
+from lamina.core.device import device as Device
+from lamina.core.tensor import Tensor
+from lamina.nn.module import Module
+from lamina.nn.utils import clip_grad_norm_
+from lamina.optim.grad_scaler import GradScaler
+from lamina.optim.optimizer import Optimizer
+from lamina.transforms.autocast import autocast
+from lamina.transforms.compile import compile, tensors_in
+from lamina.transforms.nesting import flatten, put_together
+
+_TARGET_KEYS = "target", "labels", "label"
+
+
+class Outcome(NamedTuple):
+    """What one batch gave. The output is kept only if there are metrics."""
+
+    loss: Tensor
+    output: Any
+    target: Any
+
+
+def length_of(batch: Any) -> int:
+    """How many samples a batch has: the length of its first tensor."""
+    first = batch[0] if type(batch) in (list, tuple) and batch else batch
+    if not isinstance(first, Tensor):
+        first = next(tensors_in(batch), None)
+    return len(first) if first is not None and first.ndim else 1
+
+
+def _call(model: Module, inputs: Any) -> Any:
+    if isinstance(inputs, Mapping):
+        return model(**inputs)
+    return model(*inputs) if isinstance(inputs, tuple | list) else model(inputs)
+
+
+def _inputs_and_target(batch: Any) -> tuple[Any, Any]:
+    if isinstance(batch, tuple | list) and len(batch) > 1:
+        return batch[:-1], batch[-1]
+    for key in _TARGET_KEYS if isinstance(batch, Mapping) else ():
+        if key in batch:
+            return {name: value for name, value in batch.items() if name != key}, batch[key]
+    raise TypeError(
+        f"with loss=, a batch must be (inputs..., target) or a dict with a key among {_TARGET_KEYS}, and this is a "
+        f"{type(batch).__name__}; for any other batch, pass batch_loss=lambda model, batch: ..."
+    )
+
+
+def _own_loss(model: Module, batch: Any) -> Any:
+    result = _call(model, batch)
+    return result["loss"] if isinstance(result, Mapping) and "loss" in result else getattr(result, "loss", result)
+
+
+def _mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    _, tensors, nest = flatten(value)
+    return put_together(nest, map(function, tensors))
+
+
+@dataclass
+class Step:
+    """`learn` and `judge`, compiled if asked. The fields are the Learner's options of the same names."""
+
+    model: Module
+    optimizer: Optimizer
+    loss: Callable[[Any, Any], Tensor] | None
+    batch_loss: Callable[[Any, Any], Any] | None
+    clip_norm: float | None
+    mixed_precision: dtypes.dtype | None
+    compile: bool | str
+    keeps_outputs: bool
+
+    def __post_init__(self) -> None:
+        self.parameters = [x for group in self.optimizer.param_groups for x in group["params"]]
+        self.device: Device = self.parameters[0].device
+        self.scaler = GradScaler(self.device.type) if self.mixed_precision is dtypes.float16 else None
+        mode = self.compile if isinstance(self.compile, str) else None
+        self.learn = compile(self._learn, mode=mode, disable=not self.compile)
+        self.judge = compile(self._judge, mode=mode, disable=not self.compile)
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        return autocast(self.device.type, self.mixed_precision) if self.mixed_precision else nullcontext()
+
+    def _forward(self, model: Module, batch: Any) -> Outcome:
+        if self.device.type != "cpu":
+            batch = _mapped(batch, lambda x: x.to(self.device))
+        with self._precision():
+            if self.loss is None:
+                result = (self.batch_loss or _own_loss)(model, batch)
+                loss, output, target = result if self.batch_loss and type(result) is tuple else (result, None, None)
+            else:
+                inputs, target = _inputs_and_target(batch)
+                output = _call(model, inputs)
+                loss = self.loss(output, target)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            found = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+            raise TypeError(f"the loss must be a tensor of one element, not {found}; see loss= and batch_loss=")
+        if not self.keeps_outputs:
+            return Outcome(loss, None, None)
+        if output is None:
+            raise TypeError("metrics need outputs: pass loss=, or have batch_loss return (loss, output, target)")
+        return Outcome(loss, _mapped(output, Tensor.detach), target)
+
+    def _learn(self, model: Module, batch: Any, share: float, updates: bool) -> Outcome:
+        """Add a batch's gradient, times its share of the step. After the step's last batch, update."""
+        loss, output, target = self._forward(model, batch)
+        scaled = loss if share == 1 else loss * share
+        (scaled if self.scaler is None else self.scaler.scale(scaled)).backward()
+        if updates:
+            self._update()
+        return Outcome(loss.detach(), output, target)
+
+    def _update(self) -> None:
+        if self.scaler is not None:
+            self.scaler.unscale_(self.optimizer)
+        if self.clip_norm is not None:
+            clip_grad_norm_(self.parameters, self.clip_norm)
+        if self.scaler is None:
+            self.optimizer.step()
+        else:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        self.optimizer.zero_grad()  # gradients that do not outlive the program need no memory of their own
+
+    def _judge(self, batch: Any) -> Outcome:
+        with no_grad():
+            return self._forward(self.model, batch)
