@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from heapq import heappop, heappush
@@ -22,6 +23,20 @@ from lamina.core.tensor import Tensor, Tracer, alias, allocate
 
 Tensors = Tensor | Sequence[Tensor]
 OptionalTensors = Tensor | Sequence[Tensor | None] | None
+
+
+class _Finishing(threading.local):
+    # What `after_backward` has been given during this thread's outermost `backward()`. None outside one.
+    calls: dict[Callable[[], None], None] | None = None
+
+
+_finishing = _Finishing()
+
+
+def after_backward(call: Callable[[], None]) -> None:
+    """From a hook: call this once, when `backward()` has filled every `.grad`. Under `grad()` it is dropped."""
+    if _finishing.calls is not None:
+        _finishing.calls[call] = None
 
 
 def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
@@ -207,13 +222,20 @@ def _walk(
     edges = _edges(name, "tensors", outputs)
     walk = _Walk(None if targets is None else set(targets), create_graph if retain_graph is None else retain_graph)
     executor, seeds = state.executor, zip(outputs, gradients)
+    is_outermost = targets is None and _finishing.calls is None
     try:
+        if is_outermost:
+            _finishing.calls = {}
         with walk.contexts:
             in_grad_mode(
                 create_graph, without_autocast, lambda: walk.run(edges, [_seed(name, *pair) for pair in seeds])
             )
+            for call in _finishing.calls or () if is_outermost else ():
+                call()
     finally:
         state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
+        if is_outermost:
+            _finishing.calls = None
     return walk
 
 

@@ -19,6 +19,7 @@ from lamina.compat.lacking import LackingMethod
 from lamina.compat.modules import SITE, AliasFinder, AliasModule
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
+from lamina.distributed.launch import job_variables
 
 
 def _pass_to_children() -> None:
@@ -49,6 +50,7 @@ def alias_torch() -> None:
 def run_python(arguments: Sequence[str]) -> NoReturn:
     """Become `python ARGUMENTS` with the alias, so that the status, signals and tracebacks are Python's own."""
     _pass_to_children()
+    os.environ.update(job_variables())
     command = [sys.executable, *arguments]
     if os.name == "posix":
         os.execv(sys.executable, command)

@@ -1,4 +1,4 @@
-"""Sums over the ranks that training needs: of gradients, in buckets, and of tensors that have gradients themselves."""
+"""What data-parallel training exchanges: weights and gradients in buckets, and sums that have gradients."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from lamina.core.tensor import Tensor
 from lamina.distributed.collectives import all_reduce
 from lamina.distributed.groups import ProcessGroup
 from lamina.distributed.job import job
+from lamina.distributed.staging import packed, raw, unpack
 from lamina.functions.creation import zeros
 from lamina.functions.joining import cat
 
@@ -29,6 +30,14 @@ def in_buckets(tensors: Sequence[Tensor], most_bytes: float) -> Iterator[list[Te
             bucket.append(x)
             size += x.nbytes
         yield bucket
+
+
+def copy_from_first(bucket: list[Tensor], group: ProcessGroup) -> None:
+    """Give tensors of one dtype the values that the group's first rank has."""
+    values = packed("DistributedDataParallel", bucket)
+    group.start("DistributedDataParallel", group.comm.Ibcast(raw(values), 0)).wait()
+    if group.rank():
+        unpack(values, bucket)
 
 
 def _flattened(bucket: list[Tensor], ranks: int) -> Tensor:

@@ -8,6 +8,7 @@ import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -100,12 +101,23 @@ def cgroup_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/
     return min(quotas, default=None)
 
 
+def allowed_cores() -> set[int]:
+    """The cores on which this process may run."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
     """How many cores this process may keep busy."""
-    if sys.platform == "linux":
-        cores = len(os.sched_getaffinity(0))
-        return min(cores, cgroup_cores() or cores)
-    return os.cpu_count() or 1
+    cores = len(allowed_cores())
+    return min(cores, cgroup_cores() or cores)
+
+
+def yield_core() -> None:
+    """Let another process have this core, if one is waiting for it."""
+    if sys.platform == "win32":
+        time.sleep(0)
+    else:
+        os.sched_yield()
 
 
 @cache

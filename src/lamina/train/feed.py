@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from lamina.functions.random import Generator, default_generator
+from lamina.utils.data import DataLoader
 
 _END = object()
 
@@ -57,6 +58,8 @@ class Feed:
         for holder in _holders(loader):
             if hasattr(holder, "set_epoch"):
                 holder.set_epoch(epoch)
+        if isinstance(loader, DataLoader):  # persistent workers would carry random state from epoch to epoch
+            loader._iterator = None
         self._start = random_state(loader)
         if saved is not None:
             self._replay(saved)

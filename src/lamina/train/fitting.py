@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TextIO
 
+from lamina.functions.random import initial_seed, manual_seed
 from lamina.nn.module import Module
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
 from lamina.train import settings
@@ -68,7 +69,7 @@ def evaluate(learner: Learner, loader: Iterable[Any], check: Callable[[], None] 
 class Fit:
     def __init__(self, learner: Learner, loader: Any, validation: Any, epochs: int, stream: TextIO | None) -> None:
         self.learner, self.team, self.epochs = learner, learner._team, epochs
-        self.loader = self.team.shard(loader, is_training=True)
+        self.given, self.loader = loader, self.team.shard(loader, is_training=True)
         self.validation = None if validation is None else self.team.shard(validation, is_training=False)
         self.monitor = self._checked_monitor()
         self.settings = learner._settings | settings.of_loader(loader) | {"processes": self.team.size}
@@ -136,7 +137,12 @@ class Fit:
             )
         restore(self.learner, saved, changed)
         own = saved["processes"][self.team.rank % len(saved["processes"])]
+        self.learner.model.load_state_dict(own["buffers"], strict=False)
         set_random_state(self.loader, own["random"])
+        if self.team.rank >= len(saved["processes"]):
+            manual_seed((initial_seed() + self.team.rank) % 2**64)
+        self.team.seed = saved["order_seed"]
+        self.loader = self.team.shard(self.given, is_training=True)
         if "patience" in changed:
             self.learner._progress.is_stopped = False
         is_reordered = any(name.startswith(("loader", "processes")) for name in changed)
@@ -150,7 +156,7 @@ class Fit:
 
     def _begin(self, stack: ExitStack, saved: dict[str, Any] | None) -> None:
         learner, directory = self.learner, self.directory
-        self.model = self.team.join(learner.model.train())
+        learner._step.average_gradients = self.team.join(learner.model.train(), is_new=saved is None)
         learner.optimizer.zero_grad()
         self.origin = perf_counter() - learner._progress.seconds
         if directory is not None:
@@ -198,9 +204,8 @@ class Fit:
         # Each batch counts by its weight, so the step is the one that all of them joined would give.
         (whole,), mean = team.add_up(sum(weights)), 0.0
         for number, (batch, weight) in enumerate(zip(batches, weights), 1):
-            share, is_last = weight / (whole or 1), number == len(batches)
-            with nullcontext() if is_last else team.accumulating(self.model):
-                loss, output, target = learner._step.learn(self.model, batch, share * team.size, is_last)
+            share = weight / (whole or 1)
+            loss, output, target = learner._step.learn(batch, share * team.size, number == len(batches))
             self.tally.add(value := loss.item(), weight, output, target)
             mean += value * share
         now = perf_counter()
@@ -270,8 +275,10 @@ class Fit:
         else:
             feed = self.feed and self.feed.state_dict()
             own = {"random": random_state(self.loader), "feed": feed, "tally": self.tally.state_dict()}
+            own["buffers"] = dict(self.learner.model.named_buffers()) if self.team.rank else {}
             state |= {"processes": self.team.gather(own), "epochs": self.epochs, "settings": self.settings}
-            state |= {"weights": self.weights, "log_size": self.log.size if self.log else 0, "unlogged": self.unlogged}
+            state |= {"weights": self.weights, "order_seed": self.team.seed}
+            state |= {"log_size": self.log.size if self.log else 0, "unlogged": self.unlogged}
             self.team.lead(lambda: directory.write(state, is_best))
         self.saved_at = perf_counter()
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, TextIO
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.nn.module import Module
+from lamina.nn.parallel import DistributedDataParallel
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
 from lamina.optim.optimizer import Optimizer
 from lamina.train import logs, settings
@@ -21,7 +22,7 @@ from lamina.train.fitting import Fit, evaluate
 from lamina.train.metrics import by_name
 from lamina.train.progress import Progress
 from lamina.train.step import Step, length_of
-from lamina.train.team import Team
+from lamina.train.team import present_team
 
 
 def _check_counts(least: int = 1, **counts: int | None) -> None:
@@ -83,6 +84,8 @@ class Learner:
         if tensorboard:
             logs.require("tensorboardX", "tensorboard")
 
+        if isinstance(model, DistributedDataParallel):  # the Learner shares the gradients itself
+            model = model.module
         self.model, self.optimizer, self.schedule = model, optimizer, schedule
         self.schedule_every = "epoch" if isinstance(schedule, ReduceLROnPlateau) else schedule_every
         self.batch_weight, self.accumulate, self.metrics = batch_weight, accumulate, by_name(metrics)
@@ -93,7 +96,7 @@ class Learner:
         self.progress, self.log_every, self.tensorboard = progress, log_every, tensorboard
 
         self._step = Step(model, optimizer, loss, batch_loss, clip_norm, precision, compile, bool(self.metrics))
-        self._progress, self._team = Progress(), Team()
+        self._progress, self._team = Progress(), present_team()
         options: dict[str, Any] = {"accumulate": accumulate, "clip_norm": clip_norm, "mixed_precision": precision}
         options |= {"schedule_every": self.schedule_every, "monitor": monitor, "patience": patience}
         options |= {f"config.{name}": value for name, value in (config or {}).items()}

@@ -85,6 +85,7 @@ class Step:
         self.parameters = [x for group in self.optimizer.param_groups for x in group["params"]]
         self.device: Device = self.parameters[0].device
         self.scaler = GradScaler(self.device.type) if self.mixed_precision is dtypes.float16 else None
+        self.average_gradients: Callable[[], None] = lambda: None  # over the processes, once they have joined
         mode = self.compile if isinstance(self.compile, str) else None
         self.learn = compile(self._learn, mode=mode, disable=not self.compile)
         self.judge = compile(self._judge, mode=mode, disable=not self.compile)
@@ -92,16 +93,16 @@ class Step:
     def _precision(self) -> AbstractContextManager[Any]:
         return autocast(self.device.type, self.mixed_precision) if self.mixed_precision else nullcontext()
 
-    def _forward(self, model: Module, batch: Any) -> Outcome:
+    def _forward(self, batch: Any) -> Outcome:
         if self.device.type != "cpu":
             batch = _mapped(batch, lambda x: x.to(self.device))
         with self._precision():
             if self.loss is None:
-                result = (self.batch_loss or _own_loss)(model, batch)
+                result = (self.batch_loss or _own_loss)(self.model, batch)
                 loss, output, target = result if self.batch_loss and type(result) is tuple else (result, None, None)
             else:
                 inputs, target = _inputs_and_target(batch)
-                output = _call(model, inputs)
+                output = _call(self.model, inputs)
                 loss = self.loss(output, target)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
@@ -112,9 +113,9 @@ class Step:
             raise TypeError("metrics need outputs: pass loss=, or have batch_loss return (loss, output, target)")
         return Outcome(loss, _mapped(output, Tensor.detach), target)
 
-    def _learn(self, model: Module, batch: Any, share: float, updates: bool) -> Outcome:
+    def _learn(self, batch: Any, share: float, updates: bool) -> Outcome:
         """Add a batch's gradient, times its share of the step. After the step's last batch, update."""
-        loss, output, target = self._forward(model, batch)
+        loss, output, target = self._forward(batch)
         scaled = loss if share == 1 else loss * share
         (scaled if self.scaler is None else self.scaler.scale(scaled)).backward()
         if updates:
@@ -122,6 +123,7 @@ class Step:
         return Outcome(loss.detach(), output, target)
 
     def _update(self) -> None:
+        self.average_gradients()
         if self.scaler is not None:
             self.scaler.unscale_(self.optimizer)
         if self.clip_norm is not None:
@@ -135,4 +137,4 @@ class Step:
 
     def _judge(self, batch: Any) -> Outcome:
         with no_grad():
-            return self._forward(self.model, batch)
+            return self._forward(batch)

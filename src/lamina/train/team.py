@@ -1,30 +1,36 @@
-"""The processes that train together. The Learner is written for several, and this is the team of one."""
+"""The processes that train together. The Learner is written for several, and alone is a team of one."""
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
+import numpy as np
+
+from lamina.distributed import groups, launch
+from lamina.distributed.job import job
+from lamina.distributed.objects import gathered, shared
+from lamina.functions.random import initial_seed, manual_seed
 from lamina.nn.module import Module
+from lamina.nn.parallel import DistributedDataParallel
+from lamina.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 T = TypeVar("T")
 
 
 class Team:
     rank, size = 0, 1
+    seed = 0  # of the order in which samples are dealt out
 
-    def join(self, model: Module) -> Module:
-        """The model to train through, whose gradients are the whole team's."""
-        return model
+    def join(self, model: Module, is_new: bool) -> Callable[[], None]:
+        """Get ready to train a model. Gives what averages the team's gradients."""
+        return lambda: None
 
     def shard(self, loader: Any, is_training: bool) -> Any:
         """This process's share of the batches."""
         return loader
-
-    def accumulating(self, model: Any) -> AbstractContextManager[Any]:
-        """Around a batch whose gradient need not be shared yet."""
-        return nullcontext()
 
     def add_up(self, *numbers: float) -> tuple[float, ...]:
         return numbers
@@ -35,3 +41,65 @@ class Team:
     def lead(self, action: Callable[[], T]) -> T:
         """Have the first process act. All get its result, or its exception."""
         return action()
+
+
+class Ranks(Team):
+    """The default process group."""
+
+    def __init__(self) -> None:
+        self.group = groups.group_for(None)
+        self.rank, self.size = self.group.rank(), self.group.size()
+        self.seed = self.lead(initial_seed)
+
+    def join(self, model: Module, is_new: bool) -> Callable[[], None]:
+        if is_new and self.lead(initial_seed) == initial_seed() and self.rank:  # or all would drop the same units out
+            manual_seed((initial_seed() + self.rank) % 2**64)
+        return DistributedDataParallel(model, broadcast_buffers=is_new).average_gradients
+
+    def shard(self, loader: Any, is_training: bool) -> Any:
+        sampler = getattr(loader, "sampler", None)
+        if isinstance(sampler, DistributedSampler):
+            return loader
+        is_plain = type(loader) is DataLoader and (loader.batch_size or loader.batch_sampler is None)
+        is_shuffled = type(sampler) is RandomSampler and not sampler.replacement and sampler._num_samples is None
+        if not (is_plain and (is_shuffled or type(sampler) is SequentialSampler)):
+            warnings.warn(
+                f"the Learner cannot deal a {type(loader).__name__} with a sampler of {type(sampler).__name__} out "
+                "among the processes, so it takes each one's to give different batches, and equally many",
+                stacklevel=4,
+            )
+            return loader
+        # Validation has no step at which the ranks meet, so it needs no samples repeated to make their shares equal.
+        own: Any = range(self.rank, len(loader.dataset), self.size)
+        if is_training:
+            own = DistributedSampler(loader.dataset, self.size, self.rank, is_shuffled, self.seed % 2**62)
+        names = inspect.signature(DataLoader).parameters.keys() - {"shuffle", "sampler", "batch_sampler"}
+        return DataLoader(sampler=own, **{name: getattr(loader, name) for name in names})
+
+    def add_up(self, *numbers: float) -> tuple[float, ...]:
+        values = np.array(numbers, np.float64)
+        self.group.start("Learner", self.group.comm.Iallreduce(job().mpi.IN_PLACE, values)).wait()
+        return tuple(values.tolist())
+
+    def gather(self, value: T) -> list[T]:
+        return gathered("Learner", value, self.group)
+
+    def lead(self, action: Callable[[], T]) -> T:
+        result: Any = None
+        error = None
+        if self.rank == 0:
+            try:
+                result = action()
+            except Exception as failure:
+                error = failure
+        result, copy = shared("Learner", (result, error), 0, self.group)
+        if copy is not None:
+            raise error or copy
+        return result
+
+
+def present_team() -> Team:
+    """Several, if `mpiexec` started several."""
+    if launch.job_size() > 1 and not groups.is_initialized():
+        groups.init_process_group("mpi")
+    return Ranks() if groups.is_initialized() and groups.get_world_size() > 1 else Team()

@@ -7,7 +7,10 @@ from typing import Any, ClassVar
 
 from lamina.core import dtypes
 from lamina.core.dtypes import dtype as DType
+from lamina.core.dtypes import float32, promote_types
 from lamina.core.tensor import Tensor
+from lamina.distributed.gradients import SumOverRanks
+from lamina.distributed.groups import group_for, is_initialized
 from lamina.functions.creation import DeviceLike, empty
 from lamina.nn import functional as F
 from lamina.nn import init
@@ -164,7 +167,12 @@ class _BatchNorm(_NormBase):
             if momentum is None:
                 momentum = 1 / self.num_batches_tracked.item()
         uses_batch = self.training or mean is None
-        return F.batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, momentum or 0.0, self.eps)
+        return self._normalize(input, mean, variance, uses_batch, momentum or 0.0)
+
+    def _normalize(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, uses_batch: bool, momentum: float
+    ) -> Tensor:
+        return F.batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -190,7 +198,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm over the batches of all processes that train together. Lamina trains in one, so it is a plain one."""
+    """Batch norm over the batches of all the processes that train together. In one process it is a plain one."""
 
     def __init__(
         self,
@@ -211,6 +219,24 @@ class SyncBatchNorm(_BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim < 2:
             raise ValueError(f"SyncBatchNorm: expected at least 2D input, got shape {tuple(input.shape)}")
+
+    def _normalize(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, uses_batch: bool, momentum: float
+    ) -> Tensor:
+        if not (self.training and is_initialized() and (group := group_for(self.process_group)).size() > 1):
+            return super()._normalize(input, mean, variance, uses_batch, momentum)
+        x = input.movedim(1, -1).to(promote_types(input.dtype, float32))
+        rows = x.reshape(-1, x.shape[-1])
+        totals = SumOverRanks.apply(F.pad(rows.sum(0), (0, 1), value=len(rows)), group)  # the sums, and then the count
+        count = totals[-1].detach()
+        center = totals[:-1] / count
+        spread = SumOverRanks.apply((rows - center).square().sum(0), group) / count
+        if mean is not None and variance is not None:
+            mean.lerp_(center.detach().to(mean.dtype), momentum)
+            variance.lerp_((spread.detach() * count / (count - 1)).to(variance.dtype), momentum)
+        x = (x - center) * (spread + self.eps).rsqrt()
+        x = x if self.weight is None else x * self.weight
+        return (x if self.bias is None else x + self.bias).to(input.dtype).movedim(-1, 1)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sized
 from itertools import cycle, islice
 
+from lamina.distributed import groups
 from lamina.functions.random import Generator, randperm
 from lamina.utils.data.sampler import Sampler
 
@@ -26,8 +27,10 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if num_replicas is None or rank is None:
+        if (num_replicas is None or rank is None) and not groups.is_initialized():
             raise ValueError("DistributedSampler: there is no process group, so pass num_replicas and rank")
+        num_replicas = groups.get_world_size() if num_replicas is None else num_replicas
+        rank = groups.get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ValueError(f"DistributedSampler: invalid rank {rank}; expected 0 to {num_replicas - 1}")
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
