@@ -89,9 +89,9 @@ def ranks_match_one_process():
             @lamina.compile(disable=not compiled or net is alone)
             def step(x, y, net=net, optimizer=optimizer, accumulating=accumulating):
                 optimizer.zero_grad()
-                with accumulating():
-                    nn.functional.cross_entropy(net(x[:4] if net is model else x[:12]), y[: len(x) // 2]).backward()
-                nn.functional.cross_entropy(net(x[len(x) // 2 :]), y[len(x) // 2 :]).backward()
+                for inputs, labels, context in zip(x.chunk(2), y.chunk(2), (accumulating, nullcontext)):
+                    with context():
+                        nn.functional.cross_entropy(net(inputs), labels).backward()
                 optimizer.step()
 
             for _ in range(3):
@@ -141,7 +141,9 @@ def everything(folder):
 def die(how):
     dist.barrier()
     if rank == 1:
-        {"raise": lambda: 1 / 0, "exit": lambda: sys.exit(3), "kill": lambda: signal.raise_signal(signal.SIGKILL)}[how]()
+        {"raise": lambda: 1 / 0, "exit": lambda: sys.exit(3), "kill": lambda: signal.raise_signal(signal.SIGKILL)}[
+            how
+        ]()
     dist.all_reduce(own())
 
 

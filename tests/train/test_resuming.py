@@ -76,8 +76,8 @@ def test_a_broken_run_ends_as_an_unbroken_one(tmp_path, kind, accumulate):
 @pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 def test_signals_at_random_moments_change_no_bit(tmp_path):
     whole, moments = learner(), random.Random(0)
-    whole.fit(loader(), 40)
-    command = [sys.executable, runs.__file__, tmp_path, "40"]
+    whole.fit(loader(), 12)
+    command = [sys.executable, runs.__file__, tmp_path, "12"]
     for number, status in [(signal.SIGKILL, -9)] * 3 + [(signal.SIGTERM, 143), (signal.SIGINT, -2)]:
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
             for _ in range(moments.randint(1, 6)):

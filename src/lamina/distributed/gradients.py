@@ -41,7 +41,7 @@ def copy_from_first(bucket: list[Tensor], group: ProcessGroup) -> None:
 
 
 def _flattened(bucket: list[Tensor], ranks: int) -> Tensor:
-    """A bucket's gradients over the number of ranks, end to end on the host, and a place to mark each one's presence."""
+    """A bucket's gradients over the number of ranks, end to end on the host, and a mark for each one's presence."""
     first = bucket[0]
     parts = [first.new_zeros(x.numel()) if x.grad is None else x.grad.reshape(-1) for x in bucket]
     flat = cat([*parts, zeros(len(bucket), dtype=first.dtype, device=first.device)])

@@ -70,7 +70,9 @@ class ProcessGroup:
 
         return self.follow(name, request, absent, finish)
 
-    def follow(self, name: str, request: Any, absent: Any, finish: Callable[[], Any] | None, status: Any = None) -> Work:
+    def follow(
+        self, name: str, request: Any, absent: Any, finish: Callable[[], Any] | None, status: Any = None
+    ) -> Work:
         def wait() -> None:
             job().wait(name, request, absent, self.timeout.total_seconds(), status)
             if finish is not None:
@@ -120,7 +122,7 @@ def init_process_group(
 ) -> None:
     """Join the processes that `mpiexec` started, or without it make a group of one.
 
-    MPI finds the others by itself, so `init_method` and `store` go unused, and `rank` and `world_size` are only checked.
+    MPI finds the others, so `init_method` and `store` go unused, and `rank` and `world_size` are only checked.
     """
     if is_initialized():
         raise ValueError("init_process_group: there is a default process group already")
@@ -129,7 +131,7 @@ def init_process_group(
     world = job().world
     if world_size not in (-1, 0, world.size) or (world_size != 0 and rank not in (-1, world.rank)):
         raise DistError(
-            f"init_process_group: asked for rank {rank} of {world_size}, but this is rank {world.rank} of {world.size}. "
+            f"init_process_group: asked for rank {rank} of {world_size}, but this is {world.rank} of {world.size}. "
             "Lamina's processes are started by MPI, as in: mpiexec -n 2 python train.py"
         )
     group.WORLD = ProcessGroup(range(world.size), backend, timeout)

@@ -16,7 +16,7 @@ def gathered(name: str, value: Any, group: ProcessGroup) -> list[Any]:
     group.start(name, group.comm.Iallgather(np.array([len(own)], np.int64), sizes)).wait()
     joined = np.empty(sizes.sum(), np.uint8)
     group.start(name, group.comm.Iallgatherv(own, [joined, sizes])).wait()
-    return [pickle.loads(part) for part in np.split(joined, np.cumsum(sizes)[:-1])]
+    return [pickle.loads(part.data) for part in np.split(joined, np.cumsum(sizes)[:-1])]
 
 
 def shared(name: str, value: Any, src: int, group: ProcessGroup) -> Any:

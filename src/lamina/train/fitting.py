@@ -141,13 +141,13 @@ class Fit:
         set_random_state(self.loader, own["random"])
         if self.team.rank >= len(saved["processes"]):
             manual_seed((initial_seed() + self.team.rank) % 2**64)
-        self.team.seed = saved["order_seed"]
+        self.team.seed, self.unlogged = saved["order_seed"], saved["unlogged"]
         self.loader = self.team.shard(self.given, is_training=True)
         if "patience" in changed:
             self.learner._progress.is_stopped = False
         is_reordered = any(name.startswith(("loader", "processes")) for name in changed)
         if own["feed"] is not None and not is_reordered and self.learner.epoch < self.epochs:
-            self.feed, self.unlogged = Feed(self.loader, self.learner.epoch, own["feed"]), saved["unlogged"]
+            self.feed = Feed(self.loader, self.learner.epoch, own["feed"])
             self.tally.merge(own["tally"])
         if changed := changed | settings.changes({"epochs": saved["epochs"]}, {"epochs": self.epochs}):
             self.display.say(f"Changed: {settings.listed(changed)}.")

@@ -35,7 +35,7 @@ class Learner:
     """Trains a model, shows how it goes, and with a `directory` picks up where it stopped when it is run again.
 
     A batch is `(inputs..., target)`, and its loss is `loss(model(*inputs), target)`. For any other kind, give
-    `batch_loss(model, batch)`, or neither if the model returns its own loss. `docs/training.md` has every option.
+    `batch_loss(model, batch)`, or neither if the model returns its own loss. `docs/learner.md` has every option.
     """
 
     def __init__(

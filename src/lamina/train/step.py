@@ -83,12 +83,15 @@ class Step:
 
     def __post_init__(self) -> None:
         self.parameters = [x for group in self.optimizer.param_groups for x in group["params"]]
-        self.device: Device = self.parameters[0].device
         self.scaler = GradScaler(self.device.type) if self.mixed_precision is dtypes.float16 else None
         self.average_gradients: Callable[[], None] = lambda: None  # over the processes, once they have joined
         mode = self.compile if isinstance(self.compile, str) else None
         self.learn = compile(self._learn, mode=mode, disable=not self.compile)
         self.judge = compile(self._judge, mode=mode, disable=not self.compile)
+
+    @property
+    def device(self) -> Device:
+        return self.parameters[0].device
 
     def _precision(self) -> AbstractContextManager[Any]:
         return autocast(self.device.type, self.mixed_precision) if self.mixed_precision else nullcontext()
