@@ -83,6 +83,6 @@ if __name__ == "__main__":
     if dist.get_world_size() > 1:
         scaling()
     else:
-        print(describe_machine())
+        describe_machine(lamina.get_num_threads())
         learner_overhead("perceptron", 30)
         learner_overhead("transformer", 3)
