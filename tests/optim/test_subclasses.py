@@ -90,6 +90,15 @@ def test_a_wrapper_that_skips_init():
     assert x.item() == wrapper.state[x]["slow"].item() < 0.75 and x.grad is None
 
 
+def test_lists_are_grouped_by_their_first():
+    a, b, c = one(), one().double(), one()
+    groups = optim.Optimizer._group_tensors_by_device_and_dtype([[a, b, c], [1, None, 3], []], with_indices=True)
+    assert groups == {
+        (a.device, a.dtype): ([[a, c], [1, 3], []], [0, 2]),
+        (b.device, b.dtype): ([[b], [None], []], [1]),
+    }
+
+
 def test_step_hooks_run_once_and_may_change_the_arguments():
     class Twice(optim.SGD):
         def step(self, closure=None):

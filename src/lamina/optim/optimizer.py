@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import wraps
 from typing import Any, TypeAlias
@@ -174,6 +174,29 @@ class Optimizer:
         """Unpickling and `load_state_dict` both end here, so a subclass can adapt what was saved."""
         self.__dict__.update(state)
         _prepare_hooks(self)
+
+    # These are private in PyTorch, and yet other packages' optimizers call them.
+
+    def _patch_step_function(self) -> None:
+        _prepare_hooks(self)
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """Nothing is ever being captured that a step could spoil."""
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check
+
+    @staticmethod
+    def _group_tensors_by_device_and_dtype(
+        tensorlistlist: Sequence[Sequence[Any]], with_indices: bool = False
+    ) -> dict[tuple[Any, Any], tuple[list[list[Any]], list[int]]]:
+        """Parallel lists, split by the device and dtype in the first of them. An empty list stays empty."""
+        positions = defaultdict(list)
+        for position, x in enumerate(tensorlistlist[0]):
+            positions[x.device, x.dtype].append(position)
+        return {
+            key: ([[each[n] for n in found] if each else [] for each in tensorlistlist], found if with_indices else [])
+            for key, found in positions.items()
+        }
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
