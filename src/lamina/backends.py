@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
-from lamina.core.device import backends
+from lamina.core.device import aliases, is_available, openers
 from lamina.kernel.target import host_target
 
 
@@ -33,7 +33,7 @@ def _precision() -> SimpleNamespace:
 fp32_precision = "none"
 cpu = SimpleNamespace(get_cpu_capability=lambda: host_target().name.upper())
 cuda = SimpleNamespace(
-    is_built=lambda: "cuda" in backends,
+    is_built=lambda: "cuda" in openers,
     matmul=SimpleNamespace(allow_tf32=False, fp32_precision="none"),
     sdp_kernel=_unchanged,
     **{f"enable_{kind}_sdp": _ignore for kind in ("flash", "math", "mem_efficient", "cudnn")},
@@ -52,7 +52,7 @@ cudnn = _absent(
 mha = SimpleNamespace(get_fastpath_enabled=_no, set_fastpath_enabled=_ignore)
 mkl, openmp = _absent(), _absent()
 mkldnn = _absent(enabled=True, deterministic=False, matmul=_precision())
-mps = SimpleNamespace(is_available=_no, is_built=_no)
+mps = SimpleNamespace(is_available=lambda: is_available("mps"), is_built=lambda: "mps" in aliases)
 opt_einsum = SimpleNamespace(is_available=lambda: True, enabled=True, strategy="auto", flags=_unchanged)
 
 __all__ = ["cpu", "cuda", "cudnn", "fp32_precision", "mha", "mkl", "mkldnn", "mps", "openmp", "opt_einsum"]

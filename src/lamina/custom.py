@@ -1,7 +1,7 @@
 """Writing your own kernels: new ops, and replacements for built-in ones."""
 
 from lamina.core.primitives.custom import Description
-from lamina.devices.cpu.custom import Array
+from lamina.devices.custom import Array
 from lamina.functions.custom_ops import ElementwiseOp, KernelOp, Replacement, elementwise, kernel, replace, replaceable
 from lamina.kernel import math
 from lamina.kernel.builder import Builder

@@ -33,6 +33,7 @@ def chat(
     adapter: options.Adapter = None,
     quantization: options.Quantization = None,
     revision: options.Revision = None,
+    device: options.Device = "cpu",
     encoding: options.Encoding = None,
 ) -> None:
     """Talk with a language model. From a pipe, each line is a message."""
@@ -40,7 +41,7 @@ def chat(
         from lamina.models.conversation import Conversation
 
         conversation = Conversation(
-            options.open_language_model(model, revision, quantization, context, adapter),
+            options.open_language_model(model, revision, quantization, context, adapter, device),
             system,
             max_new_tokens=max_new_tokens,
             temperature=temperature,

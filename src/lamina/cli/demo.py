@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+from lamina.cli import options
 from lamina.cli.reporting import follow_training, one_line_errors
+from lamina.core.device import resolve
+from lamina.core.errors import NoValues, OutOfMemoryError
 from lamina.devices.cpu.threads import get_num_threads
 from lamina.kernel.target import host_target
 from lamina.train.characters import CharacterTrainer
@@ -24,16 +27,23 @@ def demo(
     encoding: Annotated[
         str | None, typer.Option(help="The file's encoding.", show_default="UTF-8, UTF-16 or UTF-32")
     ] = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Train a small GPT on a text, and print what it writes."""
     with one_line_errors(RuntimeError):
-        target = host_target()
-    with one_line_errors(TextError):
+        target, place = host_target(), resolve(device)
+    with one_line_errors(TextError, NoValues, OutOfMemoryError):
         text = python_reference() if text_file is None else read_text(text_file, encoding)
-        trainer = CharacterTrainer(text, seed)
+        trainer = CharacterTrainer(text, seed, place)
         threads = get_num_threads()
         print(f"Text: {len(text):,} characters, {len(trainer.alphabet):,} of them distinct")
         print(f"Model: a GPT of {trainer.parameter_count:,} parameters")
-        print(f"Device: cpu ({target.name}), {threads} thread{'s' * (threads > 1)}", end="\n\n", flush=True)
+        on_cpu = f"({target.name}), {threads} thread{'s' * (threads > 1)}"
+        print(
+            f"Device: {place}",
+            f"({place.accelerator.description})" if place.is_accelerator else on_cpu,
+            end="\n\n",
+            flush=True,
+        )
         follow_training(trainer.train(steps), steps)
         print(f"\nSample:\n{trainer.sample(length)}", flush=True)

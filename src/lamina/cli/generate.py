@@ -31,6 +31,7 @@ def generate(
     adapter: options.Adapter = None,
     quantization: options.Quantization = None,
     revision: options.Revision = None,
+    device: options.Device = "cpu",
     encoding: options.Encoding = None,
 ) -> None:
     """Continue a text with a language model."""
@@ -40,7 +41,7 @@ def generate(
             prompt = read_all(file, encoding).removesuffix("\n")  # `echo` and editors add one
         elif file is not None:
             raise ValueError("give --prompt or --file, not both")
-        loaded = options.open_language_model(model, revision, quantization, context, adapter)
+        loaded = options.open_language_model(model, revision, quantization, context, adapter, device)
         stream = (loaded.stream_chat if chat else loaded.stream)(
             [{"role": "user", "content": prompt}] if chat else prompt,
             max_new_tokens=max_new_tokens,

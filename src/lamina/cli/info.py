@@ -8,14 +8,23 @@ import numpy as np
 
 from lamina import caches
 from lamina.cli.reporting import one_line_errors
+from lamina.core.device import device, openers
+from lamina.core.errors import DeviceError
 from lamina.devices.cpu.threads import get_num_threads
 from lamina.kernel.system import usable_cores
 from lamina.kernel.target import host_target, runnable_targets
 from lamina.version import __version__
 
 
+def _state_of(name: str) -> str:
+    try:
+        return device(name).accelerator.description
+    except DeviceError as error:
+        return f"not available: {error}"
+
+
 def info() -> None:
-    """Show versions, the target, the threads and the kernel cache."""
+    """Show versions, the target, the threads, the kernel cache and the GPUs."""
     with one_line_errors(RuntimeError):
         target, disk = host_target(), caches.statistics().disk
     facts = {
@@ -28,5 +37,6 @@ def info() -> None:
         "Threads": f"{get_num_threads()} (usable cores: {usable_cores()})",
         "Cache": f"{disk.directory} ({disk.kernels:,} kernels, {disk.bytes / 1e6:.1f} MB)",
     }
+    facts |= {name: _state_of(name) for name in sorted(openers)}
     for name, fact in facts.items():
         print(f"{name:<10} {fact}")

@@ -19,6 +19,7 @@ Quantization = Annotated[
 Adapter = Annotated[
     Path | None, typer.Option(readable=False, help="A folder of LoRA adapters, from `lamina finetune` or PEFT.")
 ]
+Device = Annotated[str, typer.Option(help="Where to compute. `lamina info` lists the devices.")]
 Context = Annotated[int | None, typer.Option(min=2, help="How many tokens the model sees.", show_default=_MODELS_OWN)]
 Encoding = Annotated[str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or UTF-32")]
 LinesFile = Annotated[Path | None, typer.Option("--file", "-f", readable=False, help="A file with one input a line.")]
@@ -63,9 +64,20 @@ def open_model(source: str, ability: str, **options: Any) -> Any:
 
 
 def open_language_model(
-    source: str, revision: str | None, quantization: str | None, context: int | None, adapter: Path | None = None
+    source: str,
+    revision: str | None,
+    quantization: str | None,
+    context: int | None,
+    adapter: Path | None = None,
+    device: str = "cpu",
 ) -> Any:
     quantization = quantization or "stored"
     return open_model(
-        source, "generate", revision=revision, quantization=quantization, context=context, adapter=adapter
+        source,
+        "generate",
+        revision=revision,
+        quantization=quantization,
+        context=context,
+        adapter=adapter,
+        device=device,
     )

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lamina.kernel.ir import Function, Instruction, Register, Type, address, f32
+from lamina.kernel.ir import Function, Instruction, Register, Type, address, f32, i32
 from lamina.kernel.wgsl_routines import routines_for
 from lamina.kernel.wgsl_values import as_word, expression, from_word, held, name
 
@@ -38,7 +38,8 @@ def _walk(instructions: list[Instruction]) -> Iterator[Instruction]:
 
 
 class _Printer:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, unrolls: bool) -> None:
+        self.unrolls = unrolls
         self.lines: list[str] = []
         self.arrays = {x: _Array(f"buffer{x.number}") for x in function.arguments if x.type is address}
         for each in (*function.stack, *function.shared):
@@ -105,6 +106,8 @@ class _Printer:
                 return self.update(instruction.detail, place, x, name(result))
             case "compare_swap", (place, expected, x) if x.type.size <= 4:
                 return self.compare_swap(place, expected, x)
+            case "ge", (counter, stop) if stop.number is None and stop.type is i32 and not self.unrolls:
+                return f"{name(counter)} >= {name(stop)} + i32(given.zero)"
         is_addend = result in self.addends and instruction.op in ("add", "sub", "fma")
         return f"opaque({expression(instruction)})" if is_addend else expression(instruction)
 
@@ -181,8 +184,9 @@ def _in_place(place: Register, x: Register) -> str:
     return f"(({as_word(name(x), x.type)} & {(1 << x.type.bits) - 1}u) << {_shift(place)})"
 
 
-def print_wgsl(function: Function) -> str:
-    printer, fields, declarations = _Printer(function), ["groups", "zero"], list[str]()
+def print_wgsl(function: Function, *, unrolls: bool = True) -> str:
+    """Unless it `unrolls`, the shader's compiler is not told how often any loop goes round."""
+    printer, fields, declarations = _Printer(function, unrolls), ["groups", "zero"], list[str]()
     for x in function.arguments:
         if x.type is address:
             array = printer.arrays[x]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import arange, tensor
+from lamina.functions.creation import DeviceLike, arange, tensor
 from lamina.functions.random import manual_seed, randint
 from lamina.models.gpt import GPT
 from lamina.nn import functional as F
@@ -27,18 +27,19 @@ def rate_factor(step: int, steps: int) -> float:
 class CharacterTrainer:
     """A text, and a GPT over its alphabet. `seed` decides the first weights, the batches and the sample."""
 
-    def __init__(self, text: str, seed: int) -> None:
+    def __init__(self, text: str, seed: int, device: DeviceLike = None) -> None:
         if len(text) <= CONTEXT:
             raise TextError(f"the text is too short: training needs {CONTEXT + 1} characters, and it has {len(text)}")
         manual_seed(seed)
         self.alphabet, tokens = number_characters(text)
-        self.tokens = tensor(tokens)
-        self.model = GPT(len(self.alphabet), CONTEXT)
+        self.tokens = tensor(tokens, device=device)
+        self.model = GPT(len(self.alphabet), CONTEXT).to(self.tokens.device)
         self.parameter_count = sum(parameter.numel() for parameter in self.model.parameters())
 
     def batch(self) -> tuple[Tensor, Tensor]:
         """Random stretches of the text, and the same one character later; each (BATCH, CONTEXT)."""
-        places = randint(0, len(self.tokens) - CONTEXT, (BATCH, 1)) + arange(CONTEXT)
+        device = self.tokens.device
+        places = randint(0, len(self.tokens) - CONTEXT, (BATCH, 1), device=device) + arange(CONTEXT, device=device)
         return self.tokens[places], self.tokens[places + 1]
 
     def train(self, steps: int) -> Iterator[float]:

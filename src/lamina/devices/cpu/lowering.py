@@ -10,10 +10,11 @@ from lamina.core.primitives.host import HostPrimitive
 from lamina.core.schedule import Call, Schedule
 from lamina.devices import copies, regions
 from lamina.devices.cpu import attention, convolution, indexing, loops, ordering, sandwich
-from lamina.devices.cpu.custom import lower_custom
+from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.inference import matmul, panels, recall
 from lamina.devices.cpu.matrices import lowering as matrices
 from lamina.devices.cpu.program import Program
+from lamina.devices.custom import lower_custom
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     **copies.LOWERINGS,
@@ -39,7 +40,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
 def lower(schedule: Schedule) -> Program:
     program = Program(schedule, loops.run_region)
     for call in program.calls():
-        if not lower_custom(program, call):
+        if not lower_custom(program, call, launch_custom):
             default = Program.run_on_host if isinstance(call.primitive, HostPrimitive) else regions.lower_single
             LOWERINGS.get(call.primitive, default)(program, call)
     return program

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from lamina.core import primitives as p
 from lamina.core.primitive import Primitive
-from lamina.core.primitives.custom import replacements
 from lamina.core.schedule import Call, Schedule
 from lamina.devices import copies, regions
+from lamina.devices.custom import lower_custom
 from lamina.devices.gpu import attention, contraction, convolution, indexing, loops, ordering, quantized, recall
+from lamina.devices.gpu.custom import launch_custom
 from lamina.devices.gpu.memory import Memory
 from lamina.devices.gpu.program import Program
 
@@ -39,12 +40,12 @@ def lower(schedule: Schedule, memory: Memory, multiply: Callable[..., None] = co
     for call in program.calls():
         primitive = call.primitive
         program.name = call.params.get("name") or str(call.params.get("region", primitive.name))
-        lowering = LOWERINGS.get(primitive, regions.lower_single if primitive.is_fusable else None)
-        if lowering is None or (primitive in replacements and not primitive.is_fusable):
-            kind = "a kernel for" if lowering is None and primitive.is_built_in else "a way to run the custom kernel"
+        if lower_custom(program, call, launch_custom):
+            continue
+        if primitive not in LOWERINGS and not primitive.is_fusable:
             raise NotImplementedError(
-                f"{program.name}: Lamina lacks {kind} {primitive.name} on the {schedule.device} device; "
+                f"{program.name}: Lamina lacks a kernel for {primitive.name} on the {schedule.device} device; "
                 "move the operands with .cpu()"
             )
-        lowering(program, call)
+        LOWERINGS.get(primitive, regions.lower_single)(program, call)
     return program

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from lamina.core import dtypes, launches, layout
-from lamina.core.errors import DeviceError
+from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.core.schedule import CONSTANT, POSITIONS, Place, Schedule
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
@@ -55,16 +55,15 @@ class Program(Lowered):
             (high - low, x.spec.dtype) for x in tensors for low, high in [layout.span(x.spec.shape, x.spec.strides)]
         ]
         sizes = [abs(x) for x in leaves if isinstance(x, int)] + [n * (1 + dtype.is_complex) for n, dtype in spans]
-        for needed, most, what in (
-            (len(tensors), limits.buffers, "buffers in one kernel"),
-            (max([n * dtype.itemsize for n, dtype in spans], default=0), limits.reach, "bytes of one tensor"),
-            (max(sizes, default=0), _MOST_ELEMENTS, "elements in one kernel"),
-            (iterations, limits.iterations, "loop iterations in one thread"),
+        nbytes = max([n * dtype.itemsize for n, dtype in spans], default=0)
+        for needed, most, what, error in (
+            (len(tensors), limits.buffers, "buffers in one kernel", DeviceError),
+            (nbytes, limits.reach, "bytes of one tensor in a kernel", OutOfMemoryError),
+            (max(sizes, default=0), _MOST_ELEMENTS, "elements in one kernel", DeviceError),
+            (iterations, limits.iterations, "loop iterations in one thread", DeviceError),
         ):
             if needed > most:
-                raise DeviceError(
-                    f"{self.name}: it needs {needed:,} {what}, and {self.schedule.device} allows {most:,}"
-                )
+                raise error(f"{self.name}: it needs {needed:,} {what}, and {self.schedule.device} allows {most:,}")
         self.launches.append(_Step(kernel, groups, leaves))
 
     def for_each(self, build: Callable[..., None], count: int, *arguments: Any, iterations: int = 0) -> None:

@@ -59,7 +59,14 @@ def _looked_up(table: tuple[int, ...], code: Value) -> Value:
     return (word << (24 - (code & 3) * 8)) >> 24
 
 
-def _weights(format: BlockFormat, packed: Operand, blocks: Value, row: Value, number: Value, of_four: Sequence[Value | int] = range(4)) -> Iterator[Value]:
+def _weights(
+    format: BlockFormat,
+    packed: Operand,
+    blocks: Value,
+    row: Value,
+    number: Value,
+    of_four: Sequence[Value | int] = range(4),
+) -> Iterator[Value]:
     """The weights of one block of one row: of each four, those that are named."""
     panel, row = divided(row, PANEL)
     block = _Block(packed.pointer + (panel * blocks + number) * (PANEL * format.nbytes), row)

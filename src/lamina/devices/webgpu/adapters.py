@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -30,6 +31,8 @@ def describe(adapter: Any) -> str:
 
 def chosen_adapter() -> Any:
     """The one whose description contains `LAMINA_ADAPTER`, or else the most powerful."""
+    if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
+        os.environ.setdefault("NODEVICE_SELECT", "1")  # or Mesa looks for a display, and prints errors
     with suppress(RuntimeError):  # the program has used wgpu already
         set_instance_extras(backends=["Primary"])
     adapters = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] != "OpenGL"]

@@ -124,7 +124,8 @@ class WebGpuDriver:
     # Kernels
 
     def source(self, kernel: GpuKernel) -> str:
-        return print_wgsl(kernel.function(self.target))
+        # Unrolled, a shader takes a software driver twice as long to compile, and runs no faster.
+        return print_wgsl(kernel.function(self.target), unrolls=not self.is_software)
 
     def _layout(self, buffers: int) -> Any:
         if buffers not in self._layouts:
