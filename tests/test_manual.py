@@ -15,6 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "docs/complex.md",
         "docs/distributions.md",
         "docs/einsum.md",
+        "docs/learner.md",
         "docs/linalg.md",
         "docs/fft.md",
         "docs/finetuning.md",

@@ -596,8 +596,8 @@ _MODULES = (
     "cpu",
     "cuda",
     "custom",
-    "distributions",
     "distributed",
+    "distributions",
     "fft",
     "func",
     "io",
@@ -615,7 +615,6 @@ _MODULES = (
     "signal",
     "special",
     "testing",
-    "train",
     "train",
     "utils",
 )
