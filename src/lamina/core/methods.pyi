@@ -1361,9 +1361,19 @@ class TensorMethods:
         """Each element times itself."""
     def square_(self) -> Tensor:
         """`square`, in place."""
-    def squeeze(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+    def squeeze(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        *more: builtins.int,
+        axis: builtins.int | Sequence[builtins.int] | None = None,
+    ) -> Tensor:
         """Drop the dimensions of size 1, or those of them in `dim`."""
-    def squeeze_(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
+    def squeeze_(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        *more: builtins.int,
+        axis: builtins.int | Sequence[builtins.int] | None = None,
+    ) -> Tensor:
         """`squeeze`, of the tensor itself."""
     def std(
         self,
@@ -1543,9 +1553,9 @@ class TensorMethods:
         """`split`. Writes to the pieces are tracked all the same."""
     def unsafe_split_with_sizes(self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """`split_with_sizes`. Writes to the pieces are tracked all the same."""
-    def unsqueeze(self, dim: builtins.int) -> Tensor:
+    def unsqueeze(self, dim: builtins.int | None = None, *, axis: builtins.int | None = None) -> Tensor:
         """Insert a dimension of size 1."""
-    def unsqueeze_(self, dim: builtins.int) -> Tensor:
+    def unsqueeze_(self, dim: builtins.int | None = None, *, axis: builtins.int | None = None) -> Tensor:
         """`unsqueeze`, of the tensor itself."""
     def untyped_storage(self) -> Any:
         """The bytes that this tensor is a view of."""
