@@ -44,7 +44,7 @@ NOT_OPS = """are_deterministic_algorithms_enabled clear_autocast_cache get_autoc
     is_inference_mode_enabled is_storage is_warn_always_enabled set_anomaly_enabled set_autocast_cache_enabled
     set_autocast_dtype set_autocast_enabled set_default_device set_default_tensor_type set_deterministic_debug_mode
     set_float32_matmul_precision set_flush_denormal set_num_interop_threads set_warn_always use_deterministic_algorithms
-    asarray frombuffer from_file is_same_size
+    alias_torch asarray frombuffer from_file is_same_size
     compile explain fused fusion profile span einsum_plan load save from_dlpack from_numpy can_cast
     get_default_dtype set_default_dtype get_num_threads set_num_threads set_printoptions seed initial_seed manual_seed
     get_rng_state set_rng_state is_grad_enabled is_complex is_conj is_neg is_floating_point is_tensor numel tensor
