@@ -69,3 +69,8 @@ def test_protocols_give_the_same_value_or_error(convert, data):
             convert(lamina.tensor(data))
     else:
         assert str(convert(lamina.tensor(data))) == str(expected)
+
+
+def test_pytorch_refuses_a_tensor_of_laminas_by_its_type():
+    with pytest.raises(TypeError, match="lamina"):
+        torch.relu(lamina.ones(2))

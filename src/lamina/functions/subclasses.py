@@ -117,7 +117,8 @@ def __torch_function__(
     cls: type[Tensor], func: Callable[..., Any], types: Sequence[Any], args: Any = (), kwargs: Any = None
 ) -> Any:
     """Call `func`, and give the tensors among its results as instances of this class."""
-    if not all(issubclass(cls, kind) for kind in types):
+    # Only PyTorch itself asks a plain tensor, which it cannot use, and would ask again from inside `func`.
+    if Tensor in types or not all(issubclass(cls, kind) for kind in types):
         return NotImplemented
     with DisableTorchFunctionSubclass():
         return _as_instances(cls, func(*args, **kwargs or {}))
