@@ -100,7 +100,7 @@ def some_ids(count=12, seed=1):
 
 def logits_of(model, ids, attention_mask=None):
     with lamina.no_grad():
-        return model(ids, attention_mask).float().numpy()
+        return model(ids, attention_mask).float().numpy(force=True)
 
 
 def cached_logits(model, ids, pieces):
@@ -110,7 +110,7 @@ def cached_logits(model, ids, pieces):
     with lamina.no_grad():
         for count in pieces:
             piece, position = (lamina.tensor(x, device=device) for x in (ids[start : start + count], [start]))
-            rows.append(model.logits_after(piece, position, cache, every=True).numpy())
+            rows.append(model.logits_after(piece, position, cache, every=True).numpy(force=True))
             start += count
     return np.concatenate(rows)
 
