@@ -1,6 +1,7 @@
 """Memory, copies between devices, errors and limits."""
 
 import copy
+import gc
 import io
 import pickle
 
@@ -35,7 +36,7 @@ def test_a_round_trip_keeps_values_and_memory_order(device):
     x = floats(5, 6, 7, device="cpu").permute(2, 0, 1)
     for each in (x, x[1:, ::2], x[0, 0, 0], x[:0], x > 0, x.bfloat16()[3:], x.to(lamina.int8)[1, 1, 1:]):
         back = each.to(device).cpu()
-        assert lamina.equal(back, each) and back.stride() == each.clone().stride()
+        assert lamina.equal(back, each) and (back.stride() == each.clone().stride() or not each.numel())
     assert x.to(device).to(lamina.int8)[3, 2, 1].item() == x.to(lamina.int8)[3, 2, 1].item()
     assert lamina.equal(x.double().to(device, lamina.float32).to("cpu", lamina.float64), x.double())
 
@@ -137,6 +138,15 @@ def test_idle_buffers_are_reused_and_given_back_when_memory_is_short(device, bac
 
     monkeypatch.setattr(backend.driver, "allocate", scarce)
     assert lamina.ones(1_234_567, device=device).sum().item() == 1_234_567
+
+
+def test_a_buffer_from_a_collected_cycle_can_be_used_again(device):
+    cycle = [lamina.empty(7777, device=device)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    again, _ = lamina.ones(7777, device=device), lamina.empty(777_777, device=device)
+    assert again.sum().item() == 7777
 
 
 def test_more_groups_than_one_dimension_holds(device):

@@ -44,7 +44,7 @@ class Pool:
     def _allocator(self, nbytes: int) -> Callable[[], Storage]:
         capacity = size_class(nbytes)
         if (idle := self._idle.get(capacity)) is None:
-            idle = self._idle.setdefault(capacity, deque(maxlen=min(self.limit_bytes // capacity, 4096)))
+            idle = self._idle.setdefault(capacity, self._new_class(capacity))
         take, give_back, new = idle.pop, idle.append, object.__new__
 
         def allocate() -> Storage:
@@ -61,6 +61,12 @@ class Pool:
             return storage
 
         return allocate
+
+    def _new_class(self, capacity: int) -> deque[tuple[int, Any]]:
+        return deque(maxlen=min(self.limit_bytes // capacity, 4096))
+
+    def _free(self, address: int) -> None:
+        """Dropping a block is enough."""
 
     def _fresh(self, capacity: int) -> tuple[int, Any]:
         self._misses += 1
@@ -81,9 +87,10 @@ class Pool:
         for capacity, idle in sorted(self._idle.copy().items(), reverse=True) if excess > 0 else ():
             while excess > 0 and idle:
                 try:
-                    idle.popleft()
+                    address = idle.popleft()[0]
                 except IndexError:  # another thread took it
                     break
+                self._free(address)
                 excess, freed = excess - capacity, freed + 1
         return freed
 

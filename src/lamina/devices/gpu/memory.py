@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -17,16 +17,10 @@ from lamina.devices.gpu.driver import Driver
 _STATUS = np.dtype([("has_failed", "i4"), ("code", "i4"), ("culprit", "i8")])
 
 
-class _Allocation:
-    """The pool drops this to free the memory."""
-
-
 class Memory(Pool, DeviceMemory):
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver.limits.idle_bytes)
         self.driver = driver
-        # Freeing waits for the next allocation, since the collector may drop one on any thread, at any moment.
-        self._dropped: list[int] = []
         self._codes: dict[tuple[type[Exception], str], int] = {}
         # Whether a kernel that can fail was queued since the status was last read.
         self.is_unchecked = False
@@ -43,28 +37,25 @@ class Memory(Pool, DeviceMemory):
 
         return allocate
 
+    def _new_class(self, capacity: int) -> deque[tuple[int, Any]]:
+        """Without a bound, since only `trim` may free: the collector gives buffers back on any thread, at any time."""
+        return deque()
+
+    def _free(self, address: int) -> None:
+        self.driver.free(address)
+
     def _fresh(self, capacity: int) -> tuple[int, Any]:
         self._misses += 1
-        self._keep(self.limit_bytes - capacity)
+        self.trim(self.limit_bytes - capacity)
         try:
             address = self.driver.allocate(capacity)
         except OutOfMemoryError:
             self.release_idle()
             address = self.driver.allocate(capacity)
-        allocation = _Allocation()
-        weakref.finalize(allocation, self._dropped.append, address).atexit = False
-        return address, allocation
-
-    def _keep(self, idle_bytes: int) -> None:
-        self.trim(idle_bytes)
-        while self._dropped:
-            try:
-                self.driver.free(self._dropped.pop())
-            except IndexError:  # another thread took it
-                break
+        return address, None
 
     def release_idle(self) -> None:
-        self._keep(0)
+        self.trim(0)
         self.driver.synchronize()
 
     def write(self, address: int, contents: Bytes) -> None:
