@@ -73,3 +73,20 @@ def test_observers_see_ops_from_the_innermost_down():
         y = -x
     assert_close(-y, x)
     assert seen == [(inner, "neg"), (outer, "neg")]
+
+
+def test_a_scalar_on_the_cpu_goes_with_any_device():
+    scalar, x = lamina.tensor(2.0, requires_grad=True), lamina.ones(3, device="reference")
+    product = lamina.where(x > 0, scalar * x, scalar)
+    product.sum().backward()
+    assert (product.device, product.tolist(), scalar.grad.device.type, scalar.grad.item()) == (
+        x.device,
+        [2] * 3,
+        "cpu",
+        3,
+    )
+    assert x.add_(scalar.detach()).tolist() == [3] * 3
+    assert lamina.distributions.Normal(0.0, 1.0).log_prob(x).device == x.device
+    for mixed in (lambda: x + lamina.ones(1), lambda: scalar.detach().add_(x[0])):
+        with pytest.raises(RuntimeError, match="expected tensors on one device, got cpu and reference"):
+            mixed()

@@ -10,7 +10,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from lamina.core import dtypes
-from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.device import device as Device
+from lamina.core.errors import DTypeError, MixedDevices, ShapeError
 from lamina.core.extent import Extent, substitute
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import Plan
@@ -124,20 +125,40 @@ def dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) 
             return dispatch(op, [as_operand(op.name, operand) for operand in operands], params, out)
     if params:
         parts += params.items()
-    if out is not None:
-        return _write(op, operands, params, parts, out, may_be_tracked)
-    if (observer := state.observer) is not None:
-        state.observer = observer.beneath
-        try:
-            return observer.process(op, operands, params)
-        finally:
-            state.observer = observer
-    if may_be_tracked and state.grad_enabled:
-        return hooks.record(op, operands, params, parts)
-    plan = plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
+    try:
+        if out is not None:
+            return _write(op, operands, params, parts, out, may_be_tracked)
+        if (observer := state.observer) is not None:
+            state.observer = observer.beneath
+            try:
+                return observer.process(op, operands, params)
+            finally:
+                state.observer = observer
+        if may_be_tracked and state.grad_enabled:
+            return hooks.record(op, operands, params, parts)
+        plan = plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
+    except MixedDevices:
+        if (moved := _with_scalars_moved(operands, out)) is None:
+            raise
+        return dispatch(op, moved, params, out)
     if state.executor is None or not plan.has_work:  # `execute`, spelled out
         return (plan.run or plan.prepare())(operands)
     return state.executor.execute(plan, operands)
+
+
+def _with_scalars_moved(operands: Sequence[Any], out: Any) -> list[Any] | None:
+    """As in PyTorch, a 0-d tensor on `cpu` goes with those of any one device. None if other tensors are mixed too."""
+    are_scalars = [isinstance(x, Tensor) and not x.ndim and x._spec.device is Device("cpu") for x in operands]
+    others = [x for x, is_scalar in zip(operands, are_scalars) if not is_scalar]
+    others += out if isinstance(out, tuple | list) else [out]
+    devices = {x._spec.device for x in others if isinstance(x, Tensor)} - {None}
+    if len(devices) != 1 or not any(are_scalars) or (device := devices.pop()) is None or device.type == "cpu":
+        return None
+    # A device that lacks float64 still takes the scalars that NumPy's numbers become.
+    return [
+        x.to(device, x.dtype if device.has(x.dtype) else dtypes.float32) if is_scalar else x
+        for x, is_scalar in zip(operands, are_scalars)
+    ]
 
 
 def execute(plan: Plan, operands: Sequence[Any]) -> Any:

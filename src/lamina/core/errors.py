@@ -14,7 +14,11 @@ class LackedDType(DTypeError, TypeError):
 
 
 class DeviceError(RuntimeError):
-    """A device is unknown, or operands are on different devices."""
+    """A device is unknown, or cannot be used as asked."""
+
+
+class MixedDevices(DeviceError):
+    """Operands are on different devices."""
 
 
 class DimensionError(IndexError):

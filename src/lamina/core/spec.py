@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex, overload
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import DeviceError, ShapeError
+from lamina.core.errors import MixedDevices, ShapeError
 from lamina.core.extent import example
 from lamina.core.layout import Shape
 from lamina.kernel.bounded_cache import BoundedCache
@@ -147,7 +147,7 @@ def common_device(name: str, specs: Sequence[Spec | None]) -> Device | None:
     for spec in specs:
         if spec is not None and (device := spec.device) is not found and device is not None:
             if found is not None:
-                raise DeviceError(
+                raise MixedDevices(
                     f"{name}: expected tensors on one device, got {' and '.join(sorted(map(str, (found, device))))}"
                 )
             found = device
