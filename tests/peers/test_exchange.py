@@ -71,6 +71,9 @@ def test_protocols_give_the_same_value_or_error(convert, data):
         assert str(convert(lamina.tensor(data))) == str(expected)
 
 
-def test_pytorch_refuses_a_tensor_of_laminas_by_its_type():
-    with pytest.raises(TypeError, match="lamina"):
-        torch.relu(lamina.ones(2))
+def test_pytorchs_functions_hand_a_tensor_of_laminas_to_laminas_own():
+    x = lamina.tensor([-1.0, 2.0])
+    for result in (torch.relu(x), torch.nn.ReLU()(x)):
+        assert type(result) is lamina.Tensor and result.tolist() == [0, 2]
+    with pytest.raises(TypeError):
+        torch.add(x, torch.ones(2))

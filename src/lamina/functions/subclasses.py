@@ -10,6 +10,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, wraps
+from importlib import import_module
 from typing import Any
 
 from lamina.core.tensor import Tensor, Tracer, point_at
@@ -113,12 +114,26 @@ def _as_instances(cls: type[Tensor], result: Any) -> Any:
     return result
 
 
+def _own_function(pytorchs: Callable[..., Any]) -> Any:
+    """Lamina's function of the same name as one of PyTorch's, or None."""
+    modules = {
+        "torch": "",
+        "torch.functional": "",
+        "torch.nn.functional": ".nn.functional",
+        "torch._C._nn": ".nn.functional",
+    }
+    path = modules.get(getattr(pytorchs, "__module__", ""))
+    return None if path is None else getattr(import_module(f"lamina{path}"), pytorchs.__name__, None)
+
+
 def __torch_function__(
     cls: type[Tensor], func: Callable[..., Any], types: Sequence[Any], args: Any = (), kwargs: Any = None
 ) -> Any:
     """Call `func`, and give the tensors among its results as instances of this class."""
-    # Only PyTorch itself asks a plain tensor, which it cannot use, and would ask again from inside `func`.
-    if Tensor in types or not all(issubclass(cls, kind) for kind in types):
+    if Tensor in types:  # only PyTorch itself asks a plain tensor, and `func` would ask again
+        own = _own_function(func)
+        return NotImplemented if own is None else own(*args, **kwargs or {})
+    if not all(issubclass(cls, kind) for kind in types):
         return NotImplemented
     with DisableTorchFunctionSubclass():
         return _as_instances(cls, func(*args, **kwargs or {}))
