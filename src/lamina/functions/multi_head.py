@@ -91,7 +91,7 @@ def _completed(x: Tensor, static: Tensor | None, extra: Tensor | None, add_zero:
             )
         x = static.unflatten(0, (batch, heads))
     if extra is not None:
-        x = cat([x, _by_head(extra, heads).expand(batch, heads, 1, depth).to(x.dtype)], 2)
+        x = cat([x, extra.reshape(heads, 1, depth).expand(batch, heads, 1, depth).to(x.dtype)], 2)
     return pad(x, (0, 0, 0, 1)) if add_zero else x
 
 

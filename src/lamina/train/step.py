@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from lamina.transforms.compile import compile, tensors_in
 from lamina.transforms.nesting import flatten, put_together
 
 _TARGET_KEYS = "target", "labels", "label"
+_AS_IT_IS = nullcontext()
 
 
 class Outcome(NamedTuple):
@@ -35,7 +36,7 @@ def length_of(batch: Any) -> int:
     first = batch[0] if type(batch) in (list, tuple) and batch else batch
     if not isinstance(first, Tensor):
         first = next(tensors_in(batch), None)
-    return len(first) if first is not None and first.ndim else 1
+    return first._spec.shape[0] if first is not None and first._spec.shape else 1
 
 
 def _call(model: Module, inputs: Any) -> Any:
@@ -93,13 +94,10 @@ class Step:
     def device(self) -> Device:
         return self.parameters[0].device
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        return autocast(self.device.type, self.mixed_precision) if self.mixed_precision else nullcontext()
-
     def _forward(self, batch: Any) -> Outcome:
-        if self.device.type != "cpu":
-            batch = _mapped(batch, lambda x: x.to(self.device))
-        with self._precision():
+        if (device := self.device).type != "cpu":
+            batch = _mapped(batch, lambda x: x.to(device))
+        with autocast(device.type, self.mixed_precision) if self.mixed_precision else _AS_IT_IS:
             if self.loss is None:
                 result = (self.batch_loss or _own_loss)(self.model, batch)
                 loss, output, target = result if self.batch_loss and type(result) is tuple else (result, None, None)

@@ -60,7 +60,7 @@ def tensors_in(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Tensor]:
     """The tensors in nested sequences, mappings and dataclasses."""
     if isinstance(value, Tensor):
         yield value
-    elif id(value) not in parents:
+    elif value is not None and id(value) not in parents:
         for item in _items(value):
             yield from tensors_in(item, (*parents, id(value)))
 
