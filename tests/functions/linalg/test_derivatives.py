@@ -133,6 +133,36 @@ def test_the_determinant_of_a_singular_matrix_has_its_cofactors_for_gradient():
     assert_close(a.grad, [[4, -2], [-2, 1]])
 
 
+def by_minors(a):
+    """The determinant as a polynomial."""
+    others = [[k for k in range(len(a)) if k != n] for n in range(len(a))]
+    return a[0, 0] if len(a) == 1 else sum((-1) ** n * a[0, n] * by_minors(a[1:, k]) for n, k in enumerate(others))
+
+
+@pytest.mark.parametrize("dtype", [lamina.float64, lamina.complex128])
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_the_determinant_has_a_second_derivative_at_every_rank(size, dtype):
+    def curvatures(det):
+        leaf, direction = a.clone().requires_grad_(), draw(*a.shape, dtype=dtype, seed=3)
+        slope = lamina.autograd.grad(weighted(det(leaf) * (1 + leaf[:, 0, 0] * 0)), leaf, create_graph=True)[0]
+        forward = jvp(lambda x: jvp(det, (x,), (direction,))[1], (a,), (direction.mT,))[1]
+        return lamina.autograd.grad(weighted(slope), leaf)[0], forward
+
+    left, right = draw(2, size, size, dtype=dtype)
+    exact = lamina.arange(size * size, device="reference").reshape(size, size).to(dtype)
+    a = lamina.stack([exact, *[left[:, :rank] @ right[:rank] for rank in range(size + 1)]])
+    for ours, expected in zip(curvatures(linalg.det), curvatures(lambda a: lamina.stack([*map(by_minors, a)]))):
+        assert_close(ours, expected)
+
+
+def test_the_third_derivative_of_a_singular_determinant_is_nan_and_spares_the_batch():
+    a = lamina.stack([lamina.eye(3), lamina.ones(3, 3)]).to("reference").requires_grad_()
+    result = linalg.det(a)
+    for n in range(3):
+        result = lamina.autograd.grad(result.sum(), a, create_graph=True)[0][:, n, n]
+    assert result[0].item() == pytest.approx(1) and result[1].isnan()
+
+
 @pytest.mark.parametrize("function", [lamina.geqrf, linalg.ldl_factor])
 def test_a_missing_derivative_raises(function):
     a = draw(3, 3)

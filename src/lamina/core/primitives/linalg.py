@@ -189,6 +189,11 @@ def determinant(value: Spec, a: Spec, factors: Spec, pivots: Spec) -> Type:
     return value.dtype, value.shape
 
 
+@host_primitive
+def cofactors(value: Spec, a: Spec, factors: Spec, pivots: Spec) -> Type:
+    return value.dtype, value.shape
+
+
 @host_primitive_with_many_results
 def log_determinant(sign: Spec, value: Spec, a: Spec, factors: Spec, pivots: Spec) -> list[Type]:
     return [(sign.dtype, sign.shape), (value.dtype, value.shape)]

@@ -291,4 +291,4 @@ def _copies(results: Results, *operands: Array) -> None:
         result[...] = operand
 
 
-_ROUTINES |= dict.fromkeys((p.determinant, p.log_determinant, p.pseudo_inverse), _copies)
+_ROUTINES |= dict.fromkeys((p.determinant, p.cofactors, p.log_determinant, p.pseudo_inverse), _copies)

@@ -13,15 +13,9 @@ from lamina.core import primitives as p
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.functions.complex_numbers import adjoint
-from lamina.functions.derivatives import conjugate
-from lamina.functions.diagonals import diagonal
 from lamina.functions.gathering import take_along
 from lamina.functions.joining import cat, tril, triu
-from lamina.functions.linalg.matrices import epsilon, identity_like, in_batch, offsets, real_part, unit_lower
-from lamina.transforms.fused import fused
-
-# Stands in for a zero pivot if the whole matrix is zero. Its reciprocal fits a float32.
-_SMALLEST_PIVOT = 1e-30
+from lamina.functions.linalg.matrices import offsets, unit_lower
 
 
 def divide_left(a: Tensor, b: Tensor, *, is_upper: bool, is_unit: bool = False, is_whole: bool = False) -> Tensor:
@@ -126,46 +120,6 @@ def _qr(results: Any, a: Tensor, dot: Tensor, is_complete: bool) -> Any:
     inner = _upper_half(adjoint(thin) @ part)
     q_dot, r_dot = part - thin @ inner, inner @ square
     return (with_complement(q, q_dot), cat([r_dot, zeros(r[..., n:, :]._spec)], -2)) if has_more else (q_dot, r_dot)
-
-
-@fused(widen=False)
-def swap_sign(pivots: Tensor) -> Tensor:
-    """The determinant of `lu_factor`'s permutation."""
-    is_swapped = pivots != p.positions(shape=pivots._spec.shape[-1:], device=pivots.device) + 1
-    return 1 - 2 * (is_swapped.sum(-1) & 1)
-
-
-def determinant(a: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
-    return linalg.determinant(_signed_product(factors, pivots), a, factors, pivots)
-
-
-@fused(widen=False)
-def _signed_product(factors: Tensor, pivots: Tensor) -> Tensor:
-    return diagonal(factors, 0, -2, -1).prod(-1) * p.convert(swap_sign(pivots), dtype=factors.dtype) + 0
-
-
-def _log_slope(a: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
-    """`inv(a).mT`"""
-    eye = in_batch(identity_like(factors), a._spec.shape[:-2])
-    return linalg.solve(a, eye, factors, pivots, is_adjoint=False).mT
-
-
-@jvp_rule(linalg.determinant)
-def _determinant(y: Tensor, value: Tensor, a: Tensor, factors: Tensor, pivots: Tensor, *dots: Any) -> Tensor:
-    # The cofactors are continuous, so a singular matrix has those of a neighbour within rounding.
-    if 0 not in a._spec.shape:
-        nudge = p.maximum(p.abs(factors).amax((-2, -1), keepdim=True) * epsilon(a), _SMALLEST_PIVOT)
-        factors = p.where((offsets(a) == 0) & (factors == 0), nudge, factors)
-    cofactors = determinant(a, factors, pivots)[..., None, None] * _log_slope(a, factors, pivots)
-    return (dots[1] * cofactors).sum((-2, -1))
-
-
-@jvp_rule(linalg.log_determinant)
-def _log_determinant(
-    y: Any, sign: Tensor, value: Tensor, a: Tensor, factors: Tensor, pivots: Tensor, *dots: Any
-) -> Any:
-    trace = (dots[2] * _log_slope(a, factors, pivots)).sum((-2, -1))
-    return ((trace - conjugate(trace)) * (y[0] * 0.5) if a.dtype.is_complex else zeros(sign._spec)), real_part(trace)
 
 
 def _tall_pseudo_inverse(x: Tensor, a: Tensor, dot: Tensor) -> Tensor:

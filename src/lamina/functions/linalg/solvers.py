@@ -17,7 +17,8 @@ from lamina.functions.complex_numbers import sgn
 from lamina.functions.conversion import converted
 from lamina.functions.derivatives import conjugate
 from lamina.functions.diagonals import diagonal
-from lamina.functions.linalg.factor_rules import determinant, divide_left, divide_right, reordered, swap_sign
+from lamina.functions.linalg.determinant_rules import determinant, swap_sign
+from lamina.functions.linalg.factor_rules import divide_left, divide_right, reordered
 from lamina.functions.linalg.factorizations import check_pivots, without_derivative
 from lamina.functions.linalg.matrices import common_batch, function, identity_like, in_batch, sizes
 from lamina.functions.ordering import argsort

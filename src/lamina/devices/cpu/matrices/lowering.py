@@ -170,6 +170,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     linalg.matrix_exp_slope: partial(_if_small, _matrix_exp, _LONGEST_ITERATED_SIDE),
     linalg.sylvester: _sylvester,
     linalg.determinant: _copies,
+    linalg.cofactors: _copies,
     linalg.log_determinant: _copies,
     linalg.pseudo_inverse: _copies,
 }
