@@ -7,6 +7,7 @@ from lamina.models.gguf_tokenizer import from_metadata
 from lamina.models.tokenizer import load_tokenizer
 
 MESSAGES = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "<é>"}]
+GROWING = "{%% set n = namespace(x='a') %%}{%% for _ in range(27) %%}{%% set n.x = %s %%}{%% endfor %%}"
 
 
 def tokenizer_with(**templates):
@@ -26,6 +27,8 @@ def tokenizer_with(**templates):
             "assistant",
         ),
         ("{% generation %}{{ messages[0].content }}{% endgeneration %}", "a"),
+        ("{% filter upper | trim %} a{% endfilter %}{% set b | upper %}b{% endset %}{{ b }}", "AB"),
+        ("{% macro f() %}<{{ caller() }}>{% endmacro %}{% call f() %}a{% endcall %}", "<a>"),
         ("{{ strftime_now('%Y') | int > 2023 }}", "True"),
         ("{{ tools is none }} {{ mood }}{{ missing }} {{ 2 * '-' }} {{ 2 ** 3 }}", "True calm -- 8"),
     ],
@@ -44,6 +47,12 @@ def test_the_dialect(template, expected):
         ("{{ raise_exception.__globals__.keys() }}", "sandbox"),
         ("{{ messages.pop() }}", "sandbox"),
         ("{{ 'a' * 100000000 }}", "too large"),
+        ("{{ 3 ** 100000 }}", "too large"),
+        (GROWING % "n.x ~ n.x", "too large"),
+        (GROWING % "n.x + n.x", "too large"),
+        (GROWING % "[n.x, n.x] | join", "too large"),
+        (GROWING % "n.x.replace('a', 'aa')", "too large"),
+        ("{% for _ in range(99999) %}{{ 'a' * 99999 }}{% endfor %}", "too large"),
         ("{{ range(1000000) | list }}", "Range too big"),
         ("{% include 'config.json' %}", "no loader"),
     ],
@@ -52,6 +61,19 @@ def test_what_a_template_cannot_do(template, message):
     with pytest.raises(TemplateError, match=message):
         render(template, MESSAGES)
     assert len(MESSAGES) == 2
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% set r = range(99999) %}{% for _ in r %}{% for _ in r %}{% endfor %}{% endfor %}",
+        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
+    ],
+)
+def test_a_template_that_would_run_for_hours_is_stopped(template, monkeypatch):
+    monkeypatch.setattr("lamina.models.template_sandbox.MOST_SECONDS", 0.02)
+    with pytest.raises(TemplateError, match="runs for more than"):
+        render(template, MESSAGES)
 
 
 @pytest.mark.parametrize("messages", ["Hello", ["Hello"], MESSAGES[0], [{"content": "Hello"}], None])
