@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from compiler.models import assert_same_state, batch, mlp, twins
@@ -154,6 +155,42 @@ def test_ctrl_c_at_any_moment_leaves_no_recorder_and_no_half_done_op():
         assert counts[0] - counts[1] in (0, 1) and weight.grad[0] > 0
     """
     assert run(script) == ""
+
+
+def test_ctrl_c_at_each_call_in_a_block_leaves_no_recorder_while_its_traceback_is_kept():
+    """Python looks for signals as a function begins, and after a built-in one."""
+    script = """
+    from lamina.core.dispatch import state
+    x = lamina.zeros(2, device="reference")
+    def interrupt(frame, event, argument):
+        global countdown
+        if event in ("call", "c_return") and (countdown := countdown - 1) == 0:
+            signal.raise_signal(signal.SIGINT)
+    def block():
+        with lamina.fusion():
+            x.add_(1)
+    block()
+    for moment in range(1, 10_000):
+        try:
+            countdown = moment
+            sys.setprofile(interrupt)
+            block()
+            sys.setprofile(None)
+            break
+        except KeyboardInterrupt:
+            assert state.executor is None, moment
+            assert x[0] == x[1]
+    assert 30 < moment < 9999
+    """
+    assert run(script) == ""
+
+
+def test_a_block_in_an_exit_stack():
+    with ExitStack() as stack:
+        stack.enter_context(lamina.fusion())
+        doubled = lamina.ones(2, device="reference") * 2
+        assert type(doubled._storage) is PendingStorage
+    assert type(doubled._storage) is not PendingStorage and state.executor is None
 
 
 @needs_fork

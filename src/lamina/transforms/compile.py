@@ -14,6 +14,7 @@ from lamina.compiler.options import Options, checked_passes
 from lamina.compiler.recorder import Recorder
 from lamina.compiler.runtime import run
 from lamina.core.dispatch import state
+from lamina.core.interrupts import SureBlock
 from lamina.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,7 +48,8 @@ def fusion(
 
     Programs are cached by what was recorded, so any Python control flow works. The arguments are `compile`'s.
     """
-    return _recording(options_from(mode, without, verify))
+    block = _recording(options_from(mode, without, verify))
+    return block if isinstance(block, nullcontext) else SureBlock(block)
 
 
 def split_program(reason: str) -> None:
