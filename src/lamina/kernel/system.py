@@ -131,11 +131,16 @@ def usable_memory() -> int:
     return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *map(int, filter(str.isdigit, limits))])
 
 
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+
+
 def has_arm_dot_product() -> bool:
     """LLVM does not report it. Every Apple processor has it."""
     if sys.platform == "win32":
         return bool(ctypes.CDLL("kernel32").IsProcessorFeaturePresent(43))
-    return sys.platform == "darwin" or "asimddp" in _read(Path("/proc/cpuinfo")).split()
+    if sys.platform == "linux":  # under an emulator, /proc/cpuinfo describes another processor
+        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
+    return sys.platform == "darwin"
 
 
 def open_unnamed(folder: Path) -> int | None:
