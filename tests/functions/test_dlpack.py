@@ -24,8 +24,9 @@ def test_capsules_share_every_dtype(dtype, version):
 
 def test_numpy_both_ways():
     x, array = draw(3), np.arange(3.0)[::-1]
-    np.from_dlpack(x)[:] = 1
-    assert x.tolist() == [1, 1, 1]
+    shared = np.from_dlpack(x)  # older releases of NumPy make it read-only, whatever the capsule says
+    x.fill_(1)
+    assert shared.tolist() == [1, 1, 1]
     assert lamina.from_dlpack(array).data_ptr() == array.ctypes.data
     assert lamina.from_dlpack(array).tolist() == [2, 1, 0]
 

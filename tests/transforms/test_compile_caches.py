@@ -92,6 +92,8 @@ def test_memory_that_was_shared_before_the_first_call(share, x):
     model = frozen_model()
     for weight in (model[0].weight, model[1].running_var, model[4].weight):
         values = share(weight) if share else np.array(weight.tolist(), np.float32)
+        if not values.flags.writeable:
+            pytest.skip("this NumPy cannot write through DLPack")
         weight.data = weight.data if share else lamina.from_numpy(values)
         lamina.compile(model)(x)
         values += 0.5
