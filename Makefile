@@ -11,7 +11,7 @@ BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
 
-.PHONY: help demo example test test-peers test-install lint bench clean python
+.PHONY: help demo example test test-gpu test-peers test-install lint bench clean python
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -25,6 +25,10 @@ example: .venv/has-lamina ## train a convolutional network on Fashion-MNIST
 
 test: .venv/has-test ## run the tests that need no PyTorch
 	$(PYTEST) --ignore tests/peers --ignore tests/gpu $(ARGS)
+
+test-gpu: .venv/has-test ## test each GPU device that is present; time a real one, beside PyTorch if it is installed
+	$(PYTEST) tests/gpu --needs-gpu $(ARGS)
+	$(BIN)/python benchmarks/gpu.py
 
 test-peers: .venv/has-test .venv/has-torch .venv/has-packages ## install PyTorch, and compare Lamina with it
 	$(PYTEST) tests/peers $(ARGS)

@@ -10,6 +10,10 @@ os.environ.setdefault("LAMINA_CACHE_DIR", _cache.name)
 import lamina  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--needs-gpu", action="store_true", help="fail the tests in tests/gpu if no GPU device is present")
+
+
 def pytest_unconfigure():
     _cache.cleanup()
 

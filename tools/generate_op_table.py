@@ -20,6 +20,7 @@ from lamina.core.plan import Plan
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.host import HostPrimitive
 from lamina.devices.cpu.lowering import LOWERINGS
+from lamina.devices.gpu.lowering import LOWERINGS as ON_GPUS
 from lamina.functions.registry import METHODS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "ops.md"
@@ -33,7 +34,7 @@ no complex numbers with a `rounding_mode`, for example. Methods and in-place for
 - **dtypes** are the operands', or the result's if there are no operands. `int` is tried as int64, `half` as float16,
   `float` as float64 and `complex` as complex128.
 - **devices**: `cpu (SciPy)` has a step that SciPy or NumPy computes, which does not fuse. An op without `meta` needs
-  its operands' values.
+  its operands' values. `gpu` means each [GPU device](devices.md), in the dtypes that it has.
 - **derivatives**: `any` means that forward mode works, and reverse mode twice over. Derivatives are made of the same
   ops, so higher orders follow. With `none`, asking for one raises. With `-`, the result is not tracked.
 """
@@ -107,13 +108,15 @@ class Trial:
         return [x for x in (results if isinstance(results, tuple | list) else [results]) if lamina.is_tensor(x)]
 
     def devices(self, dtype: lamina.dtype) -> str:
-        """`cpu` is read from its table of lowerings, so that nothing needs compiling."""
+        """`cpu` and `gpu` are read from their tables of lowerings, so that nothing needs compiling."""
         with Watcher() as primitives:
             self.call(dtype)
         on_host = {x for x in primitives if isinstance(x, HostPrimitive)}
         found = ["reference", "meta"] if works(self.call, dtype, "meta") else ["reference"]
         if all(x.is_fusable or x in LOWERINGS for x in primitives - on_host):
             found.insert(0, "cpu (SciPy)" if on_host else "cpu")
+        if all(x.is_fusable or x in ON_GPUS for x in primitives):
+            found.insert(1, "gpu")
         return ", ".join(found)
 
     def differentiate(self, dtype: lamina.dtype, first: int) -> bool:

@@ -22,6 +22,11 @@ tested = lamina.device("cpu")
 _mprotect = None if sys.platform == "win32" else ctypes.CDLL(None).mprotect
 
 
+def rounds(count):
+    """An emulated GPU compiles each new kernel slowly, so it gets fewer calls."""
+    return range(-(-count // 3) if tested.is_accelerator and tested.accelerator.is_software else count)
+
+
 def pick(rng, options):
     return options[rng.integers(len(options))]
 

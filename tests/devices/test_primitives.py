@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 from devices import cases
-from devices.comparing import DTYPES, FLOATS, compare, pick, values
+from devices.comparing import DTYPES, FLOATS, compare, pick, rounds, values
 
 import lamina
 from lamina.core import primitives as p
@@ -44,18 +44,18 @@ def test_elementwise(rng, primitive):
 
 
 def test_large_elementwise(rng):
-    for _ in range(8):
+    for _ in rounds(8):
         cases.elementwise(rng, p.sub, lamina.float32, large=True)
 
 
 def test_mixed_dtypes_and_numbers(rng):
-    for _ in range(30):
+    for _ in rounds(30):
         cases.mixed(rng)
 
 
 @each("source", DTYPES)
 def test_conversion(rng, source):
-    for _ in range(2):
+    for _ in rounds(2):
         cases.conversion(rng, source, pick(rng, DTYPES))
 
 
@@ -68,37 +68,37 @@ def test_reduction(rng, primitive):
 
 @each("large", [False, True])
 def test_sums_of_any_shape(rng, large):
-    for _ in range(15):
+    for _ in rounds(15):
         cases.reduction(rng, p.sum, lamina.float32, large)
 
 
 @each("large", [False, True])
 def test_fusion(rng, large):
-    for _ in range(8):
+    for _ in rounds(8):
         cases.fusion(rng, large=large)
 
 
 @each("dtype", [lamina.bool, lamina.float32])
 def test_copies(rng, dtype):
-    for _ in range(5):
+    for _ in rounds(5):
         cases.copies(rng, dtype)
 
 
 @each("dtype", [lamina.bool, lamina.bfloat16, lamina.float32, lamina.complex64])
 def test_indexing(rng, dtype):
-    for number in range(10):
+    for number in rounds(10):
         cases.indexing(rng, dtype, large=number == 0)
 
 
 @each("dtype", [lamina.uint8, lamina.int64, lamina.float16, lamina.float64])
 def test_ordering(rng, dtype):
-    for number in range(8):
+    for number in rounds(8):
         cases.ordering(rng, dtype, large=number == 0)
 
 
 @each("dtype", [*FLOATS, lamina.int32, lamina.complex64, lamina.complex128])
 def test_contraction(rng, dtype):
-    for number in range({lamina.float32: 30, lamina.complex64: 10}.get(dtype, 4)):
+    for number in rounds({lamina.float32: 30, lamina.complex64: 10}.get(dtype, 4)):
         cases.contraction(rng, dtype, large=number % 3 == 0)
 
 
@@ -129,7 +129,7 @@ def test_a_product_of_more_chunks_than_the_pool_can_count(rng, monkeypatch):
 
 @each("rank", [1, 2, 3])
 def test_convolution(rng, rank):
-    for number in range(6):
+    for number in rounds(6):
         cases.convolution(rng, lamina.float32, rank, large=rank == 2 and number == 0)
 
 
@@ -142,7 +142,7 @@ def test_convolution(rng, rank):
     ],
 )
 def test_attention(rng, dtype, mask, is_causal, drops):
-    for _ in range(8):
+    for _ in rounds(8):
         cases.attention(rng, dtype, mask, is_causal, drops)
 
 

@@ -10,6 +10,8 @@ from lamina.core.device import is_available, openers
 @pytest.fixture(autouse=True, params=sorted(openers))
 def device(request, monkeypatch):
     if not is_available(request.param):
+        if request.config.getoption("needs_gpu") and not any(map(is_available, openers)):
+            lamina.empty(0, device=request.param)  # which says what to install
         pytest.skip(f"there is no {request.param} device")
     monkeypatch.setattr(comparing, "tested", lamina.device(request.param))
     yield request.param

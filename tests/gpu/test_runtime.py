@@ -4,6 +4,9 @@ import copy
 import gc
 import io
 import pickle
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -219,3 +222,22 @@ def test_custom_kernels(device):
 
     with pytest.raises(IndexError, match=r"shifted: .* array 0, of shape \(37,\)"):
         shifted(x[0]).tolist()
+
+
+def test_the_manuals_example_runs(device):
+    page = (Path(__file__).parents[2] / "docs" / "devices.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0].replace("webgpu", device), {})
+
+
+def test_ops_that_widen_inside_use_what_the_device_has(device):
+    def calls(**on):
+        return lamina.logspace(0, 2, 5, **on), lamina.histc(lamina.arange(9.0, **on), 3), lamina.linspace(0, 1, 7, **on)
+
+    for ours, expected in zip(calls(device=device), calls(device="reference")):
+        assert_close(ours, expected)
+
+
+def test_the_facades_tell_the_truth(device, backend):
+    assert lamina.accelerator.is_available() or backend.is_software
+    assert lamina.accelerator.current_accelerator() != lamina.device(device) or not backend.is_software
+    assert lamina.mps.is_available() == lamina.backends.mps.is_available() == (sys.platform == "darwin")

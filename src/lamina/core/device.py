@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
+from lamina.core import dtypes
 from lamina.core.errors import DeviceError, LackedDType
 from lamina.kernel.system import fork_lock
 
@@ -107,6 +108,11 @@ class device:
 
     def has(self, dtype: DType) -> bool:
         return not self.is_accelerator or dtype not in self.accelerator.lacked_dtypes
+
+    def widest(self, *, is_complex: bool = False) -> DType:
+        """The dtype for a calculation whose result is rounded afterwards."""
+        dtype = dtypes.float64 if self.has(dtypes.float64) else dtypes.float32
+        return dtypes.complex_of(dtype) if is_complex else dtype
 
     def require(self, name: str, dtype: DType) -> None:
         if not self.has(dtype):

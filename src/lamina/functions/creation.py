@@ -304,7 +304,7 @@ def linspace_ends(
     def widened(x: Any) -> Any:
         is_whole = result.category == dtypes.INTEGER
         if isinstance(x, Tensor):
-            x = to(x.detach(), resolve(device), dtypes.complex128 if is_complex else dtypes.float64)
+            x = to(x.detach(), resolve(device), resolve(device).widest(is_complex=is_complex))
             return p.trunc(x) if is_whole else x
         dtypes.require_holds(name, result, x)
         return (int(x) if is_whole else x) * 1.0

@@ -51,15 +51,15 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 
 def _ends(name: str, values: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:
-    """A range, or else that of the values, in float64. One without width gets a margin on each side."""
+    """A range, or else that of the values, in the widest float. One without width gets a margin on each side."""
     if given is not None and not -math.inf < given[0] <= given[1] < math.inf:
         raise RuntimeError(f"{name}: expected a finite range from low to high, got {tuple(given)}")
     if given is None and values.numel():
-        low, high = values.amin().double(), values.amax().double()
+        low, high = (end.to(values.device.widest()) for end in (values.amin(), values.amax()))
         is_finite = low.isfinite() & high.isfinite()
         low = low + p.checked(0, is_finite, message=f"{name}: the range of the values is not finite")
     else:
-        low, high = (values.new_full((), end, dtype=dtypes.float64) for end in given or (0, 1))
+        low, high = (values.new_full((), end, dtype=values.device.widest()) for end in given or (0, 1))
     return p.where(low == high, low - margin, low), p.where(low == high, high + margin, high)
 
 
@@ -74,7 +74,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     """How many elements lie in each of some equal bins from `min` to `max`; if those are equal, over all the values."""
     dtypes.require("histc", input.dtype, (dtypes.INTEGER, dtypes.FLOATING))
     count, values = _bin_count("histc", bins), input.detach().flatten()
-    values = converted(values, dtypes.widened(input.dtype) if input.is_floating_point() else dtypes.float64)
+    values = converted(values, dtypes.widened(input.dtype) if input.is_floating_point() else input.device.widest())
     low, high = (end.to(values.dtype) for end in _ends("histc", values, None if min == max else (min, max), 1))
     places = p.minimum((values - low) * count / (high - low), count - 1)
     return converted(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import warnings
 
-from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.conversion import converted
@@ -26,7 +26,7 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of each number of `linspace`."""
     first, last, dtype = linspace_ends("logspace", start, end, dtype, device)
-    wide = dtypes.complex128 if dtype.is_complex else dtypes.float64
+    wide = resolve(device).widest(is_complex=dtype.is_complex)
     return tracked(
         converted(p.pow(base, linspace(first, last, steps, dtype=wide, device=device)), dtype), requires_grad
     )
@@ -46,5 +46,5 @@ def range(
     warnings.warn("range includes its end, unlike Python's, and is deprecated; use arange", stacklevel=4)
     if not step or not 0 <= (steps := (end - start) / step) < math.inf:
         raise RuntimeError(f"range: steps of {step} do not lead from {start} to {end}")
-    numbers = arange(int(steps) + 1, dtype=dtypes.float64, device=device) * step + start
+    numbers = arange(int(steps) + 1, dtype=resolve(device).widest(), device=device) * step + start
     return tracked(converted(numbers, dtype_or("range", dtype)), requires_grad)

@@ -405,7 +405,7 @@ def multinomial(
             if num_samples == 1
             else contiguous(times.argsort(-1, True)[..., :num_samples])
         )
-    totals = weights.cumsum(-1, dtype=dtypes.float64 if input.device.has(dtypes.float64) else dtypes.float32)
+    totals = weights.cumsum(-1, dtype=input.device.widest())
     targets = (
         rand(*weights.shape[:-1], num_samples, generator=generator, dtype=totals.dtype, device=input.device)
         * totals[..., -1:]

@@ -37,7 +37,7 @@ def _window(name: str, M: int, sym: bool, options: dict[str, Any], curve: Callab
     if like.dtype not in (dtypes.float32, dtypes.float64):
         raise ValueError(f"{name}: expected float32 or float64, got {like.dtype}")
     half = (M - 1 if sym or M == 1 else M) / 2
-    points = arange(M, dtype=dtypes.float64, device=like.device)
+    points = arange(M, dtype=like.device.widest(), device=like.device)
     return tracked(curve(points - half, half).to(like.dtype), like.requires_grad)
 
 

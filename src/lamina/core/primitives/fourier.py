@@ -25,6 +25,14 @@ def irfft(x: Spec, *, dims: tuple[int, ...], length: int, power: float) -> Type:
     return dtypes.real_of(x.dtype), layout.replace_at(x.shape, dims[-1], length)
 
 
+LEAST_COVER = 1e-11
+
+
+def uncovered(name: str) -> str:
+    """The error of `checked_cover`, with a place for the point."""
+    return f"{name}: every window is zero at point {{}}, so that is lost"
+
+
 @host_primitive
 def checked_cover(x: Spec, *, name: str) -> Type:
     """A copy of the squared windows' sum at each point of a signal. It raises where that is as good as zero."""

@@ -41,6 +41,19 @@ def walk(dims: Sequence[Dim], operands: int) -> list[Dim]:
     return coalesce(dims) or [Dim(1, (0,) * operands)]
 
 
+class Lines(NamedTuple):
+    """Some tensors as lines along one dimension, with each tensor's stride along them."""
+
+    space: Any
+    length: Any
+    steps: Any
+
+
+def lines_of(places: Sequence[Place], dim: int, shape: Shape) -> Lines:
+    dims = [Dim(*each) for each in zip(shape, zip(*[place.spec.strides for place in places]))]
+    return Lines(walk([*dims[:dim], *dims[dim + 1 :]], len(places)), *dims[dim])
+
+
 def _elementwise(k: Builder, size: Value, region: Region, operands: list[Operand], space: Space, check: Check) -> None:
     Evaluation(k, region, operands, offsets(space, item(k, size)), check).store(range(len(region.outputs)))
 

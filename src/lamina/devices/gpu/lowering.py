@@ -9,13 +9,24 @@ from lamina.core.primitive import Primitive
 from lamina.core.schedule import Call, Schedule
 from lamina.devices import copies, regions
 from lamina.devices.custom import lower_custom
-from lamina.devices.gpu import attention, contraction, convolution, indexing, loops, ordering, quantized, recall
+from lamina.devices.gpu import (
+    attention,
+    contraction,
+    convolution,
+    fourier,
+    indexing,
+    loops,
+    ordering,
+    quantized,
+    recall,
+)
 from lamina.devices.gpu.custom import launch_custom
 from lamina.devices.gpu.memory import Memory
 from lamina.devices.gpu.program import Program
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     **copies.LOWERINGS,
+    **fourier.LOWERINGS,
     p.fusion: regions.lower_fusion,
     p.take: indexing.lower_take,
     p.put: indexing.lower_put,

@@ -2,36 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.primitive import Primitive
 from lamina.core.schedule import Call, Place
 from lamina.devices.accumulators import Accumulator
 from lamina.devices.gpu.kernels import Operand, divided, item, offsets
-from lamina.devices.gpu.loops import walk
+from lamina.devices.gpu.loops import Lines, lines_of
 from lamina.devices.gpu.program import Program
-from lamina.devices.spaces import Dim, ceil_div
+from lamina.devices.spaces import ceil_div
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
 
 # The first runs are sorted by counting, and a thread scans this many elements.
 _FIRST_RUN, _PIECE = 64, 32
-
-
-class _Lines(NamedTuple):
-    """Some tensors as lines along one dimension, with each tensor's stride along them."""
-
-    space: Any
-    length: Any
-    steps: Any
-
-
-def _lines(places: Sequence[Place], dim: int) -> _Lines:
-    dims = [Dim(*each) for each in zip(places[0].spec.shape, zip(*[place.spec.strides for place in places]))]
-    return _Lines(walk([*dims[:dim], *dims[dim + 1 :]], len(places)), *dims[dim])
 
 
 def _is_less(a: Value, b: Value) -> Value:
@@ -40,7 +24,7 @@ def _is_less(a: Value, b: Value) -> Value:
 
 
 def _sort(
-    k: Builder, size: Value, x: Operand, runs: Operand | None, merged: Operand, lines: _Lines, run: Value, falls: bool
+    k: Builder, size: Value, x: Operand, runs: Operand | None, merged: Operand, lines: Lines, run: Value, falls: bool
 ) -> None:
     """Each thread finds where one element goes: among `run` of x, or in merging two sorted `runs` of that length."""
     line, position = divided(item(k, size), lines.length)
@@ -80,7 +64,7 @@ def lower_argsort(program: Program, call: Call) -> None:
     while runs is not result:
         length = run if runs is None else 2 * run
         merged = result if length >= shape[dim] else program.temporary(dtypes.int32, shape, strides)
-        lines = _lines([x, runs or merged, merged], dim)
+        lines = lines_of([x, runs or merged, merged], dim, shape)
         program.for_each(_sort, x.spec.numel, x, runs, merged, lines, run, bool(call.params["descending"]))
         runs, run = merged, length
 
@@ -92,7 +76,7 @@ def _scan(
     x: Operand,
     y: Operand | None,
     totals: Operand | None,
-    lines: _Lines,
+    lines: Lines,
     count: Value,
 ) -> None:
     """A thread takes one piece of one of `count` lines.
@@ -118,9 +102,9 @@ def _run_scan(program: Program, combine: Primitive, x: Place, y: Place, dim: int
     pieces, count = ceil_div(shape[dim], _PIECE), x.spec.numel // shape[dim]
     if pieces > 1:
         totals = program.temporary(dtypes.widened(x.spec.dtype), layout.replace_at(shape, dim, pieces))
-        program.for_each(_scan, pieces * count, combine, x, None, totals, _lines([x, x, totals], dim), count)
+        program.for_each(_scan, pieces * count, combine, x, None, totals, lines_of([x, x, totals], dim, shape), count)
         _run_scan(program, combine, totals, totals, dim)
-    program.for_each(_scan, pieces * count, combine, x, y, totals, _lines([x, y, totals or y], dim), count)
+    program.for_each(_scan, pieces * count, combine, x, y, totals, lines_of([x, y, totals or y], dim, shape), count)
 
 
 def lower_scan(program: Program, call: Call) -> None:

@@ -26,7 +26,6 @@ from lamina.devices.routines import Routine
 _SLAB_BYTES, _ELEMENTS_PER_THREAD = 1 << 19, 1 << 16
 # SciPy puts neighbouring signals in the lanes of a vector, so a slab of single ones would be slower.
 _SIGNALS_PER_SLAB = 8
-_LEAST_COVER = 1e-11
 # SciPy's `norm` for each power of the size that a transform divides by.
 _FORWARD, _INVERSE = {0: "backward", 0.5: "ortho", 1: "forward"}, {0: "forward", 0.5: "ortho", 1: "backward"}
 
@@ -57,8 +56,8 @@ def _irfft(result: Array, x: Array, *, dims: Dims, length: int, power: float, wo
 
 
 def _checked_cover(results: Sequence[Array], x: Array, *, name: str) -> None:
-    if (is_bare := np.abs(x) < _LEAST_COVER).any():
-        raise DivisionByZero(f"{name}: every window is zero at point {np.nonzero(is_bare)[-1][0]}, so that is lost")
+    if (is_bare := np.abs(x) < p.LEAST_COVER).any():
+        raise DivisionByZero(p.uncovered(name).format(np.nonzero(is_bare)[-1][0]))
     results[0][...] = x
 
 
