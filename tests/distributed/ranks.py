@@ -13,7 +13,7 @@ import lamina
 from lamina import distributed as dist
 from lamina import nn
 from lamina.testing import assert_close
-from lamina.train import ResumeError
+from lamina.train import Learner, ResumeError
 from lamina.utils.data import DataLoader, DistributedSampler
 
 dist.init_process_group("gloo")
@@ -125,6 +125,10 @@ def the_learner(folder):
             broken.fit(runs.loader(4), 3)
     dist.all_gather_object(everyones := [None] * 3, runs.bits(broken))
     assert everyones == [runs.bits(whole)] * 3
+    model = Net()
+    Learner(model, lamina.optim.SGD(model.parameters()), nn.CrossEntropyLoss(), compile=False).fit(runs.loader(7))
+    dist.all_gather_object(everyones, model.body[1].running_mean.tolist())
+    assert everyones[0] == everyones[rank]
     with pytest.raises(ResumeError, match="a different model"):
         runs.learner(folder, width=3).fit(runs.loader(4))
 

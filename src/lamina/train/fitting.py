@@ -188,6 +188,7 @@ class Fit:
         figures = _pooled(learner, self.tally)
         if math.isnan(figures["loss"]):
             raise ValueError(f"fit: the loader gave no samples in epoch {learner.epoch + 1}")
+        self.team.share_buffers(learner.model)
         if self.validation is not None:
             found = evaluate(learner, self.validation, self._check_alone)
             figures |= {f"validation_{name}": value for name, value in found.items()}

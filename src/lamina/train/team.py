@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lamina.distributed import groups, launch
+from lamina.distributed.gradients import copy_from_first, in_buckets
 from lamina.distributed.job import job
 from lamina.distributed.objects import gathered, shared
 from lamina.functions.random import initial_seed, manual_seed
@@ -18,6 +19,8 @@ from lamina.nn.parallel import DistributedDataParallel
 from lamina.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 T = TypeVar("T")
+
+_BUCKET_BYTES = 1 << 25
 
 
 class Team:
@@ -31,6 +34,9 @@ class Team:
     def shard(self, loader: Any, is_training: bool) -> Any:
         """This process's share of the batches."""
         return loader
+
+    def share_buffers(self, model: Module) -> None:
+        """Give every process the first one's running statistics."""
 
     def add_up(self, *numbers: float) -> tuple[float, ...]:
         return numbers
@@ -75,6 +81,10 @@ class Ranks(Team):
             own = DistributedSampler(loader.dataset, self.size, self.rank, is_shuffled, self.seed % 2**62)
         names = inspect.signature(DataLoader).parameters.keys() - {"shuffle", "sampler", "batch_sampler"}
         return DataLoader(sampler=own, **{name: getattr(loader, name) for name in names})
+
+    def share_buffers(self, model: Module) -> None:
+        for bucket in in_buckets(list(model.buffers()), _BUCKET_BYTES):
+            copy_from_first(bucket, self.group)
 
     def add_up(self, *numbers: float) -> tuple[float, ...]:
         values = np.array(numbers, np.float64)

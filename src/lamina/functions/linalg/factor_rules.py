@@ -77,7 +77,7 @@ def _upper_half(x: Tensor) -> Tensor:
 def _cholesky(results: Any, a: Tensor, dot: Tensor, name: Any) -> Any:
     lower = results[0]
     inner = divide_right(divide_left(lower, dot, is_upper=False), adjoint(lower), is_upper=True)
-    return lower @ (adjoint(_upper_half(inner)) * 0.5), None
+    return lower @ ((tril(inner) + tril(adjoint(inner), -1)) * 0.5), None
 
 
 @jvp_rule(linalg.lu_factor)
