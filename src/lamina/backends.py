@@ -1,4 +1,4 @@
-"""PyTorch's switches for the libraries that it calls. Lamina calls none of them, so they can be set, and do nothing."""
+"""PyTorch's switches for the libraries that it calls. They can be set, and only `cuda.matmul`'s do anything."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
-from lamina.core.device import aliases, is_available, openers
+from lamina.core import precision
+from lamina.core.device import aliases, is_available
+from lamina.devices.cuda import has_bindings
 from lamina.kernel.target import host_target
 
 
@@ -33,8 +35,8 @@ def _precision() -> SimpleNamespace:
 fp32_precision = "none"
 cpu = SimpleNamespace(get_cpu_capability=lambda: host_target().name.upper())
 cuda = SimpleNamespace(
-    is_built=lambda: "cuda" in openers,
-    matmul=SimpleNamespace(allow_tf32=False, fp32_precision="none"),
+    is_built=has_bindings,
+    matmul=precision.matmul,
     sdp_kernel=_unchanged,
     **{f"enable_{kind}_sdp": _ignore for kind in ("flash", "math", "mem_efficient", "cudnn")},
     **{f"{kind}_sdp_enabled": _no for kind in ("flash", "math", "mem_efficient", "cudnn")},

@@ -225,7 +225,9 @@ def _snapshot(x: Tensor) -> Tensor:
     spec = x._spec
     low, high = (bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides))
     copy = x.device.backend.allocator(high - low)()
-    if high - low <= 2 * spec.numel * spec.dtype.itemsize:
+    if (memory := copy.device_memory) is not None:
+        memory.copy(x._storage.address + x._offset + low, copy.address, high - low)
+    elif high - low <= 2 * spec.numel * spec.dtype.itemsize:
         ctypes.memmove(copy.address, x._storage.address + x._offset + low, high - low)
     else:  # the gaps are left untouched
         as_array(make_tensor(copy, -low, spec))[...] = as_array(x)

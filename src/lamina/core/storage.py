@@ -29,6 +29,10 @@ class DeviceMemory:
         """Fill a new storage."""
         raise NotImplementedError
 
+    def copy(self, source: int, destination: int, nbytes: int) -> None:
+        """Fill a new storage from the same device. Only one that shares memory through DLPack is asked to."""
+        raise NotImplementedError
+
 
 class Storage:
     """A buffer. Reading `address` is the only way to its bytes, and computes them first if they are pending.

@@ -9,6 +9,7 @@ from lamina.core import device as _devices
 from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.core.tensor import Tensor
 from lamina.cuda import amp
+from lamina.cuda.streams import Event, Stream
 from lamina.functions import accelerators, random
 from lamina.functions.legacy import tensor_type
 
@@ -45,18 +46,23 @@ __all__ = [
     "is_bf16_supported",
     "is_current_stream_capturing",
     "is_initialized",
+    "is_tf32_supported",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
     "max_memory_reserved",
+    "mem_get_info",
     "memory_allocated",
     "memory_reserved",
+    "memory_stats",
+    "reset_max_memory_allocated",
     "reset_peak_memory_stats",
     "seed",
     "seed_all",
     "set_device",
     "set_rng_state",
     "set_rng_state_all",
+    "set_stream",
     "stream",
     "synchronize",
 ]
@@ -67,24 +73,14 @@ HalfTensor, BFloat16Tensor = (tensor_type(word, "cuda") for word in ("Half", "BF
 FloatTensor, DoubleTensor = (tensor_type(word, "cuda") for word in ("Float", "Double"))
 
 
-class Stream(accelerators.Stream):
-    """The device's queue of ops."""
-
-    device_type = "cuda"
-
-
-class Event(accelerators.Event):
-    """A moment in the device's queue."""
-
-    device_type = "cuda"
-
-
 def is_available() -> bool:
     """Whether tensors can be put on `cuda`."""
     return _devices.is_available("cuda")
 
 
-is_initialized = is_available
+def is_initialized() -> bool:
+    """Whether the device has been opened, which `is_available` does too."""
+    return "cuda" in _devices.backends
 
 
 def init() -> None:
@@ -130,8 +126,12 @@ def stream(stream: Stream | None) -> AbstractContextManager[None]:
     return nullcontext()
 
 
+def set_stream(stream: Stream) -> None:
+    """Nothing, since all streams are the same queue."""
+
+
 def is_current_stream_capturing() -> bool:
-    """False, since Lamina lacks CUDA graphs."""
+    """False: `compile` makes its CUDA graphs while none of your code runs."""
     return False
 
 
@@ -142,17 +142,17 @@ def synchronize(device: Any = None) -> None:
 
 
 def _ask(name: str, without_device: Any = None) -> Any:
-    """Call the back end's method of this name. Where there is no device, only some questions have an answer."""
-    if without_device is not None and not is_available():
+    """Call the back end's method of this name. Until the device is opened, only some questions have an answer."""
+    if without_device is not None and not is_initialized():
         return without_device
     accelerators.require(f"cuda.{name}", "cuda")
-    if (answer := getattr(_devices.device("cuda").backend, name, None)) is None:
-        raise NotImplementedError(f"Lamina lacks cuda.{name}")
-    return answer()
+    return getattr(_devices.device("cuda").backend, name)()
 
 
 def get_device_properties(device: Any = None) -> Any:
-    """The device's `name`, `major` and `minor` compute capability, and `total_memory`."""
+    """The device's `name`, `major` and `minor` compute capability, `total_memory` and `multi_processor_count`."""
+    if device is not None and is_available():
+        set_device(device)
     return _ask("get_device_properties")
 
 
@@ -170,6 +170,26 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     """Whether there is a device, and it can hold bfloat16."""
     return is_available() and (including_emulation or get_device_capability() >= (8, 0))
+
+
+def is_tf32_supported() -> bool:
+    """Whether there is a device, and its tensor cores take TF32."""
+    return is_bf16_supported(including_emulation=False)
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    """The free bytes on the device, whoever holds the others, and all its bytes."""
+    return _ask("mem_get_info")
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    """The bytes that are allocated and reserved, now and at most, under PyTorch's keys."""
+    return {
+        "allocated_bytes.all.current": memory_allocated(),
+        "allocated_bytes.all.peak": max_memory_allocated(),
+        "reserved_bytes.all.current": memory_reserved(),
+        "reserved_bytes.all.peak": max_memory_reserved(),
+    }
 
 
 def memory_allocated(device: Any = None) -> int:
@@ -195,6 +215,9 @@ def max_memory_reserved(device: Any = None) -> int:
 def reset_peak_memory_stats(device: Any = None) -> None:
     """Start the two maxima anew."""
     _ask("reset_peak_memory_stats", 0)
+
+
+reset_max_memory_allocated = reset_peak_memory_stats
 
 
 def empty_cache() -> None:

@@ -6,20 +6,26 @@ import time
 from typing import Any, Self
 
 from lamina.core.device import device as Device
-from lamina.core.device import is_available
 from lamina.core.dispatch import state
 from lamina.core.errors import DeviceError
 
 
 def require(name: str, device_type: str) -> None:
-    if not is_available(device_type):
-        raise DeviceError(f"{name}: Lamina finds no {device_type} device on this machine")
+    try:
+        Device(device_type).backend  # noqa: B018
+    except DeviceError as error:
+        raise DeviceError(f"{name}: {error}") from None
+
+
+def flush() -> None:
+    """Hand the ops that this thread has recorded to their device."""
+    if state.executor is not None:
+        state.executor.flush()
 
 
 def wait_for(device_type: str) -> None:
     """Return when the ops that this thread has asked of a device have run."""
-    if state.executor is not None:
-        state.executor.flush()
+    flush()
     Device(device_type).synchronize()
 
 

@@ -123,6 +123,11 @@ def pin_memory(input: Tensor) -> Tensor:
 
 
 @method
+def record_stream(input: Tensor, s: Any) -> None:
+    """Nothing, since all streams are one queue, and memory is used again only in its order."""
+
+
+@method
 def is_pinned(input: Tensor) -> bool:
     """False, since no memory is locked."""
     return False

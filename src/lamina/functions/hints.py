@@ -1,9 +1,10 @@
-"""Settings that PyTorch has, and that cannot change a result here. They are kept so that programs can read them."""
+"""PyTorch's settings. But for the precision of products, they change no result, and are kept for programs to read."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lamina.core.precision import matmul
 from lamina.devices.cpu.threads import get_num_threads
 
 _PRECISIONS = ("highest", "high", "medium")
@@ -12,7 +13,6 @@ _DEBUG_MODES = ("default", "warn", "error")
 
 @dataclass
 class _Hints:
-    matmul_precision: str = "highest"
     is_deterministic: bool = False
     warns_only: bool = False
     warns_always: bool = False
@@ -23,15 +23,15 @@ _hints = _Hints()
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allow float32 products to lose precision. They keep it all the same."""
+    """With "high" or "medium", let large float32 products on `cuda` use TF32. Other devices keep all precision."""
     if precision not in _PRECISIONS:
         raise RuntimeError(f"set_float32_matmul_precision: expected one of {_PRECISIONS}, got {precision!r}")
-    _hints.matmul_precision = precision
+    matmul.precision = precision
 
 
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was given."""
-    return _hints.matmul_precision
+    return matmul.precision
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:

@@ -48,10 +48,10 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimized(source: str, target: Target) -> Any:
+def optimized(source: str, machine: Any) -> Any:
     """Kernels are vectorized and unrolled as written, so a few cheap passes do what the O2 pipeline would."""
     module = llvm.parse_assembly(source, context=llvm.create_context())
-    module.data_layout = str(_machine(target).target_data)
+    module.data_layout = str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -59,7 +59,7 @@ def _optimized(source: str, target: Target) -> Any:
     passes.add_loop_rotate_pass()
     passes.add_instruction_combine_pass()
     # A pass builder slows down with every use, so each module gets its own.
-    passes.run(module, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(speed_level=2)))
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
     return module
 
 
@@ -71,7 +71,7 @@ def compile_object(function: Function, target: Target) -> bytes:
         counts["read from disk"] += 1
         return code
     with _lock:
-        code = _machine(target).emit_object(_optimized(source, target))
+        code = _machine(target).emit_object(optimized(source, _machine(target)))
     counts["compiled"] += 1
     object_cache.write(key, code)
     return code
@@ -116,7 +116,8 @@ class Kernel:
 
     def assembly(self, target: Target) -> str:
         with _lock:
-            return _machine(target).emit_assembly(_optimized(print_llvm(self.function(target), target), target))
+            machine = _machine(target)
+            return machine.emit_assembly(optimized(print_llvm(self.function(target), target), machine))
 
     @property
     def address(self) -> int:

@@ -90,13 +90,20 @@ def _conversion(source: Type, target: Type) -> str:
     return ("sext" if signed else "zext") if wider else "trunc"
 
 
-class _Printer:
+class Printer:
+    # What an atomic instruction orders, and for whom.
+    scope, ordering = "", "seq_cst"
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
         self.exits: list[str] = []
         self.numbers = count()
+
+    def alignment(self, x: Register) -> int:
+        """What is promised of the address of a value in memory."""
+        return 1
 
     def block(self, instructions: list[Instruction]) -> None:
         for instruction in instructions:
@@ -140,7 +147,7 @@ class _Printer:
     def effect(self, instruction: Instruction) -> str:
         match instruction.op, instruction.operands:
             case "store", (place, x):
-                return f"store {_typed(x, place)}, align 1"
+                return f"store {_typed(x, place)}, align {self.alignment(x)}"
             case "masked_store", (place, x, mask):  # the alignment argument is the form that LLVM 20 knows too
                 return self.call(f"llvm.masked.store.{_suffix(x)}.p0", None, x, place, Register(i32, constant=1), mask)
             case "prefetch", (place,):
@@ -162,6 +169,7 @@ class _Printer:
 
     def value(self, instruction: Instruction, result: Register) -> str:
         op, operands, detail = instruction.op, instruction.operands, instruction.detail
+        order = self.scope + self.ordering
         if op in _BINARY:
             a, b = operands
             spelling = _BINARY[op][{"float": 0, "int": 1}.get(a.type.kind, 2)]
@@ -211,41 +219,36 @@ class _Printer:
             case "offset", (place, index):
                 return f"getelementptr i{8 * detail}, {_typed(place, index)}"
             case "load", (place,):
-                return f"load {_type(result)}, {_typed(place)}, align 1"
+                return f"load {_type(result)}, {_typed(place)}, align {self.alignment(result)}"
             case "masked_load", (place, mask):
                 arguments = place, Register(i32, constant=1), mask, Register(result.type, result.lanes, constant=0)
                 return self.call(f"llvm.masked.load.{_suffix(result)}.p0", result, *arguments)
             case "atomic_load", (place,):
-                return f"load atomic {_type(result)}, {_typed(place)} seq_cst, align {result.type.size}"
+                return f"load atomic {_type(result)}, {_typed(place)} {order}, align {result.type.size}"
             case "atomic", (_, x) if x.type.kind == "float" and detail == "add":
-                return f"atomicrmw fadd {_typed(*operands)} seq_cst"
+                return f"atomicrmw fadd {_typed(*operands)} {order}"
             case "atomic", _:
-                return f"atomicrmw {detail} {_typed(*operands)} seq_cst"
+                return f"atomicrmw {detail} {_typed(*operands)} {order}"
             case "compare_swap", (_, x, _):
-                pair = self.temporary(f"cmpxchg {_typed(*operands)} seq_cst seq_cst")
+                pair = self.temporary(f"cmpxchg {_typed(*operands)} {order} {self.ordering}")
                 return f"extractvalue {{{_type(x)}, i1}} {pair}, 1"
             case "call", _:
                 return self.native_call(instruction)
         raise TypeError(f"no instruction {op}")
 
+    def define(self, function: Function, attributes: str, linkage: str = "") -> str:
+        self.block(function.shared + function.stack + function.body)
+        returns = "void" if function.result is None else _element(function.result)
+        head = f"define {linkage}{returns} @{function.name}({_typed(*function.arguments)}) {attributes} {{"
+        return "\n".join([head, *self.lines, "ret void" if function.result is None else "unreachable", "}"])
+
 
 def print_llvm(function: Function, target: Target) -> str:
     """A module that defines `function` under its name."""
-    printer = _Printer(target)
-    printer.block(function.stack + function.body)
-    returns = "void" if function.result is None else _element(function.result)
-    attributes = ["nounwind"]
+    printer, attributes = Printer(target), "nounwind"
     if target.is_x86:
         bits = target.vector_bits
         # Inline stack probes, because Windows' own routine for them cannot be linked here.
-        attributes += [f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" "probe-stack"="inline-asm"']
-    return "\n".join(
-        [
-            f'target triple = "{target.triple}"',
-            f"define {returns} @{function.name}({_typed(*function.arguments)}) {' '.join(attributes)} {{",
-            *printer.lines,
-            "ret void" if function.result is None else "unreachable",
-            "}",
-            *printer.declarations.values(),
-        ]
-    )
+        attributes += f' "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" "probe-stack"="inline-asm"'
+    definition = printer.define(function, attributes)
+    return "\n".join([f'target triple = "{target.triple}"', definition, *printer.declarations.values()])

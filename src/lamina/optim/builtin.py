@@ -91,7 +91,7 @@ def host_number(state: dict[str, Any], key: str, initial: float) -> Any:
     """
     held = state.get(key, initial)
     is_tensor = isinstance(held, Tensor)
-    if not (is_tensor and held._storage.is_shared and held._spec.dtype in _CELLS):
+    if not (is_tensor and held._storage.is_shared and held._spec.dtype in _CELLS and not held.device.is_accelerator):
         is_wide = (held.dtype if is_tensor else dtypes.get_default_dtype()) is dtypes.float64
         held = state[key] = from_numpy(np.array(float(held), np.float64 if is_wide else np.float32))
     return _CELLS[held._spec.dtype].from_address(held._storage.address + held._offset)

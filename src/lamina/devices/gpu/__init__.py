@@ -23,8 +23,8 @@ _OTHER_BUFFERS = 2
 class GpuBackend:
     tilings = len(TILES)
 
-    def __init__(self, driver: Driver) -> None:
-        self.driver, self.memory = driver, Memory(driver)
+    def __init__(self, driver: Driver, memory: Memory | None = None) -> None:
+        self.driver, self.memory = driver, memory or Memory(driver)
         self.description, self.is_software = driver.description, driver.is_software
         self.lacked_dtypes = frozenset(() if driver.target.has_f64 else (dtypes.float64, dtypes.complex128))
         # The fuser lets each of an op's three operands read half of the limit.

@@ -64,6 +64,10 @@ class Program(Lowered):
         ):
             if needed > most:
                 raise error(f"{self.name}: it needs {needed:,} {what}, and {self.schedule.device} allows {most:,}")
+        self.append(kernel, groups, leaves)
+
+    def append(self, kernel: GpuKernel, groups: int, leaves: list[int | Place]) -> None:
+        """Add a launch as it is. A driver's own kernels, such as a library's, come in here."""
         self.launches.append(_Step(kernel, groups, leaves))
 
     def for_each(self, build: Callable[..., None], count: int, *arguments: Any, iterations: int = 0) -> None:
