@@ -10,8 +10,9 @@ INTERPRETER = $(or $(PYTHON),$(FOUND),python3)
 BIN = .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+HAS_NVIDIA := $(shell command -v nvidia-smi)
 
-.PHONY: help demo example test test-gpu test-peers test-install lint bench clean python
+.PHONY: help demo example test test-gpu test-cuda test-peers test-install lint bench clean python
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -26,9 +27,12 @@ example: .venv/has-lamina ## train a convolutional network on Fashion-MNIST
 test: .venv/has-test ## run the tests that need no PyTorch
 	$(PYTEST) --ignore tests/peers --ignore tests/gpu $(ARGS)
 
-test-gpu: .venv/has-test ## test each GPU device that is present; time a real one, beside PyTorch if it is installed
+test-gpu: .venv/has-test $(if $(HAS_NVIDIA),.venv/has-cuda) ## test each GPU device that is present; time a real one, beside PyTorch if it is installed
 	$(PYTEST) tests/gpu --needs-gpu $(ARGS)
 	$(BIN)/python benchmarks/gpu.py
+
+test-cuda: .venv/has-test .venv/has-ptxas ## on Linux with no GPU: assemble cuda's kernels, and simulate its driver
+	PYTHONPATH=tests $(PYTEST) -p simulated_cuda.plugin tests/gpu tests/simulated_cuda -k "not webgpu" $(ARGS)
 
 test-peers: .venv/has-test .venv/has-torch .venv/has-packages ## install PyTorch, and compare Lamina with it
 	$(PYTEST) tests/peers $(ARGS)
@@ -65,6 +69,15 @@ python:
 .venv/has-test .venv/has-dev: .venv/has-%: pyproject.toml | python
 	@echo "Installing Lamina and its $* tools in .venv"
 	@$(INSTALL) --editable ".[$*]" && touch $@ .venv/has-lamina .venv/has-test
+
+.venv/has-cuda: pyproject.toml | python
+	@echo "Installing NVIDIA's bindings and cuBLAS in .venv"
+	@$(INSTALL) --editable ".[cuda]" && touch $@
+
+# Whether a kernel spills depends on the assembler's version.
+.venv/has-ptxas: Makefile | python
+	$(INSTALL) "cuda-bindings>=13,<14"
+	$(INSTALL) --no-deps "nvidia-cuda-nvcc~=13.5.37" && touch $@
 
 .venv/has-torch: Makefile | python
 	$(BIN)/python -m pip install torch==2.13.0
