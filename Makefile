@@ -12,7 +12,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
 HAS_NVIDIA := $(shell command -v nvidia-smi)
 
-.PHONY: help demo example test test-gpu test-cuda test-peers test-install lint bench clean python
+.PHONY: help demo example test test-gpu test-cuda test-peers test-install lint docs bench clean python
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -46,12 +46,15 @@ lint: .venv/has-dev ## check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/has-docs ## build the manual into site/
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/has-lamina ## time Lamina, beside PyTorch if test-peers has installed it
 	$(BIN)/python benchmarks/peak.py
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 clean: ## delete .venv and the tools' caches
-	rm -rf .venv .*_cache build dist
+	rm -rf .venv .*_cache build dist site
 
 # Make .venv unless it is there, and refuse one that another Python than the chosen one made.
 python:
@@ -66,7 +69,7 @@ python:
 	@echo "Installing Lamina in .venv"
 	@$(INSTALL) --editable . && touch $@
 
-.venv/has-test .venv/has-dev: .venv/has-%: pyproject.toml | python
+.venv/has-test .venv/has-dev .venv/has-docs: .venv/has-%: pyproject.toml | python
 	@echo "Installing Lamina and its $* tools in .venv"
 	@$(INSTALL) --editable ".[$*]" && touch $@ .venv/has-lamina .venv/has-test
 

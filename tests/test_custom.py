@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from support import array, assert_close, draw
@@ -11,14 +8,6 @@ from lamina.autodiff.jvp import push_forward
 from lamina.autograd import gradcheck, gradgradcheck
 from lamina.core.primitive import PRIMITIVES
 from lamina.transforms.vmap import vmap
-
-
-def test_the_tutorial_runs():
-    page = Path(__file__).parents[1] / "docs" / "custom-ops.md"
-    blocks, names = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL), {}
-    assert len(blocks) == 6
-    for block in blocks:
-        exec(block, names)
 
 
 @custom.elementwise

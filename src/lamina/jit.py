@@ -33,18 +33,22 @@ def ignore(drop: Any = False, **kwargs: Any) -> Any:
 
 
 def annotate(the_type: Any, the_value: T) -> T:
+    """Give back the value."""
     return the_value
 
 
 def Attribute(value: T, type: Any) -> T:
+    """Give back the value."""
     return value
 
 
 def is_scripting() -> bool:
+    """Always False: everything runs as Python."""
     return False
 
 
 def optimized_execution(should_optimize: bool) -> AbstractContextManager[None]:
+    """A block that changes nothing."""
     return nullcontext()
 
 

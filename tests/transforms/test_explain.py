@@ -32,6 +32,11 @@ def test_the_call_happens_once_and_for_real():
     assert [program.ops for program in report.programs] == [["add", "mul", "exp", "add"]]
 
 
+def test_assembly_includes_the_kernels_that_a_launch_calls():
+    x = draw(48, 64, device="cpu")
+    assert "lamina_tiles:" in lamina.explain(lambda x: x @ x.T, x).assembly()
+
+
 def test_graphs_kernels_and_assembly_are_shown_even_if_the_program_was_cached():
     x = draw(3, 4, device="cpu")
     lamina.compile(chain)(x)

@@ -37,18 +37,22 @@ class Tensor(TensorMethods):
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return self._spec.size
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._spec.dtype
 
     @property
     def device(self) -> Device:
+        """Where the elements are."""
         return self._spec.device  # type: ignore[return-value]
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._spec.shape)
 
     def dim(self) -> int:

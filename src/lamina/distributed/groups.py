@@ -102,10 +102,12 @@ def is_available() -> bool:
 
 
 def is_nccl_available() -> bool:
+    """Always False: Lamina lacks NCCL."""
     return False
 
 
 def is_initialized() -> bool:
+    """Whether the default group exists."""
     return group.WORLD is not None
 
 
@@ -157,24 +159,30 @@ def new_group(
 
 
 def get_rank(group: ProcessGroup | None = None) -> int:
+    """This process's number in the group, from 0."""
     return group_for(group).rank()
 
 
 def get_world_size(group: ProcessGroup | None = None) -> int:
+    """How many processes the group has."""
     return group_for(group).size()
 
 
 def get_backend(group: ProcessGroup | None = None) -> str:
+    """The name of the back end that the group was made with."""
     return group_for(group).backend
 
 
 def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
+    """The job's rank for each member of the group."""
     return list(group_for(group).ranks)
 
 
 def get_global_rank(group: ProcessGroup, group_rank: int) -> int:
+    """The job's rank for a rank of the group."""
     return group.ranks[group_rank]
 
 
 def get_group_rank(group: ProcessGroup, global_rank: int) -> int:
+    """The group's rank for a rank of the job."""
     return group.place_of("get_group_rank", global_rank)

@@ -26,6 +26,7 @@ def _absence(group: ProcessGroup, sender: int, receiver: int, other: int) -> Any
 
 
 def isend(tensor: Tensor, dst: int, group: ProcessGroup | None = None, tag: int = 0) -> Work:
+    """`send`, without waiting: gives a `Work` to wait for."""
     group = group_for(group)
     request = group.comm.Isend(raw(packed("send", [tensor])), group.place_of("send", dst), tag)
     return group.follow("send", request, _absence(group, job().world.rank, dst, dst), None)
@@ -49,10 +50,12 @@ def _receive(tensor: Tensor, src: int | None, group: ProcessGroup, tag: int, sta
 
 
 def irecv(tensor: Tensor, src: int | None = None, group: ProcessGroup | None = None, tag: int = 0) -> Work:
+    """`recv`, without waiting: the tensor is filled once the `Work` has been waited for."""
     return _receive(tensor, src, group_for(group), tag, job().mpi.Status())
 
 
 def send(tensor: Tensor, dst: int, group: ProcessGroup | None = None, tag: int = 0) -> None:
+    """Send a tensor to the rank `dst`, which takes it with a `recv` of the same `tag`."""
     isend(tensor, dst, group, tag).wait()
 
 

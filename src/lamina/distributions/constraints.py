@@ -151,11 +151,15 @@ class _Above(Constraint):
 
 
 class _GreaterThan(_Above):
+    """The numbers above `lower_bound`."""
+
     def check(self, value: Tensor) -> Tensor:
         return value > self.lower_bound
 
 
 class _GreaterThanEq(_Above):
+    """The numbers from `lower_bound` up."""
+
     def check(self, value: Tensor) -> Tensor:
         return value >= self.lower_bound
 
@@ -168,6 +172,8 @@ class _IntegerGreaterThan(_Above):
 
 
 class _LessThan(Constraint):
+    """The numbers below `upper_bound`."""
+
     def __init__(self, upper_bound: Any) -> None:
         self.upper_bound = upper_bound
 
@@ -181,16 +187,22 @@ class _Between(Constraint):
 
 
 class _Interval(_Between):
+    """The numbers from `lower_bound` to `upper_bound`, both included."""
+
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value <= self.upper_bound)
 
 
 class _HalfOpenInterval(_Between):
+    """The numbers from `lower_bound` up to, but without, `upper_bound`."""
+
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value < self.upper_bound)
 
 
 class _IntegerInterval(_Between):
+    """The integers from `lower_bound` to `upper_bound`, both included."""
+
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:

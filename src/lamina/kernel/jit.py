@@ -114,6 +114,13 @@ class Kernel:
         self._build(k, *self._arguments)
         return k.function
 
+    def with_callees(self, target: Target) -> list[Kernel]:
+        """This kernel, and every one that it calls, however indirectly."""
+        found = [self]
+        for caller in found:
+            found += [x for x in caller.function(target).callees.values() if isinstance(x, Kernel) and x not in found]
+        return found
+
     def assembly(self, target: Target) -> str:
         with _lock:
             machine = _machine(target)

@@ -19,6 +19,8 @@ from lamina.models.inferring import inferring
 if TYPE_CHECKING:
     from lamina.models.cache import KVCache
 
+__all__ = ["Perplexity", "perplexity"]
+
 _BATCH = 256  # tokens read at a time
 _LOGITS = 1 << 24  # and no more than give this many logits
 

@@ -26,6 +26,8 @@ _SIZES = {
     "vocabulary": ("vocab_size", "vocab_size"),
 }
 
+__all__ = ["Summary", "summarize"]
+
 
 class Share(NamedTuple):
     """The part of a model that has one type."""

@@ -46,7 +46,9 @@ class Launch(NamedTuple):
     callee: Kernel | None
 
     def assembly(self) -> str:
-        return "\n".join(each.assembly(host_target()) for each in (self.kernel, self.callee) if each is not None)
+        target = host_target()
+        kernels = [x for each in (self.kernel, self.callee) if each is not None for x in each.with_callees(target)]
+        return "\n".join(each.assembly(target) for each in kernels)
 
 
 def flattened(params: Params) -> list[int]:

@@ -27,9 +27,11 @@ def _scaled(order: int, size: Value) -> Value:
 
 @in_double
 def i0e(x: Value) -> Value:
+    """`exp(-|x|)` times the modified Bessel function of order 0."""
     return _scaled(0, abs(x))
 
 
 @in_double
 def i1e(x: Value) -> Value:
+    """`exp(-|x|)` times the modified Bessel function of order 1."""
     return x.k.copysign(_scaled(1, abs(x)), x)

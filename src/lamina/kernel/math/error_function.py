@@ -22,6 +22,7 @@ def _upper_tail(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
+    """The error function."""
     k, size = x.k, abs(x)
     if x.type is f32:
         # erf = 1 - (1 - v/8)⁸ for a gentle v, so there is no division. Each step squares 1 - v/n without forming it,
@@ -35,6 +36,7 @@ def erf(x: Value) -> Value:
 
 
 def erfc(x: Value) -> Value:
+    """`1 - erf(x)`, without the cancellation."""
     tail = _upper_tail(abs(x))
     return x.k.select(x < 0, 2 - tail, tail)
 
@@ -70,6 +72,7 @@ def _inverse_log_erfc(target: Value) -> Value:
 
 @in_double
 def erfinv(x: Value) -> Value:
+    """The inverse of `erf`, on [-1, 1]."""
     return x.k.copysign(_inverse_log_erfc(log1p(-abs(x))), x)
 
 

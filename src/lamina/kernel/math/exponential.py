@@ -56,10 +56,12 @@ def exp_of_sum(head: Value, tail: Value) -> tuple[Value, Value]:
 
 
 def exp(x: Value) -> Value:
+    """`e ** x`"""
     return shifted_exp(x, 0)
 
 
 def exp2(x: Value) -> Value:
+    """`2 ** x`"""
     format = format_of(x)
     x, rounder = clamp(x, -2 * format.bias, 2 * format.bias), format.rounder + 2 * format.bias
     rounded = x + rounder
@@ -68,6 +70,7 @@ def exp2(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
+    """`exp(x) - 1`, accurate near zero."""
     k, format = x.k, format_of(x)
     # The result is built at half its size, since 2^n overflows a little before it does.
     n, r, exponent = split(clamp(x, -(format.fraction_bits + 4) * log(2), (format.bias + 1.25) * log(2)), format.bias)

@@ -49,6 +49,7 @@ def lgamma(x: Value) -> Value:
 
 @in_double
 def digamma(x: Value) -> Value:
+    """The derivative of `lgamma`."""
     k = x.k
     start = k.select(x < 0, 1 - x, x)
     # The reciprocals that the steps leave behind, summed over one denominator.

@@ -12,12 +12,14 @@ from lamina.kernel.values import Value
 
 
 def sinh(x: Value) -> Value:
+    """`(exp(x) - exp(-x)) / 2`"""
     k, size = x.k, abs(x)
     half = shifted_exp(size, -1)
     return k.copysign(k.select(size < 1, odd_polynomial(size, x * x, tables.SINH), half - 0.25 / half), x)
 
 
 def cosh(x: Value) -> Value:
+    """`(exp(x) + exp(-x)) / 2`"""
     half = shifted_exp(abs(x), -1)
     return half + 0.25 / half
 
@@ -40,16 +42,19 @@ def _log1p_or_log_of_double(excess: Value, x: Value) -> Value:
 
 
 def asinh(x: Value) -> Value:
+    """The inverse of `sinh`."""
     k, size = x.k, abs(x)
     excess = k.fma(size, size / (1 + k.sqrt(k.fma(x, x, 1))), size)
     return k.copysign(_log1p_or_log_of_double(excess, size), x)
 
 
 def acosh(x: Value) -> Value:
+    """The inverse of `cosh`, from 1 up."""
     k = x.k
     return k.select(x < 1, nan, _log1p_or_log_of_double((x - 1) + k.sqrt(k.fma(x, x, -1)), x))
 
 
 def atanh(x: Value) -> Value:
+    """The inverse of `tanh`, on [-1, 1]."""
     size = abs(x)
     return x.k.copysign(0.5 * log1p(2 * size / (1 - size)), x)

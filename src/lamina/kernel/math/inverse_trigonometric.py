@@ -22,11 +22,13 @@ def _reduced_asin(x: Value) -> tuple[Value, Value]:
 
 
 def asin(x: Value) -> Value:
+    """The angle in [-π/2, π/2] that has this sine."""
     k, (small, angle) = x.k, _reduced_asin(x)
     return k.copysign(k.select(small, angle, _reflect(1, angle)), x)
 
 
 def acos(x: Value) -> Value:
+    """The angle in [0, π] that has this cosine."""
     k, (small, angle) = x.k, _reduced_asin(x)
     return k.select(small, _reflect(1, k.copysign(angle, x)), k.select(x < 0, _reflect(2, angle), angle))
 
@@ -40,6 +42,7 @@ def _first_quadrant(y: Value, x: Value) -> Value:
 
 
 def atan(x: Value) -> Value:
+    """The angle in [-π/2, π/2] that has this tangent."""
     return x.k.copysign(_first_quadrant(abs(x), constant_like(x, 1)), x)
 
 

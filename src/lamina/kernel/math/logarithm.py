@@ -38,6 +38,7 @@ def _with_special_cases(x: Value, logarithm: Value) -> Value:
 
 
 def log(x: Value) -> Value:
+    """The natural logarithm."""
     k, (e, f) = x.k, _split(x)
     return _with_special_cases(x, k.fma(e, tables.LN_2[x.type][0], k.fma(*_curvature(f), f)))
 
@@ -49,17 +50,20 @@ def _log_of_reduced(f: Value, log_e: tuple[float, ...], small: Value | float) ->
 
 
 def log2(x: Value) -> Value:
+    """The logarithm to base 2."""
     e, f = _split(x)
     return _with_special_cases(x, e + _log_of_reduced(f, tables.LOG2_E[x.type], 0))
 
 
 def log10(x: Value) -> Value:
+    """The logarithm to base 10."""
     e, f = _split(x)
     head, tail = tables.LOG10_2[x.type]
     return _with_special_cases(x, x.k.fma(e, head, _log_of_reduced(f, tables.LOG10_E[x.type], e * tail)))
 
 
 def log1p(x: Value) -> Value:
+    """`log(1 + x)`, accurate near zero."""
     k = x.k
     total, lost = ordered_sum(1, x)  # out of order only where x is so large that `lost` does not matter
     e, f = _split(total)

@@ -75,10 +75,12 @@ def _sine_in_quadrant(n: Value, sine: Value, cosine: Value) -> Value:
 
 
 def sin(x: Value) -> Value:
+    """The sine of an angle in radians."""
     return flip_sign(_sine_in_quadrant(*_reduced_sin_cos(x)), bits(x))
 
 
 def cos(x: Value) -> Value:
+    """The cosine of an angle in radians."""
     n, sine, cosine = _reduced_sin_cos(x)
     return _sine_in_quadrant(n + 1, sine, cosine)
 
@@ -89,6 +91,7 @@ def sin_and_cos(x: Value) -> tuple[Value, Value]:
 
 
 def tan(x: Value) -> Value:
+    """The tangent of an angle in radians."""
     n, sine, cosine = _reduced_sin_cos(x)
     k, even = x.k, (n & 1) == 0
     return flip_sign(k.select(even, sine, -cosine) / k.select(even, cosine, sine), bits(x))

@@ -1,0 +1,33 @@
+"""What Lamina promises: the modules of the reference manual, and what each exports through `__all__`."""
+
+from __future__ import annotations
+
+from pkgutil import resolve_name
+from typing import Any
+
+# By the sections of the reference. A module that only repeats another's names, at PyTorch's path, is left out.
+SECTIONS = {
+    "Tensors": "lamina .linalg .fft .special .signal.windows .random .quasirandom .return_types .testing",
+    "Derivatives": ".autograd .autograd.functional .autograd.forward_ad .autograd.graph .autograd.profiler .func",
+    "Networks": """.nn .nn.functional .nn.init .nn.attention .nn.grad .nn.lazy .nn.parameter .nn.utils .nn.utils.rnn
+        .nn.utils.parametrize .nn.utils.parametrizations .nn.utils.prune""",
+    "Training": """.train .optim .optim.optimizer .optim.lr_scheduler .optim.swa_utils .amp .utils .utils.data
+        .utils.checkpoint .utils.hooks .distributed .nn.parallel""",
+    "Probability": ".distributions .distributions.constraints .distributions.constraint_registry .distributions.utils",
+    "Models and files": """.models .models.tokenizer .models.export .models.perplexity .models.summary .quant .io
+        .io.gguf .serialization""",
+    "Devices and kernels": """.accelerator .cpu .cpu.amp .cuda .cuda.amp .mps .custom .custom.math .caches .backends
+        .jit""",
+}
+
+
+def modules_of(section: str) -> list[str]:
+    return ["lamina" + name.removeprefix("lamina") for name in SECTIONS[section].split()]
+
+
+MODULES = [name for section in SECTIONS for name in modules_of(section)]
+
+
+def exports(module: str) -> dict[str, Any]:
+    found = resolve_name(module)
+    return {name: getattr(found, name) for name in sorted(found.__all__, key=lambda name: (name.lower(), name))}
