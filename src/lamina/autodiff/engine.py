@@ -12,6 +12,7 @@ from weakref import ref
 from lamina.autodiff.anomalies import checked_backward, detection
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
+from lamina.autodiff.partial_updates import PartialUpdates, Waiting
 from lamina.autodiff.tape import edge_of
 from lamina.core import primitives as p
 from lamina.core.autocast import without_autocast
@@ -90,7 +91,8 @@ class _Walk:
         if self.targets is not None:
             leading = _leading_to([edge[0] for edge in edges if edge], {node for node, _ in self.targets})
         ages: list[int] = []
-        waiting: dict[int, tuple[Node, list[Tensor | None]]] = {}
+        waiting: Waiting = {}
+        updates = None
         wanted, is_plain = tuple([True] * len(edges)), leading is None and not detection.is_enabled
         while True:
             position = -1
@@ -110,12 +112,19 @@ class _Walk:
             node, cotangents = waiting.pop(-heappop(ages))
             edges = node.edges
             wanted = tuple(map(bool, edges)) if leading is None else _reaching(edges, leading)
-            if node.hooks is None and is_plain and edges and not node.runs_user_code:
+            if node.is_partial and node.hooks is None and self._only_passes(node, wanted):
+                updates = updates or PartialUpdates(waiting)
+                gradients = updates.backward(node, cotangents, wanted)
+            elif node.hooks is None and is_plain and edges and not node.runs_user_code:
                 gradients = node.backward(cotangents, wanted)
                 if not self.retain_graph:
                     node.release()
             else:
                 gradients = self._visit(node, cotangents, wanted)
+
+    def _only_passes(self, node: Node, wanted: tuple[bool, ...]) -> bool:
+        """Whether nothing looks at the cotangent of a node's one result, on its way to the first operand."""
+        return wanted[0] and not detection.is_enabled and (self.targets is None or (node, 0) not in self.targets)
 
     def _visit(self, node: Node, cotangents: list[Tensor | None], wanted: tuple[bool, ...]) -> Cotangents:
         """A node that has hooks, or may be a target or a leaf."""

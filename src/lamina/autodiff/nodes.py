@@ -109,6 +109,8 @@ class Node:
 
     # Whether `backward` runs a user's code, which may keep the tensors that it sees.
     runs_user_code = False
+    # Whether the op reads or writes only a part of its first operand. See `partial_updates.py`.
+    is_partial = False
 
     def __init__(self, edges: Sequence[Edge | None], results: Sequence[Spec], saved: list[Any]) -> None:
         self.edges = edges

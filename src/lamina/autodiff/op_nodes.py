@@ -8,7 +8,7 @@ from typing import Any
 
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.nodes import Cotangents, Edge, History, Node, backward_name
-from lamina.autodiff.transposition import linearize, transpose
+from lamina.autodiff.transposition import linearize, transpose, transposes
 from lamina.core.dispatch import Op, execute, plans, state
 from lamina.core.errors import AutogradError
 from lamina.core.extent import substitute
@@ -37,10 +37,16 @@ class LinearNode(Node):
             return (transpose(op, 0, cotangent, (Tracer(self.operands[0]),), self.params),)
         saved = iter(self.unpack())
         operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in self.operands]
-        return [transpose(op, n, cotangent, operands, self.params) if want else None for n, want in enumerate(wanted)]
+        return transposes(op, wanted, cotangent, operands, self.params)
 
     def name(self) -> str:
         return backward_name(self.op.name)
+
+
+class SliceNode(LinearNode):
+    __slots__ = ()
+
+    is_partial = True
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.grad_mode import GradMode, in_grad_mode
 from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.nodes import Cotangents, Edge, History, Leaf, Node, Steps, ViewHistory, is_packing
-from lamina.autodiff.op_nodes import DerivedOp, DirectNode, LinearNode
+from lamina.autodiff.op_nodes import DerivedOp, DirectNode, LinearNode, SliceNode
 from lamina.core import layout, rules
 from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform, without_autocast
@@ -80,7 +80,7 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
     if not is_linear:
         return returned
     results = returned if op.has_many_results else (returned,)
-    node = LinearNode(op, operands, params, edges, plan) if needs else None
+    node = (SliceNode if op is p.slice else LinearNode)(op, operands, params, edges, plan) if needs else None
     source = operands[0]
     for index, result in enumerate(results):
         edge = (node, index) if node and result._spec.dtype.is_differentiable else None
@@ -121,24 +121,36 @@ def with_direct_vjp(
     return results
 
 
-class _WriteNode(Node):
+class WriteNode(Node):
     """A tensor whose view, or whose whole, was overwritten. Its edges go to the old tensor and to the new values."""
 
     __slots__ = ("steps",)
 
     steps: Steps | None
+    is_partial = True
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
         (cotangent,), (spec,) = cotangents, self.results
         if self.steps is None:
             return zeros(spec) if wanted[0] else None, cotangent
+        return self.take_apart(cotangent, wanted, is_private=False)
+
+    def take_apart(self, cotangent: Any, wanted: tuple[bool, ...], *, is_private: bool) -> Cotangents:
+        """The cotangent with zeros in the view, and what was there. One that `is_private` is changed in place."""
+        (spec,), of_old = self.results, cotangent
         # In the base's memory order, so that the same steps make a view of it.
         order = tuple(layout.memory_order(len(spec.shape), [spec.strides]))
         ordered = p.permute(cotangent, order=order)
-        copy = p.fill(ordered, dtype=spec.dtype, shape=ordered._spec.shape, device=spec.device)
-        of_old = p.permute(copy, order=layout.inverse_permutation(order))
+        if not (is_private and ordered._spec.is_contiguous):
+            copy = p.fill(ordered, dtype=spec.dtype, shape=ordered._spec.shape, device=spec.device)
+            of_old = p.permute(copy, order=layout.inverse_permutation(order))
         written = _redo(self.steps, of_old)
-        of_new = p.convert(written, dtype=written.dtype) if wanted[1] else None
+        if not wanted[1]:
+            of_new = None
+        elif is_private:  # the compiler would put a plain copy off, and so could not write the zeros in place
+            of_new = p.reshape(p.stack(written, dim=0), shape=written._spec.shape)
+        else:
+            of_new = p.convert(written, dtype=written.dtype)
         overwrite(written, 0)
         return of_old, of_new
 
@@ -165,7 +177,7 @@ def rebase(tensor: Tensor, edge: Edge | None, *, replaces_history: bool = True) 
         edges = edge_of(base), edge
         if edges == (None, None):
             return
-        node = _WriteNode(edges, [base._spec], [])
+        node = WriteNode(edges, [base._spec], [])
         node.steps, edge = steps, (node, 0)
     _move(base, edge)
 

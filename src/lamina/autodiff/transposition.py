@@ -43,6 +43,15 @@ def transpose(op: Op, index: int, cotangent: Any, operands: Sequence[Any], param
     return shrunk_to(result, operands[index]._spec)
 
 
+def transposes(
+    op: Op, wanted: Sequence[bool], cotangent: Any, operands: Sequence[Any], params: dict[str, Any]
+) -> Cotangents:
+    """The cotangents of the `wanted` operands, and None for the others."""
+    if op is p.stack:  # it may have thousands, and its rule is given them all for each one
+        return [part if want else None for part, want in zip(p.unbind(cotangent, **params), wanted)]
+    return [transpose(op, n, cotangent, operands, params) if want else None for n, want in enumerate(wanted)]
+
+
 class LinearPart(Observer):
     """Records the ops on its tangents, and lets the others run."""
 
@@ -108,12 +117,11 @@ class LinearPart(Observer):
                 continue
             wanted = list(map(self.owns, operands))
             if isinstance(op, Opaque):
-                for operand, cotangent in zip(operands, op.backward(params["values"], found, wanted)):
-                    add(operand, cotangent)
-                continue
-            for index, operand in enumerate(operands):
-                if wanted[index]:
-                    add(operand, transpose(op, index, found if op.has_many_results else found[0], operands, params))
+                gradients = op.backward(params["values"], found, wanted)
+            else:
+                gradients = transposes(op, wanted, found if op.has_many_results else found[0], operands, params)
+            for operand, gradient in zip(operands, gradients):
+                add(operand, gradient)
         return [totals.get(id(tangent)) for tangent in inputs]
 
 
