@@ -17,11 +17,12 @@ def positive(text):
     return int(text)
 
 
-def new_parser(description, json_path=None):
+def new_parser(description, json_path=None, has_threads=True):
     import lamina  # not at the top, since PyTorch's processes import this file too
 
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--threads", type=positive, default=lamina.get_num_threads(), help="default: %(default)s")
+    if has_threads:
+        parser.add_argument("--threads", type=positive, default=lamina.get_num_threads(), help="default: %(default)s")
     parser.add_argument("--json", type=Path, default=json_path, help="write the results to this file")
     return parser
 

@@ -6,7 +6,7 @@ fits it, or starts one. The elementwise ops between anchors are recomputed by ea
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +17,9 @@ from lamina.core.graph import Graph, Node, Value
 from lamina.core.layout import Shape
 from lamina.core.primitives.elementwise import COSTLY, Reduction
 from lamina.core.primitives.region import Literal, Region, Step, step_for
+
+# Of the groups that read an operand, which may be thousands, an anchor tries to join only the latest.
+_READERS_TO_TRY = 16
 
 
 def _signature(shape: Shape) -> tuple[Any, ...]:
@@ -57,7 +60,7 @@ class _Fuser:
         self.groups = [_Group()]
         self.uses = Counter([x for node in graph.nodes for x in set(node.inputs)])
         # The groups that read each value, and the recomputed values that are slow to compute.
-        self.readers: defaultdict[Value, set[int]] = defaultdict(set)
+        self.readers: defaultdict[Value, deque[int]] = defaultdict(lambda: deque(maxlen=_READERS_TO_TRY))
         self.costly: set[Value] = set()
         # For each value in memory or anchored, its group; and the first group that may read it.
         self.home: dict[Value, int] = {}
@@ -124,10 +127,10 @@ class _Fuser:
             self.groups.append(group)
         group.axes = group.axes if axes is None else axes
         group.anchors.append(value)
+        for x in reads - group.reads:
+            self.readers[x].append(number)
         group.reads |= reads
         self.costly.discard(value)
-        for x in reads:
-            self.readers[x].add(number)
         self._put([value], number, is_fused=True)
 
     def _region(self, group: _Group, outputs: list[Value]) -> Node:
@@ -174,10 +177,10 @@ class _Fuser:
 def without_detach(graph: Graph) -> Graph:
     """`detach` matters only to derivatives, and would keep its neighbours apart."""
     same: dict[Value, Value] = {}
-    nodes = []
+    nodes, given = [], set(graph.inputs)
     for node in graph.nodes:
         inputs = tuple([same.get(x, x) for x in node.inputs])
-        if node.primitive is p.detach and node.outputs[0] not in graph.inputs:
+        if node.primitive is p.detach and node.outputs[0] not in given:
             same[node.outputs[0]] = inputs[0]
         else:
             nodes.append(replace(node, inputs=inputs))

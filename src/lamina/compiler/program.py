@@ -18,6 +18,7 @@ from lamina.core.dispatch import state
 from lamina.core.errors import VALUE_ERRORS
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import launcher_for
+from lamina.core.pool import host_pool
 from lamina.core.primitives.custom import replacements
 from lamina.core.schedule import Place, Schedule
 from lamina.core.spec import Spec, intern
@@ -59,13 +60,16 @@ class _Constant:
         taken[place] = key[1] + 1
         known = kept.get(key)
         if known is None or known[0] != stamp:
-            known = stamp, allocate(self.spec)
+            is_first, known = known is None, (stamp, allocate(self.spec))
+            idle_bytes = host_pool.statistics().idle_bytes if is_first else None
             if state.profiler is not None:
                 state.profiler.launcher(self.schedule)(*operands, known[1])
             elif (launch := self.launch or launcher_for(self.schedule)) is not None:
                 self.launch = launch
                 launch(*operands, known[1])
             kept[key] = known
+            if idle_bytes is not None:  # unless the weights change, nothing will want this work's memory again
+                host_pool.trim(idle_bytes)
         return known[1]
 
 

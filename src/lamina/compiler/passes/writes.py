@@ -6,6 +6,8 @@ that fails has therefore changed nothing, and can be run again op by op to fail 
 
 from __future__ import annotations
 
+from collections import Counter
+
 from lamina.compiler.passes.functionalize import can_fail
 from lamina.compiler.passes.layouts import hinted
 from lamina.compiler.rewriting import roots
@@ -62,6 +64,7 @@ def write_back(graph: Graph, written: list[int], *, in_place: bool) -> Graph:
     for index, value in enumerate(outputs):
         if uses.root.get(value, value) in overwritten and (index >= len(olds) or value is not olds[index]):
             outputs[index] = copied(value)  # before any of them is overwritten
+    counts = Counter(outputs)
     for index, old in enumerate(olds):
         new = first = outputs[index]
         while first in updates and nodes[uses.made_at[first]].inputs[0] not in inputs:
@@ -70,9 +73,10 @@ def write_back(graph: Graph, written: list[int], *, in_place: bool) -> Graph:
         if start is not None and start.inputs[0] is old and uses.may_write_at(uses.made_at[first]):
             nodes[uses.made_at[first]] = hinted(start, in_place=True)
         number = uses.made_at.get(new)
-        is_direct = in_place and number is not None and _is_launched(nodes[number]) and outputs.count(new) == 1
+        is_direct = in_place and number is not None and _is_launched(nodes[number]) and counts[new] == 1
         if new is not old and not (is_direct and uses.may_write_at(number) and uses.can_replace(old, number)):  # type: ignore[arg-type]
             outputs[index] = copied(new)
+            counts[new] -= 1
     return Graph(graph.inputs, nodes, outputs)
 
 
