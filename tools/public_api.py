@@ -20,6 +20,19 @@ SECTIONS = {
         .jit""",
 }
 
+# Members of exported classes that only Lamina's own code is meant to call.
+INTERNAL_MEMBERS = {
+    "Builder": "apply argument call cast effect emit finish first_lanes pause pointer reserve shuffle transpose",
+    "device": "accelerator widest",
+    "GPT2": "chat_ids",
+    "Llama": "chat_ids",
+    "LlamaConfig": "rotated window_of",
+    "Node": "as_result backward unpack",
+    "ProcessGroup": "place_of start",
+    "Tokenizer": "end_of_turn id_for",
+    "Value": "as_pointer",
+}
+
 
 def modules_of(section: str) -> list[str]:
     return ["lamina" + name.removeprefix("lamina") for name in SECTIONS[section].split()]

@@ -16,7 +16,7 @@ from typing import Any
 
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
-from public_api import MODULES, SECTIONS, exports, modules_of
+from public_api import INTERNAL_MEMBERS, MODULES, SECTIONS, exports, modules_of
 
 import lamina
 
@@ -57,8 +57,9 @@ def call(name: str, obj: Any, *, is_bound: bool = False) -> str:
     parameters = [_parameter(x) for x in signature.parameters.values()][is_bound:]
     result = signature.empty if inspect.isclass(obj) else _annotation(signature.return_annotation)
     text = f"{name}{signature.replace(parameters=parameters, return_annotation=result)}"
-    # Lines break only between parameters, so the other spaces are hidden meanwhile.
-    text = textwrap.fill(re.sub("(?<!,) ", "\0", text), 88, subsequent_indent="    ", break_long_words=False)
+    for parameter in sorted(map(str, parameters), key=len, reverse=True):  # lines break only between them
+        text = text.replace(parameter, parameter.replace(" ", "\0"))
+    text = textwrap.fill(text, 88, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
     return "```python\n" + text.replace("\0", " ") + "\n```"
 
 
@@ -79,7 +80,8 @@ def members(cls: type) -> dict[str, Any]:
     shown = {x for base in cls.__mro__[1:] if id(base) in _homes() for x in base.__mro__}
     own = [base for base in reversed(cls.__mro__) if base not in shown and base.__module__.startswith("lamina.")]
     found = {name: member for base in own for name, member in vars(base).items() if not name.startswith("_")}
-    return {name: x for name, x in sorted(found.items()) if (hasattr(x, "__get__") or callable(x)) and x.__doc__}
+    public = {name: found[name] for name in sorted(found.keys() - INTERNAL_MEMBERS.get(cls.__name__, "").split())}
+    return {name: x for name, x in public.items() if (hasattr(x, "__get__") or callable(x)) and x.__doc__}
 
 
 def _member(name: str, member: Any) -> str:
