@@ -10,6 +10,7 @@ import pickle
 from collections.abc import Callable
 from typing import IO, Any, ClassVar
 
+from lamina.io.bounded_pickles import BoundedUnpickler
 from lamina.io.errors import FormatError, truncated
 from lamina.io.torch_names import STORAGE_NAMES
 
@@ -41,16 +42,21 @@ class _Bounded:
         return contents
 
 
-class _Surveyor(pickle._Unpickler):
+class _Surveyor(BoundedUnpickler):
     """Runs nothing, and notes each storage's item size: where a storage lies depends on all those before it."""
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
-        code: load for code, load in pickle._Unpickler.dispatch.items() if code not in _UNNEEDED
+        code: load for code, load in BoundedUnpickler.dispatch.items() if code not in _UNNEEDED
     }
 
-    def __init__(self, file: Any, itemsizes: dict[str, int]) -> None:
-        super().__init__(file, encoding="latin1")
+    def __init__(self, file: _Bounded, itemsizes: dict[str, int]) -> None:
+        super().__init__(file, file.size, "latin1")
         self.itemsizes = itemsizes
+
+    def load_plain(self) -> Any:
+        """One of the pickles around the object's, which is safe to compare, hash and print."""
+        self.weigh([value := self.load()])
+        return value
 
     def find_class(self, module: str, name: str, /) -> Any:
         if module.partition(".")[0] != "torch" or not name.endswith("Storage"):
@@ -90,7 +96,7 @@ class LegacyArchive:
         """Read the pickles, and return each storage's item size, in the file's order."""
         itemsizes: dict[str, int] = {}
         try:
-            _, version, machine = (_Surveyor(pickles, {}).load() for _ in range(3))
+            _, version, machine = (_Surveyor(pickles, {}).load_plain() for _ in range(3))
             if version != _VERSION:
                 raise FormatError(f"it is of version {version!r:.40} of PyTorch's format from before 1.6")
             if not machine["little_endian"]:
@@ -98,7 +104,7 @@ class LegacyArchive:
             start = self._file.tell()
             _Surveyor(pickles, itemsizes).load()
             self._spans["data.pkl"] = start, self._file.tell() - start
-            return {key: itemsizes[key] for key in _Surveyor(pickles, {}).load()}
+            return {key: itemsizes[key] for key in _Surveyor(pickles, {}).load_plain()}
         except FormatError:
             raise
         except Exception as error:  # a damaged pickle can raise almost anything

@@ -27,6 +27,8 @@ from lamina.io.unpickling import RestrictedUnpickler, from_items
 MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
 Records: TypeAlias = Archive | LegacyArchive
 
+MOST_SIGNED_BYTES = 1 << 16  # of a tensor that is larger than its storage, and has to be computed
+
 
 class Storages:
     """Reads each storage once, as a flat tensor on the device that `map_location` chooses."""
@@ -98,6 +100,9 @@ def _rebuild_tensor(
 
 def _with_signs(tensor: Tensor, metadata: Mapping[str, bool]) -> Tensor:
     """PyTorch conjugates and negates lazily, and saves that as flags."""
+    is_signed = metadata.get("conj") or metadata.get("neg")
+    if is_signed and tensor.numel() * tensor.element_size() > max(tensor._storage.nbytes, MOST_SIGNED_BYTES):
+        raise FormatError(f"a conjugated or negated tensor is expanded past the limit of {MOST_SIGNED_BYTES:,} bytes")
     if metadata.get("conj"):
         tensor = tensor.conj()
     return -tensor if metadata.get("neg") else tensor

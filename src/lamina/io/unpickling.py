@@ -6,9 +6,11 @@ import pickle
 from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
-from typing import IO, Any, ClassVar
+from io import BytesIO
+from typing import Any, ClassVar
 
 from lamina.core.tensor import Tensor
+from lamina.io.bounded_pickles import BoundedUnpickler
 
 
 class NotAllowedError(pickle.UnpicklingError):
@@ -44,18 +46,17 @@ def modern_name(module: str, name: str) -> str:
     return ".".join(NAME_MAPPING.get((module, name), (IMPORT_MAPPING.get(module, module), name)))
 
 
-class RestrictedUnpickler(pickle._Unpickler):
+class RestrictedUnpickler(BoundedUnpickler):
     """Finds only plain containers, the format's own `names`, and what the user has `allowed`.
 
     Listing names is not enough, as pickle can also set attributes, which could point a tensor at any memory or change
     a dtype for the whole process. Only Python's own unpickler lets its instructions be checked.
     """
 
-    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(pickle._Unpickler.dispatch)
-    stack: list[Any]
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(BoundedUnpickler.dispatch)
 
-    def __init__(self, file: IO[bytes], names: Mapping[str, Any], allowed: Mapping[str, Any], encoding: str) -> None:
-        super().__init__(file, encoding=encoding)
+    def __init__(self, file: BytesIO, names: Mapping[str, Any], allowed: Mapping[str, Any], encoding: str) -> None:
+        super().__init__(file, len(file.getvalue()), encoding)
         self.names = {**_BUILDERS, **allowed, **names}
         self.allowed = {id(x) for x in allowed.values() if not _is_tensor_class(x)}
         self.callable = {id(x) for x in self.names.values() if not _is_tensor_class(x)}
@@ -68,6 +69,8 @@ class RestrictedUnpickler(pickle._Unpickler):
     def _check_call(self) -> None:
         if id(self.stack[-2]) not in self.callable:
             raise NotAllowedError(f"it calls {_name_of(self.stack[-2])}")
+        if id(self.stack[-2]) not in self.allowed:
+            self.weigh(self.stack[-1:])
 
     def _check_new(self, depth: int) -> None:
         if id(self.stack[-depth]) not in self.allowed:
@@ -77,6 +80,8 @@ class RestrictedUnpickler(pickle._Unpickler):
         kind = type(self.stack[-2])
         if kind not in (OrderedDict, Counter) and id(kind) not in self.allowed:
             raise NotAllowedError(f"it sets the state of a {_name_of(kind)}")
+        if id(kind) not in self.allowed:
+            self.weigh(self.stack[-1:])
 
     def _refuse(self) -> None:
         raise NotAllowedError("it has a pickle instruction that no checkpoint needs")
@@ -91,16 +96,7 @@ def _name_of(x: Any) -> str:
     return f"{named.__module__}.{named.__qualname__}"
 
 
-def _guard(opcode: bytes, check: Callable[[RestrictedUnpickler], None]) -> None:
-    run: Callable[[Any], None] = pickle._Unpickler.dispatch[opcode[0]]
-
-    def checked(unpickler: RestrictedUnpickler) -> None:
-        check(unpickler)
-        run(unpickler)
-
-    RestrictedUnpickler.dispatch[opcode[0]] = checked
-
-
+_guard = RestrictedUnpickler.guard
 _guard(pickle.REDUCE, RestrictedUnpickler._check_call)
 _guard(pickle.NEWOBJ, lambda unpickler: unpickler._check_new(2))
 _guard(pickle.NEWOBJ_EX, lambda unpickler: unpickler._check_new(3))
