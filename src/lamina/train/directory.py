@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import reprlib
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,7 @@ from lamina.functions.creation import tensor
 from lamina.io.atomic import write_atomically
 from lamina.kernel import system
 from lamina.serialization import UnreadableFileError, load, save
+from lamina.train.contents import first_flaw
 
 FORMAT = 1
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.pt")
@@ -66,8 +68,12 @@ class RunDirectory:
         state = load(path, map_location="cpu")
         if not isinstance(state, Mapping) or "lamina_checkpoint" not in state:
             raise ResumeError(f"{path} is not a Learner's checkpoint; choose another directory")
-        if (version := state["lamina_checkpoint"]) > FORMAT:
+        if type(version := state["lamina_checkpoint"]) is not int or version < 1:
+            raise ResumeError(f"{path} is not a Learner's checkpoint: its format is {reprlib.repr(version)}")
+        if version > FORMAT:
             raise ResumeError(f"{path} has format {version}, and this Lamina reads up to {FORMAT}; upgrade it")
+        if flaw := first_flaw(dict(state)):
+            raise ResumeError(f"{path} is not as a Learner wrote it: {flaw}")
         return dict(state)
 
     def newest(self) -> tuple[dict[str, Any] | None, list[Path]]:

@@ -71,7 +71,8 @@ class Feed:
             for fetch in range(saved["fetches"]):
                 if fetch in saved["draws"]:
                     default_generator._seed, default_generator._offset = saved["draws"][fetch]
-                self._fetch(fetch)
+                if self._fetch(fetch) is _END:
+                    break
         finally:
             set_random_state(self.loader, present)
         self.fetches = saved["fetches"]

@@ -18,7 +18,7 @@ from lamina.train.display import Display, describe
 from lamina.train.feed import Feed, random_state, set_random_state
 from lamina.train.logs import Log
 from lamina.train.metrics import Tally
-from lamina.train.progress import Progress, first_bad_weight, restore, state_of
+from lamina.train.progress import Progress, first_bad_weight, missing_from, restore, state_of
 from lamina.train.signals import Interruption
 from lamina.version import __version__
 
@@ -135,9 +135,14 @@ class Fit:
                 f"the settings have changed since the run in {directory.path} was saved: {settings.listed(changed)}. "
                 "Pass accept_changes=True to go on with the new ones, or resume=False to start anew"
             )
-        restore(self.learner, saved, changed)
+        if missing := missing_from(saved, self.learner, changed):
+            raise ResumeError(f"the checkpoint in {directory.path} lacks {missing[0]!r}")
         own = saved["processes"][self.team.rank % len(saved["processes"])]
-        self.learner.model.load_state_dict(own["buffers"], strict=False)
+        try:
+            restore(self.learner, saved, changed)
+            self.learner.model.load_state_dict(own["buffers"], strict=False)
+        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
+            raise ResumeError(f"the checkpoint in {directory.path} does not fit this Learner: {error}") from error
         set_random_state(self.loader, own["random"])
         if self.team.rank >= len(saved["processes"]):
             manual_seed((initial_seed() + self.team.rank) % 2**64)

@@ -52,6 +52,14 @@ def state_of(learner: Learner) -> dict[str, Any]:
     return {**vars(learner._progress), "model": saved_weights(learner), **parts, "tuning": dict(tuning.record)}
 
 
+def missing_from(state: Mapping[str, Any], learner: Learner, changed: Mapping[str, str]) -> list[str]:
+    """What `restore` would pass over in silence. Weights may be left out only if they are, or may have been, frozen."""
+    frozen = {name for name, x in learner.model.named_parameters(remove_duplicate=False) if not x.requires_grad}
+    missing = [name for name in state["weights"] if name not in state["model"] and name not in frozen]
+    is_unscheduled = "schedule" in _stateful(learner) and "schedule" not in state and "schedule" not in changed
+    return (missing if learner.save_frozen and not changed else []) + ["schedule"] * is_unscheduled
+
+
 def restore(learner: Learner, state: Mapping[str, Any], changed: Mapping[str, str]) -> None:
     """Go back to a state. Where a setting has `changed`, the new one holds."""
     learner.model.load_state_dict(state["model"], strict=False)
