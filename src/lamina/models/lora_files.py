@@ -27,6 +27,7 @@ from lamina.models.sources import Source, SourceError
 
 CONFIG, WEIGHTS, _OLD_WEIGHTS = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
 _PREFIX = "base_model.model."
+_MOST_REPEATS, _MOST_BARS = 3, 12  # in a pattern for layers' names
 
 _READ = ("peft_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "rank_pattern", "alpha_pattern")
 # The tensors' names say which layers have adapters. The other options here describe the run, or belong to a method
@@ -136,10 +137,15 @@ def _take_adapter(name: str, base: nn.Module, config: Mapping[str, Any], tensors
             raise ModelError(f"it lacks {key}")
         if matrix.shape != shape:
             raise ModelError(f"{key} is {tuple(matrix.shape)} and not {shape}")
+        if not matrix.is_floating_point():
+            raise ModelError(f"{key} holds {matrix.dtype.name} values")
         matrices.append(matrix)
     if option(config, "use_rslora", bool, False):  # which divides by the root of the rank
         alpha *= rank**0.5
-    adapter = LoRALinear(base, rank, alpha, option(config, "lora_dropout", float, 0.0))
+    try:
+        adapter = LoRALinear(base, rank, alpha, option(config, "lora_dropout", float, 0.0))
+    except ValueError as error:
+        raise ModelError(str(error)) from None
     adapter.lora_A.copy_(matrices[0])
     adapter.lora_B.copy_(matrices[1])
     # PEFT adds a copy of an adapted output layer, in case the vocabulary was changed.
@@ -150,12 +156,24 @@ def _take_adapter(name: str, base: nn.Module, config: Mapping[str, Any], tensors
     return adapter
 
 
+def _could_backtrack_for_long(pattern: str) -> bool:
+    """Matching `(.*)*x` takes a time that is exponential in the length of a layer's name."""
+    signs = re.sub(r"\\.|\(\?:", "_", pattern)
+    repeats = len(re.findall(r"[*+?{]", signs))
+    return bool(re.search(r"\)\s*[*+{]", signs)) or repeats > _MOST_REPEATS or signs.count("|") > _MOST_BARS
+
+
 def _for_layer(config: Mapping[str, Any], layer: str, name: str, exceptions: str) -> Mapping[str, Any]:
     """The config as one layer sees it: the first pattern that matches the end of its name overrides an option."""
     for pattern, value in option(config, exceptions, dict, {}).items():
+        if _could_backtrack_for_long(pattern):
+            raise ModelError(
+                f"{pattern!r:.80} in its {exceptions} is past the limit of {_MOST_REPEATS} repetitions, "
+                f"none of them of a group, and {_MOST_BARS} '|'"
+            )
         try:
             if re.fullmatch(rf"(.*\.)?({pattern})", layer):
                 return {name: value}
-        except re.error as error:
-            raise ModelError(f"{pattern!r} in its {exceptions} is no regular expression: {error}") from None
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ModelError(f"{pattern!r:.80} in its {exceptions} is no regular expression: {error}") from None
     return config
