@@ -1,0 +1,58 @@
+"""Files that earlier versions wrote must keep loading, so none in `stored/` is ever written again.
+
+`expected.json` has what each gave on the day that it was written. A new version of a format adds a file beside the old.
+The others of the kind are `stored.pt`, `legacy.bin` and `../train/format_1.pt`.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import assert_close, draw
+
+import lamina
+from lamina import models, nn
+
+STORED = Path(__file__).with_name("stored")
+X = draw(2, 3, 4, dtype=lamina.float32)
+
+
+def tensors(path):
+    loaded = lamina.io.load_tensors(path, "reference")
+    return lamina.cat([loaded[name].flatten().double() for name in sorted(loaded)])
+
+
+def module(path):
+    layers = lamina.load(path, "reference", weights_only=False)
+    return layers["recurrent"](layers["encoder"](layers["front"](X)))[0]
+
+
+def optimizer(path):
+    weight = nn.Parameter(X.clone())
+    (adam := lamina.optim.AdamW([weight])).load_state_dict(lamina.load(path, "reference"))
+    weight.grad = X.cos()
+    adam.step()
+    return weight
+
+
+def language_model(path, adapter=None):
+    model = models.load(path, device="reference")
+    model = models.load_adapters(model, adapter).eval() if adapter else model
+    return model([model.tokenizer.encode("the é")])[0, -1, ::20]
+
+
+READERS = {
+    **dict.fromkeys(["tensors.safetensors", "tensors.npz", "tensors_2.gguf", "tensors_3.gguf"], tensors),
+    "module.pt": module,
+    "optimizer.pt": optimizer,
+    "model": language_model,
+    "model.gguf": language_model,
+    "adapter": lambda path: language_model(STORED / "model", path),
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in STORED.iterdir() if path.name != "expected.json"))
+def test_a_stored_file_gives_what_it_gave(name):
+    expected = json.loads((STORED / "expected.json").read_text())[name]
+    assert_close(READERS[name](STORED / name).flatten(), np.array(expected), 1e-4)
