@@ -12,11 +12,17 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
 HAS_NVIDIA := $(shell command -v nvidia-smi)
 
-.PHONY: help demo example test test-gpu test-cuda test-peers test-install lint docs bench clean python
+# Where Lamina leans on its dependencies: each kind of kernel, LAPACK, the FFT, arrays, files and the commands.
+CROSS_SECTION = "tests/devices/test_targets.py::test_the_tour_meets_every_kernel_of_the_device" \
+    "tests/devices/test_targets.py::test_quantized_products_use_a_dot_product_where_there_is_one" \
+    tests/kernel/test_jit.py tests/kernel/test_memory.py tests/io tests/functions/linalg/test_values.py \
+    $(patsubst %,tests/functions/test_%.py,dlpack exchange fourier special einsum) tests/cli/test_commands.py
+
+.PHONY: help demo example test test-gpu test-cuda test-peers test-hardening test-oldest test-arm test-install lint docs bench clean python
 .NOTPARALLEL:
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/has-lamina ## train a small GPT, and print what it writes
 	@$(BIN)/lamina demo $(ARGS)
@@ -25,7 +31,7 @@ example: .venv/has-lamina ## train a convolutional network on Fashion-MNIST
 	@$(BIN)/python examples/fashion_mnist.py $(ARGS)
 
 test: .venv/has-test ## run the tests that need no PyTorch
-	$(PYTEST) --ignore tests/peers --ignore tests/gpu $(ARGS)
+	$(PYTEST) --ignore tests/peers --ignore tests/gpu --ignore tests/hardening $(ARGS)
 
 test-gpu: .venv/has-test $(if $(HAS_NVIDIA),.venv/has-cuda) ## test each GPU device that is present; time a real one, beside PyTorch if it is installed
 	$(PYTEST) tests/gpu --needs-gpu $(ARGS)
@@ -36,6 +42,15 @@ test-cuda: .venv/has-test .venv/has-ptxas ## on Linux with no GPU: assemble cuda
 
 test-peers: .venv/has-test .venv/has-torch .venv/has-packages ## install PyTorch, and compare Lamina with it
 	$(PYTEST) tests/peers $(ARGS)
+
+test-hardening: .venv/has-test ## on Linux: soak, fuzz, fork, interrupt, and run kernels against guard pages
+	$(PYTEST) --dist worksteal tests/hardening $(ARGS)
+
+test-oldest: .venv/has-oldest ## run a cross-section of the tests on the oldest dependencies that Lamina allows
+	$(subst .venv/,.venv/oldest/,$(PYTEST)) $(CROSS_SECTION) $(ARGS)
+
+test-arm: python ## on Linux: run the Arm kernels under qemu-user, with a Python that micromamba fetches
+	PYTHON=$(BIN)/python tools/test_arm.sh $(ARGS)
 
 test-install: python ## run the demo from a wheel and from a git URL, with no C compiler
 	$(BIN)/python tools/check_install.py
@@ -81,6 +96,12 @@ python:
 .venv/has-ptxas: Makefile | python
 	$(INSTALL) "cuda-bindings>=13,<14"
 	$(INSTALL) --no-deps "nvidia-cuda-nvcc~=13.5.37" && touch $@
+
+.venv/has-oldest: pyproject.toml | python
+	@echo "Installing Lamina with its oldest dependencies in .venv/oldest"
+	@$(BIN)/python -m venv .venv/oldest
+	@$(subst .venv/,.venv/oldest/,$(INSTALL)) --no-compile --editable ".[models]" pytest pytest-xdist mpmath \
+	    $$($(BIN)/python tools/oldest_requirements.py) && touch $@
 
 .venv/has-torch: Makefile | python
 	$(BIN)/python -m pip install torch==2.13.0

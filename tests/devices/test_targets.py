@@ -5,13 +5,11 @@ import struct
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from devices.tour import tour
+from devices.tour import defined_kernels, tour
 from kernel.test_target import undefined_symbols
 
-import lamina
 from lamina.core.block_formats import FORMATS
 from lamina.core.dispatch import forget_plans
 from lamina.devices.cpu import launcher, threads
@@ -36,9 +34,7 @@ def kernels():
 
 
 def test_the_tour_meets_every_kernel_of_the_device(kernels):
-    folder = Path(lamina.__file__).parent / "devices" / "cpu"
-    defined = sum(file.read_text(encoding="utf-8").count("\n@kernel\n") for file in folder.rglob("*.py"))
-    assert len({kernel._build for kernel in kernels}) == defined
+    assert len({kernel._build for kernel in kernels}) == len(defined_kernels())
 
 
 @pytest.mark.parametrize("choice", CHOICES)

@@ -1,5 +1,8 @@
 """A few calls that between them launch every kind of kernel. As a script, it runs them on this process's target."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 from devices import cases, packed_cases
 from devices.comparing import compare, values
@@ -26,6 +29,12 @@ def _small_matrices(device):
     lower = linalg.cholesky(definite)
     solutions = linalg.solve(definite, a), linalg.solve_triangular(lower, a, upper=False)
     return *solutions, *linalg.qr(definite), linalg.eigvalsh(definite), linalg.svdvals(a), linalg.matrix_exp(a)
+
+
+def defined_kernels():
+    """The names of the `cpu` device's kernel functions."""
+    files = (Path(lamina.__file__).parent / "devices" / "cpu").rglob("*.py")
+    return [name for file in files for name in re.findall(r"\n@kernel\ndef (\w+)", file.read_text(encoding="utf-8"))]
 
 
 def tour():

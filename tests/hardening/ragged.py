@@ -1,0 +1,90 @@
+"""As a script: every kind of kernel, on ragged sizes and against guard pages, on this process's target."""
+
+import faulthandler
+
+import numpy as np
+from devices import cases, packed_cases
+from devices.comparing import RAGGED, pick
+from devices.tour import defined_kernels, tour
+from hardening import fences
+from hardening.effort import EFFORT
+from support import assert_close, draw
+
+import lamina
+from lamina import linalg, nn
+from lamina.core import primitives as p
+from lamina.core.block_formats import FORMATS
+from lamina.kernel.target import host_target
+from lamina.quant import QuantizedMatrix
+
+
+def agree(function, tolerance=None):
+    """`function` of a device gives the same tensors on both."""
+    for ours, expected in zip(function("cpu"), function("reference"), strict=True):
+        assert_close(ours, expected, tolerance)
+
+
+def quantized_product(rng):
+    type = pick(rng, list(FORMATS) if EFFORT > 1 else ["Q4_0", "IQ4_NL", "Q5_K", "BF16"])
+    rows, columns, tokens = pick(rng, RAGGED), max(FORMATS[type].size, 32) * pick(rng, [1, 2, 3]), pick(rng, RAGGED)
+
+    def product(device):
+        matrix = QuantizedMatrix.from_blocks(packed_cases.random_blocks(type, rows, columns), type, device)
+        return [matrix.linear(draw(tokens, columns, dtype=lamina.float32, device=device))]
+
+    agree(product)
+
+
+def cached_attention(rng):
+    depth, first = 2 * pick(rng, RAGGED), pick(rng, RAGGED)
+    agree(lambda device: packed_cases.attention(device, heads=(12, 2), depth=depth, pieces=(first, 1, 198 - first, 1)))
+
+
+def small_matrices(rng):
+    count, side = 64 + pick(rng, RAGGED), int(rng.integers(1, 8)) if EFFORT > 1 else 2
+
+    def factor(device):
+        a = draw(count, side, side, dtype=lamina.float32, device=device) / side
+        definite = a @ a.mT + lamina.eye(side, device=device)
+        solutions = linalg.solve(definite, a), linalg.solve_triangular(linalg.cholesky(definite), a, upper=False)
+        return *solutions, *linalg.qr(definite), linalg.eigvalsh(definite), linalg.svdvals(a), linalg.matrix_exp(a)
+
+    agree(factor, 1e-4)
+
+
+def compiled_layers(rng):
+    """Only a compiled program has epilogues, weights that were packed ahead, Winograd's tiles and channels last."""
+    channels, height, width, classes = (pick(rng, sizes) for sizes in ([3, 33, 65], [7, 17], [9, 15], [5, 193]))
+    layers = nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU(), nn.Linear(width, classes), nn.ReLU()
+    model = nn.Sequential(*layers).requires_grad_(False)
+
+    def run(device):
+        x = draw(3, channels, height, width, dtype=lamina.float32, device=device)
+        return [lamina.compile(model.to(device), disable=device == "reference")(x)]
+
+    agree(run, 1e-4)
+
+
+def one_of_each(rng, number):
+    dtype = pick(rng, [lamina.float32, lamina.float64, lamina.bfloat16]) if EFFORT > 1 else lamina.float32
+    large = number % 8 == 7
+    cases.elementwise(rng, p.sub, dtype, large=large)
+    cases.reduction(rng, p.sum, dtype, large)
+    cases.copies(rng, dtype)
+    cases.indexing(rng, dtype)
+    cases.ordering(rng, dtype)
+    cases.contraction(rng, dtype, large)
+    cases.convolution(rng, lamina.float32, 1 + number % 2)
+    cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
+    for case in (cases.sandwich, quantized_product, cached_attention, small_matrices, compiled_layers):
+        case(rng)
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    fences.install()
+    tour()
+    for number in range(4 * EFFORT):
+        one_of_each(np.random.default_rng([number, host_target().vector_bits]), number)
+    assert {*defined_kernels()} - fences.launched == {"_launch", "_worker", "run_job"}  # which launch the others
+    print(host_target().name)
