@@ -10,6 +10,7 @@ import importlib
 import pkgutil
 import re
 import sys
+import typing
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ UNLISTED = re.compile(
 # Modules whose names are listed. In any other, every name is taken to be PyTorch's.
 FOLLOWED = re.compile(
     r"torch(\.(accelerator|distributed|fft|func|functional|jit|linalg|mps|random|return_types|serialization|special"
-    r"|testing|_tensor|utils|utils\.(checkpoint|hooks)|cuda(\.random|\.memory)?"
+    r"|testing|storage|_tensor|utils|utils\.(checkpoint|hooks)|cuda(\.random|\.memory)?"
     r"|(amp|autograd|cpu|cuda\.amp|distributions|nn|optim|signal|utils\.data)(\..*)?))?"
 )
 UNFOLLOWED = re.compile(r".*\.(quantized|quantizable|qat|intrinsic|datapipes|xeon|_nnapi|_coreml|_expanded_weights)\b")
@@ -45,16 +46,18 @@ def walk(name: str, folder: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def names_of(module: ModuleType) -> list[str]:
-    """What a module offers: all of PyTorch's that it holds, but of private names only its own and its functions."""
+    """What a module offers: all of PyTorch's that it holds."""
 
     def is_offered(name: str) -> bool:
         value = getattr(module, name, None)
         origin = str(getattr(value, "__module__", None) or module.__name__)
         if name.startswith("__") or isinstance(value, ModuleType) or name == "TYPE_CHECKING":
             return False
+        if typing.get_origin(value) and name not in vars(typing):  # an alias for annotations, such as `_size_2_t`
+            return True
         if name.startswith("_") and not hasattr(module, "__path__"):
-            return origin == module.__name__ and not name.endswith("_doc")
-        return origin.startswith("torch") or name in getattr(module, "__all__", ())
+            return origin.startswith("torch") and not name.endswith("_doc")
+        return origin.startswith("torch") or isinstance(value, re.Pattern) or name in getattr(module, "__all__", ())
 
     return sorted(filter(is_offered, dir(module)))
 

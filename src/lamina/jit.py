@@ -5,8 +5,10 @@
 
 from __future__ import annotations
 
+import builtins
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Final, TypeVar
+from types import UnionType
+from typing import Any, Final, TypeVar, Union, get_args, get_origin
 
 from lamina.nn.module import Module
 
@@ -29,7 +31,7 @@ def trace(func: T, example_inputs: Any = None, *args: Any, **kwargs: Any) -> T:
 
 def ignore(drop: Any = False, **kwargs: Any) -> Any:
     """Give back the function. It decorates with or without arguments."""
-    return drop if callable(drop) or isinstance(drop, property) else script
+    return drop if callable(drop) or builtins.isinstance(drop, property) else script
 
 
 def annotate(the_type: Any, the_value: T) -> T:
@@ -40,6 +42,20 @@ def annotate(the_type: Any, the_value: T) -> T:
 def Attribute(value: T, type: Any) -> T:
     """Give back the value."""
     return value
+
+
+def isinstance(obj: Any, target_type: Any) -> bool:
+    """Python's `isinstance`, which also takes annotations such as `list[Tensor]` and looks at the items."""
+    origin, parts = get_origin(target_type), get_args(target_type)
+    if origin in (Union, UnionType) or type(target_type) is tuple:
+        return any(isinstance(obj, kind) for kind in parts or target_type)
+    if not builtins.isinstance(obj, origin or target_type):
+        return False
+    if origin is dict and parts:
+        return all(isinstance(key, parts[0]) and isinstance(value, parts[1]) for key, value in obj.items())
+    if origin is tuple and ... not in parts:
+        return not parts or (len(obj) == len(parts) and all(map(isinstance, obj, parts)))
+    return not parts or all(isinstance(item, parts[0]) for item in obj)
 
 
 def is_scripting() -> bool:
@@ -67,6 +83,7 @@ __all__ = [
     "interface",
     "is_scripting",
     "is_tracing",
+    "isinstance",
     "optimize_for_inference",
     "optimized_execution",
     "script",

@@ -57,7 +57,7 @@ def test_what_is_lacking_can_be_named_and_fails_when_used():
     class Tracer(torch.fx.Tracer):
         pass
 
-    @torch.library.custom_op("space::name", mutates_args=())
+    @torch.library.triton_op("space::name", mutates_args=())
     def custom(x: torch.Tensor | Proxy):
         return x
 
@@ -103,6 +103,7 @@ def test_a_compiled_extension_is_never_loaded(tmp_path, monkeypatch):
     with pytest.raises(ImportError, match="compiled PyTorch extension"):
         importlib.import_module("fast_ops")
     torch.ops.load_library(library)
+    torch.library.Library("fast", "IMPL", "Meta").impl(getattr(torch.ops.fast, "nms").default, print)  # noqa: B009
     with pytest.raises(NotImplementedError, match=r"torch\.ops\.fast\.nms: .*compiled PyTorch extension"):
         torch.ops.fast.nms(torch.ones(1))
 

@@ -8,8 +8,8 @@ def python(*arguments, **options):
 
 
 def test_the_alias():
-    checks = Path(__file__).with_name("aliased.py")
-    done = python("-m", "lamina", "run", "-m", "pytest", "-q", "-p", "no:cacheprovider", checks)
+    checks = sorted(Path(__file__).parent.glob("aliased*.py"))
+    done = python("-m", "lamina", "run", "-m", "pytest", "-q", "-p", "no:cacheprovider", *checks)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -13,13 +13,14 @@ from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from typing import NoReturn
 
-from lamina.compat import catalog
+from lamina.compat import catalog, overriding
 from lamina.compat.extensions import ExtensionGuard
 from lamina.compat.lacking import LackingMethod
 from lamina.compat.modules import SITE, AliasFinder, AliasModule
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.distributed.launch import job_variables
+from lamina.functions import subclasses
 
 
 def _pass_to_children() -> None:
@@ -42,6 +43,9 @@ def alias_torch() -> None:
     if str(SITE) not in sys.path:
         sys.path.insert(0, str(SITE))
     _pass_to_children()
+    subclasses.listeners.append(overriding.notice_subclass)
+    if script := getattr(sys.modules.get("__main__"), "__file__", None):
+        overriding.notice_source(script)
     dtypes.library_name = "torch"
     for name in catalog.homes("torch.Tensor").keys() - dir(Tensor):
         setattr(Tensor, name, LackingMethod(name))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import mmap
 import os
-import sys
 from collections.abc import Sequence
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
-from types import ModuleType
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any, NoReturn
 
-from lamina.compat.lacking import COMPILED, complaint, missing, stand_in
+from lamina.compat import overriding
+from lamina.compat.lacking import COMPILED, complaint
 
 _PYTORCH_LIBRARIES = (b"libc10.", b"libtorch_python.", b"libtorch_cpu.", b"c10.dll", b"torch_python.dll")
 
@@ -34,31 +33,6 @@ class ExtensionGuard:
         spec = PathFinder.find_spec(name, path, target)
         if spec and isinstance(spec.loader, ExtensionFileLoader) and _links_to_pytorch(spec.loader.path):
             spec.loader = _Refusal(name, spec.loader.path)
+        elif spec and isinstance(spec.loader, SourceFileLoader) and not name.startswith("lamina."):
+            overriding.notice_source(spec.loader.path)
         return spec
-
-
-class Namespace(ModuleType):
-    """The operators of one extension, as in `torch.ops.torchvision`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if name in ("_cuda_version", "cuda_version"):  # packages ask at import, and -1 means "built without CUDA"
-            return lambda: -1
-        path = f"{self.__name__}.{name}"
-        if self.__name__ in ("torch.ops.aten", "torch.ops.prims", "torch.ops.quantized"):
-            return missing(path, sys._getframe(1))
-        return stand_in(path, complaint(path, COMPILED))
-
-
-class Operators(ModuleType):
-    """`torch.ops` and `torch.classes`."""
-
-    def load_library(self, path: str | os.PathLike[str]) -> None:
-        """Load nothing, so that the rest of a package works, and its operators say why they do not."""
-        os.stat(path)
-
-    def __getattr__(self, name: str) -> Namespace:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return vars(self).setdefault(name, Namespace(f"{self.__name__}.{name}"))

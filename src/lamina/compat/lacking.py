@@ -7,7 +7,7 @@ from functools import cache
 from types import FrameType
 from typing import Any, NoReturn
 
-from lamina.compat.probes import is_decorating, is_probing
+from lamina.compat.probes import is_decorating, is_importing, is_probing
 
 COMPILED = "it is part of a compiled PyTorch extension, which needs PyTorch's C++ library, so Lamina never loads it"
 
@@ -22,7 +22,10 @@ class Lacking(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         """What a stand-in decorates becomes one too, and so fails where it is called and not where it is defined."""
-        return cls if is_decorating(sys._getframe(1)) else cls._refuse()
+        if is_decorating(caller := sys._getframe(1)):
+            return cls
+        is_class = cls.__name__.lstrip("_")[:1].isupper()
+        return _Unmade(cls) if is_class and is_importing(caller) else cls._refuse()
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
@@ -36,6 +39,26 @@ class Lacking(type):
         return f"<{cls.__qualname__}, which Lamina lacks>"
 
     __bool__ = __iter__ = __enter__ = __exit__ = __index__ = _refuse
+
+
+class _Unmade:
+    """For an instance of a lacking class that a package makes as it is imported, as for a table of defaults."""
+
+    def __init__(self, kind: Lacking) -> None:
+        self._kind = kind
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._kind._refuse()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Lacking.__getattr__(self._kind, name)
+
+    def __repr__(self) -> str:
+        return f"an instance of {self._kind!r}"
+
+    __call__ = __getitem__ = __iter__ = __enter__ = __exit__ = _refuse
 
 
 class LackingMethod:

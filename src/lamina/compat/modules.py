@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -11,7 +12,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from lamina.compat import catalog
+from lamina.compat import catalog, overriding
 from lamina.compat.lacking import COMPILED, complaint, missing
 from lamina.compat.paths import private
 from lamina.compat.probes import is_probing
@@ -23,10 +24,13 @@ _SUPPLIED = {
     "torch": "root",
     "torch._C": "internals",
     "torch._C._functorch": "internals",
+    "torch._C._nn": "layers",
+    "torch._dynamo.eval_frame": "compiler",
     "torch._dynamo": "compiler",
     "torch._dynamo.decorators": "compiler",
     "torch._inductor": "compiler",
     "torch._utils": "internals",
+    "torch.autograd.profiler": "older_profiler",
     "torch.compiler": "compiler",
     "torch.distributions.multivariate_normal": "distributions",
     "torch.distributions.relaxed_bernoulli": "distributions",
@@ -34,17 +38,21 @@ _SUPPLIED = {
     "torch.fx": "graphs",
     "torch.fx._pytree": "graphs",
     "torch.fx._symbolic_trace": "graphs",
+    "torch.fx.experimental.symbolic_shapes": "symbols",
     "torch.hub": "hub",
     "torch.jit.annotations": "annotations",
     "torch.library": "library",
     "torch.multiprocessing": "multiprocessing",
+    "torch.nn._reduction": "reduction",
     "torch.onnx": "graphs",
     "torch.optim.optimizer": "optimizers",
     "torch.overrides": "overrides",
     "torch.profiler": "profiler",
+    "torch.profiler.profiler": "profiler",
     "torch.torch_version": "version",
     "torch.types": "annotations",
     "torch.utils._foreach_utils": "optimizers",
+    "torch.utils._python_dispatch": "internals",
     "torch.utils._pytree": "pytree",
     "torch.utils.dlpack": "dlpack",
     "torch.utils.model_zoo": "hub",
@@ -52,13 +60,23 @@ _SUPPLIED = {
     "torch.utils.tensorboard.writer": "tensorboard",
     "torch.version": "version",
 }
+# Modules that offer again what others do.
+_MIRRORS = {
+    "torch._VF": ("torch",),
+    "torch._jit_internal": ("torch.jit", "torch.jit.annotations"),
+    "torch.jit._script": ("torch.jit",),
+    "torch.jit._trace": ("torch.jit",),
+    "torch.onnx.operators": ("torch.onnx",),
+}
+# What PyTorch's files import for their own use. Programs take it from there, as in `torch.torch.Tensor`.
+_IMPORTED = {"torch": "torch", "F": "torch.nn.functional", "init": "torch.nn.init", "_Reduction": "torch.nn._reduction"}
 _REASONS = {"torch.utils.cpp_extension": COMPILED}
 
 # What a library asks of a back end before it uses it. The answer for one that Lamina lacks is no.
-_QUESTIONS = {"is_available", "is_built", "is_initialized", "_is_compiled"}
+_QUESTION = re.compile(r"\w+_(available|built|compiled|enabled|initialized|or_newer|supported)|_?can_use_\w+")
 
 
-def _no() -> bool:
+def _no(*args: Any, **kwargs: Any) -> bool:
     return False
 
 
@@ -91,7 +109,8 @@ def _followed(path: str) -> Iterator[tuple[str, Any]]:
 
 def contents(path: str) -> dict[str, Any]:
     """What Lamina has of the names in one of PyTorch's modules."""
-    found = dict(_followed(path))
+    found = {name: value for other in _MIRRORS.get(path, ()) for name, value in contents(other).items()}
+    found |= _followed(path)
     if path != "torch":  # what `lamina` alone exports is no part of PyTorch, and would load every module
         found |= _exports(_counterpart(path))
     if path in _SUPPLIED:
@@ -116,13 +135,13 @@ class AliasModule(ModuleType):
             if is_probing(caller) and not _has_anything(path):
                 raise AttributeError(complaint(path))
             return import_module(path)
-        if name == "torch":  # every one of PyTorch's modules imports it, and `torch.torch.Tensor` is seen in the wild
-            return import_module(name)
+        if name in _IMPORTED and not is_probing(caller):
+            return import_module(_IMPORTED[name])
         if not catalog.may_have(self.__name__, name):
             raise AttributeError(
                 f"module {self.__name__!r} has no attribute {name!r}; if PyTorch has it, Lamina lacks it"
             )
-        if name in _QUESTIONS and not is_probing(caller):
+        if _QUESTION.fullmatch(name) and "set_" not in name and not is_probing(caller):
             return _no
         return missing(path, caller, _REASONS.get(self.__name__, ""))
 
@@ -148,3 +167,4 @@ class AliasFinder:
     def exec_module(self, module: ModuleType) -> None:
         found = contents(module.__name__)
         vars(module).update(found, __all__=[name for name in found if not name.startswith("_")])
+        overriding.update(module)

@@ -28,6 +28,13 @@ def is_decorating(frame: FrameType) -> bool:
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("@")
 
 
+def is_importing(frame: FrameType | None) -> bool:
+    """Whether a frame is part of the import of a module, other than the program itself."""
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame is not None and getattr(frame.f_globals.get("__spec__"), "_initializing", False)
+
+
 @lru_cache(maxsize=4096)
 def _is_probe(code: CodeType, offset: int) -> bool:
     bytecode = dis.Bytecode(code)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol, Self
@@ -19,7 +20,7 @@ from lamina.core.rules import hooks
 from lamina.core.schedule import Schedule, check_writable
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.storage import Storage
-from lamina.core.tensor import Tensor, allocate, point_at, spec_of
+from lamina.core.tensor import Tensor, Tracer, allocate, point_at, spec_of
 from lamina.kernel.bounded_cache import BoundedCache
 
 NO_PARAMS: dict[str, Any] = {}
@@ -304,11 +305,27 @@ def check_fits(name: str, result: Spec, destination: Spec) -> None:
         raise DTypeError(f"{name}: a result of {result.dtype} cannot be written to a tensor of {destination.dtype}")
 
 
+def _resize(name: str, destination: Tensor, result: Spec) -> None:
+    """Keep the memory if there is enough of it. Only a tensor without elements is expected to need this."""
+    old = destination._spec
+    new = intern(old.dtype, old.device, result.shape)
+    check_fits(name, result, new)
+    if not old.numel:
+        point_at(destination, allocate(new))
+        return
+    if getattr(destination, "requires_grad", False) or isinstance(destination, Tracer):
+        check_fits(name, result, old)
+    warnings.warn(f"{name}: an output of shape {old.shape} was resized to {new.shape}", stacklevel=3)
+    if destination._offset + new.nbytes <= destination._storage.nbytes:
+        destination._spec, destination._history = new, None  # a view is no longer what its base would make again
+    else:
+        point_at(destination, allocate(new))
+
+
 def deliver(name: str, result: Tensor, destination: Tensor, *, may_resize: bool) -> Tensor:
-    """Copy a result to where it was asked for. An `out=` tensor without elements takes the result's shape."""
-    spec = destination._spec
-    if may_resize and not spec.numel and spec.shape != result._spec.shape:
-        point_at(destination, allocate(intern(spec.dtype, spec.device, result._spec.shape)))
+    """Copy a result to where it was asked for. An `out=` tensor takes the result's shape."""
+    if may_resize and destination._spec.shape != result._spec.shape:
+        _resize(name, destination, result._spec)
     check_fits(name, result._spec, destination._spec)
     return overwrite(destination, result)
 

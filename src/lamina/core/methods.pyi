@@ -94,9 +94,13 @@ class TensorMethods:
         """`input + value * tensor1 * tensor2`. Older programs write `addcmul(input, value, tensor1, tensor2)`."""
     def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Operand = 1) -> Tensor:
         """`addcmul`, in place."""
-    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    def addmm(
+        self, mat1: Tensor, mat2: Tensor, *, out_dtype: DType | None = None, beta: Operand = 1, alpha: Operand = 1
+    ) -> Tensor:
         """`beta * input + alpha * (mat1 @ mat2)`"""
-    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    def addmm_(
+        self, mat1: Tensor, mat2: Tensor, *, out_dtype: DType | None = None, beta: Operand = 1, alpha: Operand = 1
+    ) -> Tensor:
         """`addmm`, in place."""
     def addmv(self, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
         """`beta * input + alpha * (mat @ vec)`"""
@@ -214,9 +218,13 @@ class TensorMethods:
         inputs: Tensor | Sequence[Tensor] | None = None,
     ) -> None:
         """Add this tensor's gradients to the `.grad` of the leaves that it depends on."""
-    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    def baddbmm(
+        self, batch1: Tensor, batch2: Tensor, *, out_dtype: DType | None = None, beta: Operand = 1, alpha: Operand = 1
+    ) -> Tensor:
         """`beta * input + alpha * (batch1 @ batch2)`, for batches of matrices."""
-    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    def baddbmm_(
+        self, batch1: Tensor, batch2: Tensor, *, out_dtype: DType | None = None, beta: Operand = 1, alpha: Operand = 1
+    ) -> Tensor:
         """`baddbmm`, in place."""
     def bernoulli(self, p: builtins.float | None = None, *, generator: Any = None) -> Tensor:
         """For each probability, a one or a zero. If `p` is given, it is the probability for every element."""
@@ -250,7 +258,7 @@ class TensorMethods:
         """The bits that just one has."""
     def bitwise_xor_(self, other: Operand) -> Tensor:
         """`bitwise_xor`, in place."""
-    def bmm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    def bmm(self, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
         """The products of two batches of matrices."""
     def bool(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as bool."""
@@ -887,7 +895,7 @@ class TensorMethods:
         """The smaller, or NaN if either is."""
     def minimum_(self, other: Operand) -> Tensor:
         """`minimum`, in place."""
-    def mm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    def mm(self, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
         """The product of two matrices."""
     def mode(self, dim: builtins.int = -1, keepdim: builtins.bool = False) -> ValuesAndIndices:
         """The commonest element along `dim`, the smallest if there are several, and the last index that holds it."""
@@ -1095,7 +1103,7 @@ class TensorMethods:
         self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = None
     ) -> Tensor:
         """Put the dimensions in another order."""
-    def pin_memory(self) -> Tensor:
+    def pin_memory(self, device: str | Device | None = None) -> Tensor:
         """A copy. No device reads host memory directly, so none is locked."""
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """`linalg.pinv`"""
@@ -1154,6 +1162,8 @@ class TensorMethods:
         """One over each element."""
     def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
+    def record_stream(self, stream: Any) -> None:
+        """Nothing, since every stream of a device is the same queue."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Any:
         """Call `hook(gradient)` when this tensor's gradient is known. It may return another to use instead."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> Any:
@@ -1430,9 +1440,9 @@ class TensorMethods:
         """`transpose`."""
     def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`swapaxes`, of the tensor itself."""
-    def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Exchange two dimensions."""
-    def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+    def swapdims(self, dim0: Any, dim1: builtins.int | None = None) -> Tensor:
+        """Exchange two dimensions. Given one tuple of them all, as by opt_einsum, it is `permute`, as in NumPy."""
+    def swapdims_(self, dim0: Any, dim1: builtins.int | None = None) -> Tensor:
         """`swapdims`, of the tensor itself."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
@@ -1485,9 +1495,9 @@ class TensorMethods:
         """The `k` largest or smallest elements along `dim`, in order, and where each came from."""
     def trace(self) -> Tensor:
         """The sum of a matrix's diagonal."""
-    def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Exchange two dimensions."""
-    def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+    def transpose(self, dim0: Any, dim1: builtins.int | None = None) -> Tensor:
+        """Exchange two dimensions. Given one tuple of them all, as by opt_einsum, it is `permute`, as in NumPy."""
+    def transpose_(self, dim0: Any, dim1: builtins.int | None = None) -> Tensor:
         """`transpose`, of the tensor itself."""
     def triangular_solve(
         self,

@@ -67,17 +67,25 @@ class Tensor(TensorMethods):
     def size(self) -> Size: ...
     @overload
     def size(self, dim: int) -> int: ...
-    def size(self, dim: int | None = None) -> Size | int:
+    @overload
+    def size(self, *, axis: int) -> int: ...
+    def size(self, dim: int | None = None, axis: int | None = None) -> Size | int:
         """The shape, or the size of one dimension."""
-        return self._spec.size if dim is None else self._spec.shape[wrap_dim("size", dim, self.ndim)]
+        if dim is None:
+            return self._spec.size if axis is None else self.size(axis)
+        return self._spec.shape[wrap_dim("size", dim, self.ndim)]
 
     @overload
     def stride(self) -> tuple[int, ...]: ...
     @overload
     def stride(self, dim: int) -> int: ...
-    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+    @overload
+    def stride(self, *, axis: int) -> int: ...
+    def stride(self, dim: int | None = None, axis: int | None = None) -> tuple[int, ...] | int:
         """How many elements apart neighbours are in memory, along every dimension or along one."""
-        return self._spec.strides if dim is None else self._spec.strides[wrap_dim("stride", dim, self.ndim)]
+        if dim is None:
+            return self._spec.strides if axis is None else self.stride(axis)
+        return self._spec.strides[wrap_dim("stride", dim, self.ndim)]
 
     def is_contiguous(self, memory_format: formats.memory_format | None = None) -> bool:
         """Whether the elements lie without gaps, in row-major order or in a format's."""

@@ -26,6 +26,9 @@ class ReduceOp(Enum):
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = "SUM", "AVG", "PROD", "MIN", "MAX", "BAND", "BOR", "BXOR"
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch has the members in a class of this name
+
+
 # A request, and what puts its results in place.
 Begun = tuple[Any, Callable[[], Any] | None]
 

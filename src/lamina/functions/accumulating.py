@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.spec import result_type
 from lamina.core.tensor import Operand, Tensor, spec_of
@@ -57,9 +58,11 @@ def _accumulated(name: str, input: Tensor, product: Tensor, beta: Operand, alpha
 
 @op(inplace=True)
 @_with_older_order
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, out_dtype: DType | None = None, beta: Operand = 1, alpha: Operand = 1
+) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`"""
-    return _accumulated("addmm", input, mm(mat1, mat2), beta, alpha)
+    return _accumulated("addmm", converted(input, out_dtype), mm(mat1, mat2, out_dtype), beta, alpha)
 
 
 @op(inplace=True)
@@ -71,9 +74,17 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: 
 
 @op(inplace=True)
 @_with_older_order
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+def baddbmm(
+    input: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    *,
+    out_dtype: DType | None = None,
+    beta: Operand = 1,
+    alpha: Operand = 1,
+) -> Tensor:
     """`beta * input + alpha * (batch1 @ batch2)`, for batches of matrices."""
-    return _accumulated("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return _accumulated("baddbmm", converted(input, out_dtype), bmm(batch1, batch2, out_dtype), beta, alpha)
 
 
 @op(inplace=True)

@@ -51,20 +51,32 @@ def _rrelu(input: Tensor, seed: Tensor, offset: Tensor, lower: float, width: flo
 
 
 def rrelu(
-    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+    *,
+    generator: random.Generator | None = None,
 ) -> Tensor:
     """`leaky_relu` with each slope drawn evenly from `lower` to `upper` in training, and with their mean otherwise."""
     if not lower <= upper:
         raise RuntimeError(f"rrelu: lower {lower} is greater than upper {upper}")
     if not training:
         return activations.leaky_relu(input, (lower + upper) / 2, inplace)
-    draw = random.reserve(None, input.numel(), input.device)
+    draw = random.reserve(generator, input.numel(), input.device)
     return _rrelu(input, *draw, float(lower), float(upper - lower), out=input if inplace else None)
 
 
-def rrelu_(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Tensor:
+def rrelu_(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: random.Generator | None = None,
+) -> Tensor:
     """`rrelu`, in place."""
-    return rrelu(input, lower, upper, training, True)
+    return rrelu(input, lower, upper, training, True, generator=generator)
 
 
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:

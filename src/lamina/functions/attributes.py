@@ -117,7 +117,7 @@ def cuda(
 
 
 @method
-def pin_memory(input: Tensor) -> Tensor:
+def pin_memory(input: Tensor, device: str | Device | None = None) -> Tensor:
     """A copy. No device reads host memory directly, so none is locked."""
     return clone(input)
 
@@ -131,6 +131,11 @@ def record_stream(input: Tensor, s: Any) -> None:
 def is_pinned(input: Tensor) -> bool:
     """False, since no memory is locked."""
     return False
+
+
+@method
+def record_stream(input: Tensor, stream: Any) -> None:
+    """Nothing, since every stream of a device is the same queue."""
 
 
 @method

@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import cache
 
 from lamina.autodiff import rules as derivative_rules
-from lamina.core import layout, rules
+from lamina.core import dtypes, layout, rules
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
-from lamina.core.errors import ShapeError
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives.products import Labels
 from lamina.core.tensor import Tensor
 from lamina.functions.derivatives import conjugate
@@ -107,15 +108,26 @@ def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     return _of_ranks("mv", input, vec, (2, 1), out)
 
 
+def _widened(name: str, out_dtype: DType, *operands: Tensor) -> list[Tensor]:
+    """The operands of a product that keeps its float32 sums, and does not round them to 16 bits."""
+    if any(out_dtype not in (x.dtype, dtypes.widened(x.dtype)) for x in operands):
+        raise DTypeError(f"{name}: out_dtype must be the operands' own, or float32 for 16-bit floats, got {out_dtype}")
+    return [p.convert(x, dtype=out_dtype) for x in operands]
+
+
 @op
-def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+def mm(input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
+    if out_dtype is not None:
+        input, mat2 = _widened("mm", out_dtype, input, mat2)
     return _of_ranks("mm", input, mat2, (2, 2), out)
 
 
 @op
-def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bmm(input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """The products of two batches of matrices."""
+    if out_dtype is not None:
+        input, mat2 = _widened("bmm", out_dtype, input, mat2)
     return _of_ranks("bmm", input, mat2, (3, 3), out)
 
 

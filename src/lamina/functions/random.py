@@ -257,6 +257,7 @@ def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator |
     """Overwrite with ones, with probability `p`, and zeros."""
     if not holds((p >= 0) & (p <= 1)):
         raise RuntimeError(f"bernoulli: probabilities must be between 0 and 1, got {p}")
+    p = p.expand_as(input) if isinstance(p, Tensor) and p.shape != input.shape else p
     return _bernoulli(blank(input), *reserve(generator, input.numel(), input.device), p, out=input)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from typing import Any
 
 from lamina.core import dtypes
@@ -13,6 +14,7 @@ from lamina.core.spec import intern
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.core.tracing import Tracing
+from lamina.functions.buffers import from_file
 from lamina.functions.copying import reduce_storage
 from lamina.functions.creation import DeviceLike, empty, tensor
 from lamina.functions.registry import method
@@ -26,8 +28,13 @@ class _Elements:
 
     @classmethod
     def behind(cls, input: Tensor, dtype: DType) -> Any:
-        found, storage = object.__new__(cls), input._storage
-        found._flat = make_tensor(storage, 0, intern(dtype, input.device, (storage.nbytes // dtype.itemsize,)))
+        storage = input._storage
+        return cls._of(make_tensor(storage, 0, intern(dtype, input.device, (storage.nbytes // dtype.itemsize,))))
+
+    @classmethod
+    def _of(cls, flat: Tensor) -> Any:
+        found = object.__new__(cls)
+        found._flat = flat
         return found
 
     @property
@@ -55,6 +62,13 @@ class _Elements:
     def tolist(self) -> list[Any]:
         return self._flat.tolist()
 
+    def __dlpack__(self, **options: Any) -> Any:
+        """This is how `asarray` takes a storage."""
+        return self._flat.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._flat.__dlpack_device__()
+
     def untyped(self) -> UntypedStorage:
         return UntypedStorage.behind(self._flat, dtypes.uint8)
 
@@ -71,6 +85,9 @@ class _Elements:
         self._flat.fill_(value)
         return self
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self._flat.numel() * self._flat.element_size()
+
     def is_shared(self) -> bool:
         return is_shared(self._flat)
 
@@ -78,8 +95,17 @@ class _Elements:
         share_memory_(self._flat)
         return self
 
-    def __getitem__(self, index: int) -> Any:
-        return self._flat[index].item()
+    def __getitem__(self, index: int | slice) -> Any:
+        if not isinstance(index, slice):
+            return self._flat[index].item()
+        if index.step not in (None, 1):
+            raise RuntimeError(f"a storage can be sliced only with a step of 1, not {index.step}")
+        if self.device.is_accelerator:
+            raise NotImplementedError(f"Lamina lacks slices of a storage on {self.device}")
+        # A part is a storage of its own, which keeps the whole alive.
+        share(part := self._flat[index])
+        memory = Storage(part.data_ptr(), part.nbytes, part._storage, is_shared=True)
+        return self._of(make_tensor(memory, 0, part._spec))
 
     def __setitem__(self, index: int | slice, value: Any) -> None:
         self._flat[index] = value
@@ -94,6 +120,11 @@ class UntypedStorage(_Elements):
     def __init__(self, contents: Any = 0, /, *, device: DeviceLike = None) -> None:
         make: Any = empty if isinstance(contents, int) else tensor
         super().__init__(make(contents, dtype=dtypes.uint8, device=device))
+
+    @classmethod
+    def from_file(cls, filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> UntypedStorage:
+        """A file's first bytes, mapped. If `shared`, writes reach the file."""
+        return cls._of(from_file(filename, shared, nbytes, dtype=dtypes.uint8, device="cpu"))
 
 
 class TypedStorage(_Elements):

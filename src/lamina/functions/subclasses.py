@@ -1,7 +1,7 @@
 """Subclasses of `Tensor`, and `__torch_function__`.
 
 A subclass gets its own copy of each method, which asks `__torch_function__` first. Plain tensors therefore pay nothing,
-and functions such as `lamina.add` ask nobody.
+and functions such as `lamina.add` ask nobody. Under the alias they do: see `compat/overriding.py`.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ _UNSEEN = {"__new__", "__copy__", "__deepcopy__", "__reduce_ex__", "__repr__", "
 _UNSEEN |= {"__array__", "__array_function__", "__array_wrap__", "__dlpack__", "__dlpack_device__"}
 # The properties that are seen: those that give views.
 _VIEWS = {"H", "T", "data", "imag", "mH", "mT", "real"}
+# The commonest arguments, none of which has a say.
+_PLAIN = frozenset([Tensor, bool, int, float, str, type(None)])
 
 
 class _Protocol(threading.local):
@@ -29,6 +31,8 @@ class _Protocol(threading.local):
 
 
 _protocol = _Protocol()
+# These are called with each new subclass that takes part.
+listeners: list[Callable[[type], None]] = []
 
 
 class DisableTorchFunctionSubclass:
@@ -58,13 +62,26 @@ def _flattened(values: Iterable[Any]) -> Iterator[Any]:
         yield from value if type(value) in (tuple, list) else (value,)
 
 
-def overriders(values: Iterable[Any]) -> list[Any]:
+def overriders(values: Sequence[Any]) -> list[Any]:
     """The first argument of each class that has a say: from left to right, but a subclass before its base."""
     found: list[Any] = []
-    for value in () if _protocol.is_disabled else _flattened(values):
-        if takes_part(kind := type(value)) and kind not in map(type, found):
+    if _protocol.is_disabled or _PLAIN.issuperset(map(type, values)):
+        return found
+    for value in _flattened(values):
+        if (kind := type(value)) not in _PLAIN and takes_part(kind) and kind not in map(type, found):
             found.insert(next((n for n, x in enumerate(found) if issubclass(kind, type(x))), len(found)), value)
     return found
+
+
+def hand_over(name: str, function: Callable[..., Any], asked: Sequence[Any], args: Any, kwargs: Any) -> Any:
+    """The answer of the first `__torch_function__` that takes a call."""
+    types = tuple(map(type, asked))
+    for argument in asked:
+        if (result := argument.__torch_function__(function, types, args, kwargs)) is not NotImplemented:
+            return result
+    if name.startswith("__"):
+        return NotImplemented
+    raise TypeError(f"{name}: no __torch_function__ of {[kind.__name__ for kind in types]} implements it")
 
 
 def _overridable(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -72,13 +89,7 @@ def _overridable(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (asked := overriders((*args, *kwargs.values()))):
             return function(*args, **kwargs)
-        types = tuple(map(type, asked))
-        for argument in asked:
-            if (result := argument.__torch_function__(function, types, args, kwargs)) is not NotImplemented:
-                return result
-        if name.startswith("__"):
-            return NotImplemented
-        raise TypeError(f"{name}: no __torch_function__ of {[kind.__name__ for kind in types]} implements it")
+        return hand_over(name, function, asked, args, kwargs)
 
     return call
 
@@ -98,6 +109,8 @@ def __init_subclass__(cls: type[Tensor], **kwargs: Any) -> None:
     super(Tensor, cls).__init_subclass__(**kwargs)
     if not takes_part(cls):
         return
+    for listener in listeners:
+        listener(cls)
     for name, overridable in _overridable_members().items():
         definitions = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
         own = next(x for x in definitions if x is not overridable)

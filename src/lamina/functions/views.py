@@ -121,8 +121,12 @@ def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | No
 
 
 @view_op
-def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Exchange two dimensions."""
+def transpose(input: Tensor, dim0: Any, dim1: int | None = None) -> Tensor:
+    """Exchange two dimensions. Given one tuple of them all, as by opt_einsum, it is `permute`, as in NumPy."""
+    if dim1 is None:
+        if not isinstance(dim0, tuple):
+            raise TypeError(f"transpose: expected two dimensions, got only {dim0!r}")
+        return permute(input, dim0)
     rank = len(input._spec.shape)
     order, a, b = (
         list(range(rank or 1)),
@@ -220,6 +224,7 @@ def position_in(name: str, index: int, dim: int, size: int) -> int:
 
 
 @view_op
+@with_numpy_names
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
     dim = existing_dim("select", input, dim)
@@ -227,6 +232,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 
 @view_op
+@with_numpy_names
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` slices along `dim`, from `start` on."""
     size, length = input._spec.shape[dim := existing_dim("narrow", input, dim)], layout.as_size(length)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from lamina.autodiff.grad_mode import no_grad
@@ -61,10 +62,17 @@ def functional_call(
     assigns a new one, that goes into the dict. With `strict`, the names must be exactly the module's. The module holds
     the tensors during the call, so other threads must not use it meanwhile.
     """
+    with holding(module, parameter_and_buffer_dicts, tie_weights, strict):
+        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **kwargs or {})
+
+
+@contextmanager
+def holding(module: Module, given_dicts: Any, tie_weights: bool = False, strict: bool = False) -> Iterator[None]:
+    """In this block, a module has other tensors in place of those of these names."""
     if not isinstance(module, Module):
         raise TypeError(f"{_NAME}: expected a module, got {type(module).__name__}")
     own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
-    given = _joined(parameter_and_buffer_dicts)
+    given = _joined(given_dicts)
     given = _with_ties(given, own) if tie_weights else given
     if strict and given.keys() != own.keys():
         unexpected, missing = sorted(given.keys() - own.keys()), sorted(own.keys() - given.keys())
@@ -77,11 +85,11 @@ def functional_call(
     try:
         for name, (attributes, key) in places.items():
             attributes[key] = given[name]
-        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **kwargs or {})
+        yield
     finally:
-        if isinstance(parameter_and_buffer_dicts, dict):
-            for name in parameter_and_buffer_dicts:
-                parameter_and_buffer_dicts[name] = places[name][0].get(places[name][1])
+        if isinstance(given_dicts, dict):
+            for name in given_dicts:
+                given_dicts[name] = places[name][0].get(places[name][1])
         for name, (attributes, key) in places.items():
             if name in originals:
                 attributes[key] = originals[name]

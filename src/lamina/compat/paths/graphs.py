@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from lamina.core.tensor import Tensor
+from lamina.functions.creation import tensor
+
 T = TypeVar("T")
 
 
@@ -19,6 +22,10 @@ def register_custom_op_symbolic(*args: Any, **kwargs: Any) -> None:
     pass
 
 
+def shape_as_tensor(x: Tensor) -> Tensor:
+    return tensor(x.shape)
+
+
 is_in_onnx_export = is_fx_symbolic_tracing = is_fx_tracing
 register_pytree_flatten_spec = register_custom_op_symbolic
 
@@ -28,5 +35,6 @@ __all__ = [
     "is_in_onnx_export",
     "register_custom_op_symbolic",
     "register_pytree_flatten_spec",
+    "shape_as_tensor",
     "wrap",
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lamina.accelerator import current_accelerator
 from lamina.core.autocast import is_under_transform
 from lamina.core.device import device
 from lamina.core.dtypes import dtype
@@ -44,6 +45,23 @@ def _are_functorch_transforms_active() -> bool:
     return is_under_transform()
 
 
+def is_traceable_wrapper_subclass(t: object) -> bool:
+    """No subclass wraps other tensors, since there is no `__torch_dispatch__`."""
+    return False
+
+
+def _len_torch_dispatch_stack() -> int:
+    return 0
+
+
+def _get_accelerator(check: bool = False) -> device:
+    return current_accelerator() or device("cpu")
+
+
+def _element_size(dtype: dtype) -> int:
+    return dtype.itemsize
+
+
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x.reshape(-1) for x in tensors])
 
@@ -62,7 +80,9 @@ __all__ = [
     "_TensorBase",
     "_are_functorch_transforms_active",
     "_disabled_torch_function_impl",
+    "_element_size",
     "_flatten_dense_tensors",
+    "_get_accelerator",
     "_get_privateuse1_backend_name",
     "_get_tracing_state",
     "_jit_override_can_fuse_on_cpu",
@@ -71,9 +91,11 @@ __all__ = [
     "_jit_set_profiling_executor",
     "_jit_set_profiling_mode",
     "_jit_set_texpr_fuser_enabled",
+    "_len_torch_dispatch_stack",
     "_log_api_usage_once",
     "_unflatten_dense_tensors",
     "device",
     "dtype",
     "is_functorch_wrapped_tensor",
+    "is_traceable_wrapper_subclass",
 ]

@@ -14,6 +14,7 @@ from lamina.optim.optimizer import Optimizer
 
 __all__ = [
     "_default_to_fused_or_foreach",
+    "_get_capturable_supported_devices",
     "_get_scalar_dtype",
     "_get_value",
     "_group_tensors_by_device_and_dtype",
@@ -39,6 +40,10 @@ def _default_to_fused_or_foreach(
 ) -> tuple[bool, bool]:
     """Neither: a loop over the parameters launches the same kernels."""
     return False, False
+
+
+def _get_capturable_supported_devices(supports_xla: bool = True) -> list[str]:
+    return ["cuda"]
 
 
 def _get_value(x: Any) -> Any:

@@ -6,20 +6,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lamina.core.tensor import Tensor
-from lamina.functions.subclasses import overriders, takes_part
-
-
-def _handler(value: Any) -> Any:
-    """A value's `__torch_function__`, if it has a say."""
-    return value.__torch_function__ if takes_part(type(value)) and overriders([value]) else None
+from lamina.functions.subclasses import hand_over, overriders
 
 
 def is_tensor_like(inp: Any) -> bool:
-    return isinstance(inp, Tensor) or _handler(inp) is not None
+    return isinstance(inp, Tensor) or hasattr(type(inp), "__torch_function__")
 
 
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    return any(map(_handler, relevant_args))
+    return bool(overriders(tuple(relevant_args)))
 
 
 def has_torch_function_variadic(*args: Any) -> bool:
@@ -29,16 +24,18 @@ def has_torch_function_variadic(*args: Any) -> bool:
 def handle_torch_function(
     public_api: Callable[..., Any], relevant_args: Iterable[Any], *args: Any, **kwargs: Any
 ) -> Any:
-    handlers = {type(value): handler for value in relevant_args if (handler := _handler(value))}
-    for handler in handlers.values():
-        if (result := handler(public_api, tuple(handlers), args, kwargs)) is not NotImplemented:
-            return result
-    raise TypeError(f"no __torch_function__ of {list(handlers)} takes {public_api.__name__}")
+    return hand_over(public_api.__name__, public_api, overriders(tuple(relevant_args)), args, kwargs)
+
+
+def get_default_nowrap_functions() -> set[Callable[..., Any]]:
+    """The getters whose results must keep their class. `__torch_function__` does not see them at all."""
+    return {vars(Tensor)[name].__get__ for name in ("_base", "grad")}
 
 
 has_torch_function_unary = has_torch_function_variadic
 
 __all__ = [
+    "get_default_nowrap_functions",
     "handle_torch_function",
     "has_torch_function",
     "has_torch_function_unary",

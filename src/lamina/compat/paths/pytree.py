@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -34,6 +34,7 @@ def _dict_unflatten(values: Iterable[Any], keys: Context) -> dict[Any, Any]:
     return dict(zip(keys, values))
 
 
+register_pytree_node(namedtuple, *_NAMED[1:])  # type: ignore[arg-type]
 register_pytree_node(tuple, lambda x: (list(x), None), lambda parts, _: tuple(parts))
 register_pytree_node(list, lambda x: (list(x), None), lambda parts, _: list(parts))
 register_pytree_node(deque, lambda x: (list(x), x.maxlen), deque)
@@ -89,6 +90,14 @@ class TreeSpec:
         return node.unflatten_fn([child._build(leaves) for child in self.children_specs], self.context)
 
 
+class LeafSpec(TreeSpec):
+    """The `TreeSpec` of a leaf."""
+
+
+def _get_node_type(tree: PyTree) -> Any:
+    return namedtuple if _node_for(type(tree)) is _NAMED else type(tree)
+
+
 def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
     leaves: list[Any] = []
     return leaves, _take_apart(tree, is_leaf, leaves)
@@ -97,7 +106,7 @@ def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeS
 def _take_apart(tree: PyTree, is_leaf: IsLeaf, leaves: list[Any]) -> TreeSpec:
     if (is_leaf and is_leaf(tree)) or (node := _node_for(type(tree))) is None:
         leaves.append(tree)
-        return TreeSpec()
+        return LeafSpec()
     parts, context = node.flatten_fn(tree)
     return TreeSpec(type(tree), context, tuple(_take_apart(part, is_leaf, leaves) for part in parts))
 
@@ -140,10 +149,12 @@ _register_pytree_node = register_pytree_node
 __all__ = [
     "SUPPORTED_NODES",
     "Context",
+    "LeafSpec",
     "PyTree",
     "TreeSpec",
     "_dict_flatten",
     "_dict_unflatten",
+    "_get_node_type",
     "_register_pytree_node",
     "register_pytree_node",
     "tree_all",

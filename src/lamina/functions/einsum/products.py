@@ -43,8 +43,12 @@ def _paired_dims(dims: Any, left_rank: int, right_rank: int) -> tuple[Sequence[i
 
 
 @op(is_method=False)
-def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
-    """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions."""
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, axes: Any = None) -> Tensor:
+    """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions.
+
+    `axes` is NumPy's name for `dims`, which opt_einsum uses with any library that it does not know.
+    """
+    dims = dims if axes is None else axes
     left, right = _shapes_of_one_dtype("tensordot", (a, b))
     summed, partners = _paired_dims(dims, len(left), len(right))
     of_a, of_b = range(len(left)), list(range(len(left), len(left) + len(right)))
