@@ -18,7 +18,7 @@ from lamina.train.display import Display, describe
 from lamina.train.feed import Feed, random_state, set_random_state
 from lamina.train.logs import Log
 from lamina.train.metrics import Tally
-from lamina.train.progress import Progress, first_bad_weight, missing_from, restore, state_of
+from lamina.train.progress import Progress, first_bad_weight, missing_from, restore, state_of, statistics_of
 from lamina.train.signals import Interruption
 from lamina.version import __version__
 
@@ -281,7 +281,7 @@ class Fit:
         else:
             feed = self.feed and self.feed.state_dict()
             own = {"random": random_state(self.loader), "feed": feed, "tally": self.tally.state_dict()}
-            own["buffers"] = dict(self.learner.model.named_buffers()) if self.team.rank else {}
+            own["buffers"] = statistics_of(self.learner.model) if self.team.rank else {}
             state |= {"processes": self.team.gather(own), "epochs": self.epochs, "settings": self.settings}
             state |= {"weights": self.weights, "order_seed": self.team.seed}
             state |= {"log_size": self.log.size if self.log else 0, "unlogged": self.unlogged}

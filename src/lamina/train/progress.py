@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from lamina.compiler import tuning
 from lamina.core.tensor import Tensor
+from lamina.nn.module import Module
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
+from lamina.quant import QuantizedMatrix
 
 if TYPE_CHECKING:
     from lamina.train.learner import Learner
@@ -31,11 +33,22 @@ def _stateful(learner: Learner) -> dict[str, Any]:
     return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
 
 
+def _quantized(model: Module) -> set[Tensor]:
+    return {layer.packed for layer in model.modules() if isinstance(layer, QuantizedMatrix)}
+
+
+def statistics_of(model: Module) -> dict[str, Tensor]:
+    """The buffers that training may change, which quantized weights are not."""
+    constant = _quantized(model)
+    return {name: x for name, x in model.named_buffers() if x not in constant}
+
+
 def saved_weights(learner: Learner) -> dict[str, Any]:
     state = learner.model.state_dict()
     if not learner.save_frozen:
-        for name, parameter in learner.model.named_parameters(remove_duplicate=False):
-            if not parameter.requires_grad:
+        frozen = _quantized(learner.model) | {x for x in learner.model.parameters() if not x.requires_grad}
+        for name, x in learner.model.state_dict(keep_vars=True).items():
+            if isinstance(x, Tensor) and x in frozen:
                 state.pop(name, None)
     return state
 

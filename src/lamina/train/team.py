@@ -16,6 +16,7 @@ from lamina.distributed.objects import gathered, shared
 from lamina.functions.random import initial_seed, manual_seed
 from lamina.nn.module import Module
 from lamina.nn.parallel import DistributedDataParallel
+from lamina.train.progress import statistics_of
 from lamina.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 T = TypeVar("T")
@@ -83,7 +84,7 @@ class Ranks(Team):
         return DataLoader(sampler=own, **{name: getattr(loader, name) for name in names})
 
     def share_buffers(self, model: Module) -> None:
-        for bucket in in_buckets(list(model.buffers()), _BUCKET_BYTES):
+        for bucket in in_buckets(list(statistics_of(model).values()), _BUCKET_BYTES):
             copy_from_first(bucket, self.group)
 
     def add_up(self, *numbers: float) -> tuple[float, ...]:
