@@ -2,7 +2,7 @@
 
 Each side has a fresh process, and takes the same batches of random tokens: records of varying length, whose second half
 is the answer. A step is forward, backward, clipping and AdamW, with adapters on every projection. PEFT runs in float32,
-once with a row for each record, and once with them packed into one row as Lamina has them. Padding is not counted.
+with the records packed into one row as Lamina has them, or with `--padded` in a row each. Padding is not counted.
 """
 
 import importlib.util
@@ -35,7 +35,7 @@ def in_lamina(options, rows):
 
     @lamina.compile
     def step(pack):
-        loss = answer_loss(model, pack, checkpointing) / (pack.labels != IGNORED).sum()
+        loss = answer_loss(model, pack, checkpointing)
         loss.backward()
         lamina.nn.utils.clip_grad_norm_(adapters, 1.0)
         optimizer.step()
@@ -45,7 +45,7 @@ def in_lamina(options, rows):
     return lambda number: step(packs[number]).item()
 
 
-def in_peft(options, rows, is_packed):
+def in_peft(options, rows):
     import peft
     import torch
     import transformers
@@ -61,7 +61,7 @@ def in_peft(options, rows, is_packed):
     def step(number):
         ids = [torch.tensor(ids) for ids, _ in rows[number]]
         labels = [torch.tensor(np.where(is_learned, ids, IGNORED)) for ids, is_learned in rows[number]]
-        if is_packed:
+        if not options.padded:
             batch = {"input_ids": ids, "labels": labels, "position_ids": [torch.arange(len(x)) for x in ids]}
             batch = {name: torch.cat(parts)[None] for name, parts in batch.items()}
         else:  # padding on the right needs no mask, and that is faster
@@ -109,11 +109,12 @@ def main():
     parser.add_argument("--quantization", default="stored", help="Lamina's; default: %(default)s")
     parser.add_argument("--tokens", type=positive, default=512, help="in a batch; default: %(default)s")
     parser.add_argument("--lengths", type=positive, nargs=2, default=(32, 128), help="of records; default: 32 128")
-    parser.add_argument("--steps", type=positive, default=5, help="after the first; default: %(default)s")
+    parser.add_argument("--steps", type=positive, default=5, help="timed ones; default: %(default)s")
+    parser.add_argument("--padded", action="store_true", help="give PEFT a row for each record")
     options = parser.parse_args()
     machine, rows, sides = describe_machine(options.threads), batches(options), {"Lamina": in_lamina}
     if importlib.util.find_spec("peft") and not options.model.endswith(".gguf"):
-        sides |= {"PEFT, padded": partial(in_peft, is_packed=False), "PEFT, packed": partial(in_peft, is_packed=True)}
+        sides["PEFT"] = in_peft
 
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
@@ -125,7 +126,9 @@ def main():
 
         for started in [processes[name].submit(start, side, options, rows) for name, side in sides.items()]:
             started.result()
-        first, *steps = [{name: ask(name, timed, number) for name in sides} for number in range(len(rows))]
+        first = {name: ask(name, timed, 0) for name in sides}
+        ask("Lamina", timed, 0)  # now that the optimizer has a state, this is another program
+        steps = [{name: ask(name, timed, number) for name in sides} for number in range(1, len(rows))]
         peaks = {name: ask(name, peak_resident_bytes) for name in sides}
 
     tokens = [sum(len(ids) - 1 for ids, _ in row) for row in rows[1:]]

@@ -1,5 +1,8 @@
+import itertools
 import json
 import re
+import shutil
+import signal
 from functools import partial
 
 import pytest
@@ -9,6 +12,8 @@ from typer.testing import CliRunner
 import lamina.models
 from lamina.cli.app import app
 from lamina.models.loading import load
+from lamina.train import finetuning
+from lamina.train.answer_loss import answer_loss
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +30,7 @@ def invoke(command, input=None):
 
 
 def test_what_is_taught_is_said_with_the_adapter_and_after_merging():
-    result = invoke("finetune model facts.jsonl --epochs 15 --lr 0.03 --max-length 16 --rank 4")
+    result = invoke("finetune model facts.jsonl --epochs 12 --lr 0.03 --max-length 16 --rank 4")
     assert result.exit_code == 0, result.output
     assert "Data: 5 records of" in result.stderr
     assert "1 held out; 1 truncated to 16 tokens (the first is facts.jsonl, line 7), of which 1 kept" in result.stderr
@@ -41,6 +46,30 @@ def test_what_is_taught_is_said_with_the_adapter_and_after_merging():
         assert invoke(f"generate {merged} --chat -p a -n 4").stdout == "Zo\n"
     assert "add --force" in invoke("merge model facts-adapter merged").stderr
     assert "is the base model" in invoke("merge model facts-adapter model --force").stderr
+
+
+def test_a_run_resumes_from_checkpoints_that_hold_only_the_adapters(monkeypatch, tmp_path):
+    command = "finetune model facts.jsonl --quantization Q8_0 --epochs 2 --batch-tokens 30 --dropout 0.1 -o"
+    assert invoke(f"{command} whole").exit_code == 0
+    weights = lamina.load(max(tmp_path.glob("whole/checkpoints/checkpoint-*")))["model"]
+    assert {name.rpartition(".")[2] for name in weights} == {"lora_A", "lora_B"}
+
+    def interrupted(model, pack, checkpointing, calls=itertools.count()):  # noqa: B008
+        if next(calls) == 5:
+            signal.raise_signal(signal.SIGINT)
+        return answer_loss(model, pack, checkpointing)
+
+    monkeypatch.setattr(finetuning, "answer_loss", interrupted)
+    assert invoke(f"{command} broken").exit_code == 130
+    assert "Resuming" in invoke(f"{command} broken").stderr
+    whole, broken = [(tmp_path / name / "adapter_model.safetensors").read_bytes() for name in ("whole", "broken")]
+    assert whole == broken
+
+    assert "has already finished" in invoke(f"{command} whole").stderr
+    assert re.search("config.data was .* Pass --no-resume to", invoke(f"{command} whole --max-length 20").stderr)
+    assert "rank cannot be changed" in invoke("finetune model facts.jsonl --adapter whole --rank 2").stderr
+    shutil.rmtree("whole/checkpoints")
+    assert "holds an adapter and no checkpoints; --no-resume" in invoke(f"{command} whole").stderr
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_packed_and_chunked_it_is_the_loss_of_each_example_alone(family, checkpo
     adapters = [lamina.nn.init.normal_(x, std=0.1) for x in model.parameters() if x.requires_grad]
     packs = Packs(examples, 16, "reference")
     assert sum(tokens for tokens, _ in packs.shapes) > packs.tokens  # so that padding is tested too
-    actual, expected = sum(module.answer_loss(model, pack, checkpointing) for pack in packs), 0
+    actual, expected = sum(module.answer_loss(model, pack, checkpointing) * pack.label_count() for pack in packs), 0
     for ids, is_learned in examples:
         labels = lamina.tensor(np.where(is_learned, ids, IGNORED)[1:], device="reference")
         expected = expected + F.cross_entropy(model(ids[:-1].tolist()), labels, reduction="sum")

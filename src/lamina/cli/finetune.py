@@ -1,6 +1,9 @@
 """`lamina finetune`."""
 
+import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +11,18 @@ import typer
 
 from lamina.cli import options
 from lamina.cli.reporting import MODEL_ERRORS, note, one_line_errors
+
+
+@contextmanager
+def _advising_options() -> Iterator[None]:
+    """A refusal to resume names the Learner's keywords, and here the user has options instead."""
+    from lamina.train import ResumeError
+
+    try:
+        yield
+    except ResumeError as error:
+        advice = re.sub(r"accept_changes=True .*, or ", "", str(error))
+        raise ResumeError(advice.replace("resume=False", "--no-resume")) from None
 
 
 def finetune(
@@ -23,11 +38,16 @@ def finetune(
     lr: Annotated[
         float | None, typer.Option(help="The highest learning rate.", show_default="0.4 over the model's width")
     ] = None,
-    rank: Annotated[int, typer.Option(min=1, help="The adapters' rank.")] = 16,
+    rank: Annotated[int | None, typer.Option(min=1, help="The adapters' rank.", show_default="16")] = None,
     alpha: Annotated[float | None, typer.Option(help="Scales by alpha / rank.", show_default="twice the rank")] = None,
-    dropout: Annotated[float, typer.Option(min=0, max=1, help="Dropout on the adapters' input.")] = 0.0,
+    dropout: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Of the adapters' input.", show_default="0")
+    ] = None,
     targets: Annotated[
         str | None, typer.Option(help="The layers to adapt, such as q_proj,v_proj.", show_default="all but lm_head")
+    ] = None,
+    adapter: Annotated[
+        Path | None, typer.Option(readable=False, help="Start from the adapters in this folder.")
     ] = None,
     max_length: Annotated[int, typer.Option(min=2, help="A record is cut to this many tokens.")] = 1024,
     batch_tokens: Annotated[int, typer.Option(min=1, help="A step takes about this many tokens.")] = 512,
@@ -50,9 +70,10 @@ def finetune(
     encoding: options.Encoding = None,
 ) -> None:
     """Teach a language model with LoRA adapters."""
-    with one_line_errors(*MODEL_ERRORS):
+    with one_line_errors(*MODEL_ERRORS), _advising_options():
         from lamina.train import finetuning
         from lamina.train.records import read_records
+        from lamina.train.team import present_team
 
         if validation is not None and held_out is not None:
             raise ValueError("give --held-out or --validation, not both")
@@ -60,7 +81,7 @@ def finetune(
         tests = read_records(validation, encoding) if validation else 0.1 if held_out is None else held_out
         output = output or Path("adapter" if str(data) == "-" else f"{data.stem}-adapter")
         result = finetuning.finetune(
-            options.open_language_model(model, revision, quantization, None),
+            options.open_language_model(model, revision, quantization, None, adapter),
             records,
             output,
             epochs=epochs,
@@ -77,6 +98,12 @@ def finetune(
             resume=resume,
             seed=seed,
         )
+        if present_team().rank:
+            return
+        losses = f"loss {result.loss:.3f}"
+        if result.held_out_loss is not None:
+            losses += f"; held-out loss {result.held_out_loss:.3f}, from {result.held_out_loss_before:.3f} before"
+        print(losses, flush=True)
         command = ["chat" if result.is_chat else "generate", model, "--adapter", str(output)]
         command += ["--revision", revision] if revision else []
         command += ["--quantization", quantization] if quantization else []

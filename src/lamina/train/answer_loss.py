@@ -26,7 +26,7 @@ def needs_checkpointing(model: CausalModel, tokens: int) -> bool:
 
 
 def answer_loss(model: CausalModel, pack: Pack, checkpointing: bool = False) -> Tensor:
-    """The sum of the labels' cross-entropies. With `checkpointing`, only each block's input is kept for backward."""
+    """The labels' mean cross-entropy. With `checkpointing`, only each block's input is kept for backward."""
     span = Packed(pack.positions, model.context, pack.places, model.depth - 1, checkpointing and is_grad_enabled())
     hidden = model.hidden_states(pack.ids[None], span)[0]
     chunks = -(-len(hidden) // max(_CHUNK // model.vocab_size, 1))
@@ -35,7 +35,7 @@ def answer_loss(model: CausalModel, pack: Pack, checkpointing: bool = False) -> 
         if losses:  # one program would dequantize the whole output matrix, and keep it for every chunk
             split_program("the next chunk of logits begins")
         losses.append(_chunk_loss(model, *chunk))
-    return sum(losses[1:], losses[0])
+    return sum(losses[1:], losses[0]) / pack.label_count()
 
 
 def _chunk_loss(model: CausalModel, hidden: Tensor, labels: Tensor) -> Tensor:

@@ -6,32 +6,32 @@ import math
 import os
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamina.core.tensor import Tensor
 from lamina.functions.random import manual_seed
 from lamina.models.blocks.causal import CausalModel
-from lamina.models.inferring import inferring
+from lamina.models.blocks.experts import Experts
 from lamina.models.lora import adapters_in, add_adapters
-from lamina.models.lora_files import save_adapters
-from lamina.nn.utils import clip_grad_norm_
+from lamina.models.lora_files import CONFIG, save_adapters
 from lamina.optim import AdamW
 from lamina.optim.lr_scheduler import LambdaLR
 from lamina.train.answer_loss import answer_loss, needs_checkpointing
 from lamina.train.characters import rate_factor
-from lamina.train.examples import Example, Examples, tokenize
-from lamina.train.packing import IGNORED, Pack, Packs
+from lamina.train.directory import ResumeError
+from lamina.train.examples import Examples, tokenize
+from lamina.train.learner import Learner
+from lamina.train.packing import Pack, Packs
 from lamina.train.records import Data, DataError, read_records
-from lamina.transforms.compile import compile
+from lamina.train.team import present_team
 from lamina.utils.data import DataLoader
 
 _MOST_HELD_OUT = 200
 # Unless the epochs are given, a small set is gone through until it has made this many steps.
-_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 40, 3, 30
+_STEPS, _LEAST_EPOCHS = 24, 3
 # The learning rate times the model's width: 7e-4 for 576, and 1e-4 for 4,096.
 _RATE_TIMES_WIDTH = 0.4
 
@@ -39,8 +39,9 @@ _RATE_TIMES_WIDTH = 0.4
 class FineTuned(NamedTuple):
     """Losses are in nats for each learned token. Those of held-out records are None if there are none."""
 
-    held_out_loss_before: float | None
+    loss: float
     held_out_loss: float | None
+    held_out_loss_before: float | None
     # The places of the records that were longer than `max_length`.
     truncated: list[str]
     # Whether the model learned to answer in its chat template.
@@ -54,9 +55,9 @@ def finetune(
     *,
     epochs: int | None = None,
     lr: float | None = None,
-    rank: int = 16,
+    rank: int | None = None,
     alpha: float | None = None,
-    dropout: float = 0.0,
+    dropout: float | None = None,
     targets: str | Iterable[str] | None = None,
     max_length: int = 1024,
     batch_tokens: int = 512,
@@ -65,72 +66,90 @@ def finetune(
     checkpointing: bool | None = None,
     resume: bool = True,
     seed: int = 0,
+    progress: bool = True,
 ) -> FineTuned:
     """Give a language model adapters, train them on the answers in some records, and write them to `directory`.
 
-    `data` is a file or a list of records, and `held_out` a share of them or other data. A model that has adapters
-    keeps them. `rank`, `alpha`, `dropout` and `targets` are those of `add_adapters`. A step takes about `batch_tokens`
-    tokens. `chat` puts prompts in the model's template. Options that are None are chosen to suit model and data.
+    `data` is a file or a list of records, and `held_out` a share of them or other data. `rank`, `alpha`, `dropout` and
+    `targets` go to `add_adapters`, unless the model has adapters. A step takes about `batch_tokens` tokens. `chat` puts
+    prompts in the model's template. Options that are None are chosen to suit the model and the data.
     """
     _check(model, epochs, lr, max_length, batch_tokens, held_out)
+    directory, team = Path(directory).expanduser(), present_team()
+    run = directory / "checkpoints"
+    if resume and (directory / CONFIG).exists() and not run.exists():
+        raise ResumeError(f"{directory} holds an adapter and no checkpoints; resume=False replaces it")
+
+    def note(text: str) -> None:
+        if progress and team.rank == 0:
+            print(text, file=sys.stderr, flush=True)
+
     records, max_length = read_records(data), min(max_length, model.context)
     chat = bool(model.tokenizer.templates) if chat is None else chat
-    examples = tokenize(records, model.tokenizer, max_length, chat)
+    learned = tokenize(records, model.tokenizer, max_length, chat)
     if isinstance(held_out, int | float):
-        learned, tested = _split(examples.groups, held_out, seed)
+        tested = _hold_out(learned, held_out, seed)
     else:
-        others = tokenize(read_records(held_out), model.tokenizer, max_length, chat)
-        learned, tested = examples.groups, others.groups
-        examples = Examples([], examples.truncated + others.truncated, examples.dropped + others.dropped)
-    if not learned:
+        tested = tokenize(read_records(held_out), model.tokenizer, max_length, chat)
+    if not learned.groups:
         raise DataError(f"no record has an answer within its first {max_length:,} tokens, so there is nothing to learn")
     device = next(model.parameters()).device
-    packs, tests = (Packs([x for group in part for x in group], batch_tokens, device) for part in (learned, tested))
-    unit = "window" if records[0].is_document else "record"
-    _note(f"Data: {_counted(len(learned), unit)} of {packs.tokens:,} tokens, {packs.labels:,} of them to learn; "
-          f"{len(tested):,} held out; {_describe_truncation(examples, max_length)}")  # fmt: skip
+    packs, tests = (Packs([x for xs in part.groups for x in xs], batch_tokens, device) for part in (learned, tested))
+    note(
+        f"Data: {_counted(len(learned.groups), 'window' if records[0].is_document else 'record')} of {packs.tokens:,} "
+        f"tokens, {packs.labels:,} of them to learn; {len(tested.groups):,} held out; "
+        + _describe_truncation(learned.truncated + tested.truncated, learned.dropped + tested.dropped, max_length)
+    )
 
     manual_seed(seed)
-    if not adapters_in(model):
-        add_adapters(model, rank, alpha=alpha, dropout=dropout, targets=targets)
-    epochs = epochs or min(max(math.ceil(_STEPS / len(packs)), _LEAST_EPOCHS), _MOST_EPOCHS)
+    _adapt(model, rank=rank, alpha=alpha, dropout=dropout, targets=targets)
+    adapters, steps = [x for x in model.parameters() if x.requires_grad], math.ceil(len(packs) / team.size)
+    epochs = epochs or max(math.ceil(_STEPS / steps), _LEAST_EPOCHS)
     lr = lr or _RATE_TIMES_WIDTH / model.lm_head.in_features
     if checkpointing is None:
         checkpointing = needs_checkpointing(model, packs.shapes[0][0])
-    count = sum(x.numel() for x in model.parameters() if x.requires_grad)
-    _note(f"Training {count:,} parameters for {_counted(epochs, 'epoch')} of {_counted(len(packs), 'step')}, "
-          f"at a rate of {lr:.2g}{', with activation checkpointing' * checkpointing}")  # fmt: skip
+    note(
+        f"Training {sum(x.numel() for x in adapters):,} parameters for {_counted(epochs, 'epoch')} of "
+        f"{_counted(steps, 'step')}, at a rate of {lr:.2g}{', with activation checkpointing' * checkpointing}"
+    )
 
-    directory = Path(directory).expanduser()
-    directory.mkdir(parents=True, exist_ok=True)
-    before = _mean_loss(model, tests)
-    _fit(model, packs, epochs, lr, checkpointing)
-    save_adapters(model.eval(), directory)
-    if (after := _mean_loss(model, tests)) is not None:
-        print(f"held-out loss {after:.3f}, from {before:.3f} before", flush=True)
-    return FineTuned(before, after, examples.truncated, chat and any(record.messages for record in records))
-
-
-def _fit(model: CausalModel, packs: Packs, epochs: int, lr: float, checkpointing: bool) -> None:
-    adapters = [x for x in model.train().parameters() if x.requires_grad]
     optimizer = AdamW(adapters, lr, weight_decay=0)
-    schedule = LambdaLR(optimizer, lambda step: rate_factor(step, epochs * len(packs)))
+    learner = Learner(
+        model,
+        optimizer,
+        directory=run,
+        batch_loss=lambda model, pack: answer_loss(model, pack, checkpointing),
+        batch_weight=lambda pack: int(pack.label_count()),
+        schedule=LambdaLR(optimizer, partial(rate_factor, steps=epochs * steps)),
+        clip_norm=1.0,
+        # How many tokens each expert takes differs in every step, and so would the program.
+        compile=not any(isinstance(layer, Experts) for layer in model.modules()),
+        resume=resume,
+        keep=2,
+        save_frozen=False,
+        config={
+            "base": model.source and model.source.name,
+            "data": packs.digest(),
+            "held_out": tests.digest(),
+            "seed": seed,
+        },
+        progress=sys.stderr if progress else False,
+    )
+    validation: DataLoader[Pack] | None = DataLoader(tests, None) if tests else None
+    before = None if validation is None else learner.evaluate(validation)["loss"]
+    *_, last = learner.fit(DataLoader(packs, None, shuffle=True), epochs, validation)
+    team.lead(lambda: save_adapters(model, directory))
+    model.eval()
+    is_chat = chat and any(record.messages for record in records)
+    return FineTuned(last["loss"], last.get("validation_loss"), before, learned.truncated + tested.truncated, is_chat)
 
-    @compile
-    def step(pack: Pack) -> Tensor:
-        loss = answer_loss(model, pack, checkpointing) / (pack.labels != IGNORED).sum()
-        loss.backward()
-        clip_grad_norm_(adapters, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
 
-    for epoch in range(epochs):
-        losses = []
-        for pack in DataLoader(packs, None, shuffle=True):
-            losses.append(float(step(pack)))
-            schedule.step()
-        _note(f"epoch {epoch + 1}/{epochs}  loss {fmean(losses):.3f}")
+def _adapt(model: CausalModel, **options: Any) -> None:
+    given = {name: value for name, value in options.items() if value is not None}
+    if not adapters_in(model):
+        add_adapters(model, **given)
+    elif given:
+        raise ValueError(f"the model has adapters already, whose {' and '.join(given)} cannot be changed")
 
 
 def _check(model: object, epochs: int | None, lr: float | None, max_length: int, tokens: int, held_out: object) -> None:
@@ -145,29 +164,20 @@ def _check(model: object, epochs: int | None, lr: float | None, max_length: int,
         raise ValueError(f"the share to hold out must be at least 0 and less than 1, not {held_out}")
 
 
-def _split(groups: list[list[Example]], share: float, seed: int) -> tuple[list[list[Example]], list[list[Example]]]:
-    """The records to learn, and those to test on. Copies of a record stay together, or the test would be no test."""
-    keys = [group[-1].ids.tobytes() for group in groups]
-    distinct = list(dict.fromkeys(keys))
+def _hold_out(examples: Examples, share: float, seed: int) -> Examples:
+    """Take some records out, to test on. Copies of a record go together, or the test would be no test."""
+    keyed = [(group[-1].ids.tobytes(), group) for group in examples.groups]
+    distinct = list(dict(keyed))
     count = max(min(round(share * len(distinct)), _MOST_HELD_OUT, len(distinct) - 1), 0)
     chosen = {distinct[number] for number in np.random.default_rng(seed).permutation(len(distinct))[:count]}
-    learned = [group for group, key in zip(groups, keys) if key not in chosen]
-    return learned, [group for group, key in zip(groups, keys) if key in chosen]
+    examples.groups = [group for key, group in keyed if key not in chosen]
+    return Examples([group for key, group in keyed if key in chosen])
 
 
-def _mean_loss(model: CausalModel, packs: Packs) -> float | None:
-    return sum(float(inferring(model, answer_loss, model, pack)) for pack in packs) / packs.labels if packs else None
-
-
-def _describe_truncation(examples: Examples, max_length: int) -> str:
-    text = f"{len(examples.truncated):,} truncated"
-    text += f" to {max_length:,} tokens (the first is {examples.truncated[0]})" if examples.truncated else ""
-    return text + (f", of which {examples.dropped:,} kept no answer and went unused" if examples.dropped else "")
+def _describe_truncation(places: list[str], dropped: int, max_length: int) -> str:
+    text = f"{len(places):,} truncated" + (f" to {max_length:,} tokens (the first is {places[0]})" if places else "")
+    return text + (f", of which {dropped:,} kept no answer and went unused" if dropped else "")
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import heapq
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,9 @@ class Pack(NamedTuple):
     positions: Tensor
     places: Tensor
     labels: Tensor
+
+    def label_count(self) -> Tensor:
+        return (self.labels != IGNORED).sum()
 
 
 def _tokens(row: Sequence[Example]) -> int:
@@ -63,6 +68,13 @@ class Packs(Sequence[Pack]):
         for bucket in buckets:
             self.shapes += [(_tokens(bucket[0]), max(map(_labels, bucket)))] * len(bucket)
         self.tokens, self.labels = _tokens(examples), _labels(examples)
+
+    def digest(self) -> str:
+        """Changes if the tokens do, or which of them are learned."""
+        hashed = hashlib.sha256()
+        for example in chain.from_iterable(self.rows):
+            hashed.update(example.ids.tobytes() + example.is_learned.tobytes())
+        return hashed.hexdigest()[:12]
 
     def __len__(self) -> int:
         return len(self.rows)
