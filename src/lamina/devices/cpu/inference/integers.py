@@ -29,8 +29,14 @@ class Scheme(NamedTuple):
     zero: int
     has_offsets: bool
     # "unsigned" and "signed" use a dot product. Without one, "narrow" codes are summed in 16 bits, and "wide" ones give
-    # their signs to the activations, since a pair of products with an offset of 128 would overflow.
+    # their signs to the activations, since a pair of products with an offset of 128 would overflow. For many
+    # rows they are "doubled" to 16 bits, which takes as many instructions, but half as many of the scarcer kind.
     method: str
+
+    @property
+    def words(self) -> int:
+        """How many a block's codes take."""
+        return self.size // (2 if self.method == "doubled" else 4)
 
     @property
     def groups(self) -> int:
@@ -39,18 +45,18 @@ class Scheme(NamedTuple):
     @property
     def record_words(self) -> int:
         """A block of activations is its codes, its scale, and for each group the zero point's share and the sum."""
-        return self.size // 4 + 1 + self.groups * (bool(self.zero) + self.has_offsets)
+        return self.words + 1 + self.groups * (bool(self.zero) + self.has_offsets)
 
     @property
     def unpacked_vectors(self) -> int:
         """An unpacked block of weights is its codes, its scale, and each group's factor and offset."""
-        return self.size // 4 + 1 + 2 * self.groups
+        return self.words + 1 + 2 * self.groups
 
 
-def scheme_for(format: BlockFormat, target: Target) -> Scheme:
+def scheme_for(format: BlockFormat, target: Target, is_few: bool) -> Scheme:
     method, zero, group = target.dot, format.zero, format.group
     if method is None:
-        method = "wide" if format.is_signed else "narrow"
+        method = ("wide" if is_few else "doubled") if format.is_signed else "narrow"
         largest = max(zero, (1 << format.bits) - 1 - zero)
         group = group if format.is_signed or group // 2 * largest * 127 < 1 << 15 else group // 2
     elif method == "unsigned" and format.is_signed:
@@ -74,13 +80,17 @@ def round_activations(k: Builder, scheme: Scheme, height: int) -> None:
                 peak.set(k.max(abs((values + first).load(lanes)).bits_as(i32), peak))
             largest = k.across(k.max, peak).bits_as(f32)
             scale, inverse = largest / 127, k.select(largest > 1e-30, 127 / largest, 0)
-            record[scheme.size // 4] = scale.bits_as(i32)
+            record[scheme.words] = scale.bits_as(i32)
             for number in k.loop(scheme.groups):
                 codes = k.round((values + number * group).load(group) * inverse).to(i32)
-                (record.cast(i8) + number * group).store(codes.to(i8))
+                if scheme.method == "doubled":  # in the order that `Packed.codes` gives
+                    order = [first + n for first in range(0, group, 4) for n in (0, 2, 1, 3)]
+                    (record.cast(i16) + number * group).store(k.shuffle(codes, codes, order).to(i16))
+                else:
+                    (record.cast(i8) + number * group).store(codes.to(i8))
                 while codes.lanes > 4:
                     codes = Value.__add__(*k.halves(codes))
-                low, high, extras = codes[0] + codes[1], codes[2] + codes[3], record + (scheme.size // 4 + 1) + number
+                low, high, extras = codes[0] + codes[1], codes[2] + codes[3], record + (scheme.words + 1) + number
                 if scheme.zero:  # sums start from this
                     halves = (k.vector([low, high]) * -scheme.zero).to(i16).bits_as(i32)
                     extras[0] = halves if scheme.method == "narrow" else (low + high) * -scheme.zero
@@ -97,6 +107,9 @@ class Packed(NamedTuple):
     scheme: Scheme
 
     def codes(self, step: Any) -> Value:
+        if self.scheme.method == "doubled":  # the even bytes of a word, and then the odd ones
+            pairs = self.rows.codes(self.format, step // 2 * 4).bits_as(i16)
+            return (pairs if step % 2 else pairs << 8) >> 8
         codes = self.rows.codes(self.format, 4 * step)
         return codes ^ -128 if self.scheme.zero == 128 else codes
 
@@ -114,7 +127,7 @@ class Packed(NamedTuple):
 
 
 class Unpacked(NamedTuple):
-    """The same, from a copy that has a byte for each code. Its vectors lie `stride` words apart."""
+    """The same, from a copy that has a byte or two for each code. Its vectors lie `stride` words apart."""
 
     data: Pointer
     stride: int
@@ -130,16 +143,16 @@ class Unpacked(NamedTuple):
         return self._load(step).bits_as(i8)
 
     def scale(self) -> Value:
-        return self._load(self.scheme.size // 4).bits_as(f32)
+        return self._load(self.scheme.words).bits_as(f32)
 
     def factor(self, group: Value | int) -> Value:
-        return self._load(self.scheme.size // 4 + 1 + group)
+        return self._load(self.scheme.words + 1 + group)
 
     def offset(self, group: Value | int) -> Value:
-        return self._load(self.scheme.size // 4 + 1 + self.scheme.groups + group).bits_as(f32)
+        return self._load(self.scheme.words + 1 + self.scheme.groups + group).bits_as(f32)
 
     def fill(self, source: Packed) -> None:
-        scheme, steps = self.scheme, self.scheme.size // 4
+        scheme, steps = self.scheme, self.scheme.words
         for step in range(steps):
             self._at(step).store(source.codes(step).bits_as(i32))
         self._at(steps).store(source.scale().bits_as(i32))
@@ -165,6 +178,8 @@ class InMemory(NamedTuple):
 def _step(method: str, total: Value, weights: Value, inputs: Value, factor: Value) -> Value:
     if method == "narrow":
         return total + pair_products(weights.bits_as(u8), inputs)
+    if method == "doubled":
+        return total + pair_products(weights.bits_as(i16), inputs.bits_as(i16))
     if method == "wide":
         return total + pair_products(pair_products(abs(weights).bits_as(u8), times_sign(inputs, weights)), factor)
     return dot(total, weights.bits_as(u8) if method == "unsigned" else weights, inputs)
@@ -184,7 +199,7 @@ def multiply_block(
     `partials` are as many of i32, to work in. The loops are `k.loop`, or unroll: the second is for the groups.
     """
     k, method, has_factors = records[0].k, scheme.method, scheme.size > 32
-    lanes, steps, extras = k.target.lanes(i32), scheme.group // 4, scheme.size // 4 + 1
+    lanes, steps, extras = k.target.lanes(i32), scheme.words // scheme.groups, scheme.words + 1
     cells = [(record, v) for record in records for v in range(len(columns))]
     zero = k.constant(0, i32, lanes)
 

@@ -176,7 +176,7 @@ def _quantized_matmul(k: Builder, format: BlockFormat, is_few: bool, has_choices
         if format.codes is None:
             product.with_floats(column)
         else:
-            (product.as_packed if is_few else product.unpacked)(column, scheme_for(format, k.target))
+            (product.as_packed if is_few else product.unpacked)(column, scheme_for(format, k.target, is_few))
     product.task.done()
 
 
@@ -188,7 +188,7 @@ def lower_quantized_matmul(program: Program, call: Call) -> None:
     height, vectors = _tile(target, format, is_few)
     width, scratch_bytes = vectors * target.lanes(f32), 0
     if format.codes is not None:
-        scheme, padded_rows = scheme_for(format, target), round_up(rows, height)
+        scheme, padded_rows = scheme_for(format, target, is_few), round_up(rows, height)
         records = program.temporary(dtypes.int32, (padded_rows, blocks, scheme.record_words))
         per_chunk = round_up(items_per_chunk(padded_rows, depth), height)
         program.launch(
