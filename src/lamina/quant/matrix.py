@@ -23,6 +23,7 @@ from lamina.devices.cpu.threads import get_num_threads
 from lamina.functions.conversion import converted
 from lamina.functions.quantized import quantized_linear
 from lamina.nn.module import Module
+from lamina.quant.weight_memory import cut
 
 _SLAB_BYTES = 1 << 18
 
@@ -83,10 +84,7 @@ class QuantizedMatrix(Module):
             raise ShapeError(f"{blocks.dtype} of shape {blocks.shape} are not rows of {format} blocks")
         rows = len(blocks)
         blocks = np.pad(blocks, ((0, -rows % PANEL), (0, 0))) if rows % PANEL else np.ascontiguousarray(blocks)
-        memory = np.empty(blocks.size + 64, np.uint8)  # not from the pool, which would keep it after the model has gone
-        packed = memory[-memory.ctypes.data % 64 :][: blocks.size].reshape(
-            len(blocks) // PANEL, -1, PANEL * format.nbytes
-        )
+        packed = cut(blocks.size).reshape(len(blocks) // PANEL, -1, PANEL * format.nbytes)
         _pack(blocks, packed, format)
         return cls(wrap_array(packed, resolve(device), is_shared=False), type, rows)
 
