@@ -65,8 +65,8 @@ docs: .venv/has-docs ## build the manual into site/
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/has-lamina ## time Lamina, beside PyTorch if test-peers has installed it
-	$(BIN)/python benchmarks/peak.py
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/peak.py --json build/peaks.json
+	$(BIN)/python benchmarks/run.py --peaks build/peaks.json $(ARGS)
 
 clean: ## delete .venv and the tools' caches
 	rm -rf .venv .*_cache build dist site

@@ -20,7 +20,7 @@ from lamina.kernel.target import host_target
 
 CHUNKS_PER_THREAD = 16
 VECTORS_PER_STEP = 4
-LINE_BYTES = 64
+LINE_BYTES, PREFETCH_BYTES = 64, 1536
 
 
 def chain_count(target):
@@ -42,11 +42,13 @@ def multiply_adds(k):
 
 
 @kernel
-def read(k):
+def read(k, is_prefetching):
     task, lanes = Task(k), k.target.lanes(f32)
     results, x, size = task.pointer(f32), task.pointer(f32), task.param()
     sums = [k.var(k.constant(0, f32, lanes)) for _ in range(VECTORS_PER_STEP)]
     for start in k.loop(task.chunk * size, (task.chunk + 1) * size, VECTORS_PER_STEP * lanes):
+        for line in range(0, VECTORS_PER_STEP * lanes, LINE_BYTES // 4) if is_prefetching else ():
+            (x + start + (PREFETCH_BYTES // 4 + line)).prefetch()
         for number, total in enumerate(sums):
             total += (x + start + number * lanes).load(lanes)
     results[task.chunk] = k.across(add, reduce(add, sums))
@@ -96,7 +98,8 @@ def bandwidth(threads, options):
     x, y, z, sums = filled(chunks * size, 1), filled(chunks * size, 2), filled(chunks * size, 0), filled(chunks, 0)
     rates = {}
     for name, job, arrays, passes, expected in [
-        ("read", read(), [sums, x], 1, size),
+        ("read", read(False), [sums, x], 1, size),
+        ("read with prefetches", read(True), [sums, x], 1, size),
         ("copy", write_sum(1), [z, x], 2, 1),
         ("add two arrays", write_sum(2), [z, x, y], 3, 3),
     ]:

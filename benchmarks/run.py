@@ -1,16 +1,19 @@
 """Time Lamina, beside PyTorch where that is installed.
 
 A time is the median over rounds in which the sides take turns. A ratio is the time of PyTorch's faster mode over
-Lamina's, so above 1 Lamina is ahead. The sides' results must agree, or the run fails.
+Lamina's, so above 1 Lamina is ahead. The sides' results must agree, or the run fails. The last column is Lamina's
+arithmetic or memory traffic, whichever limits the case, and its share of the machine's peak.
 """
 
 import gc
 import subprocess
 import sys
+from functools import partial
 from statistics import geometric_mean, median
 from time import perf_counter
 
 import numpy as np
+from limits import add_peaks_option, limit_text, nearest_limit, peaks_for
 from report import describe_machine, duration, new_parser, positive, print_row, write_json
 from sides import HAS_TORCH, chosen_sides, take_turns, workers_for
 from suites import SUITES
@@ -30,6 +33,14 @@ class Case:
             result = self.function()
         gc.collect()
         return result.detach().numpy()
+
+    def work(self):
+        """The operations and the bytes of one call."""
+        from work import Work  # it imports Lamina, which PyTorch's processes must not
+
+        with Work() as work:
+            self.function()
+        return work.operations, work.bytes
 
     def time(self, seconds):
         """The time of one call, from a run of calls that lasts about `seconds`."""
@@ -53,21 +64,23 @@ def check_agreement(name, results):
             sys.exit(f"{name}: {side} gave\n{result}\nand {reference} gave\n{expected}")
 
 
-def report_case(name, times):
+def report_case(name, times, limit_for=None):
     """Print a row, and return it for the JSON. The last side is Lamina's."""
     medians = {str(side): median(seconds) for side, seconds in times.items()}
     *peers, ours = medians.values()
     ratio = min(peers) / ours if peers else None
-    print_row(name, [*map(duration, medians.values()), f"{ratio:.2f}" if ratio else ""])
-    return {"seconds": medians, "ratio": ratio}
+    limit = limit_for and limit_for(ours)
+    ratios = [f"{ratio:.2f}"] if ratio else []
+    print_row(name, [*map(duration, medians.values()), *ratios, f" {limit_text(limit)}" if limit else ""])
+    return {"seconds": medians, "ratio": ratio, "limit": limit}
 
 
 def print_heading(suite, sides):
     print()
-    print_row(suite.upper(), [*sides, "ratio" * HAS_TORCH])
+    print_row(suite.upper(), [*sides, *["ratio"] * HAS_TORCH, "of the limit" * (suite in SUITES)])
 
 
-def run_suite(suite, options):
+def run_suite(suite, options, peaks):
     names = [name for name in SUITES[suite] if options.only.lower() in name.lower()]
     if not names:
         return {}
@@ -78,7 +91,8 @@ def run_suite(suite, options):
             for worker in workers:
                 worker.begin(Case, suite, name)
             check_agreement(name, {worker.side: worker.ask("warm_up") for worker in workers})
-            rows[name] = report_case(name, take_turns(workers, options.rounds, "time", options.seconds))
+            times = take_turns(workers, options.rounds, "time", options.seconds)
+            rows[name] = report_case(name, times, partial(nearest_limit, peaks, *workers[-1].ask("work")))
     if HAS_TORCH:
         print_row(
             "geometric mean", [""] * len(sides) + [f"{geometric_mean(row['ratio'] for row in rows.values()):.2f}"]
@@ -107,17 +121,20 @@ def main():
     parser.add_argument("--rounds", type=positive, default=7, help="turns for each side; default: %(default)s")
     parser.add_argument("--seconds", type=float, default=0.15, help="the length of a turn; default: %(default)s")
     parser.add_argument("--no-torch-compile", dest="torch_compile", action="store_false", help="it warms up slowly")
+    add_peaks_option(parser)
     options = parser.parse_args()
     if unknown := set(options.suites) - set(known):
         parser.error(f"there is no suite {min(unknown)!r}; choose from {', '.join(known)}")
 
-    machine = describe_machine(options.threads)
+    machine, peaks = describe_machine(options.threads), peaks_for(options)
     if not HAS_TORCH:
         print("PyTorch is not installed, so there is nothing to compare with.")
-    suites = {suite: run_suite(suite, options) if suite in SUITES else run_imports(options) for suite in options.suites}
+    suites = {
+        suite: run_suite(suite, options, peaks) if suite in SUITES else run_imports(options) for suite in options.suites
+    }
     if not any(suites.values()):
         parser.error(f"no case's name holds {options.only!r}")
-    write_json(options.json, machine | {"suites": suites})
+    write_json(options.json, machine | {"peaks": peaks, "suites": suites})
 
 
 if __name__ == "__main__":

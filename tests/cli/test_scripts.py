@@ -15,6 +15,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import lamina
+
 ROOT = Path(__file__).parents[2]
 LABELS = np.arange(100, dtype=np.uint8) % 10
 IMAGES = (255 * (np.arange(28) // 2 == LABELS[:, None, None]).repeat(28, 1)).astype(np.uint8)  # a stripe for each class
@@ -102,10 +104,33 @@ def benchmark(tmp_path, script, *arguments):
 def test_peak_measures_each_thread_count(tmp_path):
     peaks = benchmark(tmp_path, "peak.py", "--megabytes", "1", "--runs", "1", "--threads", "2")["peaks_by_threads"]
     assert list(peaks) == ["1", "2"]
-    assert all(len(figures) == 4 and min(figures.values()) > 0 for figures in peaks.values())
+    assert all(len(figures) == 5 and min(figures.values()) > 0 for figures in peaks.values())
 
 
 def test_run_times_the_chosen_case(tmp_path):
-    results = benchmark(tmp_path, "run.py", "overhead", "--only", "tanh", "--rounds", "1", "--seconds", "0.01")
-    assert list(results["suites"]["overhead"]) == ["tanh"]
-    assert 0 < results["suites"]["overhead"]["tanh"]["seconds"]["Lamina"] < 0.1
+    peaks = tmp_path / "peaks.json"
+    peaks.write_text(json.dumps({"peaks_by_threads": {"1": {"sums, GFLOP/s": 100, "read, GB/s": 10}}}))
+    options = "--rounds", "1", "--seconds", "0.01", "--threads", "1", "--peaks", peaks
+    ((name, row),) = benchmark(tmp_path, "run.py", "overhead", "--only", "tanh", *options)["suites"]["overhead"].items()
+    assert name == "tanh"
+    assert 0 < row["seconds"]["Lamina"] < 0.1
+    assert row["limit"]["share"] == pytest.approx(2 * 4 * 6 * 4 / row["seconds"]["Lamina"] / 10e9)
+
+
+@pytest.mark.parametrize("mode", [lambda function: function, lamina.compile], ids=["eager", "compiled"])
+def test_work_is_counted_from_plans(mode, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    a, b = (lamina.ones(shape, device="reference") for shape in [(3, 5), (5, 7)])
+    with importlib.import_module("work").Work() as work:
+        mode(lambda: a @ b)()
+    assert (work.operations, work.bytes) == (2 * 3 * 5 * 7, 4 * (3 * 5 + 5 * 7 + 3 * 7))
+
+
+def test_the_chart_has_a_bar_for_each_comparison(tmp_path):
+    pytest.importorskip("matplotlib")
+    row = {"ratio": 1.5, "limit": {"unit": "GB/s", "share": 0.25}}
+    hardware = {"processor": "Abacus", "target": "avx2", "threads": 1}
+    (tmp_path / "run.json").write_text(json.dumps({"hardware": hardware, "suites": {"eager": {"LSTM": row}}}))
+    script = ROOT / "tools" / "draw_benchmarks.py"
+    subprocess.run([sys.executable, script, "run.json", "--output", "chart.svg"], cwd=tmp_path, check=True)
+    assert "1.50×   25% of peak GB/s" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
