@@ -59,3 +59,9 @@ def test_many_threads_add_to_a_few_elements(device, dtype):
     total = lamina.zeros(5, dtype=dtype, device=device)
     total.index_add_(0, index + 1, lamina.full((3000,), step, dtype=dtype, device=device))
     assert total.tolist() == [0, *[1000 % 256 if dtype is lamina.uint8 else 1000 * step] * 3, 0]
+
+
+def test_a_literal_zero_is_not_optimized_away(device):
+    x = lamina.tensor([1.0, 0.0, np.inf], device=device)
+    times, over = lamina.fused(lambda x: (x * 0, x / 0))(x)
+    np.testing.assert_array_equal([times.tolist(), over.tolist()], [[0, 0, np.nan], [np.inf, np.nan, np.inf]])

@@ -237,6 +237,13 @@ def test_ops_that_widen_inside_use_what_the_device_has(device):
         assert_close(ours, expected)
 
 
+def test_layers_can_be_made_and_initialized_on_the_default_device(device):
+    with lamina.device(device):
+        weight = lamina.nn.init.orthogonal_(lamina.nn.Linear(3, 3).weight)
+    assert weight.device.type == device
+    assert_close(weight @ weight.T, np.eye(3))
+
+
 def test_the_facades_tell_the_truth(device, backend):
     assert lamina.accelerator.is_available() or backend.is_software
     assert lamina.accelerator.current_accelerator() != lamina.device(device) or not backend.is_software

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lamina.core import formats
+from lamina.core.device import aliases
 from lamina.core.device import device as Device
 from lamina.core.formats import layout as Layout
 from lamina.core.formats import memory_format as MemoryFormat
@@ -16,7 +17,7 @@ from lamina.functions.registry import attribute, method, op
 
 def _device_test(device_type: str) -> None:
     def test(input: Tensor) -> bool:
-        return input.device.type == device_type
+        return input.device.type == aliases.get(device_type, device_type)
 
     test.__name__, test.__doc__ = f"is_{device_type}", f"Whether the tensor is on a device of type `{device_type}`."
     attribute(test)

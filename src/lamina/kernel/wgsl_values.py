@@ -27,9 +27,10 @@ def _literal(value: float, type: Type) -> str:
     if type is f32:
         with np.errstate(over="ignore"):
             rounded = np.float32(value)
-        if np.isfinite(rounded) and (rounded or not np.signbit(rounded)):
+        if np.isfinite(rounded) and rounded:
             return f"({float(rounded)!r}f)"
-        return f"bitcast<f32>({rounded.view(np.uint32)}u | given.zero)"  # a constant must be finite
+        # A constant must be finite, and compilers take x * 0 for 0 and x / 0 for anything.
+        return f"bitcast<f32>({rounded.view(np.uint32)}u | given.zero)"
     if type is f64:
         value = int(np.float64(value).view(np.uint64))
     elif value != int(value) or (type in (f16, bf16) and value):

@@ -216,7 +216,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     if tensor.is_meta:
         return tensor
     columns, rows = _fans("orthogonal_", tensor)["fan_in"], len(tensor)
-    device = None if tensor.device.is_accelerator else tensor.device
+    device = "cpu" if tensor.device.is_accelerator else tensor.device
     tall = randn(max(rows, columns), min(rows, columns), dtype=dtypes.float64, device=device, generator=generator)
     q, r = np.linalg.qr(tall.numpy(force=True))
     q *= np.copysign(1, r.diagonal()) * gain  # without these signs, some matrices would be likelier than others
