@@ -102,9 +102,10 @@ def training(device):
         return loss.detach()
 
     def losses(steps):
-        for number in range(steps):
+        batches = [draw(10, 12, dtype=lamina.float32, device=device, seed=number) for number in range(steps)]
+        for number, batch in enumerate(batches):
             optimizer.param_groups[0]["lr"] = 0.02 / (1 + number)
-            yield step(draw(10, 12, dtype=lamina.float32, device=device, seed=number))
+            yield step(batch)
 
     return losses
 
@@ -137,20 +138,6 @@ def test_memory_is_counted():
     del x
     cuda.empty_cache()
     assert list(cuda.memory_stats().values()) == [allocated, allocated + 2 * size, reserved, reserved + 2 * size]
-
-
-def test_idle_memory_is_freed_before_memory_runs_out():
-    cuda.empty_cache()
-    free, total = cuda.mem_get_info()
-    for share in (0.55, 0.7):
-        lamina.empty(int(share * free), dtype=lamina.uint8, device="cuda")
-    held = lamina.empty(int(0.7 * free), dtype=lamina.uint8, device="cuda")
-    for nbytes in (free // 2, 4 * total):
-        with pytest.raises(cuda.OutOfMemoryError, match="CUDA out of memory"):
-            lamina.empty(nbytes, dtype=lamina.uint8, device="cuda")
-    del held
-    cuda.empty_cache()
-    assert lamina.ones(5, device="cuda").sum().item() == 5
 
 
 def test_the_device_describes_itself():

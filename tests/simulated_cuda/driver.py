@@ -251,7 +251,7 @@ class Driver:
         def run():
             bounds = [self.bounds(x) if size == 8 else (0, 0) for x, size in zip(arguments, module.sizes)]
             fault = self.get(function - 1, Module).kernel.run(groups, threads, arguments, bounds)
-            assert fault is None, f"{module.name} touched {fault}, which is out of bounds or not aligned"
+            assert fault is None, f"{module.name}: {fault}"
 
         return run
 
@@ -334,6 +334,11 @@ class Driver:
         executable = self.get(handle, Executable)
         assert callable(self.get(executable.graph, Graph).nodes[node]), "it is no kernel's node"
         executable.nodes[node] = self._node_launch(parameters)
+
+    def cuGraphExecChildGraphNodeSetParams(self, handle, node, child):
+        executable, works = self.get(handle, Executable), list(self.get(child, Graph).nodes.values())
+        assert len(self.get(executable.graph, Graph).nodes[node]) == len(works), "the topology differs"
+        executable.nodes[node] = works
 
     def cuGraphLaunch(self, executable, stream):
         for node in self.get(executable, Executable).nodes.values():

@@ -20,6 +20,9 @@ MOST_THREADS, SHARED_BYTES = 1024, 48 << 10
 _SAVED_BYTES, _STACK_BYTES, _STACK, _STACK_SIZE = 8 << 10, (64 << 10) + 320, 2, 4
 _GROUP, _THREAD, _WAITS, _ENTRY, _FAULT, _SPARE = range(6)
 
+_BAD_ACCESS, _PARTED = 1, 2
+FAULTS = (None, "an access is out of bounds or not aligned", "a group's threads do not all meet at a barrier")
+
 _state = np.zeros(8, np.int64)
 _arguments, _bounds = np.zeros(1024, np.uint64), np.zeros((1024, 2), np.int64)
 _shared = np.zeros(SHARED_BYTES // 16, np.longdouble)
@@ -45,16 +48,17 @@ def _switch(k, resume):
 
 
 @jit.kernel
-def _pause(k, waits):
+def _pause(k):
+    """At the barrier of some number, or with 0 at the kernel's end."""
     state = _at(k, _state)
-    state[_WAITS] = waits
+    state[_WAITS] = k.argument(i64)
     k.call(_switch("_longjmp"), _saved(k, state[_THREAD]), _saved(k, -1))
 
 
 @jit.kernel
 def _coroutine(k):
     with k.forever():
-        k.call(_pause(0))
+        k.call(_pause(), 0)
         k.call(_at(k, _state)[_ENTRY])
 
 
@@ -74,14 +78,14 @@ def _start_coroutines(k):
 def _guard(k):
     place, size, bounds, state = k.argument(i64), k.argument(i64), k.pointer(i64), _at(k, _state)
     with k.when((place < bounds[0]) | (place + size > bounds[1]) | (place & (size - 1) != 0)):
-        state[_FAULT] = place | 1 << 62
+        state[_FAULT] = _BAD_ACCESS
         k.finish((state + _SPARE).address)
     k.finish(place.to(address))
 
 
 @jit.kernel
 def _grid(k):
-    """Each thread in turn runs up to its next barrier, until all have ended."""
+    """Each thread in turn runs up to its next barrier, until all have ended. Odd groups go backwards, to show races."""
     entry, groups, threads, shared_bytes = (k.argument(i64) for _ in range(4))
     state, waits = _at(k, _state), k.array(i64, MOST_THREADS)
     state[_ENTRY] = entry
@@ -91,12 +95,16 @@ def _grid(k):
         k.call(c_function("memset"), waits, 1, 8 * threads)
         with k.forever():
             waiting = k.var(0)
-            for thread in k.loop(threads):
+            for turn in k.loop(threads):
+                thread = k.select(group & 1 == 0, turn, threads - 1 - turn)
                 with k.when(waits[thread] != 0):
                     state[_THREAD] = thread
                     k.call(_switch("_longjmp"), _saved(k, -1), _saved(k, thread))
                     waits[thread] = state[_WAITS]
                     waiting += state[_WAITS]
+            for thread in k.loop(threads):
+                with k.when(waits[thread] != waits[0]):
+                    state[_FAULT] = _PARTED
             k.break_if(waiting == 0)
 
 
@@ -104,7 +112,7 @@ ctypes.PYFUNCTYPE(None, ctypes.c_int64)(_start_coroutines().keep_forever())(_cor
 _run_grid = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 4)(_grid().keep_forever())
 _ARRAYS = {"state": _state, "arguments": _arguments, "bounds": _bounds, "shared": _shared}
 _CALLEES = {name: NativeFunction(name, array.ctypes.data) for name, array in _ARRAYS.items()}
-_CALLEES |= {"barrier": _pause(1), "guard": _guard()}
+_CALLEES |= {"barrier": _pause(), "guard": _guard()}
 
 _HEAD = re.compile(r"define ptx_kernel void @\w+\((.*)\)")
 _SHARED = re.compile(r"(@shared\d+) = internal addrspace\(3\) global \[(\d+) x i8\]")
@@ -138,7 +146,7 @@ def _for_the_host(source):
                 f"{result} = load i32, ptr getelementptr (i64, ptr @state, i64 {_THREAD if '.tid' in line else _GROUP})"
             )
         elif "nvvm.barrier0" in line:
-            line = "call void @barrier()"
+            line = f"call void @barrier(i64 {number})"
         elif value.startswith("addrspacecast"):
             roots[result] = name = value.split()[3]
             line = f"{result} = getelementptr i8, ptr @shared, i64 {offsets[name][0]}"
@@ -149,7 +157,7 @@ def _for_the_host(source):
             lines.append(f"%safe{number} = call ptr @guard(ptr {access[3]}, i64 {size}, ptr {roots[access[3]]})")
             line = line.replace(f"ptr {access[3]}", f"ptr %safe{number}")
         lines.append(line)
-    lines += ["declare void @barrier()", "declare ptr @guard(ptr, i64, ptr)"]
+    lines += ["declare void @barrier(i64)", "declare ptr @guard(ptr, i64, ptr)"]
     lines += [f"@{name} = external global i8" for name in _ARRAYS]
     return "\n".join([f'target triple = "{host_target().triple}"', *lines]), shared_bytes
 
@@ -163,7 +171,7 @@ class HostKernel:
             )
 
     def run(self, groups, threads, arguments, bounds):
-        """Gives the address of an access that would have been a fault, if there was one."""
+        """Gives one of `FAULTS`."""
         _state[_FAULT], _arguments[: len(arguments)], _bounds[: len(bounds)] = 0, arguments, bounds
         _run_grid(self._library[0]["entry"], groups, threads, self.shared_bytes)
-        return hex(_state[_FAULT] ^ 1 << 62) if _state[_FAULT] else None
+        return FAULTS[_state[_FAULT]]

@@ -9,7 +9,7 @@ from gpu.test_cuda import on_cuda, products, training  # noqa: F401
 from simulated_cuda import cublas
 from simulated_cuda.assembling import assemble
 from simulated_cuda.driver import OUT_OF_MEMORY, Executable, Graph, Module
-from simulated_cuda.kernels import HostKernel
+from simulated_cuda.kernels import FAULTS, HostKernel
 
 import lamina
 from lamina.core.errors import DeviceError
@@ -40,15 +40,14 @@ def refuse_once(monkeypatch, name, status):
 @pytest.mark.usefixtures("products")
 def test_a_training_step_settles_into_one_graph_launch(driver):
     losses = training("cuda")
-    for _ in losses(20):
+    for _ in losses(4):
         pass
     driver.calls.clear()
     for _ in losses(8):
         pass
-    assert driver.calls["cuGraphLaunch"] == 8 and driver.calls["cuGraphExecKernelNodeSetParams"]
-    assert not any(
-        driver.calls[name] for name in ("cuLaunchKernel", "cublasGemmEx", "cuMemAlloc", "cuStreamSynchronize")
-    )
+    assert driver.calls["cuGraphLaunch"] == 8
+    assert driver.calls["cuGraphExecKernelNodeSetParams"] and driver.calls["cuGraphExecChildGraphNodeSetParams"]
+    assert not any(driver.calls[name] for name in ("cuLaunchKernel", "cuGraphInstantiate", "cuStreamSynchronize"))
 
 
 @pytest.mark.usefixtures("products")
@@ -80,12 +79,26 @@ def test_only_32_bit_products_use_tf32(blas):
 
 
 @pytest.mark.usefixtures("products")
-def test_a_step_runs_although_there_is_no_room_for_its_graph(driver, monkeypatch):
-    refuse_once(monkeypatch, "cuGraphInstantiate", OUT_OF_MEMORY)
-    assert [x.item() for x in training("cuda")(12)] == pytest.approx(
-        [x.item() for x in training("reference")(12)], 1e-4
-    )
-    assert context.cu.cuGraphInstantiate.__name__ == "cuGraphInstantiate" and driver.calls["cuGraphLaunch"]
+@pytest.mark.parametrize(("name", "status"), [("cuGraphInstantiate", 2), ("cuGraphExecChildGraphNodeSetParams", 1)])
+def test_a_step_runs_although_its_graph_is_refused(monkeypatch, name, status):
+    refuse_once(monkeypatch, name, status)
+    with pytest.warns(RuntimeWarning, match=f"without a CUDA graph: cuda: {name} failed"):
+        losses = [loss.item() for loss in list(training("cuda")(8))]
+    assert losses == pytest.approx([loss.item() for loss in training("reference")(8)], 1e-4)
+
+
+def test_idle_memory_is_freed_before_memory_runs_out():
+    lamina.cuda.empty_cache()
+    free, total = lamina.cuda.mem_get_info()
+    for share in (0.55, 0.7):
+        lamina.empty(int(share * free), dtype=lamina.uint8, device="cuda")
+    held = lamina.empty(int(0.7 * free), dtype=lamina.uint8, device="cuda")
+    for nbytes in (free // 2, 4 * total):
+        with pytest.raises(lamina.cuda.OutOfMemoryError, match="CUDA out of memory"):
+            lamina.empty(nbytes, dtype=lamina.uint8, device="cuda")
+    del held
+    lamina.cuda.empty_cache()
+    assert lamina.ones(5, device="cuda").sum().item() == 5
 
 
 def test_idle_memory_makes_room_for_a_kernel(driver, monkeypatch):
@@ -134,7 +147,14 @@ def test_the_simulation_notices_a_bad_address():
     kernel, memory = HostKernel(ptx.print_nvptx(k.function)), lamina.zeros(8)
     start = memory.data_ptr()
     faults = [kernel.run(1, 4, [start + skip], [(start, start + 20)]) for skip in (4, 8, 1)]
-    assert faults == [None, hex(start + 20), hex(start + 13)] and memory.tolist() == [0, 1, 1, 1, 1, 0, 0, 0]
+    assert faults == [None, FAULTS[1], FAULTS[1]] and memory.tolist() == [0, 1, 1, 1, 1, 0, 0, 0]
+
+
+def test_the_simulation_notices_a_barrier_that_some_threads_miss():
+    k = Builder("lamina_parting", ptx.TARGET)
+    with k.when(k.workgroup(4)[1] < 2):
+        k.barrier()
+    assert HostKernel(ptx.print_nvptx(k.function)).run(1, 4, [0], [(0, 0)]) == FAULTS[2]
 
 
 def test_a_spill_is_noticed():

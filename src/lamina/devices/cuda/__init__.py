@@ -14,10 +14,8 @@ if TYPE_CHECKING:
 
 
 def has_bindings() -> bool:
-    try:
-        return find_spec("cuda.bindings") is not None
-    except ImportError:
-        return False
+    top = find_spec("cuda")  # looking inside it imports it, and it could be the user's own cuda.py
+    return bool(top and top.submodule_search_locations and find_spec("cuda.bindings"))
 
 
 def has_driver() -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from lamina.core import dtypes
-from lamina.core.errors import OutOfMemoryError
+from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.core.schedule import Schedule
 from lamina.core.storage import Storage
 from lamina.devices.cuda import products
@@ -41,7 +41,7 @@ class CudaBackend(GpuBackend):
         program = self.lower(schedule)
         try:
             return program.link()
-        except OutOfMemoryError:
+        except (OutOfMemoryError, DeviceError):  # cuBLAS does not say why it cannot start
             self.empty_cache()
             return program.link()
 

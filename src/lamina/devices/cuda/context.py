@@ -117,8 +117,9 @@ class Context:
                 abandoned = self._abandoned[:]
                 del self._abandoned[: len(abandoned)]
             call(cu.cuStreamSynchronize, STREAM)
-            for destroy, handle in abandoned:
-                call(destroy, handle)
+            with self.lock:
+                for destroy, handle in abandoned:
+                    call(destroy, handle)
 
     def tidy(self) -> None:
         """For whoever makes handles, so that they do not pile up in a program that never waits."""

@@ -93,7 +93,7 @@ class Cublas:
                 ". Either the GPU's memory is full, or this cuBLAS is too new for the driver or the GPU: "
                 "before driver 580, and on Volta, install nvidia-cublas-cu12 in place of nvidia-cublas"
             )
-        raise (OutOfMemoryError if status in (_NOT_INITIALIZED, _ALLOC_FAILED) else DeviceError)(message)
+        raise (OutOfMemoryError if status == _ALLOC_FAILED else DeviceError)(message)
 
     def _use(self, stream: int) -> None:
         """Setting the stream resets the workspace, and with its own cuBLAS would allocate inside a graph."""

@@ -34,7 +34,7 @@ class Module:
                 f"{kernel.name}: it needs {nbytes:,} bytes of arguments, and cuda allows {_MOST_PARAMETER_BYTES:,}"
             )
         text = ptx.compile_ptx(function).encode() + b"\0"
-        with context:
+        with context, context.lock:  # loading may wait for the GPU, which would spoil another thread's capture
             module = context.own(self, cu.cuModuleUnload, call(cu.cuModuleLoadData, text))
             self.function, self.threads = call(cu.cuModuleGetFunction, module, function.name.encode()), function.threads
 

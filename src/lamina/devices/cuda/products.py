@@ -18,7 +18,8 @@ from lamina.devices.spaces import Dim, coalesce, count
 LEAST_SIDE, LEAST_TERMS = 16, 1 << 22
 # An operand that is no matrix is copied into one if each element is used this often, and the copy is this small.
 LEAST_USES, _MOST_COPIED_BYTES = 64, 1 << 28
-_MOST_SIZE = (1 << 31) - 1
+# Sizes are C ints. Some of cuBLAS's kernels have failed on more batches than a grid's third dimension holds.
+_MOST_SIZE, _MOST_BATCHES = (1 << 31) - 1, 65_535
 
 
 def _stride(dims: Sequence[Dim], operand: int) -> int | None:
@@ -55,7 +56,8 @@ def _takes(product: Product, dtypes: Collection[DType]) -> bool:
         dtype in dtypes
         and all(place.spec.dtype is dtype and place.buffer >= 0 for place in product.places)
         and min(sides) >= LEAST_SIDE
-        and max(batches, *sides) <= _MOST_SIZE
+        and max(sides) <= _MOST_SIZE
+        and batches <= _MOST_BATCHES
         and batches * count([*product.rows, *product.columns, *product.depth]) >= LEAST_TERMS
     )
 
