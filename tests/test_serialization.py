@@ -151,8 +151,8 @@ def test_map_location(map_location, device):
 
 
 def test_a_file_from_a_gpu_needs_map_location(tmp_path):
-    path = with_pickle(tmp_path / "gpu.pt", lambda pickled: pickled.replace(b"\3\0\0\0cpu", b"\6\0\0\0cuda:0"))
-    with pytest.raises(RuntimeError, match=r"gpu\.pt.*cuda:0.*map_location"):
+    path = with_pickle(tmp_path / "gpu.pt", lambda pickled: pickled.replace(b"\3\0\0\0cpu", b"\6\0\0\0cuda:1"))
+    with pytest.raises(RuntimeError, match=r"gpu\.pt.*cuda:1.*map_location"):
         lamina.load(path)
     assert lamina.load(path, "cpu")[0, 0].item() == 7
 

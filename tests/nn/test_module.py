@@ -125,7 +125,7 @@ def test_the_private_mappings_and_the_attributes_are_one():
         (lambda net: net.get_submodule("rest.2"), AttributeError, "Sequential has no submodule '2'"),
         (lambda net: net.get_parameter("shift"), AttributeError, "no parameter 'shift'"),
         (lambda net: net.to(lamina.int32), TypeError, "floating-point"),
-        (lambda net: net.to("cuda"), RuntimeError, "no cuda"),
+        (lambda net: net.to("cuda:1"), RuntimeError, "cuda"),
         (lambda net: net.train("yes"), ValueError, "'yes'"),
         (lambda net: net.load_state_dict([]), TypeError, "mapping"),
         (lambda net: nn.Module()(1), NotImplementedError, "no forward"),
