@@ -124,11 +124,6 @@ def pin_memory(input: Tensor, device: str | Device | None = None) -> Tensor:
 
 
 @method
-def record_stream(input: Tensor, s: Any) -> None:
-    """Nothing, since all streams are one queue, and memory is used again only in its order."""
-
-
-@method
 def is_pinned(input: Tensor) -> bool:
     """False, since no memory is locked."""
     return False

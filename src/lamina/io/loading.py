@@ -64,7 +64,8 @@ class Storages:
 
 
 def _device_for(location: str) -> Device:
-    if not is_available(location.partition(":")[0]):
+    name, _, index = location.partition(":")
+    if not is_available(name) or (Device(name).is_accelerator and index not in ("", "0")):
         raise DeviceError(f"Lamina has no device {location!r} for its tensors; pass map_location='cpu'")
     return resolve(location)
 
