@@ -47,7 +47,7 @@ test-hardening: .venv/has-test ## on Linux: soak, fuzz, fork, interrupt, and run
 	$(PYTEST) --dist worksteal tests/hardening $(ARGS)
 
 test-oldest: .venv/has-oldest ## run a cross-section of the tests on the oldest dependencies that Lamina allows
-	$(subst .venv/,.venv/oldest/,$(PYTEST)) $(CROSS_SECTION) $(ARGS)
+	$(subst .venv/,.venv/oldest/,$(PYTEST)) -W ignore::DeprecationWarning:typer -W ignore::DeprecationWarning:click.utils $(CROSS_SECTION) $(ARGS)
 
 test-arm: python ## on Linux: run the Arm kernels under qemu-user, with a Python that micromamba fetches
 	PYTHON=$(BIN)/python tools/test_arm.sh $(ARGS)
