@@ -38,7 +38,8 @@ class _Constant:
         result = graph.outputs[0].spec
         self.spec, self.arguments = intern(result.dtype, context.device, result.shape), [x.buffer for x in places]
         kernels = tuple([(node.primitive, replacements.get(node.primitive)) for node in graph.nodes])
-        self.key = str(graph), kernels, *[place.spec.strides for place in places]
+        # A set keeps its hash, which every run needs several times.
+        self.key = frozenset([(str(graph), kernels, *[place.spec.strides for place in places])])
         self.schedule = schedule = Schedule(context.device, [*[place.spec for place in places], self.spec])
         schedule.lay_out(fused(graph, context), (), schedule.given[:-1], schedule.given[-1:])
         self.launch: Any = None
@@ -46,7 +47,7 @@ class _Constant:
 
     def value(self, arguments: Sequence[Any], taken: dict[Any, int]) -> Tensor:
         """`taken` counts the entries that this run has used, so that parts of one weight do not evict each other."""
-        operands, kept = [arguments[number] for number in self.arguments], self.own
+        operands, kept = [*map(arguments.__getitem__, self.arguments)], self.own
         stamp: list[Any] = []
         for x in reversed(operands):
             if isinstance(x, Tensor):

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import ctypes
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from operator import call
 from typing import Any, TypeAlias
+from weakref import ref
 
 from lamina.compiler.segment import Segment
 from lamina.core import layout
@@ -18,6 +19,7 @@ from lamina.core.device import device as Device
 from lamina.core.dispatch import execute_now, state
 from lamina.core.host import as_array
 from lamina.core.plan import Plan, results_from
+from lamina.core.spec import NUMBER_SPECS
 from lamina.core.storage import PendingStorage, ReorderedStorage, Storage, make_pending
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.kernel.system import uninterrupted
@@ -34,7 +36,7 @@ _SHARED_WRITE = "an op writes memory that is shared with NumPy or DLPack"
 
 
 class _Unavailable(Exception):
-    """An operand is pending outside this segment: on another thread, or for ever because it failed."""
+    """An operand is pending outside this segment: reordered, on another thread, or for ever because it failed."""
 
 
 class _ThisThread(threading.local):
@@ -61,22 +63,22 @@ class Recorder:
     def _reset(self) -> None:
         self._steps: list[tuple[Any, ...]] = []
         self._arguments: list[Any] = []
-        self._created: list[weakref.ref[PendingStorage]] = []
+        self._created: list[ref[PendingStorage]] = []
         self._existing: dict[Storage, dict[int, int]] = {}  # each storage's arguments, by offset
         self._written: dict[Storage, None] = {}
+        self._begun = 0, 0, 0  # how many steps, arguments and created storages there were when the last step began
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
-        for x in operands:
-            if isinstance(x, Tensor) and type(x._storage) is ReorderedStorage:
-                operands = self._in_eager_order(plan, operands)
-                break
         try:
-            return self._record(plan, operands)
+            with self._lock:
+                return self._record(plan, operands)
         except _Unavailable:
             self._drop_unfinished_step()
         except BaseException:
             self._drop_unfinished_step()
             raise
+        if any(isinstance(x, Tensor) and type(x._storage) is ReorderedStorage for x in operands):
+            return self.execute(plan, self._in_eager_order(plan, operands))
         for x in operands:
             if isinstance(x, Tensor):
                 x._storage.address  # noqa: B018  (outside the lock, which the other thread may need)
@@ -98,74 +100,83 @@ class Recorder:
         return restored
 
     def _record(self, plan: Plan, operands: Sequence[Any]) -> Any:
-        schedule = plan.schedule
-        with self._lock:
-            if schedule.device is not self._device or len(self._steps) >= MAX_STEPS:
-                self.flush(_TOO_LONG if schedule.device is self._device else _OTHER_DEVICE)
-                self._device = schedule.device
-            destinations = operands[len(plan.operands) :]
-            for x in destinations:
-                if x._storage.is_shared:  # another library may read it at any moment
-                    self.flush(_SHARED_WRITE)
-                    return execute_now(plan, operands)
-            flush = self._flush = self._flush or self.flush
-            step: list[Any] = [plan]
-            arguments, existing = self._arguments, self._existing
-            for x in operands:
-                if type(x) is float or not isinstance(x, Tensor):
-                    step.append(len(arguments))
-                    arguments.append(x)
-                elif type(storage := x._storage) is PendingStorage and storage.flush is flush and storage.number >= 0:
-                    step.append((storage.number, x._offset))
-                elif (known := existing.get(storage)) and x._offset in known:
-                    step.append(known[x._offset])
-                else:
-                    step.append(self._new_argument(_snapshot(x) if storage.is_shared else x))
-            for x in destinations:
-                if (storage := x._storage) in existing:
-                    self._written[storage] = None
-                    make_pending(storage, flush)
-            sources, created = [*operands], self._created
-            for spec, nbytes in plan.fresh:  # `pending_storage` and `make_tensor`, spelled out
-                result = _new(Tensor)
-                result._storage = result._counter = storage = _new(PendingStorage)
-                result._offset = storage.version = storage.writes = 0
-                result._spec = spec
-                result._history = None
-                storage.nbytes = nbytes
-                storage.flush = flush
-                storage.is_shared = False
-                storage.number = len(created)
-                created.append(weakref.ref(storage))
-                sources.append(result)
-            self._steps.append(tuple(step))  # last, since this is what makes the rest count
+        """Every op of every call comes through here, so this spells `pending_storage` and `make_tensor` out."""
+        if (device := plan.schedule.device) is not self._device or len(self._steps) >= MAX_STEPS:
+            self.flush(_TOO_LONG if device is self._device else _OTHER_DEVICE)
+            self._device = device
+        destinations = operands[len(plan.operands) :]
+        for x in destinations:
+            if x._storage.is_shared:  # another library may read it at any moment
+                self.flush(_SHARED_WRITE)
+                return execute_now(plan, operands)
+        flush = self._flush = self._flush or self.flush
+        step: list[Any] = [plan]
+        arguments, existing, created = self._arguments, self._existing, self._created
+        self._begun = len(self._steps), len(arguments), len(created)
+        for x in operands:
+            if type(x) in NUMBER_SPECS:
+                step.append(len(arguments))
+                arguments.append(x)
+            elif (storage := x._storage) in existing:
+                number = existing[storage].get(x._offset)
+                step.append(self._new_argument(x) if number is None else number)
+            elif type(storage) is PendingStorage and storage.flush is flush:
+                step.append((storage.number, x._offset))
+            else:
+                step.append(self._new_argument(x))
+        for x in destinations:
+            if (storage := x._storage) in existing:
+                self._written[storage] = None
+                make_pending(storage, flush)
+        results: Any = []
+        for spec, nbytes in plan.fresh:
+            result = _new(Tensor)
+            result._storage = result._counter = storage = _new(PendingStorage)
+            result._offset = storage.version = storage.writes = 0
+            result._spec = spec
+            result._history = None
+            storage.nbytes = nbytes
+            storage.flush = flush
+            storage.is_shared = False
+            storage.number = len(created)
+            created.append(ref(storage))
+            results.append(result)
+        self._steps.append(tuple(step))  # last, since this is what makes the rest count
         if destinations:
             return None
-        results = results_from(sources, plan.results, plan.is_all_new)
-        return results if plan.has_many_results else results[0]
+        if not plan.gives_its_buffers:
+            results = results_from([*operands, *results], plan.results, plan.is_all_new)
+        return tuple(results) if plan.has_many_results else results[0]
 
     def _new_argument(self, x: Tensor) -> int:
-        storage, number = x._storage, len(self._arguments)
-        if storage in self._existing:
-            self._existing[storage][x._offset] = number
-        elif isinstance(storage, PendingStorage):
+        storage, offset, number = x._storage, x._offset, len(self._arguments)
+        if storage.is_shared:
+            storage, offset = _snapshot(x)
+        elif type(storage) is not Storage and isinstance(storage, PendingStorage) and storage not in self._existing:
             raise _Unavailable
-        else:
-            self._existing[storage] = {x._offset: number}
-        self._arguments.append(make_tensor(storage, x._offset, x._spec))  # `x.data = ...` must not reach it
+        argument = _new(Tensor)  # not `x` itself, since `x.data = ...` must not reach it
+        argument._storage = argument._counter = storage
+        argument._offset = offset
+        argument._spec = x._spec
+        argument._history = None
+        self._arguments.append(argument)
+        self._existing.setdefault(storage, {})[offset] = number
         return number
 
     def _drop_unfinished_step(self) -> None:
         """Forget the arguments and storages that no recorded step has."""
         with self._lock:
-            count = 1 + max([x for step in self._steps for x in step if type(x) is int], default=-1)
-            del self._arguments[count:], self._created[sum([len(step[0].fresh) for step in self._steps]) :]
-            for storage, known in list(self._existing.items()):
-                self._existing[storage] = {offset: number for offset, number in known.items() if number < count}
-                if not self._existing[storage]:
-                    self._settle([storage])
-                    self._written.pop(storage, None)
-                    del self._existing[storage]
+            steps, arguments, created = self._begun
+            if len(self._steps) > steps:
+                return
+            for x in self._arguments[arguments:]:
+                if isinstance(x, Tensor) and (known := self._existing.get(x._storage)) is not None:
+                    known.pop(x._offset, None)
+                    if not known:
+                        self._settle([x._storage])
+                        self._written.pop(x._storage, None)
+                        del self._existing[x._storage]
+            del self._arguments[arguments:], self._created[created:]
             self._flush = self._flush if self._steps else None
 
     def _settle(self, written: Iterable[Storage]) -> None:
@@ -180,9 +191,8 @@ class Recorder:
         with self._lock, uninterrupted() if self._steps else nullcontext():
             if not self._steps:
                 return
-            live = {number: storage for number, ref in enumerate(self._created) if (storage := ref()) is not None}
-            groups = [self._existing[storage] for storage in self._written]
-            written = [tuple([(n, offset - next(iter(group))) for offset, n in group.items()]) for group in groups]
+            live = {storage.number: storage for storage in filter(None, map(call, self._created))}
+            written = [_from_first(self._existing[storage]) for storage in self._written]
             segment, arguments = Segment(tuple(self._steps), tuple(live), tuple(written)), self._arguments
             self._settle(changed := self._written)
             self._flush = None  # what is pending now and stays so has failed, and is no part of the next segment
@@ -220,10 +230,19 @@ class Recorder:
                 self.flush()
 
 
-def _snapshot(x: Tensor) -> Tensor:
-    """A private copy of memory that another library may write before the program runs, with the same strides."""
-    spec = x._spec
-    low, high = (bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides))
+def _from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
+    """The arguments on one storage, each with its offset from the first."""
+    if len(arguments) == 1:
+        return ((*arguments.values(), 0),)  # type: ignore[return-value]
+    first = next(iter(arguments))
+    return tuple([(number, offset - first) for offset, number in arguments.items()])
+
+
+def _snapshot(x: Tensor) -> tuple[Storage, int]:
+    """A private copy of memory that another library may write before the program runs, and the offset in it."""
+    spec, low, high = x._spec, 0, x._spec.nbytes
+    if not spec.is_row_major:
+        low, high = (bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides))
     copy = x.device.backend.allocator(high - low)()
     if (memory := copy.device_memory) is not None:
         memory.copy(x._storage.address + x._offset + low, copy.address, high - low)
@@ -231,4 +250,4 @@ def _snapshot(x: Tensor) -> Tensor:
         ctypes.memmove(copy.address, x._storage.address + x._offset + low, high - low)
     else:  # the gaps are left untouched
         as_array(make_tensor(copy, -low, spec))[...] = as_array(x)
-    return make_tensor(copy, -low, spec)
+    return copy, -low

@@ -25,6 +25,7 @@ class Plan:
 
     __slots__ = (
         "fresh",
+        "gives_its_buffers",
         "gives_number",
         "graph",
         "has_many_results",
@@ -72,6 +73,8 @@ class Plan:
             self.is_all_new = self.is_all_new and not offset
             if schedule.device.is_accelerator:
                 schedule.device.require(name, spec.dtype)
+        # Whether the results are just the new buffers, each in the layout that it was made with.
+        self.gives_its_buffers = self.is_all_new and self.result_specs == [spec for spec, _ in self.fresh]
         # Views touch no memory and numbers need none, so there is nothing for an executor to put off or to time.
         self.has_work = bool(schedule.calls or self.fresh) and not self.gives_number
         # None until it is first needed, since a plan that is only ever recorded should compile nothing.

@@ -56,9 +56,11 @@ def _check_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tens
     """A 16-bit input may have float32 parameters."""
     require_floats(name, input)
     for role, x in parameters.items():
-        if x is not None and x._spec.shape != shape:
+        if x is None:
+            continue
+        if x._spec.shape != shape:
             raise ShapeError(f"{name} of {input._spec.shape}: expected {role} of shape {shape}, got {x._spec.shape}")
-        if x is not None and x.dtype not in (input.dtype, dtypes.widened(input.dtype)):
+        if x._spec.dtype is not input._spec.dtype and x.dtype is not dtypes.widened(input.dtype):
             raise DTypeError(f"{name}: the input is {input.dtype}, but {role} is {x.dtype}")
 
 

@@ -28,15 +28,15 @@ def along(input: Tensor, dim: int, part: Any) -> Index:
 
 
 def _inferred(name: str, input: Tensor, shape: Shape) -> Shape:
-    unknown = [dim for dim, size in enumerate(shape) if size == -1]
-    if not unknown:
+    if -1 not in shape:
         return shape
-    known = math.prod([size for size in shape if size != -1])
-    if len(unknown) > 1 or known <= 0 or input._spec.numel % known:
+    unknown, numel = shape.index(-1), input._spec.numel
+    before, after = shape[:unknown], shape[unknown + 1 :]
+    if -1 in after or (known := math.prod(before + after)) <= 0 or numel % known:
         raise ShapeError(
             f"{name} of {input._spec.shape} to {shape}: no single size for -1 makes {input.numel()} elements"
         )
-    return layout.replace_at(shape, unknown[0], input._spec.numel // known)
+    return (*before, numel // known, *after)
 
 
 @view_op

@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
-from types import MethodType
-from typing import Any, overload
+from functools import lru_cache, partial, update_wrapper
+from operator import itemgetter
+from types import MethodType, NoneType
+from typing import Any, TypeAlias, overload
 
 from lamina.core import dtypes, rules
 from lamina.core import primitives as p
@@ -21,6 +22,25 @@ _OPERAND_ANNOTATION = re.compile(r"\b(Tensor|Operand|Number|float|_empty)\b")
 _OPERAND = ...
 # A key holds each static value's type, so that 1, 1.0 and True differ; for these, its text, as 0.0 equals -0.0.
 _SPELLED_OUT = {float, complex, tuple, list}
+
+_Picker: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+
+
+def _picker(positions: list[int]) -> _Picker:
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _sorter(is_operand: list[bool], *types: type) -> tuple[_Picker, _Picker, tuple[Any, ...], _Picker | None]:
+    """For arguments of these types, what picks the operands; what picks the static values, from the arguments and one
+    `_OPERAND`; their types; and what picks those that are spelled out, if there are any.
+    """
+    static = [position for position, can in enumerate(is_operand) if not can]
+    operands = [position for position, can in enumerate(is_operand) if can and types[position] is not NoneType]
+    marked = [len(types) if position in operands else position for position in range(len(types))]
+    spelled_out = [position for position in static if types[position] in _SPELLED_OUT]
+    return _picker(operands), _picker(marked), _picker(static)(types), _picker(spelled_out) if spelled_out else None
 
 
 class Fused:
@@ -37,8 +57,7 @@ class Fused:
         if any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) or x.name == "out" for x in parameters):
             raise TypeError(f"{self.name}: a fused function cannot take *args, **kwargs or a parameter named out")
         self.is_operand = [bool(_OPERAND_ANNOTATION.search(str(x.annotation))) for x in parameters]
-        self.operand_positions = [position for position, is_operand in enumerate(self.is_operand) if is_operand]
-        self.static_positions = [position for position, is_operand in enumerate(self.is_operand) if not is_operand]
+        self._sorter = lru_cache(256)(partial(_sorter, self.is_operand))
         self.op = _Bound(self)
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -46,18 +65,11 @@ class Fused:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = tuple(bound.arguments.values())
-        operands, kinds, static = [], [], [*args]
-        for position in self.operand_positions:
-            if (value := args[position]) is not None:
-                operands.append(value)
-                static[position] = _OPERAND
-        for position in self.static_positions:
-            value = args[position]
-            kind: Any = type(value)
-            if kind in _SPELLED_OUT:
-                static[position], kind = tuple(value) if kind is list else value, repr(value)
-            kinds.append(kind)
-        return dispatch(self.op, operands, {"static": tuple(static), "kinds": tuple(kinds)}, out)
+        operands_of, static_of, kinds, spelled_out = self._sorter(*map(type, args))
+        if spelled_out:
+            kinds = (*kinds, repr(spelled_out(args)))
+            args = tuple([tuple(x) if type(x) is list else x for x in args]) if list in kinds else args
+        return dispatch(self.op, operands_of(args), {"static": static_of((*args, _OPERAND)), "kinds": kinds}, out)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """So that it can be a method, as a function can."""
