@@ -121,6 +121,14 @@ def test_a_product_with_a_broadcast_operand(rng):
     compare(rng, product, row, b, takes_out=False, slack=1)
 
 
+@pytest.mark.parametrize("rows", [8, 14, 50, 203])
+def test_a_product_whose_operands_are_fetched_ahead(rng, rows):
+    """Both lie along a depth that is cut in two, with the batch inside it, and both outgrow the second cache."""
+    a, b = (rng.standard_normal((601, 3, size)).astype(np.float32) for size in (rows, 277))
+    product = lamina.from_numpy(a).permute(1, 2, 0) @ lamina.from_numpy(b).permute(1, 0, 2)
+    np.testing.assert_allclose(product.numpy(), np.einsum("kbi,kbj->bij", a, b, dtype=np.float64), atol=2e-4)
+
+
 def test_a_product_of_more_chunks_than_the_pool_can_count(rng, monkeypatch):
     monkeypatch.setattr("lamina.devices.cpu.program.MAX_CHUNKS", 100)
     a, b = values(rng, (2, 101, 16, 16), lamina.float32)

@@ -70,11 +70,15 @@ def transformed_filters(filters: Any, tile: int, *, is_turned: bool) -> Any:
     return p.permute(transformed, order=(1, 2, 0, 3) if is_turned else (1, 2, 3, 0))
 
 
-def _in_slices(padded: Any, channels: int, tile: int) -> list[tuple[int, int, int]]:
-    """Ranges of the batch whose transformed tiles stay in the last cache from one step to the next."""
-    batch, _, height, width = padded.shape
-    per_image = 4 * height * width * channels * (tile + 2) ** 2 // tile**2
-    step = -(-batch // -(-batch * per_image // _SLICE_BYTES))
+def _in_slices(padded: Any, outputs: int, tile: int) -> list[tuple[int, int, int]]:
+    """Ranges of the batch whose transformed tiles stay in the last cache from one step to the next.
+
+    Each goes through all the transformed filters, so it is not made smaller than twice those.
+    """
+    batch, inputs, height, width = padded.shape
+    per_image = 4 * height * width * (inputs + outputs) * (tile + 2) ** 2 // tile**2
+    most = max(_SLICE_BYTES, 2 * 4 * inputs * outputs * (tile + 2) ** 2)
+    step = -(-batch // -(-batch * per_image // most))
     return [(start, min(step, batch - start), 1) for start in range(0, batch, step)]
 
 
@@ -85,7 +89,7 @@ def _images(x: Any, images: tuple[int, int, int]) -> Any:
 def convolve(padded: Any, transformed: Any, tile: int) -> Any:
     """The convolution of an image that is padded to whole tiles, in whole tiles."""
     labels, parts = ((*_TILES, _IN), (_XI, _NU, _IN, _OUT), (*_TILES, _OUT)), []
-    for images in _in_slices(padded, sum(transformed.shape[2:]), tile):
+    for images in _in_slices(padded, transformed.shape[3], tile):
         tiles = _transformed_tiles(_images(padded, images), TRANSFORMS[tile].image, tile)
         products = p.permute(
             p.contract(tiles, transformed, labels=labels, name="convolution"), order=(0, 1, 2, 4, 3, 5)
@@ -103,7 +107,7 @@ def filter_gradient(padded: Any, cotangent: Any, tile: int) -> Any:
     # keeping those until now would take more than twice the image's memory.
     negated = tuple([tuple([-entry for entry in row]) for row in transforms.image])
     labels, parts = ((*_TILES, _IN), (*_TILES, _OUT), (_OUT, _XI, _NU, _IN)), []
-    for images in _in_slices(padded, padded.shape[1] + cotangent.shape[1], tile):
+    for images in _in_slices(padded, cotangent.shape[1], tile):
         tiles = _transformed_tiles(_images(padded, images), negated, tile)
         of_products = _transformed_tiles(_images(cotangent, images), _transposed(transforms.result), tile)
         parts.append(p.contract(tiles, of_products, labels=labels, name="convolution"))

@@ -12,6 +12,9 @@ from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type
 from lamina.kernel.jit import kernel
 
+# A square lies in more streams of memory than a processor follows by itself, so each is fetched this far ahead.
+_AHEAD_BYTES = 128
+
 
 @kernel
 def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_runs: bool) -> None:
@@ -20,12 +23,14 @@ def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_r
     source, result, squares = task.pointer(type), task.pointer(type), task.space(2)
     length, per_chunk = task.params(2)
     down, across, along = (task.params(2) for _ in range(3))
-    half = k.array(type, len(matrix) * size * lanes)
+    half, ahead = k.array(type, len(matrix) * size * lanes), _AHEAD_BYTES // type.size
     for _, offsets in squares.walk(*task.share(task.chunk, per_chunk, squares.count)):
         for first, partial in k.vectors(length, lanes):
             x, y = (start + offset + first * step for start, offset, step in zip((source, result), offsets, along))
             for j in k.loop(size):
                 places = [x + j * across[0] + i * down[0] for i in range(size)]
+                for place in places:
+                    (place + ahead).prefetch()
                 column = [place.load(lanes, partial, None if reads_runs else along[0]) for place in places]
                 for i, value in enumerate(elements.times_matrix(matrix, column)):
                     (half + (j + i * size) * lanes).store(value)
@@ -34,7 +39,9 @@ def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_r
                     matrix, [(half + (row * size + n) * lanes).load(lanes) for n in range(size)]
                 )
                 for n, value in enumerate(values):
-                    (y + row * down[1] + n * across[1]).store(value, partial, None if writes_runs else along[1])
+                    place = y + row * down[1] + n * across[1]
+                    (place + ahead).prefetch()
+                    place.store(value, partial, None if writes_runs else along[1])
     task.done()
 
 

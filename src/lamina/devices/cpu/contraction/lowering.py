@@ -35,6 +35,10 @@ _FEW_DIMS = 4
 _MULTIPLY_ADDS_PER_WORK = 8
 _CHUNKS_PER_THREAD = 4
 _STAGED_BYTES = 256 << 10
+# With at most this many rows, a product takes B about as fast as memory can give it.
+_FEW_ROWS = 64
+# A group of rows with fewer multiply-adds than this is over before anything could be fetched.
+_WORTH_FETCHING = 1 << 15
 
 
 def packed_width(dtype: DType) -> int:
@@ -237,7 +241,9 @@ class _Product(NamedTuple):
     def run(self, program: Program) -> None:
         """A deep product with a small result is summed in parts. Sizes alone decide how many, and not threads."""
         kept, depth = [*self.batches, *self.rows, *self.columns], count(self.depth)
-        parts = min(depth // (4 * blocks.BLOCK_DEPTH), (1 << 18) // count(kept), 32)
+        # Where A is packed, both operands tend to lie along the depth, and a thread wrote one half of each.
+        wanted = max(depth // (4 * blocks.BLOCK_DEPTH), 2 if depth >= 2 * blocks.BLOCK_DEPTH and self.packs_a else 1)
+        parts = min(wanted, (1 << 18) // count(kept), 32)
         if parts < 2:
             return self._launch(program, depth, 0)
         part_depth = round_up(ceil_div(depth, parts - parts % 2), 16)
@@ -251,11 +257,17 @@ class _Product(NamedTuple):
         in_parts._launch(program, part_depth, count(kept))
         add_up(program, partials, result.restrided([1, *shape], [0, *[dim.strides[C] for dim in kept]]), (0,))
 
+    def _rows_lead(self) -> bool:
+        """Whether A is the bulk, with its batches inside its rows. Other kernels then share it out by rows."""
+        rows, columns, depth = map(count, self[2:5])
+        is_outermost = self.batches and abs(self.rows[0].strides[A]) > abs(self.batches[0].strides[A])
+        return bool(is_outermost) and rows * (depth + columns) > 2 * depth * columns
+
     def _block_size(self, width: int, itemsize: int, copies: int, work: int) -> tuple[int, int]:
         """Blocks that fit the caches and go round the threads evenly. Each packs its own B, so taller is cheaper."""
         rows, columns = count(self.rows), count(self.columns)
         # Packed weights that few rows use stream from memory, and the next block must fit in cache beside this one.
-        is_streamed = rows <= blocks.FEW_ROWS and self.b_steps is not None
+        is_streamed = rows <= _FEW_ROWS and self.b_steps is not None
         # Sums that are staged share the cache with B, unless narrow blocks would gather A too often.
         is_roomy = self.is_direct or (self.packs_a and _copy_cost(self.rows, self.depth, A) == _GATHER)
         widest = blocks.BLOCK_COLUMN_BYTES // (4 if is_streamed else 1 if is_roomy else 2) // (1 + self.is_narrow)
@@ -263,6 +275,8 @@ class _Product(NamedTuple):
         staged_rows = (1 + is_roomy) * _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
         down = ceil_div(rows, blocks.BLOCK_ROWS if self.is_direct else min(staged_rows, blocks.BLOCK_ROWS))
         threads = min(pool.count, ceil_div(work, 2 * CHUNK_WORK))
+        if self._rows_lead():
+            down = round_up(down, min(threads, rows // 96) or 1)
         # Cores run at unequal speeds, so each gets several blocks if that repeats little packing.
         while threads > 1 and copies * down * across < min(_CHUNKS_PER_THREAD * threads, work // (16 * CHUNK_WORK)):
             if columns // (2 * across) >= (128 if self.packs_a else 64):
@@ -280,6 +294,14 @@ class _Product(NamedTuple):
                 break
         height = min(round_up(ceil_div(rows, down), TILE_ROWS), blocks.BLOCK_ROWS)
         return height, round_up(ceil_div(columns, across), width)
+
+    def _fetches_ahead(self) -> tuple[bool, bool]:
+        """For A and B, whether it is too large to be in cache already. An A that is not packed is read in runs."""
+        batches, rows, columns, depth = map(count, self[1:5])
+        room = host_target().l2_bytes // 2 // self.places[A].spec.dtype.itemsize
+        is_worth_it = min(rows, blocks.ROW_GROUP) * columns * depth >= _WORTH_FETCHING
+        is_a_large, is_b_large = self.packs_a and batches * rows * depth > room, batches * columns * depth > room
+        return is_worth_it and is_a_large, is_worth_it and is_b_large
 
     def _launch(self, program: Program, part_depth: int, part_stride: int) -> None:
         stored, result = (elements.STORED[self.places[n].spec.dtype] for n in (A, C))
@@ -299,13 +321,14 @@ class _Product(NamedTuple):
         fused = take_epilogue(program, self.places, self.rows, self.columns) if is_whole else None
         # A chunk takes several batches, to spread the cost of its tables, but leaves enough chunks for the threads.
         group = max(min(16 * CHUNK_WORK * batches * down * across // (work or 1), batches // (8 * pool.count)), 1)
-        blocking = group, height, down, breadth, across, part_depth, parts, part_stride, *(self.b_steps or (0, 0))
+        groups = ceil_div(batches, group)
+        blocking = group, groups, height, down, breadth, across, part_depth, part_stride, *(self.b_steps or (0, 0))
         program.launch(
             blocks.product(stored, result, packs_a, is_direct, self.is_complex),
             fused.places if fused else self.places,
-            [*tables, *blocking, *((fused.kernel.address, fused.params) if fused else (0, []))],
+            [*tables, *blocking, *self._fetches_ahead(), *((fused.kernel.address, fused.params) if fused else (0, []))],
             callee=fused.kernel if fused else None,
-            chunks=ceil_div(batches, group) * parts * down * across,
+            chunks=groups * parts * down * across,
             work=work,
             scratch_bytes=blocks.scratch_bytes(stored, height, breadth, packs_a=packs_a, is_direct=is_direct),
         )

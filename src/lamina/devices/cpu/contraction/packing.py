@@ -27,6 +27,10 @@ class Matrix(NamedTuple):
     outer_count: Value
     inner_count: Value
 
+    def follows_outer(self) -> Value:
+        """Whether neighbours in memory differ in their outer index."""
+        return abs(self.outer[1] - self.outer[0]) < abs(self.inner[1] - self.inner[0])
+
 
 class Panels(NamedTuple):
     """Element (i, j) is at `(j // width) * panel_step + i * step + j % width`, with room for whole blocks."""
@@ -107,8 +111,7 @@ def _blocks(k: Builder, stored: Type, held: Type) -> Iterator[tuple[Pointer, Poi
     matrix = Matrix(k.pointer(stored), k.pointer(i64), k.pointer(i64), k.argument(), k.argument())
     data, step, width, panel_step = k.pointer(held), k.argument(), k.argument(), k.argument()
     lanes = k.target.lanes(held)
-    follows_outer = abs(matrix.outer[1] - matrix.outer[0]) < abs(matrix.inner[1] - matrix.inner[0])
-    sweep = k.select(follows_outer, matrix.outer_count, lanes)
+    sweep = k.select(matrix.follows_outer(), matrix.outer_count, lanes)
     for first in k.loop(0, matrix.outer_count, sweep):
         for panel in k.loop((matrix.inner_count + width - 1) // width):
             for column in k.loop(0, k.min(width, matrix.inner_count - panel * width), lanes):
@@ -161,8 +164,33 @@ def _unpack(k: Builder, stored: Type, held: Type) -> None:
                         start[offsets[j]] = row[j]
 
 
+@kernel
+def _pack_rows(k: Builder, stored: Type, held: Type, width: int) -> None:
+    """`_pack` for a matrix whose rows are runs that fill whole panels. It reads them from end to end."""
+    data, outer, rows, panels = k.pointer(stored), k.pointer(i64), k.argument(), k.argument()
+    packed, step, panel_step, lanes = k.pointer(held), k.argument(), k.argument(), k.target.lanes(held)
+    for i in k.loop(rows):
+        row = data + outer[i]
+        for panel in k.loop(panels):
+            for j in range(0, width, lanes):
+                (packed + i * step + panel * panel_step + j).store((row + panel * width + j).load(lanes).to(held))
+
+
 def pack(matrix: Matrix, panels: Panels) -> None:
-    matrix.data.k.call(_pack(matrix.data.type, panels.data.type), *matrix, *panels)
+    """The panels' width must be known when the kernel is built."""
+    k, types, width = matrix.data.k, (matrix.data.type, panels.data.type), panels.width
+    assert isinstance(width, int)
+    run = k.var(0)  # how many columns lie side by side from the first on, in whole panels
+    with k.forever():
+        k.break_if(run + width > matrix.inner_count)
+        k.break_if(k.any((matrix.inner + run).load(width) != k.lane_numbers(width) + (matrix.inner[0] + run)))
+        run += width
+    with k.when(run > 0):
+        source = matrix.data + matrix.inner[0], matrix.outer, matrix.outer_count, run // width
+        k.call(_pack_rows(*types, width), *source, panels.data, panels.step, panels.panel_step)
+    with k.when(run < matrix.inner_count):
+        rest = matrix._replace(inner=matrix.inner + run, inner_count=matrix.inner_count - run)
+        k.call(_pack(*types), *rest, *panels._replace(data=panels.data + run // width * panels.panel_step))
 
 
 def pack_complex(matrix: Matrix, panels: Panels) -> None:
