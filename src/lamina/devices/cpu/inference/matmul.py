@@ -47,7 +47,8 @@ def _tile(target: Target, format: BlockFormat, is_few: bool) -> tuple[int, int]:
     if format.codes is None:
         rows = 1 if is_few else floats.TILE_ROWS
         return rows, floats.tile_vectors(target, rows)
-    return 1 if is_few else 6 if per_panel == 1 else 4, max(per_panel, 2)
+    has_room = per_panel == 1 or (per_panel == 2 and scheme_for(format, target, is_few).method == "doubled")
+    return 1 if is_few else 6 if has_room else 4, max(per_panel, 2)
 
 
 def _store(sums: Sequence[Value], row: Pointer, columns: Value) -> None:
@@ -202,7 +203,7 @@ def lower_quantized_matmul(program: Program, call: Call) -> None:
 
     rows_per_chunk = 1 if choices else round_up(ceil_div(rows, ceil_div(rows, _BLOCK_ROWS)), height)
     # Long runs of weights keep the prefetcher going, and short ones even out the threads.
-    chunks = max(_CHUNKS_PER_THREAD * pool.count, features * depth * rows_per_chunk >> (20 if is_few else 23))
+    chunks = max(_CHUNKS_PER_THREAD * pool.count, features * depth * rows_per_chunk >> (20 if is_few else 21))
     features_per_chunk = round_up(ceil_div(features, chunks), width)
     across = ceil_div(features, features_per_chunk)
     for result in writing_densely(program, call.outputs[0]):
