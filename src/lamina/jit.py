@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import builtins
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from types import UnionType
 from typing import Any, Final, TypeVar, Union, get_args, get_origin
@@ -58,6 +59,21 @@ def isinstance(obj: Any, target_type: Any) -> bool:
     return not parts or all(isinstance(item, parts[0]) for item in obj)
 
 
+def fork(func: Any, *args: Any, **kwargs: Any) -> Future[Any]:
+    """Call the function at once, as PyTorch does outside TorchScript."""
+    done: Future[Any] = Future()
+    done.set_result(func(*args, **kwargs))
+    return done
+
+
+def wait(future: Future[T]) -> T:
+    return future.result()
+
+
+def fuser(name: str) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 def is_scripting() -> bool:
     """Always False: everything runs as Python."""
     return False
@@ -78,7 +94,9 @@ __all__ = [
     "ScriptModule",
     "annotate",
     "export",
+    "fork",
     "freeze",
+    "fuser",
     "ignore",
     "interface",
     "is_scripting",
@@ -92,4 +110,5 @@ __all__ = [
     "trace",
     "trace_module",
     "unused",
+    "wait",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from types import ModuleType
@@ -39,7 +40,13 @@ def _check_arguments(name: str, f: File, needs: str, pickle_module: ModuleType |
         raise NotImplementedError(f"{name}: Lamina takes no pickle_module but pickle itself, got {pickle_module}")
 
 
-def save(obj: object, f: File, pickle_module: ModuleType = pickle, pickle_protocol: int = 2) -> None:
+def save(
+    obj: object,
+    f: File,
+    pickle_module: ModuleType = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
     """Write tensors, in any containers or objects that can be pickled, to a path or a binary file.
 
     Tensors that share memory do so again when loaded, so a view brings its whole storage along: `clone` it to save
@@ -49,6 +56,10 @@ def save(obj: object, f: File, pickle_module: ModuleType = pickle, pickle_protoc
     A whole module can be saved too. Its classes are saved by name, Lamina's by their public ones.
     """
     _check_arguments("save", f, "write", pickle_module)
+    if not _use_new_zipfile_serialization:
+        warnings.warn(
+            "save: Lamina lacks a writer for the old format; this file needs PyTorch 1.6 or later", stacklevel=2
+        )
     if 0 <= pickle_protocol < 2:
         raise ValueError(f"save: pickle_protocol must be at least 2, got {pickle_protocol}")
     records = records_of(obj, pickle_protocol, Parameter, Buffer)

@@ -139,3 +139,25 @@ def test_what_a_package_makes_at_import_fails_when_used(tmp_path, monkeypatch):
     for use in (styles.DEFAULT.is_shard, styles.Shard):
         with pytest.raises(NotImplementedError, match=r"Lamina lacks torch\.distributed\.tensor\.Shard"):
             use()
+
+
+def test_optimizers_as_functions():
+    from torch.optim._functional import sgd
+    from torch.optim.adamw import adamw
+
+    x, one, buffers = torch.ones(1), torch.ones(1), [None]
+    for _ in range(2):
+        sgd([x], [one], buffers, lr=0.25, momentum=0.5)
+    assert (x.item(), buffers[0].item()) == (0.375, 1.5)
+    mean, square, step = torch.zeros(1), torch.zeros(1), torch.tensor(0.0)
+    adamw([x], [one], [mean], [square], [], [step], beta1=0.5, beta2=0.75, lr=0.5, weight_decay=1.0, eps=0.0)
+    assert [each.item() for each in (x, mean, square, step)] == [-0.3125, 0.5, 0.25, 1]
+
+
+def test_older_spellings():
+    x = torch.ones(1, requires_grad=True)
+    x._grad = torch.tensor([3.0])
+    torch.testing.assert_allclose(x.grad, [3])
+    assert torch.jit.wait(torch.jit.fork(torch.neg, x)).item() == -1
+    assert torch.cuda._initialized is False
+    assert torch.backends.mps.is_macos_or_newer(14, 0) is False

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import opt_einsum
 import pytest
 
@@ -58,3 +59,7 @@ def test_a_tensor_from_a_slice_of_a_mapped_storage(tmp_path):
     (path := tmp_path / "bytes").write_bytes(bytes([9, 9, 1, 0, 2, 0]))
     part = lamina.UntypedStorage.from_file(str(path), shared=False, nbytes=6)[2:6]
     assert lamina.asarray(part, dtype=lamina.uint8).view(dtype=lamina.int16).tolist() == [1, 2]
+
+
+def test_a_pool_takes_numpys_integers():
+    assert lamina.max_pool1d(arange(1, 4), np.int64(2), np.int64(2)).tolist() == [[1, 3]]

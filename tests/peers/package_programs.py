@@ -5,6 +5,7 @@ Weights and inputs come from NumPy, since the random streams differ. Each progra
 
 import pickle
 import sys
+import tempfile
 import traceback
 import types
 import warnings
@@ -203,6 +204,18 @@ def torchmetrics():
     for kind in ("F1Score", "AUROC", "ConfusionMatrix", "CalibrationError"):
         yield getattr(classification, f"Multiclass{kind}")(4)(scores, target)
     yield regression.SpearmanCorrCoef()(draw(20), draw(20))
+
+
+@program
+def transformers():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 4, "num_key_value_heads": 2}
+    model, tokens = seeded(LlamaForCausalLM(LlamaConfig(vocab_size=20, num_hidden_layers=2, **sizes))), labels(20, 2, 5)
+    yield from with_gradients(model(tokens, labels=tokens).loss, model.parameters())
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        yield LlamaForCausalLM.from_pretrained(folder).generate(tokens, max_new_tokens=4, num_beams=2)
 
 
 if __name__ == "__main__":

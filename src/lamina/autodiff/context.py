@@ -57,6 +57,8 @@ class FunctionCtx:
             raise AutogradError("saved_tensors can be read only after forward, and while its results are on the tape")
         return node.saved_tensors_now()
 
+    saved_variables = saved_tensors  # its name before PyTorch 0.4
+
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the arguments that forward wrote to. It must also return them."""
         self._dirty = _tensors("mark_dirty", tensors)

@@ -69,6 +69,11 @@ class Tracking:
     def grad(self: Any) -> None:
         self.grad = None
 
+    _grad = grad  # workers that share a model assign to this
+
+    def _is_view(self: Any) -> bool:
+        return self._base is not None
+
     @property
     def grad_fn(self: Any) -> Any:
         """The tape's node for the op that computed this tensor; None for a leaf."""

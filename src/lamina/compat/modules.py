@@ -25,6 +25,7 @@ _SUPPLIED = {
     "torch._C": "internals",
     "torch._C._functorch": "internals",
     "torch._C._nn": "layers",
+    "torch.__config__": "build",
     "torch._dynamo.eval_frame": "compiler",
     "torch._dynamo": "compiler",
     "torch._dynamo.decorators": "compiler",
@@ -135,6 +136,8 @@ class AliasModule(ModuleType):
             if is_probing(caller) and not _has_anything(path):
                 raise AttributeError(complaint(path))
             return import_module(path)
+        if path == "torch.cuda._initialized":  # a variable, so it cannot be copied at import
+            return self.is_initialized()
         if name in _IMPORTED and not is_probing(caller):
             return import_module(_IMPORTED[name])
         if not catalog.may_have(self.__name__, name):

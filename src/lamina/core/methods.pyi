@@ -1162,8 +1162,8 @@ class TensorMethods:
         """One over each element."""
     def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
-    def record_stream(self, stream: Any) -> None:
-        """Nothing, since every stream of a device is the same queue."""
+    def record_stream(self, s: Any) -> None:
+        """Nothing, since all streams are one queue, and memory is used again only in its order."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Any:
         """Call `hook(gradient)` when this tensor's gradient is known. It may return another to use instead."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> Any:
@@ -1698,6 +1698,14 @@ class TensorMethods:
     def __xor__(self, other: Any) -> Tensor: ...
     @property
     def _base(self) -> Tensor | None: ...
+    @property
+    def _grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has computed for this tensor."""
+    @_grad.setter
+    def _grad(self, grad: Tensor | None) -> None: ...
+    @_grad.deleter
+    def _grad(self) -> None: ...
+    def _is_view(self) -> builtins.bool: ...
     @staticmethod
     def _make_subclass(cls: Any, data: Tensor, require_grad: builtins.bool = False) -> Tensor:
         """A leaf of class `cls` on the memory of `data`."""

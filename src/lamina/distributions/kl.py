@@ -19,8 +19,8 @@ _KL_REGISTRY: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
 def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[Rule], Rule]:
     """A decorator for `rule(p, q)`, which then serves these classes and their subclasses, unless a closer one does."""
     for kind in (type_p, type_q):
-        if not (isinstance(kind, type) and issubclass(kind, Distribution)):
-            raise TypeError(f"register_kl: expected a subclass of Distribution, got {kind!r}")
+        if not isinstance(kind, type):  # other libraries have a base class of their own
+            raise TypeError(f"register_kl: expected a class of distributions, got {kind!r}")
 
     def register(rule: Rule) -> Rule:
         _KL_REGISTRY[type_p, type_q] = rule

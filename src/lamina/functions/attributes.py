@@ -130,10 +130,5 @@ def is_pinned(input: Tensor) -> bool:
 
 
 @method
-def record_stream(input: Tensor, stream: Any) -> None:
-    """Nothing, since every stream of a device is the same queue."""
-
-
-@method
 def __delitem__(input: Tensor, index: Any) -> None:
     raise TypeError("a tensor's elements cannot be deleted")

@@ -59,7 +59,13 @@ def _checked_windows(
         Window(*along, bool(ceil_mode))
         for along in zip(
             per_dimension(name, "kernel_size", taps, rank, 1),
-            per_dimension(name, "stride", taps if stride in (None, ()) else stride, rank, 1),
+            per_dimension(
+                name,
+                "stride",
+                taps if stride is None or (isinstance(stride, tuple | list) and not stride) else stride,
+                rank,
+                1,
+            ),
             per_dimension(name, "padding", padding, rank, 0),
             per_dimension(name, "dilation", dilation, rank, 1),
         )

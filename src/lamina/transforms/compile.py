@@ -191,7 +191,10 @@ def compile(
     backend: Any = "inductor",
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
+    name: str | None = None,
     disable: bool = False,
+    recompile_limit: int | None = None,
+    isolate_recompiles: bool = False,
     without: Iterable[str] = (),
     verify: bool = False,
 ) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import MutableMapping
 from typing import Any
 
 from lamina.autodiff.context import FunctionCtx as _ContextMethodMixin
+from lamina.autodiff.function import Function
 from lamina.autodiff.nodes import RemovableHandle
 from lamina.compat.paths.annotations import BroadcastingList1, BroadcastingList2, BroadcastingList3
 from lamina.compat.paths.overrides import (
@@ -16,8 +17,10 @@ from lamina.compat.paths.overrides import (
     has_torch_function_variadic,
     is_tensor_like,
 )
+from lamina.compat.paths.updates import adam, adamw, sgd
 from lamina.core.tensor import Tensor
 from lamina.distributions.utils import broadcast_all, lazy_property, tril_matrix_to_vec, vec_to_tril_matrix
+from lamina.functions.creation import as_tensor
 from lamina.functions.sampling import standard_gamma as _standard_gamma
 from lamina.functions.storages import TypedStorage, UntypedStorage
 from lamina.nn.backward_hooks import BackwardHook
@@ -59,6 +62,7 @@ from lamina.nn.state import _WrappedHook
 from lamina.nn.stateless import holding as _reparametrize_module
 from lamina.nn.utils.clip_grad import clip_grads_with_norm_ as _clip_grads_with_norm_
 from lamina.nn.utils.clip_grad import get_total_norm as _get_total_norm
+from lamina.testing import assert_close
 from lamina.utils.data.collation import (
     collate,
     collate_float_fn,
@@ -68,6 +72,7 @@ from lamina.utils.data.collation import (
     collate_tensor_fn,
     default_collate_fn_map,
 )
+from lamina.utils.data.dataloader import _DatasetKind
 from lamina.utils.data.worker import WorkerInfo
 
 _global_forward_pre_hooks, _global_forward_hooks = EVERY_MODULE._forward_pre_hooks, EVERY_MODULE._forward_hooks
@@ -103,3 +108,13 @@ apply_permutation = _apply_permutation
 
 # The NumPy dtypes that cannot become tensors.
 np_str_obj_array_pattern = re.compile("[SaUO]")
+
+
+class InplaceFunction(Function):
+    """A base class from before `mark_dirty`."""
+
+
+def assert_allclose(actual: Any, expected: Any, rtol: float = 1e-4, atol: float = 1e-5, equal_nan: bool = True) -> None:
+    """The predecessor of `assert_close`, which converts what it expects."""
+    actual = as_tensor(actual)
+    assert_close(actual, as_tensor(expected).to(actual), rtol=rtol, atol=atol, equal_nan=equal_nan)

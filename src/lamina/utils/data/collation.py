@@ -13,6 +13,7 @@ from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import as_tensor, tensor
 from lamina.functions.joining import stack
+from lamina.functions.subclasses import hand_over, overriders
 
 
 def _rebuilt(model: Any, items: Any) -> Any:
@@ -38,7 +39,8 @@ def _sequence_like(model: Sequence[Any], items: list[Any]) -> Sequence[Any]:
 
 
 def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
-    return stack(batch)
+    asked = overriders(batch)
+    return hand_over("stack", stack, asked, (batch,), {}) if asked else stack(batch)
 
 
 def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:

@@ -20,6 +20,10 @@ T_co = TypeVar("T_co", covariant=True)
 _PREFETCH_FACTOR = 2
 
 
+class _DatasetKind:
+    Map, Iterable = 0, 1
+
+
 class _Batches:
     """An iterator over batches that are loaded in this process."""
 
@@ -124,6 +128,14 @@ class DataLoader(Generic[T_co]):
             raise ValueError(f"DataLoader: {name} cannot be changed, since the samplers were made from it")
         super().__setattr__(name, value)
 
+    @property
+    def _dataset_kind(self) -> int:
+        return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
     def _source(self) -> Any:
         """What has an item for each batch: indices, or for an `IterableDataset` the samples themselves."""
         return next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
@@ -136,7 +148,7 @@ class DataLoader(Generic[T_co]):
     def __iter__(self) -> Iterator[Any]:
         source, base_seed = self._source(), self._base_seed()
         stream = source if isinstance(self.dataset, IterableDataset) else None
-        fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None, stream)
+        fetcher = Fetcher(self.dataset, self.collate_fn, self._auto_collation, stream)
         if not self.num_workers:
             return _Batches(fetcher, source)
         if self._iterator is not None and self._iterator.are_running:
