@@ -71,6 +71,14 @@ def test_recurrent_layers(name):
     compare(make, (STEPS[:, 0],))
 
 
+@pytest.mark.parametrize(("length", "projection", "is_compiled"), [(17, 0, False), (19, 2, False), (18, 0, True)])
+def test_an_lstm_of_more_steps_than_one_op_takes(length, projection, is_compiled):
+    def run(library, layer, steps):
+        return (lamina.compile(layer) if is_compiled and library is lamina else layer)(steps)
+
+    compare(lambda nn: nn.LSTM(4, 6, bidirectional=True, proj_size=projection), (normal((length, 3, 4)),), run)
+
+
 @pytest.mark.parametrize("name", ["tanh", "gru", "projected"])
 @pytest.mark.parametrize(("lengths", "batch_first"), [([2, 5, 4], False), ([3, 3, 1], True)])
 def test_packed_sequences(name, lengths, batch_first):

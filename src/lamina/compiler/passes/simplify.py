@@ -32,6 +32,10 @@ def simplify(graph: Graph, context: Context) -> Graph:
             return reshape(x, result.shape)
         if primitive is p.permute:
             return permute(x, node.params["order"])
+        if primitive is p.concatenate and others:  # stacks that are joined can be one, whose parts are not copied twice
+            stacks = [rewriter.made_by(part, p.stack) for part in (x, *others)]
+            if all(each and each.params["dim"] == node.params["dim"] for each in stacks):
+                return p.stack(*[part for each in stacks if each for part in operands_of(each)], **node.params)
         changes_nothing = x.shape == result.shape and x.dtype is result.dtype
         if primitive is p.slice:
             changes_nothing = node.params["index"] == tuple([(0, size, 1) for size in x.shape])

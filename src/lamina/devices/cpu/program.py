@@ -53,12 +53,12 @@ class Launch(NamedTuple):
 
 def flattened(params: Params) -> list[int]:
     """Parameters as a kernel gets them: each list moves to the end, and leaves its position behind."""
-    words: list[int] = []
-    tables: list[int] = []
-    for param in params:
-        words.append(len(params) + len(tables) if isinstance(param, list) else param)
-        tables += param if isinstance(param, list) else ()
-    return words + tables
+    words: list[Any] = [*params]
+    for position, param in enumerate(params):
+        if type(param) is list:
+            words[position] = len(words)
+            words += param
+    return words
 
 
 def items_per_chunk(items: int, work_per_item: int) -> int:
