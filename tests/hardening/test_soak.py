@@ -1,12 +1,15 @@
 import json
 
 import pytest
+from hardening.effort import EFFORT
 from hardening.processes import run_module
 from hardening.soak import ROUNDS, SOAKS
 
 # By how much the peak of the last third of the rounds may pass that of those before. Caches drop a quarter of their
 # entries at a time, and a loader of code keeps some bytes for each of its 500 loads, so memory goes up and down.
 SLACK = {"resident bytes": 0.03, "objects": 0.025, "code": 0.05, "files": 0, "threads": 0, "mapped files": 0}
+if EFFORT > 1:  # the caches are larger, and so is a quarter of them
+    SLACK["objects"] = 0.1
 
 
 @pytest.mark.parametrize("name", SOAKS)
