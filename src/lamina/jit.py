@@ -67,10 +67,12 @@ def fork(func: Any, *args: Any, **kwargs: Any) -> Future[Any]:
 
 
 def wait(future: Future[T]) -> T:
+    """The result of what `fork` ran."""
     return future.result()
 
 
 def fuser(name: str) -> AbstractContextManager[None]:
+    """A block that changes nothing."""
     return nullcontext()
 
 
