@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from models.checkpoints import assert_close, logits_of, some_ids, tiny_model, write_gguf
-from models.exportable import speaking_model
+from models.exportable import WIDE, speaking_model
 
 import lamina
 from lamina import nn
@@ -88,6 +88,14 @@ def test_saving_and_exporting_merge(family, tmp_path):
         assert_close(logits_of(merged, IDS), expected)
     assert_close(logits_of(merge_adapters(model), IDS), expected)
     assert not any(isinstance(each, LoRALinear) for each in model.modules())
+
+
+@pytest.mark.parametrize(("base", "finer"), [("Q4_0", "Q8_0"), ("Q8_0", "F16")])
+def test_exporting_in_the_type_of_a_quantized_base_does_not_round_the_change_away(base, finer, tmp_path):
+    model = adapted(lamina.quant.quantize(speaking_model(**WIDE), base, skip="lm_head"), targets="q_proj")
+    with pytest.warns(UserWarning, match=f"round the adapters away, so 2 matrices are written in {finer}"):
+        types = export_gguf(model, tmp_path / "merged.gguf", base).types
+    assert (types["blk.0.attn_q.weight"], types["blk.0.attn_k.weight"]) == (finer, base)
 
 
 @pytest.mark.parametrize(

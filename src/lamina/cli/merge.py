@@ -36,7 +36,7 @@ def merge(
         if is_gguf:
             with progress_bar("merging") as progress:
                 export_gguf(loaded, output, file_type, progress=progress)
-            note(f"Wrote {output} ({file_type}, {describe_bytes(output.stat().st_size)})")
+            note(f"Wrote {output} ({describe_bytes(output.stat().st_size)})")
         elif output.exists() and output.samefile(loaded.source.folder or loaded.source.gguf):
             raise ValueError(f"{output} is the base model; write to another folder")
         else:

@@ -69,6 +69,7 @@ def export_gguf(
     metadata, weights = contents_of(source)
     types, fallbacks = _choose_types(FILE_TYPES[file_type], weights)
     _warn_of_changes(weights, types, fallbacks)
+    types |= _types_that_keep_adapters(weights, types)
     metadata = {key: value for key, value in metadata.items() if not key.startswith("quantize.")}
     metadata |= {"general.file_type": FILE_TYPES[file_type].id, "general.quantization_version": 2}
 
@@ -122,6 +123,26 @@ def _choose_types(file_type: FileType, weights: Mapping[str, Weight]) -> tuple[d
         while is_matrix and weight.shape[-1] % gguf.TYPES[types[name]][1]:
             types[name], fallbacks[name] = FALLBACKS[types[name]], wanted
     return types, fallbacks
+
+
+def _types_that_keep_adapters(weights: Mapping[str, Weight], types: Mapping[str, str]) -> dict[str, str]:
+    """An adapter moves a quantized weight by less than one step, so a type like the base's would round it back."""
+
+    def size(type: str) -> float:
+        return gguf.TYPES[type][2] / gguf.TYPES[type][1]
+
+    finer: dict[str, str] = {}
+    for name, weight in weights.items():
+        if (base := weight.base_type) and base not in _FLOATS:
+            enough = "F16" if base == "Q8_0" else "Q8_0"
+            finer |= {name: enough} if size(base) <= size(types[name]) < size(enough) else {}
+    if finer:
+        message = (
+            f"quantizing again would round the adapters away, so {len(finer)} matrices are written in "
+            f"{' and '.join(sorted(set(finer.values())))}; for a smaller file, merge into the model's original weights"
+        )
+        warnings.warn(message, stacklevel=3)
+    return finer
 
 
 def _warn_of_changes(weights: Mapping[str, Weight], types: Mapping[str, str], fallbacks: Mapping[str, str]) -> None:

@@ -31,6 +31,8 @@ class Weight:
     read: Callable[[], Array]
     # Gives the same elements where they lie, in a file's pages or a module's memory.
     map: Callable[[], Tensor] | None = None
+    # If this is a quantized matrix plus an adapter's change, that matrix's type.
+    base_type: str | None = None
 
     @classmethod
     def in_file(cls, stored: StoredTensor) -> Weight:
@@ -62,7 +64,7 @@ class Weight:
         """The rows of a matrix, or the elements of a vector, in another order. Blocks stay as they are."""
         if len(self.shape) == 1:
             return Weight(self.shape, self.type, lambda: _rows_of(self.values()[order]))
-        return Weight((len(order), *self.shape[1:]), self.type, lambda: self.read()[order])
+        return Weight((len(order), *self.shape[1:]), self.type, lambda: self.read()[order], None, self.base_type)
 
     def transposed(self) -> Weight:
         kind = self.type if self.type in DTYPES else "F32"
@@ -81,9 +83,10 @@ def stacked(name: str, parts: Sequence[Weight]) -> Weight:
 
 
 def _merged(layer: LoRALinear) -> dict[str, Weight]:
-    is_quantized = isinstance(layer.base_layer, quant.QuantizedLinear)
-    kind = "F32" if is_quantized else TYPE_NAMES[layer.base_layer.weight.dtype]
-    weight = Weight((layer.out_features, layer.in_features), kind, lambda: Weight.of(layer.weight).read())
+    base, shape = layer.base_layer, (layer.out_features, layer.in_features)
+    base_type = base.matrix.type if isinstance(base, quant.QuantizedLinear) else None
+    kind = "F32" if base_type else TYPE_NAMES[base.weight.dtype]
+    weight = Weight(shape, kind, lambda: Weight.of(layer.weight).read(), None, base_type)
     return {"weight": weight} | ({} if layer.bias is None else {"bias": Weight.of(layer.bias)})
 
 
