@@ -34,6 +34,7 @@ FOLLOWED = re.compile(
 UNFOLLOWED = re.compile(r".*\.(quantized|quantizable|qat|intrinsic|datapipes|xeon|_nnapi|_coreml|_expanded_weights)\b")
 # Submodules that are made at import, and have no file.
 MADE = {"torch": ["_C"], "torch._C": ["_functorch", "_nn", "_onnx", "_distributed_c10d"]}
+MADE["torch.distributed._tensor"] = ["debug", "device_mesh", "experimental"]
 
 
 def walk(name: str, folder: Path) -> Iterator[tuple[str, list[str]]]:

@@ -75,6 +75,7 @@ def test_a_library_of_operators():
     assert not hasattr(torch.ops.tests, "cube")
     library.impl("cube", lambda x: x**3, "CompositeImplicitAutograd")
     assert torch.func.grad(torch.ops.tests.cube)(torch.tensor(2.0)).item() == 12
+    assert torch.ops.aten.slice(torch.arange(5), -1, 0, -1, 2).tolist() == [0, 2]
     assert torch.ops.aten.add.Tensor(torch.ones(1), 2).item() == 3
     with pytest.raises(NotImplementedError, match="Lamina lacks"):
         torch.library.Library("aten", "IMPL").impl("add", print, "CPU")
@@ -161,3 +162,20 @@ def test_older_spellings():
     assert torch.jit.wait(torch.jit.fork(torch.neg, x)).item() == -1
     assert torch.cuda._initialized is False
     assert torch.backends.mps.is_macos_or_newer(14, 0) is False
+
+
+def test_the_line_search_of_lbfgs():
+    from torch.optim.lbfgs import _strong_wolfe
+
+    def parabola(x, t, d):
+        return ((x + t * d) ** 2).sum(), 2 * (x + t * d)
+
+    x = torch.tensor([1.0])
+    loss, grad, t, calls = _strong_wolfe(parabola, x, 4.0, -x, 1.0, 2 * x, -2.0, c2=0.1)
+    assert (loss, grad.item(), t, calls) == pytest.approx((0, 0, 1, 2))
+
+
+def test_a_modules_dicts_can_be_rebuilt_by_their_type():
+    norm = torch.nn.BatchNorm1d(1)
+    vars(norm)["_buffers"] = type(norm._buffers)(dict(norm._buffers))
+    assert norm.double().running_var.dtype is torch.float64

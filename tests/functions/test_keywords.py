@@ -63,3 +63,7 @@ def test_a_tensor_from_a_slice_of_a_mapped_storage(tmp_path):
 
 def test_a_pool_takes_numpys_integers():
     assert lamina.max_pool1d(arange(1, 4), np.int64(2), np.int64(2)).tolist() == [[1, 3]]
+
+
+def test_tensors_of_one_element_in_a_list_are_numbers():
+    assert lamina.tensor([arange(1), arange(1, 1) + 1], device="reference").tolist() == [0, 1]

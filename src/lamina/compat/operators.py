@@ -18,6 +18,7 @@ from lamina.compat.probes import is_probing
 from lamina.core.autocast import autocast_with, casting, converted, is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError
+from lamina.core.layout import wrap_dim
 from lamina.core.tensor import Tensor
 
 ANY_DEVICE = "any"
@@ -149,6 +150,19 @@ class _BuiltIn:
         return vars(self).setdefault(overload, _BuiltIn(self._function))
 
 
+def _slice(self: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
+    return self[(slice(None),) * wrap_dim("slice", dim, self.ndim) + (slice(start, end, step),)]
+
+
+# PyTorch's operators that are no function or method of the same name.
+_ATEN = {
+    "slice": _slice,
+    "sym_size": Tensor.size,
+    "_to_copy": partial(Tensor.to, copy=True),
+    "_unsafe_view": Tensor.reshape,
+}
+
+
 class Namespace(ModuleType):
     """The operators of one library, as in `torch.ops.torchvision`."""
 
@@ -159,8 +173,8 @@ class Namespace(ModuleType):
             return lambda: -1
         space, caller = self.__name__.rpartition(".")[2], sys._getframe(1)
         if space == "aten":
-            homes = import_module("torch"), import_module("torch._C._nn"), Tensor
-            if callable(function := next((vars(home)[name] for home in homes if name in vars(home)), None)):
+            homes = _ATEN, vars(import_module("torch")), vars(import_module("torch._C._nn")), vars(Tensor)
+            if callable(function := next((home[name] for home in homes if name in home), None)):
                 return vars(self).setdefault(name, _BuiltIn(function))
         if space in ("aten", "prims", "quantized"):
             return missing(f"{self.__name__}.{name}", caller)

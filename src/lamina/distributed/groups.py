@@ -16,9 +16,9 @@ _numbers = count()  # every rank makes every group, so they number them alike
 
 
 class Backend:
-    """The names that `init_process_group` takes. Both mean MPI."""
+    """The names that `init_process_group` takes, which both mean MPI, and that of one which Lamina lacks."""
 
-    MPI, GLOO = "mpi", "gloo"
+    MPI, GLOO, NCCL = "mpi", "gloo", "nccl"
 
 
 class Work:

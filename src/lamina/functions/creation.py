@@ -71,12 +71,12 @@ def _inferred_dtype(data: Any) -> DType | None:
     return result
 
 
-def _plain(data: Any) -> Any:
-    """Nested data with arrays in place of tensors."""
+def _plain(data: Any, is_item: bool = False) -> Any:
+    """Nested data with arrays in place of tensors. In a sequence, a tensor of one element counts as a number."""
     if isinstance(data, Tensor):
-        return host.as_array(data)
+        return host.as_array(data).reshape(()) if is_item and data.numel() == 1 else host.as_array(data)
     is_flat = not isinstance(data, Sequence) or set(map(type, data)) <= {bool, int, float, complex}
-    return data if is_flat else [_plain(item) for item in data]
+    return data if is_flat else [_plain(item, is_item=True) for item in data]
 
 
 @placed

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 KINDS = ("_parameters", "_buffers", "_modules")
@@ -19,8 +19,10 @@ class Members(dict[str, Any]):
 
     __slots__ = ("owner",)
 
-    def __init__(self, owner: Any, members: Mapping[str, Any]) -> None:
-        self.owner = weakref.ref(owner)  # so that a module is freed without the garbage collector
+    def __init__(self, members: Any = (), owner: Any = None) -> None:
+        """Code that maps over nested containers builds one as it would a dict, and that belongs to no module."""
+        # A weak reference lets a module be freed without the garbage collector.
+        self.owner: Callable[[], Any] = type(None) if owner is None else weakref.ref(owner)
         self.update(members)
 
     def _attributes(self) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Tree:
         attributes = vars(self)
         for name in attributes.get(kind, ()):
             attributes.pop(name, None)
-        attributes[kind] = Members(self, members) if self._copies_members else dict(members)
+        attributes[kind] = Members(members, self) if self._copies_members else dict(members)
         return attributes[kind]
 
     def _restore(self, state: Mapping[str, Any]) -> None:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from lamina.core.tensor import Tensor
 
-_DECREASE, _FLATNESS = 1e-4, 0.9  # the shares of the first slope that the two conditions ask for
-
 
 class Point(NamedTuple):
     """The loss after a step of `t`, its slope along the line, and its whole gradient."""
@@ -20,17 +18,26 @@ class Point(NamedTuple):
     grad: Tensor
 
 
-def strong_wolfe(evaluate: Callable[[float], Point], start: Point, t: float, budget: int, resolution: float) -> Point:
+def strong_wolfe(
+    evaluate: Callable[[float], Point],
+    start: Point,
+    t: float,
+    budget: int,
+    resolution: float,
+    decrease: float = 1e-4,
+    flatness: float = 0.9,
+) -> Point:
     """A point where the loss has fallen enough and the slope is flat enough, or else the lowest one at hand.
 
     After trying `t` it evaluates at most `budget` more, and it does not tell apart steps closer than `resolution`.
+    `decrease` and `flatness` are the shares of the first slope that the two conditions ask for.
     """
 
     def is_too_high(point: Point) -> bool:
-        return point.loss > start.loss + _DECREASE * point.t * start.slope
+        return point.loss > start.loss + decrease * point.t * start.slope
 
     def is_flat(point: Point) -> bool:
-        return abs(point.slope) <= -_FLATNESS * start.slope
+        return abs(point.slope) <= -flatness * start.slope
 
     # Go further and further, until a good step must lie between the last two.
     before, point = start, evaluate(t)
@@ -41,7 +48,7 @@ def strong_wolfe(evaluate: Callable[[float], Point], start: Point, t: float, bud
             return point
         if point.slope >= 0:
             break
-        further = _cubic_minimum(before, point, point.t + 0.01 * (point.t - before.t), 10 * point.t)
+        further = cubic_minimum(before, point, point.t + 0.01 * (point.t - before.t), 10 * point.t)
         before, point = point, evaluate(further)
     else:
         return _by_loss(start, point)[0]
@@ -52,7 +59,7 @@ def strong_wolfe(evaluate: Callable[[float], Point], start: Point, t: float, bud
         left, right = sorted((low.t, high.t))
         if right - left < resolution:
             break
-        t, margin = _cubic_minimum(low, high, left, right), 0.1 * (right - left)
+        t, margin = cubic_minimum(low, high, left, right), 0.1 * (right - left)
         is_near_end = min(right - t, t - left) < margin
         if is_near_end and (was_near_end or not left < t < right):  # the interval would hardly shrink
             t, is_near_end = right - margin if right - t < t - left else left + margin, False
@@ -70,7 +77,7 @@ def _by_loss(a: Point, b: Point) -> tuple[Point, Point]:
     return (a, b) if a.loss <= b.loss else (b, a)
 
 
-def _cubic_minimum(a: Point, b: Point, left: float, right: float) -> float:
+def cubic_minimum(a: Point, b: Point, left: float, right: float) -> float:
     """Where, between `left` and `right`, the cubic with the losses and slopes of two points is least."""
     a, b = (a, b) if a.t <= b.t else (b, a)
     bend = a.slope + b.slope - 3 * (b.loss - a.loss) / (b.t - a.t) if a.t < b.t else math.nan

@@ -14,8 +14,10 @@ from lamina.core.tensor import Tensor, Tracer
 from lamina.functions.joining import cat
 from lamina.functions.random import Generator
 from lamina.functions.subclasses import DisableTorchFunctionSubclass, disabled_torch_function
+from lamina.transforms.vmap import vmap
 
 TensorBase = _TensorBase = Tensor
+_vmap = vmap
 DisableTorchFunction, _disabled_torch_function_impl = DisableTorchFunctionSubclass, disabled_torch_function
 
 
@@ -94,6 +96,7 @@ __all__ = [
     "_len_torch_dispatch_stack",
     "_log_api_usage_once",
     "_unflatten_dense_tensors",
+    "_vmap",
     "device",
     "dtype",
     "is_functorch_wrapped_tensor",

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+import os
 import re
 from collections.abc import MutableMapping
 from typing import Any
@@ -10,6 +11,7 @@ from lamina.autodiff.context import FunctionCtx as _ContextMethodMixin
 from lamina.autodiff.function import Function
 from lamina.autodiff.nodes import RemovableHandle
 from lamina.compat.paths.annotations import BroadcastingList1, BroadcastingList2, BroadcastingList3
+from lamina.compat.paths.line_search import _cubic_interpolate, _strong_wolfe
 from lamina.compat.paths.overrides import (
     handle_torch_function,
     has_torch_function,
@@ -118,3 +120,10 @@ def assert_allclose(actual: Any, expected: Any, rtol: float = 1e-4, atol: float 
     """The predecessor of `assert_close`, which converts what it expects."""
     actual = as_tensor(actual)
     assert_close(actual, as_tensor(expected).to(actual), rtol=rtol, atol=atol, equal_nan=equal_nan)
+
+
+def is_torchelastic_launched() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+DEFAULT_PROTOCOL = 2  # of `save`
