@@ -25,7 +25,7 @@ from lamina.core.primitives.elementwise import COSTLY
 from lamina.core.primitives.region import Literal, Region, Step
 from lamina.devices import elements
 from lamina.devices.accumulators import Accumulator
-from lamina.devices.cpu.task import Task
+from lamina.devices.cpu.task import AHEAD_BYTES, Task
 from lamina.devices.elements import Complex, Element
 from lamina.devices.regions import stages
 from lamina.kernel import ir
@@ -222,6 +222,13 @@ class _Nest:
         for output, value in zip(outputs, values):
             self._store(output, value)
 
+    def _fetch_later_columns(self) -> None:
+        """Going down columns, each row of each operand is a stream of its own: more than a processor follows."""
+        dtypes = *self.region.inputs, *map(self.region.dtype, self.region.outputs)
+        for access, word, offset, dtype in zip(self.accesses, self.words, self.offsets, dtypes):
+            if access == ("memory", 1, True):
+                (word.as_pointer(ir.u8) + (offset * dtype.itemsize + AHEAD_BYTES)).prefetch()
+
     def _pass(self, reductions: list[int], outputs: list[int], later: list[int | Literal]) -> None:
         k, steps = self.k, [self.region.step(number) for number in reductions]
         targets = [*[step.operands[0] for step in steps], *[self.region.outputs[output] for output in outputs]]
@@ -246,6 +253,7 @@ class _Nest:
         for position, offsets in self.reduced.walk():
             with self._body(offsets):
                 if not self.rows:
+                    self._fetch_later_columns()
                     body(position)
                     continue
                 self.hoist(targets, _Loop.VECTORS)

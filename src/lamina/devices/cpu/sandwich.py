@@ -6,24 +6,24 @@ from lamina.core.primitives.compiled import Matrix
 from lamina.core.schedule import Call
 from lamina.devices import elements
 from lamina.devices.cpu.program import Program, items_per_chunk
-from lamina.devices.cpu.task import Task, space
+from lamina.devices.cpu.task import AHEAD_BYTES, Task, space
 from lamina.devices.spaces import Dim, ceil_div, coalesce, count
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type
 from lamina.kernel.jit import kernel
 
-# A square lies in more streams of memory than a processor follows by itself, so each is fetched this far ahead.
-_AHEAD_BYTES = 128
-
 
 @kernel
 def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_runs: bool) -> None:
-    """The half-transformed square waits on the stack, so that each half is a short loop that fits the registers."""
+    """The half-transformed square waits on the stack, so that each half is a short loop that fits the registers.
+
+    Each element of a square lies in a stream of its own, which are more than a processor follows, so they are fetched.
+    """
     task, lanes, size = Task(k), k.target.lanes(type), len(matrix[0])
     source, result, squares = task.pointer(type), task.pointer(type), task.space(2)
     length, per_chunk = task.params(2)
     down, across, along = (task.params(2) for _ in range(3))
-    half, ahead = k.array(type, len(matrix) * size * lanes), _AHEAD_BYTES // type.size
+    half, ahead = k.array(type, len(matrix) * size * lanes), AHEAD_BYTES // type.size
     for _, offsets in squares.walk(*task.share(task.chunk, per_chunk, squares.count)):
         for first, partial in k.vectors(length, lanes):
             x, y = (start + offset + first * step for start, offset, step in zip((source, result), offsets, along))

@@ -9,6 +9,9 @@ from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, i64, u8, u64
 from lamina.kernel.values import Pointer, Value
 
+# How far ahead a kernel that takes turns among many streams of memory fetches each.
+AHEAD_BYTES = 128
+
 
 def space(dims: Sequence[Dim], operands: int) -> list[int]:
     """The table that a `Space` reads: the count, the rank, and each size and its strides, innermost first."""
