@@ -1,8 +1,8 @@
 """How time and memory grow when a job is made ten times larger: its batch, depth, graph, operands or context.
 
-Each row has a fresh process with one thread. It runs the job at half its size, which loads the kernels, and then at one
-and at ten times its size. Times are CPU times. Memory is the peak resident size above that before the first of these.
-Linear growth gives a factor of 10. Attention does a hundred times the arithmetic on ten times the context.
+Each row has a fresh process with one thread. It runs a tiny job, which loads the kernels, and then the job at one and
+at ten times its size. Times are CPU times. Memory is the peak resident size above that after the tiny job, so linear
+growth gives a factor a little over 10. Attention does a hundred times the arithmetic on ten times the context.
 """
 
 import gc
@@ -110,7 +110,7 @@ def generation(context):
 BOTH = "eager", "compiled"
 JOBS = {
     "batch: CNN": (cnn, 16, BOTH),
-    "depth: transformer": (transformer, 3, BOTH),
+    "depth: transformer": (transformer, 4, BOTH),
     "depth: convolutions": (convolutions, 10, MODES),
     "graph: chain": (chain, 300, MODES),
     "graph: recurrence": (recurrence, 50, MODES),
@@ -125,24 +125,27 @@ JOBS = {
 }
 
 
-def cpu_seconds(function):
+def timed(function):
     gc.collect()
-    start = process_time()
-    function()
-    return process_time() - start
+    start, result = process_time(), function()
+    return process_time() - start, result
+
+
+def call_times(mode, job, calls):
+    """Of tracing and two calls, since an optimizer's second step is a new program too; and of the best later call."""
+    tracing, function = timed(lambda: MODES[mode](*job))
+    first, second, *later = (timed(function)[0] for _ in range(2 + calls))
+    return tracing + first + second, min(later)
 
 
 def measure(name, mode, calls):
     """Each figure at the job's size, and at ten times that."""
     lamina.set_num_threads(1)
     job, size, _ = JOBS[name]
-    MODES[mode](*job(size // 2))()
+    MODES[mode](*job(max(size // FACTOR, 2)))()
     before, figures = peak_resident_bytes() or 0, []
     for each in (size, FACTOR * size):
-        inputs, made = job(each), []
-        # An optimizer makes its state in its first step, so its second is a new program too.
-        first = cpu_seconds(lambda: (made.append(MODES[mode](*inputs)), made[0](), made[0]()))  # noqa: B023
-        later = min(cpu_seconds(made[0]) for _ in range(calls))
+        first, later = call_times(mode, job(each), calls)
         figures.append((first, later, (peak_resident_bytes() or 0) - before))
     return dict(zip(("first_two_calls_s", "later_call_s", "peak_bytes"), zip(*figures)))
 
