@@ -288,6 +288,15 @@ from lamina.functions.gathering import (
     take,
     take_along_dim,
 )
+from lamina.functions.generators import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
 from lamina.functions.hints import (
     are_deterministic_algorithms_enabled,
     get_deterministic_debug_mode,
@@ -364,13 +373,7 @@ from lamina.functions.products import bilinear, bmm, dot, inner, matmul, mm, mv,
 from lamina.functions.progressions import logspace, range
 from lamina.functions.protocols import is_nonzero
 from lamina.functions.random import (
-    Generator,
     bernoulli,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    multinomial,
     normal,
     rand,
     rand_like,
@@ -379,8 +382,6 @@ from lamina.functions.random import (
     randn,
     randn_like,
     randperm,
-    seed,
-    set_rng_state,
 )
 from lamina.functions.recurrent.calls import (
     gru,
@@ -411,7 +412,7 @@ from lamina.functions.reductions import (
     var,
 )
 from lamina.functions.resizing import as_strided_, is_same_size, resize_as_
-from lamina.functions.sampling import binomial, poisson
+from lamina.functions.sampling import binomial, multinomial, poisson
 from lamina.functions.scattering import (
     index_add,
     index_copy,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lamina.core import device as _devices
-from lamina.functions import accelerators, random
+from lamina.functions import accelerators, generators
 
 __all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "seed", "synchronize"]
 
@@ -27,13 +27,13 @@ def synchronize() -> None:
 def manual_seed(seed: int) -> None:
     """Seed the default generator, which all devices share. Where there is no device, nothing happens."""
     if is_available():
-        random.manual_seed(seed)
+        generators.manual_seed(seed)
 
 
 def seed() -> None:
     """`manual_seed`, with an unpredictable seed."""
     if is_available():
-        random.seed()
+        generators.seed()
 
 
 def empty_cache() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from lamina.core.device import device as Device
-from lamina.functions.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from lamina.functions.generators import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 

@@ -10,7 +10,7 @@ from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.core.tensor import Tensor
 from lamina.cuda import amp
 from lamina.cuda.streams import Event, Stream
-from lamina.functions import accelerators, random
+from lamina.functions import accelerators, generators
 from lamina.functions.legacy import tensor_type
 
 __all__ = [
@@ -232,13 +232,13 @@ def ipc_collect() -> None:
 def manual_seed(seed: int) -> None:
     """Seed the default generator, which all devices share. Where there is no CUDA device, nothing happens."""
     if is_available():
-        random.manual_seed(seed)
+        generators.manual_seed(seed)
 
 
 def seed() -> None:
     """`manual_seed`, with an unpredictable seed."""
     if is_available():
-        random.seed()
+        generators.seed()
 
 
 manual_seed_all, seed_all = manual_seed, seed
@@ -247,19 +247,19 @@ manual_seed_all, seed_all = manual_seed, seed
 def initial_seed() -> int:
     """The default generator's seed."""
     accelerators.require("cuda.initial_seed", "cuda")
-    return random.initial_seed()
+    return generators.initial_seed()
 
 
 def get_rng_state(device: Any = "cuda") -> Tensor:
     """The default generator's state."""
     accelerators.require("cuda.get_rng_state", "cuda")
-    return random.get_rng_state()
+    return generators.get_rng_state()
 
 
 def set_rng_state(new_state: Tensor, device: Any = "cuda") -> None:
     """Set the default generator's state. Where there is no CUDA device, nothing happens."""
     if is_available():
-        random.set_rng_state(new_state)
+        generators.set_rng_state(new_state)
 
 
 def get_rng_state_all() -> list[Tensor]:

@@ -16,7 +16,7 @@ from lamina.distributions.utils import lazy_property, logits_to_probs, probs_to_
 from lamina.functions.arithmetic import where
 from lamina.functions.creation import arange, eye, ones_like
 from lamina.functions.embedding import one_hot
-from lamina.functions.random import multinomial
+from lamina.functions.sampling import multinomial
 from lamina.functions.views import broadcast_tensors
 
 

@@ -9,6 +9,7 @@ from lamina.core.tensor import Tensor
 from lamina.functions import activations, random
 from lamina.functions.activations import implicit_dim, require_floats
 from lamina.functions.conversion import converted
+from lamina.functions.generators import Generator, reserve
 from lamina.transforms.fused import fused
 
 
@@ -57,14 +58,14 @@ def rrelu(
     training: bool = False,
     inplace: bool = False,
     *,
-    generator: random.Generator | None = None,
+    generator: Generator | None = None,
 ) -> Tensor:
     """`leaky_relu` with each slope drawn evenly from `lower` to `upper` in training, and with their mean otherwise."""
     if not lower <= upper:
         raise RuntimeError(f"rrelu: lower {lower} is greater than upper {upper}")
     if not training:
         return activations.leaky_relu(input, (lower + upper) / 2, inplace)
-    draw = random.reserve(generator, input.numel(), input.device)
+    draw = reserve(generator, input.numel(), input.device)
     return _rrelu(input, *draw, float(lower), float(upper - lower), out=input if inplace else None)
 
 
@@ -73,7 +74,7 @@ def rrelu_(
     lower: float = 1 / 8,
     upper: float = 1 / 3,
     training: bool = False,
-    generator: random.Generator | None = None,
+    generator: Generator | None = None,
 ) -> Tensor:
     """`rrelu`, in place."""
     return rrelu(input, lower, upper, training, True, generator=generator)
@@ -109,7 +110,7 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: floa
     With `hard` the result is one-hot, and has the gradient of the soft one. As in PyTorch, `eps` has no effect.
     """
     wide = converted(logits, dtypes.widened(logits.dtype))
-    soft = activations.softmax(_perturbed(wide, *random.reserve(None, logits.numel(), logits.device), tau), dim)
+    soft = activations.softmax(_perturbed(wide, *reserve(None, logits.numel(), logits.device), tau), dim)
     if hard:
         soft = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1.0) + (soft - soft.detach())
     return converted(soft, logits.dtype)

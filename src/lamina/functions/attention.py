@@ -14,7 +14,8 @@ from lamina.core.dispatch import state
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor, alias
 from lamina.functions.conversion import converted
-from lamina.functions.random import reserve, uniform
+from lamina.functions.generators import reserve
+from lamina.functions.random import uniform
 from lamina.transforms.fused import fused
 
 _NAME = "scaled_dot_product_attention"

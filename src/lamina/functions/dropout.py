@@ -10,6 +10,7 @@ from lamina.core.tensor import Tensor
 from lamina.functions import random
 from lamina.functions.activations import require_floats
 from lamina.functions.conversion import converted
+from lamina.functions.generators import reserve
 from lamina.transforms.fused import fused
 
 # Minus the value that `selu` tends to, which alpha dropout puts in place of zero.
@@ -42,7 +43,7 @@ def _drop(
         return input
     if rank > input.ndim:
         raise ShapeError(f"{name}: expected a shape of (N, C, ...), got {input._spec.shape}")
-    seed, offset = random.reserve(None, math.prod(input._spec.shape[:rank]), input.device)
+    seed, offset = reserve(None, math.prod(input._spec.shape[:rank]), input.device)
     spread = math.sqrt((1 - p) * (1 + _SATURATION**2 * p)) if is_alpha else 1 - p
     drop, scale = _alpha_dropout if is_alpha else _dropout, 1 / spread if p < 1 else 0.0
     return drop(input, seed, offset, float(p), scale, rank, out=input if inplace else None)

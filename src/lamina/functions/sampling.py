@@ -10,12 +10,13 @@ from typing import Any
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
-from lamina.core.errors import DTypeError
+from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.opaque import Opaque, Optionals
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted, holds
+from lamina.functions.conversion import contiguous, converted, holds
 from lamina.functions.creation import shaped
-from lamina.functions.random import Generator, blank, open_uniform, randint, reserve
+from lamina.functions.generators import Generator, reserve
+from lamina.functions.random import blank, open_uniform, rand, randint
 from lamina.functions.registry import method, op
 from lamina.transforms.fused import fused
 
@@ -105,6 +106,43 @@ def random_(input: Tensor, *bounds: int | None, generator: Generator | None = No
     if dtype.is_floating_point and max(-low, high - 1) > dtypes.finfo(dtype).max:
         raise DTypeError(f"random_: the range from {low} to {high} does not fit {dtype}")
     return input.copy_(randint(low, high, input.shape, generator=generator, dtype=dtype, device=input.device))
+
+
+@fused(widen=False)
+def _race(weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
+    """Weights over exponential waiting times: their order is a draw without replacement."""
+    fractions = open_uniform(weights, seed, offset)
+    return converted(weights, fractions.dtype) / -p.log(fractions)
+
+
+@op
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Indices along the last dimension, drawn in proportion to the weights there."""
+    dtypes.require("multinomial", input.dtype, (FLOATING,))
+    if input.ndim not in (1, 2) or num_samples < 1 or not 0 < (1 if replacement else num_samples) <= input.shape[-1]:
+        raise ShapeError(f"multinomial: cannot draw {num_samples} samples from weights of shape {input._spec.shape}")
+    weights = input.detach()
+    if not holds(((weights >= 0) & weights.isfinite()).all() & (weights.amax(-1) > 0).all()):
+        raise RuntimeError("multinomial: weights must be finite and not negative, and each row needs a positive one")
+    if not replacement or num_samples == 1:
+        times = _race(weights, *reserve(generator, weights.numel(), weights.device))
+        return (
+            times.argmax(-1, keepdim=True)
+            if num_samples == 1
+            else contiguous(times.argsort(-1, True)[..., :num_samples])
+        )
+    totals = weights.cumsum(-1, dtype=input.device.widest())
+    targets = (
+        rand(*weights.shape[:-1], num_samples, generator=generator, dtype=totals.dtype, device=input.device)
+        * totals[..., -1:]
+    )
+    found, last = targets.new_zeros(targets.shape, dtype=dtypes.int64), weights.shape[-1] - 1
+    for bit in reversed(range(last.bit_length())):  # a binary search for how many totals are not above each target
+        further = (found + (1 << bit)).clamp(max=last)
+        found = p.where(totals.gather(-1, further - 1) <= targets, further, found)
+    return found
 
 
 def _by_rejection(attempt: Callable[..., Tensor], generator: Generator | None, *parameters: Tensor) -> Tensor:

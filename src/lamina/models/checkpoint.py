@@ -16,7 +16,7 @@ from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.random import get_rng_state, set_rng_state
+from lamina.functions.generators import get_rng_state, set_rng_state
 from lamina.models.config import ModelError
 from lamina.models.weights import DTYPES, Weight
 

@@ -8,7 +8,7 @@ from lamina import nn
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
 from lamina.functions.joining import cat
-from lamina.functions.random import multinomial
+from lamina.functions.sampling import multinomial
 from lamina.nn import functional as F
 from lamina.transforms.compile import compile
 

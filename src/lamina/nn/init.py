@@ -11,7 +11,8 @@ from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.functions import creation
 from lamina.functions.arithmetic import where
-from lamina.functions.random import Generator, rand, randn
+from lamina.functions.generators import Generator
+from lamina.functions.random import rand, randn
 
 __all__ = [
     "calculate_gain",

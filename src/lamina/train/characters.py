@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import DeviceLike, arange, tensor
-from lamina.functions.random import manual_seed, randint
+from lamina.functions.generators import manual_seed
+from lamina.functions.random import randint
 from lamina.models.gpt import GPT
 from lamina.nn import functional as F
 from lamina.nn.utils import clip_grad_norm_

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.functions.random import Generator, default_generator
+from lamina.functions.generators import Generator, default_generator
 from lamina.utils.data import DataLoader
 
 _END = object()
@@ -34,15 +34,15 @@ def random_state(loader: Any) -> dict[str, Any]:
     """The state of Lamina's, Python's and NumPy's global generators, and of a loader's own."""
     kind, keys, *rest = np.random.get_state()
     return {
-        "lamina": [(generator._seed, generator._offset) for generator in _generators(loader)],
+        "lamina": [generator._position() for generator in _generators(loader)],
         "python": random.getstate(),
         "numpy": (kind, np.asarray(keys).tolist(), *rest),
     }
 
 
 def set_random_state(loader: Any, state: dict[str, Any]) -> None:
-    for generator, (seed, offset) in zip(_generators(loader), state["lamina"]):
-        generator._seed, generator._offset = seed, offset
+    for generator, position in zip(_generators(loader), state["lamina"]):
+        generator._move_to(position)
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
 
@@ -70,7 +70,7 @@ class Feed:
         try:
             for fetch in range(saved["fetches"]):
                 if fetch in saved["draws"]:
-                    default_generator._seed, default_generator._offset = saved["draws"][fetch]
+                    default_generator._move_to(saved["draws"][fetch])
                 if self._fetch(fetch) is _END:
                     break
         finally:
@@ -78,11 +78,11 @@ class Feed:
         self.fetches = saved["fetches"]
 
     def _fetch(self, number: int) -> Any:
-        before = default_generator._seed, default_generator._offset
+        before = default_generator._position()
         if self._batches is None:
             self._batches = iter(self.loader)
         batch = next(self._batches, _END)
-        if before != (default_generator._seed, default_generator._offset):
+        if before != default_generator._position():
             self._draws[number] = before
         return batch
 

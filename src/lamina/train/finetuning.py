@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamina.functions.random import manual_seed
+from lamina.functions.generators import manual_seed
 from lamina.models.blocks.causal import CausalModel
 from lamina.models.blocks.experts import Experts
 from lamina.models.lora import adapters_in, add_adapters

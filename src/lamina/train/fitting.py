@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TextIO
 
-from lamina.functions.random import initial_seed, manual_seed
+from lamina.functions.generators import initial_seed, manual_seed
 from lamina.nn.module import Module
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
 from lamina.train import settings

@@ -13,7 +13,7 @@ from lamina.distributed import groups, launch
 from lamina.distributed.gradients import copy_from_first, in_buckets
 from lamina.distributed.job import job
 from lamina.distributed.objects import gathered, shared
-from lamina.functions.random import initial_seed, manual_seed
+from lamina.functions.generators import initial_seed, manual_seed
 from lamina.nn.module import Module
 from lamina.nn.parallel import DistributedDataParallel
 from lamina.train.progress import statistics_of

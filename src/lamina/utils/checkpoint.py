@@ -13,7 +13,7 @@ from lamina.autodiff.saving import CheckpointError, Recomputation
 from lamina.core.autocast import autocast_with, casting, is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
-from lamina.functions.random import default_generator
+from lamina.functions.generators import default_generator
 from lamina.transforms.compile import split_program, tensors_in
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "detach_variable", "noop_context_fn"]

@@ -11,8 +11,8 @@ from lamina.core.device import device
 from lamina.core.dtypes import dtype
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor, Tracer
+from lamina.functions.generators import Generator
 from lamina.functions.joining import cat
-from lamina.functions.random import Generator
 from lamina.functions.subclasses import DisableTorchFunctionSubclass, disabled_torch_function
 from lamina.transforms.vmap import vmap
 

@@ -10,7 +10,8 @@ from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
 from lamina.core.tensor import Tensor
-from lamina.functions.random import Generator, randperm
+from lamina.functions.generators import Generator
+from lamina.functions.random import randperm
 
 T_co = TypeVar("T_co", covariant=True)
 

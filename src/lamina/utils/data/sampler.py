@@ -8,7 +8,9 @@ from typing import Any, Generic, TypeVar
 
 from lamina.core import dtypes
 from lamina.functions.creation import as_tensor
-from lamina.functions.random import Generator, multinomial, randint, randperm
+from lamina.functions.generators import Generator
+from lamina.functions.random import randint, randperm
+from lamina.functions.sampling import multinomial
 
 T_co = TypeVar("T_co", covariant=True)
 

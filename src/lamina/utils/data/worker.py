@@ -26,7 +26,7 @@ from lamina.core.autocast import switch
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor, point_at
 from lamina.devices.cpu.threads import set_num_threads
-from lamina.functions.random import manual_seed
+from lamina.functions.generators import manual_seed
 from lamina.utils.data.fetching import Fetcher
 
 # How often a worker looks whether its parent is alive, in seconds.
