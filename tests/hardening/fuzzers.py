@@ -27,7 +27,7 @@ from lamina.io import FormatError, gguf
 from lamina.io.archive import write_archive
 from lamina.models.sources import SourceError
 from lamina.train import ResumeError
-from lamina.transforms.compile import tensors_in
+from lamina.transforms.nesting import tensors_in
 
 FUZZERS = {}
 

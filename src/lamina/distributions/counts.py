@@ -22,7 +22,7 @@ from lamina.distributions.gamma_family import Gamma
 from lamina.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits
 from lamina.functions.activations import logsigmoid
 from lamina.functions.arithmetic import where
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 from lamina.functions.creation import arange, zeros_like
 from lamina.functions.sampling import binomial, poisson
 from lamina.functions.special.statistics import xlog1py, xlogy

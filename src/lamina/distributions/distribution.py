@@ -13,7 +13,7 @@ from lamina.core.spec import Size
 from lamina.core.tensor import Tensor
 from lamina.distributions import constraints
 from lamina.distributions.utils import _sum_rightmost, lazy_property
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 
 Shape: TypeAlias = Sequence[int]
 SCALAR = Size(())

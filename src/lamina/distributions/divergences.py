@@ -20,7 +20,7 @@ from lamina.distributions.specialized import ContinuousBernoulli
 from lamina.distributions.utils import _sum_rightmost, broadcast_all, euler_constant
 from lamina.functions.activations import logsigmoid
 from lamina.functions.arithmetic import where
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 from lamina.functions.creation import full_like
 from lamina.functions.linalg.solvers import solve_triangular
 from lamina.functions.special.statistics import xlogy

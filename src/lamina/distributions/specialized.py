@@ -15,7 +15,7 @@ from lamina.distributions.gamma_family import Beta, log_beta
 from lamina.distributions.location_scale import LOG_TWO_PI
 from lamina.distributions.utils import broadcast_all
 from lamina.functions.arithmetic import where
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 from lamina.functions.creation import arange
 from lamina.functions.padding import pad
 from lamina.functions.special.bessel import i0e, i1e

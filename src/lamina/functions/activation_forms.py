@@ -7,7 +7,8 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
 from lamina.functions import activations, random
-from lamina.functions.activations import implicit_dim, require_floats
+from lamina.functions.activations import implicit_dim
+from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.generators import Generator, reserve
 from lamina.transforms.fused import fused

@@ -11,24 +11,15 @@ from lamina.core.dtypes import COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.reductions import axes_of, count_along
 from lamina.functions.registry import op
+from lamina.functions.spatial import per_channel
 from lamina.functions.views import existing_dim
 from lamina.transforms.fused import fused
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-
-def require_floats(name: str, *tensors: Tensor | None) -> None:
-    for x in tensors:
-        if x is not None:
-            dtypes.require(name, x.dtype, (FLOATING,))
-
-
-def per_channel(values: Tensor, rank: int) -> Tensor:
-    """A vector, shaped to line up with dimension 1 of a tensor of this rank."""
-    return p.reshape(values, shape=(*values._spec.shape, *[1] * (rank - 2))) if rank > 2 else values
 
 
 @fused(widen=False)

@@ -15,9 +15,11 @@ from lamina.core.dispatch import state
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.activations import log_softmax, log_softmax_tangent, per_channel, require_floats
+from lamina.functions.activations import log_softmax, log_softmax_tangent
+from lamina.functions.checks import require_floats
 from lamina.functions.losses import reduced, reduction_of
 from lamina.functions.products import linear
+from lamina.functions.spatial import per_channel
 from lamina.transforms.fused import fused
 
 

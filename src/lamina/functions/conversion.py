@@ -9,14 +9,14 @@ from lamina.core import dtypes, formats, host
 from lamina.core import primitives as p
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
-from lamina.core.dispatch import overwrite, unobserved
+from lamina.core.dispatch import overwrite
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import NoValues
 from lamina.core.formats import memory_format as MemoryFormat
 from lamina.core.opaque import Opaque, Optionals
 from lamina.core.spec import intern
 from lamina.core.storage import without_memory
-from lamina.core.tensor import Operand, Tensor, make_tensor, untraced
+from lamina.core.tensor import Operand, Tensor, make_tensor
 from lamina.functions.placement import copy_in_format, in_format
 from lamina.functions.registry import attribute, method, op
 
@@ -24,19 +24,6 @@ from lamina.functions.registry import attribute, method, op
 def converted(input: Tensor, dtype: DType | None) -> Tensor:
     """`input` itself, unless `dtype` is given and differs."""
     return input if dtype is None or dtype is input._spec.dtype else p.convert(input, dtype=dtypes.checked("to", dtype))
-
-
-def holds(condition: Tensor | bool) -> bool:
-    """Whether a check of values passes everywhere. On the meta device there are none to fail it."""
-    if not isinstance(condition, Tensor):
-        return bool(condition)
-    with unobserved():
-        return is_meta(condition) or bool(untraced(condition).all())
-
-
-def require_values(name: str, input: Tensor) -> None:
-    if is_meta(input):
-        raise NoValues(f"{name}: the result's shape depends on values, and a tensor on the meta device has none")
 
 
 @op(out=False)
@@ -91,7 +78,7 @@ class _Move(Opaque):
 
 
 def _moved(input: Tensor, device: Device, waits: bool = True) -> Tensor:
-    if is_meta(input):
+    if input.is_meta:
         raise NoValues(f"to: a tensor on the meta device has no values to copy to {device}")
     return _Move(input.device, device, waits)(input)[0]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from lamina.autodiff.rules import bilinear
 from lamina.core import primitives as p
@@ -14,23 +14,8 @@ from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
+from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 from lamina.transforms.fused import fused
-
-PerDimension: TypeAlias = int | Sequence[int]
-
-
-def per_dimension(name: str, argument: str, value: PerDimension, rank: int, least: int) -> Shape:
-    """One integer for each spatial dimension."""
-    values = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
-    if len(values) not in (1, rank) or min(values) < least:
-        raise ShapeError(f"{name}: {argument} must be one integer or {rank}, each at least {least}; got {value}")
-    return values * (rank // len(values))
-
-
-def is_batched(name: str, input: Tensor, rank: int) -> bool:
-    if input.ndim not in (rank + 1, rank + 2):
-        raise ShapeError(f"{name}: expected {rank + 1} dimensions, or {rank + 2} with a batch; got {input._spec.shape}")
-    return input.ndim == rank + 2
 
 
 def _convolved_like(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:

@@ -13,7 +13,8 @@ from lamina.core.layout import Shape
 from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
 from lamina.functions import convolution as c
-from lamina.functions.convolution import PerDimension, named
+from lamina.functions.convolution import named
+from lamina.functions.spatial import PerDimension
 
 
 def convolution(

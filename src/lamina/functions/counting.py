@@ -10,7 +10,8 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted, require_values
+from lamina.functions.checks import require_values
+from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, arange, dtype_or, factory
 from lamina.functions.gathering import index_select, unraveled
 from lamina.functions.registry import op, with_numpy_names

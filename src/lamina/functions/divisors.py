@@ -6,7 +6,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.spec import result_type
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 from lamina.functions.registry import in_place, op
 from lamina.transforms.fused import fused
 

@@ -8,7 +8,7 @@ from lamina.core import primitives
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions import random
-from lamina.functions.activations import require_floats
+from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.generators import reserve
 from lamina.transforms.fused import fused

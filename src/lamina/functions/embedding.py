@@ -7,7 +7,7 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import require_values
+from lamina.functions.checks import require_values
 from lamina.functions.creation import positions_in, shaped
 from lamina.transforms.fused import fused
 

@@ -6,7 +6,7 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Operand, Tensor
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 from lamina.transforms.fused import fused
 
 

@@ -13,7 +13,8 @@ from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted, require_values
+from lamina.functions.checks import require_values
+from lamina.functions.conversion import converted
 from lamina.functions.registry import op
 from lamina.functions.views import existing_dim
 

@@ -10,7 +10,8 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted, require_values
+from lamina.functions.checks import require_values
+from lamina.functions.conversion import converted
 from lamina.functions.creation import evenly_spaced, shaped
 from lamina.functions.registry import op
 from lamina.functions.scattering import index_add

@@ -14,7 +14,8 @@ from lamina.core.dispatch import overwrite
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor, Tracer, untraced
 from lamina.functions.arithmetic import masked_fill
-from lamina.functions.conversion import require_values, to
+from lamina.functions.checks import require_values
+from lamina.functions.conversion import to
 from lamina.functions.creation import as_tensor
 from lamina.functions.gathering import coordinates
 from lamina.functions.registry import method, op

@@ -7,7 +7,7 @@ import math
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 from lamina.functions.losses import reduced, reduction_of
 
 

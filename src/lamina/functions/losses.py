@@ -13,8 +13,9 @@ from lamina.core.autocast import autocasting
 from lamina.core.dispatch import unobserved
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor, untraced
-from lamina.functions.activations import logsigmoid, require_floats
-from lamina.functions.conversion import converted, holds
+from lamina.functions.activations import logsigmoid
+from lamina.functions.checks import holds, require_floats
+from lamina.functions.conversion import converted
 from lamina.transforms.fused import fused
 
 

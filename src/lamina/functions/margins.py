@@ -10,7 +10,8 @@ from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.activations import logsigmoid, relu, require_floats
+from lamina.functions.activations import logsigmoid, relu
+from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.creation import arange
 from lamina.functions.distances import pairwise_distance

@@ -8,7 +8,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import holds
+from lamina.functions.checks import holds
 from lamina.functions.derivatives import conjugate
 from lamina.functions.reductions import Dims, amax, amin, mean, std, var
 from lamina.functions.registry import op

@@ -11,11 +11,12 @@ from lamina.core.dispatch import state
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
-from lamina.functions.activations import per_channel, require_floats
+from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.padding import pad
 from lamina.functions.pooling import avg_pool2d
 from lamina.functions.reductions import Axes, Dims, count_along, norm
+from lamina.functions.spatial import per_channel
 from lamina.transforms.fused import fused
 
 

@@ -9,9 +9,9 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
-from lamina.functions.convolution import PerDimension, is_batched, per_dimension
 from lamina.functions.padding import pad
 from lamina.functions.pooling import Window, Windows
+from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 from lamina.functions.views import along
 
 

@@ -18,9 +18,9 @@ from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted
-from lamina.functions.convolution import PerDimension, is_batched, per_dimension
 from lamina.functions.creation import arange
 from lamina.functions.gathering import take_along
+from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 from lamina.transforms.fused import fused
 
 # A window of at most this many taps is compared tap by tap, in straight-line code.

@@ -14,9 +14,10 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions import pooling
-from lamina.functions.convolution import PerDimension, is_batched, named, per_dimension
+from lamina.functions.convolution import named
 from lamina.functions.creation import arange
 from lamina.functions.random import rand
+from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 
 
 def _lp_pool(rank: int, max_pool: Callable[..., Tensor], avg_pool: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -13,7 +13,8 @@ from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted, holds
+from lamina.functions.checks import holds
+from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, Sizes, dtype_or, factory, positions_in, shaped, tracked
 from lamina.functions.generators import Generator, reserve
 from lamina.functions.placement import placed

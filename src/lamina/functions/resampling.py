@@ -11,7 +11,7 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.activations import require_floats
+from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.creation import positions_in, shaped
 from lamina.functions.filters import RADII, filtered

@@ -13,7 +13,8 @@ from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.opaque import Opaque, Optionals
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import contiguous, converted, holds
+from lamina.functions.checks import holds
+from lamina.functions.conversion import contiguous, converted
 from lamina.functions.creation import shaped
 from lamina.functions.generators import Generator, reserve
 from lamina.functions.random import blank, open_uniform, rand, randint

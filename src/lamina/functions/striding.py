@@ -17,7 +17,8 @@ from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, Tracer, make_tensor, untraced
-from lamina.functions.conversion import clone, holds
+from lamina.functions.checks import holds
+from lamina.functions.conversion import clone
 from lamina.functions.registry import op
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from lamina.core import dtypes
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import require_values
+from lamina.functions.checks import require_values
 from lamina.functions.gathering import flat_nonzero, index_select
 from lamina.functions.joining import cat
 from lamina.functions.ordering import sort

@@ -12,7 +12,7 @@ from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.activations import require_floats
+from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.creation import arange
 from lamina.functions.filters import cubic

@@ -16,8 +16,8 @@ from lamina.nn.utils import clip_grad_norm_
 from lamina.optim.grad_scaler import GradScaler
 from lamina.optim.optimizer import Optimizer
 from lamina.transforms.autocast import autocast
-from lamina.transforms.compile import compile, tensors_in
-from lamina.transforms.nesting import flatten, put_together
+from lamina.transforms.compile import compile
+from lamina.transforms.nesting import flatten, put_together, tensors_in
 
 _TARGET_KEYS = "target", "labels", "label"
 _AS_IT_IS = nullcontext()

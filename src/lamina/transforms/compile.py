@@ -15,7 +15,7 @@ from lamina.compiler.recorder import Recorder
 from lamina.compiler.runtime import run
 from lamina.core.dispatch import state
 from lamina.core.interrupts import SureBlock
-from lamina.core.tensor import Tensor
+from lamina.transforms.nesting import tensors_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,23 +56,6 @@ def split_program(reason: str) -> None:
     """Run what `compile` has recorded so far. Within one program, work that is repeated is done once, and kept."""
     if type(state.executor) is Recorder:
         state.executor.flush(reason)
-
-
-def tensors_in(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Tensor]:
-    """The tensors in nested sequences, mappings and dataclasses."""
-    if isinstance(value, Tensor):
-        yield value
-    elif value is not None and id(value) not in parents:
-        for item in _items(value):
-            yield from tensors_in(item, (*parents, id(value)))
-
-
-def _items(value: Any) -> Iterable[Any]:
-    if isinstance(value, tuple | list):
-        return value
-    if isinstance(value, Mapping):
-        return value.values()
-    return [getattr(value, name, None) for name in getattr(type(value), "__dataclass_fields__", ())]
 
 
 def _call(options: Options, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

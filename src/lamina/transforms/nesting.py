@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
@@ -107,3 +107,20 @@ def _described(nest: Any) -> str:
     if issubclass(nest.kind, Sequence):
         return f"a {nest.kind.__name__} of length {len(nest.keys)}"
     return f"a {nest.kind.__name__} with the keys {list(nest.keys)}"
+
+
+def tensors_in(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Tensor]:
+    """The tensors in nested sequences, mappings and dataclasses."""
+    if isinstance(value, Tensor):
+        yield value
+    elif value is not None and id(value) not in parents:
+        for item in _items(value):
+            yield from tensors_in(item, (*parents, id(value)))
+
+
+def _items(value: Any) -> Iterable[Any]:
+    if isinstance(value, tuple | list):
+        return value
+    if isinstance(value, Mapping):
+        return value.values()
+    return [getattr(value, name, None) for name in getattr(type(value), "__dataclass_fields__", ())]

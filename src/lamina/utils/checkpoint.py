@@ -14,7 +14,8 @@ from lamina.core.autocast import autocast_with, casting, is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
 from lamina.functions.generators import default_generator
-from lamina.transforms.compile import split_program, tensors_in
+from lamina.transforms.compile import split_program
+from lamina.transforms.nesting import tensors_in
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "detach_variable", "noop_context_fn"]
 

@@ -10,8 +10,8 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.functions.checks import holds
 from lamina.functions.complex_numbers import adjoint
-from lamina.functions.conversion import holds
 from lamina.functions.linalg.matrices import common_batch, epsilon, function, in_batch, is_tracked, real_part, sizes
 from lamina.functions.linalg.solvers import holds_vectors
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.checks import holds
 from lamina.functions.classification import LinearCrossEntropyOptions
-from lamina.functions.conversion import holds
 from lamina.functions.creation import DeviceLike
 from lamina.functions.joining import cat
 from lamina.nn import functional as F

@@ -13,7 +13,7 @@ from lamina.distributed.gradients import average_gradients, copy_from_first, in_
 from lamina.distributed.groups import ProcessGroup, group_for
 from lamina.distributed.objects import gathered
 from lamina.nn.module import Module
-from lamina.transforms.compile import tensors_in
+from lamina.transforms.nesting import tensors_in
 
 __all__ = ["DistributedDataParallel"]
 

@@ -15,7 +15,7 @@ from lamina.functions.creation import ones_like
 from lamina.functions.random import rand
 from lamina.nn.module import Module
 from lamina.nn.utils.convert_parameters import parameters_to_vector
-from lamina.nn.utils.weight_norm import M
+from lamina.nn.utils.weight_hooks import M
 
 __all__ = [
     "BasePruningMethod",

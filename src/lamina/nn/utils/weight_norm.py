@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 from lamina.core.tensor import Tensor
 from lamina.nn.module import Module
-from lamina.nn.parameter import Parameter, is_lazy
+from lamina.nn.parameter import Parameter
+from lamina.nn.utils.weight_hooks import M, remove_hook, weight_to_replace
 
 __all__ = ["WeightNorm", "remove_weight_norm", "weight_norm"]
-
-M = TypeVar("M", bound=Module)
 
 
 def norm_except_dim(weight: Tensor, dim: int) -> Tensor:
@@ -25,29 +24,6 @@ def norm_except_dim(weight: Tensor, dim: int) -> Tensor:
 
 def rescaled(magnitude: Tensor, direction: Tensor, dim: int) -> Tensor:
     return direction * (magnitude / norm_except_dim(direction, dim))
-
-
-def hook_keys(module: Module, kind: type, name: str) -> list[int]:
-    """Where among a module's forward pre-hooks one of this kind computes the tensor `name`."""
-    return [
-        key for key, hook in module._forward_pre_hooks.items() if isinstance(hook, kind) and vars(hook)["name"] == name
-    ]
-
-
-def weight_to_replace(module: Module, kind: type, name: str) -> Parameter:
-    if hook_keys(module, kind, name):
-        raise RuntimeError(f"cannot register two {kind.__name__} hooks on the parameter {name!r}")
-    weight = module.get_parameter(name)
-    if is_lazy(weight):
-        raise ValueError(f"{kind.__name__}: {name!r} is not initialized; call the module once first")
-    return weight
-
-
-def remove_hook(module: M, kind: type, name: str) -> M:
-    if not (keys := hook_keys(module, kind, name)):
-        raise ValueError(f"{kind.__name__} of {name!r} not found in {module}")
-    module._forward_pre_hooks.pop(keys[0]).remove(module)
-    return module
 
 
 class WeightNorm:

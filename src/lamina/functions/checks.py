@@ -1,0 +1,28 @@
+"""Checks of operands that many functions share."""
+
+from __future__ import annotations
+
+from lamina.core import dtypes
+from lamina.core.dispatch import unobserved
+from lamina.core.dtypes import FLOATING
+from lamina.core.errors import NoValues
+from lamina.core.tensor import Tensor, untraced
+
+
+def require_floats(name: str, *tensors: Tensor | None) -> None:
+    for x in tensors:
+        if x is not None:
+            dtypes.require(name, x.dtype, (FLOATING,))
+
+
+def holds(condition: Tensor | bool) -> bool:
+    """Whether a check of values passes everywhere. On the meta device there are none to fail it."""
+    if not isinstance(condition, Tensor):
+        return bool(condition)
+    with unobserved():
+        return condition.is_meta or bool(untraced(condition).all())
+
+
+def require_values(name: str, input: Tensor) -> None:
+    if input.is_meta:
+        raise NoValues(f"{name}: the result's shape depends on values, and a tensor on the meta device has none")
