@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
 from lamina.functions import activations, random
 from lamina.functions.activations import implicit_dim
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.generators import Generator, reserve
 from lamina.transforms.fused import fused
 
@@ -110,7 +109,7 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: floa
 
     With `hard` the result is one-hot, and has the gradient of the soft one. As in PyTorch, `eps` has no effect.
     """
-    wide = converted(logits, dtypes.widened(logits.dtype))
+    wide = widened(logits)
     soft = activations.softmax(_perturbed(wide, *reserve(None, logits.numel(), logits.device), tau), dim)
     if hard:
         soft = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1.0) + (soft - soft.detach())

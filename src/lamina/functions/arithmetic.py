@@ -10,7 +10,7 @@ from lamina.core.dispatch import as_operand, bind
 from lamina.core.errors import DTypeError
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Operand, Tensor, spec_of
-from lamina.functions.registry import method, op
+from lamina.functions.registry import method, named, op
 from lamina.transforms.fused import fused, fused_arithmetic
 
 
@@ -32,9 +32,7 @@ def binary(primitive: Primitive, doc: str, *, name: str | None = None, swaps: bo
         input = as_first(input, other)
         return bind(primitive, other, input, out=out) if swaps else bind(primitive, input, other, out=out)
 
-    function.__name__ = function.__qualname__ = name or primitive.name
-    function.__doc__ = doc
-    return op(inplace=True)(function)
+    return op(inplace=True)(named(function, name or primitive.name, doc))
 
 
 mul = binary(p.mul, "The product.")

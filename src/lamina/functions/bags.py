@@ -8,7 +8,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.creation import arange
 from lamina.functions.embedding import embedding, occurrences
 from lamina.functions.padding import pad
@@ -84,7 +84,7 @@ def embedding_bag(
     (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()
     indices = converted(indices, dtypes.int64) if indices.dtype.category == dtypes.INTEGER else indices
     rows = embedding(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
-    rows = converted(rows, dtypes.widened(rows.dtype))
+    rows = widened(rows)
     if padding_idx is not None:
         bags = p.where(indices == padding_idx % len(weight), count, bags)
     if per_sample_weights is not None:

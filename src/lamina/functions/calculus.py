@@ -8,7 +8,7 @@ from typing import Any
 from lamina.core import dtypes, layout
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.floating import logaddexp
 from lamina.functions.joining import cat, stack
 from lamina.functions.reductions import Dims
@@ -118,7 +118,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
             sums.append(logaddexp(sums[-1], term))
         return stack(sums, dim)
     # No one shift suits every prefix. Instead, each round doubles the number of terms that an element has taken in.
-    totals = converted(input, dtypes.widened(input.dtype))
+    totals = widened(input)
     for bit in range((input.shape[dim] - 1).bit_length()):
         done, earlier, later = (_part(totals, dim, *ends) for ends in ((0, 1 << bit), (0, -1 << bit), (1 << bit, None)))
         totals = cat([done, logaddexp(earlier, later)], dim)

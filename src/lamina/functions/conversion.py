@@ -26,6 +26,11 @@ def converted(input: Tensor, dtype: DType | None) -> Tensor:
     return input if dtype is None or dtype is input._spec.dtype else p.convert(input, dtype=dtypes.checked("to", dtype))
 
 
+def widened(input: Tensor) -> Tensor:
+    """`input` itself, or in float32 if it holds 16-bit floats."""
+    return converted(input, dtypes.widened(input.dtype))
+
+
 @op(out=False)
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy, in the same memory order unless a format says otherwise."""

@@ -14,6 +14,7 @@ from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
+from lamina.functions.registry import named
 from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 from lamina.transforms.fused import fused
 
@@ -104,11 +105,6 @@ def sliding_of(
 
 def hashable(*arguments: PerDimension | str) -> list[PerDimension | str]:
     return [tuple(argument) if type(argument) is list else argument for argument in arguments]
-
-
-def named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = name
-    return function
 
 
 def _conv(rank: int) -> Callable[..., Tensor]:

@@ -13,7 +13,7 @@ from lamina.core.layout import Shape
 from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
 from lamina.functions import convolution as c
-from lamina.functions.convolution import named
+from lamina.functions.registry import named
 from lamina.functions.spatial import PerDimension
 
 

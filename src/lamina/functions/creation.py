@@ -23,7 +23,7 @@ from lamina.core.spec import intern, number_spec
 from lamina.core.tensor import Number, Operand, Tensor, allocate, spec_of
 from lamina.functions.conversion import converted, to
 from lamina.functions.placement import placed
-from lamina.functions.registry import F, method, op
+from lamina.functions.registry import F, method, named, op
 from lamina.kernel.bounded_cache import BoundedCache
 from lamina.transforms.fused import fused
 
@@ -155,8 +155,7 @@ def _factory(name: str, value: int | None, doc: str) -> tuple[Callable[..., Tens
         (like, f"{name}_like", ", with another's shape, memory order, dtype and device"),
         (new, f"new_{name}", ", with this one's dtype and device"),
     ):
-        function.__name__ = function.__qualname__ = full_name
-        function.__doc__ = f"{doc}{tail}."
+        named(function, full_name, f"{doc}{tail}.")
     method(placed(new))
     return factory(make), placed(like)
 

@@ -19,7 +19,7 @@ from lamina.core.autocast import autocasting
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.creation import arange, tensor
 from lamina.functions.losses import reduced, reduction_of
 from lamina.functions.padding import pad
@@ -122,7 +122,7 @@ def ctc_loss(
     states = _states(targets.to(device, dtypes.int64), lengths, blank)
     can_skip = states != pad(states, (2, 0), value=blank)[:, :-2]
     is_running = (arange(frames, device=device)[:, None] < tensor(durations, device=device))[..., None]
-    scores = converted(scores, dtypes.widened(scores.dtype))
+    scores = widened(scores)
     emitted = scores.gather(2, states.expand(frames, -1, -1))
 
     reached = pad(scores.new_zeros(batch, 1), (0, states.shape[1] - 1), value=-math.inf)

@@ -13,7 +13,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted
 from lamina.functions.reductions import norm
-from lamina.functions.registry import METHODS
+from lamina.functions.registry import METHODS, named
 
 # These apply the method of their name, and have an in-place form.
 _METHODS = """abs acos add asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp lgamma log
@@ -35,9 +35,7 @@ def _for_each(name: str, function: Callable[..., Tensor]) -> Callable[..., Any]:
         results = tuple([function(*row, **options) for row in zip(*columns)])
         return operands[0] if name.endswith("_") else results
 
-    call.__name__ = call.__qualname__ = name
-    call.__doc__ = f"`{name.removeprefix('_foreach_')}` of each tensor of a list."
-    return call
+    return named(call, name, f"`{name.removeprefix('_foreach_')}` of each tensor of a list.")
 
 
 def _with_factors(name: str) -> Callable[..., Any]:
@@ -51,8 +49,7 @@ def _with_factors(name: str) -> Callable[..., Any]:
         value = named.pop("scalars", value)
         return each(self, tensor1, tensor2, value.tolist() if isinstance(value, Tensor) else value, **named)
 
-    call.__name__, call.__qualname__, call.__doc__ = each.__name__, each.__name__, each.__doc__
-    return call
+    return named(call, each.__name__, each.__doc__)
 
 
 def _norm(input: Tensor, ord: float = 2, dtype: DType | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.activations import logsigmoid, relu
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.creation import arange
 from lamina.functions.distances import pairwise_distance
 from lamina.functions.losses import reduced, reduction_of
@@ -92,7 +92,7 @@ def cosine_embedding_loss(
         shapes = [x._spec.shape for x in (input1, input2, target)]
         raise ShapeError(f"{name}: expected ([N,] D) twice and a target of ([N]), got {shapes}")
     dtype = dtypes.promote_types(input1.dtype, input2.dtype)
-    a, b = (converted(x, dtypes.widened(x.dtype)) for x in (input1, input2))
+    a, b = widened(input1), widened(input2)
     cosine = (a * b).sum(-1) / (((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)).sqrt()
     losses = p.where(target == 1, 1 - cosine, p.where(target == -1, (cosine - margin).clamp_min(0), 0))
     result = reduced(losses, reduction_of(name, size_average, reduce, reduction))

@@ -12,7 +12,7 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.padding import pad
 from lamina.functions.pooling import avg_pool2d
 from lamina.functions.reductions import Axes, Dims, count_along, norm
@@ -49,10 +49,6 @@ def _affine(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor
     return scaled if bias is None else scaled + bias
 
 
-def _widened(x: Tensor) -> Tensor:
-    return converted(x, dtypes.widened(x.dtype))
-
-
 def _check_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
     """A 16-bit input may have float32 parameters."""
     require_floats(name, input)
@@ -76,7 +72,7 @@ def _trailing_rank(name: str, input: Tensor, normalized_shape: Sequence[int]) ->
 def _layer_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, rank: int) -> Tensor:
     _check_parameters("layer_norm", input, input._spec.shape[-rank:], weight=weight, bias=bias)
     axes = tuple(range(input.ndim - rank, input.ndim))
-    return converted(_affine(_standardize(_widened(input), eps, axes), weight, bias), input.dtype)
+    return converted(_affine(_standardize(widened(input), eps, axes), weight, bias), input.dtype)
 
 
 def layer_norm(
@@ -96,7 +92,7 @@ def _rms_norm(input: Tensor, weight: Tensor | None, eps: float, rank: int) -> Te
         require_floats("rms_norm", input, weight)
     if weight is not None and weight._spec.shape != (shape := input._spec.shape[-rank:]):
         raise ShapeError(f"rms_norm: expected weight of shape {shape}, got {weight._spec.shape}")
-    wide, axes = _widened(input), tuple(range(input.ndim - rank, input.ndim))
+    wide, axes = widened(input), tuple(range(input.ndim - rank, input.ndim))
     return converted(_affine(wide * p.rsqrt(_average(wide * wide, axes) + eps), weight, None), input.dtype)
 
 
@@ -119,7 +115,7 @@ def _group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: 
         raise ShapeError(f"group_norm: cannot cut the channels of shape {shape} into {groups} equal groups")
     _check_parameters("group_norm", input, shape[1:2], weight=weight, bias=bias)
     channels = (groups, shape[1] // groups)
-    grouped = _widened(p.reshape(input, shape=(shape[0], *channels, *shape[2:])))
+    grouped = widened(p.reshape(input, shape=(shape[0], *channels, *shape[2:])))
     weight, bias = (x if x is None else p.reshape(x, shape=(*channels, *[1] * len(shape[2:]))) for x in (weight, bias))
     result = _affine(_standardize(grouped, eps, tuple(range(2, grouped.ndim))), weight, bias)
     return p.reshape(converted(result, input.dtype), shape=shape)
@@ -141,7 +137,7 @@ def _batch_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, momentum: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, and what this batch adds to the running mean and to the running variance."""
-    wide, axes = _widened(input), (0, *range(2, input.ndim))
+    wide, axes = widened(input), (0, *range(2, input.ndim))
     if (count := count_along(input, axes)) == 1:
         raise ValueError(f"batch_norm: training needs more than 1 value per channel, got shape {input._spec.shape}")
     result = _affine(_standardize(wide, eps, axes), *_by_channel(input, weight, bias))
@@ -204,7 +200,7 @@ def batch_norm(
 
 @fused(widen=False)
 def _instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    standardized = _standardize(_widened(input), eps, tuple(range(2, input.ndim)))
+    standardized = _standardize(widened(input), eps, tuple(range(2, input.ndim)))
     return converted(_affine(standardized, *_by_channel(input, weight, bias)), input.dtype)
 
 
@@ -212,7 +208,7 @@ def _instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, ep
 def _instance_statistics(input: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and unbiased variance, averaged over the samples."""
     axes = tuple(range(2, input.ndim))
-    (mean, variance), count = _moments(_widened(input), axes), count_along(input, axes)
+    (mean, variance), count = _moments(widened(input), axes), count_along(input, axes)
     return mean.mean(0).flatten(), variance.mean(0).flatten() * (count / (count - 1))
 
 

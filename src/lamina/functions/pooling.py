@@ -20,6 +20,7 @@ from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted
 from lamina.functions.creation import arange
 from lamina.functions.gathering import take_along
+from lamina.functions.registry import named
 from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 from lamina.transforms.fused import fused
 
@@ -256,9 +257,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         return converted(total / is_own.sum(-1), input.dtype)
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
-    for function in functions:
-        function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
-    return list(map(autocasting, functions))
+    return [autocasting(named(function, f"{function.__name__}{rank}d")) for function in functions]
 
 
 max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _pools(1)

@@ -14,9 +14,9 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions import pooling
-from lamina.functions.convolution import named
 from lamina.functions.creation import arange
 from lamina.functions.random import rand
+from lamina.functions.registry import named
 from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 
 
@@ -153,8 +153,7 @@ def _with_indices(pool: Callable[..., Any], position: int) -> Callable[..., tupl
             return pool(*args[:position], True, *args[position + 1 :], **kwargs)
         return pool(*args, **kwargs | {"return_indices": True})
 
-    call.__doc__ = f"`{pool.__name__}`, always with the indices."
-    return named(call, f"{pool.__name__}_with_indices")
+    return named(call, f"{pool.__name__}_with_indices", f"`{pool.__name__}`, always with the indices.")
 
 
 max_pool1d_with_indices = _with_indices(pooling.max_pool1d, 6)

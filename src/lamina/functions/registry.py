@@ -25,6 +25,13 @@ _SYNONYMS = ({"input", "x", "x1", "a", "A"}, {"other", "x2", "b", "B"})
 _OTHER_NAMES = set(_NUMPY_NAMES).union(*_SYNONYMS)
 
 
+def named(function: F, name: str, doc: str | None = None) -> F:
+    """Give a generated function the name that errors and `pickle` know it by, and perhaps a docstring."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc or function.__doc__
+    return function
+
+
 def method(function: F, name: str | None = None) -> F:
     """Make a function a method of `Tensor`."""
     METHODS[name or function.__name__] = function
@@ -98,8 +105,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         result = function(p.convert(input, dtype=input.dtype) if may_save else input, *args, **kwargs)
         return deliver(name, result, input, may_resize=False)
 
-    call.__name__ = call.__qualname__ = name
-    call.__doc__ = f"`{function.__name__}`, in place."
+    named(call, name, f"`{function.__name__}`, in place.")
     signature = inspect.signature(function)
     call.__signature__ = signature.replace(parameters=[x for x in signature.parameters.values() if x.name != "out"])  # type: ignore[attr-defined]
     return call

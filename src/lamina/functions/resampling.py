@@ -12,7 +12,7 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.creation import positions_in, shaped
 from lamina.functions.filters import RADII, filtered
 from lamina.functions.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
@@ -108,7 +108,7 @@ def interpolate(
         pool = (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[input.ndim - 3]
         return pool(input, [length for length, _ in targets])
     is_linear = mode in _LINEAR and not antialias and input.dtype.is_floating_point
-    result = input if mode in _NEAREST else converted(input, dtypes.widened(input.dtype))
+    result = input if mode in _NEAREST else widened(input)
     for dim, (length, step) in reversed(list(enumerate(targets, 2))):
         like = shaped((length,), dtypes.bool, input.device)
         if align_corners or (is_linear and length == input.shape[dim]):

@@ -15,7 +15,7 @@ from lamina.core.formats import memory_format as MemoryFormat
 from lamina.core.spec import common_device, intern
 from lamina.core.tensor import Tensor, Tracer, alias, make_tensor
 from lamina.functions import arranging, striding, views
-from lamina.functions.registry import method, op
+from lamina.functions.registry import method, named, op
 from lamina.functions.storages import is_storage
 from lamina.functions.striding import Window, checked_window, whole_storage
 
@@ -44,8 +44,7 @@ def _in_place(view: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
         input._counter.version += 1
         return input
 
-    become.__name__ = become.__qualname__ = name
-    become.__doc__ = f"`{name[:-1]}`, of the tensor itself."
+    named(become, name, f"`{name[:-1]}`, of the tensor itself.")
     become.__signature__ = inspect.signature(view)  # type: ignore[attr-defined]
     return method(become)
 

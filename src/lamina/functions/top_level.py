@@ -11,9 +11,9 @@ from lamina.core.tensor import Tensor
 from lamina.functions import ctc, likelihoods, losses, margins, normalization, warping
 from lamina.functions import dropout as dropping
 from lamina.functions import embedding as embeddings
-from lamina.functions.convolution import named
 from lamina.functions.padding import pad as padded
 from lamina.functions.pooling_variants import adaptive_max_pool1d_with_indices
+from lamina.functions.registry import named
 
 
 def _chosen(role: str, choices: Sequence[str], number: int) -> str:
@@ -105,8 +105,8 @@ def _dropouts(name: str, drop: Callable[..., Tensor]) -> tuple[Callable[..., Ten
     def in_place(input: Tensor, p: float, train: bool) -> Tensor:
         return drop(input, p, train, True)
 
-    copying.__doc__, in_place.__doc__ = f"`nn.functional.{drop.__name__}`.", f"`{name}`, in place."
-    return named(copying, name), named(in_place, name + "_")
+    doc = f"`nn.functional.{drop.__name__}`."
+    return named(copying, name, doc), named(in_place, name + "_", f"`{name}`, in place.")
 
 
 dropout, dropout_ = _dropouts("dropout", dropping.dropout)

@@ -12,7 +12,7 @@ from lamina.core.primitive import Primitive
 from lamina.core.spec import common_device, result_type
 from lamina.core.tensor import Tensor, spec_of
 from lamina.functions.conversion import converted
-from lamina.functions.registry import method, op
+from lamina.functions.registry import method, named, op
 from lamina.transforms.fused import fused
 
 
@@ -26,9 +26,7 @@ def unary(primitive: Primitive, doc: str, *, is_method: bool = True) -> Unary:
             raise TypeError(f"{primitive.name}: expected a tensor, got {type(input).__name__}")
         return dispatch(primitive, (input,), NO_PARAMS, out)
 
-    function.__name__ = function.__qualname__ = primitive.name
-    function.__doc__ = doc
-    return op(inplace=True, is_method=is_method)(function)
+    return op(inplace=True, is_method=is_method)(named(function, primitive.name, doc))
 
 
 def as_float(name: str, input: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions import complex_numbers, diagonals, splitting, striding, views
 from lamina.functions.conversion import clone
-from lamina.functions.registry import op
+from lamina.functions.registry import named, op
 
 
 def _copying(name: str, view: Callable[..., Any], is_method: bool = False) -> Callable[..., Any]:
@@ -23,9 +23,7 @@ def _copying(name: str, view: Callable[..., Any], is_method: bool = False) -> Ca
         shown = view(*args, **kwargs)
         return copied(shown) if isinstance(shown, Tensor) else tuple(map(copied, shown))
 
-    copy.__name__ = copy.__qualname__ = f"{name}_copy"
-    copy.__doc__ = f"`{name}`, as a contiguous copy."
-    return op(is_method=is_method)(copy)
+    return op(is_method=is_method)(named(copy, f"{name}_copy", f"`{name}`, as a contiguous copy."))
 
 
 def _alias(input: Tensor) -> Tensor:

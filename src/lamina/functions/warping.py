@@ -13,7 +13,7 @@ from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.creation import arange
 from lamina.functions.filters import cubic
 from lamina.functions.gathering import take_along
@@ -115,7 +115,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise NotImplementedError(f"affine_grid: size must be that of images or volumes, not {shape}")
     if theta._spec.shape[1:] != (rank, rank + 1) or min(shape) < 1:
         raise ValueError(f"affine_grid: matrices of shape {theta._spec.shape} cannot map a size of {shape}")
-    wide = converted(theta, dtypes.widened(theta.dtype))
+    wide = widened(theta)
     *columns, grid = wide.reshape(shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
     for dim, (column, length) in enumerate(zip(columns, reversed(shape))):
         centers = (2 * arange(length, dtype=wide.dtype, device=theta.device) - (length - 1)) / max(length - aligns, 1)

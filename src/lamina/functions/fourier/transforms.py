@@ -15,7 +15,7 @@ from lamina.core.primitives import fourier
 from lamina.core.tensor import Tensor
 from lamina.functions.complex_numbers import conj
 from lamina.functions.conversion import converted
-from lamina.functions.registry import with_numpy_names
+from lamina.functions.registry import named, with_numpy_names
 from lamina.functions.views import along, existing_dim, narrow
 
 Several: TypeAlias = int | Sequence[int] | None
@@ -135,8 +135,11 @@ def _family(kind: _Kind) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
     family = over_one, over_several(f"{kind.name}2", (-2, -1)), over_several(f"{kind.name}n", None)
     extents = "one dimension, of `n` points", "two dimensions, of `s` points", "several dimensions, of `s` points"
     for function, suffix, extent in zip(family, ("", "2", "n"), extents):
-        function.__name__ = function.__qualname__ = kind.name + suffix
-        function.__doc__ = f"{kind.summary}\n\nOver {extent}; the input is cut or padded with zeros to fit."
+        named(
+            function,
+            kind.name + suffix,
+            f"{kind.summary}\n\nOver {extent}; the input is cut or padded with zeros to fit.",
+        )
     return autocasting(family[0]), autocasting(family[1]), autocasting(family[2])
 
 

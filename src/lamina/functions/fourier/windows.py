@@ -14,6 +14,7 @@ from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, dtype_or, ones, positions_in, shaped, tracked
 from lamina.functions.placement import placed
+from lamina.functions.registry import named
 from lamina.transforms.fused import fused
 
 
@@ -74,8 +75,7 @@ def _fixed_window(name: str, doc: str, curve: Callable[..., Tensor], *parameters
     ) -> Tensor:
         return tracked(_window(name, curve, parameters, window_length, periodic, dtype, device), requires_grad)
 
-    window.__name__, window.__qualname__, window.__doc__ = name, name, doc
-    return placed(window)
+    return placed(named(window, name, doc))
 
 
 bartlett_window = _fixed_window("bartlett_window", "A triangle that rises from 0 to 1 and falls back.", _triangle)

@@ -14,7 +14,7 @@ from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.functions.complex_numbers import adjoint as adjoint_of
 from lamina.functions.complex_numbers import sgn
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.derivatives import conjugate
 from lamina.functions.diagonals import diagonal
 from lamina.functions.linalg.determinant_rules import determinant, swap_sign
@@ -161,7 +161,7 @@ def slogdet(A: Tensor) -> SignAndLog:
 @op
 def matrix_exp(A: Tensor) -> Tensor:
     """The sum of `matrix_power(A, n) / n!`. A matrix that is not finite gives NaN."""
-    sizes("linalg.matrix_exp", wide := converted(A, dtypes.widened(A.dtype)), is_square=True)
+    sizes("linalg.matrix_exp", wide := widened(A), is_square=True)
     return converted(linalg.matrix_exp(wide), A.dtype)
 
 

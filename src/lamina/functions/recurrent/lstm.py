@@ -43,7 +43,7 @@ def _step_back(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The cotangents of the gates before their activations, and of the states before this step."""
     i, f, g, o = (gates[:, n] for n in range(4))
-    of_hidden = of_hidden if of_output is None else of_hidden + of_output
+    of_hidden = summed(of_hidden, of_output)
     of_cell = of_cell + of_hidden * o * (1 - squashed * squashed)
     factors = [x[:, None] for x in (g, old_cell, i, squashed, of_cell, of_hidden)]
     number = gate_numbers(4, gates)

@@ -8,6 +8,7 @@ from lamina.autodiff.rules import partials
 from lamina.core.primitives.special import orthogonal_polynomial
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.arithmetic import as_first
+from lamina.functions.registry import named
 from lamina.functions.unary import as_floats
 from lamina.transforms.fused import fused_arithmetic
 
@@ -27,9 +28,7 @@ def _named(name: str, what: str) -> Polynomial:
     def function(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
         return _polynomial(as_first(input, n), n, name, out=out)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{what}. The degree `n` is rounded toward zero, and a negative one gives zero."
-    return function
+    return named(function, name, f"{what}. The degree `n` is rounded toward zero, and a negative one gives zero.")
 
 
 chebyshev_polynomial_t = _named("chebyshev_polynomial_t", "Chebyshev's polynomial of the first kind")

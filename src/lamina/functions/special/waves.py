@@ -5,6 +5,7 @@ from __future__ import annotations
 from lamina.autodiff.rules import partials
 from lamina.core.primitives import special
 from lamina.core.tensor import Tensor
+from lamina.functions.registry import named
 from lamina.functions.unary import Unary, as_float
 from lamina.transforms.fused import fused
 
@@ -19,9 +20,7 @@ def _bessel(name: str, kind: str, order: int, doc: str) -> Unary:
     def function(input: Tensor) -> Tensor:
         return special.bessel(as_float(name, input), kind=kind, order=order)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return fused(function)
+    return fused(named(function, name, doc))
 
 
 bessel_j0 = _bessel("bessel_j0", "j", 0, "The Bessel function of the first kind, of order 0.")
