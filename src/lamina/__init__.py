@@ -176,7 +176,6 @@ from lamina.functions.arranging import (
     combinations,
     concat,
     concatenate,
-    diff,
     dstack,
     fliplr,
     flipud,
@@ -191,9 +190,9 @@ from lamina.functions.arranging import (
     tile,
     vstack,
 )
-from lamina.functions.attributes import get_device, is_inference
+from lamina.functions.attributes import get_device, is_complex, is_floating_point, is_inference, is_signed, is_tensor
 from lamina.functions.buffers import asarray, empty_permuted, empty_strided, from_file, frombuffer, scalar_tensor
-from lamina.functions.calculus import cumulative_trapezoid, gradient, logcumsumexp, trapezoid, trapz
+from lamina.functions.calculus import cumulative_trapezoid, diff, gradient, trapezoid, trapz
 from lamina.functions.comparison import (
     allclose,
     eq,
@@ -224,19 +223,17 @@ from lamina.functions.complex_numbers import (
     view_as_complex,
     view_as_real,
 )
-from lamina.functions.conversion import clone, fill, is_complex, is_floating_point, is_tensor
+from lamina.functions.conversion import clone, fill
 from lamina.functions.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from lamina.functions.convolution_forms import conv_tbc, convolution
 from lamina.functions.counting import repeat_interleave, tril_indices, triu_indices, unravel_index
 from lamina.functions.creation import (
-    arange,
     as_tensor,
     empty,
     empty_like,
     eye,
     full,
     full_like,
-    linspace,
     ones,
     ones_like,
     set_default_dtype,
@@ -257,7 +254,6 @@ from lamina.functions.floating import (
     fmax,
     fmin,
     frexp,
-    is_signed,
     isneginf,
     isposinf,
     ldexp,
@@ -353,24 +349,14 @@ from lamina.functions.linalg.older import (
 from lamina.functions.linalg.solvers import det, matrix_exp, matrix_power, slogdet
 from lamina.functions.moments import aminmax, corrcoef, cov, std_mean, var_mean
 from lamina.functions.normalization import cosine_similarity, rms_norm
-from lamina.functions.order_statistics import (
-    cummax,
-    cummin,
-    kthvalue,
-    median,
-    mode,
-    msort,
-    nanmedian,
-    nanquantile,
-    quantile,
-)
-from lamina.functions.ordering import argsort, cumprod, cumsum, sort, topk
+from lamina.functions.order_statistics import cummax, cummin, kthvalue, median, mode, nanmedian, nanquantile, quantile
+from lamina.functions.ordering import argsort, cumprod, cumsum, logcumsumexp, msort, sort, topk
 from lamina.functions.patches import channel_shuffle, pixel_shuffle, pixel_unshuffle
 from lamina.functions.pooling import adaptive_avg_pool1d, avg_pool1d, max_pool1d, max_pool2d, max_pool3d
 from lamina.functions.pooling_variants import max_pool1d_with_indices
 from lamina.functions.printing import set_printoptions
 from lamina.functions.products import bilinear, bmm, dot, inner, matmul, mm, mv, outer, vdot
-from lamina.functions.progressions import logspace, range
+from lamina.functions.progressions import arange, linspace, logspace, range
 from lamina.functions.protocols import is_nonzero
 from lamina.functions.random import (
     bernoulli,
@@ -430,10 +416,13 @@ from lamina.functions.special.bessel import i0, sinc
 from lamina.functions.special.gamma import digamma, igamma, igammac, lgamma, mvlgamma, polygamma
 from lamina.functions.special.statistics import erfinv, logit, xlogy
 from lamina.functions.splitting import (
+    chunk,
     dsplit,
     hsplit,
+    split,
     split_with_sizes,
     tensor_split,
+    unbind,
     unsafe_chunk,
     unsafe_split,
     unsafe_split_with_sizes,
@@ -541,7 +530,6 @@ from lamina.functions.view_copies import (
 from lamina.functions.views import (
     broadcast_tensors,
     broadcast_to,
-    chunk,
     detach,
     detach_,
     flatten,
@@ -550,11 +538,9 @@ from lamina.functions.views import (
     permute,
     reshape,
     select,
-    split,
     squeeze,
     t,
     transpose,
-    unbind,
     unflatten,
     unsqueeze,
 )

@@ -14,8 +14,9 @@ from lamina.distributions.counts import Binomial
 from lamina.distributions.distribution import SCALAR, Distribution, Shape, checked, enumerated, only_one
 from lamina.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
 from lamina.functions.arithmetic import where
-from lamina.functions.creation import arange, eye, ones_like
+from lamina.functions.creation import eye, ones_like
 from lamina.functions.embedding import one_hot
+from lamina.functions.progressions import arange
 from lamina.functions.sampling import multinomial
 from lamina.functions.views import broadcast_tensors
 

@@ -23,7 +23,8 @@ from lamina.distributions.utils import broadcast_all, lazy_property, logits_to_p
 from lamina.functions.activations import logsigmoid
 from lamina.functions.arithmetic import where
 from lamina.functions.checks import holds
-from lamina.functions.creation import arange, zeros_like
+from lamina.functions.creation import zeros_like
+from lamina.functions.progressions import arange
 from lamina.functions.sampling import binomial, poisson
 from lamina.functions.special.statistics import xlog1py, xlogy
 

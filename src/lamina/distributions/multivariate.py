@@ -21,9 +21,10 @@ from lamina.distributions.gamma_family import Chi2
 from lamina.distributions.location_scale import LOG_TWO_PI
 from lamina.distributions.utils import lazy_property
 from lamina.functions.arithmetic import where
-from lamina.functions.creation import arange, as_tensor, eye
+from lamina.functions.creation import as_tensor, eye
 from lamina.functions.linalg.factorizations import cholesky
 from lamina.functions.linalg.solvers import slogdet, solve_triangular
+from lamina.functions.progressions import arange
 from lamina.functions.special.gamma import mvlgamma
 
 _MATRICES = {

@@ -16,8 +16,8 @@ from lamina.distributions.location_scale import LOG_TWO_PI
 from lamina.distributions.utils import broadcast_all
 from lamina.functions.arithmetic import where
 from lamina.functions.checks import holds
-from lamina.functions.creation import arange
 from lamina.functions.padding import pad
+from lamina.functions.progressions import arange
 from lamina.functions.special.bessel import i0e, i1e
 
 

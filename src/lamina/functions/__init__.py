@@ -49,6 +49,7 @@ from lamina.functions import (
     scattering,
     searching,
     segments,
+    sharing,
     splitting,
     storages,
     striding,

@@ -18,7 +18,7 @@ from lamina.functions.conversion import clone, contiguous
 from lamina.functions.creation import empty, tensor
 from lamina.functions.joining import cat, flip, listed_tensors, repeat, stack
 from lamina.functions.registry import method, op
-from lamina.functions.views import existing_dim, flatten, movedim, narrow, reshape, transpose, view_op
+from lamina.functions.views import flatten, movedim, reshape, transpose, view_op
 
 concat = concatenate = cat
 
@@ -165,24 +165,6 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return (
         flip(input, dims) if turns else p.fill(input, dtype=input.dtype, shape=input._spec.shape, device=input.device)
     )
-
-
-@op
-def diff(
-    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
-) -> Tensor:
-    """Each element less the one before it along `dim`, `n` times over. For booleans, whether they differ."""
-    dim = existing_dim("diff", input, dim)
-    if n < 0:
-        raise ShapeError(f"diff: the order cannot be negative, got {n}")
-    if n and (prepend is not None or append is not None):
-        input = cat([x for x in (prepend, input, append) if x is not None], dim)
-    if not n or not (size := input._spec.shape[dim]):
-        return clone(input)
-    subtract = p.ne if input.dtype is dtypes.bool else p.sub
-    for done in range(1, min(n, size) + 1):
-        input = subtract(narrow(input, dim, 1, size - done), narrow(input, dim, 0, size - done))
-    return input
 
 
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:

@@ -8,10 +8,9 @@ from lamina.core import formats
 from lamina.core.device import aliases
 from lamina.core.device import device as Device
 from lamina.core.formats import layout as Layout
-from lamina.core.formats import memory_format as MemoryFormat
 from lamina.core.layout import memory_order
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import clone, converted, to
+from lamina.functions.conversion import clone, converted
 from lamina.functions.registry import attribute, method, op
 
 
@@ -35,6 +34,47 @@ for _device_type in ("cpu", "ipu", "maia", "mps", "mtia", "vulkan", "xla", "xpu"
     _device_test(_device_type)
 for _kind in ("mkldnn", "nested", "quantized", "sparse", "sparse_csr"):
     _kind_test(_kind)
+
+
+@op(out=False)
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating-point one."""
+    return input.dtype.is_floating_point
+
+
+@op(out=False)
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is complex."""
+    return input.dtype.is_complex
+
+
+@op(out=False)
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative values."""
+    return input.dtype.is_signed
+
+
+@attribute
+def is_cuda(input: Tensor) -> bool:
+    """Whether the tensor is on a CUDA device."""
+    return input.device.type == "cuda"
+
+
+@attribute
+def is_meta(input: Tensor) -> bool:
+    """Whether the tensor is on the meta device, where it has a shape and no values."""
+    return input.device.type == "meta"
+
+
+@attribute
+def nbytes(input: Tensor) -> int:
+    """The size of all the elements."""
+    return input.numel() * input.element_size()
+
+
+def is_tensor(obj: object, /) -> bool:
+    """Whether an object is a tensor."""
+    return isinstance(obj, Tensor)
 
 
 @attribute
@@ -101,20 +141,6 @@ def is_inference(input: Tensor) -> bool:
 def get_device(input: Tensor) -> int:
     """The index of the tensor's GPU, or -1 if it is on none."""
     return -1 if input.device.type in ("cpu", "meta", "reference") else input.device.index or 0
-
-
-@method
-def cuda(
-    input: Tensor,
-    device: int | str | Device | None = None,
-    non_blocking: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """The tensor on a CUDA device."""
-    target = Device(device) if isinstance(device, str | Device) else Device("cuda", device)
-    if target.type != "cuda":
-        raise RuntimeError(f"cuda: expected a CUDA device, got {target}")
-    return to(input, target, memory_format=memory_format)
 
 
 @method

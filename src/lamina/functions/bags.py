@@ -9,9 +9,9 @@ from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted, widened
-from lamina.functions.creation import arange
 from lamina.functions.embedding import embedding, occurrences
 from lamina.functions.padding import pad
+from lamina.functions.progressions import arange
 
 _NAME = "embedding_bag"
 

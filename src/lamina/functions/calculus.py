@@ -1,4 +1,4 @@
-"""Slopes and integrals of functions that are known at sample points."""
+"""Differences, slopes and integrals of functions that are known at sample points."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.core import dtypes, layout
+from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor
-from lamina.functions.conversion import converted, widened
-from lamina.functions.floating import logaddexp
-from lamina.functions.joining import cat, stack
+from lamina.functions.conversion import clone
+from lamina.functions.joining import cat
 from lamina.functions.reductions import Dims
 from lamina.functions.registry import op, with_numpy_names
-from lamina.functions.views import ZeroDimensions
+from lamina.functions.views import ZeroDimensions, existing_dim, narrow
 
 
 def _part(x: Tensor, dim: int, start: int | None, stop: int | None) -> Tensor:
@@ -31,6 +31,24 @@ def _along(name: str, points: Tensor, values: Tensor, dim: int) -> Tensor:
             f"{name}: expected {values.shape[dim]} points for dimension {dim}, got shape {points._spec.shape}"
         )
     return points.reshape(len(points), *[1] * (values.ndim - 1 - dim))
+
+
+@op
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element less the one before it along `dim`, `n` times over. For booleans, whether they differ."""
+    dim = existing_dim("diff", input, dim)
+    if n < 0:
+        raise ShapeError(f"diff: the order cannot be negative, got {n}")
+    if n and (prepend is not None or append is not None):
+        input = cat([x for x in (prepend, input, append) if x is not None], dim)
+    if not n or not (size := input._spec.shape[dim]):
+        return clone(input)
+    subtract = p.ne if input.dtype is dtypes.bool else p.sub
+    for done in range(1, min(n, size) + 1):
+        input = subtract(narrow(input, dim, 1, size - done), narrow(input, dim, 0, size - done))
+    return input
 
 
 def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: Operand | None, dim: int) -> tuple[Tensor, int]:
@@ -102,24 +120,3 @@ def gradient(
     if len(spacings) != len(dims):
         raise RuntimeError(f"gradient: expected a spacing for each of {len(dims)} dimensions, got {len(spacings)}")
     return tuple(_slopes(input, each, axis, edge_order) for each, axis in zip(spacings, dims))
-
-
-@op
-def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    """`log(cumsum(exp(input)))`, without overflow."""
-    dtypes.require("logcumsumexp", input.dtype, (dtypes.FLOATING, dtypes.COMPLEX))
-    dim = layout.wrap_dim("logcumsumexp", dim, input.ndim)
-    if not input.ndim or input.shape[dim] < 2:
-        return input.clone()
-    if input.dtype.is_complex:  # the order of the sums picks each logarithm's branch, so they go from left to right
-        first, *others = input.unbind(dim)
-        sums = [first]
-        for term in others:
-            sums.append(logaddexp(sums[-1], term))
-        return stack(sums, dim)
-    # No one shift suits every prefix. Instead, each round doubles the number of terms that an element has taken in.
-    totals = widened(input)
-    for bit in range((input.shape[dim] - 1).bit_length()):
-        done, earlier, later = (_part(totals, dim, *ends) for ends in ((0, 1 << bit), (0, -1 << bit), (1 << bit, None)))
-        totals = cat([done, logaddexp(earlier, later)], dim)
-    return converted(totals, input.dtype).contiguous()

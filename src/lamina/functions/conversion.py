@@ -18,7 +18,7 @@ from lamina.core.spec import intern
 from lamina.core.storage import without_memory
 from lamina.core.tensor import Operand, Tensor, make_tensor
 from lamina.functions.placement import copy_in_format, in_format
-from lamina.functions.registry import attribute, method, op
+from lamina.functions.registry import method, op
 
 
 def converted(input: Tensor, dtype: DType | None) -> Tensor:
@@ -128,6 +128,20 @@ def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
 
 
 @method
+def cuda(
+    input: Tensor,
+    device: int | str | Device | None = None,
+    non_blocking: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The tensor on a CUDA device."""
+    target = Device(device) if isinstance(device, str | Device) else Device("cuda", device)
+    if target.type != "cuda":
+        raise RuntimeError(f"cuda: expected a CUDA device, got {target}")
+    return to(input, target, memory_format=memory_format)
+
+
+@method
 def type_as(input: Tensor, tensor: Tensor) -> Tensor:
     """The tensor with the dtype and device of another."""
     return to(input, tensor)
@@ -177,38 +191,3 @@ def fill(input: Tensor, value: Operand) -> Tensor:
 def zero_(input: Tensor) -> Tensor:
     """Overwrite every element with zero."""
     return overwrite(input, 0)
-
-
-@op(out=False)
-def is_floating_point(input: Tensor) -> bool:
-    """Whether the dtype is a real floating-point one."""
-    return input.dtype.is_floating_point
-
-
-@op(out=False)
-def is_complex(input: Tensor) -> bool:
-    """Whether the dtype is complex."""
-    return input.dtype.is_complex
-
-
-@attribute
-def is_cuda(input: Tensor) -> bool:
-    """Whether the tensor is on a CUDA device."""
-    return input.device.type == "cuda"
-
-
-@attribute
-def is_meta(input: Tensor) -> bool:
-    """Whether the tensor is on the meta device, where it has a shape and no values."""
-    return input.device.type == "meta"
-
-
-@attribute
-def nbytes(input: Tensor) -> int:
-    """The size of all the elements."""
-    return input.numel() * input.element_size()
-
-
-def is_tensor(obj: object, /) -> bool:
-    """Whether an object is a tensor."""
-    return isinstance(obj, Tensor)

@@ -12,8 +12,9 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_values
 from lamina.functions.conversion import converted
-from lamina.functions.creation import DeviceLike, arange, dtype_or, factory
+from lamina.functions.creation import DeviceLike, dtype_or, factory
 from lamina.functions.gathering import index_select, unraveled
+from lamina.functions.progressions import arange
 from lamina.functions.registry import op, with_numpy_names
 from lamina.functions.scattering import index_add
 from lamina.functions.views import existing_dim

@@ -20,9 +20,10 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted, widened
-from lamina.functions.creation import arange, tensor
+from lamina.functions.creation import tensor
 from lamina.functions.losses import reduced, reduction_of
 from lamina.functions.padding import pad
+from lamina.functions.progressions import arange
 from lamina.transforms.fused import fused
 
 Lengths: TypeAlias = Tensor | Sequence[int] | int

@@ -9,7 +9,7 @@ from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import contiguous
-from lamina.functions.creation import arange
+from lamina.functions.progressions import arange
 from lamina.functions.reductions import norm, safe_sqrt
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused

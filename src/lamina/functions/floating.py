@@ -143,12 +143,6 @@ def isneginf(input: Tensor) -> Tensor:
     return input <= -math.inf
 
 
-@op(out=False)
-def is_signed(input: Tensor) -> bool:
-    """Whether the dtype has negative values."""
-    return input.dtype.is_signed
-
-
 @op
 @fused
 def signbit(input: Tensor) -> Tensor:

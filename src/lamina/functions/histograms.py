@@ -12,7 +12,8 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_values
 from lamina.functions.conversion import converted
-from lamina.functions.creation import evenly_spaced, shaped
+from lamina.functions.creation import shaped
+from lamina.functions.progressions import evenly_spaced
 from lamina.functions.registry import op
 from lamina.functions.scattering import index_add
 from lamina.functions.searching import bisected

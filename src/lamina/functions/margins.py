@@ -13,9 +13,9 @@ from lamina.core.tensor import Tensor
 from lamina.functions.activations import logsigmoid, relu
 from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted, widened
-from lamina.functions.creation import arange
 from lamina.functions.distances import pairwise_distance
 from lamina.functions.losses import reduced, reduction_of
+from lamina.functions.progressions import arange
 
 
 def _require_one_rank(name: str, *tensors: Tensor) -> None:

@@ -196,9 +196,3 @@ def nanquantile(
 ) -> Tensor:
     """`quantile` of the elements that are not NaN."""
     return _quantile("nanquantile", input, q, dim, keepdim, interpolation, skips_nan=True)
-
-
-@op
-def msort(input: Tensor) -> Tensor:
-    """The elements in order along the first dimension."""
-    return sort(input, 0).values

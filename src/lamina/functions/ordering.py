@@ -11,9 +11,10 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import contiguous, converted
+from lamina.functions.conversion import contiguous, converted, widened
+from lamina.functions.floating import logaddexp
 from lamina.functions.gathering import gather
-from lamina.functions.joining import cat, flip
+from lamina.functions.joining import cat, flip, stack
 from lamina.functions.reductions import ValuesAndIndices
 from lamina.functions.registry import op
 
@@ -44,6 +45,12 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | 
     input, dim, back = _in_memory_order(input, dim)
     indices = argsort(input, dim, descending)
     return ValuesAndIndices(*[x.permute(back) if back else x for x in (gather(input, dim, indices), indices)])
+
+
+@op
+def msort(input: Tensor) -> Tensor:
+    """The elements in order along the first dimension."""
+    return sort(input, 0).values
 
 
 def _contenders(rows: Tensor, k: int, largest: bool) -> Tensor:
@@ -108,3 +115,25 @@ def _scan_jvp(y: Tensor, x: Tensor, dot: Tensor, dim: int, combine: str) -> Tens
 
 partials(p.scan, _scan_jvp)
 transposes(p.scan, lambda ct, x, dim, combine: flip(cumsum(flip(ct, dim), dim), dim))
+
+
+@op
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))`, without overflow."""
+    dtypes.require("logcumsumexp", input.dtype, (dtypes.FLOATING, dtypes.COMPLEX))
+    dim = layout.wrap_dim("logcumsumexp", dim, input.ndim)
+    if not input.ndim or input.shape[dim] < 2:
+        return input.clone()
+    if input.dtype.is_complex:  # the order of the sums picks each logarithm's branch, so they go from left to right
+        first, *others = input.unbind(dim)
+        sums = [first]
+        for term in others:
+            sums.append(logaddexp(sums[-1], term))
+        return stack(sums, dim)
+    # No one shift suits every prefix. Instead, each round doubles the number of terms that an element has taken in.
+    totals = widened(input)
+    for bit in range((input.shape[dim] - 1).bit_length()):
+        reach, rest = 1 << bit, input.shape[dim] - (1 << bit)
+        joined = logaddexp(totals.narrow(dim, 0, rest), totals.narrow(dim, reach, rest))
+        totals = cat([totals.narrow(dim, 0, reach), joined], dim)
+    return converted(totals, input.dtype).contiguous()

@@ -18,8 +18,8 @@ from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import converted
-from lamina.functions.creation import arange
 from lamina.functions.gathering import take_along
+from lamina.functions.progressions import arange
 from lamina.functions.registry import named
 from lamina.functions.spatial import PerDimension, is_batched, per_dimension
 from lamina.transforms.fused import fused

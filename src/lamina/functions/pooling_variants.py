@@ -14,7 +14,7 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions import pooling
-from lamina.functions.creation import arange
+from lamina.functions.progressions import arange
 from lamina.functions.random import rand
 from lamina.functions.registry import named
 from lamina.functions.spatial import PerDimension, is_batched, per_dimension

@@ -15,7 +15,7 @@ from lamina.core.tensor import Operand, Tensor, Tracer, point_at
 from lamina.functions.exchange import item, only_element
 from lamina.functions.legacy import constructed
 from lamina.functions.registry import method
-from lamina.functions.views import unbind
+from lamina.functions.splitting import unbind
 
 
 @method

@@ -1,16 +1,58 @@
-"""More ways to cut a tensor into views, under NumPy's names."""
+"""Cutting a tensor into several views."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
+from lamina.autodiff.cotangents import zeros
+from lamina.autodiff.rules import linear
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.layout import Shape
+from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
-from lamina.functions.registry import op, with_numpy_names
-from lamina.functions.views import chunk, existing_dim, narrow, split, view_op
+from lamina.functions.registry import method, op, with_numpy_names
+from lamina.functions.views import existing_dim, narrow, view_op
+
+
+@op(out=False, is_method=False)
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
+    size = tensor._spec.shape[dim := existing_dim("split", tensor, dim)]
+    if isinstance(split_size_or_sections, Sequence):
+        return p.split(tensor, sizes=layout.as_shape(split_size_or_sections), dim=dim)
+    step = layout.as_size(split_size_or_sections)
+    if step < 0 or (step == 0 and size > 0):
+        raise ShapeError(f"split: pieces of size {step} cannot cover dimension {dim} with size {size}")
+    whole = (size - 1) // step if size else 0
+    return p.split(tensor, sizes=(*[step] * whole, size - whole * step), dim=dim)
+
+
+@partial(method, name="split")
+def _split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
+    return split(input, split_size, dim)
+
+
+@view_op
+@with_numpy_names
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut along `dim` into at most `chunks` pieces of one size, the last perhaps smaller."""
+    if chunks < 1:
+        raise ShapeError(f"chunk: expected at least one chunk, got {chunks}")
+    size = input._spec.shape[existing_dim("chunk", input, dim)]
+    return split(input, (size + chunks - 1) // chunks if size else [0] * chunks, dim)
+
+
+@view_op
+@with_numpy_names
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Every slice along `dim`, without that dimension."""
+    dim = existing_dim("unbind", input, dim)
+    return p.unbind(input, dim=dim) if input._spec.shape[dim] else ()
 
 
 @view_op
@@ -87,3 +129,24 @@ def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Ten
 def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
     """`tensor_split` of the third dimension. Sections must be equal."""
     return _split_evenly("dsplit", input, indices_or_sections, 2, rank=3)
+
+
+def _unsplit(cotangents: list[Tensor | None], x: Tensor, sizes: Shape, dim: int) -> Tensor:
+    def filled(cotangent: Tensor | None, size: int) -> Tensor:
+        return (
+            zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim, size)))
+            if cotangent is None
+            else cotangent
+        )
+
+    return p.concatenate(*map(filled, cotangents, sizes), dim=dim)
+
+
+linear(p.split, _unsplit)
+linear(
+    p.unbind,
+    lambda cts, x, dim: p.stack(
+        *[zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim))) if ct is None else ct for ct in cts],
+        dim=dim,
+    ),
+)

@@ -1,8 +1,7 @@
-"""The memory behind a tensor as programs see it, and sharing it among processes."""
+"""The memory behind a tensor, as programs see it."""
 
 from __future__ import annotations
 
-import ctypes
 import os
 from typing import Any
 
@@ -13,11 +12,10 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.spec import intern
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
-from lamina.core.tracing import Tracing
 from lamina.functions.buffers import from_file
-from lamina.functions.copying import reduce_storage
 from lamina.functions.creation import DeviceLike, empty, tensor
 from lamina.functions.registry import method
+from lamina.functions.sharing import is_shared, share_memory_
 
 
 class _Elements:
@@ -150,52 +148,3 @@ def untyped_storage(input: Tensor) -> Any:
 def storage(input: Tensor) -> Any:
     """The elements that this tensor is a view of."""
     return TypedStorage.behind(input, input.dtype)
-
-
-class _Mapping:
-    """Owns a storage's memory that other processes map too, and what owned the memory that it had before."""
-
-    def __init__(self, arena: Any, former_owner: Any = None) -> None:
-        self.arena, self.former_owner = arena, former_owner
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(arena.buffer))
-
-
-def _mapped_storage(arena: Any, nbytes: int) -> Storage:
-    _send_by_handle()
-    mapping = _Mapping(arena)
-    return Storage(mapping.address, nbytes, mapping, is_shared=True)
-
-
-def _reduce_for_process(storage: Storage) -> tuple[Any, ...]:
-    owner = getattr(storage, "owner", None)
-    return (_mapped_storage, (owner.arena, storage.nbytes)) if type(owner) is _Mapping else reduce_storage(storage)
-
-
-def _send_by_handle() -> None:
-    from multiprocessing.reduction import ForkingPickler
-
-    ForkingPickler.register(Storage, _reduce_for_process)
-
-
-@method
-def is_shared(input: Tensor) -> bool:
-    """Whether `share_memory_` has moved the tensor's memory."""
-    return type(getattr(input._storage, "owner", None)) is _Mapping
-
-
-@method
-def share_memory_(input: Tensor) -> Tensor:
-    """Move the memory, for every view of it, to where the processes that inherit or are sent the tensor share it."""
-    from multiprocessing.heap import Arena
-
-    if input.device.type not in ("cpu", "reference") or is_shared(input):
-        return input
-    _send_by_handle()
-    share(input)  # another process may write it at any time
-    storage = input._storage
-    contents = storage.bytes()
-    mapping = _Mapping(Arena(max(storage.nbytes, 1)), getattr(storage, "owner", None))
-    mapping.arena.buffer[: storage.nbytes] = contents.data
-    storage.address, storage.owner = mapping.address, mapping
-    Tracing.rebindings += 1
-    return input

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.rules import linear, no_derivative
 from lamina.core import layout
 from lamina.core import primitives as p
@@ -15,7 +13,6 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DimensionError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitives.views import Index
-from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.functions.registry import attribute, method, op, with_numpy_names
 
@@ -242,43 +239,6 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return p.slice(input, index=along(input, dim, (start, length, 1)))
 
 
-@op(out=False, is_method=False)
-def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
-    size = tensor._spec.shape[dim := existing_dim("split", tensor, dim)]
-    if isinstance(split_size_or_sections, Sequence):
-        return p.split(tensor, sizes=layout.as_shape(split_size_or_sections), dim=dim)
-    step = layout.as_size(split_size_or_sections)
-    if step < 0 or (step == 0 and size > 0):
-        raise ShapeError(f"split: pieces of size {step} cannot cover dimension {dim} with size {size}")
-    whole = (size - 1) // step if size else 0
-    return p.split(tensor, sizes=(*[step] * whole, size - whole * step), dim=dim)
-
-
-@partial(method, name="split")
-def _split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Cut along `dim` into pieces of one size, the last perhaps smaller, or into pieces of the listed sizes."""
-    return split(input, split_size, dim)
-
-
-@view_op
-@with_numpy_names
-def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """Cut along `dim` into at most `chunks` pieces of one size, the last perhaps smaller."""
-    if chunks < 1:
-        raise ShapeError(f"chunk: expected at least one chunk, got {chunks}")
-    size = input._spec.shape[existing_dim("chunk", input, dim)]
-    return split(input, (size + chunks - 1) // chunks if size else [0] * chunks, dim)
-
-
-@view_op
-@with_numpy_names
-def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """Every slice along `dim`, without that dimension."""
-    dim = existing_dim("unbind", input, dim)
-    return p.unbind(input, dim=dim) if input._spec.shape[dim] else ()
-
-
 @method
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Windows of `size` elements along a dimension, `step` apart, with a new last dimension through each."""
@@ -288,30 +248,11 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return p.windows(input, dim=dim, size=layout.as_size(size), step=layout.as_size(step))
 
 
-def _unsplit(cotangents: list[Tensor | None], x: Tensor, sizes: Shape, dim: int) -> Tensor:
-    def filled(cotangent: Tensor | None, size: int) -> Tensor:
-        return (
-            zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim, size)))
-            if cotangent is None
-            else cotangent
-        )
-
-    return p.concatenate(*map(filled, cotangents, sizes), dim=dim)
-
-
 no_derivative(p.bitcast)
 linear(p.reshape, lambda ct, x, shape: p.reshape(ct, shape=x._spec.shape))
 linear(p.permute, lambda ct, x, order: p.permute(ct, order=layout.inverse_permutation(order)))
 linear(p.expand, lambda ct, x, shape: ct)
 linear(p.slice, lambda ct, x, index: p.embed(ct, shape=x._spec.shape, index=index))
 linear(p.embed, lambda ct, x, shape, index: p.slice(ct, index=index))
-linear(p.split, _unsplit)
-linear(
-    p.unbind,
-    lambda cts, x, dim: p.stack(
-        *[zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim))) if ct is None else ct for ct in cts],
-        dim=dim,
-    ),
-)
 linear(p.windows, lambda ct, x, dim, size, step: p.overlap_add(ct, dim=dim, length=x._spec.shape[dim], step=step))
 linear(p.overlap_add, lambda ct, x, dim, length, step: p.windows(ct, dim=dim, size=x._spec.shape[-1], step=step))

@@ -14,9 +14,9 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted, widened
-from lamina.functions.creation import arange
 from lamina.functions.filters import cubic
 from lamina.functions.gathering import take_along
+from lamina.functions.progressions import arange
 from lamina.transforms.fused import fused
 
 MODES, PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")

@@ -10,7 +10,8 @@ from typing import Any, Self
 from lamina import nn
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike, arange, empty, zeros_like
+from lamina.functions.creation import DeviceLike, empty, zeros_like
+from lamina.functions.progressions import arange
 from lamina.models import sentences
 from lamina.models.bert_config import BertConfig, published_names, respelled
 from lamina.models.blocks.perceptrons import ACTIVATIONS

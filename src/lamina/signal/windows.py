@@ -11,7 +11,8 @@ from typing import Any
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import arange, empty, tracked
+from lamina.functions.creation import empty, tracked
+from lamina.functions.progressions import arange
 from lamina.functions.special.bessel import i0e
 
 __all__ = [

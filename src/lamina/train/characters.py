@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator
 
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike, arange, tensor
+from lamina.functions.creation import DeviceLike, tensor
 from lamina.functions.generators import manual_seed
+from lamina.functions.progressions import arange
 from lamina.functions.random import randint
 from lamina.models.gpt import GPT
 from lamina.nn import functional as F

@@ -11,9 +11,10 @@ from lamina.distributions.transforms.base import Transform
 from lamina.distributions.transforms.elementwise import TanhTransform, inside_unit_interval
 from lamina.distributions.utils import triangle_side, tril_matrix_to_vec, vec_to_tril_matrix
 from lamina.functions.activations import logsigmoid
-from lamina.functions.creation import arange, eye
+from lamina.functions.creation import eye
 from lamina.functions.linalg.factorizations import cholesky
 from lamina.functions.padding import pad
+from lamina.functions.progressions import arange
 
 
 def _last_size(transform: Transform, shape: Shape) -> int:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import arange
+from lamina.functions.progressions import arange
 from lamina.nn import functional as F
 from lamina.transforms.fused import fused
 from lamina.utils.checkpoint import checkpoint
