@@ -1,6 +1,7 @@
 import io
 import json
 import math
+from collections import UserDict
 
 import pytest
 from support import assert_close
@@ -111,6 +112,15 @@ def test_batches_of_other_kinds():
         run = Learner(model, lamina.optim.SGD(model.parameters(), 0.1), compile=False, **options)
         losses.append(run.fit([batch], 2)[-1]["loss"])
     assert losses[0] == losses[1] == losses[2] < math.log(2)
+
+
+def test_a_batch_like_a_tokenizers_goes_to_the_models_device():
+    x, y = data(8).tensors
+    model, batch = nn.Linear(4, 2, device="reference"), UserDict(input=x, labels=y)
+    expected = nn.functional.cross_entropy(model(x.to("reference")), y.to("reference")).item()
+    run = Learner(model, lamina.optim.SGD(model.parameters(), 0.1), loss=nn.CrossEntropyLoss(), compile=False)
+    assert run.evaluate([batch])["loss"] == pytest.approx(expected)
+    assert batch["input"] is x
 
 
 @pytest.mark.parametrize(

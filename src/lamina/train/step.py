@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,6 +67,10 @@ def _own_loss(model: Module, batch: Any) -> Any:
 def _mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
     if isinstance(value, Tensor):
         return function(value)
+    if isinstance(value, UserDict):  # such as a tokenizer's batch
+        mapped = copy(value)
+        mapped.data = _mapped(value.data, function)
+        return mapped
     _, tensors, nest = flatten(value)
     return put_together(nest, map(function, tensors))
 
