@@ -54,16 +54,13 @@ class Stream:
 
 
 class Event:
-    """A moment in a device's queue. Recording one waits for the device, and reads the clock."""
-
-    device_type = "cpu"
+    """A moment in the CPU's queue. Recording one runs what is waiting, and reads the clock."""
 
     def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
         self._time: float | None = None
 
     def record(self, stream: Stream | None = None) -> None:
-        require("Event.record", self.device_type)
-        wait_for(self.device_type)
+        wait_for("cpu")
         self._time = time.perf_counter()
 
     def query(self) -> bool:
