@@ -53,6 +53,7 @@ CASES = [
     case("reshape", (2, 3), shape=(3, 2)),
     case("permute", (2, 3, 4), order=(1, 2, 0)),
     case("expand", (2, 1), shape=(2, 2, 3)),
+    case("restride", (2, 4), shape=(3, 3), strides=(2, 1), offset=1),
     case("slice", (2, 3), index=PART),
     case("embed", (2,), shape=(2, 3), index=PART),
     case("split", (2, 3), sizes=(1, 2), dim=1),
