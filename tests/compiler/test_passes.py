@@ -51,6 +51,15 @@ def test_repeated_and_dead_work_is_dropped():
     assert launched(compiled(function, [(5,)], "reference")) == ["sin", "add"]
 
 
+@pytest.mark.parametrize(("dim", "joins"), [(0, ["stack"]), (1, ["stack", "stack", "concatenate"])])
+def test_simplify_makes_one_stack_of_those_that_are_joined_along_their_dimension(dim, joins):
+    def function(a, b, c):
+        return lamina.cat([lamina.stack([a, b]), lamina.stack([c, a])], dim)
+
+    names = compiled(function, [(3, 4)] * 3, "reference").names("simplify")
+    assert [name for name in names if name in ("stack", "concatenate")] == joins
+
+
 def test_simplify_drops_copies_and_views_that_cancel():
     on, off = with_and_without("simplify", lambda x: x.clone().T.clone().T.sin(), (3, 4), device="reference")
     assert on.names("simplify") == ["sin"] and launched(off) == ["convert", "convert", "sin"]
