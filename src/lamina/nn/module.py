@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from operator import methodcaller
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core import dtypes, formats
@@ -237,3 +237,7 @@ class Module(Hooked, Stateful):
             return f"{name}({extra})"
         body = "\n".join([extra, *children] if extra else children)
         return f"{name}(\n  " + body.replace("\n", "\n  ") + "\n)"
+
+
+# For a function that returns a module of the class that it was given.
+M = TypeVar("M", bound=Module)

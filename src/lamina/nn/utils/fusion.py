@@ -6,9 +6,8 @@ from copy import deepcopy
 from typing import Any
 
 from lamina.core.tensor import Tensor
-from lamina.nn.module import Module
+from lamina.nn.module import M, Module
 from lamina.nn.parameter import Parameter
-from lamina.nn.utils.weight_hooks import M
 
 __all__ = ["fuse_conv_bn_eval", "fuse_conv_bn_weights", "fuse_linear_bn_eval", "fuse_linear_bn_weights"]
 

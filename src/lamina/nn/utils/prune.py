@@ -13,9 +13,8 @@ from typing import Any, ClassVar
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import ones_like
 from lamina.functions.random import rand
-from lamina.nn.module import Module
+from lamina.nn.module import M, Module
 from lamina.nn.utils.convert_parameters import parameters_to_vector
-from lamina.nn.utils.weight_hooks import M
 
 __all__ = [
     "BasePruningMethod",

@@ -7,9 +7,9 @@ from typing import Any
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
 from lamina.nn import functional as F
-from lamina.nn.module import Module
+from lamina.nn.module import M, Module
 from lamina.nn.parameter import Parameter
-from lamina.nn.utils.weight_hooks import M, remove_hook, weight_to_replace
+from lamina.nn.utils.weight_hooks import remove_hook, weight_to_replace
 
 __all__ = ["SpectralNorm", "remove_spectral_norm", "spectral_norm"]
 

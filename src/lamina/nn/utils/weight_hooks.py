@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
-
-from lamina.nn.module import Module
+from lamina.nn.module import M, Module
 from lamina.nn.parameter import Parameter, is_lazy
-
-M = TypeVar("M", bound=Module)
 
 
 def hook_keys(module: Module, kind: type, name: str) -> list[int]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from lamina.core.tensor import Tensor
-from lamina.nn.module import Module
+from lamina.nn.module import M, Module
 from lamina.nn.parameter import Parameter
-from lamina.nn.utils.weight_hooks import M, remove_hook, weight_to_replace
+from lamina.nn.utils.weight_hooks import remove_hook, weight_to_replace
 
 __all__ = ["WeightNorm", "remove_weight_norm", "weight_norm"]
 
