@@ -13,8 +13,8 @@ from lamina.functions.joining import cat
 from lamina.functions.linalg.factorizations import householder_product, qr
 from lamina.functions.linalg.solvers import solve
 from lamina.nn import functional as F
-from lamina.nn.module import Module
-from lamina.nn.utils.parametrize import M, register_parametrization
+from lamina.nn.module import M, Module
+from lamina.nn.utils.parametrize import register_parametrization
 from lamina.nn.utils.spectral_norm import (
     as_matrix,
     check_iterations,

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
 from lamina.nn.containers import ModuleDict, ModuleList
-from lamina.nn.module import Module
+from lamina.nn.module import M, Module
 from lamina.nn.parameter import Parameter
 
 __all__ = [
@@ -23,8 +23,6 @@ __all__ = [
     "transfer_parametrizations_and_params",
     "type_before_parametrizations",
 ]
-
-M = TypeVar("M", bound=Module)
 
 
 class _Cache(threading.local):
