@@ -47,8 +47,12 @@ def _tile(target: Target, format: BlockFormat, is_few: bool) -> tuple[int, int]:
     if format.codes is None:
         rows = 1 if is_few else floats.TILE_ROWS
         return rows, floats.tile_vectors(target, rows)
+    if is_few:
+        # Memory serves two streams faster than one. Small blocks lose by it, and narrow codes wait for arithmetic.
+        has_two_panels = per_panel == 1 or (per_panel == 2 and format.size > 32 and format.bits >= 4)
+        return 1, per_panel * (2 if has_two_panels else 1)
     has_room = per_panel == 1 or (per_panel == 2 and scheme_for(format, target, is_few).method == "doubled")
-    return 1 if is_few else 6 if has_room else 4, max(per_panel, 2)
+    return 6 if has_room else 4, max(per_panel, 2)
 
 
 def _store(sums: Sequence[Value], row: Pointer, columns: Value) -> None:
