@@ -31,7 +31,7 @@ def rate_against(peaks, unit, amount, seconds):
 
 def nearest_limit(peaks, operations, nbytes, seconds):
     """The rate that is nearer to its peak. Caches serve most bytes of work that multiplies each of them many times."""
-    is_arithmetic = operations / peaks["GFLOP/s"] >= nbytes / peaks["GB/s"] or operations > 4 * nbytes
+    is_arithmetic = operations / peaks["GFLOP/s"] > nbytes / peaks["GB/s"] or operations > 4 * nbytes
     return rate_against(peaks, *(("GFLOP/s", operations) if is_arithmetic else ("GB/s", nbytes)), seconds)
 
 
