@@ -1,5 +1,6 @@
 """Work grows no faster than the job. It is counted, in lines of Python and in elements written, and never timed."""
 
+import gc
 import sys
 
 import pytest
@@ -124,6 +125,7 @@ def test_a_loop_over_rows_leaves_alone_the_cotangents_that_others_hold():
 
 def test_the_memory_that_preparing_weights_took_is_not_kept():
     convolution, image = lamina.nn.Conv2d(128, 128, 3, padding=1), lamina.randn(1, 128, 8, 8)
+    gc.collect()  # what earlier tests left must not come back to the pool in between
     host_pool.trim(0)
     with lamina.no_grad():
         lamina.compile(convolution)(image)

@@ -23,12 +23,13 @@ SECTIONS = {
 # Members of exported classes that only Lamina's own code is meant to call.
 INTERNAL_MEMBERS = {
     "Builder": "apply argument call cast effect emit finish first_lanes pause pointer reserve shuffle transpose",
-    "device": "accelerator widest",
+    "device": "accelerator backend has require widest",
+    **dict.fromkeys(("F1", "Precision", "Recall"), "divisor"),
     "GPT2": "chat_ids",
     "Llama": "chat_ids",
     "LlamaConfig": "rotated window_of",
     "Node": "as_result backward unpack",
-    "ProcessGroup": "place_of start",
+    "ProcessGroup": "follow place_of start",
     "Tokenizer": "end_of_turn id_for",
     "Value": "as_pointer",
 }

@@ -9,7 +9,7 @@ from lamina.kernel.builder import Builder
 
 
 @pytest.mark.parametrize(
-    ("lacking", "named", "unnamed"), [("has_driver", "driver", "pip"), ("has_bindings", r"lamina\[cuda\]", "driver")]
+    ("lacking", "named", "unnamed"), [("has_driver", "driver", "pip"), ("has_bindings", r"\[cuda\]", "driver")]
 )
 def test_what_is_missing_is_named(monkeypatch, lacking, named, unnamed):
     for name in ("has_driver", "has_bindings"):

@@ -18,7 +18,7 @@ def test_nothing_of_a_gpu_is_imported_until_one_is_used():
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(devices.backends, "webgpu", raising=False)
     monkeypatch.setattr("lamina.devices.webgpu.find_spec", lambda name: None)
-    with pytest.raises(RuntimeError, match=r"pip install 'lamina\[webgpu\]'"):
+    with pytest.raises(RuntimeError, match=r'pip install ".\[webgpu\]"'):
         lamina.ones(2).to("webgpu")
 
 

@@ -11,8 +11,6 @@ from lamina.core.device import resolve
 from lamina.core.errors import NoValues, OutOfMemoryError
 from lamina.devices.cpu.threads import get_num_threads
 from lamina.kernel.target import host_target
-from lamina.train.characters import CharacterTrainer
-from lamina.train.text import TextError, python_reference, read_text
 
 
 def demo(
@@ -30,6 +28,9 @@ def demo(
     device: options.Device = "cpu",
 ) -> None:
     """Train a small GPT on a text, and print what it writes."""
+    from lamina.train.characters import CharacterTrainer
+    from lamina.train.text import TextError, python_reference, read_text
+
     with one_line_errors(RuntimeError):
         target, place = host_target(), resolve(device)
     with one_line_errors(TextError, NoValues, OutOfMemoryError):

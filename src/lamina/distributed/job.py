@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from lamina.core.errors import how_to_install
 from lamina.devices.cpu import threads
 from lamina.distributed.launch import job_size
 from lamina.kernel import system
@@ -32,7 +33,7 @@ class Job:
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
-            raise ImportError(f'lamina.distributed needs MPI: pip install "lamina[mpi]" ({error})') from error
+            raise ImportError(f"MPI did not load ({error}). It comes with {how_to_install('mpi')}") from error
         self.mpi, self.world = MPI, MPI.COMM_WORLD
         if self.world.size < job_size():
             raise DistError(

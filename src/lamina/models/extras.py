@@ -3,6 +3,8 @@
 from importlib import import_module
 from types import ModuleType
 
+from lamina.core.errors import how_to_install
+
 _PACKAGES = {"PIL": "pillow"}
 
 
@@ -15,8 +17,7 @@ def require(module_name: str) -> ModuleType:
         if (error.name or "").partition(".")[0] != library:
             raise
         raise ModuleNotFoundError(
-            f"this needs {_PACKAGES.get(library, library)}, which comes with Lamina's `models` extra: "
-            'run `pip install ".[models]"` in a checkout of Lamina',
+            f"this needs {_PACKAGES.get(library, library)}, which comes with {how_to_install('models')}",
             name=library,
         ) from None
     if module_name == "tokenizers" and not module.__version__.startswith("0."):

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from lamina.core.errors import how_to_install
+
 _COUNTERS = ("kind", "step", "epoch", "seconds")
 
 
@@ -17,7 +19,7 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(f'{module} is not installed; pip install "lamina[{extra}]" brings it') from error
+        raise ImportError(f"this needs {module}, which comes with {how_to_install(extra)}") from error
 
 
 class Log:

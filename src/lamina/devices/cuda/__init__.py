@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from lamina.core.errors import DeviceError
+from lamina.core.errors import DeviceError, how_to_install
 
 if TYPE_CHECKING:
     from lamina.devices.cuda.backend import CudaBackend
@@ -30,7 +30,7 @@ def has_driver() -> bool:
 def open_backend() -> CudaBackend:
     needs = {
         "an NVIDIA GPU with its driver (version 580 or later, from nvidia.com/drivers)": has_driver(),
-        "NVIDIA's Python packages (pip install 'lamina[cuda]')": has_bindings(),
+        f"NVIDIA's Python packages, from {how_to_install('cuda')}": has_bindings(),
     }
     if missing := [need for need, is_met in needs.items() if not is_met]:
         raise DeviceError(f"the cuda device needs {' and '.join(missing)}")

@@ -10,7 +10,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from lamina.core import dtypes, precision
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import DeviceError, OutOfMemoryError
+from lamina.core.errors import DeviceError, OutOfMemoryError, how_to_install
 from lamina.devices.gpu.kernels import GpuKernel
 
 # What NVIDIA recommends for Hopper, and more than enough for older GPUs.
@@ -69,7 +69,7 @@ def load() -> Any:
         found = load_nvidia_dynamic_lib("cublas")
         return ctypes.CDLL(found.abs_path or "cublas", handle=found._handle_uint)
     except (RuntimeError, OSError) as error:
-        raise DeviceError("large products on cuda need cuBLAS: pip install 'lamina[cuda]'") from error
+        raise DeviceError(f"large products on cuda need cuBLAS, which comes with {how_to_install('cuda')}") from error
 
 
 class Cublas:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from lamina.core.errors import DeviceError
+from lamina.core.errors import DeviceError, how_to_install
 from lamina.devices.gpu import GpuBackend
 
 
 def open_backend() -> GpuBackend:
     if find_spec("wgpu") is None:
-        raise DeviceError("the webgpu device needs the wgpu package: pip install 'lamina[webgpu]'")
+        raise DeviceError(f"the webgpu device needs the wgpu package, which comes with {how_to_install('webgpu')}")
     from lamina.devices.webgpu.adapters import chosen_adapter
     from lamina.devices.webgpu.driver import WebGpuDriver
 
