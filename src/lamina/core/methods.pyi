@@ -1162,8 +1162,6 @@ class TensorMethods:
         """One over each element."""
     def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
-    def record_stream(self, s: Any) -> None:
-        """Nothing, since all streams are one queue, and memory is used again only in its order."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Any:
         """Call `hook(gradient)` when this tensor's gradient is known. It may return another to use instead."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> Any:
