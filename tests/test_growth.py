@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from functools import partial
 
 import pytest
 from support import assert_close, draw
@@ -123,8 +124,10 @@ def test_a_loop_over_rows_leaves_alone_the_cotangents_that_others_hold():
     assert_close(x.grad, 1 + given * (lamina.arange(20, device=x.device)[:, None] >= 4))
 
 
-def test_the_memory_that_preparing_weights_took_is_not_kept():
-    convolution, image = lamina.nn.Conv2d(128, 128, 3, padding=1), lamina.randn(1, 128, 8, 8)
+def test_the_memory_that_preparing_weights_took_is_not_kept(request):
+    request.addfinalizer(partial(lamina.set_num_threads, lamina.get_num_threads()))
+    lamina.set_num_threads(1)  # each thread's scratch memory is kept, and rightly
+    convolution, image = lamina.nn.Conv2d(256, 256, 3, padding=1), lamina.randn(1, 256, 8, 8)
     gc.collect()  # what earlier tests left must not come back to the pool in between
     host_pool.trim(0)
     with lamina.no_grad():

@@ -43,27 +43,26 @@ def _parameters(value: Any) -> str:
     return str(inspect.Signature([x.replace(annotation=x.empty, default=_default(x.default)) for x in found]))
 
 
-def _members(name: str, kind: type, seen: set[type]) -> Iterator[tuple[str, str]]:
-    """The public members of a class and of Lamina's bases of it, each under the first class that has it."""
-    hidden = INTERNAL_MEMBERS.get(kind.__name__, "").split()
-    for base in kind.__mro__:
-        if base.__module__.startswith("lamina") and base not in seen:
-            seen.add(base)
-            for member in sorted(set(vars(base)) - set(hidden)):
-                if not member.startswith("_"):
-                    value = inspect.getattr_static(kind, member)
-                    is_method = callable(value) or isinstance(value, classmethod)
-                    yield f"{name}.{member}", _parameters(getattr(kind, member)) if is_method else ""
+def _member(kind: type, name: str) -> str:
+    value = inspect.getattr_static(kind, name)
+    return _parameters(getattr(kind, name)) if callable(value) or isinstance(value, classmethod) else ""
+
+
+def _members(kind: type, exported: set[type]) -> Iterator[tuple[str, str]]:
+    """A class's public members, but for those that an exported base has in the same form."""
+    names = {name for base in kind.__mro__ if base.__module__.startswith("lamina") for name in vars(base)}
+    for name in sorted(names - set(INTERNAL_MEMBERS.get(kind.__name__, "").split())):
+        bases = [base for base in kind.__mro__[1:] if base in exported and name in dir(base)]
+        if not name.startswith("_") and all(_member(base, name) != _member(kind, name) for base in bases):
+            yield name, _member(kind, name)
 
 
 def present() -> dict[str, str]:
-    found, seen = {}, set[type]()
-    named = [(f"{module}.{name}", value) for module in MODULES for name, value in exports(module).items()]
-    for name, value in named:
-        found[name] = _parameters(value)
-    classes = [(name, value) for name, value in named if isinstance(value, type)]
-    for name, value in sorted(classes, key=lambda pair: len(pair[1].__mro__)):  # bases first
-        found |= _members(name, value, seen)
+    named = {f"{module}.{name}": value for module in MODULES for name, value in exports(module).items()}
+    found = {name: _parameters(value) for name, value in named.items()}
+    classes = {value: name for name, value in reversed(named.items()) if isinstance(value, type)}
+    for kind, name in classes.items():
+        found |= {f"{name}.{member}": parameters for member, parameters in _members(kind, set(classes))}
     for name, command in typer.main.get_command(app).commands.items():  # type: ignore[attr-defined]
         found[f"$ lamina {name}"] = ""
         flags = [flag for option in command.params for flag in (*option.opts, *option.secondary_opts)]

@@ -104,6 +104,8 @@ def a_parameter_of_one_rank():
     model = nn.parallel.DistributedDataParallel(Net())
     (model(lamina.ones(2, 4)).sum() + (3 * model.module.unused.sum() if rank == 1 else 0)).backward()
     assert model.module.unused.grad.tolist() == [1, 1]
+    elsewhere = nn.parallel.DistributedDataParallel(nn.Linear(2, 1, device="reference"), ["reference"])
+    assert elsewhere(lamina.ones(2)).device.type == "reference"
     assert copy.deepcopy(model).process_group is model.process_group
     with pytest.raises(RuntimeError, match="the models of ranks 0 and 1 differ"):
         nn.parallel.DistributedDataParallel(nn.Linear(1, 1 + rank))

@@ -175,10 +175,16 @@ def execute_now(plan: Plan, operands: Sequence[Any]) -> Any:
     return (plan.run or plan.prepare())(operands)
 
 
+def flush_recorded() -> None:
+    """Run the ops that this thread's executor has put off."""
+    if state.executor is not None:
+        state.executor.flush()
+
+
 def share(tensor: Tensor) -> None:
     """Note that another library is about to get a tensor's memory, and may write it at any time."""
-    if state.executor is not None and not tensor._storage.is_shared:
-        state.executor.flush()
+    if not tensor._storage.is_shared:
+        flush_recorded()
     tensor._storage.is_shared = True
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lamina.core.device import device as Device
+from lamina.core.dispatch import flush_recorded
 from lamina.functions import accelerators
 
 __all__ = ["Event", "Stream"]
@@ -13,7 +14,7 @@ __all__ = ["Event", "Stream"]
 def _backend(name: str) -> Any:
     """The back end, once it has been given all that this thread has recorded."""
     accelerators.require(name, "cuda")
-    accelerators.flush()
+    flush_recorded()
     return Device("cuda").backend
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lamina.core import host
-from lamina.core.dispatch import state
+from lamina.core.dispatch import flush_recorded
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 
@@ -23,8 +23,7 @@ def packed(name: str, tensors: Sequence[Tensor]) -> Array:
 
 
 def unpack(values: Array, tensors: Sequence[Tensor]) -> None:
-    if state.executor is not None:
-        state.executor.flush()  # what has been recorded must still see the old values
+    flush_recorded()  # what has been recorded must still see the old values
     start = 0
     for x in tensors:
         host.assign(x, values[start : (start := start + x.numel())].reshape(x.shape))

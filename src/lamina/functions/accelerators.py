@@ -6,7 +6,7 @@ import time
 from typing import Any, Self
 
 from lamina.core.device import device as Device
-from lamina.core.dispatch import state
+from lamina.core.dispatch import flush_recorded
 from lamina.core.errors import DeviceError
 
 
@@ -17,15 +17,9 @@ def require(name: str, device_type: str) -> None:
         raise DeviceError(f"{name}: {error}") from None
 
 
-def flush() -> None:
-    """Hand the ops that this thread has recorded to their device."""
-    if state.executor is not None:
-        state.executor.flush()
-
-
 def wait_for(device_type: str) -> None:
     """Return when the ops that this thread has asked of a device have run."""
-    flush()
+    flush_recorded()
     Device(device_type).synchronize()
 
 

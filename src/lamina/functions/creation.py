@@ -13,7 +13,7 @@ from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
-from lamina.core.dispatch import as_operand, plans, state
+from lamina.core.dispatch import as_operand, flush_recorded, plans
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import Overflow, ShapeError
 from lamina.core.layout import Shape
@@ -37,8 +37,7 @@ def factory(function: F) -> F:
 
 def set_default_dtype(d: DType, /) -> None:
     """Set the dtype of tensors made from Python floats, and of true division of integers."""
-    if state.executor is not None:
-        state.executor.flush()  # the compiler derives the recorded ops' dtypes again
+    flush_recorded()  # the compiler derives the recorded ops' dtypes again
     dtypes.set_default(d)
     for cache in (plans, BoundedCache.named["recipes"], BoundedCache.named["tracked plans"]):
         cache.clear()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.jvp import as_tuple
 from lamina.core import rules
-from lamina.core.dispatch import as_operand, forget_plans, state
+from lamina.core.dispatch import as_operand, flush_recorded, forget_plans
 from lamina.core.errors import AutogradError
 from lamina.core.primitive import PRIMITIVES, Primitive
 from lamina.core.primitives.custom import CustomElementwise, CustomKernel, Implementation, replacements
@@ -234,8 +234,7 @@ class Replacement:
         self._install((*replacements.get(primitive, ()), implementation))
 
     def _install(self, implementations: tuple[Implementation, ...]) -> None:
-        if state.executor is not None:
-            state.executor.flush()
+        flush_recorded()
         if implementations:
             replacements[self._primitive] = implementations
         else:

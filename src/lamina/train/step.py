@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import UserDict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from lamina.optim.grad_scaler import GradScaler
 from lamina.optim.optimizer import Optimizer
 from lamina.transforms.autocast import autocast
 from lamina.transforms.compile import compile
-from lamina.transforms.nesting import flatten, put_together, tensors_in
+from lamina.transforms.nesting import map_tensors, tensors_in
 
 _TARGET_KEYS = "target", "labels", "label"
 _AS_IT_IS = nullcontext()
@@ -64,17 +62,6 @@ def _own_loss(model: Module, batch: Any) -> Any:
     return result["loss"] if isinstance(result, Mapping) and "loss" in result else getattr(result, "loss", result)
 
 
-def _mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, UserDict):  # such as a tokenizer's batch
-        mapped = copy(value)
-        mapped.data = _mapped(value.data, function)
-        return mapped
-    _, tensors, nest = flatten(value)
-    return put_together(nest, map(function, tensors))
-
-
 @dataclass
 class Step:
     """`learn` and `judge`, compiled if asked. The fields are the Learner's options of the same names."""
@@ -102,7 +89,7 @@ class Step:
 
     def _forward(self, batch: Any) -> Outcome:
         if (device := self.device).type != "cpu":
-            batch = _mapped(batch, lambda x: x.to(device))
+            batch = map_tensors(batch, lambda x: x.to(device))
         with autocast(device.type, self.mixed_precision) if self.mixed_precision else _AS_IT_IS:
             if self.loss is None:
                 result = (self.batch_loss or _own_loss)(self.model, batch)
@@ -118,7 +105,7 @@ class Step:
             return Outcome(loss, None, None)
         if output is None:
             raise TypeError("metrics need outputs: pass loss=, or have batch_loss return (loss, output, target)")
-        return Outcome(loss, _mapped(output, Tensor.detach), target)
+        return Outcome(loss, map_tensors(output, Tensor.detach), target)
 
     def _learn(self, batch: Any, share: float, updates: bool) -> Outcome:
         """Add a batch's gradient, times its share of the step. After the step's last batch, update."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
@@ -63,6 +64,18 @@ def flatten(value: Any, path: str = "") -> tuple[list[str], list[Tensor], Any]:
     found: list[tuple[str, Tensor]] = []
     nest = take_apart(value, path, found, lambda *_: None)
     return [path for path, _ in found], [x for _, x in found], nest
+
+
+def map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    """A nest like this one, with `function` of each of its tensors."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, UserDict):  # such as a tokenizer's batch
+        mapped = copy(value)
+        mapped.data = map_tensors(value.data, function)
+        return mapped
+    _, tensors, nest = flatten(value)
+    return put_together(nest, map(function, tensors))
 
 
 class Mismatch(Exception):

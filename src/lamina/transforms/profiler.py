@@ -15,7 +15,7 @@ from types import MappingProxyType
 from typing import Any, ParamSpec, Self, TypeVar
 
 from lamina.core import launches
-from lamina.core.dispatch import state
+from lamina.core.dispatch import flush_recorded, state
 from lamina.core.launches import Itemized
 from lamina.core.plan import Plan
 from lamina.core.schedule import Schedule
@@ -57,8 +57,7 @@ class Profile:
     def __enter__(self) -> Self:
         if self._start is not None:
             raise RuntimeError("profile: a profile can be entered only once; make another with lamina.profile()")
-        if state.executor is not None:
-            state.executor.flush()  # what was recorded before the block is no part of it
+        flush_recorded()  # what was recorded before the block is no part of it
         self._outer, self._executor = state.profiler, state.executor
         if state.executor is state.profiler:  # otherwise a recorder goes on recording, and reports its programs
             state.executor = self
@@ -67,8 +66,7 @@ class Profile:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            if state.executor is not None:
-                state.executor.flush()
+            flush_recorded()
         finally:
             self._end = perf_counter()
             state.profiler, state.executor = self._outer, self._executor

@@ -7,18 +7,15 @@ from itertools import chain
 from typing import Any
 
 from lamina.core.device import device as Device
-from lamina.core.tensor import Tensor
 from lamina.nn.module import Module
+from lamina.transforms.nesting import map_tensors
 
 __all__ = ["DataParallel", "data_parallel"]
 
 
-def _moved(value: Any, device: Device) -> Any:
-    if isinstance(value, Tensor):
-        return value.to(device)
-    if type(value) is dict:
-        return {key: _moved(item, device) for key, item in value.items()}
-    return type(value)(_moved(item, device) for item in value) if type(value) in (tuple, list) else value
+def moved(value: Any, device: Any) -> Any:
+    """A nest of tensors on a device. A number names a GPU."""
+    return map_tensors(value, lambda x: x.to(Device(device)))
 
 
 def data_parallel(
@@ -36,10 +33,8 @@ def data_parallel(
         return module(*args, **kwargs)
     if device_ids and len(device_ids) > 1:
         raise NotImplementedError(f"DataParallel: Lamina lacks replicas within one process; got devices {device_ids}")
-    output = module(*_moved(args, first.device), **_moved(kwargs, first.device))
-    if output_device is None:
-        return output
-    return _moved(output, Device("cuda", output_device) if isinstance(output_device, int) else Device(output_device))
+    output = module(*moved(args, first.device), **moved(kwargs, first.device))
+    return output if output_device is None else moved(output, output_device)
 
 
 class DataParallel(Module):

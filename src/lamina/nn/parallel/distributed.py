@@ -13,6 +13,7 @@ from lamina.distributed.gradients import average_gradients, copy_from_first, in_
 from lamina.distributed.groups import ProcessGroup, group_for
 from lamina.distributed.objects import gathered
 from lamina.nn.module import Module
+from lamina.nn.parallel.data_parallel import moved
 from lamina.transforms.nesting import tensors_in
 
 __all__ = ["DistributedDataParallel"]
@@ -22,8 +23,8 @@ class DistributedDataParallel(Module):
     """Starts every rank's `module` from the first one's weights, and ends each `backward()` by averaging the gradients.
 
     They travel in buckets of `bucket_cap_mb`. With `broadcast_buffers`, each forward pass in grad mode starts from the
-    first rank's buffers. Parameters that a rank did not use are always allowed for, so `find_unused_parameters` and the
-    other options change nothing.
+    first rank's buffers. Inputs are moved to the first of any `device_ids`. Parameters that a rank did not use are
+    always allowed for, so `find_unused_parameters` and the other options change nothing.
     """
 
     def __init__(
@@ -76,6 +77,8 @@ class DistributedDataParallel(Module):
             self.require_backward_grad_sync = previous
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        if self.device_ids:
+            inputs, kwargs = moved((inputs, kwargs), self.device_ids[0])
         if not (state.grad_enabled and self.require_backward_grad_sync):
             return self.module(*inputs, **kwargs)
         if self.broadcast_buffers:

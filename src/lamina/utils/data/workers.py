@@ -13,7 +13,7 @@ from itertools import islice, repeat
 from multiprocessing.connection import wait
 from typing import Any, NamedTuple, NoReturn, Self
 
-from lamina.core.dispatch import state
+from lamina.core.dispatch import flush_recorded
 from lamina.utils.data.fetching import Fetcher
 from lamina.utils.data.worker import Exhausted, Failure, WorkerInfo, work
 
@@ -67,8 +67,7 @@ class Workers:
         self._workers: list[_Worker] = []
         self._awaited: deque[_Worker] = deque()  # for each task that is out, who has it
         self._stop = weakref.finalize(self, _stop, self._workers, os.getpid())
-        if state.executor is not None:
-            state.executor.flush()  # a fork could not compute the tensors that are pending here
+        flush_recorded()  # a fork could not compute the tensors that are pending here
         context = settings.context
         parent_id = None if context.get_start_method() == "forkserver" else os.getpid()
         try:
