@@ -31,6 +31,9 @@ def take_epilogue(program: Program, places: Sequence[Place], rows: list[Dim], co
     if program.epilogue is None or not _is_dense([*rows, *columns], 2):
         return None
     call, is_last_reader = program.epilogue
+    # An optimizer's update streams several tensors through memory, which is faster in order than block by block.
+    if len({place.buffer for place in call.inputs} & {place.buffer for place in call.outputs}) > 1:
+        return None
     operands, width = [*call.inputs, *call.outputs], count(columns)
     readers = [number for number, place in enumerate(operands) if place.buffer == c.buffer]
     if len(readers) != 1 or any(place.buffer in (a.buffer, b.buffer) for place in call.outputs):
