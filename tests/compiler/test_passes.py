@@ -203,6 +203,14 @@ def test_fuse_epilogues_runs_the_next_kernel_inside_the_product(keeps_product):
         assert_close(got, wanted)
 
 
+def test_an_update_of_several_tensors_is_no_epilogue():
+    def function(a, b, weight, velocity):
+        return weight.sub_(velocity.add_(a @ b))
+
+    launches = compiled(function, [(29, 40), (40, 70), (29, 70), (29, 70)]).lowered.launches
+    assert [launch.callee for launch in launches] == [None, None]
+
+
 def test_an_epilogue_does_not_overwrite_what_the_product_still_reads():
     compiled(lambda x, weight: x.add_(x @ weight), [(130, 70), (70, 70)])
     compiled(lambda x, weight: weight.sub_((x.T @ x) * 0.1), [(130, 70), (70, 70)])
