@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Sized
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 from lamina.core import dtypes
@@ -18,6 +18,14 @@ T_co = TypeVar("T_co", covariant=True)
 def _check_positive(name: str, value: Any) -> None:
     if not isinstance(value, int) or isinstance(value, bool) or value <= 0:
         raise ValueError(f"{name} must be a positive integer, not {value!r}")
+
+
+def one_pass(items: Iterable[T_co]) -> Iterator[T_co]:
+    """An iterator that stays ended, and that `islice` cannot rewind.
+
+    That calls `__iter__` each time, and an object that is its own iterator may start again there.
+    """
+    return chain(items)
 
 
 class Sampler(Generic[T_co]):
@@ -120,7 +128,7 @@ class BatchSampler(Sampler[list[Any]]):
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[Any]]:
-        indices = iter(self.sampler)
+        indices = one_pass(self.sampler)
         while len(batch := list(islice(indices, self.batch_size))) == self.batch_size:
             yield batch
         if batch and not self.drop_last:

@@ -28,6 +28,7 @@ from lamina.core.tensor import Tensor, point_at
 from lamina.devices.cpu.threads import set_num_threads
 from lamina.functions.generators import manual_seed
 from lamina.utils.data.fetching import Fetcher
+from lamina.utils.data.sampler import one_pass
 
 # How often a worker looks whether its parent is alive, in seconds.
 _PARENT_POLL = 0.25
@@ -160,7 +161,7 @@ def work(
         try:
             if fetcher.stream is not None and failure is None:
                 if epoch != stream_epoch:
-                    stream_epoch, stream = epoch, iter(fetcher.stream)
+                    stream_epoch, stream = epoch, one_pass(fetcher.stream)
                 item = next(stream, Exhausted)
             answer = _pickled(epoch, failure or (Exhausted if item is Exhausted else fetcher(item)))
         except Exception as error:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 from lamina.core.dispatch import flush_recorded
 from lamina.utils.data.fetching import Fetcher
+from lamina.utils.data.sampler import one_pass
 from lamina.utils.data.worker import Exhausted, Failure, WorkerInfo, work
 
 # How long workers have to finish what they are loading before they are killed, in seconds.
@@ -90,7 +91,7 @@ class Workers:
     def begin(self, source: Any) -> Self:
         """Start an epoch, and drop what is left of the last. `source` has an item for each batch."""
         self._epoch, self._source = self._epoch + 1, source
-        self._items: Iterator[Any] = repeat(None) if self._is_stream else iter(source)
+        self._items: Iterator[Any] = repeat(None) if self._is_stream else one_pass(source)
         self._awaited.clear()
         for worker in self._workers * self._settings.prefetch_factor:
             self._give_task(worker)
