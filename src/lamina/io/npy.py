@@ -76,7 +76,7 @@ def read_array(file: OpenFile) -> dict[str, StoredTensor]:
 
 
 def read_archive(file: OpenFile) -> dict[str, StoredTensor]:
-    archive = Archive(file.stream, has_folder=False)
+    archive = Archive(file.stream(), has_folder=False)
 
     def contents(record: str) -> Array:
         with file.lock, naming(file.path):

@@ -22,7 +22,7 @@ MOST_EXPANDED_BYTES = 1 << 26  # of a tensor that repeats its elements, and so i
 def read_state_dict(file: OpenFile) -> dict[str, StoredTensor]:
     """Tensors in nested dictionaries and lists get dotted names. Other values are left out."""
     try:
-        return _read(file, open_records(file.stream))
+        return _read(file, open_records(file.stream()))
     except NotAllowedError as error:
         raise FormatError(f"{error}, which could run code; if you trust the file, see lamina.load") from None
     except (FormatError, MemoryError):

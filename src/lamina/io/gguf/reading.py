@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
 from dataclasses import dataclass, field
@@ -79,7 +78,7 @@ def _read_part(path: Path) -> GGUFFile:
     with naming(path):
         file = OpenFile(path)
         require_kind(file.start(START_BYTES), "gguf")
-        with mmap.mmap(file.stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        with file.mapped() as contents:
             return _parse(file, Cursor(contents))
 
 
