@@ -5,11 +5,13 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import cycle, takewhile
 from pathlib import Path
 from typing import Any
 
 from lamina.models import tokenizer_files
-from lamina.models.chat_template import Messages, TemplateError, render
+from lamina.models.chat_template import Messages, TemplateError, checked_messages, render, with_fitting_arguments
+from lamina.models.markers import Markers, quotes_in, untagged
 from lamina.models.sources import Source, resolve
 from lamina.models.tokenizer_files import ROLES
 from lamina.models.vocabularies import Pipeline, TokenizerError, reporting_damage
@@ -17,6 +19,7 @@ from lamina.models.vocabularies import Pipeline, TokenizerError, reporting_damag
 __all__ = ["Tokenizer", "TokenizerError", "load_tokenizer"]
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+_QUESTION, _REPLY = "A question", "An answer to look for"
 
 
 def load_tokenizer(source: Source | str | os.PathLike[str]) -> "Tokenizer":
@@ -70,25 +73,34 @@ class Tokenizer:
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         """The ids of a text. `add_special_tokens` adds what the model expects around it, such as BOS."""
-        return self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens).ids
+        return self._ids(text, self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens))
+
+    def _ids(self, text: str, encoding: Any) -> list[int]:
+        return [token.id for token in self.markers.tokens(text, encoding)] if quotes_in(text) else encoding.ids
 
     def encode_with_offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
         """`encode`, and the characters at which each token starts and ends."""
         encoding = self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens)
-        return encoding.ids, encoding.offsets
+        if not quotes_in(text):
+            return encoding.ids, encoding.offsets
+        tokens = list(self.markers.tokens(text, encoding))
+        return [token.id for token in tokens], [(token.start, token.end) for token in tokens]
 
     def encode_batch(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
         """The ids of each text, unpadded. A text is cut to fit `max_length`, and keeps the tokens around it."""
         if isinstance(texts, str):
             raise TypeError("encode_batch takes a list of texts. For one text, use encode")
-        encodings = self.pipeline.encode_batch([_checked(text) for text in texts], add_special_tokens=False)
+        texts = [_checked(text) for text in texts]
+        sample = self.pipeline.encode("a")
+        before = len(list(takewhile(bool, sample.special_tokens_mask)))
+        around = self.pipeline.num_special_tokens_to_add(False)
+        if max_length is not None and max_length <= around:
+            raise ValueError(f"max_length={max_length} leaves no room for text beside {around} special tokens")
+        rows = list(map(self._ids, texts, self.pipeline.encode_batch(texts)))
         if max_length is not None:
-            around = self.pipeline.num_special_tokens_to_add(False)
-            if max_length <= around:
-                raise ValueError(f"max_length={max_length} leaves no room for text beside {around} special tokens")
-            for encoding in encodings:
-                encoding.truncate(max_length - around)
-        return [self.pipeline.post_process(encoding).ids for encoding in encodings]
+            for ids in rows:
+                del ids[before + max_length - around : len(ids) - around + before]
+        return rows
 
     def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
         """The text of some ids. Those past the vocabulary, where a model's embedding is padded, have none."""
@@ -112,16 +124,24 @@ class Tokenizer:
     @cached_property
     def end_of_turn(self) -> int | None:
         """The special token that the template puts after a reply, which configurations often fail to list."""
-        reply = "An answer to look for"
-        messages = [{"role": "user", "content": "A question"}, {"role": "assistant", "content": reply}]
-        try:
-            text = self.apply_chat_template(messages, add_generation_prompt=False)
-        except TemplateError:  # Plain generation needs no template, and a chat will report the error.
-            return None
-        after = text.partition(reply)[2].lstrip()
+        after = self._sample_chat(_QUESTION, _REPLY).partition(_REPLY)[2].lstrip()
         added = self.pipeline.get_added_tokens_decoder()
         found = [index for index, token in added.items() if token.special and after.startswith(token.content)]
         return max(found, key=lambda index: len(added[index].content), default=None)
+
+    @cached_property
+    def markers(self) -> Markers:
+        """The tokens that give a conversation its structure."""
+        between = self._sample_chat(_QUESTION, _REPLY, _QUESTION).partition(_QUESTION)[2]
+        ends = "".join(self.pipeline.id_to_token(id) or "" for id in (*self.stop_ids, self.bos_id) if id is not None)
+        return Markers(self.pipeline, self.templates.values(), between + ends)
+
+    def _sample_chat(self, *said: str) -> str:
+        messages = [{"role": role, "content": text} for role, text in zip(cycle(["user", "assistant"]), said)]
+        try:
+            return render(self._template("default"), messages, add_generation_prompt=False, **self._named_tokens())
+        except TemplateError:  # Plain generation needs no template, and a chat will report the error.
+            return ""
 
     @property
     def chat_template(self) -> str | None:
@@ -131,20 +151,32 @@ class Tokenizer:
     @chat_template.setter
     def chat_template(self, template: str) -> None:
         self.templates["default"] = template
-        for name in ("stop_ids", "end_of_turn"):
+        for name in ("stop_ids", "end_of_turn", "markers"):
             vars(self).pop(name, None)
 
     def apply_chat_template(
         self, messages: Messages, add_generation_prompt: bool = True, *, template: str | None = None, **variables: Any
     ) -> str:
-        """A conversation as the model's text, BOS included. `template` names one of several; `variables` go to it."""
+        """A conversation as the model's text, BOS included. `template` names one of several; `variables` go to it.
+
+        A special token that a message spells stays text when the result, or a sum or a slice of it, is encoded.
+        """
+        name = template or ("tool_use" if variables.get("tools") and "tool_use" in self.templates else "default")
+        source, tagged = self._template(name), self.markers.tagged
+        variables |= {key: tagged(variables[key]) for key in ("tools", "documents") if key in variables}
+        variables = self._named_tokens() | variables | {"add_generation_prompt": add_generation_prompt}
+        messages = with_fitting_arguments(source, checked_messages(messages), variables)
+        return untagged(render(source, [tagged(message, message["role"]) for message in messages], **variables))
+
+    def _template(self, name: str) -> str:
         if not self.templates:
             raise TemplateError("this model has no chat template: it continues text, and was not tuned to chat")
-        name = template or ("tool_use" if variables.get("tools") and "tool_use" in self.templates else "default")
         if name not in self.templates:
             raise TemplateError(f"this model has no chat template {name!r}, only {', '.join(self.templates)}")
-        tokens = {role: self.settings[role] for role in ROLES if role in self.settings}
-        return render(self.templates[name], messages, add_generation_prompt=add_generation_prompt, **tokens | variables)
+        return self.templates[name]
+
+    def _named_tokens(self) -> dict[str, Any]:
+        return {role: self.settings[role] for role in ROLES if role in self.settings}
 
     def encode_chat(self, messages: Messages, add_generation_prompt: bool = True, **variables: Any) -> list[int]:
         """The ids of a conversation. The template writes the special tokens, so that none is added twice."""
