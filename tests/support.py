@@ -25,16 +25,23 @@ def array(x):
 TOLERANCES = {lamina.bfloat16: 2e-2, lamina.float16: 3e-3, lamina.float32: 2e-5, lamina.complex64: 2e-5}
 
 
-def assert_close(actual, expected, tolerance=None):
-    """The same shape, and values that agree as far as the dtype of `actual` allows."""
+def largest(values, scale=0):
+    """The largest finite magnitude, or `scale` if that is larger."""
+    return np.abs(values[np.isfinite(values)]).astype(float).max(initial=scale)
+
+
+def assert_close(actual, expected, tolerance=None, *, scale=0):
+    """The same shape, and values that agree as far as the dtype of `actual` allows, relative to the largest expected.
+
+    Where those are what is left of terms that cancel, `scale` gives the size of the terms.
+    """
     tolerance = tolerance or TOLERANCES.get(actual.dtype, 1e-10)
     got, want = array(actual), array(expected)
     assert got.shape == want.shape
     if got.dtype.kind in "biu":
         np.testing.assert_array_equal(got, want)
     else:
-        scale = np.abs(want[np.isfinite(want)]).max(initial=1)
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * largest(want, scale))
 
 
 def check(function, expected, *operands):

@@ -46,10 +46,12 @@ def assert_same_state(actual, expected):
 
 
 def assert_same_gradients(actual, expected):
+    """The gradient of a bias before a normalization is zero but for rounding, so the others' size sets a scale."""
+    scale = 1e-3 * max([x.grad.abs().max().item() for x in expected.parameters() if x.grad is not None], default=0)
     for got, wanted in zip(actual.parameters(), expected.parameters(), strict=True):
         assert (got.grad is None) == (wanted.grad is None)
         if wanted.grad is not None:
-            assert_close(got.grad, wanted.grad)
+            assert_close(got.grad, wanted.grad, scale=scale)
 
 
 class Compilation:

@@ -5,7 +5,7 @@ import mmap
 import sys
 
 import numpy as np
-from support import TOLERANCES, array
+from support import TOLERANCES, array, largest
 
 import lamina
 from lamina.core import dtypes, host
@@ -95,14 +95,17 @@ def as_list(results):
     return list(results) if isinstance(results, tuple | list) else [results]
 
 
-def assert_agrees(actual, expected, slack, described):
-    """Floats may differ by rounding, in proportion to the element or, with `slack`, to the largest element."""
+def assert_agrees(actual, expected, slack, described, terms=0):
+    """Floats may differ by rounding, in proportion to the element or, with `slack`, to the largest element.
+
+    That may be what is left of a sum that cancels, so `terms` gives the size of the operands.
+    """
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), described
     got, want = array(actual), array(expected)
     if not actual.dtype.is_differentiable:
         return np.testing.assert_array_equal(got, want, described)
     tolerance = TOLERANCES.get(actual.dtype, 1e-12)
-    scale = slack * np.abs(want[np.isfinite(want)]).max(initial=1) or 1e-3
+    scale = slack * largest(want, terms) if slack else 1e-3 * min(largest(want), 1)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(got, want, tolerance, tolerance * scale, err_msg=described)
 
@@ -139,8 +142,9 @@ def compare(rng, function, *operands, slack=0, takes_out=True, **params):
             assert not isinstance(runs[-1], type), f"{runs[-1]} from {described}"
     finally:
         lamina.set_num_threads(threads)
+    terms = min(1, max([largest(x) for x in operands if isinstance(x, np.ndarray)], default=0))
     for alone, shared, wanted in zip(runs[0], runs[-1], expected, strict=True):
-        assert_agrees(alone, wanted, slack, f"{described} into strides {alone.stride()}")
+        assert_agrees(alone, wanted, slack, f"{described} into strides {alone.stride()}", terms)
         np.testing.assert_array_equal(array(alone), array(shared), f"threads changed {described}")
     return [host.as_array(x) for x in expected]
 

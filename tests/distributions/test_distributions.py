@@ -110,7 +110,7 @@ def test_a_divergence_is_the_mean_log_ratio(p, q):
 
 def test_the_mode_of_kumaraswamy_is_flat():
     d = D.Kumaraswamy(A, A + 1)
-    assert_close(lamina.func.grad(lambda x: d.log_prob(x).sum())(d.mode), t(0, 0))
+    assert_close(lamina.func.grad(lambda x: d.log_prob(x).sum())(d.mode), t(0, 0), scale=1)
 
 
 class Tilted(D.ExponentialFamily):

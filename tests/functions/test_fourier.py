@@ -129,7 +129,7 @@ def test_windows(device, name, periodic):
     symmetric = {"hann": np.hanning, "kaiser": lambda n: np.kaiser(n, 12)}.get(name) or getattr(np, name)
     for n in (2, 6, 9):
         window = getattr(lamina, f"{name}_window")(n, periodic, dtype=lamina.float64, device=device)
-        assert_close(window, symmetric(n + periodic)[:n])
+        assert_close(window, symmetric(n + periodic)[:n], scale=1)
 
 
 def test_a_narrow_kaiser_window_does_not_overflow():

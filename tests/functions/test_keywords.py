@@ -39,14 +39,19 @@ def test_an_output_of_another_shape_is_resized_with_a_warning(function):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("dtype", [lamina.float32, lamina.int64, lamina.bool])
-def test_an_op_in_place_never_resizes(dtype):
+@pytest.mark.parametrize("dtype, least", [(lamina.float32, 48), (lamina.int64, 43), (lamina.bool, 34)])
+def test_an_op_in_place_never_resizes(dtype, least):
+    """The calls that work with operands of the tensor's own shape are counted, so that not all can just fail."""
+    worked = 0
     for name in [name for name in METHODS if name.endswith("_") and name[:-1] in METHODS and "resize" not in name]:
         for count in (1, 2):
-            x = arange(3).to(dtype)
+            x, larger = arange(3).to(dtype), (arange(2, 3) + 1).to(dtype)
             with contextlib.suppress(RuntimeError, TypeError, ValueError, IndexError, AttributeError):
-                getattr(x, name)(*[(arange(2, 3) + 1).to(dtype)] * count)
+                getattr(x, name)(*[larger] * count)
             assert x.shape == (3,), name
+            with contextlib.suppress(RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+                worked += getattr(x, name)(*[larger[0]] * count) is x
+    assert worked >= least
 
 
 def test_opt_einsum_contracts_tensors():

@@ -42,7 +42,7 @@ def test_converted_batch_norms_keep_their_tensors_and_mode():
 def test_the_adaptive_softmax_is_one_distribution():
     layer, x = nn.AdaptiveLogSoftmaxWithLoss(8, 9, [2, 5], 2.0, **OPTIONS), 5 * draw(9, 8)
     scores = layer.log_prob(x)
-    assert_close(scores.logsumexp(1), [0.0] * 9)
+    assert_close(scores.logsumexp(1), [0.0] * 9, scale=1)
     assert_close(layer(x, lamina.arange(9, device="reference")).output, scores.diagonal())
     assert layer.predict(x).tolist() == scores.argmax(1).tolist()
 

@@ -218,12 +218,12 @@ def test_assign_adopts_the_tensors():
 )
 def test_conversion_keeps_parameters_and_converts_their_gradients(convert, dtype):
     net = Net()
-    net(draw(4, 3)).sum().backward()
+    net(draw(4, 3)).square().sum().backward()
     gain, gradient = net.gain, net.gain.grad.clone()
     assert convert(net) is net and net.gain is gain and net.rest[1].weight is net.first.weight
     assert {gain.dtype, gain.grad.dtype, net.scratch.dtype, net.rest[0].running_var.dtype} == {dtype}
     assert net.rest[0].num_batches_tracked.dtype is lamina.int64
-    assert_close(gain.grad, gradient)
+    assert_close(gain.grad, gradient.float())
     net(draw(4, 3, dtype=dtype)).sum().backward()
     assert net.first.weight.grad.dtype is dtype
 

@@ -26,8 +26,9 @@ def test_an_ensemble_trains_as_its_members_do():
     for number, model in enumerate(models):
         model(x).square().sum().backward()
         for name, parameter in model.named_parameters():
-            assert_close(gradients[name][number], parameter.grad)
-            assert_close(parameters[name].grad[number], parameter.grad)
+            scale = 1 if name == "0.bias" else 0  # the normalization cancels that bias
+            assert_close(gradients[name][number], parameter.grad, scale=scale)
+            assert_close(parameters[name].grad[number], parameter.grad, scale=scale)
         for name, buffer in model.named_buffers():
             assert_close(buffers[name][number], buffer)
 

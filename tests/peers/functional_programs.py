@@ -42,7 +42,7 @@ a, c = pos.detach(), pos2.detach(); F.batch_norm(image, a, c, v, w), a, c
 a, c = pos.detach(), pos2.detach(); F.batch_norm(e, a, c, training=True), a, c
 a, c = pos.detach().float(), pos2.detach().float(); F.batch_norm(bf, a, c, fv, fv, True), a, c
 F.normalize(x)  |  F.normalize(cube, 1, (0, 2))  |  F.normalize(x * b)  |  F.normalize(xt, 3.0, 0)
-F.cosine_similarity(x, y)  |  F.cosine_similarity(x, v, -1)  |  F.cosine_similarity(x, col)
+F.cosine_similarity(x, y)  |  F.cosine_similarity(x, v, -1)  |  F.cosine_similarity(x, col) * col.T
 F.embedding(rows, x)  |  F.embedding(grid, m, padding_idx=-2)  |  F.embedding(n, x, 2)  |  F.embedding(rows[:0], x)
 a = x.detach(); F.embedding(rows, a, max_norm=1.0), a
 F.one_hot(grid)  |  F.one_hot(n, 5)  |  F.one_hot(rows[:0], 3)  |  F.one_hot(grid.t(), 4)
@@ -84,7 +84,8 @@ def losses(*reductions):
 LOSS_CORNERS = programs("""
 F.kl_div(x, u, reduction='batchmean')  |  F.mse_loss(x, y, False)
 F.l1_loss(x, y, reduce=False)  |  F.mse_loss(s, s * 2)
-F.binary_cross_entropy(u * b, u2.detach().round())  |  F.binary_cross_entropy_with_logits(far, far.detach().sigmoid())
+F.binary_cross_entropy(u * b, u2.detach().round())
+F.binary_cross_entropy_with_logits(far, far.detach().sigmoid()) + far[3]
 F.cross_entropy(x.masked_fill(~F.one_hot(labels).bool() & b, -INF), labels)  |  F.cross_entropy(xt * 1000, labels)
 F.nll_loss(x.masked_fill(~F.one_hot(labels).bool(), -INF), labels)  |  F.cross_entropy(x, labels.byte())
 F.cross_entropy(col, labels * 0)  |  F.cross_entropy(x[:1], labels[:1])  |  F.mse_loss(f, y).detach()

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import torch
+from support import largest
 
 import lamina
 
@@ -122,7 +123,8 @@ def _strides(x):
     return [stride for stride, size in zip(x.stride(), x.shape) if size > 1 and x.numel()]
 
 
-def assert_same(ours, theirs, tolerance, *, strides=False):
+def assert_same(ours, theirs, tolerance, *, strides=False, scale=0):
+    """Small values must agree in proportion to the largest of them, or to the `scale` of terms that cancel."""
     assert len(ours) == len(theirs)
     for a, b in zip(ours, theirs):
         if not isinstance(b, torch.Tensor):
@@ -134,7 +136,7 @@ def assert_same(ours, theirs, tolerance, *, strides=False):
         if want.dtype.kind in "biu":
             np.testing.assert_array_equal(got, want)
         else:
-            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * min(largest(want, scale), 1))
 
 
 def tolerance_for(program, *tensors):

@@ -75,7 +75,7 @@ def compare(ours, theirs, program, tolerance=1e-6):
     except NotImplementedError:
         return
     if all(x.isfinite().all() for x in [*slopes, *expected] if isinstance(x, torch.Tensor)):
-        assert_same(gradients(ours, results), slopes, tolerance * 10)
+        assert_same(gradients(ours, results), slopes, tolerance * 10, scale=1e-3)  # some cancel to zero
 
 
 @pytest.mark.parametrize("program", DISTRIBUTIONS)

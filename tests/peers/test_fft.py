@@ -88,14 +88,14 @@ def complete(program):
     return "".join(f"{name} = {value}; " for name, value in DEFINITIONS.items() if name in program) + program
 
 
-def compare(program, device="reference"):
+def compare(program, device="reference", scale=0):
     """Values and dtypes agree, and so do gradients of the first and second order. Strides need not."""
     for order in (1, 2):
         ours, theirs = Scope(lamina, device), Scope(torch, device)
         results, expected = ours.run(complete(program)), theirs.run(complete(program))
         tolerance = tolerance_for(program, *expected, *theirs.leaves.values())
         tolerance = 2e-5 if getattr(expected[0], "dtype", None) == torch.complex64 else tolerance
-        assert_same(results, expected, tolerance)
+        assert_same(results, expected, tolerance, scale=scale)
         if theirs.leaves:
             assert_same(ours.gradients(results, order), theirs.gradients(expected, order), 10 * tolerance)
 
@@ -120,8 +120,8 @@ def test_a_transform_agrees(kind, suffix):
 @pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hann", "kaiser"])
 def test_a_window_agrees(name):
     for length in (0, 1, 2, 7, 8):
-        compare(f"t.{name}_window({length}), t.{name}_window({length}, False)")
-        compare(f"t.{name}_window({length}, dtype=t.float64)")
+        compare(f"t.{name}_window({length}), t.{name}_window({length}, False)", scale=1)
+        compare(f"t.{name}_window({length}, dtype=t.float64)", scale=1)
 
 
 @pytest.mark.parametrize("program", programs(VALUES))

@@ -54,7 +54,7 @@ def test_results_and_gradients(program, operand):
         results = [x.resolve_conj() for x in scope.run(SETUP.format(operand) + program)]
         parts = [x.real + 2 * x.imag if x.is_complex() else x for x in results]
         found.append(results + scope.gradients(parts, 2))
-    assert_same(*found, 1e-7)
+    assert_same(*found, 1e-7, scale=1e-6)  # some second derivatives cancel to zero
 
 
 @pytest.mark.parametrize("program", programs(ERRORS))

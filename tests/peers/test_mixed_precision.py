@@ -51,4 +51,4 @@ def test_dtypes_and_values(expression, dtype):
     ours, theirs = evaluate(lamina, "reference", expression, dtype), evaluate(torch, "cpu", expression, dtype)
     for (found_dtype, found), (expected_dtype, expected) in zip(ours, theirs):
         assert found_dtype == expected_dtype
-        np.testing.assert_allclose(found, expected, atol=0.04 * max(np.abs(expected).max(), 1))
+        np.testing.assert_allclose(found, expected, atol=0.04 * np.abs(expected).max())

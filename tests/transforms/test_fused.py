@@ -38,12 +38,12 @@ def test_a_new_shape_or_number_neither_retraces_nor_compiles():
     counts, results = [], []
     for x, scale in cases:
         results.append(function(x, scale))
-        results[-1].backward(x.detach())
+        results[-1].backward(draw(*x.shape, device="cpu", seed=1))
         counts.append(kernels.statistics().misses)
     assert len(traces) == 1 and len(set(counts)) == 1
     for (x, scale), y in zip(cases, results):
         plain = x.detach().to("reference").requires_grad_()
-        standardize(plain, scale).backward(plain.detach())
+        standardize(plain, scale).backward(draw(*x.shape, seed=1))
         assert_close(y, standardize(plain, scale))
         assert_close(x.grad, plain.grad)
 

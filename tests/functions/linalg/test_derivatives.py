@@ -152,7 +152,7 @@ def test_the_determinant_has_a_second_derivative_at_every_rank(size, dtype):
     exact = lamina.arange(size * size, device="reference").reshape(size, size).to(dtype)
     a = lamina.stack([exact, *[left[:, :rank] @ right[:rank] for rank in range(size + 1)]])
     for ours, expected in zip(curvatures(linalg.det), curvatures(lambda a: lamina.stack([*map(by_minors, a)]))):
-        assert_close(ours, expected)
+        assert_close(ours, expected, scale=1)  # zero for a size of 1
 
 
 def test_the_third_derivative_of_a_singular_determinant_is_nan_and_spares_the_batch():
