@@ -15,6 +15,7 @@ from itertools import count as counter
 from typing import Any, Protocol
 
 from lamina.kernel.ir import Function, Instruction, Register, Type, address, boolean, i32, i64, u8
+from lamina.kernel.rebinding import Bindings
 from lamina.kernel.target import Target
 from lamina.kernel.values import Operand, Pointer, Value, Variable
 
@@ -26,6 +27,13 @@ class Callee(Protocol):
     def address(self) -> int: ...
 
 
+def _within(block: list[Instruction]) -> Iterator[Instruction]:
+    for instruction in block:
+        yield instruction
+        for inner in instruction.blocks:
+            yield from _within(inner)
+
+
 class Builder:
     """Builds one function."""
 
@@ -34,22 +42,34 @@ class Builder:
         self.function = Function(name)
         self._block = self.function.body
         self._numbers = counter()
+        # The registers of a user's blocks that have ended, and whether each is sure to have been computed.
+        self._ended: dict[Register, bool] = {}
+        self._is_left_early = False
 
     # Instructions
 
     def _register(self, type: Type, lanes: int) -> Register:
         return Register(type, lanes, next(self._numbers))
 
+    def _registers(self, operands: Sequence[Value]) -> tuple[Register, ...]:
+        registers = tuple([x.register for x in operands])
+        if self._ended and not all(self._ended.get(x, True) for x in registers):
+            raise TypeError(
+                "a value that was computed inside a kernel's loop or branch is used after it; "
+                "make a `k.var` before the block, and `set` it inside"
+            )
+        return registers
+
     def emit(self, op: str, type: Type, lanes: int, *operands: Value, detail: Any = None) -> Value:
         """Append an instruction that has a result."""
-        instruction = Instruction(op, self._register(type, lanes), tuple([x.register for x in operands]), detail)
+        instruction = Instruction(op, self._register(type, lanes), self._registers(operands), detail)
         self._block.append(instruction)
         assert instruction.result is not None
         return Value(self, instruction.result)
 
     def effect(self, op: str, *operands: Value, detail: Any = None) -> None:
         """Append an instruction that has none."""
-        self._block.append(Instruction(op, None, tuple([x.register for x in operands]), detail))
+        self._block.append(Instruction(op, None, self._registers(operands), detail))
 
     def cast(self, value: Operand, type: Type) -> Value:
         """A Python number as a constant of `type`; a value, checked to have that type."""
@@ -216,17 +236,41 @@ class Builder:
     # Control flow
 
     @contextmanager
-    def _inside(self, block: list[Instruction]) -> Iterator[None]:
+    def _inside(self, block: list[Instruction], *, repeats: bool = False) -> Iterator[None]:
+        bindings = Bindings(lambda x: isinstance(x, Variable) or x.register not in self._ended)
         outer, self._block = self._block, block
-        yield
+        try:
+            yield
+        except GeneratorExit:  # Python discards any error that is raised here
+            self._is_left_early = True
+            raise
+        self._check_not_left_early()
         self._block = outer
+        if bindings:
+            bindings.check("loop" if repeats else "branch", repeats=repeats)
+            is_computed = repeats
+            for instruction in block:
+                inner = list(_within([instruction]))
+                is_computed = is_computed and all(x.op != "break" for x in inner)
+                self._ended |= {x.result: is_computed and x is instruction for x in inner if x.result is not None}
+
+    def _check_not_left_early(self) -> None:
+        if self._is_left_early:
+            raise TypeError("Python's `break` and `return` cannot leave a kernel's loop; use k.break_if")
+
+    def inline(self, body: Callable[..., Any], /, *values: Any, **keywords: Any) -> Any:
+        """Call a user's `body(k, ...)`, and check that it ends where it began."""
+        result = body(self, *values, **keywords)
+        self._check_not_left_early()
+        self._registers([result] if isinstance(result, Value) and not isinstance(result, Variable) else [])
+        return result
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         """Run the block if a scalar condition holds."""
         if isinstance(condition, Value) and condition.lanes > 1:
             raise TypeError("a branch needs one condition, not one for each lane: use k.select, or k.any")
-        branch = Instruction("if", None, (self.cast(condition, boolean).register,), blocks=([], []))
+        branch = Instruction("if", None, self._registers([self.cast(condition, boolean)]), blocks=([], []))
         self._block.append(branch)
         with self._inside(branch.blocks[0]):
             yield
@@ -244,7 +288,7 @@ class Builder:
         """Repeat the block until `break_if` ends it."""
         loop = Instruction("loop", None, (), blocks=([],))
         self._block.append(loop)
-        with self._inside(loop.blocks[0]):
+        with self._inside(loop.blocks[0], repeats=True):
             yield
 
     def break_if(self, condition: Value) -> None:
