@@ -130,3 +130,23 @@ def test_the_scaler_skips_steps_that_overflow_and_grows_again():
     restored = amp.GradScaler("cpu")
     restored.load_state_dict(scaler.state_dict())
     assert (restored.get_scale(), restored.get_growth_interval()) == (8, 2)
+
+
+@pytest.mark.parametrize("name", ["linear", "convolution", "mse_loss", "prod"])
+@pytest.mark.parametrize("dtype", [LOW, FULL])
+def test_a_users_op_is_not_known_by_its_name(name, dtype):
+    def body(x):
+        return x * 2
+
+    def in_kernel(k, x):
+        return x * 2
+
+    body.__name__ = in_kernel.__name__ = name
+    body.__module__ = F.linear.__module__  # as `wraps` leaves it
+    with_rule, elementwise = lamina.fused(body), lamina.custom.elementwise(in_kernel)
+    with_rule.jvp(lambda y, x, dot: dot * 2)
+    elementwise.reference(body)
+    function = type(name, (lamina.autograd.Function,), {"forward": staticmethod(lambda ctx, x: x * 2)})
+    for op in lamina.fused(body), with_rule, elementwise, function.apply:
+        with lamina.autocast("reference"):
+            assert [each(floats(2, 3).to(dtype)).dtype for each in (op, lamina.vmap(op))] == [dtype, dtype]

@@ -17,6 +17,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import Observer, Op, state
 from lamina.core.dtypes import dtype as DType
+from lamina.core.primitive import PRIMITIVES
 from lamina.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # The low precision of each type of device on which autocast is on.
 Precisions: TypeAlias = Mapping[str, DType]
 
-# PyTorch's lists for the CPU, by the names of functions and of fused ops.
+# PyTorch's lists for the CPU. They name Lamina's own functions and ops, each of which is looked up as it is defined.
 LOW_PRECISION = frozenset(
     """addbmm addmm baddbmm conv_tbc conv_transpose convolution linear prelu
     scaled_dot_product_attention vecdot""".split()  # noqa: SIM905
@@ -41,6 +42,19 @@ FULL_PRECISION = frozenset(
 )
 # The names that `contract` has in the functions of which it is the only op, if they are of low precision.
 _PRODUCTS = frozenset(("bmm", "einsum", "inner", "linear", "matmul", "mm", "multi_dot", "tensordot"))
+
+# The dtype that each listed op's operands take. None stands for the low precision.
+_listed: dict[Op, DType | None] = {}
+
+
+def enlist(op: Op) -> None:
+    """Have autocast convert the operands of one of Lamina's own ops, if one of the lists has its name."""
+    if op.name in LOW_PRECISION or op.name in FULL_PRECISION:
+        _listed[op] = None if op.name in LOW_PRECISION else dtypes.float32
+
+
+for _primitive in PRIMITIVES.values():
+    enlist(_primitive)
 
 
 class _Casting(threading.local):
@@ -71,10 +85,8 @@ def call_op(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
                 operands = converted(list(operands), precisions)
             elif operands[0].dtype is not operands[1].dtype:  # nothing is summed, so it promotes as `*` does
                 operands = converted(list(operands), precisions, dtypes.float32)
-        elif op.name in LOW_PRECISION:
-            operands = converted(list(operands), precisions)
-        elif op.name in FULL_PRECISION:
-            operands = converted(list(operands), precisions, dtypes.float32)
+        elif op in _listed:
+            operands = converted(list(operands), precisions, _listed[op])
         return op(*operands, **params)
     finally:
         casting.precisions = precisions

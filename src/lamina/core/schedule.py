@@ -119,7 +119,7 @@ class Schedule:
         for node in reversed(graph.nodes):
             if node.hints and node.hints.encloses:
                 wanted |= self._enclosure(node)
-            elif node.primitive.name == "reshape":
+            elif node.primitive.name == "reshape" and node.primitive.is_built_in:
                 place, shape = wanted.get(node.outputs[0]), node.inputs[0].spec.shape
                 if place and place.spec.is_contiguous:
                     wanted.setdefault(node.inputs[0], place.restrided(shape, layout.dense_strides(shape)))

@@ -19,7 +19,8 @@ from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.functions.batching import batch_elementwise, one_by_one
 from lamina.kernel import jit
-from lamina.kernel.bounded_cache import BoundedCache
+from lamina.kernel.builder import Builder
+from lamina.transforms.surroundings import Revision, Surroundings, Watched
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,44 +28,72 @@ _WHOLE_KERNELS = ("argsort", "contract", "scan")
 # Copies, checks and random bits, which the library's own guarantees rest on, and ops that only complex numbers use.
 _IRREPLACEABLE = ("checked", "complex", "conj", "convert", "fill", "imag", "real", "threefry")
 
-_names: set[str] = set()
-
-
-def _forget_recipes() -> None:
-    """A fused function that was traced before may call the old op, or hold the old derivative."""
-    BoundedCache.named["recipes"].clear()
-    forget_plans()
+# How many revisions of an op keep their rules.
+_MAX_PRIMITIVES = 256
 
 
 def _one_or_all(results: Sequence[Any]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-class _CustomOp:
-    __name__: str
+class _CustomOp(Watched):
+    """It has a primitive for each revision of what its functions read, so no cache holds the code of another."""
 
-    def __init__(self, body: Callable[..., Any], primitive: CustomElementwise | CustomKernel) -> None:
+    __name__: str
+    surroundings: Surroundings
+
+    def __init__(self, body: Callable[..., Any], *others: Any) -> None:
+        self._name, self._body = _name_of(body), body
         update_wrapper(self, body)  # type: ignore[arg-type]
         del self.__wrapped__  # type: ignore[attr-defined]  # the op takes other arguments than its body
-        self._primitive = primitive
-        if primitive.name in _names:
-            _forget_recipes()
-        _names.add(primitive.name)
+        self.surroundings = Surroundings(body, *others)
+        self._primitives: dict[Revision, Primitive] = {}
+        self._reference: Callable[..., Any] | None = None
+        self._jvp: Callable[..., Any] | None = None
+        self._transpose: Callable[..., Any] | None = None
+
+    def _define(self, body: Callable[..., Any]) -> CustomElementwise | CustomKernel:
+        raise NotImplementedError
+
+    def _primitive(self, static: tuple[Any, ...] = ()) -> Primitive:
+        revision = self.surroundings.revision(static)
+        if (known := self._primitives.get(revision)) is not None:
+            return known
+        if len(self._primitives) >= _MAX_PRIMITIVES:
+            oldest = self._primitives.pop(next(iter(self._primitives)))
+            COSTLY.discard(oldest)  # type: ignore[arg-type]
+            for table in (rules.jvp, rules.transpose, rules.batching):
+                table.pop(oldest, None)
+        primitive = self._primitives[revision] = self._define(partial(self._build, revision, static))
+        primitive.reference = self._reference
+        for table, rule in (rules.jvp, self._jvp), (rules.transpose, self._transpose):
+            if rule is not None:
+                table[primitive] = rule
+        return primitive
+
+    def _build(self, revision: Revision, static: Any, k: Builder, /, *values: Any, **keywords: Any) -> Any:
+        """A kernel is built when it first runs, which under `compile` or in backward is some time after the call."""
+        with self.surroundings.running(static) as now:
+            if now is not revision:
+                raise RuntimeError(
+                    f"{self._name}: a Python value that it reads changed between a call and the building of that "
+                    "call's kernel; pass the value as an operand"
+                )
+            return k.inline(self._body, *values, **keywords)
 
     def reference(self, function: F) -> F:
         """Give the op's meaning as a function of NumPy arrays, which the `reference` device runs."""
-        self._primitive.reference = function
+        self._reference = function
+        self.surroundings.add(function)
         return function
 
-    def _set_derivative(self, rule: Callable[..., Any]) -> None:
-        had_one = self._primitive in rules.jvp
-        rules.jvp[self._primitive] = rule
-        rules.transpose.pop(self._primitive, None)
-        if had_one:
-            _forget_recipes()
+    def _set_derivative(self, rule: Any, jvp: Callable[..., Any], transpose: Callable[..., Any] | None = None) -> None:
+        """`rule` is the user's function, which the others call."""
+        self._jvp, self._transpose = jvp, transpose
+        self.surroundings.add(rule)
 
     def __repr__(self) -> str:
-        return f"<custom op {self._primitive.name}>"
+        return f"<custom op {self._name}>"
 
 
 def _name_of(body: Callable[..., Any]) -> str:
@@ -77,24 +106,28 @@ class ElementwiseOp(_CustomOp):
     """What `elementwise` gives. It takes tensors and numbers that broadcast together, and `out=`."""
 
     def __init__(self, body: Callable[..., Any], integers: bool) -> None:
-        super().__init__(body, CustomElementwise(_name_of(body), body, integers))
-        self._signature = inspect.signature(body)
+        super().__init__(body)
+        self._signature, self._takes_integers = inspect.signature(body), integers
         self._counts: set[int] = set()
-        rules.batching[self._primitive] = partial(batch_elementwise, self._primitive)  # type: ignore[arg-type]
-        COSTLY.add(self._primitive)  # type: ignore[arg-type]
+
+    def _define(self, body: Callable[..., Any]) -> CustomElementwise:
+        primitive = CustomElementwise(self._name, body, self._takes_integers)
+        rules.batching[primitive] = partial(batch_elementwise, primitive)
+        COSTLY.add(primitive)
+        return primitive
 
     def __call__(self, *operands: Operand, out: Tensor | None = None) -> Tensor:
         if len(operands) not in self._counts:
             try:
                 self._signature.bind(None, *operands)
             except TypeError as error:
-                raise TypeError(f"{self._primitive.name}: {error}") from None
+                raise TypeError(f"{self._name}: {error}") from None
             self._counts.add(len(operands))
-        return self._primitive(*operands, out=out)
+        return self._primitive()(*operands, out=out)
 
     def jvp(self, rule: F) -> F:
         """Give the derivative: `rule(result, *operands, *tangents)` is the result's tangent. None stands for zero."""
-        self._set_derivative(rule)
+        self._set_derivative(rule, rule)
         return rule
 
 
@@ -139,13 +172,18 @@ class KernelOp(_CustomOp):
     """
 
     def __init__(self, implementation: Implementation, results: Callable[..., Any]) -> None:
-        super().__init__(implementation.body, CustomKernel(_name_of(implementation.body), implementation, results))
-        rules.batching[self._primitive] = partial(one_by_one, self._primitive)
+        super().__init__(*implementation, results)
+        self._items, self._results = implementation.items, results
+
+    def _define(self, body: Callable[..., Any]) -> CustomKernel:
+        primitive = CustomKernel(self._name, Implementation(body, self._items), self._results)
+        rules.batching[primitive] = partial(one_by_one, primitive)
+        return primitive
 
     def __call__(self, *operands: Operand, **keywords: Any) -> Any:
-        numbers = tuple([spec_of(as_operand(self._primitive.name, x)).is_number for x in operands])
+        numbers = tuple([spec_of(as_operand(self._name, x)).is_number for x in operands])
         static = tuple(sorted(keywords.items()))
-        return _one_or_all(self._primitive(*operands, static=static, text=repr(static), numbers=numbers))
+        return _one_or_all(self._primitive(static)(*operands, static=static, text=repr(static), numbers=numbers))
 
     def jvp(self, rule: F) -> F:
         """Give the derivative: `rule(result, *operands, *tangents, **keywords)` is the result's tangent.
@@ -159,12 +197,12 @@ class KernelOp(_CustomOp):
                 raise AutogradError(f"the jvp of {self.__name__} gave {len(tangents)} tangents for {len(results)}")
             return tangents
 
-        self._set_derivative(adapted)
+        self._set_derivative(rule, adapted)
         return rule
 
     def vjp(self, rule: F) -> F:
         """Give the backward: `rule(cotangent, result, *operands, **keywords)` is each operand's gradient or None."""
-        tangents_of = _Tangents(self._primitive.name, rule)
+        tangents_of = _Tangents(self._name, rule)
 
         def adapted(results: tuple[Tensor, ...], *values: Any, static: Any, **_: Any) -> Any:
             operands, tangents = values[: len(values) // 2], values[len(values) // 2 :]
@@ -172,7 +210,7 @@ class KernelOp(_CustomOp):
             params = {"count": len(results), "moving": tuple(moving), "static": static}
             return tangents_of(*results, *operands, *moving.values(), **params)
 
-        self._set_derivative(adapted)
+        self._set_derivative(rule, adapted)
         return rule
 
     def transpose(self, rule: F) -> F:
@@ -180,25 +218,24 @@ class KernelOp(_CustomOp):
 
         Of that operand, the rule may use the dtype and shape only. The op can then take tangents in other ops' rules.
         """
-        name = self._primitive.name
+        name = self._name
 
         def itself(results: Any, *values: Any, **params: Any) -> Any:
             operands, (tangent, *others) = values[: len(values) // 2], values[len(values) // 2 :]
             if any(other is not None for other in others):
                 raise AutogradError(f"{name} has a derivative for its first operand only")
-            return self._primitive(tangent, *operands[1:], **params)
+            return self._primitive(params["static"])(tangent, *operands[1:], **params)
 
         def adapted(index: int, cotangents: Any, *operands: Any, static: Any, **params: Any) -> Any:
             if index:
                 return NotImplemented
-            types = self._primitive.shape_rule(*map(spec_of, operands), static=static)
+            types = self._primitive(static).shape_rule(*map(spec_of, operands), static=static)
             specs = [Spec(dtype, operands[0].device, shape) for dtype, shape in types]
             filled = [zeros(spec) if x is None else x for x, spec in zip(cotangents, specs)]
             gradient = rule(_one_or_all(filled), *operands, **dict(static))
             return _checked_gradient(f"the transpose of {name}", gradient, operands[0]._spec)
 
-        self._set_derivative(itself)
-        rules.transpose[self._primitive] = adapted
+        self._set_derivative(rule, itself, adapted)
         return rule
 
 

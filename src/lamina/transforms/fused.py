@@ -5,18 +5,20 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial, update_wrapper
 from operator import itemgetter
 from types import MethodType, NoneType
 from typing import Any, TypeAlias, overload
 
-from lamina.core import dtypes, rules
+from lamina.core import autocast, dtypes, rules
 from lamina.core import primitives as p
 from lamina.core.dispatch import Op, dispatch
 from lamina.core.graph import Graph
 from lamina.core.spec import Spec, result_type
 from lamina.core.tensor import Tensor
 from lamina.transforms.recipes import fused_graph
+from lamina.transforms.surroundings import Surroundings, Watched, is_built_in
 
 _OPERAND_ANNOTATION = re.compile(r"\b(Tensor|Operand|Number|float|_empty)\b")
 _OPERAND = ...
@@ -43,7 +45,7 @@ def _sorter(is_operand: list[bool], *types: type) -> tuple[_Picker, _Picker, tup
     return _picker(operands), _picker(marked), _picker(static)(types), _picker(spelled_out) if spelled_out else None
 
 
-class Fused:
+class Fused(Watched):
     """See `fused`. Calling it takes the function's own arguments, and `out=`."""
 
     __name__: str
@@ -59,6 +61,10 @@ class Fused:
         self.is_operand = [bool(_OPERAND_ANNOTATION.search(str(x.annotation))) for x in parameters]
         self._sorter = lru_cache(256)(partial(_sorter, self.is_operand))
         self.op = _Bound(self)
+        if is_built_in(function):
+            autocast.enlist(self.op)
+        else:
+            self.surroundings, self.op.is_users = Surroundings(function), True
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self.is_operand):
@@ -69,7 +75,10 @@ class Fused:
         if spelled_out:
             kinds = (*kinds, repr(spelled_out(args)))
             args = tuple([tuple(x) if type(x) is list else x for x in args]) if list in kinds else args
-        return dispatch(self.op, operands_of(args), {"static": static_of((*args, _OPERAND)), "kinds": kinds}, out)
+        params: dict[str, Any] = {"static": static_of((*args, _OPERAND)), "kinds": kinds}
+        if self.surroundings is not None:
+            params["revision"] = self.surroundings.revision(params["static"])
+        return dispatch(self.op, operands_of(args), params, out)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """So that it can be a method, as a function can."""
@@ -85,15 +94,21 @@ class Fused:
         `rule(result, *arguments, *tangents)` gets a tangent or None for each parameter that can be an operand.
         """
 
-        def adapted(result: Any, *values: Any, static: tuple[Any, ...], kinds: Any) -> Any:
+        def adapted(result: Any, *values: Any, static: tuple[Any, ...], **_: Any) -> Any:
             values = tuple(map(self.widened, values))
             arguments, tangents = _merged(static, values[: len(values) // 2]), iter(values[len(values) // 2 :])
             dots = [next(tangents) if x is _OPERAND else None for x, can in zip(static, self.is_operand) if can]
             results = tuple(map(self.widened, result)) if isinstance(result, tuple) else self.widened(result)
-            return rule(results, *arguments, *dots)
+            with self.running(static):
+                return rule(results, *arguments, *dots)
 
+        if self.surroundings is not None:
+            self.surroundings.add(rule)
         rules.jvp[self.op], self.op.is_users = adapted, False
         return rule
+
+    def running(self, static: tuple[Any, ...]) -> AbstractContextManager[Any]:
+        return nullcontext() if self.surroundings is None else self.surroundings.running(static)
 
     def widened(self, x: Any) -> Any:
         is_narrow = self.widen and isinstance(x, Tensor) and dtypes.widened(x.dtype) is not x.dtype
@@ -112,7 +127,6 @@ class _Bound(Op):
 
     def __init__(self, fused: Fused) -> None:
         self.fused, self.name = fused, fused.name
-        self.is_users = not (fused.function.__module__ or "").startswith("lamina.")
 
     def graph_for(self, specs: Sequence[Spec], params: dict[str, Any]) -> tuple[Graph, Sequence[Any], bool]:
         return fused_graph(self, specs, params)
@@ -121,7 +135,8 @@ class _Bound(Op):
         fused = self.fused
         arguments = _merged(params["static"], list(map(fused.widened, operands)))
         bound = inspect.BoundArguments(fused.signature, dict(zip(fused.signature.parameters, arguments)))
-        results = fused.function(*bound.args, **bound.kwargs)
+        with fused.running(params["static"]):
+            results = fused.function(*bound.args, **bound.kwargs)
         many = isinstance(results, tuple | list)
         if not all(isinstance(x, Tensor) for x in (results if many else [results])):
             raise TypeError(f"{self.name}: a fused function must return a tensor or a tuple of tensors")
@@ -152,7 +167,8 @@ def fused(function: Callable[..., Any] | None = None, /, *, widen: bool = True) 
     is derived from the body. Under any other transform the body is simply inlined.
 
     Parameters annotated as `Tensor` or `float`, or not at all, are operands: tensors, numbers whose values the body
-    cannot look at, or None. The others are static and hashable, and each value of them has its own trace.
+    cannot look at, or None. The others are static and hashable, and each value of them has its own trace. When a
+    value that the body reads from a closure, a global or an attribute has changed, the body is traced again.
 
     With `widen`, 16-bit floats are computed in float32, and float32 results take the dtype of the first floating-point
     operand if that has 16 bits.

@@ -29,6 +29,16 @@ _MAX_VARIANTS = 16
 _recipes: BoundedCache[list[tuple[Extents, Any]]] = BoundedCache("recipes", 2048)
 
 
+class _Recapture(Capture):
+    """For a body whose surroundings change. Its floats are operands, so that a new value needs no new kernel."""
+
+    def value(self, x: Any) -> Value:
+        value = super().value(x)
+        if type(x) is float:
+            value.is_literal = False
+        return value
+
+
 def _recipe(
     op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: Any, trace: Callable[..., R]
 ) -> tuple[R, list[Any]]:
@@ -39,7 +49,8 @@ def _recipe(
     for extents, recipe in variants:
         if (values := extents.evaluate(sizes)) is not None:
             return recipe, values
-    extents, capture = Extents(), Capture(op.name)
+    has_changed = "revision" in params and not params["revision"].is_first
+    extents, capture = Extents(), (_Recapture if has_changed else Capture)(op.name)
     shapes = [tuple([size if size < 2 else extents.free(size) for size in spec.shape]) for spec in specs]
     operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
     with unobserved(), capture:
