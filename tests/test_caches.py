@@ -4,7 +4,7 @@ import lamina
 def test_clearing_empties_memory_and_changes_no_result():
     x = lamina.tensor([1.0, 2.0], requires_grad=True)
     loss = (x * x).sum()
-    lamina.empty(1000)
+    lamina.empty(1000).neg()
     before = lamina.caches.statistics()
     assert before.caches["plans"].entries > 0
     assert before.pool.idle_bytes >= 4000

@@ -45,8 +45,7 @@ def clear(disk: bool = False) -> None:
 
     No result changes: whatever is needed again is made again.
     """
-    for cache in list(BoundedCache.named.values()):
-        cache.clear()
+    BoundedCache.clear_all()
     host_pool.trim(0)
     if disk:
         object_cache.clear()

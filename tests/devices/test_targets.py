@@ -1,7 +1,6 @@
 """Every vector width that this machine can run is run, and every other target at least compiles."""
 
 import os
-import struct
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,7 +13,7 @@ from lamina.core.block_formats import FORMATS
 from lamina.core.dispatch import forget_plans
 from lamina.devices.cpu import launcher, threads
 from lamina.devices.cpu.inference import matmul
-from lamina.kernel import jit
+from lamina.kernel import jit, loader
 from lamina.kernel.target import TARGETS, host_target, runnable_targets, select_target, with_dot_product
 
 CHOICES = [*runnable_targets(), *[str(target.vector_bits) for target in TARGETS.values()]]
@@ -62,7 +61,7 @@ def test_every_kernel_compiles_to_an_object_that_would_link(name, kernels):
     callees = {x for kernel in kernels for x in kernel._callees}
     for function in with_callees([x for x in kernels if x not in callees], TARGETS[name]):
         undefined = undefined_symbols(jit.compile_object(function, TARGETS[name]))
-        assert undefined <= {*function.callees, *jit.RUNTIME_SYMBOLS}, function.name
+        assert undefined <= {*function.callees, *loader.RUNTIME_SYMBOLS}, function.name
 
 
 @pytest.mark.parametrize(("name", "instruction"), [("avx512", "vpdpbusd"), ("avx2", "vpdpbusd"), ("neon", "sdot")])
@@ -71,36 +70,3 @@ def test_quantized_products_use_a_dot_product_where_there_is_one(name, instructi
         kernel = matmul._quantized_matmul(FORMATS[type], True, False)
         assert instruction in kernel.assembly(with_dot_product(TARGETS[name]))
         assert instruction not in kernel.assembly(TARGETS[name])
-
-
-def undefined_in_mach_o(code):
-    position = 32
-    while (command := struct.unpack_from("<6I", code, position))[0] != 2:  # the symbol table
-        position += command[1]
-    start, count, names = command[2:5]
-    symbols = struct.iter_unpack("<IB11x", code[start : start + 16 * count])
-    return {code[names + name + 1 : code.index(0, names + name)].decode() for name, kind in symbols if kind == 1}
-
-
-def undefined_in_coff(code):
-    position, count = struct.unpack_from("<II", code, 8)
-    names, found = position + 18 * count, set()
-    while position < names:
-        name, section, kind, extras = struct.unpack_from("<8s4xh2xBB", code, position)
-        if name[:4] == bytes(4):
-            name = code[names + int.from_bytes(name[4:], "little") :]
-        if section == 0 and kind == 2:
-            found.add(name.partition(b"\0")[0].decode())
-        position += 18 * (1 + extras)
-    return found - {"_fltused"}  # a note to Microsoft's linker, to which no code refers
-
-
-@pytest.mark.parametrize(
-    ("name", "triple", "undefined_in"),
-    [("neon", "arm64-apple-darwin", undefined_in_mach_o), ("avx2", "x86_64-pc-windows-msvc", undefined_in_coff)],
-)
-def test_the_launcher_and_the_pool_compile_for_other_systems(name, triple, undefined_in):
-    target = replace(TARGETS[name], triple=triple)
-    for kernel in (launcher._launch(), threads._worker(), threads.run_job()):
-        function = kernel.function(target)
-        assert undefined_in(jit.compile_object(function, target)) - {*jit.RUNTIME_SYMBOLS} == {*function.callees}

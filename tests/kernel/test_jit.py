@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from kernel.running import build, call
 
-from lamina.kernel import jit
+from lamina.kernel import jit, loader
 from lamina.kernel.bounded_cache import BoundedCache
 from lamina.kernel.ir import i64
 from lamina.kernel.target import TARGETS
@@ -37,7 +37,7 @@ def test_a_kernel_is_shared_and_compiled_when_first_called():
 
 def test_an_evicted_kernel_is_unloaded():
     assert call(add(1), 2) == 3
-    kernel, (tracker, _engine) = weakref.ref(add(1)), add(1)._library
+    kernel, tracker = weakref.ref(add(1)), add(1)._library._tracker
     assert not tracker.closed
     evict_everything()
     assert kernel() is None
@@ -46,7 +46,7 @@ def test_an_evicted_kernel_is_unloaded():
 
 
 def test_a_kernel_in_use_outlives_eviction_and_its_engine(monkeypatch):
-    monkeypatch.setattr(jit, "_LOADS_PER_ENGINE", 2)
+    monkeypatch.setattr(loader, "_LOADS_PER_ENGINE", 2)
     held = add(1)
     assert call(held, 2) == 3
     evict_everything()

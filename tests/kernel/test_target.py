@@ -6,7 +6,7 @@ import sys
 import pytest
 from kernel.running import TYPES, build
 
-from lamina.kernel import jit, target
+from lamina.kernel import jit, loader, target
 from lamina.kernel import math as vector_math
 from lamina.kernel.ir import f32, f64, i8, i64
 from lamina.kernel.target import TARGETS, select_target
@@ -68,7 +68,9 @@ def test_a_choice_that_cannot_run_lists_those_that_can(pretend, choice):
         select_target(choice)
 
 
-@pytest.mark.parametrize(("triple", "features"), [(X86, ["avx2"]), ("riscv64-unknown-linux-gnu", [])])
+@pytest.mark.parametrize(
+    ("triple", "features"), [(X86, ["avx2"]), ("riscv64-unknown-linux-gnu", []), ("aarch64-pc-windows-msvc", [])]
+)
 def test_an_unsupported_processor(pretend, triple, features):
     pretend(triple, features)
     with pytest.raises(RuntimeError, match="needs an x86-64 processor with AVX2"):
@@ -132,5 +134,5 @@ def memory_and_remainder(k):
 @pytest.mark.parametrize("body", [all_math, all_conversions, memory_and_remainder])
 def test_every_target_compiles_to_an_object_that_would_link(name, body):
     undefined = undefined_symbols(jit.compile_object(build(body).function(TARGETS[name]), TARGETS[name]))
-    assert undefined <= set(jit.RUNTIME_SYMBOLS)
+    assert undefined <= set(loader.RUNTIME_SYMBOLS)
     assert ("fmod" in undefined) == (body is memory_and_remainder)

@@ -173,5 +173,5 @@ class HostKernel:
     def run(self, groups, threads, arguments, bounds):
         """Gives one of `FAULTS`."""
         _state[_FAULT], _arguments[: len(arguments)], _bounds[: len(bounds)] = 0, arguments, bounds
-        _run_grid(self._library[0]["entry"], groups, threads, self.shared_bytes)
+        _run_grid(self._library.address, groups, threads, self.shared_bytes)
         return FAULTS[_state[_FAULT]]

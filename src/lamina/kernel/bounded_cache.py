@@ -46,5 +46,10 @@ class BoundedCache(Generic[V]):
     def clear(self) -> None:
         self._entries.clear()
 
+    @classmethod
+    def clear_all(cls) -> None:
+        for cache in list(cls.named.values()):
+            cache.clear()
+
     def statistics(self) -> CacheStatistics:
         return CacheStatistics(len(self._entries), self.limit, self._misses, self._evictions)

@@ -6,7 +6,6 @@ import ctypes
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import cache, wraps
-from itertools import count
 from typing import Any, Concatenate, ParamSpec
 
 import llvmlite.binding as llvm
@@ -16,17 +15,11 @@ from lamina.kernel.bounded_cache import BoundedCache
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Function
 from lamina.kernel.llvm_printer import print_llvm
+from lamina.kernel.loader import Library, Loader, linking_for, runtime_addresses
 from lamina.kernel.target import Target, host_target
 
 P = ParamSpec("P")
 
-# What LLVM may call on its own accord. Anything else that an object leaves undefined would fail to link.
-RUNTIME_SYMBOLS = ("fmod", "fmodf", "memcpy", "memmove", "memset")
-
-# Loading slows as libraries pile up in one LLJIT, so a new one is started after this many.
-_LOADS_PER_ENGINE = 500
-
-# A loaded kernel takes two memory mappings, and a process aborts when it runs out of those.
 kernels: BoundedCache[Kernel] = BoundedCache("kernels", 2048)
 counts: Counter[str] = Counter()
 
@@ -34,24 +27,28 @@ counts: Counter[str] = Counter()
 _ALIKE = (bool, float)
 
 _lock = system.fork_lock
-_library_numbers = count()
-_engines: list[Any] = []
-_retired: list[tuple[Any, Any]] = []
 
 
 @cache
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+    _, triple, relocation, code_model = linking_for(target)
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc=relocation, codemodel=code_model, jit=True
     )
+
+
+@cache
+def _loader() -> Loader:
+    _machine(host_target())
+    return Loader(linking_for(host_target()).uses_jit_link)
 
 
 def optimized(source: str, machine: Any) -> Any:
     """Kernels are vectorized and unrolled as written, so a few cheap passes do what the O2 pipeline would."""
     module = llvm.parse_assembly(source, context=llvm.create_context())
-    module.data_layout = str(machine.target_data)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -66,7 +63,7 @@ def optimized(source: str, machine: Any) -> Any:
 def compile_object(function: Function, target: Target) -> bytes:
     """Machine code for any target, from the disk cache if it is there."""
     source = print_llvm(function, target)
-    key = object_cache.key(source, repr(target), str(llvm.llvm_version_info))
+    key = object_cache.key(source, repr(target), repr(linking_for(target)), str(llvm.llvm_version_info))
     if (code := object_cache.read(key)) is not None:
         counts["read from disk"] += 1
         return code
@@ -77,31 +74,17 @@ def compile_object(function: Function, target: Target) -> bytes:
     return code
 
 
-def _link(function: Function, code: bytes) -> tuple[Any, Any]:
-    """Load an object. It stays mapped while the tracker lives, and the tracker needs its engine."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).export_symbol(function.name)
-    for symbol in RUNTIME_SYMBOLS:
-        library.import_symbol(symbol, system.c_function(symbol).address)
-    for symbol, callee in function.callees.items():
-        library.import_symbol(symbol, callee.address)
-    while _retired:
-        tracker, _engine = _retired.pop()
-        tracker.close()
-    number = next(_library_numbers)
-    if number % _LOADS_PER_ENGINE == 0 or not _engines:
-        _machine(host_target())
-        _engines[:] = [llvm.create_lljit_compiler()]
-    return library.link(_engines[0], f"kernel{number}"), _engines[0]
+def _link(function: Function, code: bytes) -> Library:
+    callees = {symbol: callee.address for symbol, callee in function.callees.items()}
+    return _loader().load(code, function.name, runtime_addresses() | callees)
 
 
 class Kernel:
     """A kernel function with its build-time arguments. It is compiled when its address is first needed."""
 
-    _library: tuple[Any, Any] | None = None
-
     def __init__(self, build: Callable[..., None], arguments: tuple[Any, ...]) -> None:
         self._build, self._arguments = build, arguments
-        self._address = 0
+        self._library: Library | None = None
         self._callees: list[Any] = []
 
     @property
@@ -129,25 +112,19 @@ class Kernel:
     @property
     def address(self) -> int:
         """Valid for as long as this object lives."""
-        if not self._address:
+        if self._library is None:
             with _lock, system.uninterrupted():
-                if not self._address:
+                if self._library is None:
                     function = self.function(host_target())
-                    self._library = _link(function, compile_object(function, host_target()))
                     self._callees = list(function.callees.values())
-                    self._address = self._library[0][function.name]
-        return self._address
+                    self._library = _link(function, compile_object(function, host_target()))
+        return self._library.address
 
     def keep_forever(self) -> int:
         """The address, never to be unloaded: for code that threads may still be running as the process exits."""
         address = self.address
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         return address
-
-    def __del__(self, retire: Callable[[Any], None] = _retired.append) -> None:
-        # Unloading waits for the next load, which holds the lock: this may run on any thread, at any moment.
-        if self._library is not None:
-            retire(self._library)
 
 
 def kernel(build: Callable[Concatenate[Builder, P], None]) -> Callable[P, Kernel]:

@@ -248,7 +248,8 @@ def print_llvm(function: Function, target: Target) -> str:
     printer, attributes = Printer(target), "nounwind"
     if target.is_x86:
         bits = target.vector_bits
-        # Inline stack probes, because Windows' own routine for them cannot be linked here.
-        attributes += f' "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" "probe-stack"="inline-asm"'
+        attributes += f' "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        if not target.is_windows:  # where LLVM would take this for the name of a routine to call, in place of __chkstk
+            attributes += ' "probe-stack"="inline-asm"'
     definition = printer.define(function, attributes)
     return "\n".join([f'target triple = "{target.triple}"', definition, *printer.declarations.values()])

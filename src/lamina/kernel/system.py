@@ -7,6 +7,7 @@ import ctypes
 import math
 import os
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,12 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+# Generated code reads Python's objects by their layout, and pools and caches count on the GIL.
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    raise ImportError(
+        f"Lamina does not run on a free-threaded Python, and {sys.executable} is one. Use a build with the GIL"
+    )
 
 
 class NativeFunction(NamedTuple):
@@ -43,6 +50,12 @@ def python_function(name: str) -> NativeFunction:
 def yield_function() -> NativeFunction:
     """The call that offers this thread's core to another."""
     return _find(ctypes.CDLL("kernel32"), "SwitchToThread") if sys.platform == "win32" else c_function("sched_yield")
+
+
+@cache
+def stack_probes() -> list[NativeFunction]:
+    """What a function calls before it takes more than a page of stack. Only Windows has a routine for that."""
+    return [_find(ctypes.CDLL("ntdll"), "__chkstk")] if sys.platform == "win32" else []
 
 
 def on_fork(
@@ -131,13 +144,17 @@ def usable_memory() -> int:
     return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *map(int, filter(str.isdigit, limits))])
 
 
+@cache
+def most_mappings() -> int:
+    """How many memory mappings this process may have. Only Linux limits their number."""
+    return int(_read(Path("/proc/sys/vm/max_map_count")) or sys.maxsize)
+
+
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
 def has_arm_dot_product() -> bool:
     """LLVM does not report it. Every Apple processor has it."""
-    if sys.platform == "win32":
-        return bool(ctypes.CDLL("kernel32").IsProcessorFeaturePresent(43))
     if sys.platform == "linux":  # under an emulator, /proc/cpuinfo describes another processor
         return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
     return sys.platform == "darwin"

@@ -43,6 +43,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
+
     def lanes(self, type: Type) -> int:
         """How many elements fill one vector register."""
         return 1 if self.is_gpu else self.vector_bits // (8 * type.size)
@@ -81,7 +85,7 @@ def runnable_targets() -> list[str]:
     """The instruction sets that this processor has, widest first."""
     triple = llvm.get_process_triple()
     if triple.startswith(("aarch64", "arm64")):
-        return ["neon"]
+        return [] if "-windows" in triple else ["neon"]  # LLVM cannot give that system's stack probe a far address
     if not triple.startswith("x86_64"):
         return []
     features = llvm.get_host_cpu_features()
@@ -112,7 +116,7 @@ def select_target(choice: str) -> Target:
     """
     runnable = runnable_targets()
     if not runnable:
-        raise RuntimeError("Lamina needs an x86-64 processor with AVX2 and FMA, or a 64-bit Arm processor")
+        raise RuntimeError("Lamina needs an x86-64 processor with AVX2 and FMA, or on Linux and macOS a 64-bit Arm one")
     widths = {str(target.vector_bits): target for target in TARGETS.values()}
     if choice and choice not in runnable and choice not in widths:
         options = ", ".join([*runnable, *widths])
