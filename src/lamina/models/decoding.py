@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.host import Array, as_array, assign
@@ -111,7 +112,7 @@ class Cursor:
             self._step = inferring(model, lambda: trace(decode_step, self._token, self._position))
         assign(self._token, token)
         assign(self._position, len(self.ids))
-        logits = as_array(self._step(self._token, self._position))[0]
+        logits = as_array(in_grad_mode(False, self._step, self._token, self._position))[0]
         self.ids.append(token)
         return logits
 
