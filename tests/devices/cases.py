@@ -129,6 +129,12 @@ def indexing(rng, dtype, large=False):
         compare(rng, p.put, x, written, *indices, adds=bool(rng.integers(2)), slack=1, **params)
 
 
+def compaction(rng, large=False):
+    shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 4))
+    mask = rng.random(shape) < pick(rng, [0, 0.01, 0.5, 1])
+    compare(rng, p.nonzero, mask, count=max(int(mask.sum()) + pick(rng, [0, 0, -2, 3]), 0))
+
+
 def ordering(rng, dtype, large=False):
     shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 4))
     dim, combine = int(rng.integers(len(shape))), pick(rng, ["sum", "prod"])

@@ -90,6 +90,11 @@ def test_indexing(rng, dtype):
         cases.indexing(rng, dtype, large=number == 0)
 
 
+def test_compaction(rng):
+    for number in rounds(30):
+        cases.compaction(rng, large=number < 4)
+
+
 @each("dtype", [lamina.uint8, lamina.int64, lamina.float16, lamina.float64])
 def test_ordering(rng, dtype):
     for number in rounds(8):

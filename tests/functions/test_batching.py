@@ -41,6 +41,7 @@ CASES = {
     "overlap_add": (partial(p.overlap_add, dim=0, length=4, step=1), (3, 2)),
     "padding": (lambda x: (F.pad(x, (1, 2)), F.max_pool1d(x, 3, 2, 1), F.pad(x, (1, 1), "reflect")), (2, 5)),
     "order": (lambda x: (*x.sort(1), x.cumsum(0), x.cumprod(1), *x.topk(2), x.flip(0), x.roll(1)), (2, 3)),
+    "nonzero": (lambda x: lamina.nonzero_static(x > 0, size=4), (2, 3)),
     "gather": (lambda x, i: x.gather(1, index(i)), (2, 3), (2, 5)),
     "scatter": (lambda x, i, v: x.scatter_add(1, index(i), v), (2, 3), (1, 5), (2, 5)),
     "scatter a number": (lambda x, i: x.scatter(1, index(i), 2.0), (2, 3), (2, 1)),

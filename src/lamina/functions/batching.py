@@ -223,5 +223,5 @@ def one_by_one(primitive: Primitive, operands: list[Any], is_batched: Marks, **p
 # Attention is its plain composite under any transform, and the compiler writes its own primitives beneath them all.
 for _primitive in (p.attention, p.attention_backward, p.fusion, p.restride, p.overlay):
     rules.batching[_primitive] = partial(one_by_one, _primitive)
-for _primitive in (p.dequantize, p.remember, p.recall):
+for _primitive in (p.nonzero, p.dequantize, p.remember, p.recall):
     rules.batching[_primitive] = partial(one_by_one, _primitive)

@@ -13,7 +13,7 @@ from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_values
 from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, dtype_or, factory
-from lamina.functions.gathering import index_select, unraveled
+from lamina.functions.gathering import index_select
 from lamina.functions.progressions import arange
 from lamina.functions.registry import op, with_numpy_names
 from lamina.functions.scattering import index_add
@@ -107,4 +107,5 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
         raise TypeError(f"unravel_index: expected integer indices, got {indices.dtype}")
     if min(sizes := layout.as_shape([shape]), default=0) < 0:
         raise ValueError(f"unravel_index: a size cannot be negative, got {sizes}")
-    return unraveled(indices.long() % math.prod(sizes), sizes)[: len(sizes)]
+    flat = indices.long() % math.prod(sizes)
+    return tuple([flat // math.prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes)])

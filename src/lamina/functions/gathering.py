@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
@@ -10,11 +9,10 @@ from lamina.autodiff.rules import linear
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
-from lamina.core.layout import Shape
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_values
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import contiguous, converted
 from lamina.functions.registry import op
 from lamina.functions.views import existing_dim
 
@@ -100,43 +98,22 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return p.take(source, index, axes=(dim,), at=None, wraps=True, name="take_along_dim")
 
 
-def flat_nonzero(mask: Tensor, count: int | None = None) -> Tensor:
-    """The row-major positions where a boolean tensor holds; given a `count`, that many, with -1 for any missing.
-
-    Each goes to its rank among them, and the rest to a spare place.
-    """
-    flat = p.reshape(mask, shape=(mask.numel(),))
-    ranks = p.scan(converted(flat, dtypes.int64), dim=0, combine="sum")
-    if count is None:
-        count = int(ranks[-1]) if len(flat) else 0
-    else:
-        flat = flat & (ranks <= count)
-    room = p.fill(-1, dtype=dtypes.int64, shape=(count + 1,), device=mask.device)
-    positions = p.positions(shape=flat._spec.shape, device=mask.device)
-    found = p.put(room, positions, p.where(flat, ranks, 0), axes=(0,), at=0, wraps=False, name="nonzero", adds=False)
-    return p.slice(found, index=((1, count, 1),))
-
-
-def unraveled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
-    """For each dimension, the indices of some row-major positions."""
-    if len(shape) < 2:
-        return (flat,)
-    return tuple([flat // (math.prod(shape[dim + 1 :]) or 1) % (size or 1) for dim, size in enumerate(shape)])
+def places_of(mask: Tensor) -> Tensor:
+    """A row for each dimension, of the indices where a boolean tensor holds. One without dimensions gives one row."""
+    return p.nonzero(with_a_dim(mask), count=int(mask.sum()))
 
 
 def coordinates(mask: Tensor) -> tuple[Tensor, ...]:
     """For each dimension, the indices where a boolean tensor holds."""
-    return unraveled(flat_nonzero(mask), mask._spec.shape)
+    return p.unbind(places_of(mask), dim=0)
 
 
 @op
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements other than zero: a row for each, or a vector for each dimension."""
     require_values("nonzero", input)
-    found = coordinates(input != 0)
-    if as_tuple:
-        return found
-    return p.stack(*found, dim=0)[: input.ndim].T
+    mask = converted(input, dtypes.bool)
+    return coordinates(mask) if as_tuple else places_of(mask)[: input.ndim].T
 
 
 @op(out=False)
@@ -150,9 +127,8 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """`nonzero`, cut or filled up to `size` rows, so that no shape depends on values."""
     if size < 0:
         raise ShapeError(f"nonzero_static: the size cannot be negative, got {size}")
-    flat = flat_nonzero(input != 0, size)
-    rows = p.stack(*unraveled(flat, input._spec.shape), dim=1)[:, : input.ndim]
-    return p.where(flat[:, None] < 0, fill_value, rows)
+    rows = p.nonzero(with_a_dim(converted(input, dtypes.bool)), count=layout.as_size(size))[: input.ndim].T
+    return contiguous(rows if fill_value == -1 else p.where(rows < 0, fill_value, rows))
 
 
 @op

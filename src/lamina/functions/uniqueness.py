@@ -7,8 +7,9 @@ from typing import Any
 from lamina.core import dtypes
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import by_rows
 from lamina.functions.checks import require_values
-from lamina.functions.gathering import flat_nonzero, index_select
+from lamina.functions.gathering import coordinates, index_select
 from lamina.functions.joining import cat
 from lamina.functions.ordering import sort
 from lamina.functions.registry import op
@@ -33,7 +34,7 @@ def _keys(rows: Tensor) -> Tensor:
     """
     columns, base = rows.T, len(rows) + 1
     while (count := len(columns)) > 1:
-        ranks = _ranks(columns)
+        ranks = by_rows("unique", _ranks, columns, 64)
         columns = cat([ranks[: count - 1 : 2] * base + ranks[1::2], ranks[count - count % 2 :]])
     return columns[0]
 
@@ -50,7 +51,7 @@ def _distinct(name: str, input: Tensor, dim: int | None, sorts: bool, with_inver
         is_start = run_starts(keys)
     else:
         is_start = run_starts(rows.T).any(0)
-    starts = flat_nonzero(is_start)
+    (starts,) = coordinates(is_start)
     results = [index_select(source, 0, order[starts] if sorts else starts).movedim(0, axis)]
     if with_inverse:
         runs = is_start.cumsum(0) - 1

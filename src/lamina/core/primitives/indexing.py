@@ -70,6 +70,15 @@ put = _Put("put", _put)
 
 
 @primitive
+def nonzero(mask: Spec, *, count: int) -> Type:
+    """For each dimension, a row of indices: the first `count` places where a mask holds, and -1 for any missing."""
+    dtypes.require("nonzero", mask.dtype, (BOOLEAN,))
+    if not mask.shape:
+        raise ShapeError("nonzero: the mask needs at least one dimension")
+    return dtypes.int64, (len(mask.shape), count)
+
+
+@primitive
 def argsort(x: Spec, *, dim: int, descending: bool) -> Type:
     """The order that sorts along `dim`. It is stable, and NaN is the largest value."""
     dtypes.require("sort", x.dtype, (BOOLEAN, INTEGER, FLOATING))

@@ -9,7 +9,7 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.schedule import Call, Schedule
 from lamina.devices import copies, regions
-from lamina.devices.cpu import attention, convolution, indexing, loops, ordering, sandwich
+from lamina.devices.cpu import attention, compaction, convolution, indexing, loops, ordering, sandwich
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.inference import matmul, panels, recall
 from lamina.devices.cpu.matrices import lowering as matrices
@@ -22,6 +22,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.sandwich: sandwich.lower_sandwich,
     p.take: indexing.lower_take,
     p.put: indexing.lower_put,
+    p.nonzero: compaction.lower_nonzero,
     p.argsort: ordering.lower_argsort,
     p.scan: ordering.lower_scan,
     p.convolution: convolution.lower_convolution,

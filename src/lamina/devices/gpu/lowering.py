@@ -11,6 +11,7 @@ from lamina.devices import copies, regions
 from lamina.devices.custom import lower_custom
 from lamina.devices.gpu import (
     attention,
+    compaction,
     contraction,
     convolution,
     fourier,
@@ -30,6 +31,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.fusion: regions.lower_fusion,
     p.take: indexing.lower_take,
     p.put: indexing.lower_put,
+    p.nonzero: compaction.lower_nonzero,
     p.argsort: ordering.lower_argsort,
     p.scan: ordering.lower_scan,
     p.contract: contraction.lower_contract,

@@ -97,15 +97,15 @@ def _scan(
         totals.store(starts[2] + piece * steps[2], running.result(across_lanes=False))
 
 
-def _run_scan(program: Program, combine: Primitive, x: Place, y: Place, dim: int) -> None:
+def run_scan(program: Program, combine: Primitive, x: Place, y: Place, dim: int) -> None:
     shape, totals = x.spec.shape, None
     pieces, count = ceil_div(shape[dim], _PIECE), x.spec.numel // shape[dim]
     if pieces > 1:
         totals = program.temporary(dtypes.widened(x.spec.dtype), layout.replace_at(shape, dim, pieces))
         program.for_each(_scan, pieces * count, combine, x, None, totals, lines_of([x, x, totals], dim, shape), count)
-        _run_scan(program, combine, totals, totals, dim)
+        run_scan(program, combine, totals, totals, dim)
     program.for_each(_scan, pieces * count, combine, x, y, totals, lines_of([x, y, totals or y], dim, shape), count)
 
 
 def lower_scan(program: Program, call: Call) -> None:
-    _run_scan(program, getattr(p, call.params["combine"]), call.inputs[0], call.outputs[0], call.params["dim"])
+    run_scan(program, getattr(p, call.params["combine"]), call.inputs[0], call.outputs[0], call.params["dim"])

@@ -236,6 +236,12 @@ def _put(base: Array, values: Array, *indices: Array, adds: bool, **params: Any)
 
 
 @_rule
+def _nonzero(mask: Array, count: int) -> Array:
+    found = np.argwhere(mask)[:count].T
+    return np.pad(found, [(0, 0), (0, count - found.shape[1])], constant_values=-1)
+
+
+@_rule
 def _argsort(x: Array, dim: int, descending: bool) -> Array:
     if not descending:
         return np.argsort(_wide(x), dim, kind="stable")
