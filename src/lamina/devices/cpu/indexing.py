@@ -27,7 +27,7 @@ Mode = Choice["take", "set", "add"]
 _INDEXED, _DIRECT, _OFFSETS = range(3)
 
 
-def _offset_region(index_dtype: DType) -> Region:
+def _offset_region(index_dtype: DType, dtype: DType) -> Region:
     """(index, lowest, size, stride, offset) -> offset + stride * the checked index, counted from the front."""
     integers, flags, zero = (dtypes.int64,) * 2, (dtypes.bool,) * 2, Literal("0", 0)
     steps = (
@@ -40,28 +40,41 @@ def _offset_region(index_dtype: DType) -> Region:
         Step(p.add, (8, 10), integers, dtypes.int64),
         Step(p.mul, (11, 3), integers, dtypes.int64),
         Step(p.add, (12, 4), integers, dtypes.int64),
+        Step(p.convert, (13,), (dtype,), dtype),
     )
-    return Region((index_dtype, *(dtypes.int64,) * 4), steps, (13,))
+    return Region((index_dtype, *(dtypes.int64,) * 3, dtype), steps, (14,))
+
+
+def _without_repeats(index: Place) -> Place:
+    shape, strides = index.spec.shape, index.spec.strides
+    return index.restrided([size if stride else min(size, 1) for size, stride in zip(shape, strides)], strides)
 
 
 def _offsets(program: Program, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> Place:
+    """They take 32 bits each where that reaches every element, and are held once where the indices are expanded."""
+    whole = layout.broadcast(params["name"], *[index.spec.shape for index in indices])
+    indices = [_without_repeats(index) for index in indices]
     shape = layout.broadcast(params["name"], *[index.spec.shape for index in indices])
-    offsets, so_far = program.temporary(dtypes.int64, shape, following(shape, [indices[0].spec])), number(0)
-    parts = 2 if indexed.spec.dtype.is_complex else 1
+    parts, (low, high) = (
+        2 if indexed.spec.dtype.is_complex else 1,
+        layout.span(indexed.spec.shape, indexed.spec.strides),
+    )
+    dtype = dtypes.int32 if (high - low) * parts < 1 << 31 else dtypes.int64
+    offsets, so_far = program.temporary(dtype, shape, following(shape, [indices[0].spec])), number(0)
     for axis, index in zip(params["axes"], indices):
         size, stride = indexed.spec.shape[axis], indexed.spec.strides[axis] * parts
         operands = [index, number(-size if params["wraps"] else 0), number(size), number(stride), so_far]
         message = out_of_range(params["name"], axis, size)
-        run_region(program, _offset_region(index.spec.dtype), operands, [offsets], shape, message=message)
+        run_region(program, _offset_region(index.spec.dtype, dtype), operands, [offsets], shape, message=message)
         so_far = offsets
-    return offsets
+    return offsets.restrided(whole, layout.broadcast_strides(shape, offsets.spec.strides, len(whole)))
 
 
 @kernel
-def _move(k: Builder, type: ir.Type, mode: Mode, in_runs: bool) -> None:
+def _move(k: Builder, type: ir.Type, offset_type: ir.Type, mode: Mode, in_runs: bool) -> None:
     """Move elements between an indexed tensor and a direct one. With `in_runs`, whole contiguous rows move at once."""
     task = Task(k)
-    indexed, direct, offsets = task.pointer(type), task.pointer(type), task.pointer(ir.i64)
+    indexed, direct, offsets = task.pointer(type), task.pointer(type), task.pointer(offset_type)
     parallel, serial, length, steps, per_chunk = (
         task.space(3),
         task.space(3),
@@ -73,10 +86,10 @@ def _move(k: Builder, type: ir.Type, mode: Mode, in_runs: bool) -> None:
     for _, outer in parallel.walk(*task.share(task.chunk, per_chunk, parallel.count)):
         for _, inner in serial.walk():
             start = [a + b for a, b in zip(outer, inner)]
-            run_offset = offsets[start[_OFFSETS]]
+            run_offset = offsets[start[_OFFSETS]].to(ir.i64)
             for i, partial in k.vectors(length, lanes):
                 at = [first + (i if in_runs else i * step) for first, step in zip(start, steps)]
-                there = indexed + at[_INDEXED] + (run_offset if in_runs else offsets[at[_OFFSETS]])
+                there = indexed + at[_INDEXED] + (run_offset if in_runs else offsets[at[_OFFSETS]].to(ir.i64))
                 source, target = (there, direct + at[_DIRECT]) if mode == "take" else (direct + at[_DIRECT], there)
                 value = source.load(lanes, partial)
                 if mode == "add":
@@ -118,7 +131,7 @@ def _launch(program: Program, mode: Mode, indexed: Place, direct: Place, offsets
     in_runs, work = row.strides == (1, 1, 0), count(serial) * row.size
     per_chunk = items_per_chunk(count(parallel), work * (1 if in_runs else 4))
     program.launch(
-        _move(type, mode, in_runs),
+        _move(type, elements.STORED[offsets.spec.dtype], mode, in_runs),
         [indexed, direct, offsets],
         [space(parallel, 3), space(serial, 3), row.size, *row.strides, per_chunk],
         chunks=ceil_div(count(parallel), per_chunk),

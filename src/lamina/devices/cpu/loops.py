@@ -28,6 +28,8 @@ _SHORT = 6
 _STRIDED_COLUMNS = 32
 # Summing down columns, this many rows are read side by side; more would defeat the prefetcher.
 _ROWS_AT_ONCE = 16
+# A reduction's parts leave no more results than this, or than its largest operand has elements.
+_PARTIAL_RESULTS = 1 << 18
 
 
 class _Traits(NamedTuple):
@@ -151,6 +153,9 @@ class _Loops(NamedTuple):
         inner = total // self.reduced[0].size
         if not self.vectors_are_reduced():
             step = ceil_div(max(_ROWS_AT_ONCE, CHUNK_WORK // 2 // self.kept[-1].size), inner)
+            # Operands that broadcast against each other span a space far larger than any of them.
+            room = max(_PARTIAL_RESULTS, *[place.spec.numel for place in self.places])
+            step = max(step, ceil_div(self.reduced[0].size * count(self.kept), room))
         elif count(self.kept) < 16:
             step = round_up(ceil_div(2 * CHUNK_WORK, inner), 64 if inner == 1 else 1)
         else:

@@ -17,7 +17,8 @@ from lamina.kernel.builder import Builder
 from lamina.kernel.jit import Kernel, kernel
 from lamina.kernel.values import Pointer, Value
 
-_LARGEST = (1 << 63) - 1
+# What a word has left beside a key of 32 bits, signed or not.
+_INDEX_BITS = 31
 
 
 class _Rows:
@@ -69,48 +70,60 @@ def lower_scan(program: Program, call: Call) -> None:
 
 
 def _sort_key(x: Value) -> Value:
-    """An integer that orders as `x` does, with NaN last and the two zeros equal."""
+    """An integer that orders as `x` does, with NaN last and the two zeros equal. It fits 32 bits if `x` does."""
     if x.type.kind != "float":
         return x.to(ir.i64)
-    x = x.to(ir.f64)
-    magnitude = abs(x).bits_as(ir.i64)
-    return x.k.select(x != x, _LARGEST, x.k.select(x < 0, -magnitude, magnitude))
+    real, whole = (ir.f64, ir.i64) if x.type.size == 8 else (ir.f32, ir.i32)
+    x = x.to(real)
+    magnitude = abs(x).bits_as(whole)
+    return x.k.select(x != x, (1 << whole.bits - 1) - 1, x.k.select(x < 0, -magnitude, magnitude)).to(ir.i64)
 
 
-def _merge(k: Builder, source: Pointer, target: Pointer, start: Value, middle: Value, stop: Value) -> None:
-    """Merge two sorted runs of (key, index) pairs, without a branch that depends on the keys."""
+def _merge(k: Builder, source: Pointer, target: Pointer, start: Value, middle: Value, stop: Value, words: int) -> None:
+    """Merge two sorted runs of records that start with their keys, without a branch that depends on the keys."""
     left, right = k.var(start), k.var(middle)
     for position in k.loop(start, stop):
-        is_smaller = source[2 * k.min(right, stop - 1)] < source[2 * k.min(left, stop - 1)]
+        is_smaller = source[words * k.min(right, stop - 1)] < source[words * k.min(left, stop - 1)]
         takes_right = (left >= middle) | ((right < stop) & is_smaller)
-        (target + 2 * position).store((source + 2 * k.select(takes_right, right, left)).load(2))
+        (target + words * position).store((source + words * k.select(takes_right, right, left)).load(words))
         right += takes_right.to(ir.i64)
         left += (~takes_right).to(ir.i64)
 
 
 @kernel
-def _argsort(k: Builder, type: ir.Type, descending: bool) -> None:
+def _argsort(k: Builder, type: ir.Type, descending: bool, words: int, borrows_result: bool) -> None:
+    """A record is a key and an index, in two words or in the halves of one. Merges go to and fro between two arrays."""
     task = Task(k)
     rows = _Rows(task, type, ir.i64)
     n = rows.length
-    pairs = task.scratch(ir.i64, 4 * n)
+    scratch = task.scratch(ir.i64, words * n)
+    spare = None if borrows_result else task.scratch(ir.i64, words * n)
     for source, result in rows:
         for i in k.loop(n):
             key = _sort_key(source[i * rows.source_step])
-            pairs[2 * i], pairs[2 * i + 1] = ~key if descending else key, i
-        width, half = k.var(1), k.var(0)  # the sorted runs are in the half of the scratch that starts at `half`
+            key = ~key if descending else key
+            for word, value in enumerate([key, i] if words == 2 else [(key << _INDEX_BITS) | i]):
+                scratch[words * i + word] = value
+        width, runs, merged = k.var(1), k.var(scratch.address), k.var((spare or result).address)
         with k.forever():
             k.break_if(width >= n)
+            here, there = runs.get(), merged.get()
             for start in k.loop(0, n, 2 * width):
-                _merge(
-                    k, pairs + half, pairs + (2 * n - half), start, k.min(start + width, n), k.min(start + 2 * width, n)
-                )
+                middle, stop = k.min(start + width, n), k.min(start + 2 * width, n)
+                _merge(k, Pointer(here, ir.i64), Pointer(there, ir.i64), start, middle, stop, words)
             width *= 2
-            half.set(2 * n - half)
+            runs.set(there)
+            merged.set(here)
         for i in k.loop(n):
-            result[i * rows.result_step] = pairs[half + 2 * i + 1]
+            last = Pointer(runs.get(), ir.i64)[words * i + (words - 1)]
+            result[i * rows.result_step] = last if words == 2 else last & (1 << _INDEX_BITS) - 1
     task.done()
 
 
 def lower_argsort(program: Program, call: Call) -> None:
-    _launch(program, call, _argsort(elements.STORED[call.inputs[0].spec.dtype], call.params["descending"]), 256, 32)
+    (x,), (result,), dim = call.inputs, call.outputs, call.params["dim"]
+    type = elements.STORED[x.spec.dtype]
+    words = 1 if type.size <= 4 and x.spec.shape[dim] <= 1 << _INDEX_BITS else 2
+    borrows_result = words == result.spec.strides[dim] == 1
+    rows = _argsort(type, call.params["descending"], words, borrows_result)
+    _launch(program, call, rows, 256, 8 if borrows_result else 16 * words)
