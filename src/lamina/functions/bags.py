@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+from lamina.autodiff.variables import is_differentiated
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import Cut, as_one_op, block_bytes, in_blocks, spans
 from lamina.functions.conversion import converted, widened
-from lamina.functions.embedding import embedding, occurrences
-from lamina.functions.padding import pad
+from lamina.functions.embedding import embedding, occurrences, prepare_lookup
 from lamina.functions.progressions import arange
+from lamina.transforms.fused import fused
 
 _NAME = "embedding_bag"
+_BY_ROWS: dict[str, Any] = {"axes": (0,), "at": 0, "wraps": False, "name": _NAME}
 
 
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
@@ -35,12 +41,75 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
     return (occurrences(starts, len(input) + 1).cumsum(0)[:-1] - 1).clamp_min(0), count
 
 
-def _largest(rows: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
+def _rows(table: Tensor, indices: Tensor) -> Tensor:
+    return p.take(table, indices, **_BY_ROWS)
+
+
+def _weighted(rows: Tensor, factors: Tensor | None) -> Tensor:
+    return widened(rows) if factors is None else widened(rows) * factors[:, None]
+
+
+def _plain_sums(count: int, by_frequency: bool, table: Tensor, sources: Tensor, targets: Tensor, factors: Any) -> Any:
+    """`count` rows: for each entry, the row of its source, times its factor, is added to that of its target."""
+    rows = _weighted(embedding(sources, table, scale_grad_by_freq=by_frequency), factors)
+    return (p.put(rows.new_zeros(count, table.shape[1]), rows, targets, adds=True, **_BY_ROWS),)
+
+
+def _working_bytes(table: Tensor, indices: Tensor) -> int:
+    return 2 * len(indices) * table.shape[1] * dtypes.widened(table.dtype).itemsize
+
+
+def _sums(count: int, table: Tensor, sources: Tensor, targets: Tensor, factors: Tensor | None) -> Tensor:
+    """`_plain_sums`, a block of entries at a time."""
+    totals = table.new_zeros(count, table.shape[1], dtype=dtypes.widened(table.dtype))
+    for start, length in spans(len(sources), _working_bytes(table, sources), block_bytes(table.device)):
+        block = slice(start, start + length)
+        rows = _weighted(_rows(table, sources[block]), None if factors is None else factors[block])
+        p.put(totals, rows, targets[block], adds=True, out=totals, **_BY_ROWS)
+    return totals
+
+
+@fused(widen=False)
+def _dot_products(table: Tensor, sources: Tensor, other: Tensor, targets: Tensor) -> Tensor:
+    return (widened(_rows(table, sources)).conj() * _rows(other, targets)).sum(1)
+
+
+def _fast_sums(count: int, by_frequency: bool, needs: Sequence[bool], table: Tensor, *entries: Any) -> Any:
+    """The table's gradient is the same sums, with sources and targets exchanged."""
+    (sources, targets, factors), size, dtype, saved = entries, len(table), table.dtype, table if needs[3] else None
+
+    def of_table(cotangent: Tensor) -> Tensor:
+        totals = _sums(size, cotangent, targets, sources, None if factors is None else factors.conj())
+        return converted(
+            totals.div_(occurrences(sources, size)[:, None].clamp_min(1)) if by_frequency else totals, dtype
+        )
+
+    def of_factors(cotangent: Tensor) -> Tensor:
+        operands, cuts = (saved, sources, cotangent, targets), [Cut(0, (None, 0, None, 0))]
+        return converted(in_blocks(_NAME, _dot_products, operands, cuts, _working_bytes(cotangent, sources)), dtype)
+
+    def backward(cotangents: Any, wanted: tuple[bool, ...]) -> list[Tensor | None]:
+        return [
+            of_table(*cotangents) if wanted[0] else None,
+            None,
+            None,
+            of_factors(*cotangents) if wanted[3] else None,
+        ]
+
+    return (_sums(count, table, *entries),), backward
+
+
+def _winners(indices: Tensor, bags: Tensor, starts: Tensor, table: Tensor) -> Tensor:
     """Each column is sorted by value and then, stably, by bag: that puts every bag's maximum at its start."""
-    by_value = rows.detach().argsort(0, descending=True)
-    order = by_value.gather(0, bags[by_value].argsort(0))
-    winners = p.where(sizes[:, None] > 0, pad(order, (0, 0, 0, 1))[sizes.cumsum(0) - sizes], len(rows))
-    return pad(rows, (0, 0, 0, 1)).gather(0, winners)
+    by_value = p.take(table.T, indices, **_BY_ROWS | {"axes": (1,), "at": 1}).argsort(1, descending=True)
+    return indices[by_value.gather(1, bags[by_value].argsort(1)[:, starts])].T
+
+
+def _largest(table: Tensor, indices: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
+    starts = (sizes.cumsum(0) - sizes).clamp_max(len(indices) - 1)
+    winners = partial(_winners, indices, converted(bags, dtypes.int32) if len(sizes) < 1 << 31 else bags, starts)
+    rows = in_blocks(_NAME, winners, [table.detach()], [Cut(1, (1,))], 32 * len(indices) * table.shape[1])
+    return p.where(sizes[:, None] > 0, table.gather(0, rows), 0)
 
 
 def _check_options(input: Tensor, weight: Tensor, mode: str, scales_gradient: bool, factors: Tensor | None) -> None:
@@ -83,15 +152,13 @@ def embedding_bag(
     _check_options(input, weight, mode, scale_grad_by_freq, per_sample_weights)
     (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()
     indices = converted(indices, dtypes.int64) if indices.dtype.category == dtypes.INTEGER else indices
-    rows = embedding(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
-    rows = widened(rows)
-    if padding_idx is not None:
-        bags = p.where(indices == padding_idx % len(weight), count, bags)
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.reshape(len(rows), 1)
-    if mode == "max":
-        return converted(_largest(rows, bags, occurrences(bags, count + 1)[:count]), weight.dtype)
-    totals = rows.new_zeros(count + 1, weight.shape[1]).index_add(0, bags, rows)[:count]
+    if (padding := prepare_lookup(_NAME, indices, weight, padding_idx, max_norm, norm_type)) is not None:
+        bags = p.where(indices == padding, count, bags)
+    if mode == "max" and len(indices):
+        return converted(_largest(weight, indices, bags, occurrences(bags, count + 1)[:count]), weight.dtype)
+    factors = None if per_sample_weights is None else per_sample_weights.flatten()
+    plain, fast = (partial(each, count + 1, scale_grad_by_freq) for each in (_plain_sums, _fast_sums))
+    totals = as_one_op(_NAME, plain, fast, (weight, indices, bags, factors), not is_differentiated(factors))[:count]
     if mode == "mean":
         totals = totals / occurrences(bags, count + 1)[:count, None].clamp_min(1)
     return converted(totals, weight.dtype)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
+from lamina.autodiff.variables import is_differentiated
 from lamina.core import dtypes, layout
 from lamina.core import primitives as prims
 from lamina.core.autocast import autocasting
 from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.conversion import contiguous
-from lamina.functions.progressions import arange
+from lamina.functions.creation import positions_in, shaped
 from lamina.functions.reductions import norm, safe_sqrt
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
@@ -20,6 +25,8 @@ _DIRECT_ROWS = {
     "use_mm_for_euclid_dist": 0,
     "donot_use_mm_for_euclid_dist": float("inf"),
 }
+# Shorter rows would leave a vector's lanes idle, so then the pairs go along them.
+_LONG_ROW = 8
 
 
 @op
@@ -53,7 +60,12 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     dtypes.require_same("cdist", x1.dtype, x2.dtype)
     if p == 2 and max(x1.shape[-2], x2.shape[-2]) > _DIRECT_ROWS[compute_mode]:
         return contiguous(_from_product(x1, x2))
-    return contiguous(_from_differences(x1, x2, float(p)))
+    # The kernels recompute differences, but backward holds any powers of them.
+    shape = (*layout.broadcast("cdist", x1._spec.shape[:-2], x2._spec.shape[:-2]), x1.shape[-2], x2.shape[-2])
+    holds_powers = p not in (0, 1, 2, math.inf) and (is_differentiated(x1) or is_differentiated(x2))
+    working_bytes = math.prod(shape) * x1.shape[-1] * dtypes.widened(x1.dtype).itemsize if holds_powers else 0
+    cuts = Cut(len(shape) - 2, (x1.ndim - 2, None)), Cut(len(shape) - 1, (None, x2.ndim - 2))
+    return contiguous(in_blocks("cdist", partial(_from_differences, order=float(p)), (x1, x2), cuts, working_bytes))
 
 
 @fused
@@ -80,14 +92,26 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
     return norm(x1 - x2 + float(eps), p, -1, keepdim)
 
 
+@fused
+def _between_rows(input: Tensor, like: Tensor, start: Tensor | int, order: object) -> Tensor:
+    """The distances of as many pairs as `like` has elements, from pair number `start`."""
+    count, pairs = input.shape[0], positions_in(like) + start
+    # Row i starts at pair i * (2 * count - i - 1) / 2; this solves for i.
+    first = (count - 0.5 - ((count - 0.5) ** 2 - 1 - 2 * pairs.to(dtypes.float64)).sqrt()).long()
+    second = pairs - (first * (2 * count - first - 1) >> 1) + first + 1
+    rows, dim = (input, 0) if input.shape[1] >= _LONG_ROW else (input.T, 1)
+    return norm(rows.index_select(dim, first) - rows.index_select(dim, second), order, 1 - dim)  # type: ignore[arg-type]
+
+
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm of the difference of each row and each later row, in row-major order."""
     dtypes.require("pdist", input.dtype, (FLOATING,))
     if input.ndim != 2 or not p >= 0:
         raise ShapeError(f"pdist: expected a matrix and p of at least 0, got shape {input._spec.shape} and p={p}")
-    count = len(input)
-    pairs = arange(count * (count - 1) // 2, device=input.device)
-    # Row i starts at pair i * (2 * count - i - 1) / 2; this solves for i.
-    first = (count - 0.5 - ((count - 0.5) ** 2 - 1 - 2 * pairs.to(dtypes.float64)).sqrt()).long()
-    second = pairs - first * (2 * count - first - 1) // 2 + first + 1
-    return norm(input.index_select(0, first) - input.index_select(0, second), p, 1)
+
+    def distances(rows: Tensor, pairs: range) -> Tensor:
+        return _between_rows(rows, shaped((len(pairs),), dtypes.bool, rows.device), pairs.start, float(p))
+
+    pairs = range(math.comb(len(input), 2))
+    working_bytes = len(pairs) * (24 + 3 * input.shape[1] * dtypes.widened(input.dtype).itemsize)
+    return in_blocks("pdist", distances, (input, pairs), [Cut(0, (None, 0))], working_bytes)

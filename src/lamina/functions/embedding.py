@@ -39,9 +39,27 @@ def occurrences(indices: Tensor, count: int) -> Tensor:
 
 def _shorten_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
     with GradMode(False):
+        if indices.numel() > len(weight):  # then some repeat, so each row is named once, or else the first index is
+            first, numbers = indices.flatten()[:1], p.positions(shape=(len(weight),), device=weight.device)
+            indices = p.where(occurrences(indices, len(weight)) > 0, numbers, first)
         rows = _rows(weight, indices)
         lengths = rows.norm(norm_type, -1, keepdim=True)
-        weight[indices] = p.where(lengths > max_norm, rows * (max_norm / (lengths + 1e-7)), rows)
+        weight[indices] = rows * p.where(lengths > max_norm, max_norm / (lengths + 1e-7), 1)
+
+
+def prepare_lookup(
+    name: str, input: Tensor, weight: Tensor, padding_idx: int | None, max_norm: float | None, norm_type: float
+) -> int | None:
+    """Check the operands, and hold the rows that they name to `max_norm`. Gives the padding row's index, from 0."""
+    if weight.ndim != 2:
+        raise ShapeError(f"{name}: the weight must be a matrix, not of shape {weight._spec.shape}")
+    if input.dtype not in (dtypes.int64, dtypes.int32):
+        raise DTypeError(f"{name}: indices must be int64 or int32, not {input.dtype}")
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise AssertionError(f"{name}: padding_idx {padding_idx} is out of range for {len(weight)} rows")
+    if max_norm is not None:
+        _shorten_rows(weight, input, max_norm, norm_type)
+    return None if padding_idx is None else padding_idx % len(weight)
 
 
 def embedding(
@@ -58,18 +76,11 @@ def embedding(
     With `max_norm`, those rows that are longer are first scaled down to it, in place. `scale_grad_by_freq` divides a
     row's gradient by how often it is named. The gradient is dense even with `sparse`.
     """
-    if weight.ndim != 2:
-        raise ShapeError(f"embedding: the weight must be a matrix, not of shape {weight._spec.shape}")
-    if input.dtype not in (dtypes.int64, dtypes.int32):
-        raise DTypeError(f"embedding: indices must be int64 or int32, not {input.dtype}")
-    if max_norm is not None:
-        _shorten_rows(weight, input, max_norm, norm_type)
-    if padding_idx is None and not scale_grad_by_freq:
+    padding = prepare_lookup("embedding", input, weight, padding_idx, max_norm, norm_type)
+    if padding is None and not scale_grad_by_freq:
         return _rows(weight, input)
-    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
-        raise AssertionError(f"embedding: padding_idx {padding_idx} is out of range for {len(weight)} rows")
     counts = _rows(occurrences(input, len(weight)), input) if scale_grad_by_freq else None
-    return _embedding(weight, input, -1 if padding_idx is None else padding_idx % len(weight), counts)
+    return _embedding(weight, input, -1 if padding is None else padding, counts)
 
 
 @fused(widen=False)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -84,20 +86,26 @@ def _in_fixed_point(input: Tensor, index: Tensor, weights: Tensor, dim: int) -> 
     return converted((total >> shift).clamp(0, 255), dtypes.uint8)
 
 
-def filtered(
+class Filter(NamedTuple):
+    """Resizes one dimension to `length`. While it works, it holds `copies` of its result."""
+
+    dim: int
+    length: int
+    copies: int
+    apply: Callable[[Tensor], Tensor]
+
+
+def filter_for(
     input: Tensor, dim: int, length: int, step: float, mode: str, align_corners: bool, antialias: bool
-) -> Tensor:
-    """`length` samples along `dim` that lie `step` apart."""
-    is_bytes, size = input.dtype is dtypes.uint8, input.shape[dim]
-    if length == size and (is_bytes or antialias):
-        return input
-    stretch = max(step, 1.0)
+) -> Filter:
+    """The filter that takes `length` samples along `dim`, which lie `step` apart."""
+    is_bytes, size, stretch = input.dtype is dtypes.uint8, input.shape[dim], max(step, 1.0)
     taps = 2 * math.ceil(RADII[mode] * stretch) + 1 if antialias else 2 * RADII[mode]
-    like = shaped((taps, length), dtypes.float64 if is_bytes else input.dtype, input.device)
+    like = shaped((taps, length), dtypes.float64 if is_bytes else dtypes.widened(input.dtype), input.device)
     if antialias:
         index, weights = _smoothing(like, size, step, stretch, mode)
     else:
         index, weights = _interpolating(like, size, step, mode, align_corners)
-    if not is_bytes:
-        return _weighted_sum(input, index, weights, dim)
-    return _in_fixed_point(input, index, weights if antialias else _merged(index, weights), dim)
+    weights = _merged(index, weights) if is_bytes and not antialias else weights
+    weigh = _in_fixed_point if is_bytes else _weighted_sum
+    return Filter(dim, length, taps + 1, lambda x: weigh(x, index, weights, dim))

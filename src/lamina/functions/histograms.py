@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import block_bytes, spans
 from lamina.functions.checks import require_values
 from lamina.functions.conversion import converted
 from lamina.functions.creation import shaped
@@ -29,10 +31,15 @@ class HistogramOfPoints(NamedTuple):
     bin_edges: tuple[Tensor, ...]
 
 
-def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
+def _tally(count: int, bins_of: Callable[[Tensor], Tensor], elements: Tensor, weights: Tensor | None) -> Tensor:
     """The number or the total weight of the elements in each of `count` bins. Those in one more are dropped."""
-    weights = bins.new_ones(()).expand_as(bins) if weights is None else weights
-    return index_add(weights.new_zeros(count + 1), 0, bins, weights)[:count]
+    weights = elements.new_ones((), dtype=dtypes.int64).expand(len(elements)) if weights is None else weights
+    totals = weights.new_zeros(count + 1, dtype=dtypes.widened(weights.dtype))
+    budget = max(block_bytes(elements.device), 8 * count)  # each block makes new totals
+    for start, length in spans(len(elements), 48 * len(elements), budget):
+        block = slice(start, start + length)
+        totals = index_add(totals, 0, bins_of(elements[block]), converted(weights[block], totals.dtype))
+    return totals[:count]
 
 
 @op(out=False)
@@ -46,10 +53,13 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         if weights.shape != input.shape:
             raise ShapeError(f"bincount: weights of shape {weights._spec.shape} do not fit {input._spec.shape}")
         weights = weights if weights.dtype is dtypes.float32 else weights.double()
-    bins = p.checked(input, input >= 0, message="bincount: an element cannot be negative, got {}")
-    if not len(bins):
-        return bins.new_zeros(minlength)
-    return _tally(bins, max(int(bins.amax()) + 1, minlength), weights)
+    if not len(input):
+        return input.new_zeros(minlength, dtype=dtypes.int64)
+
+    def bins_of(elements: Tensor) -> Tensor:
+        return p.checked(elements, elements >= 0, message="bincount: an element cannot be negative, got {}")
+
+    return _tally(max(int(input.amax()) + 1, minlength, 0), bins_of, input, weights)
 
 
 def _ends(name: str, values: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:
@@ -78,10 +88,12 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     count, values = _bin_count("histc", bins), input.detach().flatten()
     values = converted(values, dtypes.widened(input.dtype) if input.is_floating_point() else input.device.widest())
     low, high = (end.to(values.dtype) for end in _ends("histc", values, None if min == max else (min, max), 1))
-    places = p.minimum((values - low) * count / (high - low), count - 1)
-    return converted(
-        _tally(p.where((values >= low) & (values <= high), places, count).long(), count, None), input.dtype
-    )
+
+    def bins_of(elements: Tensor) -> Tensor:
+        places = p.minimum((elements - low) * count / (high - low), count - 1)
+        return p.where((elements >= low) & (elements <= high), places, count).long()
+
+    return converted(_tally(count, bins_of, values, None), input.dtype)
 
 
 def _edges(name: str, values: Tensor, bins: int | Tensor, given: Sequence[float] | None) -> Tensor:
@@ -94,6 +106,16 @@ def _edges(name: str, values: Tensor, bins: int | Tensor, given: Sequence[float]
     if bins.ndim != 1 or len(bins) < 2:
         raise ShapeError(f"{name}: expected a vector of at least two edges, got shape {bins._spec.shape}")
     return bins.detach().clone()
+
+
+def _cells(all_edges: Sequence[Tensor], count: int, rows: Tensor) -> Tensor:
+    """The row-major number of each point's cell, or `count` if it is in none."""
+    cells = rows.new_zeros(len(rows), dtype=dtypes.int64)
+    is_inside = cells == 0
+    for edges, values in zip(all_edges, rows.unbind(1)):
+        is_inside = is_inside & (values >= edges[0]) & (values <= edges[-1])
+        cells = cells * (len(edges) - 1) + bisected(edges[1:-1], values, right=True)
+    return p.where(is_inside, cells, count)
 
 
 def _histogram(
@@ -115,15 +137,12 @@ def _histogram(
             raise ShapeError(f"{name}: weights of shape {weight._spec.shape} do not fit {points._spec.shape[:-1]}")
         weight = weight.flatten()
     rows = points.detach().flatten(0, -2)
-    cells, volumes, all_edges = rows.new_zeros(len(rows), dtype=dtypes.int64), rows.new_ones(()), []
-    is_inside = cells == 0
-    for dim, values in enumerate(rows.unbind(1)):
-        edges = _edges(name, values, bins[dim], None if range is None else range[2 * dim : 2 * dim + 2])
-        is_inside = is_inside & (values >= edges[0]) & (values <= edges[-1])
-        cells = cells * (len(edges) - 1) + bisected(edges[1:-1], values, right=True)
-        volumes = volumes[..., None] * edges.diff()
-        all_edges.append(edges)
-    totals = _tally(p.where(is_inside, cells, volumes.numel()), volumes.numel(), weight)
+    all_edges = [
+        _edges(name, values, bins[dim], None if range is None else range[2 * dim : 2 * dim + 2])
+        for dim, values in enumerate(rows.unbind(1))
+    ]
+    volumes = reduce(lambda volumes, edges: volumes[..., None] * edges.diff(), all_edges, rows.new_ones(()))
+    totals = _tally(volumes.numel(), partial(_cells, all_edges, volumes.numel()), rows, weight)
     hist = converted(totals, points.dtype).reshape(volumes.shape)
     return HistogramOfPoints(hist / hist.sum() / volumes if density else hist, tuple(all_edges))
 

@@ -13,6 +13,7 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.elementwise import EmptyReduction
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import by_rows
 from lamina.functions.conversion import contiguous
 from lamina.functions.gathering import gather, with_a_dim
 from lamina.functions.ordering import argsort, sort
@@ -50,7 +51,7 @@ def _records(name: str, extreme: Primitive, input: Tensor, dim: int) -> ValuesAn
     dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
     dim = layout.wrap_dim(name, dim, input.ndim)
     rows = with_a_dim(input.detach()).movedim(dim, -1)
-    indices = _last_marked((rows == _running(extreme, rows)) | (rows != rows))
+    indices = by_rows(name, lambda x: _last_marked((x == _running(extreme, x)) | (x != x)), rows, 16)
     indices = contiguous(indices.movedim(-1, dim)).reshape(input.shape)
     return ValuesAndIndices(gather(input, dim, indices), indices)
 
@@ -75,9 +76,12 @@ def _ranked(
     rows = with_a_dim(input.detach()).movedim(dim, -1)
     if not rows.shape[-1]:
         raise EmptyReduction(f"{name}: cannot choose among no elements, in shape {input._spec.shape} along {dim}")
-    order = argsort(rows)
-    chosen = rank(rows, order)
-    indices = gather(order, -1, chosen) if isinstance(chosen, Tensor) else order.narrow(-1, chosen, 1).clone()
+
+    def chosen_in(rows: Tensor) -> Tensor:
+        chosen = rank(rows, order := argsort(rows))
+        return gather(order, -1, chosen) if isinstance(chosen, Tensor) else order.narrow(-1, chosen, 1).clone()
+
+    indices = by_rows(name, chosen_in, rows, 40)
     indices = contiguous(indices.movedim(-1, dim))
     results = gather(input, dim, indices), indices
     return ValuesAndIndices(*[x if keepdim and input.ndim else x.squeeze(dim) for x in results])

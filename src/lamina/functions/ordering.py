@@ -11,6 +11,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import by_rows
 from lamina.functions.conversion import contiguous, converted, widened
 from lamina.functions.floating import logaddexp
 from lamina.functions.gathering import gather
@@ -75,13 +76,15 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     k, length = layout.as_size(k), input.size(dim) if input.ndim else 1
     if not 0 <= k <= length:
         raise ShapeError(f"topk: cannot take {k} elements along dimension {dim} of shape {input._spec.shape}")
-    if k and length >= _SPARSE * k and input.numel() >= _WORTH_SIFTING:
+    if not input.ndim:
+        indices = argsort(input, dim, largest)
+    elif k and length >= _SPARSE * k and input.numel() >= _WORTH_SIFTING:
         rows = input.detach().movedim(dim, -1)
         contenders = _contenders(rows, k, largest)
-        indices = gather(contenders, -1, argsort(gather(rows, -1, contenders), -1, largest)).movedim(-1, dim)
+        indices = gather(contenders, -1, argsort(gather(rows, -1, contenders), -1, largest)[..., :k])
     else:
-        indices = argsort(input, dim, largest)
-    indices = contiguous(indices.narrow(dim, 0, k)) if input.ndim else indices
+        indices = by_rows("topk", lambda rows: argsort(rows, -1, largest)[..., :k], input.detach().movedim(dim, -1), 8)
+    indices = contiguous(indices.movedim(-1, dim)) if input.ndim else indices
     return ValuesAndIndices(gather(input, dim, indices), indices)
 
 

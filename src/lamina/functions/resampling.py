@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from lamina.core import dtypes, layout
+from lamina.core import dtypes, formats, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted, widened
+from lamina.functions.conversion import contiguous, converted, widened
 from lamina.functions.creation import positions_in, shaped
-from lamina.functions.filters import RADII, filtered
+from lamina.functions.filters import RADII, Filter, filter_for
+from lamina.functions.placement import suggested_format
 from lamina.functions.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from lamina.transforms.fused import fused
 
@@ -24,6 +27,7 @@ _LINEAR = ("linear", "bilinear", "trilinear")
 _RANKS: dict[str, tuple[int, ...]] = (
     dict.fromkeys((*_NEAREST, "area"), (3, 4, 5)) | dict.fromkeys(RADII, (4,)) | {"linear": (3,), "trilinear": (5,)}
 )
+_MANY_CHANNELS = 16
 
 
 def _at(input: Tensor, dim: int, places: Tensor) -> Tensor:
@@ -45,6 +49,46 @@ def _linear_along(input: Tensor, like: Tensor, step: float, dim: int, align_corn
     below = p.floor(places)
     share = p.reshape(places - below, shape=(*like._spec.shape, *[1] * (input.ndim - dim - 1)))
     return _at(input, dim, below) * (1 - share) + _at(input, dim, below + 1) * share
+
+
+def _filter(
+    input: Tensor, dim: int, length: int, step: float, mode: str, aligns: bool, antialias: bool
+) -> Filter | None:
+    """How one dimension is resized, or None if it stays as it is."""
+    size, is_plain = input.shape[dim], not antialias and input.dtype is not dtypes.uint8
+    is_linear = mode in _LINEAR and is_plain
+    if aligns or (is_linear and length == size):
+        step = (size - 1) / (length - 1) if length > 1 else 0.0
+    elif mode == "nearest" and input.ndim > 3 and length in (size, 2 * size):
+        step = size / length  # PyTorch keeps or doubles each pixel then, whatever the factor was
+    if mode not in _NEAREST and not is_linear:
+        return filter_for(input, dim, length, step, mode, aligns, antialias) if is_plain or length != size else None
+    like = shaped((length,), dtypes.bool, input.device)
+    if is_linear:
+        return Filter(dim, length, 3, lambda x: _linear_along(x, like, step, dim, aligns))
+    return Filter(dim, length, 0, lambda x: _nearest(x, like, step, dim, mode == "nearest-exact"))
+
+
+def _working_bytes(input: Tensor, filters: Sequence[Filter]) -> int:
+    count, total = input.numel(), 0
+    for dim, length, copies, _ in filters:
+        count = count // input.shape[dim] * length
+        total += count * copies
+    return total * dtypes.widened(input.dtype).itemsize
+
+
+def _filtered(filters: Sequence[Filter], input: Tensor) -> Tensor:
+    """An image too large for one block is cut anew for each filter, along the dimensions that this leaves alone."""
+    result = input
+    for each in filters:
+        cuts = [Cut(dim, (dim,)) for dim in range(input.ndim) if dim != each.dim]
+        step = partial(_widely, each.apply) if each.copies else each.apply
+        result = in_blocks("interpolate", step, [result], cuts, _working_bytes(result, [each]), is_linear=True)
+    return converted(result, input.dtype) if filters else input.clone()
+
+
+def _widely(apply: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
+    return apply(widened(input))
 
 
 def _for_each_dim(input: Tensor, role: str, given: Any) -> list[Any]:
@@ -107,21 +151,18 @@ def interpolate(
     if mode == "area":
         pool = (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[input.ndim - 3]
         return pool(input, [length for length, _ in targets])
-    is_linear = mode in _LINEAR and not antialias and input.dtype.is_floating_point
-    result = input if mode in _NEAREST else widened(input)
-    for dim, (length, step) in reversed(list(enumerate(targets, 2))):
-        like = shaped((length,), dtypes.bool, input.device)
-        if align_corners or (is_linear and length == input.shape[dim]):
-            step = (input.shape[dim] - 1) / (length - 1) if length > 1 else 0.0
-        elif mode == "nearest" and input.ndim > 3 and length in (input.shape[dim], 2 * input.shape[dim]):
-            step = input.shape[dim] / length  # PyTorch keeps or doubles each pixel then, whatever the factor was
-        if mode in _NEAREST:
-            result = _nearest(result, like, step, dim, mode == "nearest-exact")
-        elif is_linear:
-            result = _linear_along(result, like, step, dim, bool(align_corners))
-        else:
-            result = filtered(result, dim, length, step, mode, bool(align_corners), antialias)
-    return input.clone() if result is input else converted(result, input.dtype)
+    # The filters make row-major results, so channels that lie last go last in the shape too, if they fill a vector.
+    format = suggested_format(input)
+    moves_channels = format is not formats.contiguous_format and input.shape[1] >= _MANY_CHANNELS
+    source, first = (input.movedim(1, -1), 1) if moves_channels else (input, 2)
+    found = [
+        _filter(source, dim, *target, mode, bool(align_corners), antialias) for dim, target in enumerate(targets, first)
+    ]
+    filters, cuts = [each for each in reversed(found) if each], [Cut(dim, (dim,)) for dim in range(first)]
+    result = in_blocks(
+        "interpolate", partial(_filtered, filters), [source], cuts, _working_bytes(source, filters), is_linear=True
+    )
+    return contiguous(result.movedim(-1, 1) if moves_channels else result, format)
 
 
 def _warn_of_old_name(name: str) -> None:

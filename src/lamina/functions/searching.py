@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -10,6 +11,7 @@ from lamina.core.dispatch import as_operand
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.spec import result_type
 from lamina.core.tensor import Operand, Tensor, spec_of
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.conversion import contiguous, converted
 from lamina.functions.gathering import take_along
 from lamina.functions.ordering import sort
@@ -44,14 +46,19 @@ def _halved(rows: Tensor, values: Tensor, low: Tensor, high: Tensor, right: bool
     return p.where(is_before, low, middle + 1), p.where(is_before, middle, high)
 
 
-def bisected(rows: Tensor, values: Tensor, right: bool) -> Tensor:
-    """Where values go in a sorted vector, or each row of them in its own sorted row."""
+def _searched(right: bool, rows: Tensor, values: Tensor) -> Tensor:
     flat = contiguous(values.flatten() if rows.ndim == 1 else values)
     length = rows.shape[-1]
     low, high = (p.fill(x, dtype=dtypes.int64, shape=flat._spec.shape, device=rows.device) for x in (0, length))
     for _ in range(length.bit_length()):
         low, high = _halved(rows, flat, low, high, right)
     return p.reshape(low, shape=values._spec.shape)
+
+
+def bisected(rows: Tensor, values: Tensor, right: bool) -> Tensor:
+    """Where values go in a sorted vector, or each row of them in its own sorted row."""
+    cuts = [Cut(dim, (dim if dim < rows.ndim - 1 else None, dim)) for dim in range(values.ndim)]
+    return in_blocks("searchsorted", partial(_searched, right), (rows, values), cuts, 56 * values.numel())
 
 
 @op(is_method=False)

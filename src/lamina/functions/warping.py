@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted, widened
 from lamina.functions.filters import cubic
@@ -19,7 +20,9 @@ from lamina.functions.gathering import take_along
 from lamina.functions.progressions import arange
 from lamina.transforms.fused import fused
 
-MODES, PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+# How many samples each mode reads along one dimension.
+_TAPS = {"bilinear": 2, "nearest": 1, "bicubic": 4}
+MODES, PADDING_MODES = tuple(_TAPS), ("zeros", "border", "reflection")
 
 
 def _aligns(name: str, align_corners: bool | None) -> bool:
@@ -51,7 +54,7 @@ def _taps(
         return p.round(p.detach(places)), None
     below, taps = (
         p.floor(p.detach(places)),
-        p.positions(shape=(2 if mode == "bilinear" else 4, 1), device=places.device),
+        p.positions(shape=(_TAPS[mode], 1), device=places.device),
     )
     share = places - below
     if mode == "bilinear":
@@ -103,7 +106,13 @@ def grid_sample(
     require_floats("grid_sample", input)
     if grid.dtype is not input.dtype:
         raise DTypeError(f"grid_sample: the input is {input.dtype}, but the grid is {grid.dtype}")
-    return _grid_sample(input, grid, mode, padding_mode, _aligns("grid_sample", align_corners)).contiguous()
+    aligns, rank = _aligns("grid_sample", align_corners), points[-1]
+    sample = partial(_grid_sample, mode=mode, padding_mode=padding_mode, align_corners=aligns)
+    # Each tap of each point has an index, a weight, and a sample of every channel.
+    taps = _TAPS[mode] ** rank * math.prod(points[:-1])
+    working_bytes = taps * (24 + shape[1] * dtypes.widened(input.dtype).itemsize)
+    cuts = [Cut(0, (0, 0)), Cut(1, (1, None), least=16), *[Cut(2 + dim, (None, 1 + dim)) for dim in range(rank)]]
+    return in_blocks("grid_sample", sample, (input, grid), cuts, working_bytes).contiguous()
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
