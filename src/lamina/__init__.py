@@ -191,7 +191,7 @@ from lamina.functions.arranging import (
     vstack,
 )
 from lamina.functions.attributes import get_device, is_complex, is_floating_point, is_inference, is_signed, is_tensor
-from lamina.functions.buffers import asarray, empty_permuted, empty_strided, from_file, frombuffer, scalar_tensor
+from lamina.functions.buffers import asarray, empty_permuted, empty_strided, frombuffer, scalar_tensor
 from lamina.functions.calculus import cumulative_trapezoid, diff, gradient, trapezoid, trapz
 from lamina.functions.comparison import (
     allclose,
@@ -428,7 +428,7 @@ from lamina.functions.splitting import (
     unsafe_split_with_sizes,
     vsplit,
 )
-from lamina.functions.storages import TypedStorage, UntypedStorage, is_storage
+from lamina.functions.storages import TypedStorage, UntypedStorage, from_file, is_storage
 from lamina.functions.striding import as_strided, as_strided_scatter
 from lamina.functions.top_level import (
     adaptive_max_pool1d,

@@ -64,7 +64,7 @@ class Compilation:
 
     def _run(self, segment, arguments, created):
         self.program = Program(segment, self.options, self.graphs.__setitem__)
-        self.program.run(arguments, created)
+        return self.program.attempt(arguments, created)
 
     def names(self, after):
         """The primitives in the graph after a pass."""

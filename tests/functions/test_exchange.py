@@ -85,9 +85,10 @@ def test_only_handing_out_memory_marks_it_shared():
     x, y = draw(1), draw(1)
     x.item(), x.tolist(), repr(x), np.array(x), np.asarray(x, np.float32)
     assert not x._storage.is_shared
-    x.numpy(), np.asarray(y)
-    assert x._storage.is_shared
-    assert y._storage.is_shared
+    arrays = x.numpy(), np.asarray(y)
+    assert x._storage.is_shared and y._storage.is_shared
+    del arrays
+    assert not (x._storage.is_shared or y._storage.is_shared)
 
 
 @pytest.mark.parametrize("read", [lamina.Tensor.tolist, lamina.Tensor.numpy, np.from_dlpack])

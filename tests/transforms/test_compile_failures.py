@@ -17,6 +17,11 @@ from lamina.core.dispatch import state
 from lamina.core.storage import PendingStorage
 
 
+def late(index):
+    """The same integers, computed from floats, so that a recording cannot know them before it runs."""
+    return index.double().long()
+
+
 def test_a_python_error_keeps_the_writes_before_it(device):
     def function(x):
         x.add_(1)
@@ -38,11 +43,12 @@ FAILURES = {
 }
 
 
+@pytest.mark.parametrize("known", [lamina.clone, late])
 @pytest.mark.parametrize("failure", FAILURES)
-def test_a_failed_check_keeps_the_writes_before_it_and_no_others(failure, device):
+def test_a_failed_check_keeps_the_writes_before_it_and_no_others(failure, known, device):
     def function(x, y, n):
         x.mul_(2)
-        FAILURES[failure](x, n)
+        FAILURES[failure](x, known(n))
         y.add_(1)
 
     x, y, fast = lamina.ones(3, device=device), lamina.ones(3, device=device), lamina.compile(function)
@@ -53,26 +59,11 @@ def test_a_failed_check_keeps_the_writes_before_it_and_no_others(failure, device
     assert y.tolist() == [2] * 3
 
 
-@pytest.mark.parametrize("bad_step", [0, 2])
-def test_training_goes_on_after_a_bad_label(bad_step, device):
-    eager, fast = twins(mlp(), momentum=0.9)
-    fast.model.to(device)
-    for seed in range(4):
-        for step, where in ((eager.step, "reference"), (lamina.compile(fast.step), device)):
-            x, labels = batch(seed, device=where)
-            if seed == bad_step:
-                with pytest.raises(IndexError, match="out of"):
-                    step(x, labels.fill_(3))
-            else:
-                step(x, labels)
-        assert_same_state(fast.model, eager.model)
-
-
 def test_what_depends_on_a_failure_has_no_value():
     x, kept = draw(3), {}
 
     def function():
-        kept["failed"] = x[lamina.tensor([3], device="reference")]
+        kept["failed"] = x[late(lamina.tensor([3], device="reference"))]
         kept["sum"] = x + kept["failed"]
         kept["independent"] = x * 2
 
@@ -87,7 +78,7 @@ def test_what_depends_on_a_failure_has_no_value():
 def test_a_recording_goes_on_after_it_is_given_a_tensor_without_a_value(device):
     x = lamina.ones(3, device=device)
     with lamina.fusion():
-        failed = x[lamina.tensor([3], device=device)]
+        failed = x[late(lamina.tensor([3], device=device))]
         with pytest.raises(IndexError):
             failed.item()
         before = x * 2

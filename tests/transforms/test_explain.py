@@ -107,7 +107,8 @@ def test_a_split_gives_the_users_line():
         (lambda y: y.tolist(), "tolist() needed a value"),
         (lambda y: y[y > 0], "__getitem__() needed a value"),
         (lambda y: np.testing.assert_allclose(y, y), "needed a value"),
-        (lambda y: lamina.from_numpy(np.ones(3)).add_(1), "shared with NumPy"),
+        (lambda y: lamina.from_numpy(kept := np.ones(3)).add_(1) is kept, "writes memory that is shared"),
+        (lambda y: lamina.from_numpy(kept := np.ones(50_000)).sum() is kept, "reads much memory that is shared"),
         (lambda y: draw(3).sin(), "another device"),
     ],
 )

@@ -107,7 +107,8 @@ def test_a_profile_inside_a_compiled_function_sees_only_its_own_block():
 
 
 def test_ops_that_a_compiled_function_runs_one_by_one_are_timed():
-    x, shared = draw(3), lamina.from_numpy(np.ones(3))
+    x, array = draw(3), np.ones(3)
+    shared = lamina.from_numpy(array)
     with lamina.profile() as prof:
         lamina.compile(chain, without="functionalize")(x)
         with lamina.fusion():

@@ -21,6 +21,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.spec import Spec, intern
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, Tracer, alias, allocate
+from lamina.core.undo import keep_attribute
 
 Tensors = Tensor | Sequence[Tensor]
 OptionalTensors = Tensor | Sequence[Tensor | None] | None
@@ -172,6 +173,7 @@ class _Walk:
         history, spec = tensor._history, tensor._spec
         checked_gradient("the gradient of a tensor whose data was replaced", gradient, spec)
         hooks = history.edge[0].hooks
+        keep_attribute(tensor, "grad")
         if history.grad is not None:
             history.grad = p.add(history.grad, gradient, out=None if state.grad_enabled else history.grad)
         else:

@@ -14,6 +14,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.storage import VersionCounter
 from lamina.core.tensor import Tensor, Tracer, alias, point_at
 from lamina.core.tracing import Tracing
+from lamina.core.undo import keep_attribute
 
 
 def _tracked_edge(name: str, tensor: Tensor) -> tuple[Node, int]:
@@ -63,6 +64,7 @@ class Tracking:
             engine.checked_gradient("grad", grad, self._spec)
             self._history = self._history or History(None)
         if self._history is not None:
+            keep_attribute(self, "grad")
             self._history.grad = grad
 
     @grad.deleter
@@ -104,6 +106,7 @@ class Tracking:
             raise TypeError(f"data must be a tensor, not {type(data).__name__}")
         if self.requires_grad and not data.dtype.is_differentiable:
             raise AutogradError(f"the data of a tensor that requires grad must be floating-point, not {data.dtype}")
+        keep_attribute(self, "data")
         if self._counter is self._storage and data._storage is not self._storage:  # so that the old memory can go
             version, self._counter = self._version, VersionCounter()
             self._counter.version = version

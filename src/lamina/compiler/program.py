@@ -15,7 +15,7 @@ from lamina.compiler.rewriting import Context
 from lamina.compiler.segment import Segment, replay
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
-from lamina.core.errors import VALUE_ERRORS
+from lamina.core.errors import VALUE_ERRORS, OutOfMemoryError
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import launcher_for
 from lamina.core.pool import host_pool
@@ -100,6 +100,7 @@ class Program:
             created = natural_specs(graph, trial, [*inputs, *trial.given[len(given) :]], eager)
         self.reorderings = [None if new is old else Reordering(new) for new, old in zip(created, eager)]
         self.schedule = schedule = Schedule(device, [*specs, *created])
+        schedule.new_buffers = len(created)
         schedule.keeps_order = "choose_layouts" not in options.disabled
         schedule.shares_memory = "plan_memory" not in options.disabled
         schedule.runs_natively = "native_loop" not in options.disabled
@@ -113,14 +114,21 @@ class Program:
         self.created = [(device.backend.allocator(spec.nbytes), spec) for spec in created]
 
     def run(self, arguments: list[Any], created: dict[int, Storage]) -> None:
-        results = [make_tensor(allocate(), 0, spec) for allocate, spec in self.created]
+        if not self.attempt(arguments, created):
+            replay(self.segment, arguments, created)
+
+    def attempt(self, arguments: list[Any], created: dict[int, Storage]) -> bool:
+        """Whether it ran. If not, it wrote nothing: op by op, the writes before a failure land, and eager code's error
+        is raised. That also needs less memory at once.
+        """
         taken: dict[Any, int] = {}
         try:
+            results = [make_tensor(allocate(), 0, spec) for allocate, spec in self.created]
             if self.launch is not None:
                 launch = self.launch if state.profiler is None else state.profiler.launcher(self.schedule)
                 launch(*arguments, *[each.value(arguments, taken) for each in self.constants], *results)
-        except VALUE_ERRORS:
-            # Nothing has been written yet. Op by op, the writes before the failure land and the error is eager's.
-            return replay(self.segment, arguments, created)
+        except (*VALUE_ERRORS, OutOfMemoryError, MemoryError):
+            return False
         for number, result, reordering in zip(self.segment.live, results, self.reorderings):
             created[number] = result._storage if reordering is None else reordering(result)
+        return True

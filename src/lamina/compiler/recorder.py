@@ -9,34 +9,52 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from operator import call
 from typing import Any, TypeAlias
 from weakref import ref
 
-from lamina.compiler.segment import Segment
+from lamina.compiler.foresight import foresight_for
+from lamina.compiler.segment import Segment, replay
 from lamina.core import layout
 from lamina.core.device import device as Device
 from lamina.core.dispatch import execute_now, state
 from lamina.core.host import as_array
+from lamina.core.interrupts import handle_apart
 from lamina.core.plan import Plan, results_from
 from lamina.core.spec import NUMBER_SPECS
 from lamina.core.storage import PendingStorage, ReorderedStorage, Storage, make_pending
 from lamina.core.tensor import Tensor, make_tensor
-from lamina.kernel.system import uninterrupted
+from lamina.core.undo import Journal
+from lamina.kernel.signals import Delivery, deliver, intercepted, put_off, uninterrupted
 
-# run(segment, arguments, created) leaves the segment's live storages in `created`, by number.
-Run: TypeAlias = Callable[[Segment, list[Any], dict[int, Storage]], None]
+# run(segment, arguments, created) leaves the segment's live storages in `created`, by number. If it gives False,
+# or raises `NotCompiled`, it has changed nothing, and the ops are to run one by one.
+Run: TypeAlias = Callable[[Segment, list[Any], dict[int, Storage]], bool]
 
 # Compilation takes time in proportion, so a longer stretch is cut here.
 MAX_STEPS = 20_000
 
 _TOO_LONG = "the program reached the limit on its number of ops"
 _OTHER_DEVICE = "the next op is on another device"
+_BAD_INDEX = "an op was about to fail"
 _SHARED_WRITE = "an op writes memory that is shared with NumPy or DLPack"
+_SHARED_READ = "an op reads much memory that is shared with NumPy or DLPack"
+
+# Copying this much costs about as much as ending a program.
+_CHEAP_COPY_BYTES = 1 << 18
+
+
+class NotCompiled(Exception):
+    """There is no program for a segment. The cause is raised once the ops have run without one."""
 
 
 class _Unavailable(Exception):
     """An operand is pending outside this segment: reordered, on another thread, or for ever because it failed."""
+
+
+class _NotCopied(Exception):
+    """A shared operand is too large to be worth a copy, so the op must run before any more Python does."""
 
 
 class _ThisThread(threading.local):
@@ -51,17 +69,22 @@ _new = object.__new__
 class Recorder:
     """An executor that puts plans off. `run` is given each segment."""
 
+    journal: Journal | None = None
+
     def __init__(self, run: Run) -> None:
         self.run = run
         # Why the latest segment was cut short, unless it was for a value.
         self.reason: str | None = None
-        self._lock = threading.RLock()  # another thread may read a pending tensor
+        self._lock: Any = threading.RLock()  # another thread may read a pending tensor
+        self._signals: list[Delivery] = []  # those that came while this thread held the lock
+        self._thread: threading.Thread | None = None  # the one that is in `recording`
         self._flush: Callable[[], None] | None = None
         self._device: Device | None = None
         self._reset()
 
     def _reset(self) -> None:
         self._steps: list[tuple[Any, ...]] = []
+        self.journal = Journal(self._steps)
         self._arguments: list[Any] = []
         self._created: list[ref[PendingStorage]] = []
         self._existing: dict[Storage, dict[int, int]] = {}  # each storage's arguments, by offset
@@ -70,13 +93,29 @@ class Recorder:
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
         try:
+            foresight = plan.foresight
+        except AttributeError:
+            foresight = plan.foresight = foresight_for(plan)
+        if foresight is not None and foresight.says_to_run(operands, not self._steps):
+            if foresight.check is not None:
+                self.flush(_BAD_INDEX)
+            return execute_now(plan, operands)
+        try:
             with self._lock:
-                return self._record(plan, operands)
-        except _Unavailable:
-            self._drop_unfinished_step()
-        except BaseException:
-            self._drop_unfinished_step()
-            raise
+                try:
+                    return self._record(plan, operands)
+                except _Unavailable:
+                    self._drop_unfinished_step()
+                except _NotCopied:
+                    self._drop_unfinished_step()
+                    self.flush(_SHARED_READ)
+                    return execute_now(plan, operands)
+                except BaseException:
+                    self._drop_unfinished_step()
+                    raise
+        finally:
+            if self._signals:
+                self._deliver_signals()
         if any(isinstance(x, Tensor) and type(x._storage) is ReorderedStorage for x in operands):
             return self.execute(plan, self._in_eager_order(plan, operands))
         for x in operands:
@@ -106,10 +145,11 @@ class Recorder:
             self._device = device
         destinations = operands[len(plan.operands) :]
         for x in destinations:
-            if x._storage.is_shared:  # another library may read it at any moment
+            if x._storage.outsiders and x._storage.is_shared:  # another library may read it at any moment
                 self.flush(_SHARED_WRITE)
                 return execute_now(plan, operands)
-        flush = self._flush = self._flush or self.flush
+        if (flush := self._flush) is None:
+            flush = self._flush = self.journal.flush = self.flush  # type: ignore[union-attr]
         step: list[Any] = [plan]
         arguments, existing, created = self._arguments, self._existing, self._created
         self._begun = len(self._steps), len(arguments), len(created)
@@ -119,11 +159,11 @@ class Recorder:
                 arguments.append(x)
             elif (storage := x._storage) in existing:
                 number = existing[storage].get(x._offset)
-                step.append(self._new_argument(x) if number is None else number)
+                step.append(self._new_argument(x, plan) if number is None else number)
             elif type(storage) is PendingStorage and storage.flush is flush:
                 step.append((storage.number, x._offset))
             else:
-                step.append(self._new_argument(x))
+                step.append(self._new_argument(x, plan))
         for x in destinations:
             if (storage := x._storage) in existing:
                 self._written[storage] = None
@@ -137,7 +177,7 @@ class Recorder:
             result._history = None
             storage.nbytes = nbytes
             storage.flush = flush
-            storage.is_shared = False
+            storage.outsiders = None
             storage.number = len(created)
             created.append(ref(storage))
             results.append(result)
@@ -148,9 +188,11 @@ class Recorder:
             results = results_from([*operands, *results], plan.results, plan.is_all_new)
         return tuple(results) if plan.has_many_results else results[0]
 
-    def _new_argument(self, x: Tensor) -> int:
+    def _new_argument(self, x: Tensor, plan: Plan) -> int:
         storage, offset, number = x._storage, x._offset, len(self._arguments)
-        if storage.is_shared:
+        if storage.outsiders and storage.is_shared:
+            if x._spec.nbytes > max(_CHEAP_COPY_BYTES, sum([nbytes for _, nbytes in plan.fresh])):
+                raise _NotCopied
             storage, offset = _snapshot(x)
         elif type(storage) is not Storage and isinstance(storage, PendingStorage) and storage not in self._existing:
             raise _Unavailable
@@ -185,49 +227,97 @@ class Recorder:
                 storage.__class__ = Storage
 
     def flush(self, reason: str | None = None) -> None:
-        """Run what was recorded. Ctrl-C waits for that, or tensors that the caller already holds would get no value."""
+        """Run what was recorded. Signals wait for that, or tensors that the caller already holds would get no value."""
         if _thread.is_running:
             return
-        with self._lock, uninterrupted() if self._steps else nullcontext():
-            if not self._steps:
-                return
-            live = {storage.number: storage for storage in filter(None, map(call, self._created))}
-            written = [_from_first(self._existing[storage]) for storage in self._written]
-            segment, arguments = Segment(tuple(self._steps), tuple(live), tuple(written)), self._arguments
-            self._settle(changed := self._written)
-            self._flush = None  # what is pending now and stays so has failed, and is no part of the next segment
-            self.reason = reason
-            self._reset()
-            created: dict[int, Storage] = {}
-            executor, state.executor, _thread.is_running = state.executor, None, True
+        try:
+            with nullcontext() if self._intercepts() or not self._steps else uninterrupted(), self._lock:
+                if self._steps:
+                    self._run_segment(reason)
+        finally:
+            if self._signals:
+                self._deliver_signals()
+
+    def _run_segment(self, reason: str | None) -> None:
+        live = {storage.number: storage for storage in filter(None, map(call, self._created))}
+        written = [_from_first(self._existing[storage]) for storage in self._written]
+        segment, arguments = Segment(tuple(self._steps), tuple(live), tuple(written)), self._arguments
+        journal: Any = self.journal
+        self._settle(changed := self._written)
+        self._flush = None  # what is pending now and stays so has failed, and is no part of the next segment
+        self.reason = reason
+        self._reset()
+        created: dict[int, Storage] = {}
+        failed = [0]  # the step that raised, which is the first one unless more is known
+        executor, state.executor, _thread.is_running = state.executor, None, True
+        try:
             try:
-                self.run(segment, arguments, created)
+                has_run = self.run(segment, arguments, created)
+            except NotCompiled as error:
+                _replay(segment, arguments, created, journal, failed)
+                raise error.__cause__ from None  # type: ignore[misc]
+            if has_run:
+                failed.clear()
+            else:
+                _replay(segment, arguments, created, journal, failed)
+        finally:
+            _thread.is_running = False
+            for each in changed:  # another thread may have packed it since the write was recorded
+                each.writes += 1
+            for number, computed in created.items():
+                if number in live:
+                    live[number].settle(computed)
+            try:
+                if failed:
+                    journal.undo(failed[0], created)
             finally:
-                state.executor, _thread.is_running = executor, False
-                for each in changed:  # another thread may have packed it since the write was recorded
-                    each.writes += 1
-                for number, computed in created.items():
-                    if number in live:
-                        live[number].settle(computed)
+                state.executor = executor
+
+    def _intercepts(self) -> bool:
+        return self._thread is threading.current_thread()
+
+    def _relay(self, handler: Any, number: int, frame: Any) -> None:
+        """A handler must not meet a step that is half recorded, or a segment that is half run."""
+        if self._lock._is_owned():
+            put_off(self._signals, partial(handle_apart, handler), number, frame)
+        else:
+            handle_apart(handler, number, frame)
+
+    def _deliver_signals(self) -> None:
+        if not self._lock._is_owned():
+            deliver(self._signals)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Record in this block, and flush at its end, whether or not it raises."""
-        outer, state.executor, is_abandoned = state.executor, self, False
-        try:
-            if outer is not None:
-                outer.flush()
-            yield
-        except GeneratorExit:
-            # Ctrl-C may have left this generator to the collector, where a call could swallow the next Ctrl-C.
-            # What is pending runs when it is read.
-            is_abandoned = True
-            raise
-        finally:
-            if state.executor is self:
-                state.executor = outer
-            if not is_abandoned:
-                self.flush()
+        with intercepted(self._relay):
+            outer, state.executor, is_abandoned = state.executor, self, False
+            try:
+                self._thread = threading.current_thread()
+                if outer is not None:
+                    outer.flush()
+                yield
+            except GeneratorExit:
+                # Ctrl-C may have left this generator to the collector, where a call could swallow the next Ctrl-C.
+                # What is pending runs when it is read.
+                is_abandoned = True
+                raise
+            finally:
+                if state.executor is self:
+                    state.executor = outer
+                try:
+                    if not is_abandoned:
+                        self.flush()
+                finally:
+                    self._thread = None
+
+
+def _replay(
+    segment: Segment, arguments: list[Any], created: dict[int, Storage], journal: Journal, failed: list[int]
+) -> None:
+    """Run a segment op by op, keeping what the journal may need. `failed` is left with the step that raised."""
+    failed.clear()
+    replay(segment._replace(live=(*segment.live, *journal.needed())), arguments, created, failed.append)
 
 
 def _from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:

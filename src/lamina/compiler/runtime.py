@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
-from lamina.compiler.segment import Segment, replay
+from lamina.compiler.recorder import NotCompiled
+from lamina.compiler.segment import Segment
 from lamina.compiler.verification import verify
 from lamina.core.dispatch import Profiler, state
 from lamina.core.launches import abridged
@@ -22,26 +24,27 @@ def program_for(segment: Segment, options: Options) -> Program:
     return programs.get(key) or programs.put(key, Program(segment, options))
 
 
-def run(options: Options, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> None:
+def run(options: Options, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> bool:
     if "functionalize" in options.disabled:
-        return replay(segment, arguments, created)
-    if state.profiler is not None:
-        return _run_timed(state.profiler, options, segment, arguments, created)
-    program = program_for(segment, options)
-    if options.verifies:
-        verify(program, arguments, options)
-    program.run(arguments, created)
+        return False
+    profiler = state.profiler
+    try:
+        program = program_for(segment, options) if profiler is None else _timed_program(profiler, segment, options)
+        if options.verifies:
+            with nullcontext() if profiler is None else profiler.timing("overhead", "verify"):
+                verify(program, arguments, options)
+    except Exception as error:
+        raise NotCompiled from error
+    if profiler is None:
+        return program.attempt(arguments, created)
+    with profiler.timing("program", _name(segment)):
+        return program.attempt(arguments, created)
 
 
-def _run_timed(
-    profiler: Profiler, options: Options, segment: Segment, arguments: list[Any], created: dict[int, Storage]
-) -> None:
-    name = f"program({', '.join(abridged([step[0].name for step in segment.steps], 5))})"
-    if (program := programs.get((segment, options))) is None:
-        with profiler.timing("compile", name):
-            program = programs.put((segment, options), Program(segment, options))
-    if options.verifies:
-        with profiler.timing("overhead", "verify"):
-            verify(program, arguments, options)
-    with profiler.timing("program", name):
-        program.run(arguments, created)
+def _name(segment: Segment) -> str:
+    return f"program({', '.join(abridged([step[0].name for step in segment.steps], 5))})"
+
+
+def _timed_program(profiler: Profiler, segment: Segment, options: Options) -> Program:
+    with nullcontext() if programs.get((segment, options)) else profiler.timing("compile", _name(segment)):
+        return program_for(segment, options)

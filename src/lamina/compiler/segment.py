@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lamina.core.dispatch import execute_now
-from lamina.core.errors import VALUE_ERRORS
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
@@ -58,7 +57,12 @@ def run_step(
             created[first + position - len(operands)] = result._storage
 
 
-def replay(segment: Segment, arguments: Sequence[Any], created: dict[int, Storage]) -> None:
+def replay(
+    segment: Segment,
+    arguments: Sequence[Any],
+    created: dict[int, Storage],
+    on_failure: Callable[[int], None] = lambda step: None,
+) -> None:
     """Run a segment step by step, leaving its live storages in `created`.
 
     If a step fails, its error is raised at the end. Meanwhile nothing is written in place any more, but new tensors
@@ -72,8 +76,10 @@ def replay(segment: Segment, arguments: Sequence[Any], created: dict[int, Storag
         if failure is None or (used <= created.keys() and not operands[destinations_start(plan) :]):
             try:
                 run_step(plan, operands, arguments, created, first)
-            except VALUE_ERRORS as error:
-                failure = failure or error
+            except Exception as error:
+                if failure is None:
+                    failure = error
+                    on_failure(number)
         for storage in {*used, *range(first, first + len(plan.fresh))} - live:
             if last_use.get(storage, number) == number:
                 created.pop(storage, None)

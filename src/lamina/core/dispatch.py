@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -20,8 +20,12 @@ from lamina.core.rules import hooks
 from lamina.core.schedule import Schedule, check_writable
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.storage import Storage
-from lamina.core.tensor import Tensor, Tracer, allocate, point_at, spec_of
+from lamina.core.tensor import Tensor, Tracer, allocate, make_tensor, point_at, spec_of
+from lamina.core.tracing import Tracing
 from lamina.kernel.bounded_cache import BoundedCache
+
+if TYPE_CHECKING:
+    from lamina.core.undo import Journal
 
 NO_PARAMS: dict[str, Any] = {}
 plans: BoundedCache[Plan] = BoundedCache("plans", 1 << 14)
@@ -36,6 +40,9 @@ def forget_plans() -> None:
 
 class Executor(Protocol):
     """Beneath the observers and the tape, takes the plans that would otherwise run at once."""
+
+    # Where to note what must be taken back if one of those plans fails.
+    journal: Journal | None
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any: ...
 
@@ -181,13 +188,6 @@ def flush_recorded() -> None:
         state.executor.flush()
 
 
-def share(tensor: Tensor) -> None:
-    """Note that another library is about to get a tensor's memory, and may write it at any time."""
-    if not tensor._storage.is_shared:
-        flush_recorded()
-    tensor._storage.is_shared = True
-
-
 class Op:
     """Something that `bind` can run: a primitive, or a composite of them. Calling it binds it."""
 
@@ -322,10 +322,24 @@ def _resize(name: str, destination: Tensor, result: Spec) -> None:
     if getattr(destination, "requires_grad", False) or isinstance(destination, Tracer):
         check_fits(name, result, old)
     warnings.warn(f"{name}: an output of shape {old.shape} was resized to {new.shape}", stacklevel=3)
-    if destination._offset + new.nbytes <= destination._storage.nbytes:
-        destination._spec, destination._history = new, None  # a view is no longer what its base would make again
-    else:
-        point_at(destination, allocate(new))
+    grow(name, destination, destination._offset + new.nbytes)
+    destination._spec, destination._history = new, None  # a view is no longer what its base would make again
+
+
+def grow(name: str, tensor: Tensor, nbytes: int) -> None:
+    """Make the storage behind a tensor at least this long, for every view of it."""
+    if nbytes <= (storage := tensor._storage).nbytes:
+        return
+    if storage.is_shared:
+        raise RuntimeError(f"{name}: a storage that is shared with an array or a process is not resizable; clone it")
+    old, new = (intern(dtypes.uint8, tensor.device, (size,)) for size in (storage.nbytes, nbytes))
+    larger = allocate(new)._storage
+    with unobserved():
+        overwrite(make_tensor(larger, 0, old), make_tensor(storage, 0, old))
+    flush_recorded()
+    storage.address  # noqa: B018  (it may still be reordered)
+    storage.move_to(larger)
+    Tracing.rebindings += 1
 
 
 def deliver(name: str, result: Tensor, destination: Tensor, *, may_resize: bool) -> Tensor:

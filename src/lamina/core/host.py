@@ -9,6 +9,7 @@ import numpy as np
 
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
+from lamina.core.sharing import Lender, lend
 from lamina.core.spec import Spec, intern
 from lamina.core.storage import PendingStorage, Storage, VersionCounter, pending_storage
 from lamina.core.tensor import Tensor, allocate, make_tensor
@@ -27,7 +28,7 @@ def view_bytes(memory: Array, offset: int, spec: Spec) -> Array:
 
 
 def as_array(tensor: Tensor) -> Array:
-    """A tensor's memory, for Lamina's own use. Memory handed to a user is marked shared as well.
+    """A tensor's memory, for Lamina's own use. Memory for a user comes from `shared_array`.
 
     From an accelerator it is a copy, so writing to it changes no tensor.
     """
@@ -36,6 +37,17 @@ def as_array(tensor: Tensor) -> Array:
         return view_bytes(tensor._storage.bytes(), tensor._offset, spec)
     low, high = (bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides))
     return view_bytes(tensor._storage.copied(tensor._offset + low, high - low), -low, spec)
+
+
+def shared_array(tensor: Tensor) -> Array:
+    """A tensor's memory for another library, which may write it for as long as it keeps the array or a view of it."""
+    from lamina.core.dispatch import flush_recorded
+
+    storage = tensor._storage
+    storage.check_readable()
+    if not storage.is_shared:
+        flush_recorded()  # what was recorded may read it
+    return view_bytes(lend(storage), tensor._offset, tensor._spec)
 
 
 def assign(tensor: Tensor, values: Any) -> None:
@@ -52,7 +64,10 @@ def assign(tensor: Tensor, values: Any) -> None:
 
 
 def wrap_array(array: Array, device: Device, *, is_shared: bool) -> Tensor:
-    """A tensor on an array's memory, with any strides. On an accelerator it is a copy."""
+    """A tensor on an array's memory, with any strides. On an accelerator it is a copy.
+
+    `is_shared` says that others may hold the array, or its base.
+    """
     dtype = dtypes.from_numpy(array.dtype)
     if not array.dtype.isnative:
         raise ValueError(f"cannot share an array in another byte order ({array.dtype.str}); convert it with astype")
@@ -62,12 +77,15 @@ def wrap_array(array: Array, device: Device, *, is_shared: bool) -> Tensor:
         return allocate(intern(dtype, device, array.shape))
     strides = tuple([stride // dtype.itemsize for stride in array.strides])
     low, high = (bound * dtype.itemsize for bound in layout.span(array.shape, strides))
-    storage = Storage(array.__array_interface__["data"][0] + low, high - low, array, is_shared)
+    storage = Storage(array.__array_interface__["data"][0] + low, high - low, array)
+    if is_shared:
+        storage.owner = lender = Lender(array)
+        storage.outsiders = [lender.can_write]
     if device.is_accelerator:
         device.require("tensor", dtype)
         storage = device.backend.allocator(high - low)().fill(np.asarray(storage))
     tensor = make_tensor(storage, -low, intern(dtype, device, array.shape, strides if array.size else None))
-    return tensor if storage.is_shared or tracing.listener is None else tracing.listener.adopt(tensor)
+    return tensor if storage.outsiders or tracing.listener is None else tracing.listener.adopt(tensor)
 
 
 def fetched_when_read(source: Tensor, device: Device) -> Tensor:

@@ -1,14 +1,25 @@
-"""A `with` block that is left even if Ctrl-C strikes just as it ends.
-
-Python looks for signals as a function begins, so `__exit__` can be interrupted before its first line. But the `with`
-statement holds what it found as `__exit__` until the block is over, and then lets go of it whatever happened.
-"""
+"""Signals that strike while ops are recorded or traced."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
 from typing import Any
+
+from lamina.core.dispatch import state
+from lamina.core.tracing import tracing
+
+
+def handle_apart(handler: Any, number: int, frame: Any) -> None:
+    """Call a signal's handler, whose ops are no part of the function that is being traced or transformed."""
+    saved = state.observer, state.executor, tracing.listener
+    try:
+        if tracing.listener is not None:
+            state.executor = None
+        state.observer = tracing.listener = None
+        handler(number, frame)
+    finally:
+        state.observer, state.executor, tracing.listener = saved
 
 
 class _Exit:
@@ -27,7 +38,11 @@ class _ExitOf:
 
 
 class SureBlock:
-    """Wraps what `contextlib.contextmanager` made. If its exit is cut short, the generator is closed."""
+    """Wraps what `contextlib.contextmanager` made. If its exit is cut short, the generator is closed.
+
+    Python looks for signals as a function begins, so `__exit__` can be interrupted before its first line. But the
+    `with` statement holds what it found as `__exit__` until the block is over, and then lets go of it in any case.
+    """
 
     __exit__ = _ExitOf()
 

@@ -1214,10 +1214,7 @@ class TensorMethods:
         size: Sequence[builtins.int] | None = None,
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
-        """Show the memory from the first element on in another shape. What it lacks is added, and not initialised.
-
-        A tensor that outgrows its memory moves to a larger copy, which its views do not share.
-        """
+        """Show the memory from the first element on in another shape. What it lacks is added, and not initialised."""
     def resize_as(self, tensor: Tensor) -> Tensor:
         """`reshape_as`, under its oldest name."""
     def resize_as_(self, the_template: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:

@@ -24,6 +24,7 @@ class Plan:
     """
 
     __slots__ = (
+        "foresight",
         "fresh",
         "gives_its_buffers",
         "gives_number",
@@ -40,6 +41,9 @@ class Plan:
         "schedule",
         "sizes",
     )
+
+    # Set when it is first recorded: see `compiler/foresight.py`.
+    foresight: Any
 
     def __init__(
         self,

@@ -55,7 +55,7 @@ class Pool:
             storage = new(Storage)
             storage.address = block[0]
             storage.nbytes = nbytes
-            storage.is_shared = False
+            storage.outsiders = None
             storage.version = storage.writes = 0
             storage.__del__ = MethodType(give_back, block)  # type: ignore[attr-defined]
             return storage

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import call
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from lamina.core.errors import NoValues
 from lamina.core.tracing import tracing
+from lamina.kernel.signals import uninterrupted
 from lamina.kernel.system import fork_lock
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ class Storage:
     """A buffer. Reading `address` is the only way to its bytes, and computes them first if they are pending.
 
     `writes` counts every write, for caches of derived data. `version` is autodiff's count, which `.data` escapes.
-    `is_shared` says that NumPy or DLPack may write the memory unseen.
+    `outsiders` lists what may write the memory unseen, as `core/sharing.py` describes.
     """
 
     # `__del__` is a slot that holds a C function. A finalizer written in Python would swallow a Ctrl-C.
@@ -48,9 +50,9 @@ class Storage:
         "address",
         "derived",
         "flush",
-        "is_shared",
         "nbytes",
         "number",
+        "outsiders",
         "owner",
         "version",
         "writes",
@@ -58,6 +60,7 @@ class Storage:
 
     address: int
     owner: Any
+    outsiders: list[Callable[[], Any]] | None
     # These are set only where they are used: copies made from this storage, such as packed weights; and while it is
     # pending, what computes it and its number there.
     derived: dict[Any, Any]
@@ -65,8 +68,19 @@ class Storage:
     number: int
 
     def __init__(self, address: int, nbytes: int, owner: Any, is_shared: bool = False) -> None:
-        self.address, self.nbytes, self.owner, self.is_shared = address, nbytes, owner, is_shared
+        """With `is_shared`, it is shared for good."""
+        self.address, self.nbytes, self.owner = address, nbytes, owner
+        self.outsiders = [lambda: True] if is_shared else None
         self.version = self.writes = 0
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether something other than this storage's tensors can still write it."""
+        if (outsiders := self.outsiders) is not None and not any(map(call, outsiders)):
+            self.writes += 1  # they may have written it
+            if self.outsiders is outsiders:
+                self.outsiders = None
+        return self.outsiders is not None
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -78,12 +92,15 @@ class Storage:
         owner = getattr(self, "owner", None)
         return owner.device_memory if isinstance(owner, Storage) else owner if isinstance(owner, DeviceMemory) else None
 
-    def bytes(self) -> Bytes:
-        """The memory as an array, which keeps this storage alive. An accelerator gives a read-only copy."""
+    def check_readable(self) -> None:
         if tracing.listener is not None:
             tracing.listener.refuse_read()
         if not self.has_memory:
             raise NoValues("a tensor on the meta device has no values to read, save or copy to another device")
+
+    def bytes(self) -> Bytes:
+        """The memory as an array, which keeps this storage alive. An accelerator gives a read-only copy."""
+        self.check_readable()
         if self.device_memory is None:
             return np.asarray(self)
         copy = self.copied(0, self.nbytes)
@@ -104,6 +121,14 @@ class Storage:
         else:
             memory.write(self.address, contents)
         return self
+
+    def move_to(self, larger: Storage) -> None:
+        """Take over another storage's memory, and give up this one's."""
+        release = getattr(self, "__del__", None)
+        self.address, self.nbytes, self.owner = larger.address, larger.nbytes, larger
+        if release is not None:
+            del self.__del__  # type: ignore[attr-defined]
+            release()
 
     @property
     def has_memory(self) -> bool:
@@ -146,12 +171,12 @@ class ReorderedStorage(PendingStorage):
     __slots__ = ()
 
     def __init__(self, nbytes: int, copy: Plan, held: Tensor) -> None:
-        self.nbytes, self.owner, self.is_shared = nbytes, (copy, held), False
+        self.nbytes, self.owner, self.outsiders = nbytes, (copy, held), None
         self.version = self.writes = 0
 
     @property
     def address(self) -> int:  # type: ignore[override]
-        with fork_lock:  # two threads must not give it two memories
+        with uninterrupted(), fork_lock:  # two readers must not give it two memories
             if type(self.owner) is tuple:
                 copy, held = self.owner
                 self.settle((copy.run or copy.prepare())([held])._storage)
@@ -161,7 +186,7 @@ class ReorderedStorage(PendingStorage):
 def pending_storage(nbytes: int, flush: Callable[[], None]) -> PendingStorage:
     """A storage that calls `flush` when its bytes are first needed."""
     storage = object.__new__(PendingStorage)
-    storage.nbytes, storage.flush, storage.is_shared = nbytes, flush, False
+    storage.nbytes, storage.flush, storage.outsiders = nbytes, flush, None
     storage.version = storage.writes = 0
     return storage
 

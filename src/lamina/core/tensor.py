@@ -101,7 +101,12 @@ class Tensor(TensorMethods):
         return self._offset // self._spec.dtype.itemsize
 
     def data_ptr(self) -> int:
-        """The address of the first element."""
+        """The address of the first element. Asking for it counts as a write, since one may follow."""
+        from lamina.core.dispatch import flush_recorded
+
+        if tracing.listener is None:
+            flush_recorded()
+        self._storage.writes += 1
         return self._storage.address + self._offset
 
     def element_size(self) -> int:

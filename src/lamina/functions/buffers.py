@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lamina.core import dtypes, layout
-from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Operand, Tensor
@@ -18,6 +16,7 @@ from lamina.functions.creation import DeviceLike, as_tensor, dtype_or, empty, fu
 from lamina.functions.dlpack import from_dlpack
 from lamina.functions.placement import placed
 from lamina.functions.registry import method
+from lamina.functions.storages import is_storage
 from lamina.functions.striding import checked_window
 
 
@@ -90,34 +89,12 @@ def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, r
     return tracked(as_tensor(array, device="cpu"), requires_grad)
 
 
-@placed
-def from_file(
-    filename: str | os.PathLike[str],
-    shared: bool | None = None,
-    size: int | None = 0,
-    *,
-    dtype: DType | None = None,
-    device: DeviceLike = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """A vector of `size` elements mapped from a file. If `shared`, writes reach the file, which is made or grown."""
-    dtype = dtype_or("from_file", dtype)
-    if device is not None and resolve(device).type != "cpu":
-        raise RuntimeError(f"from_file: a file can be mapped only on the cpu device, not on {device}")
-    if not size:
-        return empty(0, dtype=dtype, device="cpu", requires_grad=requires_grad)
-    mode: Any = "c" if not shared else "r+" if os.path.exists(filename) else "w+"
-    try:
-        mapped = np.memmap(filename, dtype.numpy, mode, shape=(size,))
-    except (OSError, ValueError) as error:
-        raise RuntimeError(f"from_file: cannot map {size} elements of {dtype} from {filename}: {error}") from None
-    return tracked(as_tensor(mapped, device="cpu"), requires_grad)
-
-
 def _on_own_memory(obj: Any, dtype: DType | None) -> Tensor | None:
     """An object that has memory, as a tensor that shows it. A buffer's bytes are read as `dtype`."""
     if isinstance(obj, Tensor):
         return obj
+    if is_storage(obj):
+        return obj._flat.detach()
     if isinstance(obj, np.ndarray):
         return as_tensor(obj, device="cpu")
     if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":

@@ -15,7 +15,6 @@ import numpy as np
 from lamina.core import dtypes, host, layout
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
-from lamina.core.dispatch import share
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, allocate, make_tensor
 from lamina.functions.conversion import to
@@ -98,9 +97,7 @@ def _from_cuda(input: Tensor, stream: Any, copy: bool | None) -> host.Array:
     """The memory, once `stream` is sure to wait for its values."""
     if not (stream is None or (type(stream) is int and (stream > 0 or stream == _NO_STREAM))):
         raise BufferError(f"__dlpack__: stream must be None, -1, 1, 2 or a CUDA stream's address, got {stream!r}")
-    shared = input.clone().contiguous() if copy else input
-    share(shared)
-    array = host.view_bytes(np.asarray(shared._storage), shared._offset, shared._spec)
+    array = host.shared_array(input.clone().contiguous() if copy else input)
     _cuda().hand_over(None if stream == _NO_STREAM else stream)
     return array
 
@@ -132,9 +129,7 @@ def __dlpack__(
         copy = True
     if place == _CUDA:
         return _capsule(_from_cuda(input, stream, copy), place, max_version=max_version)
-    array = host.as_array(input)
-    if not copy:
-        share(input)
+    array = host.as_array(input) if copy else host.shared_array(input)
     return _capsule(array, place, max_version=max_version, copy=copy)
 
 

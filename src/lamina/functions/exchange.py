@@ -10,7 +10,7 @@ import numpy as np
 
 from lamina.core import dtypes, host
 from lamina.core.device import resolve
-from lamina.core.dispatch import share, state
+from lamina.core.dispatch import state
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 from lamina.functions.registry import method
@@ -39,10 +39,7 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
     """An array that shares the tensor's memory. A tensor that requires grad, or is on a GPU, needs `force`."""
     if not force:
         _check_shareable(input)
-    array = host.as_array(input)
-    if not input.device.is_accelerator:
-        share(input)
-    return array
+    return host.as_array(input) if input.device.is_accelerator else host.shared_array(input)
 
 
 def _check_shareable(input: Tensor) -> None:
@@ -78,11 +75,7 @@ def numel(input: Tensor) -> int:
 @method
 def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
     _check_shareable(input)
-    view = host.as_array(input)
-    array = np.asarray(view, dtype, copy=copy)
-    if array is view or array.base is not None:
-        share(input)
-    return array
+    return np.asarray(host.as_array(input) if copy else host.shared_array(input), dtype, copy=copy)
 
 
 @method

@@ -16,6 +16,7 @@ from lamina.core.device import resolve
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
 from lamina.core.tracing import tracing
+from lamina.core.undo import keep_attribute
 from lamina.functions.creation import DeviceLike, tensor
 from lamina.kernel import system
 from lamina.transforms.vmap import Draw, mapped_draw
@@ -90,6 +91,7 @@ class Generator:
         return former
 
     def _advance(self, count: int) -> Draw:
+        keep_attribute(self, "_offset")
         with _lock:
             offset, self._offset = self._offset, (self._offset + operator.index(count)) % (1 << 62)
             return self._seed, offset

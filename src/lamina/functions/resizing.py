@@ -9,7 +9,7 @@ from typing import Any
 from lamina.autodiff.grad_mode import GradMode
 from lamina.autodiff.tape import check_not_leaf
 from lamina.core import dtypes, formats, layout
-from lamina.core.dispatch import state
+from lamina.core.dispatch import grow, state
 from lamina.core.errors import AutogradError
 from lamina.core.formats import memory_format as MemoryFormat
 from lamina.core.spec import common_device, intern
@@ -56,10 +56,12 @@ as_strided_ = _in_place(striding.as_strided, "as_strided_")
 
 
 def _show(input: Tensor, memory: Tensor, window: Window) -> Tensor:
-    """Make a tensor show a window of a whole storage, or of a longer copy if it does not fit."""
-    if not window.lies_within(0, length := len(memory)):
-        shorter, memory = memory, memory.new_empty(window.span[1])
-        memory[:length] = shorter
+    """Make a tensor show a window of a whole storage, which grows if that does not fit."""
+    if not window.lies_within(0, len(memory)):
+        if memory._storage.nbytes:
+            grow("resize_", memory, window.span[1] * input.dtype.itemsize)
+        else:  # no view has an element of it, and this way nothing that was recorded has to run
+            memory = memory.new_empty(window.span[1])
     spec = intern(input.dtype, input.device, window.shape, window.strides)
     input.data = make_tensor(memory._storage, window.offset * input.dtype.itemsize, spec)
     if not input.requires_grad:
@@ -74,10 +76,7 @@ def resize_(
     size: Sequence[int] | None = None,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """Show the memory from the first element on in another shape. What it lacks is added, and not initialised.
-
-    A tensor that outgrows its memory moves to a larger copy, which its views do not share.
-    """
+    """Show the memory from the first element on in another shape. What it lacks is added, and not initialised."""
     shape = layout.as_shape(sizes if size is None else size)
     if shape == input._spec.shape and memory_format is None:
         return input

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from lamina.core.dispatch import share
+from lamina.core.dispatch import flush_recorded
+from lamina.core.sharing import add_outsider
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor
 from lamina.core.tracing import Tracing
@@ -52,8 +53,8 @@ def share_memory_(input: Tensor) -> Tensor:
     if input.device.type not in ("cpu", "reference") or is_shared(input):
         return input
     _send_by_handle()
-    share(input)  # another process may write it at any time
-    storage = input._storage
+    flush_recorded()
+    add_outsider(storage := input._storage, lambda: True)  # another process may write it at any time
     contents = storage.bytes()
     mapping = _Mapping(Arena(max(storage.nbytes, 1)), getattr(storage, "owner", None))
     mapping.arena.buffer[: storage.nbytes] = contents.data

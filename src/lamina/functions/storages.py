@@ -2,20 +2,55 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from typing import Any
 
-from lamina.core import dtypes
+import numpy as np
+
+from lamina.core import dtypes, host
 from lamina.core.device import device as Device
-from lamina.core.dispatch import share
+from lamina.core.device import resolve
+from lamina.core.dispatch import flush_recorded
 from lamina.core.dtypes import dtype as DType
+from lamina.core.sharing import Parts
 from lamina.core.spec import intern
-from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
-from lamina.functions.buffers import from_file
-from lamina.functions.creation import DeviceLike, empty, tensor
+from lamina.functions.creation import DeviceLike, dtype_or, empty, tensor, tracked
+from lamina.functions.placement import placed
 from lamina.functions.registry import method
 from lamina.functions.sharing import is_shared, share_memory_
+from lamina.kernel.files import map_file
+
+
+def _mapped(path: str | os.PathLike[str], nbytes: int, is_shared: bool) -> mmap.mmap:
+    with open(path, "a+b" if is_shared else "rb") as file:
+        if is_shared and os.fstat(file.fileno()).st_size < nbytes:
+            file.truncate(nbytes)
+        return map_file(file.fileno(), nbytes, mmap.ACCESS_WRITE if is_shared else mmap.ACCESS_COPY)
+
+
+@placed
+def from_file(
+    filename: str | os.PathLike[str],
+    shared: bool | None = None,
+    size: int | None = 0,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A vector of `size` elements mapped from a file. If `shared`, writes reach the file, which is made or grown."""
+    dtype = dtype_or("from_file", dtype)
+    if device is not None and resolve(device).type != "cpu":
+        raise RuntimeError(f"from_file: a file can be mapped only on the cpu device, not on {device}")
+    if not size:
+        return empty(0, dtype=dtype, device="cpu", requires_grad=requires_grad)
+    try:
+        mapped = np.frombuffer(_mapped(filename, size * dtype.itemsize, bool(shared)), dtype.numpy)
+    except (OSError, ValueError) as error:
+        raise RuntimeError(f"from_file: cannot map {size} elements of {dtype} from {filename}: {error}") from None
+    return tracked(host.wrap_array(mapped, resolve("cpu"), is_shared=bool(shared)), requires_grad)
 
 
 class _Elements:
@@ -60,13 +95,6 @@ class _Elements:
     def tolist(self) -> list[Any]:
         return self._flat.tolist()
 
-    def __dlpack__(self, **options: Any) -> Any:
-        """This is how `asarray` takes a storage."""
-        return self._flat.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._flat.__dlpack_device__()
-
     def untyped(self) -> UntypedStorage:
         return UntypedStorage.behind(self._flat, dtypes.uint8)
 
@@ -100,9 +128,9 @@ class _Elements:
             raise RuntimeError(f"a storage can be sliced only with a step of 1, not {index.step}")
         if self.device.is_accelerator:
             raise NotImplementedError(f"Lamina lacks slices of a storage on {self.device}")
-        # A part is a storage of its own, which keeps the whole alive.
-        share(part := self._flat[index])
-        memory = Storage(part.data_ptr(), part.nbytes, part._storage, is_shared=True)
+        part = self._flat[index]
+        flush_recorded()
+        memory = Parts.of(part._storage).cut(part._offset, part.nbytes)
         return self._of(make_tensor(memory, 0, part._spec))
 
     def __setitem__(self, index: int | slice, value: Any) -> None:

@@ -16,6 +16,7 @@ from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Function
 from lamina.kernel.llvm_printer import print_llvm
 from lamina.kernel.loader import Library, Loader, linking_for, runtime_addresses
+from lamina.kernel.signals import uninterrupted
 from lamina.kernel.target import Target, host_target
 
 P = ParamSpec("P")
@@ -113,7 +114,7 @@ class Kernel:
     def address(self) -> int:
         """Valid for as long as this object lives."""
         if self._library is None:
-            with _lock, system.uninterrupted():
+            with _lock, uninterrupted():
                 if self._library is None:
                     function = self.function(host_target())
                     self._callees = list(function.callees.values())

@@ -12,6 +12,7 @@ from lamina.kernel import jit, object_cache, system
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Function, Instruction, Register, Type
 from lamina.kernel.llvm_printer import Printer
+from lamina.kernel.signals import uninterrupted
 from lamina.kernel.target import gpu_target
 
 # PTX for one architecture runs on all later ones. Volta is the first whose atomics have scopes.
@@ -104,7 +105,7 @@ def compile_ptx(function: Function) -> str:
     if (stored := object_cache.read(key)) is not None:
         jit.counts["read from disk"] += 1
         return stored.decode()
-    with system.fork_lock, system.uninterrupted():
+    with system.fork_lock, uninterrupted():
         ptx: str = _machine().emit_assembly(jit.optimized(source, _machine()))
     jit.counts["compiled"] += 1
     object_cache.write(key, ptx.encode())

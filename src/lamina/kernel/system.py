@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import ctypes
 import math
 import os
@@ -72,23 +71,6 @@ def on_fork(
 # locked by a thread that it does not have.
 fork_lock = threading.RLock()
 on_fork(before=fork_lock.acquire, in_parent=fork_lock.release, in_child=fork_lock.release)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the block ends. In llvmlite it could be lost in a finalizer, or leave a lock held."""
-    # `signal` wraps these calls in conversions to enums, which cost ten times as much.
-    handler, received = _signal.getsignal(_signal.SIGINT), []
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    _signal.signal(_signal.SIGINT, lambda *arguments: received.append(arguments))
-    try:
-        yield
-    finally:
-        _signal.signal(_signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
 
 
 def _read(path: Path) -> str:

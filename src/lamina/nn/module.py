@@ -12,6 +12,7 @@ from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
+from lamina.core.undo import keep_item
 from lamina.functions.creation import DeviceLike, empty_like
 from lamina.nn.calling import call_with_hooks
 from lamina.nn.hooks import CALL_TABLES, Hooked
@@ -60,6 +61,7 @@ class Module(Hooked, Stateful):
         if name in KINDS:
             self._adopt(name, value)
         elif not self._assign(name, value):
+            keep_item(vars(self), name)
             super().__setattr__(name, value)
             if name in _INTERCEPTORS:
                 vars(self)["_is_intercepted"] = True

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lamina.core.tensor import Tensor
+from lamina.core.undo import keep_item
 from lamina.nn.members import KINDS, Members, present, without_copies
 from lamina.nn.parameter import Buffer, Parameter
 
@@ -95,6 +96,7 @@ class Tree:
     def _register(self, kind: str, name: str, member: Any) -> None:
         for hook in REGISTRATION_HOOKS[kind].values() if member is not None else ():
             member = member if (replacement := hook(self, name, member)) is None else replacement
+        keep_item(self._members(kind), name)
         self._members(kind)[name] = member
 
     def _check_name(self, what: str, name: str) -> None:

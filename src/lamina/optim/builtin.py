@@ -6,14 +6,15 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from lamina.autodiff.grad_mode import in_grad_mode, is_grad_enabled
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.tensor import Tensor
+from lamina.core.device import resolve
+from lamina.core.spec import intern
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor, make_tensor
+from lamina.core.undo import current_journal
 from lamina.functions.creation import zeros_like
-from lamina.functions.exchange import from_numpy
 from lamina.optim.optimizer import Group, Optimizer, ParamsT
 from lamina.transforms.fused import Fused
 
@@ -87,14 +88,24 @@ def rate_of(group: Group) -> Any:
 def host_number(state: dict[str, Any], key: str, initial: float) -> Any:
     """A cell whose `value` reads and writes `state[key]`, which is a 0-d tensor, as in PyTorch.
 
-    Its memory is NumPy's, which is never pending. So counting steps launches no kernel and splits no compiled program.
+    Its memory counts as shared, and so is never pending: counting launches no kernel and splits no compiled program.
     """
     held = state.get(key, initial)
     is_tensor = isinstance(held, Tensor)
     if not (is_tensor and held._storage.is_shared and held._spec.dtype in _CELLS and not held.device.is_accelerator):
         is_wide = (held.dtype if is_tensor else dtypes.get_default_dtype()) is dtypes.float64
-        held = state[key] = from_numpy(np.array(float(held), np.float64 if is_wide else np.float32))
-    return _CELLS[held._spec.dtype].from_address(held._storage.address + held._offset)
+        memory = _CELLS[dtype := dtypes.float64 if is_wide else dtypes.float32](float(held))
+        storage = Storage(ctypes.addressof(memory), dtype.itemsize, memory, is_shared=True)
+        held = state[key] = make_tensor(storage, 0, intern(dtype, resolve("cpu"), ()))
+    cell = _CELLS[held._spec.dtype].from_address(held._storage.address + held._offset)
+    if (journal := current_journal()) is not None:
+        journal.note(_put_back, held._storage, cell, cell.value)
+    return cell
+
+
+def _put_back(memory: Storage, cell: Any, value: float) -> None:
+    """The cell does not keep its memory alive."""
+    cell.value = value
 
 
 def apply_update(update: Fused, written: list[Any], *arguments: Any) -> None:

@@ -10,7 +10,9 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 from lamina.autodiff.nodes import RemovableHandle
+from lamina.core import dispatch
 from lamina.core.tensor import Tensor
+from lamina.core.undo import Copies, current_journal, has_failed, set_items
 
 __all__ = [
     "Optimizer",
@@ -250,13 +252,34 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                 if not isinstance(changed, tuple) or len(changed) != 2:
                     raise RuntimeError(f"step: a pre-hook must return None or (args, kwargs), not {changed!r}")
                 args, kwargs = changed
-        result = step(*args, **kwargs)
+        result = step(*args, **kwargs) if dispatch.state.executor is None else _undoably(step, args, kwargs)
         for hook in (*_hooks(optimizer, "step_post"), *_global_post_hooks.values()):
             hook(optimizer, args, kwargs)
         return result
 
     hooked.without_hooks = step  # type: ignore[attr-defined]
     return hooked
+
+
+def _undoably(step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Take a step in a recording, where an op before it, or one of its own, may yet fail."""
+    states = getattr(args[0], "state", {})
+    each = [x for x in states.values() if isinstance(x, dict)]
+    before = [(x, dict(x)) for x in (states, *each, *getattr(args[0], "param_groups", ()))]
+    if (journal := current_journal()) is not None:
+        journal.note(set_items, before, None, None)
+    result = step(*args, **kwargs)
+    if (journal := current_journal()) is not None:
+        journal.note(_restore_failed_states, states, before, None)
+    return result
+
+
+def _restore_failed_states(states: dict[Any, Any], before: Copies, _: None) -> None:
+    """Put back the state of each parameter whose update did not get its values."""
+    former = {id(state): items for state, items in before}
+    for state in states.values():
+        if isinstance(state, dict) and any(map(has_failed, state.values())):
+            set_items([(state, former.get(id(state), {}))])
 
 
 def _parameters_and_names(name: str, params: Any) -> tuple[list[Tensor], list[str]]:

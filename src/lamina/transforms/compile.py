@@ -107,7 +107,10 @@ class CompiledModule:
         return method
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._orig_mod, name, value)
+        if name == "_orig_mod":  # accelerate puts an unwrapped module back this way
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._orig_mod, name, value)
 
     def __delattr__(self, name: str) -> None:
         delattr(self._orig_mod, name)

@@ -31,7 +31,7 @@ class _Explainer:
         self.numbers: dict[Segment, int] = {}
         self.has_returned = False
 
-    def run(self, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> None:
+    def run(self, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> bool:
         programs = self.explanation.programs
         if (number := self.numbers.get(segment)) is None:
             programs.append(self.compiled(segment))
@@ -39,7 +39,7 @@ class _Explainer:
         programs[number].runs += 1
         if not self.has_returned:
             self.explanation.splits.append(_split(number, self.recorder.reason, sys._getframe()))
-        runtime.run(self.options, segment, arguments, created)
+        return runtime.run(self.options, segment, arguments, created)
 
     def compiled(self, segment: Segment) -> ProgramReport:
         """A cached program has forgotten its graphs, so this builds it anew."""

@@ -44,6 +44,8 @@ _itemized: BoundedCache[tuple[Itemized, list[tuple[str, Mapping[str, Any]]]]] = 
 class Profile:
     """The times of what one thread ran inside a `with` block. `profile()` makes one."""
 
+    journal = None  # it puts nothing off
+
     def __init__(self, max_events: int) -> None:
         self._events: deque[Event] = deque(maxlen=max_events)
         self._totals: defaultdict[str, dict[str, Total]] = defaultdict(dict)

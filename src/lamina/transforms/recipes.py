@@ -18,9 +18,11 @@ from lamina.core.device import resolve
 from lamina.core.dispatch import Op, unobserved
 from lamina.core.extent import Extents, identity
 from lamina.core.graph import Graph, Value
+from lamina.core.interrupts import handle_apart
 from lamina.core.primitives.elementwise import Reduction
 from lamina.core.spec import Spec, common_device
 from lamina.kernel.bounded_cache import BoundedCache
+from lamina.kernel.signals import intercepted
 
 R = TypeVar("R")
 
@@ -53,7 +55,7 @@ def _recipe(
     extents, capture = Extents(), (_Recapture if has_changed else Capture)(op.name)
     shapes = [tuple([size if size < 2 else extents.free(size) for size in spec.shape]) for spec in specs]
     operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
-    with unobserved(), capture:
+    with intercepted(handle_apart), unobserved(), capture:
         recipe = trace(capture, operands, resolve(common_device(op.name, specs) or "cpu").backend.fusion_limit)
     _recipes.put(key, [(extents, recipe), *variants[: _MAX_VARIANTS - 1]])
     return recipe, extents.evaluate(sizes)  # type: ignore[return-value]

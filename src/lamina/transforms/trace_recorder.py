@@ -16,11 +16,13 @@ from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.autocast import autocast_with
 from lamina.core.dispatch import state, unobserved
+from lamina.core.interrupts import handle_apart
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage, pending_storage
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.core.tracing import tracing
+from lamina.kernel.signals import intercepted
 
 
 class TraceError(RuntimeError):
@@ -173,7 +175,7 @@ class TraceRecorder(Recorder):
         outer = state.executor, state.observer
         try:
             state.executor, state.observer = self, None
-            with autocast_with({}), _listening(self):
+            with intercepted(handle_apart), autocast_with({}), _listening(self):
                 yield
         finally:
             state.executor, state.observer = outer

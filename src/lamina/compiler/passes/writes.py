@@ -13,6 +13,7 @@ from lamina.compiler.passes.layouts import hinted
 from lamina.compiler.rewriting import roots
 from lamina.core import primitives as p
 from lamina.core.graph import Graph, Node, Value
+from lamina.core.primitives.host import HostPrimitive
 
 
 class _Uses:
@@ -21,7 +22,9 @@ class _Uses:
         self.made_at = {value: number for number, node in enumerate(graph.nodes) for value in node.outputs}
         enclosing = [node for node in graph.nodes if node.hints and node.hints.encloses]
         self.sharing = {self.root.get(x, x) for node in enclosing for x in (*node.inputs, *node.outputs)}
-        self.last_check = max([number for number, node in enumerate(graph.nodes) if can_fail(node)], default=-1)
+        # A library's routine takes memory as it runs, and may find none.
+        may_fail = [can_fail(node) or isinstance(node.primitive, HostPrimitive) for node in graph.nodes]
+        self.last_check = max([number for number, may in enumerate(may_fail) if may], default=-1)
         self.last_read = {self.root.get(x, x): number for number, node in enumerate(graph.nodes) for x in node.inputs}
         self.last_read |= {self.root.get(x, x): len(graph.nodes) for x in graph.outputs}
 

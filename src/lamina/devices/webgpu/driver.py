@@ -26,7 +26,7 @@ from lamina.devices.spaces import ceil_div, round_up
 from lamina.devices.webgpu.adapters import describe, is_software, limits_of
 from lamina.kernel import ir
 from lamina.kernel.bounded_cache import BoundedCache
-from lamina.kernel.system import uninterrupted
+from lamina.kernel.signals import uninterrupted
 from lamina.kernel.target import gpu_target
 from lamina.kernel.wgsl_printer import GROUPS_IN_A_ROW, print_wgsl
 

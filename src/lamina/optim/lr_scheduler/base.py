@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from lamina.core.tensor import Tensor
+from lamina.core.undo import keep_items
 from lamina.optim.optimizer import Optimizer
 
 
@@ -53,6 +54,7 @@ class LRScheduler:
 
     def step(self, epoch: float | None = None) -> None:
         """Go on to the next epoch, or jump to `epoch`."""
+        before_step(self)
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._get_lr_called_within_step = True
@@ -70,6 +72,11 @@ class LRScheduler:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from what `state_dict` gave."""
         vars(self).update(state_dict)
+
+
+def before_step(scheduler: LRScheduler) -> None:
+    """In a compiled function, a step is taken back if an op before it fails."""
+    keep_items(vars(scheduler), *scheduler.optimizer.param_groups)
 
 
 def require(scheduler: LRScheduler, condition: bool, problem: str, error: type[Exception] = ValueError) -> None:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
-from lamina.optim.lr_scheduler.base import LRScheduler, rates_of, require, set_rates
+from lamina.optim.lr_scheduler.base import LRScheduler, before_step, rates_of, require, set_rates
 from lamina.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from lamina.optim.optimizer import Optimizer
 
@@ -61,6 +61,7 @@ class SequentialLR(_Combined):
         self._last_lr = rates_of(self.optimizer)
 
     def step(self, epoch: float | None = None) -> None:
+        before_step(self)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         index = bisect_right(self._milestones, self.last_epoch)
         own_epoch = self.last_epoch - (self._milestones[index - 1] if index else 0)
@@ -88,6 +89,7 @@ class ChainedScheduler(_Combined):
         self._last_lr = rates_of(self.optimizer)
 
     def step(self) -> None:  # type: ignore[override]
+        before_step(self)
         for scheduler in self._schedulers:
             scheduler.step()
         self._last_lr = rates_of(self.optimizer)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lamina.optim.lr_scheduler.base import LRScheduler, rates_of, require
+from lamina.optim.lr_scheduler.base import LRScheduler, before_step, rates_of, require
 from lamina.optim.optimizer import Optimizer
 
 
@@ -55,6 +55,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         return [self.eta_min + (base - self.eta_min) * cosine_fall(self.T_cur / self.T_i) for base in self.base_lrs]
 
     def step(self, epoch: float | None = None) -> None:
+        before_step(self)
         if epoch is None:
             epoch = self.last_epoch + 1
             self.T_cur = self.T_cur + 1 if epoch else 0

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from lamina.optim.lr_scheduler.base import LRScheduler, for_each_group, rates_of, require, set_rates
+from lamina.optim.lr_scheduler.base import LRScheduler, before_step, for_each_group, rates_of, require, set_rates
 from lamina.optim.optimizer import Optimizer
 
 
@@ -56,6 +56,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Note this epoch's metric."""
+        before_step(self)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         if self._is_better(value := float(metrics), self.best):
             self.best, self.num_bad_epochs = value, 0

@@ -1,0 +1,95 @@
+"""What a recording does at once, so that a bad index raises at its own line, before any later Python has run.
+
+Indices and labels are mostly known when their op is recorded, or follow from known ones by a little integer arithmetic.
+So that arithmetic is not put off, and known indices are checked on the spot. A GPU would have to be waited for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lamina.compiler.fusion import fuse
+from lamina.compiler.rewriting import Rewriter
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.errors import VALUE_ERRORS
+from lamina.core.graph import Graph, Node
+from lamina.core.plan import Plan
+from lamina.core.primitives.elementwise import CAN_FAIL
+from lamina.core.spec import Spec
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor
+
+# On more elements than this, fusing integer ops is worth more than knowing their values early.
+_FEW = 1 << 16
+
+
+class Foresight(NamedTuple):
+    # The operands whose values must be at hand.
+    positions: Sequence[int]
+    # A plan on those that fails if the op would. None if the op itself is cheap enough to run.
+    check: Plan | None
+    # Whether it is a cheap op that writes, which it may do at once only if nothing before it was put off.
+    writes: bool = False
+
+    def says_to_run(self, operands: Sequence[Any], is_first: bool) -> bool:
+        """Whether the op should run now, because it is cheap or because it is going to fail."""
+        known = [operands[position] for position in self.positions]
+        for x in known:
+            if isinstance(x, Tensor) and type(x._storage) is not Storage:
+                return False
+        if self.check is None:
+            return is_first or not self.writes
+        try:
+            (self.check.run or self.check.prepare())(known)
+        except VALUE_ERRORS:
+            return True
+        return False
+
+
+def _is_integral(spec: Spec) -> bool:
+    return not spec.dtype.is_differentiable
+
+
+def _takes_integers(node: Node) -> bool:
+    """Whether it fails for some values of its integer operands."""
+    return node.primitive in (p.take, p.put) or (node.primitive in CAN_FAIL and _is_integral(node.outputs[0].spec))
+
+
+def foresight_for(plan: Plan) -> Foresight | None:
+    device, graph = plan.schedule.device, plan.graph.unfused or plan.graph
+    if device.is_accelerator or device.type == "meta":
+        return None
+    given = [place.spec for place in plan.schedule.given]
+    if all(spec.is_number or (_is_integral(spec) and spec.numel <= _FEW) for spec in (*given, *plan.result_specs)):
+        return Foresight(range(len(given)), None, writes=len(given) > len(plan.operands))
+    return _check_of(plan, graph) if any(map(_takes_integers, graph.nodes)) else None
+
+
+def _check_of(plan: Plan, graph: Graph) -> Foresight | None:
+    """The part of a graph that can fail and that needs no floating-point tensor."""
+    rewriter, checked = Rewriter(), []
+
+    def note(node: Node, *operands: Any) -> None:
+        if node.primitive in (p.take, p.put):
+            axes = node.params["axes"]
+            for axis, index in zip(axes, operands[-len(axes) :]):
+                size, wide = operands[0].shape[axis], p.convert(index, dtype=dtypes.int64)
+                is_valid = (wide >= (-size if node.params["wraps"] else 0)) & (wide < size)
+                checked.append(p.checked(wide, is_valid, message=""))
+        elif _takes_integers(node):
+            checked.append(node.primitive(*operands, **node.params))
+
+    with rewriter.writing():
+        rewriter.copy(graph, [*map(rewriter.placeholder, plan.operands)], plan.sizes, note)
+        totals = [p.sum(x, axes=tuple(range(x.ndim))) for x in checked if not x._spec.is_number]
+    whole = rewriter.graph(totals)
+    floats = {x for x in whole.inputs if not (_is_integral(x.spec) or x.spec.is_number)}
+    outputs = [x for x in whole.outputs if floats.isdisjoint(whole.needed_for([x])[1])]
+    if not outputs:
+        return None
+    nodes, read = whole.needed_for(outputs)
+    positions = [position for position, x in enumerate(whole.inputs) if x in read]
+    part = fuse(Graph([whole.inputs[n] for n in positions], nodes, outputs), plan.schedule.device.backend.fusion_limit)
+    return Foresight(positions, Plan("check", part, (), [plan.operands[n] for n in positions], len(outputs) > 1))
