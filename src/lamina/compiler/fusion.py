@@ -30,6 +30,12 @@ def _signature(shape: Shape) -> tuple[Any, ...]:
     return tuple(sizes)
 
 
+def _is_smaller(a: Value, b: Value) -> bool:
+    """Of two values in one space, whether the first has fewer of its dimensions."""
+    a_rank, b_rank = (sum([size != 1 for size in _signature(x.spec.shape)]) for x in (a, b))
+    return a_rank < b_rank
+
+
 @dataclass(eq=False)
 class _Group:
     """One kernel: a node that cannot be fused, or anchors over `space`. Views of its results follow it."""
@@ -57,7 +63,7 @@ class _Group:
 class _Fuser:
     def __init__(self, graph: Graph, limit: int, keeps_order: bool) -> None:
         self.graph, self.limit, self.keeps_order = graph, limit, keeps_order
-        self.groups = [_Group()]
+        self.groups, self.latest_unfused = [_Group()], 0
         self.uses = Counter([x for node in graph.nodes for x in set(node.inputs)])
         # The groups that read each value, and the recomputed values that are slow to compute.
         self.readers: defaultdict[Value, deque[int]] = defaultdict(lambda: deque(maxlen=_READERS_TO_TRY))
@@ -84,6 +90,7 @@ class _Fuser:
             self._put(node.outputs, max([self.home.get(x, 0) for x in node.inputs], default=0), is_fused=False)
             self.groups[self.home[result]].views.append(node)
         elif not primitive.is_fusable and primitive is not p.expand:
+            self.latest_unfused = len(self.groups)
             self.groups.append(_Group(node))
             self._put(node.outputs, len(self.groups) - 1, is_fused=False)
         else:
@@ -113,6 +120,11 @@ class _Fuser:
         for value in values:
             self.home[value], self.ready[value] = group, group + (not is_fused)
 
+    def _would_wait(self, value: Value, group: _Group, reads: set[Value]) -> bool:
+        """Whether joining an earlier group would save no large read, and only hold the value in memory for longer."""
+        shared = [x for x in reads if x in group.reads or x in group.anchors]
+        return value in self.in_memory and all(_is_smaller(x, value) for x in shared)
+
     def _anchor(self, value: Value, space: Shape, axes: tuple[int, ...] | None, reads: set[Value]) -> None:
         earliest = max([self.ready.get(x, 0) for x in reads], default=0)
         related = {
@@ -120,6 +132,8 @@ class _Fuser:
         }
         for number in sorted(related, reverse=True):
             group = self.groups[number]
+            if number < self.latest_unfused and self._would_wait(value, group, reads):
+                continue
             if group.fits(space, axes) and len(group.reads | reads) + len(group.anchors) < self.limit:
                 break
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,48 +55,43 @@ def _plain_sums(count: int, by_frequency: bool, table: Tensor, sources: Tensor, 
     return (p.put(rows.new_zeros(count, table.shape[1]), rows, targets, adds=True, **_BY_ROWS),)
 
 
-def _working_bytes(table: Tensor, indices: Tensor) -> int:
-    return 2 * len(indices) * table.shape[1] * dtypes.widened(table.dtype).itemsize
+def _rows_in_blocks(table: Tensor, indices: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    working_bytes = 2 * len(indices) * table.shape[1] * dtypes.widened(table.dtype).itemsize
+    for start, length in spans(len(indices), working_bytes, block_bytes(table.device)):
+        yield (block := slice(start, start + length)), _rows(table, indices[block])
 
 
-def _sums(count: int, table: Tensor, sources: Tensor, targets: Tensor, factors: Tensor | None) -> Tensor:
-    """`_plain_sums`, a block of entries at a time."""
-    totals = table.new_zeros(count, table.shape[1], dtype=dtypes.widened(table.dtype))
-    for start, length in spans(len(sources), _working_bytes(table, sources), block_bytes(table.device)):
-        block = slice(start, start + length)
-        rows = _weighted(_rows(table, sources[block]), None if factors is None else factors[block])
-        p.put(totals, rows, targets[block], adds=True, out=totals, **_BY_ROWS)
-    return totals
+def _add_rows(totals: Tensor, rows: Tensor, block: slice, targets: Tensor, factors: Tensor | None) -> None:
+    rows = _weighted(rows, None if factors is None else factors[block])
+    p.put(totals, rows, targets[block], adds=True, out=totals, **_BY_ROWS)
 
 
 @fused(widen=False)
-def _dot_products(table: Tensor, sources: Tensor, other: Tensor, targets: Tensor) -> Tensor:
-    return (widened(_rows(table, sources)).conj() * _rows(other, targets)).sum(1)
+def _dot_products(table: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+    return (widened(_rows(table, indices)).conj() * rows).sum(1)
 
 
 def _fast_sums(count: int, by_frequency: bool, needs: Sequence[bool], table: Tensor, *entries: Any) -> Any:
-    """The table's gradient is the same sums, with sources and targets exchanged."""
-    (sources, targets, factors), size, dtype, saved = entries, len(table), table.dtype, table if needs[3] else None
-
-    def of_table(cotangent: Tensor) -> Tensor:
-        totals = _sums(size, cotangent, targets, sources, None if factors is None else factors.conj())
-        return converted(
-            totals.div_(occurrences(sources, size)[:, None].clamp_min(1)) if by_frequency else totals, dtype
-        )
-
-    def of_factors(cotangent: Tensor) -> Tensor:
-        operands, cuts = (saved, sources, cotangent, targets), [Cut(0, (None, 0, None, 0))]
-        return converted(in_blocks(_NAME, _dot_products, operands, cuts, _working_bytes(cotangent, sources)), dtype)
+    """`_plain_sums`, a block of entries at a time. In backward the rows go from their targets to their sources."""
+    (sources, targets, factors), spec, saved = entries, table._spec, table if needs[3] else None
+    totals = table.new_zeros(count, spec.shape[1], dtype=dtypes.widened(spec.dtype))
+    for block, rows in _rows_in_blocks(table, sources):
+        _add_rows(totals, rows, block, targets, factors)
 
     def backward(cotangents: Any, wanted: tuple[bool, ...]) -> list[Tensor | None]:
-        return [
-            of_table(*cotangents) if wanted[0] else None,
-            None,
-            None,
-            of_factors(*cotangents) if wanted[3] else None,
-        ]
+        (cotangent,), adjoint = cotangents, None if factors is None else factors.conj()
+        of_table = cotangent.new_zeros(spec.shape) if wanted[0] else None
+        of_factors = factors.new_empty(factors.shape) if wanted[3] else None
+        for block, rows in _rows_in_blocks(cotangent, targets):
+            if of_table is not None:
+                _add_rows(of_table, rows, block, sources, adjoint)
+            if of_factors is not None:
+                of_factors[block] = _dot_products(saved, sources[block], rows)
+        if of_table is not None and by_frequency:
+            of_table /= occurrences(sources, len(of_table))[:, None].clamp_min(1)
+        return [None if of_table is None else converted(of_table, spec.dtype), None, None, of_factors]
 
-    return (_sums(count, table, *entries),), backward
+    return (totals,), backward
 
 
 def _winners(indices: Tensor, bags: Tensor, starts: Tensor, table: Tensor) -> Tensor:

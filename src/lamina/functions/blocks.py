@@ -8,7 +8,7 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from lamina.autodiff.cotangents import zeros
+from lamina.autodiff.cotangents import dense_zeros, zeros
 from lamina.autodiff.engine import grad
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, History, is_packing
@@ -18,7 +18,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform
 from lamina.core.device import device as Device
-from lamina.core.dispatch import overwrite
+from lamina.core.dispatch import overwrite, state
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.functions.conversion import converted
@@ -108,6 +108,11 @@ def _stand_in(x: Tensor) -> Tensor:
     return stand_in
 
 
+def _room_for(spec: Spec) -> Tensor:
+    """A tensor to be written all over. The compiler can leave out or reuse only the memory of an op's result."""
+    return allocate(intern(spec.dtype, spec.device, spec.shape)) if state.executor is None else dense_zeros(spec)
+
+
 def _written(function: Callable[..., Tensor], partition: _Partition, needs: Sequence[bool], *operands: Any) -> Any:
     """Each block has a tape of its own. Its result and its gradients go straight to their places."""
     specs = {position: operands[position]._spec for position, need in enumerate(needs) if need}
@@ -120,31 +125,32 @@ def _written(function: Callable[..., Tensor], partition: _Partition, needs: Sequ
         if result is None:
             whole = {cut.dim: sum(lengths) for cut, lengths in partition}
             shape = tuple([whole.get(dim, size) for dim, size in enumerate(values.shape)])
-            result = allocate(intern(values.dtype, values.device, shape))
+            result = _room_for(Spec(values.dtype, values.device, shape))
         overwrite(_part(result, block), values)
         if values.requires_grad:
             tapes.append((block, _stand_in(values), {position: _stand_in(parts[position]) for position in specs}))
         del values  # so that the next block gets its memory
 
-    def add_gradients(totals: dict[int, Tensor], cotangent: Tensor, block: _Block, end: Tensor, leaves: Any) -> None:
-        inputs = [leaves[position] for position in totals]
-        gradients = grad(end, inputs, _part(cotangent, block), retain_graph=True, allow_unused=True)
-        for (position, total), gradient in zip(totals.items(), gradients):
-            if gradient is not None:
-                p.add(place := _part(total, block, position), gradient, out=place)
-
-    def backward(cotangents: Any, wanted: tuple[bool, ...]) -> Cotangents:
-        totals = {position: _zeros_like(spec) for position, spec in specs.items() if wanted[position]}
-        for tape in tapes:
-            add_gradients(totals, cotangents[0], *tape)
-        return [converted(totals[n], specs[n].dtype) if want else None for n, want in enumerate(wanted)]
-
-    return (result,), backward
+    return (result,), partial(_gradients, partition, specs, tapes)
 
 
-def _zeros_like(spec: Spec) -> Tensor:
-    """In at least 32 bits, since many blocks may add to them."""
-    return overwrite(allocate(intern(dtypes.widened(spec.dtype), spec.device, spec.shape, spec.dense.strides)), 0)
+def _gradients(
+    partition: _Partition, specs: dict[int, Spec], tapes: list[Any], cotangents: Any, wanted: tuple[bool, ...]
+) -> Cotangents:
+    """That of an operand which blocks share is a sum, in at least 32 bits."""
+    shared = {position for position in specs for cut, _ in partition if cut.sources[position] is None}
+    totals = {
+        n: dense_zeros(Spec(dtypes.widened(spec.dtype), spec.device, spec.shape)) if n in shared else _room_for(spec)
+        for n, spec in specs.items()
+        if wanted[n]
+    }
+    for block, end, leaves in tapes:
+        inputs, cotangent = [leaves[position] for position in totals], _part(cotangents[0], block)
+        found = list(grad(end, inputs, cotangent, retain_graph=True, materialize_grads=True))
+        for position, total in totals.items():
+            place = _part(total, block, position)
+            (place.add_ if position in shared else place.copy_)(found.pop(0))
+    return [converted(totals[n], specs[n].dtype) if want else None for n, want in enumerate(wanted)]
 
 
 def as_one_op(name: str, plain: Any, fast: Any, operands: Sequence[Any], is_linear: bool) -> Tensor:
