@@ -129,6 +129,15 @@ def indexing(rng, dtype, large=False):
         compare(rng, p.put, x, written, *indices, adds=bool(rng.integers(2)), slack=1, **params)
 
 
+def extremes(rng, dtype, large=False):
+    shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 4))
+    dim, slots = int(rng.integers(len(shape))), pick(rng, [1, 3, 40])
+    base, src = (values(rng, x, dtype, special=0.05) for x in ((*shape[:dim], slots, *shape[dim + 1 :]), shape))
+    is_max, with_self = (bool(x) for x in rng.integers(2, size=2))
+    index = rng.integers(slots + (rng.random() < 0.1), size=shape)
+    compare(rng, p.scatter_extreme, base, index, src, dim=dim, is_max=is_max, with_self=with_self, name="scatter")
+
+
 def compaction(rng, large=False):
     shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 4))
     mask = rng.random(shape) < pick(rng, [0, 0.01, 0.5, 1])

@@ -90,6 +90,12 @@ def test_indexing(rng, dtype):
         cases.indexing(rng, dtype, large=number == 0)
 
 
+@each("dtype", [lamina.bool, lamina.int64, lamina.bfloat16, lamina.float32])
+def test_extremes(rng, dtype):
+    for number in rounds(4):
+        cases.extremes(rng, dtype, large=number == 0)
+
+
 def test_compaction(rng):
     for number in rounds(30):
         cases.compaction(rng, large=number < 4)

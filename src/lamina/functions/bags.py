@@ -94,17 +94,22 @@ def _fast_sums(count: int, by_frequency: bool, needs: Sequence[bool], table: Ten
     return (totals,), backward
 
 
-def _winners(indices: Tensor, bags: Tensor, starts: Tensor, table: Tensor) -> Tensor:
-    """Each column is sorted by value and then, stably, by bag: that puts every bag's maximum at its start."""
-    by_value = p.take(table.T, indices, **_BY_ROWS | {"axes": (1,), "at": 1}).argsort(1, descending=True)
-    return indices[by_value.gather(1, bags[by_value].argsort(1)[:, starts])].T
+@fused(widen=False)
+def _winners(table: Tensor, indices: Tensor, bags: Tensor, like: Tensor) -> Tensor:
+    """For each bag and column, the first entry with the largest value, or NaN. `like` has a row for each bag."""
+    rows, shape = _rows(table, indices), (like.shape[0], table.shape[1])
+    spread, options = p.expand(bags[:, None], shape=rows._spec.shape), {"dim": 0, "with_self": False, "name": _NAME}
+    largest = p.scatter_extreme(rows.new_zeros(shape), spread, rows, is_max=True, **options)
+    entries = p.positions(shape=(indices.shape[0], 1), device=table.device)
+    rivals = p.where((rows == _rows(largest, bags)) | (rows != rows), entries, indices.shape[0] - 1)
+    return _rows(indices, p.scatter_extreme(rivals.new_zeros(shape), spread, rivals, is_max=False, **options))
 
 
 def _largest(table: Tensor, indices: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
-    starts = (sizes.cumsum(0) - sizes).clamp_max(len(indices) - 1)
-    winners = partial(_winners, indices, converted(bags, dtypes.int32) if len(sizes) < 1 << 31 else bags, starts)
-    rows = in_blocks(_NAME, winners, [table.detach()], [Cut(1, (1,))], 32 * len(indices) * table.shape[1])
-    return p.where(sizes[:, None] > 0, table.gather(0, rows), 0)
+    """`sizes` ends with the number of entries that are in no bag."""
+    operands, working_bytes = (table.detach(), indices, bags, sizes), 16 * len(indices) * table.shape[1]
+    rows = in_blocks(_NAME, _winners, operands, [Cut(1, (1, None, None, None))], working_bytes)
+    return p.where(sizes[:-1, None] > 0, table.gather(0, rows[:-1]), 0)
 
 
 def _check_options(input: Tensor, weight: Tensor, mode: str, scales_gradient: bool, factors: Tensor | None) -> None:
@@ -150,7 +155,7 @@ def embedding_bag(
     if (padding := prepare_lookup(_NAME, indices, weight, padding_idx, max_norm, norm_type)) is not None:
         bags = p.where(indices == padding, count, bags)
     if mode == "max" and len(indices):
-        return converted(_largest(weight, indices, bags, occurrences(bags, count + 1)[:count]), weight.dtype)
+        return converted(_largest(weight, indices, bags, occurrences(bags, count + 1)), weight.dtype)
     factors = None if per_sample_weights is None else per_sample_weights.flatten()
     plain, fast = (partial(each, count + 1, scale_grad_by_freq) for each in (_plain_sums, _fast_sums))
     totals = as_one_op(_NAME, plain, fast, (weight, indices, bags, factors), not is_differentiated(factors))[:count]

@@ -104,6 +104,7 @@ def _embed(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout
 
 for _primitive in (p.split, p.unbind, p.stack, p.concatenate, p.windows, p.overlap_add, p.argsort, p.scan):
     rules.batching[_primitive] = partial(_along_dim, _primitive)
+rules.batching[p.scatter_extreme] = partial(_along_dim, p.scatter_extreme)
 for _primitive in (p.embed, p.embed_in_lowest):
     rules.batching[_primitive] = partial(_embed, _primitive)
 rules.batching[p.expand] = _expand

@@ -9,6 +9,7 @@ from lamina.autodiff.rules import linear
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
+from lamina.core.primitives.indexing import along
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import require_values
@@ -35,7 +36,7 @@ linear(p.put, _unput_base, lambda ct, base, values, *indices, adds, **params: p.
 
 def take_along(name: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`gather`, with an index that has the input's sizes in every other dimension."""
-    return p.take(input, index, axes=(dim,), at=None, wraps=False, name=name)
+    return p.take(input, index, **along(dim, name))
 
 
 def corner_of(name: str, input: Tensor, index: Tensor, whole_dim: int | None) -> Tensor:

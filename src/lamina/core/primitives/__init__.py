@@ -82,7 +82,7 @@ from lamina.core.primitives.elementwise import (
     where,
     zeta,
 )
-from lamina.core.primitives.indexing import argsort, nonzero, put, scan, take
+from lamina.core.primitives.indexing import argsort, nonzero, put, scan, scatter_extreme, take
 from lamina.core.primitives.inference import dequantize, quantized_matmul, recall, remember
 from lamina.core.primitives.products import (
     attention,

@@ -20,6 +20,11 @@ def out_of_range(name: str, axis: int, size: int) -> str:
     return f"{name}: index {{}} is out of range for dimension {axis} with size {size}"
 
 
+def along(dim: int, name: str) -> dict[str, Any]:
+    """The params of a `take` or a `put` whose one index lines up with the tensor."""
+    return {"axes": (dim,), "at": None, "wraps": False, "name": name}
+
+
 def selected_shape(name: str, source: Shape, indices: Sequence[Spec], axes: tuple[int, ...], at: int | None) -> Shape:
     for index in indices:
         dtypes.require(f"{name}'s index", index.dtype, (INTEGER,))
@@ -67,6 +72,15 @@ class _Put(Primitive):
 
 
 put = _Put("put", _put)
+
+
+@primitive
+def scatter_extreme(base: Spec, index: Spec, src: Spec, *, dim: int, is_max: bool, with_self: bool, name: str) -> Type:
+    """`put` along `dim`, where the largest or the smallest value wins, or NaN. With `with_self`, `base` takes part."""
+    dtypes.require(name, base.dtype, (BOOLEAN, INTEGER, FLOATING))
+    if src.shape != index.shape:
+        raise ShapeError(f"{name}: values of shape {src.shape} do not line up with an index of {index.shape}")
+    return _put(base, src, index, **along(dim, name))
 
 
 @primitive

@@ -9,7 +9,7 @@ from typing import Literal as Choice
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
-from lamina.core.primitives.indexing import out_of_range, selected_shape
+from lamina.core.primitives.indexing import along, out_of_range, selected_shape
 from lamina.core.primitives.region import Literal, Region, Step
 from lamina.core.schedule import Call, Place, following
 from lamina.devices import elements
@@ -23,7 +23,8 @@ from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
 
-Mode = Choice["take", "set", "add"]
+Mode = Choice["take", "set", "add", "max", "min"]
+_COMBINATIONS = {"add": p.add, "max": p.maximum, "min": p.minimum}
 _INDEXED, _DIRECT, _OFFSETS = range(3)
 
 
@@ -92,8 +93,8 @@ def _move(k: Builder, type: ir.Type, offset_type: ir.Type, mode: Mode, in_runs: 
                 there = indexed + at[_INDEXED] + (run_offset if in_runs else offsets[at[_OFFSETS]].to(ir.i64))
                 source, target = (there, direct + at[_DIRECT]) if mode == "take" else (direct + at[_DIRECT], there)
                 value = source.load(lanes, partial)
-                if mode == "add":
-                    total = elements.apply(p.add, value.to(held), target.load(lanes, partial).to(held))
+                if mode in _COMBINATIONS:
+                    total = elements.apply(_COMBINATIONS[mode], value.to(held), target.load(lanes, partial).to(held))
                     value = total.to(type)  # type: ignore[union-attr]
                 target.store(value, partial)
     task.done()
@@ -127,7 +128,7 @@ def _launch(program: Program, mode: Mode, indexed: Place, direct: Place, offsets
     row = Dim(1, (0, 0, 0)) if innermost is None else (serial if innermost in serial_axes else parallel).pop()
 
     type = elements.STORED[dtype]
-    type = type if mode == "add" else {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}[type.size]
+    type = type if mode in _COMBINATIONS else {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}[type.size]
     in_runs, work = row.strides == (1, 1, 0), count(serial) * row.size
     per_chunk = items_per_chunk(count(parallel), work * (1 if in_runs else 4))
     program.launch(
@@ -149,3 +150,13 @@ def lower_put(program: Program, call: Call) -> None:
     offsets = _offsets(program, result, indices, call.params)
     copy(program, base, result)
     _launch(program, "add" if call.params["adds"] else "set", result, values, offsets, call)
+
+
+def lower_scatter_extreme(program: Program, call: Call) -> None:
+    (base, index, src), (result,), params = call.inputs, call.outputs, call.params
+    selection = call._replace(params=along(params["dim"], params["name"]))
+    offsets = _offsets(program, result, [index], selection.params)
+    copy(program, base, result)
+    if not params["with_self"]:
+        _launch(program, "set", result, src, offsets, selection)
+    _launch(program, "max" if params["is_max"] else "min", result, src, offsets, selection)

@@ -22,6 +22,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.sandwich: sandwich.lower_sandwich,
     p.take: indexing.lower_take,
     p.put: indexing.lower_put,
+    p.scatter_extreme: indexing.lower_scatter_extreme,
     p.nonzero: compaction.lower_nonzero,
     p.argsort: ordering.lower_argsort,
     p.scan: ordering.lower_scan,

@@ -17,7 +17,7 @@ from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.custom import CustomElementwise, CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
-from lamina.core.primitives.indexing import out_of_range
+from lamina.core.primitives.indexing import along, out_of_range
 from lamina.core.primitives.products import Labels, Sliding
 from lamina.core.primitives.views import Index
 from lamina.core.schedule import Call
@@ -232,6 +232,15 @@ def _put(base: Array, values: Array, *indices: Array, adds: bool, **params: Any)
     else:
         # NumPy writes in order only along one dimension.
         result[*map(np.ravel, selection)] = np.broadcast_to(values, selection[0].shape).flatten()
+    return result
+
+
+@_rule
+def _scatter_extreme(
+    base: Array, index: Array, src: Array, dim: int, is_max: bool, with_self: bool, name: str
+) -> Array:
+    result = base.copy() if with_self else _put(base, src, index, adds=False, **along(dim, name))
+    (np.maximum if is_max else np.minimum).at(result, _selection(base.shape, [index], **along(dim, name)), src)
     return result
 
 
