@@ -125,7 +125,7 @@ def test_weights_are_read_afresh():
 
     def check():
         assert_close(result := traced(x), array(x) @ array(model.weight.clone()).T + array(model.bias.clone()))
-        assert not result.requires_grad
+        assert result.requires_grad
 
     check()
     model.weight.data.mul_(2)
@@ -151,8 +151,10 @@ def test_a_cache_is_written_on_each_call_and_not_by_tracing():
     x, positions = lamina.ones(1, 2, device="reference"), lamina.arange(4, device="reference")
     traced = trace(step, x, positions[:1])
     assert (cache._version, cache.requires_grad, cache.sum().item()) == (0, False, 0)
-    assert [traced(x, positions[n : n + 1])[0].item() for n in range(3)] == [1, 2, 3]
-    assert cache._version == 3
+    with lamina.no_grad():
+        assert [traced(x, positions[n : n + 1])[0].item() for n in range(2)] == [1, 2]
+    traced(x, positions[2:3]).sum().backward()
+    assert (cache._version, cache.sum().item(), weight.grad.tolist()) == (3, 6, [1, 1])
     with pytest.raises(IndexError, match="index 3 is out of range"):
         traced(x, positions[3:])
 

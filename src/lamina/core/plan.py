@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from lamina.core.device import resolve
@@ -11,6 +12,7 @@ from lamina.core.host import as_array
 from lamina.core.schedule import Schedule
 from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor
+from lamina.core.tracing import listening
 from lamina.kernel.system import fork_lock
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -91,7 +93,13 @@ class Plan:
     def runner(self, launch: Callable[..., Any] | None) -> Runner:
         """A `run` that makes the schedule's calls with `launch`."""
         run = _runner(self, launch)
-        return (lambda operands: as_array(run(operands)).item()) if self.gives_number else run
+        return partial(_number, run) if self.gives_number else run
+
+
+def _number(run: Runner, operands: Sequence[Any]) -> Any:
+    """It is computed from Python numbers alone, so a trace may read it."""
+    with listening(None):
+        return as_array(run(operands)).item()
 
 
 def launcher_for(schedule: Schedule) -> Callable[..., Any] | None:

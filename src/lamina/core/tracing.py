@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol
 
 if TYPE_CHECKING:
@@ -30,3 +32,13 @@ class Tracing(threading.local):
 
 
 tracing = Tracing()
+
+
+@contextmanager
+def listening(listener: Listener | None) -> Iterator[None]:
+    outer = tracing.listener
+    try:
+        tracing.listener = listener
+        yield
+    finally:
+        tracing.listener = outer

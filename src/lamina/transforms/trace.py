@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Number
 from typing import Any, overload
 
 import numpy as np
 
+from lamina.autodiff.grad_mode import GradMode
 from lamina.compiler.options import Options
 from lamina.compiler.passes.functionalize import functionalize
 from lamina.compiler.program import Program
@@ -23,14 +25,15 @@ from lamina.core.host import as_array
 from lamina.core.schedule import check_writable, following
 from lamina.core.spec import Spec, intern
 from lamina.core.storage import Storage
-from lamina.core.tensor import Tensor, allocate, make_tensor
+from lamina.core.tensor import Tensor, alias, allocate, make_tensor
 from lamina.core.tracing import Tracing
 from lamina.kernel.bounded_cache import BoundedCache
 from lamina.transforms.compile import options_from
 from lamina.transforms.linearization import is_transforming
-from lamina.transforms.nesting import Mismatch, match, put_together, take_apart
+from lamina.transforms.nesting import Mismatch, flatten, match, put_together, take_apart
+from lamina.transforms.trace_gradients import Gradients, TracedCall, with_histories
 from lamina.transforms.trace_memory import Holders, overlapping
-from lamina.transforms.trace_recorder import TraceError, TraceRecorder, anchor, group_of
+from lamina.transforms.trace_recorder import Location, TraceError, TraceRecorder, anchor, group_of
 
 # Kept here and not on the function, so that they go when a setting that plans depend on changes.
 _programs: BoundedCache[Program] = BoundedCache("traced plans", 512)
@@ -45,7 +48,8 @@ def trace(function: Any = None, /, *inputs: Any, mode: str | None = None, input:
 
     Inputs and results may be nested in tuples, lists, dicts and dataclasses. Later calls must have the same shapes,
     dtypes and devices, and the same values for whatever is not a tensor. Tensors that the function closes over are read
-    on each call, and writes to them or to inputs happen on each call. Results have no history.
+    on each call, and writes to them or to inputs happen on each call. Gradients reach the inputs
+    and those tensors, by a second program that the first backward traces.
     A transform of `lamina.func` goes through the function itself; trace the transformed function to get its program.
 
     Tracing computes nothing, so the function cannot read a value or draw random numbers. `mode` is `compile`'s.
@@ -95,6 +99,20 @@ def _view(origin: Tensor, offset: int, spec: Spec) -> Tensor:
     return make_tensor(origin._storage, origin._offset + offset, spec, origin._counter)
 
 
+def _called(function: Callable[..., Any], nests: Sequence[Any], tensors: Sequence[Tensor]) -> Any:
+    remaining = iter(tensors)
+    return function(*[put_together(nest, remaining) for nest in nests])
+
+
+def _flat_results(function: Callable[..., Any], nests: Sequence[Any], tensors: Sequence[Tensor]) -> list[Tensor]:
+    return flatten(_called(function, nests, tensors))[1]
+
+
+def _described(segment: Segment) -> list[Any]:
+    """What the steps compute. Equal plans are not one object if a cache has dropped the first."""
+    return [(str(plan.graph.unfused or plan.graph), plan.sizes, *references) for plan, *references in segment.steps]
+
+
 class Traced:
     """What `trace` returns. Its `graph` is the ops that were recorded."""
 
@@ -107,22 +125,32 @@ class Traced:
         self._paths, self._specs = [path for path, _ in examples], [_dense(x._spec) for _, x in examples]
         self._tracks = [x.requires_grad for _, x in examples]
         self._flat_specs = self._specs if all(nest is Tensor for nest in self._nests) else None
-        self._record(function, TraceRecorder(name))
+        self._was_tracking = state.grad_enabled
+        self._record(TraceRecorder(name))
         self._written = [number for number, root in enumerate(self._roots) if root.versions]
         closed = [root.origin for root in self._roots[len(examples) :]]
         self._holders = Holders(closed)
+        self._was_tracked = weakref.WeakValueDictionary({id(x): x for x in self._holders.tracked()})
+        self._gradients = Gradients(
+            name, partial(_flat_results, function, self._nests), partial(Traced, options=options)
+        )
         self._settle(closed, Tracing.rebindings)
         if self._segment.steps and not isinstance(state.executor, Recorder):
             self._program(self._segment)
 
-    def _record(self, function: Callable[..., Any], recorder: TraceRecorder) -> None:
+    def _traced_by(self, recorder: TraceRecorder) -> tuple[Any, list[Location], list[bool]]:
+        """The results' nest, where they lie, and which require a gradient."""
         stand_ins = list(map(recorder.stand_in, self._specs, self._tracks))
-        remaining = iter(stand_ins)
         results: list[tuple[str, Tensor]] = []
-        with recorder.recording():
-            returned = function(*[put_together(nest, remaining) for nest in self._nests])
-        self._result_nest = take_apart(returned, "result", results, _check_result)
-        self._results = [recorder.locate(x) for _, x in results]
+        with recorder.recording(), GradMode(self._was_tracking):
+            nest = take_apart(_called(self._function, self._nests, stand_ins), "result", results, _check_result)
+            requirements = [x.requires_grad for _, x in results]
+            recorder.tracks_writes = any(x.requires_grad and not x.is_leaf for x in stand_ins)
+        return nest, [recorder.locate(x) for _, x in results], requirements
+
+    def _record(self, recorder: TraceRecorder) -> None:
+        self._result_nest, self._results, self._had_gradient = self._traced_by(recorder)
+        self._tracked_writes = recorder.tracks_writes
         self._segment, self._roots, self._sources = recorder.segment(self._results), recorder.roots, recorder.arguments
         self._from_inputs = [
             (number, *source)
@@ -150,16 +178,23 @@ class Traced:
 
     def __call__(self, *inputs: Any) -> Any:
         if is_transforming():  # the program has forgotten `detach`, `no_grad` and every backward of a user's
-            for path, x, spec in zip(self._paths, self._matched(inputs), self._specs):
-                self._check_type(path, x._spec, spec)
-            return self._function(*inputs)
+            return self._in_python(self._matched(inputs), inputs)
         if self._rebindings != (rebindings := Tracing.rebindings):
             self._settle(self._holders.followed(self._name, self._closed), rebindings)
-        given: Sequence[Tensor] = inputs
-        tensors = given
-        if [getattr(x, "_spec", None) for x in inputs] != self._flat_specs:
-            given = self._matched(inputs)
-            tensors = list(map(self._fitted, self._paths, given, self._specs))
+        fits = [getattr(x, "_spec", None) for x in inputs] == self._flat_specs
+        given = inputs if fits else self._matched(inputs)
+        if state.grad_enabled and ((held := self._holders.tracked()) or any(x.requires_grad for x in given)):
+            return self._on_tape(given, inputs, held)
+        results = self._computed(given, fits)
+        return results[0] if self._result_nest is Tensor else put_together(self._result_nest, iter(results))
+
+    def _in_python(self, given: Sequence[Tensor], inputs: Sequence[Any]) -> Any:
+        for path, x, spec in zip(self._paths, given, self._specs):
+            self._check_type(path, x._spec, spec)
+        return self._function(*inputs)
+
+    def _computed(self, given: Sequence[Tensor], fits: bool = False) -> list[Tensor]:
+        tensors = given if fits else list(map(self._fitted, self._paths, given, self._specs))
         origins = [*tensors, *self._closed]
         arguments = self._arguments.copy()
         for number, root, offset in self._from_inputs:
@@ -177,7 +212,42 @@ class Traced:
                 results.append(given[number].detach())
             else:
                 results.append(_view(origins[number], offset, spec))
-        return results[0] if self._result_nest is Tensor else put_together(self._result_nest, iter(results))
+        return results
+
+    # Gradients
+
+    def _on_tape(self, given: Sequence[Tensor], inputs: Sequence[Any], held: Sequence[Tensor]) -> Any:
+        """The call, when some of its inputs or the closed-over tensors in `held` require a gradient."""
+        new = [number for number, x in enumerate(given) if x.requires_grad and not self._tracks[number]]
+        for number in new:
+            if number in self._written and given[number].is_leaf:
+                raise TraceError(f"{self._name} writes to {self._paths[number]}, which requires grad; detach it")
+        is_as_traced = self._was_tracking and not new and all(id(x) in self._was_tracked for x in held)
+        has_gradient = self._had_gradient if is_as_traced else [x.spec.dtype.is_differentiable for x in self._results]
+        # One node cannot stand for writes, nor for results that share memory.
+        tracked = [x for x, has in zip(self._results, has_gradient) if has]
+        are_apart = len({x.number for x in tracked if x.is_created}) == len(tracked)
+        if not are_apart or (self._written and (tracked or self._tracked_writes or not is_as_traced)):
+            return self._in_python(given, inputs)
+        call = TracedCall(self._gradients, self._computed, self._check_unchanged)
+        results = call.record(given, held, self._closed, has_gradient) if tracked else self._computed(given)
+        return put_together(self._result_nest, iter(results))
+
+    def _check_unchanged(self) -> None:
+        """Record the function again. Ops choose plans by what requires a gradient, so that is set as it was."""
+        switched = [x for x in self._holders.alive() if x.requires_grad != (id(x) in self._was_tracked)]
+        with with_histories(switched, [alias(x).requires_grad_(not x.requires_grad) for x in switched]):
+            _, results, _ = self._traced_by(recorder := TraceRecorder(self._gradients.name))
+        if not (
+            [x[:3] for x in results] == [x[:3] for x in self._results]
+            and repr(recorder.arguments) == repr(self._sources)
+            and _described(recorder.segment(results)) == _described(self._segment)
+            and self._holders.are_in_place(self._closed, [root.origin for root in recorder.roots[len(self._specs) :]])
+        ):
+            raise TraceError(
+                f"{self._name}: the function no longer does what it did when it was traced, "
+                "so its gradient would not be the program's; trace it again"
+            )
 
     # Checking the inputs
 
@@ -212,11 +282,8 @@ class Traced:
 
     def _check_writes(self, given: Sequence[Tensor], origins: Sequence[Tensor]) -> None:
         for number in self._written:
-            if number < len(given):
-                if state.grad_enabled and given[number].requires_grad and not self._tracks[number]:
-                    raise TraceError(f"{self._name} writes to {self._paths[number]}, which requires grad; detach it")
-                if origins[number] is not given[number]:
-                    check_writable(self._name, given[number]._spec)
+            if number < len(given) and origins[number] is not given[number]:
+                check_writable(self._name, given[number]._spec)
 
     def _check_copies(self, given: Sequence[Tensor], origins: Sequence[Tensor]) -> None:
         """A copy would not see a write through another root, nor that root a write to the copy."""

@@ -7,9 +7,12 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, Tracer
+from lamina.core.tracing import listening
 from lamina.transforms.trace_recorder import Anchor, Root, TraceError, anchor
 
 
@@ -50,6 +53,20 @@ class Holders:
             is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor)
             if is_tensor and (storage := getattr(x, "_storage", None)) in by_storage:
                 by_storage[storage].append((weakref.ref(x), x._offset, x._spec))
+
+    def alive(self) -> list[Tensor]:
+        return [x for held in self._held for entry in held if (x := entry[0]()) is not None]
+
+    def tracked(self) -> list[Tensor]:
+        return [x for x in self.alive() if x.requires_grad]
+
+    def are_in_place(self, origins: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+        """Whether another recording has the same roots, or equal ones where the function made a constant."""
+        with listening(None):
+            return all(
+                x._storage is y._storage or (not held and np.array_equal(x._storage.bytes(), y._storage.bytes()))
+                for x, y, held in zip(origins, others, self._held, strict=True)
+            )
 
     def followed(self, name: str, origins: Sequence[Tensor]) -> list[Tensor]:
         """The origins, each moved to where its tensors are now."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from lamina.autodiff.nodes import ViewHistory
+from lamina.autodiff.tape import edge_of
 from lamina.compiler.recorder import Recorder
 from lamina.compiler.segment import Reference, Segment, destinations_start
 from lamina.core import layout
@@ -21,7 +22,7 @@ from lamina.core.plan import Plan
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage, pending_storage
 from lamina.core.tensor import Tensor, make_tensor
-from lamina.core.tracing import tracing
+from lamina.core.tracing import listening, tracing
 from lamina.kernel.signals import intercepted
 
 
@@ -84,6 +85,8 @@ class TraceRecorder(Recorder):
         # A number, or the number of a root and an offset into it.
         self.arguments: list[Any] = []
         self._inputs = 0
+        # Whether a write gave a tensor that existed before a new place on the tape.
+        self.tracks_writes = False
         self._root_numbers: dict[Storage, int] = {}
         self._created_numbers: dict[Storage, int] = {}
         # The tensors on roots, by id, each with the history, the edge and the `.grad` that it had before.
@@ -94,7 +97,7 @@ class TraceRecorder(Recorder):
         x = make_tensor(pending_storage(spec.nbytes, _no_value), 0, spec)
         self._inputs = self._root_number(x) + 1
         if requires_grad:
-            self._note_history(x.requires_grad_())
+            self.note_history(x.requires_grad_())
         return x
 
     def locate(self, x: Tensor) -> Location:
@@ -118,7 +121,7 @@ class TraceRecorder(Recorder):
         root = self.roots[number]
         root.touch(x)
         if number >= self._inputs:
-            self._note_history(x._history.base if type(x._history) is ViewHistory else x)
+            self.note_history(x._history.base if type(x._history) is ViewHistory else x)
         if is_written:
             root.versions.setdefault(x._counter, x._version)
             root.origin._counter = x._counter
@@ -127,15 +130,13 @@ class TraceRecorder(Recorder):
             self.arguments.append((number, offset))
         return root.arguments[offset]
 
-    def _note_history(self, x: Tensor) -> None:
+    def note_history(self, x: Tensor) -> None:
+        """Have a tensor get its present history back when the recording ends."""
         if (known := self._histories.get(id(x))) is None or known[0]() is not x:
             history = x._history
             self._histories[id(x)] = weakref.ref(x), history, history and history.edge, history and history.grad
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
-        if plan.gives_number or not (plan.schedule.calls or plan.fresh):
-            with _listening(None):
-                return (plan.run or plan.prepare())(operands)
         if self.steps and (first := self.steps[0][0].schedule.device) is not plan.schedule.device:
             raise TraceError(f"trace: {self.name} computes on {first} and on {plan.schedule.device}; it must use one")
         start = destinations_start(plan)
@@ -175,7 +176,7 @@ class TraceRecorder(Recorder):
         outer = state.executor, state.observer
         try:
             state.executor, state.observer = self, None
-            with intercepted(handle_apart), autocast_with({}), _listening(self):
+            with intercepted(handle_apart), autocast_with({}), listening(self):
                 yield
         finally:
             state.executor, state.observer = outer
@@ -195,6 +196,7 @@ class TraceRecorder(Recorder):
             if (x := reference()) is None:
                 continue
             sets_grad = sets_grad or (x.grad is not None and x.grad is not grad)
+            self.tracks_writes = self.tracks_writes or (edge_of(x) is not edge and not x.is_leaf)
             x._history = history
             if history is not None:
                 history.edge, history.grad = edge, grad
@@ -228,13 +230,3 @@ def results_of(plan: Plan, sources: Sequence[Any]) -> Any:
         for at, offset, spec in plan.results
     ]
     return tuple(results) if plan.has_many_results else results[0]
-
-
-@contextmanager
-def _listening(listener: TraceRecorder | None) -> Iterator[None]:
-    outer = tracing.listener
-    try:
-        tracing.listener = listener
-        yield
-    finally:
-        tracing.listener = outer
