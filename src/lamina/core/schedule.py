@@ -67,6 +67,8 @@ class Schedule:
         self.created: dict[int, Spec] = {}
         self.results: list[Place] = []
         self.returned: list[int] = []
+        # How many of the last given buffers are new memory for results. A write to any other is an update in place.
+        self.new_buffers = 0
         # Whether a copy that a view needs may keep its memory order. In eager code it is row-major, as in PyTorch.
         self.keeps_order = False
         # Whether buffers that are never needed at once may share memory, and whether one native loop makes the calls.

@@ -52,6 +52,8 @@ _PROTOCOLS = ("call", "getattr", "getitem", "iter", "len", "bool", "float", "int
 _IMPLIED = frozenset([f"__{name}__" for name in (*_OPERATORS, *["r" + x for x in _OPERATORS], *_PROTOCOLS)])
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _REFLECTION = frozenset(("vars", "__dict__", "asdict", "astuple"))
+# A traced body cannot compute with a tensor from outside, but by these it can read one of any size.
+_READERS = frozenset(("tolist", "numpy"))
 
 # How many sets of static arguments a function remembers, and how many revisions for each.
 _MAX_ARGUMENTS, _MAX_REVISIONS = 256, 64
@@ -121,8 +123,8 @@ def _tensor_state(x: Tensor, reads_values: bool) -> tuple[Any, ...]:
 class _Survey:
     """`key` describes what was reached, and `is_current` says quickly whether all of that is still in place."""
 
-    def __init__(self, roots: tuple[Any, ...]) -> None:
-        self._names, count = set(_IMPLIED), 0
+    def __init__(self, roots: tuple[Any, ...], reads_tensors: bool = False) -> None:
+        self._names, count = set(_IMPLIED | _READERS if reads_tensors else _IMPLIED), 0
         while count != (count := len(self._names)):  # a function may name an attribute of an object that came before
             self.key: list[Any] = []
             # Whatever the key has the id of.
@@ -169,7 +171,7 @@ class _Survey:
 
     def _explore(self, x: Any, kind: type) -> None:
         if issubclass(kind, Tensor):
-            self._note(partial(_tensor_state, x, x._spec.numel == 1 or not self._names.isdisjoint(("tolist", "numpy"))))
+            self._note(partial(_tensor_state, x, x._spec.numel == 1 or not self._names.isdisjoint(_READERS)))
         elif issubclass(kind, np.ndarray | array | bytearray):
             self._note(lambda: (np.shape(x), np.asarray(x).dtype, np.asarray(x).tobytes()))
         elif issubclass(kind, _CONTAINERS):
@@ -252,6 +254,17 @@ class _Survey:
                 elif isinstance(members[name], FunctionType | property):
                     self._pending.append(members[name])
         return slots
+
+
+class Snapshot:
+    """What some functions and objects can read, with the values of tensors. Two are equal if none of that changed."""
+
+    def __init__(self, *roots: Any) -> None:
+        survey = _Survey(roots, reads_tensors=True)
+        self._key, self._held = survey.key, survey.held
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self._key == other._key
 
 
 class Revision:
