@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from glob import escape
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import TypeVar
 
-from lamina.io.atomic import write_atomically
+from lamina.io.atomic import Writer, write_atomically, write_together
+from lamina.io.errors import FormatError
+from lamina.io.staging import recover, stages_of
 from lamina.io.stored import StoredTensor
 
-Writer: TypeAlias = Callable[[IO[bytes]], None]
+T = TypeVar("T")
 MOST_SHARDS = 0xFFFF  # GGUF counts them in 16 bits
+_MOST_ATTEMPTS = 100
 
 
 def divide(tensors: Iterable[StoredTensor], max_bytes: int | None) -> list[list[StoredTensor]]:
@@ -39,17 +42,45 @@ def shard_paths(path: Path, count: int) -> list[Path]:
     return [path.with_stem(f"{path.stem}-{number:05}-of-{count:05}") for number in range(1, count + 1)]
 
 
-def write_together(writers: Mapping[Path, Writer]) -> None:
-    """Replace no file until all are written, so that a failure cannot leave old shards mixed with new ones."""
-    drafts = {path: path.with_name(f".lamina-{os.urandom(8).hex()}.draft") for path in writers}
-    try:
-        for path, write in writers.items():
-            if path.exists() and not os.access(path, os.W_OK):
-                raise PermissionError(f"cannot write {path}: the file is read-only")
-            write_atomically(drafts[path], write)
-        for path, draft in drafts.items():
-            os.replace(draft, path)
-    finally:
-        for draft in drafts.values():
-            with suppress(OSError):
-                draft.unlink()
+def shard_pattern(path: Path) -> str:
+    digits = "[0-9]" * 5
+    return f"{escape(path.stem)}-{digits}-of-{digits}{escape(path.suffix)}"
+
+
+def index_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.index.json")
+
+
+def earlier_forms(path: Path) -> list[str]:
+    """Patterns for the files that an earlier save of `path` may have had, in one piece or in several."""
+    return [escape(path.name), escape(index_path(path).name), shard_pattern(path)]
+
+
+def write_save(path: Path, writers: Mapping[str, Writer], *, had_shards: bool) -> None:
+    """Replace the save of `path`, whatever form it has."""
+    if list(writers) == [path.name] and not had_shards and not stages_of(path).exists():
+        write_atomically(path, writers[path.name])
+    else:
+        write_together(path, writers, earlier_forms(path))
+
+
+def read_one_save(path: Path, read: Callable[[], T]) -> T:
+    """What `read` opens from several files. It starts again if a save replaces `path` and the others meanwhile."""
+
+    def version() -> tuple[int, int] | None:
+        recover(path)
+        with suppress(OSError):
+            return (status := path.stat()).st_ino, status.st_mtime_ns
+        return None
+
+    for _ in range(_MOST_ATTEMPTS):
+        before = version()
+        try:
+            opened = read()
+        except (FormatError, FileNotFoundError):
+            if version() == before:
+                raise
+        else:
+            if version() == before:
+                return opened
+    raise FormatError(f"cannot load {path}: it was replaced {_MOST_ATTEMPTS} times while it was being opened")

@@ -11,11 +11,12 @@ from typing import Any
 from lamina.core.device import device as Device
 from lamina.core.tensor import Tensor
 from lamina.io import gguf, index, npy, safetensors
-from lamina.io.atomic import write_atomically
+from lamina.io.atomic import Writer, write_atomically
 from lamina.io.errors import FormatError, naming
 from lamina.io.kinds import START_BYTES, Kind, file_kind, kind_of
 from lamina.io.opened import OpenFile
-from lamina.io.shards import Writer, divide, shard_paths, write_together
+from lamina.io.shards import divide, index_path, read_one_save, shard_paths, write_save
+from lamina.io.staging import recover
 from lamina.io.state_dicts import read_state_dict
 from lamina.io.stored import StoredTensor, to_store
 
@@ -37,8 +38,13 @@ def open_tensors(path: str | os.PathLike[str]) -> dict[str, StoredTensor]:
     """Handles on the tensors of a file, an index of shards, or a folder. A file is known by its content."""
     path = Path(path)
     if path.is_dir():
+        recover(path)
         with naming(path):
             path = _checkpoint_in(path)
+    return read_one_save(path, partial(_open_file, path))
+
+
+def _open_file(path: Path) -> dict[str, StoredTensor]:
     with naming(path):
         file = OpenFile(path)
         kind = kind_of(file.start(START_BYTES))
@@ -50,7 +56,7 @@ def open_tensors(path: str | os.PathLike[str]) -> dict[str, StoredTensor]:
 
 def _checkpoint_in(folder: Path) -> Path:
     for pattern in _PATTERNS:
-        found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+        found = sorted(path for path in folder.glob(pattern) if path.exists() and not path.name.startswith("."))
         if found and all(path.match("*-?????-of-?????.*") and path.suffix != ".gguf" for path in found):
             raise FormatError(f"it has shards such as {found[0].name}, but their index is missing")
         if len(found) > 1:
@@ -66,7 +72,7 @@ def _open_shards(path: Path, places: Mapping[str, Path]) -> dict[str, StoredTens
         if file_kind(shard) == "json":
             with naming(path):
                 raise FormatError(f"its shard {shard.name!r} is JSON, not a file of tensors")
-        shards[shard] = open_tensors(shard)
+        shards[shard] = _open_file(shard)
     with naming(path):
         for name, shard in places.items():
             if name not in shards[shard]:
@@ -83,6 +89,7 @@ def load_tensors(path: str | os.PathLike[str], device: str | Device | None = Non
 
 def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The metadata of a safetensors or GGUF file. The other formats have none."""
+    recover(Path(path))
     kind = file_kind(path)
     if kind == "gguf":
         return gguf.read(path).metadata
@@ -107,9 +114,12 @@ def save_tensors(
     suffix = path.suffix.lower()
     if suffix == ".gguf":
         return gguf.write(path, metadata, tensors, max_bytes=max_shard_bytes)
-    stored = [to_store(name, value) for name, value in tensors.items()]
     if suffix == ".safetensors":
-        return _save_safetensors(path, stored, metadata, max_shard_bytes)
+        writers = safetensors_writers(path, tensors, metadata, max_shard_bytes)
+        write_save(path, writers, had_shards=os.path.exists(index_path(path)))
+        *shards, first = map(path.with_name, writers)
+        return [first, *shards]
+    stored = [to_store(name, value) for name, value in tensors.items()]
     if suffix not in (".npy", ".npz"):
         raise ValueError(
             f"save_tensors: {path.name} should end in .safetensors, .gguf, .npz or .npy; "
@@ -127,19 +137,15 @@ def save_tensors(
     return [path]
 
 
-def _save_safetensors(
-    path: Path, tensors: list[StoredTensor], metadata: Mapping[str, str], max_bytes: int | None
-) -> list[Path]:
-    safetensors.check(tensors, metadata)
-    runs = divide(tensors, max_bytes)
-    if len(runs) == 1:
-        write_atomically(path, partial(safetensors.write, tensors=tensors, metadata=metadata))
-        return [path]
-    shards = dict(zip(shard_paths(path, len(runs)), runs))
-    writers: dict[Path, Writer] = {
-        shard: partial(safetensors.write, tensors=run, metadata=metadata) for shard, run in shards.items()
+def safetensors_writers(
+    path: Path, tensors: Mapping[str, Tensor | StoredTensor], metadata: Mapping[str, str], max_bytes: int | None
+) -> dict[str, Writer]:
+    """What writes each file, by its name: the one at `path`, or shards and then their index."""
+    stored = [to_store(name, value) for name, value in tensors.items()]
+    safetensors.check(stored, metadata)
+    runs = divide(stored, max_bytes)
+    shards = dict(zip([path] if len(runs) == 1 else shard_paths(path, len(runs)), runs))
+    writers: dict[str, Writer] = {
+        shard.name: partial(safetensors.write, tensors=run, metadata=metadata) for shard, run in shards.items()
     }
-    index_path = path.with_name(f"{path.name}.index.json")
-    write_together(writers | {index_path: partial(index.write, shards=shards)})
-    path.unlink(missing_ok=True)  # the file that is being saved over, which readers would prefer to the index
-    return [index_path, *shards]
+    return writers if len(runs) == 1 else writers | {index_path(path).name: partial(index.write, shards=shards)}

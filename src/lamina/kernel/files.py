@@ -22,6 +22,11 @@ def can_replace_mapped() -> bool:
     return sys.platform != "win32"
 
 
+def can_replace_links() -> bool:
+    """Whether any user may make a symbolic link, and put a file in its place while it is being read through."""
+    return sys.platform != "win32"
+
+
 @cache
 def _c_mmap() -> Any:
     function = ctypes.CDLL(None, use_errno=True).mmap

@@ -13,7 +13,7 @@ from lamina.io.gguf.tensor_types import MOST_DIMENSIONS, NAMES, size_of
 from lamina.io.gguf.values import Cursor
 from lamina.io.kinds import START_BYTES, require_kind
 from lamina.io.opened import OpenFile
-from lamina.io.shards import MOST_SHARDS, shard_paths
+from lamina.io.shards import MOST_SHARDS, read_one_save, shard_paths
 from lamina.io.stored import StoredTensor, check_apart, checked_shape, stored_at
 
 MOST_ENTRIES = 1 << 16  # of tensors, and of keys, in one file
@@ -37,7 +37,11 @@ class GGUFFile:
 
 def read(path: str | os.PathLike[str]) -> GGUFFile:
     """Open a GGUF file, or a split one by any of its parts."""
-    given = _read_part(Path(path))
+    return read_one_save(Path(path), lambda: _read_parts(Path(path)))
+
+
+def _read_parts(path: Path) -> GGUFFile:
+    given = _read_part(path)
     with naming(path):
         paths = _parts_of(given)
     parts = [given if part == given.paths[0] else _read_part(part) for part in paths]

@@ -13,7 +13,7 @@ import numpy as np
 
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
-from lamina.io.atomic import write_atomically
+from lamina.io.atomic import Writer
 from lamina.io.gguf.reading import (
     ALIGNMENT_KEY,
     MOST_ENTRIES,
@@ -25,7 +25,7 @@ from lamina.io.gguf.reading import (
 )
 from lamina.io.gguf.tensor_types import MOST_DIMENSIONS, TYPES, size_of
 from lamina.io.gguf.values import MOST_HEADER_BYTES, MOST_VALUES, count_values, encode_entry, encode_string
-from lamina.io.shards import Writer, divide, shard_paths, write_together
+from lamina.io.shards import divide, shard_paths, shard_pattern, write_save
 from lamina.io.stored import StoredTensor, bytes_of, to_store
 
 
@@ -54,15 +54,17 @@ def write(
     alignment = alignment_in(metadata, ValueError)
     everywhere: dict[str, Any] = {ALIGNMENT_KEY: np.uint32(alignment)} if ALIGNMENT_KEY in metadata else {}
     runs = divide(stored, max_bytes)
+    path = Path(path)
     if len(runs) == 1:
-        write_atomically(path, _writer(metadata | everywhere, stored, alignment))
-        return [Path(path)]
-    everywhere |= {PARTS_KEY: np.uint16(len(runs)), TENSORS_KEY: np.int32(len(stored))}
-    writers = {
-        part: _writer({**({} if number else metadata), **everywhere, PART_KEY: np.uint16(number)}, run, alignment)
-        for number, (part, run) in enumerate(zip(shard_paths(Path(path), len(runs)), runs))
-    }
-    write_together(writers)
+        writers = {path: _writer(metadata | everywhere, stored, alignment)}
+    else:
+        everywhere |= {PARTS_KEY: np.uint16(len(runs)), TENSORS_KEY: np.int32(len(stored))}
+        writers = {
+            part: _writer({**({} if number else metadata), **everywhere, PART_KEY: np.uint16(number)}, run, alignment)
+            for number, (part, run) in enumerate(zip(shard_paths(path, len(runs)), runs))
+        }
+    first_last = {part.name: writers[part] for part in reversed(writers)}
+    write_save(path, first_last, had_shards=any(path.parent.glob(shard_pattern(path))))
     return list(writers)
 
 
