@@ -20,6 +20,7 @@ from lamina.models.config import ModelError
 from lamina.models.encoder import Encoder
 from lamina.models.encoder_block import EncoderBlock
 from lamina.models.inferring import inferring
+from lamina.models.saving import Files
 from lamina.models.text_batches import Row, encoded, in_batches, listed
 from lamina.nn import functional as F
 
@@ -123,6 +124,13 @@ class Bert(Encoder):
     def pooling(self) -> sentences.Pooling:
         """How `embed` reads a text and makes one vector of it. Another may be assigned."""
         return sentences.Pooling() if self.source is None else sentences.read_pooling(self.source)
+
+    def _settings_files(self) -> Files:
+        if self._was_changed("pooling", sentences.Pooling):
+            return sentences.files_of_pooling(
+                self.pooling, self.config.hidden_size, self.config.max_tokens, self.source
+            )
+        return super()._settings_files()
 
     def embed(self, texts: str | Iterable[str]) -> Tensor:
         """One float32 vector for each text, (texts, width), or (width,) for a string. Long texts are cut."""

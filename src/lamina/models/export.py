@@ -17,6 +17,8 @@ import numpy as np
 from lamina import quant
 from lamina.core.host import Array
 from lamina.io import gguf
+from lamina.io.shards import earlier_forms
+from lamina.io.staging import files_matching
 from lamina.models import sources
 from lamina.models.config import ModelError
 from lamina.models.file_types import FALLBACKS, FILE_TYPES, FileType, file_type_named
@@ -99,13 +101,14 @@ def _check_destination(path: Path) -> None:
 
 
 def _refuse_own_source(source: sources.Source | None, path: Path) -> None:
-    if source is None or not path.exists():
+    if source is None:
         return
     files = list(source.gguf_file.paths) if source.gguf_file else []
     if source.folder:  # An earlier export may lie among the model's files, and is none of them.
         files += [file for file in source.folder.iterdir() if file.suffix.lower() != ".gguf"]
-    if any(file.exists() and path.samefile(file) for file in files):
-        raise ValueError(f"{path} is part of the model that is being exported; write to another file")
+    for replaced in files_matching(path.parent, earlier_forms(path)):
+        if any(file.exists() and replaced.samefile(file) for file in files):
+            raise ValueError(f"{replaced} is part of the model that is being exported; write to another file")
 
 
 def _choose_types(file_type: FileType, weights: Mapping[str, Weight]) -> tuple[dict[str, str], dict[str, str]]:

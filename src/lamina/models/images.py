@@ -136,7 +136,24 @@ class Preprocessing:
         steps["scale"] = option(raw, "rescale_factor", float, 1 / 255) if rescales else 1.0
         if option(raw, "do_normalize", bool, True):
             steps |= {"mean": _numbers(raw, "image_mean"), "std": _numbers(raw, "image_std")}
-        return cls(**steps, channels=channels)
+        return cls(**steps, rounds_margin=option(raw, "rounds_margin", bool, False), channels=channels)
+
+    def to_transformers(self) -> dict[str, Any]:
+        """What `preprocessor_config.json` holds. Only Lamina reads its `rounds_margin`."""
+        raw: dict[str, Any] = {
+            "image_processor_type": "ViTImageProcessor" if self.crop is None else "DeiTImageProcessor",
+            "resample": _FILTERS.index(self.filter),
+            "do_resize": self.resize is not None,
+            "do_center_crop": self.crop is not None,
+            "rounds_margin": self.rounds_margin,
+            "rescale_factor": float(self.scale),
+        }
+        for name, values in ("image_mean", self.mean), ("image_std", self.std):
+            raw[name] = float(values[0]) if len(values) == 1 else list(map(float, values))
+        for name, size in ("size", self.resize), ("crop_size", self.crop):
+            if size is not None:
+                raw[name] = {"shortest_edge": size} if isinstance(size, int) else {"height": size[0], "width": size[1]}
+        return raw
 
     @classmethod
     def from_timm(cls, raw: Mapping[str, Any]) -> Self:

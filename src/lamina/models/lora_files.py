@@ -5,7 +5,6 @@ Loading a GGUF file restores the order of its rows, so an adapter fits every for
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections import Counter
@@ -16,13 +15,14 @@ from typing import Any
 from lamina import io, nn
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
+from lamina.io.staging import recover
 from lamina.models.blocks.causal import CausalModel
 from lamina.models.checkpoint import some_of
 from lamina.models.config import ModelError, option
 from lamina.models.encoder import Encoder
 from lamina.models.gpt2 import GPT2
 from lamina.models.lora import LoRALinear, M, adapters_in, install, linear_layers, matrix_of
-from lamina.models.pretrained import write_file
+from lamina.models.saving import json_file, write_folder
 from lamina.models.sources import Source, SourceError
 
 CONFIG, WEIGHTS, _OLD_WEIGHTS = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
@@ -71,10 +71,7 @@ def save_adapters(model: nn.Module, folder: str | os.PathLike[str]) -> None:
         for name, layer in adapters.items()
         for part in ("lora_A", "lora_B")
     }
-    folder = Path(folder).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    io.save_tensors(folder / WEIGHTS, tensors, {"format": "pt"})
-    write_file(folder / CONFIG, json.dumps(config, indent=2).encode() + b"\n")
+    write_folder(folder, {CONFIG: json_file(config)}, tensors, weights=WEIGHTS)
 
 
 def _targets(model: nn.Module, names: list[str]) -> list[str] | str:
@@ -91,6 +88,7 @@ def read_config(folder: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(folder).expanduser()
     if not path.is_dir():
         raise SourceError(f"{folder} is not a folder; an adapter is a folder with {CONFIG} and {WEIGHTS}")
+    recover(path)
     if (config := Source(str(folder), folder=path).json(CONFIG)) is None:
         raise SourceError(f"{folder} has no {CONFIG}, so it is not an adapter")
     if (kind := config.get("peft_type")) != "LORA":

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
+import warnings
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from lamina import io, nn
-from lamina.io.atomic import write_atomically
+from lamina import nn
 from lamina.models.config import ModelError
+from lamina.models.saving import Files, files_of_tokenizer, json_file, write_folder
+from lamina.models.selection import SourceError
 from lamina.models.weights import Weight, weights_of
 
 if TYPE_CHECKING:
@@ -20,14 +21,6 @@ if TYPE_CHECKING:
     from lamina.models.tokenizer import Tokenizer
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
-
-
-def write_file(path: Path, content: bytes) -> None:
-    def write(file: Any) -> None:
-        file.write(content)
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, write)
 
 
 class Pretrained(nn.Module):
@@ -64,24 +57,42 @@ class Pretrained(nn.Module):
         return weights_of(self)
 
     def save(self, folder: str | os.PathLike[str], *, max_shard_bytes: int | None = None) -> None:
-        """Write a folder that `load` and `transformers` open. Quantized matrices go in float32, and adapters merged."""
-        folder = Path(folder)
-        tokenizer = self.tokenizer if self._has_tokenizer() else None
-        folder.mkdir(parents=True, exist_ok=True)
+        """Write a folder that `load` and `transformers` open. Quantized matrices go in float32, and adapters merged.
+
+        The files replace those of an earlier save together, and hold the settings that the model has now.
+        """
+        files = self._settings_files()
+        if not os.path.exists(Path(folder, "config.json").expanduser()):  # so no other model has left them there
+            files = {name: content for name, content in files.items() if content is not None}
+        if self._has_tokenizer():
+            files |= files_of_tokenizer(self.tokenizer)
         tensors = {name: weight.tensor() for name, weight in self.published_weights().items()}
-        io.save_tensors(folder / "model.safetensors", tensors, {"format": "pt"}, max_shard_bytes=max_shard_bytes)
 
         floats = {tensor.dtype.name for tensor in tensors.values() if tensor.is_floating_point()}
         config = {name: value for name, value in self.config.to_json().items() if name != "torch_dtype"}
         config["dtype"] = floats.pop() if len(floats) == 1 else "float32"
         if "lm_head.weight" in tensors:  # merging an adapter unties it
             config["tie_word_embeddings"] = False
-        write_file(folder / "config.json", json.dumps(config, indent=2, sort_keys=True).encode() + b"\n")
-        for name in self.companion_files:
-            if self.source is not None and (path := self.source.file(name)) is not None:
-                write_file(folder / name, path.read_bytes())
-        if tokenizer is not None:
-            tokenizer.save(folder)
+        files["config.json"] = json_file(dict(sorted(config.items())))
+        write_folder(folder, files, tensors, max_shard_bytes=max_shard_bytes)
+
+    def _settings_files(self) -> Files:
+        """The source's companion files. A family writes those again that hold a setting which was changed."""
+        paths = {name: self.source and self.source.file(name) for name in self.companion_files}
+        return {name: path.read_bytes() if path else None for name, path in paths.items()}
+
+    def _was_changed(self, setting: str, kind: type) -> bool:
+        """Whether a cached property has been given another value than the source's, and one that files can hold."""
+        if setting not in vars(self):
+            return False
+        if type(value := vars(self)[setting]) is not kind:
+            message = f"save: {setting} is left out, since it is a {type(value).__name__} and not a {kind.__name__}"
+            warnings.warn(message, stacklevel=4)
+            return False
+        try:
+            return bool(value != getattr(type(self), setting).func(self))
+        except (ModelError, SourceError):  # the source has none that Lamina reads
+            return True
 
     def _has_tokenizer(self) -> bool:
         if "tokenizer" in vars(self) or self.source is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 from lamina import nn
@@ -160,11 +159,12 @@ class ResNet(ImageEncoder):
     def _published_name(self, key: str) -> str:
         return _timm_name(key) if self.config.is_from_timm else super()._published_name(key)
 
-    @cached_property
-    def preprocessing(self) -> Preprocessing:
+    def _published_preprocessing(self) -> Preprocessing:
         if self.config.is_from_timm:
-            return Preprocessing.from_timm(option(self.config.original, "pretrained_cfg", dict))
-        return super().preprocessing
+            saved = self.source.json("preprocessor_config.json") if self.source else None
+            if "rounds_margin" not in (saved or {}):  # `save` writes that for a preprocessing that was changed
+                return Preprocessing.from_timm(option(self.config.original, "pretrained_cfg", dict))
+        return super()._published_preprocessing()
 
     def hidden_states(self, pixels: Tensor) -> Tensor:
         """The last stage's output, (batch, channels, height, width). Four stages shrink each side 32 times."""

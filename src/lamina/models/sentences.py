@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lamina.core.tensor import Tensor
 from lamina.functions.joining import cat
 from lamina.models.config import ModelError, option, refuse_unless
+from lamina.models.saving import Files, json_file
 from lamina.nn import functional as F
 
 if TYPE_CHECKING:
@@ -116,3 +117,23 @@ def read_pooling(source: Source) -> Pooling:
         max_tokens = length if type(length) is int else None
     lower_case = option(transformer, "do_lower_case", bool, False)
     return Pooling((modes,) if isinstance(modes, str) else modes, "Normalize" in names, max_tokens, lower_case, prompt)
+
+
+def files_of_pooling(pooling: Pooling, width: int, longest: int, source: Source | None) -> Files:
+    """The `FILES` from which `read_pooling` and sentence-transformers get a pooling of hidden states of this width."""
+    places = {"Transformer": "", "Pooling": "1_Pooling"} | ({"Normalize": "2_Normalize"} if pooling.normalize else {})
+    modules = [
+        {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{name}"}
+        for index, (name, path) in enumerate(places.items())
+    ]
+    transformer = {"max_seq_length": min(pooling.max_tokens or longest, longest), "do_lower_case": pooling.lower_case}
+    settings = (source and source.json("config_sentence_transformers.json")) or {}
+    settings.pop("truncate_dim", None)
+    settings["default_prompt_name"] = "default" if pooling.prompt else None
+    if pooling.prompt:
+        settings["prompts"] = option(settings, "prompts", dict, {}) | {"default": pooling.prompt}
+    # Every release reads the switches, but they cannot give an order.
+    has_usual_order = list(pooling.modes) == [mode for mode in _MODES if mode in pooling.modes]
+    switches = {switch: mode in pooling.modes for mode, switch in _MODES.items()}
+    modes = {"word_embedding_dimension": width, **(switches if has_usual_order else {"pooling_mode": pooling.modes})}
+    return dict(zip(FILES, map(json_file, (modules, transformer, settings, modes))))

@@ -13,6 +13,7 @@ from lamina.io.errors import naming
 from lamina.io.gguf import GGUFFile
 from lamina.io.gguf import read as read_gguf
 from lamina.io.kinds import START_BYTES, require_kind
+from lamina.io.staging import recover
 from lamina.models import hub
 from lamina.models.selection import SourceError, choose_gguf, holds_only_gguf
 
@@ -91,8 +92,10 @@ def resolve(source: str | os.PathLike[str] | Source, *, revision: str | None = N
 
 
 def _from_folder(name: str, folder: Path, tag: str | None) -> Source:
+    recover(folder)
     if tag or holds_only_gguf(os.listdir(folder)):
-        files = [path.relative_to(folder).as_posix() for pattern in ("*", "*/*") for path in folder.glob(pattern)]
+        paths = [path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.exists()]
+        files = [path.relative_to(folder).as_posix() for path in paths]
         return _from_file(name, folder / choose_gguf(str(folder), files, tag)[0])
     return Source(name, folder=folder.absolute())
 

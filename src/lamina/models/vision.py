@@ -18,6 +18,7 @@ from lamina.models.config import ModelError
 from lamina.models.encoder import Encoder, Ranking
 from lamina.models.images import ImageLike, Preprocessing
 from lamina.models.inferring import inferring
+from lamina.models.saving import Files, json_file
 
 _IMAGES_PER_BATCH = 8
 
@@ -36,10 +37,18 @@ class ImageEncoder(Encoder):
     @cached_property
     def preprocessing(self) -> Preprocessing:
         """How an image becomes pixels, as the source says. Another may be assigned."""
+        return self._published_preprocessing()
+
+    def _published_preprocessing(self) -> Preprocessing:
         if self.source is None or (raw := self.source.json("preprocessor_config.json")) is None:
             name = self.source.name if self.source else f"this {type(self).__name__}"
             raise ModelError(f"{name} has no preprocessor_config.json to say how images become pixels")
         return Preprocessing.from_transformers(raw, self._image_processor, self.config.num_channels)
+
+    def _settings_files(self) -> Files:
+        if self._was_changed("preprocessing", Preprocessing):
+            return {"preprocessor_config.json": json_file(self.preprocessing.to_transformers())}
+        return super()._settings_files()
 
     def preprocess(self, images: ImageLike | Iterable[ImageLike]) -> Tensor:
         """Paths or Pillow images as one batch for the model, (images, channels, height, width)."""
