@@ -55,7 +55,7 @@ def test_generate_keeps_its_speed_off_standard_output(folder):
 def test_generate_takes_its_options(folder):
     assert invoke("generate", folder, input=b"\xef\xbb\xbfx=\r\n").stdout == "Oké!\n"
     assert invoke("generate", folder, "-p", "x", "--chat", "--stop", "zz", "--stop", "é!").stdout == "Ok\n"
-    result = invoke("generate", folder, "-p", "=", "-n", 1)
+    result = invoke("generate", folder, "-p", "=", "-n", 9, "-n", 1)
     assert result.stdout == "O\n"
     assert result.stderr.endswith("stopped at --max-new-tokens\n")
     assert "the context is full" in invoke("generate", folder, "-p", "=", "--context", 3).stderr
@@ -139,6 +139,32 @@ def test_embed_and_classify(monkeypatch):
     assert invoke("classify", "model", "a").stdout == "a\n  75.00%  A\n  25.00%  other\n"
     result = invoke("classify", "model", "a", "--json", "--top-k", 1)
     assert json.loads(result.stdout) == {"input": "a", "labels": [{"label": "A", "probability": 0.75}]}
+
+
+@pytest.mark.parametrize(("command", "key"), [(["embed"], "text"), (["classify", "--json"], "input")])
+def test_every_file_is_read(command, key, monkeypatch, tmp_path):
+    monkeypatch.setitem(vars(lamina.models), "load", lambda *arguments, **options: Counting())
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    result = invoke(*command, "model", "c", "-f", tmp_path / "a", "--file", tmp_path / "b")
+    assert [json.loads(line)[key] for line in result.stdout.splitlines()] == ["c", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "generate m -f a --file=b",
+        "generate m -p a -p b",
+        "chat m -s a -s b",
+        "perplexity m --adapter a --adapter b",
+        "finetune m d --validation a --validation b",
+        "finetune m d --targets a --targets b",
+    ],
+)
+def test_a_text_or_a_file_is_not_dropped_for_a_later_one(arguments):
+    result = invoke(*arguments.split())
+    assert result.exit_code == 2
+    assert "takes one value, and was given 2" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,15 @@ def test_a_cache_that_grows_gives_causal_attention(monkeypatch):
         cache.reserve(101)
 
 
+def test_a_gpu_takes_little_at_first_and_at_most_twice_what_it_needs(monkeypatch):
+    monkeypatch.setattr(caches, "ACCELERATORS", ["reference"])
+    cache, capacities = caches.KVCache(1, 1, 8, context=1 << 17, device="reference"), []
+    for positions in 1, 257, 3000, 3001:
+        cache.reserve(positions)
+        capacities.append(cache.capacity)
+    assert capacities == [256, 512, 3000, 6000]
+
+
 def test_one_traced_step_serves_every_position_and_copies_no_cache():
     cache, everything = caches.KVCache(1, 2, 8, context=4096), operands(70, "cpu")
     heads = lamina.arange(4)

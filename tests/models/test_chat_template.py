@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 
@@ -29,6 +30,13 @@ def tokenizer_with(**templates):
         ("{% generation %}{{ messages[0].content }}{% endgeneration %}", "a"),
         ("{% filter upper | trim %} a{% endfilter %}{% set b | upper %}b{% endset %}{{ b }}", "AB"),
         ("{% macro f() %}<{{ caller() }}>{% endmacro %}{% call f() %}a{% endcall %}", "<a>"),
+        ("{{ '%s: %03d' % ('a', 1700000000) }} {{ '{}|{:>3}'.format(1, 2) }} {{ 7 % 4 }}", "a: 1700000000 1|  2 3"),
+        (
+            "{{ messages | map(attribute='role') | join('+') }} {{ '-'.join('ab' | map('upper')) }}",
+            "user+assistant A-B",
+        ),
+        ("{% for a, b in [(1, 2)] %}{{ a ~ missing ~ [b] ~ 'a\nb' | indent(2) }}{% endfor %}", "1[2]a\n  b"),
+        ("{% for x in [[1, [2]]] recursive %}{{ loop(x) if x is iterable else x }}{% endfor %}", "12"),
         ("{{ strftime_now('%Y') | int > 2023 }}", "True"),
         ("{{ tools is none }} {{ mood }}{{ missing }} {{ 2 * '-' }} {{ 2 ** 3 }}", "True calm -- 8"),
     ],
@@ -63,6 +71,64 @@ def test_what_a_template_cannot_do(template, message):
     assert len(MESSAGES) == 2
 
 
+FLOOD = "{% for _ in range(9999) %}{{ big ~ '' }}{% endfor %}"
+LOOP = "{%% set n = namespace(x=[]) %%}{%% for _ in range(9999) %%}{%% set n.x = %s %%}{%% endfor %%}"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        f"{{% set x %}}{FLOOD}{{% endset %}}",
+        f"{{% set x | length %}}{FLOOD}{{% endset %}}",
+        f"{{% filter length %}}{FLOOD}{{% endfilter %}}",
+        f"{{% macro f() %}}{FLOOD}{{% endmacro %}}{{{{ f() | length }}}}",
+        f"{{% macro f() %}}{{{{ caller() | length }}}}{{% endmacro %}}{{% call f() %}}{FLOOD}{{% endcall %}}",
+        f"{{% for _ in [1] recursive %}}{FLOOD}{{% endfor %}}",
+        f"{{% if false %}}{{% block b %}}{FLOOD}{{% endblock %}}{{% endif %}}{{{{ self.b() | length }}}}",
+        "{% set n = namespace(x='a') %}{% for _ in range(27) %}{% set y %}{{ n.x }}{{ n.x }}{% endset %}"
+        "{% set n.x = y %}{% endfor %}",
+        *[LOOP % x for x in ("n.x + [big ~ '']", "[n.x, n.x, big]", "{'a': n.x, 'b': big}", "(n.x, big)")],
+        "{% for x in range(9999) | map(attribute='x', default=big) | batch(9999) %}{{ x }}{% endfor %}",
+        LOOP % "namespace(before=n.x, text=big[1:])",
+        *[
+            "{{ (" + expression + ") | length }}"
+            for expression in [
+                " ~ ".join(["big"] * 99),
+                "([big] * 9999) | string",
+                "range(9999) | join(big)",
+                "range(9999) | map(attribute='x', default=big) | join",
+                "big.join('a' * 9999)",
+                "big.replace('a', big)",
+                "big | replace(new=big, old='')",
+                "big.translate({97: big})",
+                "'a'.ljust(10 ** 8)",
+                "'a' | center(10 ** 8)",
+                "('\n' * 9999) | indent(9999, blank=true)",
+                "[1] | batch(10 ** 7, 0) | list",
+                "'%99999999s' % 'a'",
+                "'%*s' | format(10 ** 8, 'a')",
+                "'{:>{}}'.format('a', 10 ** 8)",
+                "('{0}' * 9999).format(big)",
+                "range(9999) | list | tojson(indent=9999)",
+                "strftime_now('%99999999Y')",
+            ]
+        ],
+    ],
+    ids=lambda template: template[:90],
+)
+def test_no_value_outgrows_the_limit_even_for_a_moment(template, monkeypatch):
+    monkeypatch.setattr("lamina.models.template_limits.MOST_ITEMS", 1 << 16)
+    monkeypatch.setattr("lamina.models.template_limits.MOST_ITEMS_IN_ALL", 1 << 20)
+    render("", MESSAGES)
+    tracemalloc.start()
+    try:
+        with pytest.raises(TemplateError, match="too large"):
+            render(template, MESSAGES, big="a" * 9999)
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize(
     "template",
     [
@@ -71,7 +137,7 @@ def test_what_a_template_cannot_do(template, message):
     ],
 )
 def test_a_template_that_would_run_for_hours_is_stopped(template, monkeypatch):
-    monkeypatch.setattr("lamina.models.template_sandbox.MOST_SECONDS", 0.02)
+    monkeypatch.setattr("lamina.models.template_limits.MOST_SECONDS", 0.02)
     with pytest.raises(TemplateError, match="runs for more than"):
         render(template, MESSAGES)
 

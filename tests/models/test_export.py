@@ -103,10 +103,11 @@ def test_quantized_weights_are_copied_widened_or_quantized_again_with_a_warning(
 
 def test_the_name_and_sampling_defaults_are_carried(folder, out):
     defaults = {"temperature": 0.5, "top_k": 20, "top_p": 0.75, "min_p": 0.25, "repetition_penalty": 1.5}
-    (folder / "generation_config.json").write_text(json.dumps(defaults))
+    (folder / "generation_config.json").write_text(json.dumps(defaults | {"do_sample": True}))
     export_gguf(folder, out)
     assert gguf.read(out).metadata["general.name"] == "tiny"
-    assert load(out, device="reference").sampling_defaults == defaults
+    model = load(out, device="reference")
+    assert model.sampling_defaults == defaults | {"repetition_window": model.context}
 
 
 @pytest.mark.parametrize("rows", [END, 300])

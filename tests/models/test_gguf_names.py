@@ -48,6 +48,13 @@ def test_a_scaling_survives_a_file_and_then_a_folder(model_type, scaling, tmp_pa
     assert ours.speeds(17) == pytest.approx(theirs.speeds(17))
 
 
+@pytest.mark.parametrize("pattern", [[True, True, True, False], [False, True, False, True]])
+def test_a_file_may_list_the_layers_that_have_positions(pattern, tmp_path):
+    path = write_gguf(tmp_path / "m.gguf", tiny_model("smollm3"), metadata={"smollm3.attention.rope_pattern": pattern})
+    expected = tiny_model("smollm3", no_rope_layers=list(map(int, pattern)))
+    assert_close(logits_of(load(path), IDS), logits_of(expected, IDS))
+
+
 def test_llamas_rows_are_interleaved_and_qwens_are_not():
     for model_type, order in ("llama", [0, 4, 1, 5, 2, 6, 3, 7]), ("qwen2", list(range(8))):
         model = tiny_model(model_type)
@@ -96,6 +103,7 @@ UNKNOWN_TYPE = Weight((96, 32), "MXFP4", lambda: np.zeros((96, 17), np.uint8))
         ({"metadata": {"llama.expert_count": 8}}, "llama.expert_count = 8"),
         ({"metadata": {"llama.attention.causal": False}}, "llama.attention.causal = False"),
         ({"metadata": {"llama.attention.value_length": 4}}, "llama.attention.value_length = 4"),
+        ({"metadata": {"llama.attention.rope_pattern": [True, False]}}, "llama.attention.rope_pattern"),
         ({"metadata": {"llama.logit_scale": 0.5}}, "llama.logit_scale = 0.5"),
         ({"metadata": {"llama.rope.scaling.type": "spiral"}}, "RoPE scaling 'spiral'"),
         ({"metadata": {"llama.rope.scaling.type": "longrope"}}, "lacks rope_factors_short"),

@@ -18,6 +18,9 @@ from models.checkpoints import (
 import lamina
 from lamina.models import Llama, LlamaConfig, ModelError
 from lamina.models.blocks.rotary import Rope
+from lamina.models.blocks.spans import Packed
+from lamina.models.perplexity import perplexity
+from lamina.models.sampling import Sampler
 from lamina.nn import functional as F
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
@@ -221,3 +224,39 @@ def test_layers_slide_and_turn_as_each_family_has_it():
 def test_an_option_that_cannot_be_honoured_is_refused_by_name(options, message):
     with pytest.raises(ModelError, match=message):
         config_of(**options)
+
+
+LONGROPE = {"type": "longrope", "short_factor": [1, 1], "long_factor": [5, 9]}
+
+
+@pytest.fixture
+def longrope():
+    model = tiny_model("phi3", rope_scaling=LONGROPE, original_max_position_embeddings=8)
+    model.context = 64
+    return model
+
+
+def test_longrope_generates_with_the_divisors_that_a_call_has_for_that_length(longrope, monkeypatch):
+    seen, choose = [], Sampler.__call__
+    monkeypatch.setattr(Sampler, "__call__", lambda self, logits: seen.append(logits.copy()) or choose(self, logits))
+    for length in 6, 12, 8, 3:
+        seen.clear()
+        ids = some_ids(length) + longrope.generate(some_ids(length), max_new_tokens=4)
+        assert_close(np.array(seen), np.array([logits_of(longrope, ids[: length + n])[-1] for n in range(4)]))
+
+
+def test_longrope_goes_by_each_sequence_of_a_padded_or_a_packed_batch(longrope):
+    short, long = some_ids(8), some_ids(9, seed=2)
+    expected = np.concatenate([logits_of(longrope, short), logits_of(longrope, long)])
+    padded = logits_of(longrope, [[0, *short], long], [[0] + [1] * 8, [1] * 9])
+    assert_close(padded.reshape(18, -1)[1:], expected)
+    ids, positions, needed = (
+        lamina.tensor(x, device="reference") for x in ([short + long], [*range(8), *range(9)], range(17))
+    )
+    hidden = longrope.hidden_states(ids, Packed(positions, 64, needed, 1, False))
+    assert_close(longrope.logits(hidden)[0].numpy(force=True), expected)
+
+
+def test_longrope_has_the_same_perplexity_in_any_context(longrope):
+    ids, short = some_ids(16), tiny_model("phi3", rope_scaling=LONGROPE, original_max_position_embeddings=8)
+    assert perplexity(longrope, ids, context=8) == perplexity(short, ids, context=8)

@@ -3,15 +3,18 @@ import math
 import numpy as np
 import pytest
 
-from lamina.models.sampling import Sampler, Sampling, choose_sampling, defaults_in_config, defaults_in_gguf
+import lamina
+from lamina.models.sampling import Sampler, Sampling
 
 
 def probabilities_by_sorting(logits, sampling):
     order = np.argsort(-logits)
-    weights = np.exp((logits[order].astype(float) - logits.max()) / sampling.temperature)
-    weights[sampling.top_k or len(logits) :] = 0
-    weights[weights.cumsum() - weights >= sampling.top_p * weights.sum()] = 0
-    weights[weights < sampling.min_p] = 0
+    below = logits[order].astype(float) - logits.max()
+    odds = np.exp(below / (1 if sampling.is_temperature_last else sampling.temperature))
+    odds[sampling.top_k or len(logits) :] = 0
+    odds[odds.cumsum() - odds >= sampling.top_p * odds.sum()] = 0
+    odds[odds < sampling.min_p] = 0
+    weights = np.exp(below / sampling.temperature) * (odds > 0)
     return (weights / weights.sum())[np.argsort(order)]
 
 
@@ -32,6 +35,8 @@ def draws(logits, count, seed=0, prompt=(), **settings):
         {"top_p": 0.2, "temperature": 2},
         {"min_p": 0.2},
         {"temperature": 1.5, "top_k": 9, "top_p": 0.8, "min_p": 0.3},
+        {"temperature": 3, "top_p": 0.3, "is_temperature_last": True},
+        {"temperature": 3, "top_k": 9, "min_p": 0.2, "is_temperature_last": True},
     ],
     ids=str,
 )
@@ -68,6 +73,38 @@ def test_a_seed_repeats():
     assert draws(np.zeros(50), 20, seed=3) == draws(np.zeros(50), 20, seed=3) != draws(np.zeros(50), 20, seed=4)
 
 
+def test_without_a_seed_the_default_generator_gives_one_unless_nothing_is_drawn():
+    lamina.manual_seed(-1)
+    first, second = draws(np.zeros(50), 20, seed=None), draws(np.zeros(50), 20, seed=None)
+    lamina.manual_seed(-1)
+    draws([0, 1], 1, seed=None, temperature=0), draws([0, 1], 1, seed=3)
+    assert first == draws(np.zeros(50), 20, seed=None) != second
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ({"suppress_tokens": [0, 1, 99]}, [2, 2, 2, 2]),
+        ({"begin_suppress_tokens": [0]}, [1, 0, 0, 0]),
+        ({"no_repeat_ngram_size": 1}, [1, 3, 4, 5]),
+        ({"no_repeat_ngram_size": 2}, [1, 0, 0, 1]),
+        ({"bad_words_ids": [[0, 0], [2, 0], [2, 1, 0]]}, [1, 1, 0, 1]),
+        ({"sequence_bias": [[[2, 4], 9.0], [[1], 1.5]]}, [4, 1, 1, 1]),
+        ({"repetition_penalty": 9, "repetition_window": 1}, [0, 1, 0, 1]),
+        ({"repetition_penalty": 9, "repetition_window": 3}, [1, 3, 0, 2]),
+        ({"repetition_penalty": 9, "repetition_window": 0}, [0, 0, 0, 0]),
+    ],
+    ids=str,
+)
+def test_rules(rules, expected):
+    assert draws([6, 5, 4, 3, 2, 1], 4, prompt=[2, 0, 2], temperature=0, **rules) == expected
+
+
+def test_rules_that_leave_no_token_are_an_error():
+    with pytest.raises(FloatingPointError, match="forbid every token"):
+        draws([1, 2], 3, no_repeat_ngram_size=1)
+
+
 def test_the_penalty_lowers_tokens_of_the_prompt_and_the_output_once():
     assert draws([4, 3, 2.5, 1.9], 4, prompt=[0, 0], temperature=0, repetition_penalty=2) == [1, 2, 0, 0]
     assert draws([-1, -1.5], 2, prompt=[0], temperature=0, repetition_penalty=2) == [1, 0]
@@ -90,25 +127,11 @@ def test_logits_that_are_not_finite_are_refused(bad):
         ("top_p", 90, ValueError),
         ("min_p", -0.1, ValueError),
         ("repetition_penalty", 0, ValueError),
+        ("no_repeat_ngram_size", -1, ValueError),
+        ("suppress_tokens", 3, TypeError),
+        ("bad_words_ids", "word", TypeError),
     ],
 )
 def test_a_bad_setting_is_named(name, value, error):
     with pytest.raises(error, match=f"{name} must be .*{value}"):
         Sampling(**{name: value})
-
-
-def test_published_defaults():
-    assert defaults_in_config({"do_sample": True, "top_k": -1, "top_p": None}) == {"temperature": 1, "top_k": 0}
-    assert defaults_in_config({"do_sample": False, "temperature": 0.7, "top_p": 0.9}) == {"top_p": 0.9}
-    assert defaults_in_config({"eos_token_id": 2}) == {}
-    metadata = {"general.sampling.temp": 0.5, "general.sampling.penalty_repeat": 1.25, "general.name": "x"}
-    assert defaults_in_gguf(metadata) == {"temperature": 0.5, "repetition_penalty": 1.25}
-
-
-def test_the_caller_outranks_the_model_and_silence_is_greedy():
-    published = {"temperature": 0.6, "top_p": 0.9}
-    assert choose_sampling(published, {"top_p": 1, "temperature": None}, is_seeded=False) == Sampling(0.6)
-    assert choose_sampling(published, {"temperature": 0}, is_seeded=True).temperature == 0
-    assert choose_sampling({"top_k": 5}, {}, is_seeded=False).temperature == 0
-    assert choose_sampling({}, {"top_k": 5}, is_seeded=False).temperature == 1
-    assert choose_sampling({}, {}, is_seeded=True).temperature == 1

@@ -1,6 +1,7 @@
 """Encoded weights, exported files and perplexity, beside llama.cpp."""
 
 import gguf
+import llama_cpp
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
@@ -20,12 +21,7 @@ TEXT = (
 )
 
 
-@pytest.fixture
-def llama_cpp():
-    return pytest.importorskip("llama_cpp")
-
-
-def run(llama_cpp, path, ids, text):
+def run(path, ids, text):
     """llama.cpp's logits for the ids, and its ids for the text."""
     theirs = llama_cpp.Llama(str(path), n_ctx=64, n_threads=1, n_threads_batch=1, logits_all=True, verbose=False)
     theirs.eval(ids)
@@ -35,11 +31,11 @@ def run(llama_cpp, path, ids, text):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_llama_cpp_runs_each_family(family, llama_cpp, tmp_path):
+def test_llama_cpp_runs_each_family(family, tmp_path):
     model = speaking_model(family, **({"sliding_window": None} if family == "mistral" else {}))
     model.save(tmp_path / "folder")
     export_gguf(tmp_path / "folder", tmp_path / "out.gguf", "F16")
-    logits, ids = run(llama_cpp, tmp_path / "out.gguf", some_ids(), TEXT)
+    logits, ids = run(tmp_path / "out.gguf", some_ids(), TEXT)
     assert ids == model.tokenizer.encode(TEXT)
     assert_close(logits, logits_of(model, some_ids()), 0.01)
 
@@ -57,7 +53,7 @@ def trained(tmp_path_factory):
 
 
 @pytest.mark.parametrize("type", [name for name in FILE_TYPES if name != "F32"])
-def test_each_file_type_has_the_mix_and_the_error_of_llama_cpp(type, trained, llama_cpp, tmp_path):
+def test_each_file_type_has_the_mix_and_the_error_of_llama_cpp(type, trained, tmp_path):
     ours, theirs = export_gguf(trained, tmp_path / "ours.gguf", type).path, tmp_path / "theirs.gguf"
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype, options.nthread = gguf.LlamaFileType[f"MOSTLY_{type}"], 1
@@ -74,16 +70,16 @@ def test_each_file_type_has_the_mix_and_the_error_of_llama_cpp(type, trained, ll
         )
         assert my_error <= 1.02 * their_error, name
 
-    logits, _ = run(llama_cpp, ours, some_ids(), "")
+    logits, _ = run(ours, some_ids(), "")
     expected = logits_of(load(ours, device="reference"), some_ids())
     assert np.corrcoef(logits.ravel(), expected.ravel())[0, 1] > 0.995
 
 
-def test_a_published_model_has_the_ids_and_the_perplexity_of_llama_cpp(llama_cpp, tmp_path):
+def test_a_published_model_has_the_ids_and_the_perplexity_of_llama_cpp(tmp_path):
     path = export_gguf(SMOL, tmp_path / "smol.gguf", "Q8_0").path
     model = load(path)
     ids = model.tokenizer.encode(TEXT)
-    logits, their_ids = run(llama_cpp, path, ids[:64], TEXT)
+    logits, their_ids = run(path, ids[:64], TEXT)
     assert their_ids == ids
     surprises = [np.logaddexp.reduce(logits[n].astype(np.float64)) - logits[n, ids[n + 1]] for n in range(32, 63)]
     # Each side rounds its activations in its own way, which so few tokens do not average out.

@@ -3,6 +3,7 @@
 import copy
 import json
 
+import llama_cpp
 import numpy as np
 import pytest
 import torch
@@ -41,6 +42,7 @@ CASES = {name: (name, {}) for name in FAMILIES} | {
 FOLDER_CASES = {
     "dynamic": ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}, "hidden_act": "gelu"}),
     "yarn options": ("llama", {"rope_scaling": YARN | {"truncate": False, "mscale": 2.0, "mscale_all_dim": 1.0}}),
+    "yarn for others": ("qwen3", {"rope_scaling": YARN | {"attn_factor": 0.5, "extrapolation_factor": 1.0}}),
     "yarn betas": ("llama", {"rope_scaling": YARN | {"beta_fast": 2.0, "beta_slow": 0.1}}),
     "qwen windows": ("qwen3", {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1}),
     "smollm windows": ("smollm3", {"use_sliding_window": True, "sliding_window": 3, "no_rope_layer_interval": 2}),
@@ -137,7 +139,6 @@ def test_a_published_model_gives_the_logits_and_greedy_tokens_of_transformers(na
 
 
 def llama_cpp_logits(path, ids, context=32):
-    llama_cpp = pytest.importorskip("llama_cpp")
     theirs = llama_cpp.Llama(str(path), n_ctx=context, n_threads=1, n_threads_batch=1, logits_all=True, verbose=False)
     theirs.eval(ids)
     logits = np.array(theirs.scores[: len(ids)])
@@ -162,3 +163,11 @@ def test_a_gguf_file_gives_the_logits_of_llama_cpp(case, tmp_path):
     path = write_gguf(tmp_path / "quantized.gguf", original, "Q8_0")
     ours = cached_logits(load(path, device="reference"), ids, [19, 1])
     assert np.corrcoef(ours.ravel(), llama_cpp_logits(path, ids).ravel())[0, 1] > 0.995
+
+
+def test_the_keys_that_llama_cpp_writes_for_yarn_and_smollm3(tmp_path):
+    yarn = {"attn_factor": 0.5, "ext_factor": 1.0, "log_multiplier": 0.1, "beta_fast": 32.0, "truncate": True}
+    metadata = {f"smollm3.rope.scaling.yarn_{key}": value for key, value in yarn.items()}
+    metadata["smollm3.attention.rope_pattern"] = [True, True, True, False]
+    path = write_gguf(tmp_path / "model.gguf", tiny_model("smollm3", rope_scaling=YARN), metadata=metadata)
+    assert_close(logits_of(load(path, device="reference"), some_ids(20)), llama_cpp_logits(path, some_ids(20)), 1e-2)

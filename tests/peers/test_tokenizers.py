@@ -5,17 +5,20 @@ import io
 import json
 import random
 import shutil
+import unicodedata
 from pathlib import Path
 
+import llama_cpp
 import pytest
 import sentencepiece
 import tokenizers
 import transformers
 from huggingface_hub import snapshot_download
+from llama_cpp._internals import LlamaModel
 
 from lamina.io import gguf
-from lamina.models.gguf_tokenizer import metadata_for
-from lamina.models.pre_tokenizers import KNOWN
+from lamina.models.gguf_tokenizer import from_metadata, metadata_for
+from lamina.models.pre_tokenizers import KNOWN, WITH_NFC
 from lamina.models.tokenizer import load_tokenizer
 
 SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
@@ -98,16 +101,13 @@ def published(name, folder, without=None):
 
 
 @functools.cache
-def _silence(llama_cpp):
+def _silence():
     """The package's own logger fails on lines that llama.cpp cuts inside a character."""
     return llama_cpp.llama_log_callback(lambda level, text, data: None)
 
 
 def assert_same_as_llama_cpp(metadata, path, samples):
-    llama_cpp = pytest.importorskip("llama_cpp")
-    from llama_cpp._internals import LlamaModel
-
-    llama_cpp.llama_log_set(_silence(llama_cpp), None)
+    llama_cpp.llama_log_set(_silence(), None)
     gguf.write(path, {"general.architecture": "llama", **metadata}, {})
     parameters = llama_cpp.llama_model_default_params()
     parameters.vocab_only = True
@@ -186,9 +186,29 @@ def test_every_pre_tokenizer(name, unsplit_vocabulary, tmp_path):
     # llama.cpp approximates these models' patterns, where Lamina keeps them as they are.
     if name in ("tekken", "pixtral", "gpt-4o", "llama4"):  # It knows the case of ASCII letters only.
         samples = ["".join(c for c in text if c.isascii() or c.upper() == c.lower()) for text in samples]
+    if name in WITH_NFC:  # It does not compose accents.
+        samples = [unicodedata.normalize("NFC", text) for text in samples]
     if name in ("deepseek-coder", "deepseek-llm"):  # It takes a wide space out of the ranges that include it.
         samples = [text.replace("\u3000", " ") for text in samples]
     assert_same_as_llama_cpp(metadata, tmp_path / "vocabulary.gguf", samples)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("qwen2", "Qwen2Tokenizer"),
+        ("olmo", "GPTNeoXTokenizer"),
+        ("command-r", "CohereTokenizer"),
+        ("gpt-2", "GPT2Tokenizer"),
+    ],
+)
+def test_a_gguf_file_composes_accents_where_its_model_does(name, kind, unsplit_vocabulary):
+    tokens, merges = (unsplit_vocabulary[f"tokenizer.ggml.{key}"] for key in ("tokens", "merges"))
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    theirs = getattr(transformers, kind)(vocab=vocabulary, merges=[tuple(merge.split()) for merge in merges])
+    ours = from_metadata(unsplit_vocabulary | {"tokenizer.ggml.pre": name})
+    for text in texts("o\u0308", "\u212b", count=40):
+        assert ours.encode(text, False) == theirs.encode(text, add_special_tokens=False), repr(text)
 
 
 def train_sentence_piece(folder, settings=(), **options):

@@ -1,8 +1,10 @@
 """The subcommands, and the options that come before them."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_type_hints
 
 import typer
+from typer.core import TyperCommand
 
 from lamina.cli.chat import chat
 from lamina.cli.demo import demo
@@ -17,6 +19,20 @@ from lamina.cli.quantize import quantize
 from lamina.cli.run import run
 from lamina.version import __version__
 
+
+class _Command(TyperCommand):
+    """Typer takes the last of a repeated option. That may override a number, but would drop a text or a file."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        hints: dict[Any, Any] = get_type_hints(self.callback)
+        for option in given:
+            kinds = get_args(hint := hints.get(option.name)) or [hint]
+            if given.count(option) > 1 and not option.multiple and (str in kinds or Path in kinds):
+                ctx.fail(f"Option {option.opts[0]!r} takes one value, and was given {given.count(option)}.")
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -25,7 +41,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (run, chat, generate, embed, classify, finetune, merge, quantize, perplexity, inspect, demo, info):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -21,7 +21,7 @@ Ctrl-C stops a reply. /clear forgets the conversation. /exit or Ctrl-D leaves.""
 def chat(
     model: options.Model,
     system: options.System = None,
-    max_new_tokens: options.MaxNewTokens = 2048,
+    max_new_tokens: options.MaxNewTokens = None,
     temperature: options.Temperature = None,
     top_k: options.TopK = None,
     top_p: options.TopP = None,
@@ -43,7 +43,7 @@ def chat(
         conversation = Conversation(
             options.open_language_model(model, revision, quantization, context, adapter, device),
             system,
-            max_new_tokens=max_new_tokens,
+            **options.limit(max_new_tokens),
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,

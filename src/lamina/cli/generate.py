@@ -18,7 +18,7 @@ def generate(
     ] = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", readable=False, help="A file with the prompt.")] = None,
     chat: Annotated[bool, typer.Option("--chat", help="Send the prompt as a message, in the chat template.")] = False,
-    max_new_tokens: options.MaxNewTokens = 256,
+    max_new_tokens: options.MaxNewTokens = None,
     temperature: options.Temperature = None,
     top_k: options.TopK = None,
     top_p: options.TopP = None,
@@ -44,7 +44,7 @@ def generate(
         loaded = options.open_language_model(model, revision, quantization, context, adapter, device)
         stream = (loaded.stream_chat if chat else loaded.stream)(
             [{"role": "user", "content": prompt}] if chat else prompt,
-            max_new_tokens=max_new_tokens,
+            **options.limit(max_new_tokens),
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,

@@ -22,9 +22,21 @@ Adapter = Annotated[
 Device = Annotated[str, typer.Option(help="Where to compute. `lamina info` lists the devices.")]
 Context = Annotated[int | None, typer.Option(min=2, help="How many tokens the model sees.", show_default=_MODELS_OWN)]
 Encoding = Annotated[str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or UTF-32")]
-LinesFile = Annotated[Path | None, typer.Option("--file", "-f", readable=False, help="A file with one input a line.")]
+LinesFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--file", "-f", readable=False, help="A file with one input a line. May be repeated."),
+]
 
-MaxNewTokens = Annotated[int, typer.Option("--max-new-tokens", "-n", min=0, help="Stop after this many tokens.")]
+MaxNewTokens = Annotated[
+    int | None,
+    typer.Option(
+        "--max-new-tokens",
+        "-n",
+        min=0,
+        help="Stop after this many tokens.",
+        show_default=f"{_MODELS_OWN}, or 256, or 2048 in a chat",
+    ),
+]
 Temperature = Annotated[
     float | None, typer.Option(min=0, help="0 takes the likeliest token.", show_default=f"{_MODELS_OWN}, or 0")
 ]
@@ -47,6 +59,11 @@ Stop = Annotated[list[str] | None, typer.Option(help="End before this text. May 
 System = Annotated[str | None, typer.Option("--system", "-s", help="The system prompt.", show_default="the template's")]
 
 _ABILITIES = {"generate": "generate text", "embed": "embed text", "classify": "classify"}
+
+
+def limit(max_new_tokens: int | None) -> dict[str, Any]:
+    """The keyword for generation, in which None would mean no limit and not the model's own."""
+    return {} if max_new_tokens is None else {"max_new_tokens": max_new_tokens}
 
 
 def open_model(source: str, ability: str, **options: Any) -> Any:

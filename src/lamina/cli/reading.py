@@ -1,6 +1,7 @@
 """Text that commands are given, in a file or on standard input."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from lamina.io.text import read_lines
@@ -16,12 +17,14 @@ def require_input(path: Path | None, how: str) -> None:
         raise ValueError(f"there is no input; give {how}, or pipe it in")
 
 
-def read_items(arguments: list[str] | None, path: Path | None, encoding: str | None) -> list[str]:
-    """The arguments and the lines of the file, or with neither, those of standard input, but for blank ones."""
+def read_items(arguments: list[str] | None, paths: list[Path] | None, encoding: str | None) -> list[str]:
+    """The arguments and the lines of the files, or with neither, those of standard input, but for blank ones."""
     items = list(arguments or ())
-    if path is not None or not items:
+    sources: Sequence[Path | None] = paths or ([] if items else [None])
+    for path in sources:
         require_input(path, "arguments or --file")
         items += filter(None, map(str.strip, read_lines(path, encoding)))
     if not items:
-        raise ValueError(f"{path or 'standard input'} is empty")
+        names = " and ".join(str(path or "standard input") for path in sources)
+        raise ValueError(f"{names} {'are' if len(sources) > 1 else 'is'} empty")
     return items

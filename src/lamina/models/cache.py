@@ -5,16 +5,18 @@ from __future__ import annotations
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.device import ACCELERATORS, resolve
 from lamina.core.device import device as Device
-from lamina.core.device import resolve
 from lamina.core.dispatch import state
 from lamina.core.primitives.inference import PAGE, page_size
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.functions.conversion import converted
 
-# Memory that is never written takes no room, so this much is set aside at once, and four times more when it is full.
-_FIRST_CAPACITY = 8192
+# How many positions there is room for at first, and how many times more when that is full. The host's memory takes no
+# room until it is written, and a GPU's is taken at once.
+_FIRST_CAPACITY, _GROWTH = 8192, 4
+_FIRST_GPU_CAPACITY, _GPU_GROWTH = 256, 2
 
 
 class KVCache:
@@ -30,8 +32,10 @@ class KVCache:
         dtype: dtypes.dtype = dtypes.float32,
         device: Device | str | None = None,
     ) -> None:
-        self.context, self.length, self.capacity = context, 0, min(context, _FIRST_CAPACITY)
         self._dtype, self._device, self._page = dtype, resolve(device), (key_heads, 2, page_size(head_dim))
+        is_on_host = self._device.type not in ACCELERATORS
+        first, self._growth = (_FIRST_CAPACITY, _GROWTH) if is_on_host else (_FIRST_GPU_CAPACITY, _GPU_GROWTH)
+        self.context, self.length, self.capacity = context, 0, min(context, first)
         self._layers = [self._buffer(self.capacity) for _ in range(layers)]
 
     def _buffer(self, capacity: int) -> Tensor:
@@ -43,7 +47,7 @@ class KVCache:
             raise ValueError(f"{positions} tokens do not fit the context of {self.context}")
         if positions <= self.capacity:
             return False
-        capacity, used = min(max(4 * self.capacity, positions), self.context), -(-self.length // PAGE)
+        capacity, used = min(max(self._growth * self.capacity, positions), self.context), -(-self.length // PAGE)
         for number, old in enumerate(self._layers):
             new = self._buffer(capacity)
             new[:used] = old[:used]

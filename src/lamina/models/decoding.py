@@ -75,8 +75,11 @@ class Cursor:
     def _tensor(self, numbers: Sequence[int]) -> Tensor:
         return tensor(numbers, dtype=dtypes.int64, device=self.made_for.device)
 
-    def keep_prefix_of(self, prompt: Sequence[int]) -> int:
+    def keep_prefix_of(self, model: LanguageModel, prompt: Sequence[int]) -> int:
         """Forget all but what the prompt starts with, short of its last token. Says how many tokens are left."""
+        if (context := model._context_for(len(prompt))) != self._cache.context:  # as with LongRoPE's other divisors
+            self.ids.clear()
+            self._step, self._cache.context = None, context
         shared = min(len(self.ids), len(prompt) - 1)
         del self.ids[next((index for index in range(shared) if self.ids[index] != prompt[index]), shared) :]
         return len(self.ids)
@@ -98,6 +101,9 @@ class Cursor:
 
     def step(self, model: LanguageModel, token: int) -> Array:
         """Append one token by the traced program, and return the logits after it."""
+        if len(self.ids) == self._cache.context:
+            ids = [*self.ids, token]
+            return self.read(model, ids[self.keep_prefix_of(model, ids) :])
         if self.made_for.has_hooks:
             return self.read(model, [token])
         self._make_room(1)

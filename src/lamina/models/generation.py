@@ -16,8 +16,10 @@ from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 from lamina.models.decoding import CursorShelf
 from lamina.models.pretrained import Pretrained
-from lamina.models.sampling import Sampler, check_count, choose_sampling, defaults_in_config, defaults_in_gguf
+from lamina.models.sampling import Sampler
+from lamina.models.sampling_defaults import choose_sampling, defaults_in_config, defaults_in_gguf
 from lamina.models.streaming import Report, StopStrings, Stream
+from lamina.models.token_rules import check_count
 
 if TYPE_CHECKING:
     from lamina.models.cache import KVCache
@@ -37,6 +39,12 @@ class Options(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    suppress_tokens: Sequence[int] | None
+    begin_suppress_tokens: Sequence[int] | None
+    bad_words_ids: Sequence[Sequence[int]] | None
+    sequence_bias: Sequence[tuple[Sequence[int], float]] | None
+    min_new_tokens: int | None
     seed: int | None
     stop: str | Iterable[str | int] | None
     ignore_eos: bool
@@ -59,6 +67,10 @@ class LanguageModel(Pretrained):
         """Put `ids` in the cache from position `start` on, and return the logits after the last, or after every one."""
         raise NotImplementedError(f"{type(self).__name__} defines no logits_after method")
 
+    def _context_for(self, length: int) -> int:
+        """The `context` with which a cache computes what `forward` does for a sequence of this length."""
+        return self.context
+
     @cached_property
     def sampling_defaults(self) -> dict[str, Any]:
         """The sampling settings that were published with the model. Changing them changes later calls."""
@@ -66,7 +78,8 @@ class LanguageModel(Pretrained):
             return {}
         if self.source.gguf_file is not None:
             return defaults_in_gguf(self.source.gguf_file.metadata)
-        return defaults_in_config(self.source.json("generation_config.json") or {})
+        config = self.source.json("generation_config.json")
+        return defaults_in_config(self.source.json("config.json") or {} if config is None else config)
 
     @property
     def stop_ids(self) -> frozenset[int]:
@@ -87,8 +100,8 @@ class LanguageModel(Pretrained):
         """What follows the prompt: text for text, and a list of the new ids for ids.
 
         It ends after `max_new_tokens` (256, or None for no limit), before a `stop` string or id, and before the model's
-        end of text unless `ignore_eos`. `temperature` 0 is greedy. It, `top_k`, `top_p`, `min_p` and
-        `repetition_penalty` default to `sampling_defaults`. A `seed` makes the draws repeatable.
+        end of text unless `ignore_eos`. `temperature` 0 is greedy. An option that is not given comes from
+        `sampling_defaults`. A `seed`, or else `lamina.manual_seed`, makes the draws repeatable.
         """
         items = self._drained(self.stream(prompt, **options))
         return "".join(items) if isinstance(prompt, str) else items
@@ -100,7 +113,7 @@ class LanguageModel(Pretrained):
     def stream(self, prompt: str | Ids, **options: Unpack[Options]) -> Stream[Any]:
         """`generate` as an iterator, over whole characters for text and over ids for ids."""
         ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else _as_ids(prompt)
-        run = _Run(self, ids, {"max_new_tokens": NEW_TOKENS, **options})
+        run = _Run(self, ids, options, NEW_TOKENS)
         return Stream(run.text() if isinstance(prompt, str) else run.ids(), run.report)
 
     def chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> str:
@@ -112,7 +125,7 @@ class LanguageModel(Pretrained):
 
     def stream_chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> Stream[str]:
         """`chat` as an iterator over pieces of the reply."""
-        run = _Run(self, self.chat_ids(messages), {"max_new_tokens": REPLY_TOKENS, **options})
+        run = _Run(self, self.chat_ids(messages), options, REPLY_TOKENS)
         return Stream(_without_leading_space(run.text()), run.report)
 
     def chat_ids(self, messages: Sequence[Message]) -> list[int]:
@@ -131,19 +144,20 @@ class LanguageModel(Pretrained):
 class _Run:
     """One generation. Making it checks the arguments, so that a stream fails when it is asked for and not later."""
 
-    def __init__(self, model: LanguageModel, prompt: list[int], options: Options) -> None:
+    def __init__(self, model: LanguageModel, prompt: list[int], options: Options, usual_limit: int) -> None:
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(Options.__annotations__)}")
+        self._model, self._prompt = model, _checked_prompt(model, prompt)
         settings: dict[str, Any] = dict(options)
-        self._limit, seed = settings.pop("max_new_tokens"), settings.pop("seed", None)
+        defaults, seed, stop = model.sampling_defaults, settings.pop("seed", None), settings.pop("stop", None)
+        self._limit = settings.pop("max_new_tokens", _published_limit(defaults, len(self._prompt), usual_limit))
         for name, count in ("max_new_tokens", self._limit), ("seed", seed):
             if count is not None:
                 check_count(name, count)
-        self._stop_strings, self._stop_ids = _split_stops(settings.pop("stop", None))
+        self._stop_strings, self._stop_ids = _split_stops(defaults.get("stop_strings") if stop is None else stop)
         self._end_ids = frozenset[int]() if settings.pop("ignore_eos", False) else model.stop_ids
-        sampling = choose_sampling(model.sampling_defaults, settings, is_seeded=seed is not None)
-        self._model, self._prompt = model, _checked_prompt(model, prompt)
-        self._sampler = Sampler(sampling, self._prompt, seed)
+        sampling = choose_sampling(defaults, settings, is_seeded=seed is not None)
+        self._sampler = Sampler(sampling, self._prompt, seed, self._end_ids)
         self.report = Report(len(self._prompt))
 
     def _tokens(self) -> Generator[int, None, None]:
@@ -154,7 +168,7 @@ class _Run:
         room = max(model.context - len(prompt), 1)  # a prompt that fills the context still has a successor
         with vars(model).setdefault("_shelf", CursorShelf()).borrow(model) as cursor:
             start = perf_counter()
-            report.reused_tokens = cursor.keep_prefix_of(prompt)
+            report.reused_tokens = cursor.keep_prefix_of(model, prompt)
             token = self._sampler(cursor.read(model, prompt[report.reused_tokens :]))
             report.prompt_seconds = perf_counter() - start
             while token not in self._end_ids and token not in self._stop_ids:
@@ -189,6 +203,12 @@ class _Run:
         if not self._stop_strings:
             return self._tokens()
         return (token for token, _ in self._tokens_with_text() if token is not None)
+
+
+def _published_limit(defaults: Mapping[str, Any], prompt_tokens: int, usual: int) -> int:
+    """`max_length` counts the prompt too. It is often just the model's context, so it only lowers the usual limit."""
+    check_count("max_length", total := defaults.get("max_length") or 0)
+    return defaults.get("max_new_tokens") or (min(total - prompt_tokens, usual) if total > prompt_tokens else usual)
 
 
 def _without_leading_space(pieces: Generator[str, None, None]) -> Generator[str, None, None]:

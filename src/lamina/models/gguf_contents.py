@@ -19,7 +19,7 @@ from lamina.models.checkpoint import Checkpoint
 from lamina.models.config import ModelError
 from lamina.models.generation import LanguageModel
 from lamina.models.loading import family_of
-from lamina.models.sampling import GGUF_KEYS
+from lamina.models.sampling_defaults import defaults_as_gguf
 from lamina.models.sources import Source
 from lamina.models.vocabularies import TokenType
 from lamina.models.weights import Weight, weights_of
@@ -59,11 +59,11 @@ class _Survey(Checkpoint):
 def _translated(model: LanguageModel, weights: Mapping[str, Weight]) -> Contents:
     metadata, tensors = gguf_names.to_gguf(model.config, weights)
     metadata.setdefault(f"{metadata['general.architecture']}.vocab_size", model.vocab_size)
-    return metadata | _description(model) | _tokenizer_keys(model), tensors
+    return metadata | _description(model) | _tokenizer_keys(model) | _sampling_keys(model), tensors
 
 
 def _description(model: LanguageModel) -> dict[str, Any]:
-    """The model's name and what else its source says of it, and its sampling defaults."""
+    """The model's name and what else its source says of it."""
     if (source := model.source) is None:
         return {}
     if source.gguf_file is not None:
@@ -71,8 +71,14 @@ def _description(model: LanguageModel) -> dict[str, Any]:
         del keys["general.architecture"]
     else:
         keys = {"general.name": Path(source.name).absolute().name}
-    for setting, value in model.sampling_defaults.items():
-        keys[GGUF_KEYS[setting]] = np.int32(value) if setting == "top_k" else float(value)
+    return keys
+
+
+def _sampling_keys(model: LanguageModel) -> dict[str, Any]:
+    """Every key is written, since llama.cpp has its own default for one that is missing."""
+    keys, lost = defaults_as_gguf(model.sampling_defaults, model.context)
+    if lost:
+        warnings.warn(f"GGUF has no key for {' or '.join(lost)}, so the file will generate without", stacklevel=5)
     return keys
 
 

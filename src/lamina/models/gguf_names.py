@@ -175,6 +175,11 @@ def _llama_options(
     found["partial_rotary_factor"] = option(keys, "rope.dimension_count", int, head_dim) / head_dim
     keys.pop("rope.dimension_count", None)
     found |= gguf_rope.options_from(keys, weights, config["max_position_embeddings"])
+    if isinstance(turns := keys.get("attention.rope_pattern"), list):
+        if architecture.model_type == "smollm3":
+            found["no_rope_layers"] = [int(bool(each)) for each in turns]
+        if architecture.model_type == "smollm3" or all(turns):
+            del keys["attention.rope_pattern"]
     if architecture.interleaves:
         found["attention_bias"], found["mlp_bias"] = (f"blk.0.{x}.bias" in weights for x in ("attn_q", "ffn_up"))
     if architecture.model_type == "llama" and "sliding_window" in config:

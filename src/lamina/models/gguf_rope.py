@@ -15,7 +15,9 @@ from lamina.models.weights import Weight
 
 TENSORS = _FIXED, _SHORT, _LONG = "rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"
 _PREFIX = "rope.scaling."
-_BETAS = {"yarn_beta_fast": "beta_fast", "yarn_beta_slow": "beta_slow"}
+_YARN_OPTIONS = {"beta_fast": float, "beta_slow": float, "truncate": bool}
+# llama.cpp's converter copies these from a config, and llama.cpp reads none of them for the architectures here.
+_UNREAD = ("yarn_attn_factor", "yarn_ext_factor", "yarn_log_multiplier")
 # llama.cpp takes these for granted, even in a file that has keys for the betas.
 _USUAL_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
 
@@ -26,9 +28,12 @@ def options_from(keys: dict[str, Any], weights: Mapping[str, Weight], context: i
     def take(name: str, kind: Any, default: Any) -> Any:
         value = option(keys, _PREFIX + name, kind, default)
         keys.pop(_PREFIX + name, None)
-        return value or default
+        return value if kind is bool else value or default
 
     take("finetuned", bool, False)
+    for name in _UNREAD:
+        take(name, float, None)
+    yarn = {name: x for name, kind in _YARN_OPTIONS.items() if (x := take(f"yarn_{name}", kind, None)) is not None}
     kind, factor = take("type", str, "linear"), take("factor", float, keys.pop("rope.scale_linear", None) or 1.0)
     original, magnitude = take("original_context_length", int, context), take("attn_factor", float, 1.0)
     is_scaled = kind not in ("none", "longrope") and (kind, factor) != ("linear", 1.0)
@@ -43,7 +48,7 @@ def options_from(keys: dict[str, Any], weights: Mapping[str, Weight], context: i
     elif kind == "longrope":
         raise ModelError(f"the GGUF file has the RoPE scaling 'longrope', but lacks {_SHORT} and {_LONG}")
     elif kind == "yarn":
-        scaling |= {ours: beta for key, ours in _BETAS.items() if (beta := take(key, float, None))}
+        scaling |= yarn
         scaling["attention_factor"] = magnitude * yarn_magnitude(option(scaling, "factor", float))
     elif magnitude != 1:
         raise ModelError(f"the GGUF key {_PREFIX}attn_factor is not supported with the RoPE scaling {kind!r}")

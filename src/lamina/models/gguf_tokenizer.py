@@ -38,6 +38,8 @@ def from_metadata(metadata: Mapping[str, Any], name: str = "the GGUF file") -> T
         else:
             scores, space_prefix = _per_token(keys, "scores", 0.0), bool(keys.get("add_space_prefix", True))
             pipeline, adds_bos = vocabularies.sentence_piece(tokens, scores, types, space_prefix=space_prefix), True
+        if keys.get("normalizer.nfc", kind == "gpt2" and keys.get("pre") in pre_tokenizers.WITH_NFC):
+            vocabularies.compose_first(pipeline)
         vocabularies.mark_tokens(pipeline, tokens, types, _swallowing_spaces(metadata, tokens))
         first = ids.get("bos") if keys.get("add_bos_token", adds_bos) else None
         vocabularies.surround(pipeline, first, ids.get("eos") if keys.get("add_eos_token") else None)
@@ -117,6 +119,7 @@ def metadata_for(tokenizer: Tokenizer, vocab_size: int | None = None) -> dict[st
     else:
         raise TokenizerError(f"GGUF has no name for this model's pre-tokenizer, {pipeline.pre_tokenizer}")
     keys |= {"tokens": tokens, "token_type": np.array(types, np.int32), **_special_keys(tokenizer)}
+    keys["normalizer.nfc"] = vocabularies.composes(pipeline)
     templates = {
         _TEMPLATE + ("" if name == "default" else f".{name}"): text for name, text in tokenizer.templates.items()
     }

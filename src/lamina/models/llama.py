@@ -134,7 +134,7 @@ class Stack(nn.Module):
         if self.embedding_scale is not None:
             x = x * self.embedding_scale
         ropes = dict.fromkeys(block.rope for block in self.layers)
-        rotations = {rope: rope and rope.at(span.positions, span.length) for rope in ropes}
+        rotations = {rope: rope and rope.at(span) for rope in ropes}
         for block in self.layers:
             x = span.through(block, x, rotations[block.rope])
         return self.norm(x)
@@ -148,7 +148,7 @@ class Llama(CausalModel):
     def __init__(self, config: LlamaConfig, device: DeviceLike = None) -> None:
         layers, longest = config.num_hidden_layers, config.longest
         super().__init__(config, layers=layers, key_heads=config.key_heads, head_dim=config.head_size, longest=longest)
-        # Cached keys cannot be turned again when a text outgrows LongRoPE's short divisors, so `context` picks the set.
+        # A text that outgrows LongRoPE's short divisors must be read again, so that takes a larger `context`.
         self.context = min(config.rope.short_context or longest, longest)
         self.model = Stack(config, device)
         is_tied = config.tie_word_embeddings
@@ -156,6 +156,10 @@ class Llama(CausalModel):
         if is_tied:
             self.lm_head.weight = self.model.embed_tokens.weight
         self.initialize()
+
+    def _context_for(self, length: int) -> int:
+        short = self.config.rope.short_context or self.context
+        return min(short, self.context) if length <= short else self.context
 
     def hidden_states(self, ids: Tensor, span: Span) -> Tensor:
         return self.model(ids, span)
@@ -168,7 +172,7 @@ class Llama(CausalModel):
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         config = LlamaConfig.from_json(checkpoint.config)
         checkpoint.check_count("num_hidden_layers", config.num_hidden_layers)
-        weights = join_experts(checkpoint.weights(_own_name))
+        weights = join_experts(checkpoint.weights(own_name))
         if config.tie_word_embeddings and has_own_head(weights, "model.embed_tokens.weight"):
             config = replace(config, tie_word_embeddings=False)
         return checkpoint.fill(checkpoint.build(cls, config), weights=weights)
@@ -177,7 +181,7 @@ class Llama(CausalModel):
         return split_experts(weights_of(self), self.config.num_experts)
 
 
-def _own_name(name: str) -> str | None:
+def own_name(name: str) -> str | None:
     """Leave out tables that old checkpoints stored and Gemma 3's vision tower, and add or remove prefixes."""
     if re.search(r"rotary_emb\.inv_freq$|^(model\.)?(vision_tower|multi_modal_projector)\.", name):
         return None

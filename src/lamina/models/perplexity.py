@@ -51,6 +51,7 @@ def perplexity(
         raise ValueError(f"context must be from 4 to the model's {model.context:,} tokens, got {context!r}")
     chunks = _chunks(model, text, context)
     cache, count, total, squares = model.new_cache(), 0, 0.0, 0.0
+    cache.context = model._context_for(context)
     cache.reserve(context)
     device = fingerprint(model).device
     for done, chunk in enumerate(chunks):

@@ -80,6 +80,9 @@ KNOWN = (
     PreTokenizer(("default",), (r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
 )
 
+# The models that compose accents with their letters before they cut. Only newer GGUF files say so themselves.
+WITH_NFC = frozenset(("qwen2", "deepseek-r1-qwen", "olmo", "mpt", "command-r"))
+
 # Each of the known pre-tokenizers cuts this differently.
 _PROBE = (
     "He'd SAID we'LL pay $1234567.89,  or x2 + 10% (camelCase HTTPServer)!\n\n\tif a_b:/\n/ `q`\r\n"

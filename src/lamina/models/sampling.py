@@ -3,143 +3,108 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Any
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from lamina.core.device import resolve
 from lamina.core.host import Array, as_array, wrap_array
 from lamina.core.tensor import Tensor
+from lamina.functions.generators import default_generator
+from lamina.models.token_rules import History, Rules, check_count, check_number
 from lamina.transforms.fused import fused
 
 # Long arrays are searched in two levels, in blocks of this many.
 _BLOCK = 1024
 # Past this many values, one fused kernel is worth its launch.
 _NUMPY_EXP_LIMIT = 8192
-GGUF_KEYS = {
-    "temperature": "general.sampling.temp",
-    "top_k": "general.sampling.top_k",
-    "top_p": "general.sampling.top_p",
-    "min_p": "general.sampling.min_p",
-    "repetition_penalty": "general.sampling.penalty_repeat",
-}
-
-
-def check_count(name: str, value: Any) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a whole number, got {value!r}")
-    if int(value) < 0:
-        raise ValueError(f"{name} must be 0 or more, got {value!r}")
 
 
 @dataclass(frozen=True)
-class Sampling:
+class Sampling(Rules):
     """How tokens are chosen. The defaults change nothing, and a temperature of 0 takes the likeliest token.
 
-    They apply in transformers' order: the penalty, the temperature, `top_k`, `top_p`, `min_p`.
+    After the rules come the temperature, `top_k`, `top_p` and `min_p`, as in transformers. llama.cpp has the
+    temperature last.
     """
 
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
     min_p: float = 0.0
-    repetition_penalty: float = 1.0
+    is_temperature_last: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_count("top_k", self.top_k)
-        for name, value in vars(self).items():
-            if not isinstance(value, Real) or isinstance(value, bool):
-                raise TypeError(f"{name} must be a number, got {value!r}")
+        for name in "temperature", "top_p", "min_p":
+            check_number(name, getattr(self, name))
         ranges = {
             "temperature": (0 <= self.temperature < math.inf, "0 or more, and finite"),
             "top_p": (0 <= self.top_p <= 1, "from 0 to 1"),
             "min_p": (0 <= self.min_p <= 1, "from 0 to 1"),
-            "repetition_penalty": (0 < self.repetition_penalty < math.inf, "above 0, and finite"),
         }
         for name, (holds, wanted) in ranges.items():
             if not holds:
                 raise ValueError(f"{name} must be {wanted}, got {getattr(self, name)!r}")
 
-
-def defaults_in_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a `generation_config.json` recommends."""
-    found = {field.name: config[field.name] for field in fields(Sampling) if config.get(field.name) is not None}
-    if config.get("do_sample"):
-        found.setdefault("temperature", 1.0)
-    elif config.get("do_sample") is False:
-        found.pop("temperature", None)
-    return _with_top_k_off_as_zero(found)
-
-
-def defaults_in_gguf(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a GGUF file's `general.sampling` keys recommend."""
-    found = {name: metadata.get(key) for name, key in GGUF_KEYS.items()}
-    return _with_top_k_off_as_zero({name: value for name, value in found.items() if value is not None})
-
-
-def _with_top_k_off_as_zero(found: dict[str, Any]) -> dict[str, Any]:
-    return found | {"top_k": 0} if found.get("top_k") == -1 else found
-
-
-def choose_sampling(defaults: Mapping[str, Any], given: Mapping[str, Any], *, is_seeded: bool) -> Sampling:
-    """What the caller gave, and else what the model recommends.
-
-    If neither names a temperature, the choice is greedy, unless the caller gave something that only sampling uses.
-    """
-    given = {name: value for name, value in given.items() if value is not None}
-    wants_sampling = is_seeded or not given.keys().isdisjoint(["top_k", "top_p", "min_p"])
-    return Sampling(**{"temperature": float(wants_sampling), **defaults, **given})
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < 1e-30 or self.top_p == 0
 
 
 class Sampler:
-    """Chooses the tokens of one sequence, and remembers them for the repetition penalty."""
+    """Chooses the tokens of one sequence. Without a seed, it takes one from the default generator, if it draws."""
 
-    def __init__(self, sampling: Sampling, prompt: Iterable[int], seed: int | None) -> None:
-        self._sampling = sampling
-        self._is_greedy = sampling.temperature < 1e-30 or sampling.top_p == 0
-        self._random = np.random.default_rng(seed).random
-        self._seen = np.unique(np.fromiter(prompt, np.int64)) if sampling.repetition_penalty != 1 else None
+    def __init__(
+        self, sampling: Sampling, prompt: Iterable[int], seed: int | None, end_ids: Collection[int] = ()
+    ) -> None:
+        self._sampling, self._history = sampling, History(sampling, prompt, end_ids)
+        if not sampling.is_greedy:
+            entropy = [part % 2**64 for part in default_generator._advance(1)] if seed is None else seed
+            self._random = np.random.default_rng(entropy).random
 
     def __call__(self, logits: Array) -> int:
         """The next token. `logits` is a float32 vector, and is overwritten."""
-        if self._seen is not None:
-            penalty, repeated = self._sampling.repetition_penalty, logits[self._seen]
-            logits[self._seen] = np.where(repeated > 0, repeated / penalty, repeated * penalty)
+        self._history.apply(logits)
         token = int(logits.argmax())  # of a NaN, if there is one
-        if not math.isfinite(largest := float(logits[token])):
+        if (largest := float(logits[token])) == -math.inf:
+            raise FloatingPointError(
+                "the logits are all -inf: the settings forbid every token, or the model overflowed"
+            )
+        if not math.isfinite(largest):
             raise FloatingPointError(f"the model's logits hold {largest}: its weights are damaged, or it overflowed")
-        if not self._is_greedy:
+        if not self._sampling.is_greedy:
             token = self._sample(logits, largest)
-        if self._seen is not None and token not in self._seen:
-            self._seen = np.append(self._seen, token)
+        self._history.extend([token])
         return token
 
     def _sample(self, logits: Array, largest: float) -> int:
         sampling = self._sampling
         tokens = _largest(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
-        weights = _weights(logits if tokens is None else logits[tokens], largest, max(1 / sampling.temperature, 1e-30))
-        index = self._draw_within(weights)
+        logits = logits if tokens is None else logits[tokens]
+        weights = _weights(logits, largest, max(1 / sampling.temperature, 1e-30))
+        index = self._draw_within(weights, _weights(logits, largest, 1.0) if sampling.is_temperature_last else weights)
         return index if tokens is None else int(tokens[index])
 
-    def _draw_within(self, weights: Array) -> int:
-        """Draw among the entries that `top_p` and `min_p` allow, by drawing among all until one is allowed.
+    def _draw_within(self, weights: Array, odds: Array) -> int:
+        """Draw by `weights` among the entries whose `odds` pass `top_p` and `min_p`, by drawing until one passes.
 
         A draw that is refused rules out every lighter entry as well, so about 1 + ln(1 / top_p) are needed.
         """
         top_p, min_p, sums = self._sampling.top_p, self._sampling.min_p, _block_sums(weights)
-        nucleus = top_p * float(sums.sum())
+        nucleus = top_p * float((sums if odds is weights else odds).sum())
         while True:
             start = _BLOCK * self._draw(sums) if len(sums) > 1 else 0
             index = start + self._draw(weights[start : start + _BLOCK])
-            weight = float(weights[index])
-            if weight >= 1 or (weight >= min_p and top_p == 1):
+            own = float(odds[index])
+            if own >= 1 or (own >= min_p and top_p == 1):
                 return index
-            weights *= weights > weight if weight >= min_p else weights >= min_p
+            are_left = odds > own if own >= min_p else odds >= min_p
+            weights *= are_left
             sums = _block_sums(weights)
-            if weight >= min_p and sums.sum() < nucleus:
+            if own >= min_p and (sums.sum() if odds is weights else odds @ are_left) < nucleus:
                 return index
 
     def _draw(self, weights: Array) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,6 +59,15 @@ def encoded(tokenizer: Tokenizer, parts: tuple[str, ...], limit: int) -> Row:
         room -= len(encoding)
     whole = pipeline.post_process(*encodings)
     return Row(whole.ids, whole.type_ids, was_cut)
+
+
+def encoded_or_cut(caller: str, tokenizer: Tokenizer, inputs: Sequence[tuple[str, ...]], limit: int) -> list[Row]:
+    """A row for each input, with a warning to the caller's caller if some lose their ends."""
+    rows = [encoded(tokenizer, parts, limit) for parts in inputs]
+    if cut := [max(parts, key=len) for parts, row in zip(inputs, rows) if row.was_cut]:
+        message = f"{caller}: cut {len(cut)} of {len(rows)} texts to the model's {limit} tokens"
+        warnings.warn(f"{message}; the first begins {cut[0][:40]!r}", stacklevel=3)
+    return rows
 
 
 def by_length(lengths: Sequence[int]) -> Iterator[list[int]]:

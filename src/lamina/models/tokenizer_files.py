@@ -116,7 +116,7 @@ def _byte_level(source: Source, family: str, settings: dict[str, Any]) -> Pipeli
         raise TokenizerError(f"{source.name} needs a tokenizer.json: how {family!r} splits words is not known")
     pipeline = vocabularies.byte_level(source.json("vocab.json"), merges, splitter)
     if family.startswith("qwen"):
-        pipeline.normalizer = library.normalizers.NFC()
+        vocabularies.compose_first(pipeline)
     return pipeline
 
 

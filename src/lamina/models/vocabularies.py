@@ -94,6 +94,18 @@ def _merges_by_score(pieces: Sequence[str], scores: Sequence[float], types: Sequ
     return [(piece[:-cut], piece[-cut:]) for _, cut, piece in ranked]
 
 
+def compose_first(pipeline: Pipeline) -> None:
+    """Bring text to Unicode's form NFC before anything else is done to it."""
+    normalizers = require("tokenizers").normalizers
+    others = [] if pipeline.normalizer is None else [pipeline.normalizer]
+    pipeline.normalizer = normalizers.Sequence([normalizers.NFC(), *others])
+
+
+def composes(pipeline: Pipeline) -> bool:
+    """Whether a letter and the accent after it become one character."""
+    return pipeline.normalizer is not None and "\u00e9" in pipeline.normalizer.normalize_str("e\u0301")
+
+
 def mark_tokens(pipeline: Pipeline, tokens: Sequence[str], types: Sequence[int], greedy: Iterable[str] = ()) -> None:
     """Have control and user-defined tokens matched whole in text. `greedy` ones swallow the whitespace after them."""
     added, greedy = require("tokenizers").AddedToken, set(greedy)

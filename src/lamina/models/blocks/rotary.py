@@ -15,6 +15,7 @@ from lamina.core.host import Array
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import tensor
 from lamina.functions.joining import cat
+from lamina.models.blocks.spans import Span
 from lamina.models.config import ModelError, option
 from lamina.transforms.fused import fused
 
@@ -82,10 +83,17 @@ class Rope:
         is_long = self.short_context is not None and length > self.short_context
         return self.frequencies / (self.long_divisors if is_long else self.divisors)
 
-    def at(self, positions: Tensor, length: int) -> Rotation:
-        speeds = self.speeds(length).astype(np.float32)
-        signed = tensor(np.stack([-speeds, speeds]), device=positions.device)
-        return Rotation(*_cosine_and_sine(positions, signed, self.magnitude))
+    def at(self, span: Span) -> Rotation:
+        """The angles of a span's tokens. Each sequence in it gets the divisors for its own length."""
+
+        def signed(length: int) -> Tensor:
+            speeds = self.speeds(length).astype(np.float32)
+            return tensor(np.stack([-speeds, speeds]), device=span.positions.device)
+
+        speeds, short = signed(span.length), self.short_context
+        if short is not None and span.length > short and (lengths := span.lengths()) is not None:
+            speeds = speeds.where(lengths[..., None, None, None] > short, signed(short))
+        return Rotation(*_cosine_and_sine(span.positions, speeds, self.magnitude))
 
 
 def _positive(scaling: Scaling, name: str, *default: float) -> float:
@@ -150,12 +158,16 @@ def _longrope(frequencies: Array, theta: float, scaling: Scaling, context: int) 
     return Rope(frequencies, short, magnitude, long, int(original))
 
 
+_YARN_OPTIONS = ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate")
+# Configs have these for other programs, and transformers passes over them.
+_UNREAD_YARN_OPTIONS = ("attn_factor", "extrapolation_factor")
+
 # Each kind of scaling, and the options that it reads.
 _SCALINGS: dict[str, tuple[Callable[[Array, float, Scaling, int], Rope], tuple[str, ...]]] = {
     "default": (_unscaled, ()),
     "linear": (_linear, ()),
     "dynamic": (_unscaled, ()),  # it changes only what lies past the trained context, which a model refuses
     "llama3": (_llama3, ("low_freq_factor", "high_freq_factor")),
-    "yarn": (_yarn, ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate")),
+    "yarn": (_yarn, (*_YARN_OPTIONS, *_UNREAD_YARN_OPTIONS)),
     "longrope": (_longrope, ("attention_factor", "short_factor", "long_factor")),
 }

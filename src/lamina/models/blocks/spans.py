@@ -45,6 +45,10 @@ class Span(Protocol):
     ) -> Tensor:
         """Causal attention, within the last `window` tokens if that is not 0."""
 
+    def lengths(self) -> Tensor | None:
+        """The length of each token's sequence, broadcasting to `positions`, or None if that is `length` for all."""
+        return None
+
     def needed_after(self, layer: int, x: Tensor) -> Tensor:
         """The tokens of `x` that still matter once `layer` has attended."""
         return x
@@ -63,6 +67,9 @@ class Batch(Span):
         self._is_token = None if mask is None else mask != 0
         self.positions = self._indices if mask is None else ((mask != 0).cumsum(1) - 1).clamp(min=0)
         self._masks: dict[int, Tensor] = {}
+
+    def lengths(self) -> Tensor | None:
+        return None if self._is_token is None else self._is_token.sum(1, keepdim=True)
 
     def _visible(self, window: int) -> Tensor:
         """Which keys each query sees, as something that broadcasts to (batch, heads, queries, keys)."""
@@ -112,6 +119,10 @@ class Packed(Batch):
         self._needed, self._last_layer, self._recomputes = needed, last_layer, recomputes
         self._indices = arange(len(positions), device=positions.device)
         self._masks = {}
+
+    def lengths(self) -> Tensor:
+        starts = self._indices - self.positions
+        return (starts[:, None] == starts).sum(1)
 
     def _is_plain(self, window: int) -> bool:
         return False
