@@ -4,13 +4,15 @@ import json
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from byte_models import END, START, random_llama, reciting, write_tokenizer
+from models.checkpoints import tiny_model
 
 import lamina
-from lamina.models import cache, decoding, load
+from lamina.models import Llama, cache, decoding, load
 from lamina.models.streaming import StopStrings
 
 PROMPT, OTHER = [5, 80, 31, 7, 200], [5, 80, 9, 14]
@@ -87,6 +89,11 @@ def test_the_common_prefix_is_reused(model):
     assert reused(model, [1]) == 0
 
 
+class Negating(lamina.nn.Linear):
+    def forward(self, x):
+        return -super().forward(x)
+
+
 def _values(model):
     return model.model.layers[0].self_attn.v_proj
 
@@ -100,13 +107,84 @@ def _values(model):
         lambda model: setattr(model.model.layers[0].self_attn, "v_proj", lamina.nn.Identity()),
         lambda model: setattr(model.model.layers[0].self_attn, "scale", -3.0),
         lambda model: _values(model).register_forward_hook(lambda module, inputs, output: -output),
+        lambda model: setattr(_values(model), "forward", lambda x: -x),
+        lambda model: setattr(_values(model), "__class__", Negating),
+        lambda model: setattr(model.model.layers[0], "rope", None),
+        lambda model: model.model.layers[0].rope.divisors.fill(0.01),
+        lambda model: setattr(model, "forward", lambda ids: -Llama.forward(model, ids)),
+        lambda model: model.register_forward_hook(lambda module, inputs, output: -output),
     ],
-    ids=["written", "data", "replaced", "submodule", "setting", "hook"],
+    ids=[
+        "written",
+        "data",
+        "replaced",
+        "submodule",
+        "setting",
+        "hook",
+        "forward",
+        "class",
+        "none",
+        "array",
+        "top_forward",
+        "top_hook",
+    ],
 )
 def test_a_changed_model_is_never_answered_from_the_cache(model, change):
     before = greedy(model, PROMPT)
     change(model)
     assert greedy(model, PROMPT) == uncached(model, PROMPT) != before
+
+
+def test_a_forward_that_is_replaced_on_a_class_is_followed(model, monkeypatch):
+    before, forward = greedy(model, PROMPT), lamina.nn.Linear.forward
+    monkeypatch.setattr(lamina.nn.Linear, "forward", lambda self, x: -forward(self, x))
+    assert greedy(model, PROMPT) == uncached(model, PROMPT) != before
+    monkeypatch.undo()
+    assert greedy(model, PROMPT) == before
+
+
+def test_what_a_replaced_forward_reads_is_followed_and_nothing_else_drops_the_cache(model, traces):
+    settings, shift, forward = {"gain": 1}, lamina.zeros(16, device="reference"), _values(model).forward
+    _values(model).forward = lambda x: forward(x) * settings["gain"] + shift
+    for change in lambda: settings.update(gain=-1), lambda: shift.add_(3):
+        before = greedy(model, PROMPT)
+        assert reused(model, PROMPT) == len(PROMPT) - 1
+        change()
+        assert greedy(model, PROMPT) == uncached(model, PROMPT) != before
+    assert len(traces) == 3
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_changed_config_is_followed(in_place):
+    model = tiny_model("gemma2")
+
+    def draws(model):
+        return model.generate([1, 2], max_new_tokens=12, temperature=0.1, seed=0)
+
+    before = draws(model)
+    if in_place:
+        vars(model.config)["final_logit_softcapping"] = 0.01
+    else:
+        model.config = replace(model.config, final_logit_softcapping=0.01)
+    assert draws(model) == draws(tiny_model("gemma2", final_logit_softcapping=0.01)) != before
+
+
+def test_a_compiled_forward_keeps_the_cache_and_autocast_does_not(model):
+    model.forward = lamina.compile(model.forward)
+    greedy(model, PROMPT)
+    assert reused(model, PROMPT) == len(PROMPT) - 1
+    with lamina.autocast("reference"):
+        assert reused(model, PROMPT) == 0
+
+
+def test_manual_seed_repeats_draws_that_have_no_seed(model):
+    def draws(seed):
+        lamina.manual_seed(seed)
+        return [model.generate(PROMPT, max_new_tokens=4, temperature=9) for _ in range(2)]
+
+    first = draws(1)
+    assert first == draws(1) != draws(2)
+    assert first[0] != first[1]
 
 
 def test_a_write_through_numpy_is_not_missed(model):
@@ -146,17 +224,17 @@ def test_an_abandoned_stream_gives_the_cache_back(model, tokenizer):
     assert reused(model, tokenizer.encode("abcdefg")) == 6
 
 
-def test_an_interruption_after_the_cache_was_written_leaves_it_consistent(model):
-    new, logits_after = greedy(model, PROMPT), model.logits_after
+def test_an_interruption_after_the_cache_was_written_leaves_it_consistent(model, monkeypatch):
+    new, logits = greedy(model, PROMPT), decoding._logits
 
     def interrupted(*arguments):
-        logits_after(*arguments)
+        logits(*arguments)
         raise KeyboardInterrupt
 
-    model.logits_after = interrupted
+    monkeypatch.setattr(decoding, "_logits", interrupted)
     with pytest.raises(KeyboardInterrupt):
         greedy(model, OTHER)
-    del model.logits_after
+    monkeypatch.undo()
     assert lamina.is_grad_enabled()
     assert reused(model, PROMPT + new) == 2
 

@@ -206,3 +206,15 @@ def test_bad_arguments():
     ]:
         with pytest.raises(error, match=message):
             call(argument)
+
+
+@pytest.mark.parametrize(
+    ("pre", "said", "composes"),
+    [("qwen2", None, True), ("qwen2", False, False), ("gpt-2", None, False), ("gpt-2", True, True)],
+)
+def test_a_gguf_file_composes_accents_if_it_or_its_pre_tokenizer_says_so(pre, said, composes, tmp_path):
+    keys = {"model": "gpt2", "pre": pre, "tokens": sorted(pre_tokenizers.ByteLevel.alphabet()), "merges": []}
+    keys |= {} if said is None else {"normalizer.nfc": said}
+    from_metadata({f"tokenizer.ggml.{key}": value for key, value in keys.items()}).save(tmp_path)
+    for tokenizer in load_tokenizer(tmp_path), from_metadata(metadata_for(load_tokenizer(tmp_path))):
+        assert tokenizer.decode(tokenizer.encode("e\u0301")) == ("\u00e9" if composes else "e\u0301")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
 
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core import dtypes
@@ -13,9 +14,8 @@ from lamina.core.device import device as Device
 from lamina.core.host import Array, as_array, assign
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import tensor
+from lamina.models.fingerprint import Fingerprint, fingerprint
 from lamina.models.inferring import inferring
-from lamina.nn.calling import has_call_hooks
-from lamina.nn.module import Module
 from lamina.transforms.trace import Traced, trace
 
 if TYPE_CHECKING:
@@ -24,35 +24,6 @@ if TYPE_CHECKING:
 
 # A prompt is read in pieces of this many tokens, which bounds the memory that activations take.
 PREFILL_TOKENS = 512
-_SETTINGS = frozenset([bool, int, float, str])
-
-
-class Fingerprint(NamedTuple):
-    """What a model's results depend on, as far as that can be seen without reading its weights."""
-
-    parts: list[Any]
-    device: Device | None
-    # A hook is Python that must run for every token, and may do something else each time.
-    has_hooks: bool
-    # NumPy may write to shared memory unseen.
-    is_shared: bool
-
-
-def fingerprint(model: Module) -> Fingerprint:
-    parts: list[Any] = []
-    device, has_hooks, is_shared = None, False, False
-    for module in model.modules():
-        parts.append(weakref.ref(module))
-        has_hooks = has_hooks or has_call_hooks(module)
-        for name, value in vars(module).items():
-            if type(value) in _SETTINGS:
-                if name != "training":
-                    parts.append(value)
-            elif isinstance(value, Tensor):
-                storage = value._storage
-                parts.append((weakref.ref(storage), storage.writes, value._offset, value._spec))
-                device, is_shared = device or value.device, is_shared or storage.is_shared
-    return Fingerprint(parts, device, has_hooks, is_shared)
 
 
 def _logits(model: LanguageModel, cache: KVCache, ids: Tensor, start: Tensor) -> Tensor:
@@ -123,6 +94,42 @@ class Cursor:
         return logits
 
 
+class ForwardCursor:
+    """For a model whose own call was changed. That call takes no cache, so it gets the whole text each time."""
+
+    def __init__(self, device: Device | None) -> None:
+        self._ids: list[int] = []
+        self._device = device
+
+    def keep_prefix_of(self, model: LanguageModel, prompt: Sequence[int]) -> int:
+        return 0
+
+    def read(self, model: LanguageModel, ids: Sequence[int]) -> Array:
+        self._ids += ids
+        logits = inferring(model, model, tensor([self._ids], device=self._device))
+        if not isinstance(logits, Tensor) or logits.ndim != 3:
+            raise TypeError(f"to generate, this {type(model).__name__} must give logits, (batch, tokens, vocabulary)")
+        return as_array(logits[0, -1].float()).copy()
+
+    def step(self, model: LanguageModel, token: int) -> Array:
+        return self.read(model, [token])
+
+
+def _is_own(model: LanguageModel, method: Any) -> bool:
+    """Whether a model's method is Lamina's, and wraps no other."""
+    if isinstance(method, MethodType) and method.__self__ is model:
+        method = method.__func__
+    if not isinstance(method, FunctionType) or not method.__globals__.get("__name__", "").startswith("lamina."):
+        return False
+    return "__wrapped__" not in vars(method) or _is_own(model, vars(method)["__wrapped__"])
+
+
+def _needs_forward(model: LanguageModel) -> bool:
+    """`logits_after` stands in for a model's `forward`, and knows nothing of a new one, or of a hook on it."""
+    is_hooked = any(map(vars(model).get, ["_forward_pre_hooks", "_forward_hooks"]))
+    return is_hooked or (not _is_own(model, model.forward) and _is_own(model, model.logits_after))
+
+
 class CursorShelf:
     """Where a model keeps its cursor between calls. A copy or a pickle of it is empty.
 
@@ -149,7 +156,10 @@ class CursorShelf:
         return cursor
 
     @contextmanager
-    def borrow(self, model: LanguageModel) -> Iterator[Cursor]:
+    def borrow(self, model: LanguageModel) -> Iterator[Cursor | ForwardCursor]:
+        if _needs_forward(model):
+            yield ForwardCursor(fingerprint(model).device)
+            return
         cursor = self._take(model)
         try:
             yield cursor

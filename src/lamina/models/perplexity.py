@@ -12,7 +12,7 @@ from lamina.core.host import Array, as_array
 from lamina.core.tensor import Tensor
 from lamina.functions.classification import cross_entropy
 from lamina.functions.creation import tensor
-from lamina.models.decoding import fingerprint
+from lamina.models.fingerprint import fingerprint
 from lamina.models.generation import LanguageModel
 from lamina.models.inferring import inferring
 
