@@ -12,7 +12,8 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.opaque import Opaque, Optionals
-from lamina.core.tensor import Tensor
+from lamina.core.tensor import Operand, Tensor
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.checks import holds
 from lamina.functions.conversion import contiguous, converted
 from lamina.functions.creation import shaped
@@ -27,8 +28,9 @@ _ROUNDS = 64
 _SMALL_MEAN, _TERMS = 10, 48
 
 
-def _uniforms(like: Tensor, seed: Tensor, offset: Tensor, count: int) -> list[Tensor]:
-    return [open_uniform(like, seed, offset + n * like.numel()) for n in range(count)]
+def _uniforms(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, count: int) -> list[Tensor]:
+    """`count` draws, whose counters lie `total` apart."""
+    return [open_uniform(like, seed, offset + n * total) for n in range(count)]
 
 
 def _gaussian(radius: Tensor, angle: Tensor) -> Tensor:
@@ -46,7 +48,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
 @fused(widen=False)
 def _transformed(like: Tensor, seed: Tensor, offset: Tensor, name: str, first: float, second: float) -> Tensor:
     dtypes.require(name, like.dtype, (INTEGER, FLOATING) if name == "geometric_" else (FLOATING,))
-    return converted(_FORMULAS[name](*_uniforms(like, seed, offset, 2), first, second), like.dtype)
+    return converted(_FORMULAS[name](*_uniforms(like, seed, offset, like.numel(), 2), first, second), like.dtype)
 
 
 def _overwrite(name: str, input: Tensor, generator: Generator | None, first: float, second: float = 0.0) -> Tensor:
@@ -147,21 +149,27 @@ def multinomial(
 
 
 def _by_rejection(attempt: Callable[..., Tensor], generator: Generator | None, *parameters: Tensor) -> Tensor:
-    """Repeat `attempt(like, seed, offset, *parameters)`, which gives -1 where it rejects, until each has a value.
+    """Repeat `attempt(like, seed, offset, total, *parameters)`, which gives -1 where it rejects, until none is -1.
 
     An attempt may use four counters for each element. Those of all rounds are reserved, used or not, so that later
     draws do not depend on these values.
     """
     shape = layout.broadcast(attempt.__name__.strip("_"), *[x._spec.shape for x in parameters])
-    like = shaped(shape, dtypes.float64, parameters[0].device)
-    seed, offset = reserve(generator, 4 * like.numel() * _ROUNDS, like.device)
-    parameters = tuple(converted(x.detach(), dtypes.float64) for x in parameters)
-    found = attempt(like, seed, offset, *parameters)
-    for round in range(1, _ROUNDS):
-        if holds(found != -1):
-            break
-        found = p.where(found == -1, attempt(like, seed, offset + 4 * like.numel() * round, *parameters), found)
-    return found
+    total, device = math.prod(shape), parameters[0].device
+    seed, offset = reserve(generator, 4 * total * _ROUNDS, device)
+
+    def draw(*operands: Any) -> Tensor:
+        *parts, positions = operands
+        parts, like = [converted(x, dtypes.float64) for x in parts], shaped((len(positions),), dtypes.float64, device)
+        found = attempt(like, seed, first := offset + positions.start, total, *parts)
+        for round in range(1, _ROUNDS):
+            if holds(found != -1):
+                break
+            found = p.where(found == -1, attempt(like, seed, first + 4 * total * round, total, *parts), found)
+        return found
+
+    operands = [*[x.detach().expand(shape).reshape(total) for x in parameters], range(total)]
+    return in_blocks(attempt.__name__, draw, operands, [Cut(0, (0,) * len(operands))], 256 * total).reshape(shape)
 
 
 def _small_count(u: Tensor, mass: Tensor, ratio: Callable[[int], Tensor]) -> Tensor:
@@ -182,8 +190,8 @@ def _large_count(u: Tensor, v: Tensor, hat: tuple[Tensor, ...], log_mass: Callab
 
 
 @fused
-def _poisson(like: Tensor, seed: Tensor, offset: Tensor, rate: Tensor) -> Tensor:
-    u, v = _uniforms(like, seed, offset, 2)
+def _poisson(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, rate: Tensor) -> Tensor:
+    u, v = _uniforms(like, seed, offset, total, 2)
     width = 0.931 + 2.53 * p.sqrt(rate)
     hat = 0.02483 * width - 0.059, width, rate + 0.43, 1.1239 + 1.1328 / (width - 3.4)
     large = _large_count(u, v, hat, lambda k: k * p.log(rate) - rate - p.lgamma(k + 1))
@@ -201,8 +209,8 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
 
 
 @fused
-def _binomial(like: Tensor, seed: Tensor, offset: Tensor, n: Tensor, prob: Tensor) -> Tensor:
-    u, v = _uniforms(like, seed, offset, 2)
+def _binomial(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, n: Tensor, prob: Tensor) -> Tensor:
+    u, v = _uniforms(like, seed, offset, total, 2)
     n, rare = n.clamp(min=0), p.minimum(prob, 1 - prob).clamp(min=0)  # whichever outcome is rarer is counted
     odds, deviation, mode = rare / (1 - rare), p.sqrt(n * rare * (1 - rare)), p.floor((n + 1) * rare)
     width = 1.15 + 2.53 * deviation
@@ -226,9 +234,9 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
 
 
 @fused
-def _gamma(like: Tensor, seed: Tensor, offset: Tensor, concentration: Tensor) -> Tensor:
+def _gamma(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, concentration: Tensor) -> Tensor:
     """Marsaglia and Tsang's method. A concentration below 1 is raised by 1, and the draw scaled down to match."""
-    radius, angle, u, shrink = _uniforms(like, seed, offset, 4)
+    radius, angle, u, shrink = _uniforms(like, seed, offset, total, 4)
     x, d = _gaussian(radius, angle), p.where(concentration < 1, concentration + 1, concentration) - 1 / 3
     cube = (1 + x / p.sqrt(9 * d)) ** 3
     is_rejected = (cube <= 0) | (p.log(u) >= 0.5 * x * x + d * (1 - cube + p.log(cube)))
