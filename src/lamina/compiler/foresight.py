@@ -54,7 +54,8 @@ def _is_integral(spec: Spec) -> bool:
 
 def _takes_integers(node: Node) -> bool:
     """Whether it fails for some values of its integer operands."""
-    return node.primitive in (p.take, p.put) or (node.primitive in CAN_FAIL and _is_integral(node.outputs[0].spec))
+    is_indexing = node.primitive in (p.take, p.put, p.scatter_extreme)
+    return is_indexing or (node.primitive in CAN_FAIL and _is_integral(node.outputs[0].spec))
 
 
 def foresight_for(plan: Plan) -> Foresight | None:
@@ -78,6 +79,9 @@ def _check_of(plan: Plan, graph: Graph) -> Foresight | None:
                 size, wide = operands[0].shape[axis], p.convert(index, dtype=dtypes.int64)
                 is_valid = (wide >= (-size if node.params["wraps"] else 0)) & (wide < size)
                 checked.append(p.checked(wide, is_valid, message=""))
+        elif node.primitive is p.scatter_extreme:
+            size, wide = operands[0].shape[node.params["dim"]], p.convert(operands[1], dtype=dtypes.int64)
+            checked.append(p.checked(wide, (wide >= 0) & (wide < size), message=""))
         elif _takes_integers(node):
             checked.append(node.primitive(*operands, **node.params))
 
