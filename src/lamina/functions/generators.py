@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import operator
 import os
+import struct
 import threading
+from hashlib import blake2b
+from typing import Any
 
 from lamina.core import dtypes
 from lamina.core.device import device as Device
@@ -20,6 +23,8 @@ from lamina.core.undo import keep_attribute
 from lamina.functions.creation import DeviceLike, tensor
 from lamina.kernel import system
 from lamina.transforms.vmap import Draw, mapped_draw
+
+_TWISTER_BYTES = (5048, 5056)  # in the state of PyTorch's CPU generator, which begins with its seed
 
 _lock = threading.Lock()
 system.on_fork(before=_lock.acquire, in_parent=_lock.release, in_child=_lock.release)
@@ -53,11 +58,28 @@ class Generator:
         return tensor([self._seed, self._offset], device="cpu").view(dtypes.uint8)
 
     def set_state(self, new_state: Tensor) -> Generator:
-        """Go back to a state that `get_state` gave."""
-        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8 or new_state.shape != (16,):
-            raise RuntimeError("set_state: expected the 16 uint8 values that Lamina's get_state gives")
-        self._move_to(new_state.clone().view(dtypes.int64).tolist())
+        """Go back to a state that `get_state` gave.
+
+        Each of PyTorch's states names a place of its own in the stream of its seed, so that a run which is resumed
+        from its checkpoint is repeatable. The numbers are not those that PyTorch would have drawn.
+        """
+        is_bytes = isinstance(new_state, Tensor) and new_state.dtype is dtypes.uint8 and new_state.ndim == 1
+        if not is_bytes or len(new_state) not in (16, *_TWISTER_BYTES):
+            raise RuntimeError("set_state: expected the 16 uint8 values that get_state gives, or PyTorch's 5,056")
+        saved = bytes(new_state.tolist())
+        seed, offset = struct.unpack_from("<qq", saved)
+        if len(saved) in _TWISTER_BYTES:
+            has_drawn = any(saved[16:24])  # the place in the twister's table
+            offset = int.from_bytes(blake2b(saved, digest_size=8).digest()) >> 2 if has_drawn else 0
+        self._move_to((seed, offset))
         return self
+
+    def __setstate__(self, saved: dict[str, Any] | tuple[int, int | None, Tensor]) -> None:
+        """Lamina pickles the attributes, and PyTorch the seed, the offset and the state."""
+        if isinstance(saved, dict):
+            vars(self).update(saved)
+        else:
+            self.set_state(saved[2])
 
     def get_offset(self) -> int:
         """How many counters have been used."""

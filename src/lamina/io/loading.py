@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import IO, Any, TypeAlias
 
-from lamina.core import dtypes, layout
+from lamina.core import dtypes, formats, layout
 from lamina.core.device import device as Device
 from lamina.core.device import is_available, resolve
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DeviceError
 from lamina.core.spec import Size, intern
+from lamina.core.storage import without_memory
 from lamina.core.tensor import Tensor, allocate
 from lamina.functions.copying import make_leaf
 from lamina.io.archive import Archive
@@ -22,6 +23,7 @@ from lamina.io.kinds import START_BYTES, require_kind
 from lamina.io.legacy import LegacyArchive
 from lamina.io.public_names import counterpart
 from lamina.io.torch_names import STORAGE_NAMES
+from lamina.io.torch_objects import completed, trusted_name
 from lamina.io.unpickling import RestrictedUnpickler, from_items
 
 MapLocation: TypeAlias = str | Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
@@ -70,6 +72,13 @@ def _device_for(location: str) -> Device:
     return resolve(location)
 
 
+def _checked_layout(shape: Any, strides: Any, offset: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    is_layout = isinstance(shape, tuple | list) and isinstance(strides, tuple | list) and len(shape) == len(strides)
+    if not is_layout or not all(type(n) is int and 0 <= n < 1 << 60 for n in (offset, *shape, *strides)):
+        raise FormatError(f"it is damaged: a tensor has the shape {shape}, strides {strides} and offset {offset}")
+    return tuple(shape), tuple(strides)
+
+
 def _rebuild_tensor(
     flat: Tensor,
     offset: int,
@@ -82,10 +91,7 @@ def _rebuild_tensor(
     dtype: DType | None = None,
 ) -> Tensor:
     dtype = flat.dtype if dtype is None else dtypes.checked("load", dtype)
-    is_layout = isinstance(shape, tuple | list) and isinstance(strides, tuple | list) and len(shape) == len(strides)
-    if not is_layout or not all(type(n) is int and 0 <= n < 1 << 60 for n in (offset, *shape, *strides)):
-        raise FormatError(f"it is damaged: a tensor has the shape {shape}, strides {strides} and offset {offset}")
-    shape, strides = tuple(shape), tuple(strides)
+    shape, strides = _checked_layout(shape, strides, offset)
     if 0 in shape:
         offset = 0
     elif (offset + layout.span(shape, strides)[1]) * dtype.itemsize > flat._storage.nbytes:
@@ -125,10 +131,25 @@ def _rebuild_as(cls: Any, data: Any, requires_grad: bool, hooks: Any = None, sta
 
 
 def _rebuild_from_type(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
-    if rebuild not in (_rebuild_tensor, _rebuild_typed):
+    if rebuild not in (_rebuild_tensor, _rebuild_typed, _rebuild_meta):
         raise FormatError("it is damaged: a tensor is to be made from something else")
     data = rebuild(*arguments)
     return _rebuild_as(cls, data, data.requires_grad, state=state)
+
+
+def _rebuild_meta(dtype: DType, shape: Any, strides: Any, requires_grad: bool) -> Tensor:
+    shape, strides = _checked_layout(shape, strides, 0)
+    dtype = dtypes.checked("load", dtype)
+    storage = without_memory(0 if 0 in shape else layout.span(shape, strides)[1] * dtype.itemsize)
+    return make_leaf(Tensor, storage, 0, intern(dtype, resolve("meta"), shape, strides), False).requires_grad_(
+        requires_grad
+    )
+
+
+def _layout_named(name: str) -> formats.layout:
+    if not isinstance(found := vars(formats).get(name.removeprefix("torch.")), formats.layout):
+        raise FormatError(f"it holds the layout {name!r:.40}, which Lamina cannot read")
+    return found
 
 
 def _torch_names(parameter: type[Tensor]) -> dict[str, Any]:
@@ -143,6 +164,8 @@ def _torch_names(parameter: type[Tensor]) -> dict[str, Any]:
         "torch._utils._rebuild_tensor": _rebuild_tensor,
         "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
         "torch._utils._rebuild_tensor_v3": _rebuild_typed,
+        "torch._utils._rebuild_meta_tensor_no_storage": _rebuild_meta,
+        "torch.serialization._get_layout": _layout_named,
         "torch._utils._rebuild_parameter": partial(_rebuild_as, parameter),
         "torch._utils._rebuild_parameter_with_state": partial(_rebuild_as, parameter),
         "torch._tensor._rebuild_from_type_v2": _rebuild_from_type,
@@ -155,7 +178,19 @@ def _check_not_torch(module: str, name: str) -> None:
         raise FormatError(f"it holds a {module}.{name}, which Lamina cannot read{hint}")
 
 
+def _completing_states(dispatch: Mapping[int, Callable[[Any], None]]) -> dict[int, Callable[[Any], None]]:
+    """An unpickler's instructions, with a step before the one that gives an object its state."""
+
+    def build(unpickler: Any) -> None:
+        unpickler.stack[-1] = completed(*unpickler.stack[-2:])
+        dispatch[pickle.BUILD[0]](unpickler)
+
+    return {**dispatch, pickle.BUILD[0]: build}
+
+
 class _CautiousUnpickler(RestrictedUnpickler):
+    dispatch = _completing_states(RestrictedUnpickler.dispatch)
+
     def find_class(self, module: str, name: str, /) -> Any:
         if f"{module}.{name}" not in self.names:
             if (found := counterpart(module, name)) is None:
@@ -166,6 +201,8 @@ class _CautiousUnpickler(RestrictedUnpickler):
 
 
 class _TrustingUnpickler(pickle._Unpickler):
+    dispatch = _completing_states(pickle._Unpickler.dispatch)  # type: ignore[arg-type, assignment]
+
     def __init__(self, file: IO[bytes], names: Mapping[str, Any], encoding: str) -> None:
         super().__init__(file, encoding=encoding)
         self.names = names
@@ -173,7 +210,7 @@ class _TrustingUnpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if (dotted := f"{module}.{name}") in self.names:
             return self.names[dotted]
-        if (found := counterpart(module, name)) is not None:
+        if (found := counterpart(module, name) or trusted_name(module, name)) is not None:
             return found
         _check_not_torch(module, name)
         return super().find_class(module, name)

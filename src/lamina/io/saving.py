@@ -17,6 +17,7 @@ from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, alias
 from lamina.io.public_names import public_name
 from lamina.io.torch_names import STORAGE_NAMES
+from lamina.io.torch_version import TorchVersion
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class _Pickler(pickle._Pickler):
             obj = _Global("torch", obj.name)
         elif obj is Tensor:
             obj = _Global("torch", "Tensor")
+        elif obj is TorchVersion:
+            obj = _Global("torch.torch_version", "TorchVersion")
         elif name := public_name(obj):
             obj = _Global(*name)
         if isinstance(obj, _Global):
@@ -92,6 +95,9 @@ class _Pickler(pickle._Pickler):
         return _Global("torch._tensor", "_rebuild_from_type_v2"), (rebuild, cls, arguments, vars(obj))
 
     def _reduce_plain(self, tensor: Tensor) -> tuple[_Global, tuple[Any, ...]]:
+        if tensor.is_meta:
+            layout = tensor.dtype, tuple(tensor.shape), tuple(map(abs, tensor.stride()))
+            return _Global("torch._utils", "_rebuild_meta_tensor_no_storage"), (*layout, tensor.requires_grad)
         view = _expressible(tensor)
         record = self._record_of(view)
         hooks: OrderedDict[int, Any] = OrderedDict()

@@ -40,6 +40,8 @@ def _read(file: OpenFile, records: Records) -> dict[str, StoredTensor]:
         return {name: _in_file(file, places[name], name, tensor) for name, tensor in tensors.items()}
     # Something is compressed, or is conjugated or negated as it is loaded.
     tensors = _named_tensors(unpickle(Storages(records, "cpu"), {}, Tensor), file.path.stem)
+    if empty := [name for name, tensor in tensors.items() if tensor.is_meta]:
+        raise FormatError(f"the tensor {empty[0]!r} is on the meta device, and has no values; use lamina.load")
     return {name: stored_by(host.as_array(t).copy, name, tuple(t.shape), t.dtype) for name, t in tensors.items()}
 
 
