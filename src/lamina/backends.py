@@ -32,8 +32,13 @@ def _precision() -> SimpleNamespace:
     return SimpleNamespace(fp32_precision="none")
 
 
+def _cpu_capability() -> str:
+    """One of PyTorch's words, which packages compare it with. It has none for NEON."""
+    return {"avx2": "AVX2", "avx512": "AVX512"}.get(host_target().name.split()[0], "DEFAULT")
+
+
 fp32_precision = "none"
-cpu = SimpleNamespace(get_cpu_capability=lambda: host_target().name.upper())
+cpu = SimpleNamespace(get_cpu_capability=_cpu_capability)
 cuda = SimpleNamespace(
     is_built=has_bindings,
     matmul=precision.matmul,

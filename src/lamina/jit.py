@@ -20,6 +20,10 @@ class ScriptModule(Module):
     """A base class from TorchScript's first days. `script` never makes one."""
 
 
+class TracerWarning(Warning):
+    """Programs silence it. `trace` never gives one."""
+
+
 def script(obj: T, *args: Any, **kwargs: Any) -> T:
     """Give back the function, class or module."""
     return obj
@@ -94,6 +98,7 @@ __all__ = [
     "Attribute",
     "Final",
     "ScriptModule",
+    "TracerWarning",
     "annotate",
     "export",
     "fork",

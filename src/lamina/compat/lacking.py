@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from functools import cache
 from types import FrameType
@@ -81,8 +82,20 @@ def stand_in(path: str, message: str = "") -> Any:
     return Lacking(path.rpartition(".")[2], (), members)
 
 
+# The paths of PyTorch's exceptions and warnings.
+_RAISED = re.compile(r".*(Error|Exception|Warning|\.exc\.[A-Z]\w*(?<!Type)|\.GuardOnDataDependentSymNode)")
+
+
+@cache
+def _never_raised(name: str) -> type[Exception]:
+    """`except` and the filters of warnings take only real ones. Each name has one class, wherever it is asked for."""
+    return type(name, (Warning if name.endswith("Warning") else RuntimeError,), {"__module__": "torch"})
+
+
 def missing(path: str, caller: FrameType, reason: str = "") -> Any:
     """What looking up a name that Lamina lacks gives: a stand-in, unless the caller is asking whether it exists."""
     if is_probing(caller):
         raise AttributeError(complaint(path, reason))
+    if _RAISED.fullmatch(path):
+        return _never_raised(path.rpartition(".")[2])
     return stand_in(path, complaint(path, reason))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ContextDecorator, nullcontext
 from typing import Any
 
-from lamina.transforms.compile import compile
+from lamina.transforms.compile import CompiledModule, compile
 
 
 class _Unchanged(nullcontext[None], ContextDecorator):
@@ -33,6 +33,7 @@ class _Settings:
 
 
 config = _Settings()
+OptimizedModule = CompiledModule  # by which packages know to unwrap `_orig_mod`
 
 
 def disable(fn: Callable[..., Any] | None = None, *args: Any, **kwargs: Any) -> Any:
@@ -56,6 +57,7 @@ is_dynamo_compiling = is_exporting = is_compiling
 graph_break = mark_dynamic = maybe_mark_dynamic = mark_static = mark_static_address = cudagraph_mark_step_begin = reset
 
 __all__ = [
+    "OptimizedModule",
     "allow_in_graph",
     "assume_constant_result",
     "compile",

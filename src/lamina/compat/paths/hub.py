@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Self
+from urllib.error import HTTPError, URLError
 from urllib.parse import urlparse
 
 from lamina.io.atomic import write_atomically
@@ -89,9 +90,12 @@ def load_state_dict_from_url(
     progress: bool = True,
     check_hash: bool = False,
     file_name: str | None = None,
-    weights_only: bool = False,
+    weights_only: bool = True,
 ) -> Any:
-    """Load a file, downloading it unless it is already there. With `check_hash`, its name must hold its hash."""
+    """Load a file, downloading it unless it is already there. With `check_hash`, its name must hold its hash.
+
+    Unlike PyTorch's, it lets the file run no code unless `weights_only` is False.
+    """
     folder = Path(model_dir) if model_dir else Path(get_dir(), "checkpoints")
     path = folder / (file_name or os.path.basename(urlparse(url).path))
     if not path.exists():
@@ -106,6 +110,8 @@ load_url = load_state_dict_from_url
 
 __all__ = [
     "HASH_REGEX",
+    "HTTPError",
+    "URLError",
     "_get_torch_home",
     "download_url_to_file",
     "get_dir",
