@@ -117,7 +117,7 @@ def test_a_bad_index_raises_by_the_next_read(device, wrap):
     wrap(lambda: x.index_put_((index,), lamina.ones(2, device=device)))()
     with pytest.raises(IndexError):
         x.device.synchronize()
-    assert x.tolist() == [0, 1, 0]
+    assert x.tolist() == [0, 0, 0]
     with pytest.raises(ZeroDivisionError):
         wrap(lambda: index // (index - 1))().tolist()
 
@@ -141,6 +141,27 @@ def test_idle_buffers_are_reused_and_given_back_when_memory_is_short(device, bac
 
     monkeypatch.setattr(backend.driver, "allocate", scarce)
     assert lamina.ones(1_234_567, device=device).sum().item() == 1_234_567
+
+
+def test_idle_buffers_go_before_the_card_is_full_although_its_driver_would_not_refuse(device, backend, monkeypatch):
+    backend.empty_cache()
+    spare, least = backend.driver.spare_bytes, []
+    taken = spare() - (10 << 20)
+    monkeypatch.setattr(backend.driver, "spare_bytes", lambda: spare() - taken)
+    for megabytes in (1, 2, 3, 4, 5, 6, 7):
+        lamina.empty(megabytes << 20, dtype=lamina.uint8, device=device)
+        least.append(backend.driver.spare_bytes())
+    assert least[:4] == [9 << 20, 7 << 20, 4 << 20, 0] and min(least) >= 0
+
+
+def test_vulkan_tells_the_size_of_a_card(device):
+    if device != "webgpu" or "Vulkan" not in lamina.device(device).backend.description:
+        pytest.skip("only WebGPU runs on Vulkan")
+    from lamina.devices.webgpu import adapters, vulkan
+
+    adapter = adapters.chosen_adapter()
+    assert 1 << 28 <= vulkan.card_bytes(adapter.info["vendor_id"], adapter.info["device_id"]) <= 1 << 42
+    assert vulkan.card_bytes(0, 0) is None
 
 
 def test_a_buffer_from_a_collected_cycle_can_be_used_again(device):

@@ -23,7 +23,7 @@ LEGACY, PER_THREAD, PRIMARY = 1, 2, 0x1000
 OUT_OF_MEMORY, NOT_READY, UNKNOWN = 2, 600, 999
 _NON_BLOCKING, _DISABLE_TIMING = 1, 2
 _ATTRIBUTES = {75: 8, 76: 0, 16: 108, 39: 2048, 10: 32, 38: 40 << 20}
-_NEED_NO_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtxPush", "cuGetError")
+_NEED_NO_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtxPush", "cuGetError", "cublasGetProperty")
 _ERROR = ctypes.create_string_buffer(b"the simulated driver refuses")
 
 

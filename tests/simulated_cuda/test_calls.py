@@ -12,8 +12,11 @@ from simulated_cuda.driver import OUT_OF_MEMORY, Executable, Graph, Module
 from simulated_cuda.kernels import FAULTS, HostKernel
 
 import lamina
+from lamina.core.device import backends
 from lamina.core.errors import DeviceError
 from lamina.devices.cuda import context
+from lamina.devices.cuda.backend import CudaBackend
+from lamina.devices.cuda.driver import CudaDriver
 from lamina.kernel import ir, ptx
 from lamina.kernel.builder import Builder
 
@@ -116,6 +119,29 @@ def test_a_failed_call_is_named(monkeypatch):
     refuse_once(monkeypatch, "cuInit", 100)
     with pytest.raises(DeviceError, match=r"CUDA_ERROR_NO_DEVICE.*nvidia-smi"):
         context.Context()
+
+
+@pytest.mark.parametrize(
+    ("version", "capability", "said"),
+    [
+        ((12, 4), (8, 0), "cuBLAS 13.1.0 needs a driver for CUDA 13, and this one is for CUDA 12.4"),
+        ((13, 0), (7, 0), "cuBLAS 13.1.0 does not run on a Simulated GPU"),
+    ],
+)
+def test_a_cublas_that_does_not_fit_is_named_on_opening_and_left_alone(monkeypatch, blas, version, capability, said):
+    opened = context.Context()
+    opened.version, opened.properties = version, opened.properties._replace(major=capability[0], minor=capability[1])
+    with pytest.warns(RuntimeWarning, match=f"{said}.*nvidia-cublas-cu12"):
+        monkeypatch.setitem(backends, "cuda", CudaBackend(CudaDriver(opened)))
+    lamina.caches.clear()
+    x = lamina.ones(170, 170, device="cuda")
+    assert (x @ x).cpu().unique().tolist() == [170] and not blas.computed
+    lamina.caches.clear()
+
+
+def test_an_older_cublas_suits_a_newer_driver(monkeypatch, blas):
+    monkeypatch.setattr(blas, "version", (12, 9, 1))
+    assert CudaDriver(context.Context()).cublas_version == "12.9.1"
 
 
 def test_another_stream_waits_for_what_dlpack_hands_over(driver):

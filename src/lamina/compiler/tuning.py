@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import layout
+from lamina.core.determinism import determinism
 from lamina.core.device import device as Device
 from lamina.core.graph import Graph, Hints
 from lamina.core.host import assign
@@ -98,7 +99,7 @@ def fastest(
         schedule.lay_out(graph, (), schedule.given, [])
         return schedule
 
-    if len(choices) == 1 or not context.device.backend.tilings:
+    if len(choices) == 1 or determinism.is_required or not context.device.backend.tilings:
         return choices[0]
     question = question, getattr(build, "func", build).__name__, operands[0].dtype
     return _winner(context.device, question, choices, schedule_for)
@@ -106,6 +107,8 @@ def fastest(
 
 def tile_by_measuring(schedule: Schedule, call: Call) -> Call:
     """A product, with the tiling that runs it fastest on the layouts that it has."""
+    if determinism.is_required:  # another run could measure another winner, which rounds differently
+        return call
     places = [*call.inputs, *call.outputs]
 
     def schedule_for(tiling: int) -> Schedule:

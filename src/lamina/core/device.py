@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 from lamina.core import dtypes
-from lamina.core.errors import DeviceError, LackedDType
+from lamina.core.errors import DeviceError, LackedDType, UnfitDevice
+from lamina.kernel.bounded_cache import BoundedCache
 from lamina.kernel.system import fork_lock
 
 if TYPE_CHECKING:
@@ -52,6 +54,9 @@ class Accelerator(Backend, Protocol):
     # The dtypes that its tensors cannot have.
     lacked_dtypes: frozenset[DType]
 
+    def verify(self, name: str) -> None:
+        """Raise `UnfitDevice` unless it can be trusted. It is the back end of the device `name` for this call."""
+
     def synchronize(self) -> None:
         """Wait for all the work that it was given, and raise the first error that this met."""
 
@@ -66,6 +71,8 @@ _FOREIGN = ("hpu", "ipu", "mtia", "xla", "xpu")
 # The back ends that are in use. An accelerator's is opened when its device is first used.
 backends: dict[str, Backend] = {}
 openers: dict[str, Callable[[], Accelerator]] = {}
+# One that is being verified, which only the thread that holds the lock can see.
+_on_trial: dict[str, Accelerator] = {}
 
 # Names that select another device.
 aliases = {"mps": "webgpu"} if sys.platform == "darwin" else {}
@@ -166,10 +173,21 @@ def _names() -> str:
 
 def _opened(name: str) -> Backend:
     with fork_lock:
+        if name in _on_trial:
+            return _on_trial[name]
         if name not in backends:
             if name not in openers:
                 raise DeviceError(f"Lamina has no {name} back end; the devices are {_names()}")
-            backends[name] = openers[name]()
+            backend = openers[name]()
+            try:
+                _on_trial[name] = backend
+                backend.verify(name)
+            except BaseException:
+                BoundedCache.clear_all()  # plans that were made for it would outlive it
+                raise
+            finally:
+                _on_trial.pop(name, None)
+            backends[name] = backend
         return backends[name]
 
 
@@ -178,6 +196,9 @@ def is_available(name: str) -> bool:
     """Whether a type of device can be used here. Asking opens it, if its extra is installed."""
     try:
         device(name).backend  # noqa: B018
+    except UnfitDevice as error:
+        warnings.warn(str(error), RuntimeWarning, stacklevel=3)
+        return False
     except DeviceError:
         return False
     return True

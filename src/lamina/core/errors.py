@@ -17,6 +17,10 @@ class DeviceError(RuntimeError):
     """A device is unknown, or cannot be used as asked."""
 
 
+class UnfitDevice(DeviceError):
+    """A GPU is there, and did not pass its check."""
+
+
 class MixedDevices(DeviceError):
     """Operands are on different devices."""
 

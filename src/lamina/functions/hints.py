@@ -1,9 +1,10 @@
-"""PyTorch's settings. But for the precision of products, they change no result, and are kept for programs to read."""
+"""PyTorch's settings. But for precision and determinism, they change no result, and are kept for programs to read."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lamina.core.determinism import determinism
 from lamina.core.precision import matmul
 from lamina.devices.cpu.threads import get_num_threads
 
@@ -13,7 +14,6 @@ _DEBUG_MODES = ("default", "warn", "error")
 
 @dataclass
 class _Hints:
-    is_deterministic: bool = False
     warns_only: bool = False
     warns_always: bool = False
     interop_threads: int | None = None
@@ -35,15 +35,18 @@ def get_float32_matmul_precision() -> str:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Ask for results that repeat, as they do anyway."""
+    """Make results repeat bit for bit: a GPU adds through repeated indices in order, and `compile` measures nothing.
+
+    Every op can do so, so `warn_only` has nothing to warn of.
+    """
     if not isinstance(mode, bool):
         raise TypeError(f"use_deterministic_algorithms: expected a bool, got {mode!r}")
-    _hints.is_deterministic, _hints.warns_only = mode, warn_only
+    determinism.is_required, _hints.warns_only = mode, warn_only
 
 
 def are_deterministic_algorithms_enabled() -> bool:
     """What `use_deterministic_algorithms` was given."""
-    return _hints.is_deterministic
+    return determinism.is_required
 
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
@@ -61,7 +64,7 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 
 def get_deterministic_debug_mode() -> int:
     """What `set_deterministic_debug_mode` was given, as a number."""
-    return 2 - _hints.warns_only if _hints.is_deterministic else 0
+    return 2 - _hints.warns_only if determinism.is_required else 0
 
 
 def set_warn_always(b: bool, /) -> None:

@@ -132,6 +132,14 @@ def most_mappings() -> int:
     return int(_read(Path("/proc/sys/vm/max_map_count")) or sys.maxsize)
 
 
+def nvidia_driver_build() -> str:
+    """Text that changes with each release of NVIDIA's driver. CUDA itself tells only which CUDA that is for."""
+    if sys.platform == "win32":
+        with suppress(OSError):
+            return str(Path(os.environ.get("SYSTEMROOT", ""), "System32", "nvcuda.dll").stat().st_mtime_ns)
+    return _read(Path("/proc/driver/nvidia/version"))
+
+
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 

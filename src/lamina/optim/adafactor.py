@@ -6,6 +6,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.functions.arithmetic import clamp, lerp
+from lamina.optim.buffers import made_at_once
 from lamina.optim.builtin import BuiltinOptimizer, apply_update, host_number, require_option
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.fused import fused
@@ -83,11 +84,12 @@ class Adafactor(BuiltinOptimizer):
             count = host_number(state, "step", 0)
             count.value = step = count.value + 1
             if grad.ndim > 1 and "row_var" not in state:
-                state["row_var"], state["col_var"] = map(
-                    grad.new_zeros, [(*shape[:-1], 1), (*shape[:-2], 1, shape[-1])]
-                )
+                with made_at_once(parameter):
+                    state["row_var"] = grad.new_zeros((*shape[:-1], 1))
+                    state["col_var"] = grad.new_zeros((*shape[:-2], 1, shape[-1]))
             elif grad.ndim < 2 and "variance" not in state:
-                state["variance"] = grad.new_zeros(shape)
+                with made_at_once(parameter):
+                    state["variance"] = grad.new_zeros(shape)
             moments = (state["row_var"], state["col_var"]) if grad.ndim > 1 else (state["variance"], None)
             rates = sign * min(lr, step**-0.5), step ** group["beta2_decay"], 1 - lr * group["weight_decay"]
             limits = dtypes.finfo(grad.dtype).eps if eps1 is None else eps1, eps2, group["d"]

@@ -8,6 +8,7 @@ from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.functions.arithmetic import clamp, lerp
 from lamina.functions.creation import zeros_like
+from lamina.optim.buffers import made_at_once
 from lamina.optim.builtin import BuiltinOptimizer, rate_of, require_option
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.fused import fused
@@ -84,7 +85,8 @@ class Muon(BuiltinOptimizer):
                 raise RuntimeError("Muon: complex parameters are not supported")
             state = self.state[parameter]
             if "momentum_buffer" not in state:
-                state["momentum_buffer"] = zeros_like(grad)
+                with made_at_once(parameter):
+                    state["momentum_buffer"] = zeros_like(grad)
             mean = state["momentum_buffer"].lerp_(grad, 1 - momentum)
             direction = lerp(grad, mean, momentum) if group["nesterov"] else mean
             direction = _orthogonalized(direction, group["ns_coefficients"], group["ns_steps"], group["eps"])

@@ -7,6 +7,7 @@ from typing import Any
 from lamina.core.tensor import Tensor
 from lamina.functions.arithmetic import lerp
 from lamina.functions.creation import zeros_like
+from lamina.optim.buffers import made_at_once
 from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.fused import fused
@@ -70,7 +71,8 @@ class SGD(BuiltinOptimizer):
             if momentum:
                 state = self.state[parameter]
                 if state.get("momentum_buffer") is None:
-                    state["momentum_buffer"], grad_weight = zeros_like(parameter), 1.0
+                    with made_at_once(parameter):
+                        state["momentum_buffer"], grad_weight = zeros_like(parameter), 1.0
                 velocity = state["momentum_buffer"]
             apply_update(_sgd, [parameter, velocity], grad, *rates, grad_weight, nesterov, maximize)
 

@@ -15,6 +15,7 @@ from types import MappingProxyType
 from typing import Any, ParamSpec, Self, TypeVar
 
 from lamina.core import launches
+from lamina.core.determinism import determinism
 from lamina.core.dispatch import flush_recorded, state
 from lamina.core.launches import Itemized
 from lamina.core.plan import Plan
@@ -208,7 +209,7 @@ class Profile:
             self._add("kernel", name, start, end, 0, details)
 
     def _itemize(self, schedule: Schedule) -> tuple[Itemized, list[tuple[str, Mapping[str, Any]]]]:
-        if known := _itemized.get(schedule):
+        if known := _itemized.get(key := (schedule, determinism.is_required)):
             return known
         kernels, start = jit.counts.total(), perf_counter()
         itemized = launches.itemized(schedule)
@@ -217,7 +218,7 @@ class Profile:
         ]
         kind = "overhead" if jit.counts.total() == kernels else "compile"
         self._add(kind, "preparing launches", start, perf_counter(), 0)
-        return _itemized.put(schedule, (itemized, labels))
+        return _itemized.put(key, (itemized, labels))
 
 
 def _run_timed(itemized: Itemized, times: list[tuple[float, float]], *arguments: Any) -> None:

@@ -31,12 +31,13 @@ class CudaBackend(GpuBackend):
         self._context = driver.context
         super().__init__(driver, CountedMemory(driver))
         lacked = set() if self._context.properties.major >= 8 else {dtypes.bfloat16}
-        self._multiply = partial(products.multiply, dtypes=DATA_TYPES.keys() - lacked)
+        taken = DATA_TYPES.keys() - lacked if driver.cublas_version else set()
+        self._multiply = partial(products.multiply, dtypes=taken)
 
     def lower(self, schedule: Schedule) -> Program:
         return lower(schedule, self.memory, self._multiply)
 
-    def compile(self, schedule: Schedule) -> Callable[..., Any]:
+    def link(self, schedule: Schedule) -> Callable[..., Any]:
         """Kernels and cuBLAS need some of the memory that the pool may be holding."""
         program = self.lower(schedule)
         try:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from lamina.core.errors import OutOfMemoryError
+from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.core.storage import Bytes
+from lamina.devices.cuda.compatibility import fitting_cublas
 from lamina.devices.cuda.context import STREAM, Context, call
 from lamina.devices.cuda.cublas import WORKSPACE_BYTES, Cublas, Gemm
 from lamina.devices.cuda.graphs import Replayer
 from lamina.devices.cuda.launches import Launches, Module
 from lamina.devices.gpu.driver import Launch, Limits
 from lamina.devices.gpu.kernels import GpuKernel
-from lamina.kernel import ptx
+from lamina.kernel import ptx, system
 
 # A program of fewer launches than this is queued launch by launch.
 LEAST_FOR_GRAPH = 16
@@ -31,7 +33,13 @@ class CudaDriver:
             f"{gpu.name} (sm_{gpu.major}{gpu.minor}, {total / 2**30:.0f} GiB) "
             f"on CUDA {context.version[0]}.{context.version[1]}"
         )
-        # Idle memory is given back only when an allocation fails, since freeing waits for the GPU.
+        try:
+            self.cublas_version: str | None = fitting_cublas(context)
+        except DeviceError as error:
+            self.cublas_version = None
+            warnings.warn(f"{error}. Until then, products run on slower kernels", RuntimeWarning, stacklevel=1)
+        self.identity = f"{self.description}; {system.nvidia_driver_build()}; cuBLAS {self.cublas_version}"
+        # Idle memory is given back only when the GPU is nearly full, since freeing waits for the GPU.
         self.limits = Limits(buffers=64, reach=total, allocation=1 << 62, idle_bytes=2 * total)
         self._sizes: dict[int, int] = {}
         self.reserved = self.most_reserved = 0
@@ -46,6 +54,11 @@ class CudaDriver:
         with self.context:
             total = self.context.properties.total_memory
             return int(call(cu.cuMemGetInfo)), total
+
+    def spare_bytes(self) -> int:
+        """Some is left for kernels and graphs. Where memory can be paged, the driver may count too much as free."""
+        free, total = self.free_and_total()
+        return min(free, total - self.reserved) - total // 32
 
     def allocate(self, nbytes: int) -> int:
         with self.context, self.context.lock:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from lamina.core import dtypes
+from lamina.core.determinism import determinism
+from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.launches import Itemized
 from lamina.core.schedule import Schedule
@@ -14,7 +17,10 @@ from lamina.devices.gpu.contraction import TILES
 from lamina.devices.gpu.driver import Driver
 from lamina.devices.gpu.lowering import lower
 from lamina.devices.gpu.memory import Memory
+from lamina.devices.gpu.ordered_sums import depends_on_order
 from lamina.devices.gpu.program import Program
+from lamina.devices.gpu.self_check import require_agreement
+from lamina.kernel.system import fork_lock
 
 # A fused kernel also binds the status and its partial results.
 _OTHER_BUFFERS = 2
@@ -30,6 +36,9 @@ class GpuBackend:
         # The fuser lets each of an op's three operands read half of the limit.
         self.fusion_limit = min(32, (driver.limits.buffers - _OTHER_BUFFERS) // 3 * 2)
 
+    def verify(self, name: str) -> None:
+        require_agreement(Device(name), self.driver)
+
     def panel_width(self, dtype: DType) -> int:
         return 0
 
@@ -40,8 +49,20 @@ class GpuBackend:
         """A device that has a library for some products overrides this, and gives `lower` its own `multiply`."""
         return lower(schedule, self.memory)
 
-    def compile(self, schedule: Schedule) -> Callable[..., Any]:
+    def link(self, schedule: Schedule) -> Callable[..., Any]:
         return self.lower(schedule).link()
+
+    def compile(self, schedule: Schedule) -> Callable[..., Any]:
+        if not any(map(depends_on_order, schedule.calls)):
+            return self.link(schedule)
+
+        @cache
+        def linked(is_deterministic: bool) -> Callable[..., Any]:
+            """Lowering reads the setting, and what it gives is kept through any change of that."""
+            with fork_lock:
+                return self.link(schedule)
+
+        return lambda *arguments: linked(determinism.is_required)(*arguments)
 
     def itemize(self, schedule: Schedule) -> Itemized:
         return self.lower(schedule).itemize()

@@ -56,12 +56,17 @@ class Driver(Protocol):
     """Work runs in the order in which it is given, so memory may be used again as soon as its last launch is queued."""
 
     description: str
+    # What tells this hardware, driver and libraries from any others.
+    identity: str
     is_software: bool
     target: Target
     limits: Limits
 
     def allocate(self, nbytes: int) -> int:
         """The address of new memory, which is not 0 and is aligned to 256 bytes; or `OutOfMemoryError`."""
+
+    def spare_bytes(self) -> int:
+        """How much more can be allocated before the GPU's memory is full, as far as that is known."""
 
     def free(self, address: int) -> None:
         """Release an allocation, once the work that was queued is done with it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 
 from lamina.core import primitives as p
 from lamina.core.errors import DivisionByZero, IndexOutOfRange
@@ -83,4 +84,6 @@ class Evaluation:
         values = {n: self.value(self.region.outputs[n]) for n in outputs}  # first, as stores may overwrite inputs
         for position, value in values.items():
             operand = len(self.region.inputs) + position
-            self.operands[operand].store(self.offsets[operand], value)
+            check = self.check
+            with self.k.when(~check.has_failed()) if check and check.updates[position] else nullcontext():
+                self.operands[operand].store(self.offsets[operand], value)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from typing import Literal as Choice
 
 from lamina.core import dtypes, layout
+from lamina.core.determinism import determinism
 from lamina.core.errors import IndexOutOfRange
 from lamina.core.layout import Shape
 from lamina.core.primitives.indexing import out_of_range, selected_shape
@@ -14,7 +15,9 @@ from lamina.core.schedule import Call, Place
 from lamina.devices import elements
 from lamina.devices.gpu.kernels import Check, Operand, Space, item, offsets
 from lamina.devices.gpu.loops import walk
+from lamina.devices.gpu.ordered_sums import Spaces, add_in_order, depends_on_order
 from lamina.devices.gpu.program import Program
+from lamina.devices.gpu.updates import is_update
 from lamina.devices.regions import copy
 from lamina.devices.spaces import Dim, count
 from lamina.kernel import ir
@@ -22,8 +25,8 @@ from lamina.kernel.builder import Builder
 from lamina.kernel.values import Pointer, Value
 
 # Where indices repeat the last one wins, so a write is decided first: every slot that is picked is cleared, then each
-# pick claims its slot with its own position, and the highest remains.
-Mode = Choice["take", "add", "clear", "claim", "set"]
+# pick claims its slot with its own position, and the highest remains. "list" notes each pick's slot.
+Mode = Choice["take", "add", "clear", "claim", "set", "list"]
 # A space has strides for these, and then for each index.
 _INDEXED, _DIRECT, _SLOT, _PICK = range(4)
 
@@ -63,11 +66,16 @@ def _move(
     check: Check,
 ) -> None:
     there, here, slot, pick, *of_indices = offsets(space, item(k, size))
+    check.skip_if_failed()
     for number, (axis, offset) in enumerate(zip(axes, of_indices)):
         index = axis.index.load(offset).to(ir.i64)
         is_bad = (index < axis.lowest.to(ir.i64)) | (index >= axis.size.to(ir.i64))
         check.fail(is_bad, index, number)
         with k.when(is_bad):
+            if mode == "take":  # and not whatever the memory held
+                direct.store(here, elements.convert(k.constant(0), direct.dtype))
+            elif mode == "list" and winners is not None:
+                winners.pointer[pick] = -1
             k.finish()
         index = index.to(k.index)
         index = k.select(index < 0, index + axis.size, index)
@@ -82,6 +90,8 @@ def _move(
             _transfer(direct, here, indexed, there)
     elif mode == "clear":
         winners.pointer[slot] = 0
+    elif mode == "list":
+        winners.pointer[pick] = slot
     elif mode == "claim":
         (winners.pointer + slot).atomic_max(pick)
     else:
@@ -122,16 +132,29 @@ class _Selection:
             for index, axis in zip(indices, axes)
             for size in [spec.shape[axis]]
         ]
-        self._check = program.check([(IndexOutOfRange, out_of_range(name, axis, spec.shape[axis])) for axis in axes])
+        self._errors = [(IndexOutOfRange, out_of_range(name, axis, spec.shape[axis])) for axis in axes]
+
+    def _dims(self, direct: Place | None) -> list[Dim]:
+        rank, (of_indexed, *others) = len(self.shape), self._strides
+        of_direct = layout.broadcast_strides(direct.spec.shape, direct.spec.strides, rank) if direct else (0,) * rank
+        return [Dim(*dim) for dim in zip(self.shape, zip(of_indexed, of_direct, *others))]
 
     def launch(self, mode: Mode, direct: Place | None = None, winners: Place | None = None) -> None:
         """Over the whole selection if it moves elements to or from `direct`, and else over the indices alone."""
-        rank, (of_indexed, *others) = len(self.shape), self._strides
-        of_direct = layout.broadcast_strides(direct.spec.shape, direct.spec.strides, rank) if direct else (0,) * rank
-        dims = [Dim(*dim) for dim in zip(self.shape, zip(of_indexed, of_direct, *others))]
-        space = walk(dims if direct else [dims[dim] for dim in self.picked], 2 + len(others))
+        dims = self._dims(direct)
+        space = walk(dims if direct else [dims[dim] for dim in self.picked], 1 + len(self._strides))
         operands = self.indexed if direct else None, direct, winners
-        self.program.for_each(_move, count(space), mode, *operands, self._axes, space, self._check)
+        check = self.program.check(self._errors, [self.indexed] if mode in ("add", "set") else [])
+        self.program.for_each(_move, count(space), mode, *operands, self._axes, space, check)
+
+    def add_in_order(self, values: Place) -> None:
+        dims = self._dims(values)
+        picks = [Dim(dims[dim].size, (dims[dim].strides[_DIRECT],)) for dim in self.picked]
+        rest = [Dim(size, strides[:_SLOT]) for dim, (size, strides) in enumerate(dims) if dim not in self.picked]
+        slots = [Dim(size, (stride,)) for size, stride in zip(self.slots, self.indexed.spec.strides)]
+        listed = self.program.temporary(dtypes.int32, (count(picks),))
+        self.launch("list", None, listed)
+        add_in_order(self.program, self.indexed, values, listed, Spaces(walk(slots, 1), walk(picks, 1), walk(rest, 2)))
 
 
 def lower_take(program: Program, call: Call) -> None:
@@ -142,9 +165,13 @@ def lower_take(program: Program, call: Call) -> None:
 def lower_put(program: Program, call: Call) -> None:
     (base, values, *indices), (result,) = call.inputs, call.outputs
     selection = _Selection(program, result, indices, call.params)
+    if 0 in selection.shape or is_update(program.schedule, result):
+        selection.launch("clear")  # which only checks, so that a bad index among good ones writes nothing
     copy(program, base, result)
     if 0 in selection.shape:
-        selection.launch("clear")  # which only checks
+        return
+    if determinism.is_required and depends_on_order(call):
+        selection.add_in_order(values)
     elif call.params["adds"]:
         selection.launch("add", values)
     elif values.spec.numel == 1 or all(index.spec.numel == 1 for index in indices):

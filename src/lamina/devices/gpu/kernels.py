@@ -76,10 +76,21 @@ class Operand:
 
 
 class Check(NamedTuple):
-    """Where a kernel reports a failure. The first one is kept, with its code and the value to blame."""
+    """Where a kernel reports a failure, or learns of one. The first is kept, with its code and the value to blame."""
 
     status: Any
     codes: Sequence[Any]
+    # For each of the kernel's results, whether writing it is an update: see `updates`.
+    updates: Sequence[bool]
+
+    def has_failed(self) -> Value:
+        return self.status.pointer[0] != 0
+
+    def skip_if_failed(self) -> None:
+        """End this thread if its kernel makes an update, and an earlier one failed. No barrier may follow."""
+        if any(self.updates):
+            with self.status.k.when(self.has_failed()):
+                self.status.k.finish()
 
     def fail(self, condition: Value, culprit: Value, number: int = 0) -> None:
         k, words = condition.k, self.status.pointer

@@ -213,7 +213,8 @@ def reduce_over(
     steps = [abs(dims[-1].strides[leader]) or 1 << 62 for dims in (reduced, kept)]
     teams = _teams(count(kept), count(reduced), steps[0] <= steps[1])
     passes = _Passes(region, tuple(is_inner), teams.members > 1)
-    blocks, check = ceil_div(teams.rows * teams.members, THREADS), program.check(errors_of(region))
+    blocks = ceil_div(teams.rows * teams.members, THREADS)
+    check = program.check(errors_of(region), places[len(region.inputs) :])
     if teams.parts == 1:
         return program.launch(_reduce, blocks, passes, places, kept, reduced, teams, None, check)
     partials = program.temporary(dtypes.int64, (len(region.reductions), teams.parts, teams.rows, _STATE_WORDS))
@@ -233,8 +234,8 @@ def run_region(
     order = sorted(range(len(shape)), key=lambda axis: -(abs(dims[axis].strides[leader]) or 1 << 62))
     kept = [dims[axis] for axis in order if axis not in axes]
     if not region.reductions and not axes:
-        space = walk(kept, len(places))
-        return program.for_each(_elementwise, count(space), region, places, space, program.check(errors_of(region)))
+        space, check = walk(kept, len(places)), program.check(errors_of(region), outputs)
+        return program.for_each(_elementwise, count(space), region, places, space, check)
     finds_index = any(region.step(number).primitive.name.startswith("arg") for number in region.reductions)
     reduced = [dims[axis] for axis in (axes if finds_index else order) if axis in axes]
     shapes = [((1,) * len(shape) + x.spec.shape)[len(x.spec.shape) :] for x in outputs]

@@ -24,8 +24,10 @@ class Memory(Pool, DeviceMemory):
         self._codes: dict[tuple[type[Exception], str], int] = {}
         # Whether a kernel that can fail was queued since the status was last read.
         self.is_unchecked = False
-        self.status = driver.allocate(_STATUS.itemsize)
-        self._clear_status()
+        # The second is never set. It is for the programs that no error should stop.
+        self.status, self.clear_status = (self._cleared(driver.allocate(_STATUS.itemsize)) for _ in range(2))
+        # The addresses of the storages that nothing has written yet.
+        self.blank: set[int] = set()
 
     def _allocator(self, nbytes: int) -> Callable[[], Storage]:
         pooled = super()._allocator(nbytes)
@@ -33,6 +35,7 @@ class Memory(Pool, DeviceMemory):
         def allocate() -> Storage:
             storage = pooled()
             storage.owner = self
+            self.blank.add(storage.address)
             return storage
 
         return allocate
@@ -42,11 +45,14 @@ class Memory(Pool, DeviceMemory):
         return deque()
 
     def _free(self, address: int) -> None:
+        self.blank.discard(address)
         self.driver.free(address)
 
     def _fresh(self, capacity: int) -> tuple[int, Any]:
         self._misses += 1
-        self.trim(self.limit_bytes - capacity)
+        # Some drivers page to the host's memory rather than fail, so the pool must not wait for a failure.
+        room = self.statistics().idle_bytes + self.driver.spare_bytes()
+        self.trim(min(self.limit_bytes, room) - capacity)
         try:
             address = self.driver.allocate(capacity)
         except OutOfMemoryError:
@@ -59,6 +65,7 @@ class Memory(Pool, DeviceMemory):
         self.driver.synchronize()
 
     def write(self, address: int, contents: Bytes) -> None:
+        self.blank.discard(address)
         if contents.size:
             self.driver.write(address, contents)
 
@@ -74,8 +81,9 @@ class Memory(Pool, DeviceMemory):
         """The number by which a kernel asks for an error, whose message has a place for the value to blame."""
         return self._codes.setdefault((error, message), len(self._codes))
 
-    def _clear_status(self) -> None:
-        self.driver.write(self.status, np.zeros(_STATUS.itemsize, np.uint8))
+    def _cleared(self, status: int) -> int:
+        self.driver.write(status, np.zeros(_STATUS.itemsize, np.uint8))
+        return status
 
     def _check(self) -> None:
         if not self.is_unchecked:
@@ -83,8 +91,11 @@ class Memory(Pool, DeviceMemory):
         self.is_unchecked = False
         has_failed, code, culprit = self.driver.read(self.status, _STATUS.itemsize).view(_STATUS)[0]
         if has_failed:
-            self._clear_status()
+            self._cleared(self.status)
             error, message = list(self._codes)[code]
             failure = error(message.format(culprit))
-            failure.add_note("An earlier op raised this on the GPU. What was computed from its result is wrong.")
+            failure.add_note(
+                "An earlier op raised this on the GPU. No tensor has been changed in place since, so weights are as "
+                "they were. Tensors that were made since, gradients among them, may be wrong."
+            )
             raise failure

@@ -16,6 +16,7 @@ from lamina.devices.arena import plan_memory
 from lamina.devices.gpu.driver import FIRST_ARENA_SLOT, STATUS_SLOT, Argument, Launch
 from lamina.devices.gpu.kernels import THREADS, Check, GpuKernel, kernel_for, number_type, outline
 from lamina.devices.gpu.memory import Memory
+from lamina.devices.gpu.updates import is_update, with_guardable_updates
 from lamina.devices.lowered import Lowered
 from lamina.devices.spaces import ceil_div
 from lamina.kernel import ir
@@ -35,7 +36,7 @@ class Program(Lowered):
     def __init__(
         self, schedule: Schedule, memory: Memory, run_region: Callable[..., None], multiply: Callable[..., None]
     ) -> None:
-        super().__init__(schedule, run_region)
+        super().__init__(with_guardable_updates(schedule), run_region)
         self.memory, self.driver = memory, memory.driver
         self.launches: list[_Step] = []
         # Takes the program and a `contraction.Product`.
@@ -74,13 +75,14 @@ class Program(Lowered):
         """Launch `build(k, count, *arguments)` with a thread for each of `count` items."""
         self.launch(build, ceil_div(count, THREADS), count, *arguments, iterations=iterations)
 
-    def check(self, errors: Sequence[tuple[type[Exception], str]]) -> Check | None:
-        """The argument with which a kernel can raise each of `errors`, at the next read."""
-        if not errors:
+    def check(self, errors: Sequence[tuple[type[Exception], str]], results: Sequence[Place] = ()) -> Check | None:
+        """The argument with which a kernel can raise each of `errors` at the next read, and guard its updates."""
+        updates = [is_update(self.schedule, place) for place in results]
+        if not errors and not any(updates):
             return None
-        self._can_fail = True
+        self._can_fail |= bool(errors)
         status = Place(_STATUS_BUFFER, 0, Spec(dtypes.int32, self.schedule.device, (4,), (1,)))
-        return Check(status, [self.memory.code_for(*error) for error in errors])
+        return Check(status, [self.memory.code_for(*error) for error in errors], updates)
 
     def _arenas(self) -> tuple[dict[int, tuple[int, int]], list[int]]:
         """The arena and the offset of each temporary, and each arena's size. A GPU limits how large one can be."""
@@ -129,15 +131,32 @@ class Program(Lowered):
             for kernel, groups, leaves in self.launches
         ], sizes
 
+    def _slots(self) -> Callable[[list[Storage], Sequence[Any]], list[Any]]:
+        """A function that gives a run's slots from its arenas and arguments, and notes what the run will write."""
+        schedule, memory, can_fail = self.schedule, self.memory, self._can_fail
+        results = {place.buffer: place for call in schedule.calls for place in call.outputs}
+        written = [n for n, buffer in enumerate(schedule.arguments) if buffer in results]
+        updated = [buffer for buffer, place in results.items() if is_update(schedule, place)]
+
+        def slots(arenas: list[Storage], arguments: Sequence[Any]) -> list[Any]:
+            given = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in arguments]
+            # Skipping the first write to an `empty` tensor would protect nothing, and leave it without values.
+            is_exempt = updated and not can_fail and all(arguments[n]._storage.address in memory.blank for n in updated)
+            for n in written:
+                memory.blank.discard(arguments[n]._storage.address)
+            return [memory.clear_status if is_exempt else memory.status, *[x.address for x in arenas], *given]
+
+        return slots
+
     def link(self) -> Callable[..., None]:
         """A function of the schedule's arguments."""
         steps, sizes = self.finished()
-        memory, can_fail, queue = self.memory, self._can_fail, self.driver.link(steps)
+        memory, can_fail, queue, slots = self.memory, self._can_fail, self.driver.link(steps), self._slots()
         allocators = [memory.allocator(size) for size in sizes]
 
         def run(*arguments: Any) -> None:
             arenas = [allocate() for allocate in allocators]
-            queue(_slots(memory, arenas, arguments))
+            queue(slots(arenas, arguments))
             if can_fail:
                 memory.is_unchecked = True
 
@@ -155,7 +174,7 @@ class Program(Lowered):
 
         def each(*arguments: Any) -> Iterator[Callable[[], None]]:
             arenas = [memory.allocator(size)() for size in sizes]
-            slots = _slots(memory, arenas, arguments)
+            slots = self._slots()(arenas, arguments)
             self.driver.synchronize()
             for queue in queues:
                 yield partial(run, queue, slots)
@@ -165,8 +184,3 @@ class Program(Lowered):
             for step, calls in zip(steps, self.origins, strict=True)
         ]
         return launches.Itemized(described, sum(sizes), each)
-
-
-def _slots(memory: Memory, arenas: list[Storage], arguments: Sequence[Any]) -> list[Any]:
-    given = [x._storage.address + x._offset if isinstance(x, Tensor) else x for x in arguments]
-    return [memory.status, *[arena.address for arena in arenas], *given]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import sys
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,8 @@ from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from lamina.core.errors import DeviceError
 from lamina.devices.gpu.driver import Limits
+from lamina.devices.webgpu.vulkan import card_bytes
+from lamina.kernel.system import usable_memory
 
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 # Metal's 31 buffers include the uniform block and wgpu's own table of sizes.
@@ -27,6 +30,18 @@ def is_software(adapter: Any) -> bool:
 def describe(adapter: Any) -> str:
     info = adapter.info
     return f"{info['device']} on {info['backend_type']}" + (", in software" if is_software(adapter) else "")
+
+
+def identify(adapter: Any) -> str:
+    """Among the facts are the card's numbers and the driver's release."""
+    return f"{sorted(adapter.info.items())} on {platform.platform()} with wgpu {wgpu.__version__}"
+
+
+def memory_bytes(adapter: Any) -> int:
+    """What Lamina may fill: a card's own memory, but for the display's share; or else half of the host's."""
+    info = adapter.info
+    own = card_bytes(info["vendor_id"], info["device_id"]) if info["adapter_type"] == "DiscreteGPU" else None
+    return own - own // 8 if own else usable_memory() // 2
 
 
 def chosen_adapter() -> Any:

@@ -23,7 +23,7 @@ from lamina.core.storage import Bytes
 from lamina.devices.gpu.driver import Launch
 from lamina.devices.gpu.kernels import GpuKernel
 from lamina.devices.spaces import ceil_div, round_up
-from lamina.devices.webgpu.adapters import describe, is_software, limits_of
+from lamina.devices.webgpu.adapters import describe, identify, is_software, limits_of, memory_bytes
 from lamina.kernel import ir
 from lamina.kernel.bounded_cache import BoundedCache
 from lamina.kernel.signals import uninterrupted
@@ -58,6 +58,7 @@ class WebGpuDriver:
 
     def __init__(self, adapter: Any) -> None:
         self.description, self.is_software, self.limits = describe(adapter), is_software(adapter), limits_of(adapter)
+        self.identity, self._spare_bytes = identify(adapter), memory_bytes(adapter)
         self._device = adapter.request_device_sync(required_limits=adapter.limits)
         self._queue, self._lock, self._process = self._device.queue, RLock(), os.getpid()
         self._alignment = adapter.limits["min-storage-buffer-offset-alignment"]
@@ -93,12 +94,18 @@ class WebGpuDriver:
             except wgpu.GPUError as error:
                 raise OutOfMemoryError(f"not enough memory on webgpu to allocate {nbytes:,} bytes: {error}") from None
             self._buffers[number := next(self._numbers)] = buffer
+            self._spare_bytes -= buffer.size
         return number << _OFFSET_BITS
+
+    def spare_bytes(self) -> int:
+        return self._spare_bytes
 
     def free(self, address: int) -> None:
         with self._held():
             self._submit()
-            self._buffers.pop(address >> _OFFSET_BITS).destroy()
+            buffer = self._buffers.pop(address >> _OFFSET_BITS)
+            self._spare_bytes += buffer.size
+            buffer.destroy()
 
     def write(self, address: int, contents: Bytes) -> None:
         with self._held():

@@ -1,0 +1,13 @@
+"""Whether results must repeat bit for bit, at the cost of speed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass
+class _Determinism:
+    is_required: bool = False
+
+
+determinism = _Determinism()
