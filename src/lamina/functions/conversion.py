@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,9 +22,20 @@ from lamina.functions.placement import copy_in_format, in_format
 from lamina.functions.registry import method, op
 
 
+def warn_unless_complex(dtype: DType) -> None:
+    """For complex values that are about to take `dtype`. A boolean looks at both parts."""
+    if dtype.category in (dtypes.INTEGER, dtypes.FLOATING):
+        warnings.warn("Casting complex values to real discards the imaginary part", stacklevel=3)
+
+
 def converted(input: Tensor, dtype: DType | None) -> Tensor:
     """`input` itself, unless `dtype` is given and differs."""
-    return input if dtype is None or dtype is input._spec.dtype else p.convert(input, dtype=dtypes.checked("to", dtype))
+    if dtype is None or dtype is input._spec.dtype:
+        return input
+    dtype = dtypes.checked("to", dtype)
+    if input._spec.dtype.is_complex:
+        warn_unless_complex(dtype)
+    return p.convert(input, dtype=dtype)
 
 
 def widened(input: Tensor) -> Tensor:
@@ -167,6 +179,8 @@ def copy_(input: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite with another tensor's elements, broadcast and converted, from any device."""
     if isinstance(other, Tensor) and other.device is not input.device:
         other = to(other, input.device, None if input.device.has(other.dtype) else input.dtype)
+    if other._spec.dtype.is_complex if isinstance(other, Tensor) else isinstance(other, complex) and other.imag:
+        warn_unless_complex(input.dtype)
     return overwrite(input, other)
 
 
@@ -184,6 +198,7 @@ def fill(input: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"fill: expected a number or a 0-d tensor, got shape {tuple(value.shape)}")
     dtypes.require_holds("fill", input.dtype, value)
+    value = converted(value, input.dtype) if isinstance(value, Tensor) else value
     return p.where(False, input, p.fill(value, dtype=input.dtype, shape=(), device=input.device))
 
 

@@ -15,12 +15,13 @@ from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import as_operand, flush_recorded, plans
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import Overflow, ShapeError
+from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.schedule import following
 from lamina.core.spec import intern, number_spec
 from lamina.core.tensor import Number, Operand, Tensor, allocate
 from lamina.functions.conversion import to
+from lamina.functions.nested_data import as_new_array
 from lamina.functions.placement import placed
 from lamina.functions.registry import F, method, named, op
 from lamina.kernel.bounded_cache import BoundedCache
@@ -51,46 +52,12 @@ def tracked(tensor: Tensor, requires_grad: bool) -> Tensor:
     return tensor.requires_grad_() if requires_grad else tensor
 
 
-def _inferred_dtype(data: Any) -> DType | None:
-    """The promotion of every leaf's dtype; None if there are no leaves."""
-    if isinstance(data, Tensor):
-        return data.dtype
-    if isinstance(data, np.ndarray | np.generic):
-        return dtypes.from_numpy(data.dtype)
-    if isinstance(data, bool | int | float | complex):
-        return dtypes.default_for(number_spec(as_operand("tensor", data)).dtype.category)
-    if isinstance(data, str | bytes) or not isinstance(data, Sequence):
-        raise TypeError(f"tensor: cannot make a tensor from {type(data).__name__}")
-    by_type = dict(zip(map(type, data), data))
-    result = None
-    for item in by_type.values() if by_type.keys() <= {bool, int, float, complex} else data:
-        found = _inferred_dtype(item)
-        result = dtypes.promote_types(result, found) if result and found else result or found
-    return result
-
-
-def _plain(data: Any, is_item: bool = False) -> Any:
-    """Nested data with arrays in place of tensors. In a sequence, a tensor of one element counts as a number."""
-    if isinstance(data, Tensor):
-        return host.as_array(data).reshape(()) if is_item and data.numel() == 1 else host.as_array(data)
-    is_flat = not isinstance(data, Sequence) or set(map(type, data)) <= {bool, int, float, complex}
-    return data if is_flat else [_plain(item, is_item=True) for item in data]
-
-
 @placed
 def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
-    """A copy of a number, an array, a tensor, or nested sequences of those."""
-    inferred = _inferred_dtype(data) if dtype is None or not isinstance(data, np.ndarray) else None
-    dtype = dtype_or("tensor", dtype, inferred)
+    """A copy of a number, a tensor, anything with `__array__` such as a pandas Series, or nested sequences of those."""
+    array = as_new_array(data, None if dtype is None else dtypes.checked("tensor", dtype))
     if device is None and isinstance(data, Tensor):
         device = data.device
-    try:
-        with np.errstate(all="ignore"):
-            array = np.array(_plain(data), dtype.numpy, order="C")
-    except OverflowError as error:
-        raise Overflow(f"tensor: a value cannot be converted to {dtype} without overflow: {error}") from None
-    except ValueError as error:
-        raise ValueError(f"tensor: the data is not a rectangular array of {dtype.name}: {error}") from None
     return tracked(handed_out(host.wrap_array(array, resolve(device), is_shared=False)), requires_grad)
 
 

@@ -17,6 +17,7 @@ from lamina.core.spec import Size
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import to
 from lamina.functions.creation import DeviceLike, empty, set_default_dtype, tensor
+from lamina.functions.nested_data import has_items
 from lamina.functions.registry import method
 
 _WORDS = {"Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64"}
@@ -31,7 +32,7 @@ def constructed(name: str, args: tuple[Any, ...], dtype: DType | None, device: D
         if dtype not in (None, args[0].dtype):
             raise TypeError(f"{name}: expected a tensor of {dtype}, got one of {args[0].dtype}")
         return Tensor.__getitem__(to(args[0], device=device), ...)
-    if len(args) == 1 and isinstance(args[0], Sequence | np.ndarray) and not isinstance(args[0], Size):
+    if len(args) == 1 and has_items(args[0]) and not isinstance(args[0], Size):
         return tensor(args[0], dtype=dtype or dtypes.get_default_dtype(), device=device)
     if not all(isinstance(size, int | np.integer | Size | Tensor) for size in args):
         raise TypeError(f"{name}: expected a sequence, an array or sizes, got {args}; lamina.tensor takes numbers too")
