@@ -9,6 +9,7 @@ from cuda.bindings.runtime import cudaDataType
 
 # As `cublas_api.h` declares them: a pointer or a 64-bit integer is P, and an int or an enum is i.
 _SIGNATURES = {
+    "cublasGetProperty": "iP",
     "cublasCreate_v2": "P",
     "cublasSetMathMode": "Pi",
     "cublasSetStream_v2": "PP",
@@ -34,6 +35,7 @@ class Cublas:
         self._driver, self._stream, self._workspace = driver, 0, None
         # The compute type of each product that has run.
         self.computed = []
+        self.version = (13, 1, 0)
 
     def library(self):
         """Like a `CDLL`, its functions do not know their arguments' types."""
@@ -46,6 +48,9 @@ class Cublas:
             return b"the simulated cuBLAS refuses"
 
         return SimpleNamespace(**functions, cublasGetStatusString=cublasGetStatusString)
+
+    def cublasGetProperty(self, kind, value):
+        ctypes.c_int.from_address(value).value = self.version[kind]
 
     def cublasCreate_v2(self, handle):
         ctypes.c_void_p.from_address(handle).value = _HANDLE
@@ -76,9 +81,10 @@ class Cublas:
 
     def cublasGemmStridedBatchedEx(self, handle, transa, transb, m, n, k, alpha, *rest):
         a, b, beta, c, (batches, compute, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
-        dtype, scalar, computes = _TYPES[cudaDataType(c[1])]
+        dtype, scalar, computes = _TYPES[cudaDataType(a[1])]
         assert handle == _HANDLE and {transa, transb} <= {0, 1} and algorithm == -1
-        assert a[1] == b[1] == c[1] and compute in computes
+        result_dtype = _TYPES[cudaDataType(c[1])][0]
+        assert a[1] == b[1] and result_dtype in (dtype, scalar) and compute in computes
         assert self._workspace is not None, "cuBLAS would allocate, which a child graph may not"
         assert [np.frombuffer(ctypes.string_at(x, np.dtype(scalar).itemsize), scalar)[0] for x in (alpha, beta)] == [
             1,
@@ -87,8 +93,12 @@ class Cublas:
 
         def run():
             left, right, result = (
-                self._matrices(batches, *sizes, dtype, x[0], *x[2:])
-                for x, sizes in ((a, (m, k, transa)), (b, (k, n, transb)), (c, (m, n, False)))
+                self._matrices(batches, *sizes, x[0], *x[2:])
+                for x, sizes in (
+                    (a, (m, k, transa, dtype)),
+                    (b, (k, n, transb, dtype)),
+                    (c, (m, n, False, result_dtype)),
+                )
             )
             assert not np.shares_memory(result, left) and not np.shares_memory(result, right)
             with np.errstate(all="ignore"):

@@ -57,8 +57,11 @@ class Matrices(NamedTuple):
 class Gemm(GpuKernel):
     """C = A B for each of `batches`, where A is m × k and B is k × n. It is launched with the three addresses."""
 
-    def __init__(self, dtype: DType, batches: int, sizes: tuple[int, int, int], operands: list[Matrices]) -> None:
+    def __init__(
+        self, dtype: DType, result: DType, batches: int, sizes: tuple[int, int, int], operands: list[Matrices]
+    ) -> None:
         self.name, self.dtype, self.batches, self.sizes, self.operands = "cublas", dtype, batches, sizes, operands
+        self.result = result
 
     def __str__(self) -> str:
         return f"cuBLAS: {self.batches} of (m, n, k) = {self.sizes} in {self.dtype.name}, on {self.operands}"
@@ -105,7 +108,7 @@ class Cublas:
     def multiply(self, gemm: Gemm, addresses: list[int], stream: int) -> None:
         if stream != self._stream:
             self._use(stream)
-        dtype, type = gemm.dtype, DATA_TYPES[gemm.dtype]
+        dtype, types = gemm.dtype, [DATA_TYPES[x] for x in (gemm.dtype, gemm.dtype, gemm.result)]
         if dtype in (dtypes.float64, dtypes.complex128):
             compute, one, zero = _COMPUTE_64F, ctypes.addressof(_DOUBLES), ctypes.addressof(_DOUBLES) + 16
         else:
@@ -113,7 +116,7 @@ class Cublas:
             compute = _COMPUTE_32F_FAST_TF32 if is_fast else _COMPUTE_32F
             one, zero = ctypes.addressof(_SINGLES), ctypes.addressof(_SINGLES) + 8
         head = self._handle, gemm.operands[0].is_transposed, gemm.operands[1].is_transposed, *gemm.sizes
-        a, b, c = [(address, type, x.leading, x.stride) for address, x in zip(addresses, gemm.operands)]
+        a, b, c = [(address, type, x.leading, x.stride) for address, type, x in zip(addresses, types, gemm.operands)]
         if gemm.batches == 1:
             self._call("cublasGemmEx", *head, one, *a[:3], *b[:3], zero, *c[:3], compute, _GEMM_DEFAULT)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from lamina.core import layout
 from lamina.core.dtypes import dtype as DType
+from lamina.core.dtypes import widened
 from lamina.core.schedule import Place
 from lamina.devices.cuda.cublas import Gemm, Matrices
 from lamina.devices.gpu import contraction
@@ -51,10 +52,12 @@ def _views(program: Program, place: Place, groups: Sequence[list[Dim]], operand:
 
 def _takes(product: Product, dtypes: Collection[DType]) -> bool:
     batches, *sides = map(count, product[1:5])
-    dtype = product.places[C].spec.dtype
+    a, b, c = (place.spec.dtype for place in product.places)
     return (
-        dtype in dtypes
-        and all(place.spec.dtype is dtype and place.buffer >= 0 for place in product.places)
+        a in dtypes
+        and a is b
+        and c in (a, widened(a))
+        and all(place.buffer >= 0 for place in product.places)
         and min(sides) >= LEAST_SIDE
         and max(sides) <= _MOST_SIZE
         and batches <= _MOST_BATCHES
@@ -68,10 +71,10 @@ def _multiply_in_cublas(program: Program, product: Product) -> bool:
     groups = {A: (batches, rows, depth), B: (batches, depth, columns), C: (batches, rows, columns)}
     uses = {A: count(columns), B: count(rows), C: count(depth)}
     found = {operand: _as_matrices(groups[operand], operand) for operand in groups}
-    places, dtype = list(product.places), product.places[C].spec.dtype
+    places = list(product.places)
     copied = [operand for operand in groups if found[operand] is None]
     for operand in copied:
-        nbytes = count([dim for dims in groups[operand] for dim in dims]) * dtype.itemsize
+        nbytes = count([dim for dims in groups[operand] for dim in dims]) * places[operand].spec.dtype.itemsize
         if uses[operand] < LEAST_USES or nbytes > _MOST_COPIED_BYTES:
             return False
 
@@ -82,7 +85,8 @@ def _multiply_in_cublas(program: Program, product: Product) -> bool:
         if operand != C:
             copy(program, own, places[operand])
     operands = [matrices for operand in (B, A, C) if (matrices := found[operand])]
-    gemm = Gemm(dtype, count(batches), (count(columns), count(rows), count(depth)), operands)
+    sizes = count(columns), count(rows), count(depth)
+    gemm = Gemm(places[A].spec.dtype, places[C].spec.dtype, count(batches), sizes, operands)
     program.append(gemm, 1, [places[B], places[A], places[C]])
     if C in copied:
         copy(program, places[C], own)  # C came last

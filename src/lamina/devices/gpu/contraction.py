@@ -16,6 +16,7 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitives.region import Region, Step
 from lamina.core.schedule import Call, Place
+from lamina.devices import elements
 from lamina.devices.gpu.evaluation import Evaluation
 from lamina.devices.gpu.kernels import Operand, Space, divided, offsets
 from lamina.devices.gpu.loops import BUSY_GROUPS, reduce_over, walk
@@ -84,9 +85,10 @@ def lower_contract(program: Program, call: Call) -> None:
 
 
 @lru_cache
-def multiply_and_add(dtype: DType) -> Region:
+def multiply_and_add(dtype: DType, result: DType | None = None) -> Region:
     wide = dtypes.widened(dtype)
-    return Region((dtype, dtype), (Step(p.mul, (0, 1), (wide, wide), wide), Step(p.sum, (2,), (wide,), dtype)), (3,))
+    steps = Step(p.mul, (0, 1), (wide, wide), wide), Step(p.sum, (2,), (wide,), result or dtype)
+    return Region((dtype, dtype), steps, (3,))
 
 
 @lru_cache
@@ -149,7 +151,7 @@ def _tiled(
                     operands[C].store(down + offset, total)
                 if (region := tiling.epilogue) is not None:
                     # C is dense, so an offset in it is a position in the epilogue's space.
-                    known = {tiling.reader: total.to(operands[A].pointer.type).to(total.type)}
+                    known = {tiling.reader: total.to(elements.STORED[region.inputs[tiling.reader]]).to(total.type)}
                     here = Evaluation(k, region, following[0], offsets(following[1], down + offset), None, known)
                     here.store(range(len(region.outputs)))
 
@@ -193,7 +195,8 @@ def multiply(program: Program, product: Product) -> None:
     if min(rows, columns) < _THIN or depth < 2 or not dtype.is_floating_point:
         leader = A if rows >= columns else B
         kept = sorted(kept, key=lambda dim: -_step([dim], leader if depth > _THIN else C))
-        return reduce_over(program, multiply_and_add(dtype), product.places, kept, product.depth, [False], leader)
+        region = multiply_and_add(a.spec.dtype, dtype)
+        return reduce_over(program, region, product.places, kept, product.depth, [False], leader)
 
     tile = min(TILES, key=lambda tile: _cost(tile, batches, rows, columns))
     tile = tile if product.tiling is None else TILES[product.tiling]

@@ -33,8 +33,8 @@ def multiply_and_sum(program: Program, places: Sequence[Place], kept: list[Dim],
         groups = [coalesce(sorted(dims, key=lambda dim: -abs(dim.strides[larger]))) for dims in (kept, summed)]
         if sum(map(len, groups)) > 3 and all(dims[-1].size < _SHORT for dims in groups if dims):
             return _by_tables(program, list(places), *groups)
-    dtype, wide = places[0].spec.dtype, dtypes.widened(places[0].spec.dtype)
-    dims, steps = kept + summed, (Step(p.mul, (0, 1), (wide, wide), wide), Step(p.sum, (2,), (wide,), dtype))
+    dtype, result, wide = places[0].spec.dtype, places[2].spec.dtype, dtypes.widened(places[0].spec.dtype)
+    dims, steps = kept + summed, (Step(p.mul, (0, 1), (wide, wide), wide), Step(p.sum, (2,), (wide,), result))
     shape = [dim.size for dim in dims]
     shapes = shape, shape, shape[: len(kept)] + [1] * len(summed)
     a, b, c = (place.restrided(shapes[n], [dim.strides[n] for dim in dims]) for n, place in enumerate(places))

@@ -138,7 +138,7 @@ def _as_matrix_product(call: Call) -> list[Place] | None:
 
 
 def _contract(program: Program, call: Call) -> None:
-    dtype = call.outputs[0].spec.dtype
+    dtype = call.inputs[0].spec.dtype
     places = _as_matrix_product(call) if dtype in linalg.DTYPES else None
     if places and _are_small(places, _LONGEST_MULTIPLIED_SIDE):
         launch(program, products.small_product(dtype), places)
