@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from lamina.core import dtypes, spec
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import as_operand, bind
-from lamina.core.errors import DTypeError
+from lamina.core.errors import DTypeError, Overflow
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Operand, Tensor, spec_of
+from lamina.functions.conversion import converted, warn_unless_complex
+from lamina.functions.promotion import common_dtype, for_arithmetic, promoted, quotient_dtype
 from lamina.functions.registry import method, named, op
 from lamina.transforms.fused import fused, fused_arithmetic
 
@@ -52,9 +54,11 @@ bitwise_left_shift = binary(p.shift_left, "Shift bits up.", name="bitwise_left_s
 bitwise_right_shift = binary(p.shift_right, "Shift bits down, keeping the sign.", name="bitwise_right_shift")
 
 
-@fused_arithmetic
-def _add_scaled(input: Tensor, other: Tensor, alpha: float) -> Tensor:
-    return input + other * alpha
+@fused(widen=False)
+def _add_scaled(input: Tensor, other: Tensor, alpha: float, combine: Primitive) -> Tensor:
+    dtype = common_dtype(input, other)
+    input, other, alpha = for_arithmetic(combine.name, dtype, input, other, alpha)
+    return converted(combine(input, other * alpha), dtype)
 
 
 def _is_one(alpha: Operand) -> bool:
@@ -86,7 +90,7 @@ def add(input: Operand, other: Operand, *older: Tensor, alpha: Operand = 1, out:
         alpha, other = _factor_first("add", other, *older, count=1)
     if _is_one(alpha):
         return p.add(as_first(input, other), other, out=out)
-    return _add_scaled(as_first(input, other), other, _checked_alpha("add", input, other, alpha), out=out)
+    return _add_scaled(as_first(input, other), other, _checked_alpha("add", input, other, alpha), p.add, out=out)
 
 
 @op(inplace=True)
@@ -96,7 +100,7 @@ def sub(input: Operand, other: Operand, *older: Tensor, alpha: Operand = 1, out:
         alpha, other = _factor_first("sub", other, *older, count=1)
     if _is_one(alpha):
         return p.sub(as_first(input, other), other, out=out)
-    return _add_scaled(as_first(input, other), other, -_checked_alpha("sub", input, other, alpha), out=out)
+    return _add_scaled(as_first(input, other), other, _checked_alpha("sub", input, other, alpha), p.sub, out=out)
 
 
 @op(is_method=False)
@@ -148,14 +152,18 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
     return p.pow(input, exponent, out=out)
 
 
-@fused_arithmetic
+@fused(widen=False)
 def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float) -> Tensor:
-    return input + tensor1 * value * tensor2
+    dtype = common_dtype(input, tensor1, tensor2)
+    input, tensor1, tensor2, value = for_arithmetic("addcmul", dtype, input, tensor1, tensor2, value)
+    return converted(input + tensor1 * value * tensor2, dtype)
 
 
-@fused_arithmetic
+@fused(widen=False)
 def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float) -> Tensor:
-    return input + tensor1 * value / tensor2
+    dtype = quotient_dtype(input, tensor1, tensor2)
+    input, tensor1, tensor2, value = for_arithmetic("addcdiv", dtype, input, tensor1, tensor2, value)
+    return converted(input + tensor1 * value / tensor2, dtype)
 
 
 @op(inplace=True)
@@ -179,22 +187,40 @@ def addcdiv(
 
 
 @op(inplace=True)
-@fused
+@fused_arithmetic
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """The point that is `weight` of the way from `input` to `end`; exact at both ends."""
+    input, end, weight = promoted(input, end, weight)
     step, way = end - input, p.abs(weight) if spec_of(weight).dtype.is_complex else weight
     return p.where(p.lt(way, 0.5), input + step * weight, end - step * (1 - weight))
 
 
-@op(inplace=True, aliases=["clip"])
 @fused_arithmetic
-def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
+def _clamp(input: Tensor, min: Operand | None, max: Operand | None) -> Tensor:
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
     dtypes.require("clamp", input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
+    input, min, max = promoted(input, min, max)
     raised = input if min is None else p.where(p.lt(input, min) | p.ne(min, min), min, input)
     return raised if max is None else p.where(p.lt(max, raised) | p.ne(max, max), max, raised)
+
+
+@op(inplace=True, aliases=["clip"])
+def clamp(
+    input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
+    if isinstance(input, Tensor) and input._spec.dtype.category == dtypes.INTEGER:
+        _check_bounds(input.dtype, min, max)
+    return _clamp(input, min, max, out=out)
+
+
+def _check_bounds(dtype: dtypes.dtype, min: Any, max: Any) -> None:
+    """A bound beyond the dtype's range limits nothing, or else every element would become it and wrap around."""
+    limit = 1 << 8 * dtype.itemsize - dtype.is_signed
+    is_outside = (isinstance(min, int) and min >= limit) or (isinstance(max, int) and max < -limit * dtype.is_signed)
+    if is_outside and all(x is None or isinstance(x, int) for x in (min, max)):  # any other bound may promote
+        raise Overflow(f"clamp: no value of {dtype} lies between min={min} and max={max}")
 
 
 @op(inplace=True)
@@ -213,6 +239,8 @@ def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tens
 def masked_fill(input: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None = None) -> Tensor:
     """`value` where `mask` holds, and `input` elsewhere."""
     dtypes.require_holds("masked_fill", input.dtype, value := as_operand("masked_fill", value))
+    if isinstance(value, Tensor) and value.dtype.is_complex:
+        warn_unless_complex(input.dtype)
     if isinstance(value, Tensor) or spec_of(value).dtype.category > input.dtype.category:
         value = p.fill(value, dtype=input.dtype, shape=(), device=input.device)
     result = p.where(mask, value, input, out=out)
@@ -229,8 +257,7 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
 
 def result_type(tensor: Operand, other: Operand) -> dtypes.dtype:
     """The dtype that arithmetic on two tensors or numbers gives."""
-    operands = as_first(tensor, other), as_operand("result_type", other)
-    return spec.result_type(list(map(spec_of, operands)))
+    return common_dtype(as_first(tensor, other), as_operand("result_type", other))
 
 
 def where(

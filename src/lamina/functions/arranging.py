@@ -17,6 +17,7 @@ from lamina.core.tensor import Tensor
 from lamina.functions.conversion import clone, contiguous
 from lamina.functions.creation import empty, tensor
 from lamina.functions.joining import cat, flip, listed_tensors, repeat, stack
+from lamina.functions.promotion import promoted
 from lamina.functions.registry import method, op
 from lamina.functions.views import flatten, movedim, reshape, transpose, view_op
 
@@ -116,7 +117,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with these blocks down its diagonal, and zeros elsewhere. A vector is a row."""
     if not tensors:
         return empty(1, 0)
-    blocks = atleast_2d(listed_tensors("block_diag", tensors))
+    blocks = atleast_2d(promoted(*listed_tensors("block_diag", tensors)))
     if any(x.ndim > 2 for x in blocks):
         raise ShapeError(f"block_diag: expected at most 2 dimensions, got shapes {[x._spec.shape for x in tensors]}")
     *starts, width = itertools.accumulate([x.shape[1] for x in blocks], initial=0)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.dispatch import as_operand
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor
-from lamina.functions.conversion import clone
+from lamina.functions.conversion import clone, converted, widened
 from lamina.functions.joining import cat
+from lamina.functions.promotion import quotient_dtype
 from lamina.functions.reductions import Dims
 from lamina.functions.registry import op, with_numpy_names
 from lamina.functions.views import ZeroDimensions, existing_dim, narrow
@@ -22,6 +23,17 @@ def _part(x: Tensor, dim: int, start: int | None, stop: int | None) -> Tensor:
 
 def _steps(x: Tensor, dim: int) -> Tensor:
     return _part(x, dim, 1, None) - _part(x, dim, None, -1)
+
+
+def _roomy(x: Tensor) -> Tensor:
+    """In a dtype that holds sums and differences of its elements. Integers stay exact, as timestamps must."""
+    return widened(x) if x.dtype.is_differentiable else converted(x, dtypes.int64)
+
+
+def _rounded(result: Tensor, *operands: Operand | None) -> Tensor:
+    """Back in 16 bits, if that is what the operands promote to."""
+    dtype = quotient_dtype(*operands)
+    return converted(result, dtype) if result.dtype is dtypes.widened(dtype) else result
 
 
 def _along(name: str, points: Tensor, values: Tensor, dim: int) -> Tensor:
@@ -60,10 +72,11 @@ def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: Operand | None, d
     if not y.ndim:
         raise ZeroDimensions(f"{name}: the tensor has no dimensions")
     dim = layout.wrap_dim(name, dim, y.ndim)
+    y = converted(y, dtypes.widened(quotient_dtype(y, x)))
     heights = _part(y, dim, None, -1) + _part(y, dim, 1, None)
     if x is None:
-        return heights * (1.0 if dx is None else dx * 1.0), dim
-    x = _along(name, x, y, dim) if x.ndim == 1 else x
+        return heights if dx is None else heights * dx, dim
+    x = _roomy(_along(name, x, y, dim) if x.ndim == 1 else x)
     return heights * _steps(x.reshape(*[1] * (y.ndim - x.ndim), *x.shape), dim - y.ndim), dim
 
 
@@ -71,14 +84,16 @@ def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: Operand | None, d
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
     """The integral of `y` along `dim` by the trapezoidal rule, from points at `x`, or `dx` apart (1 by default)."""
     areas, dim = _doubled_areas("trapezoid", y, x, dx, dim)
-    return areas.sum(dim) / 2 if y.shape[dim] else y.new_zeros(layout.replace_at(y._spec.shape, dim))
+    if not y.shape[dim]:
+        return y.new_zeros(layout.replace_at(y._spec.shape, dim))
+    return _rounded(areas.sum(dim) / 2, y, x)
 
 
 @with_numpy_names
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
     """`trapezoid`, from the first point to each of the later ones."""
     areas, dim = _doubled_areas("cumulative_trapezoid", y, x, dx, dim)
-    return areas.cumsum(dim) / 2
+    return _rounded(areas.cumsum(dim) / 2, y, x)
 
 
 trapz = trapezoid
@@ -88,19 +103,18 @@ def _slopes(input: Tensor, spacing: Operand, dim: int, edge_order: int) -> Tenso
     """Each inner point takes the slope of the parabola through it and its neighbours."""
     if input.shape[dim] <= edge_order:
         raise ShapeError(f"gradient: dimension {dim} of {input._spec.shape} needs more than {edge_order} points")
-    before: Any = spacing
-    after: Any = spacing
-    first: Any = spacing
-    last: Any = spacing
-    if isinstance(spacing, Tensor) and spacing.ndim:
-        spacing = _steps(_along("gradient", spacing, input, dim), 0)
-        before, after, first, last = spacing[:-1], spacing[1:], spacing[:1], spacing[-1:]
-    chords = _steps(input if input.dtype.is_differentiable else input * 1.0, dim) / spacing
-    bends = _steps(chords, dim) / (before + after)
+    values, widths = _roomy(input), _roomy(spacing) if isinstance(spacing, Tensor) else spacing
+    if isinstance(widths, Tensor) and widths.ndim:
+        widths = _steps(_along("gradient", widths, input, dim), 0)
+        before, after, chords = widths[:-1], widths[1:], _steps(values, dim) / widths
+        inner = (_part(chords, dim, None, -1) * after + _part(chords, dim, 1, None) * before) / (before + after)
+    else:
+        chords = _steps(values, dim) / widths
+        inner = (_part(values, dim, 2, None) - _part(values, dim, None, -2)) / (2 * widths)
     left, right = _part(chords, dim, None, 1), _part(chords, dim, -1, None)
-    if edge_order == 2:
-        left, right = left - _part(bends, dim, None, 1) * first, right + _part(bends, dim, -1, None) * last
-    return cat([left, _part(chords, dim, None, -1) + bends * before, right], dim)
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        left, right = 2 * left - _part(inner, dim, None, 1), 2 * right - _part(inner, dim, -1, None)
+    return _rounded(cat([left, inner, right], dim), input, spacing)
 
 
 @with_numpy_names
@@ -119,4 +133,4 @@ def gradient(
     spacings = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(dims)
     if len(spacings) != len(dims):
         raise RuntimeError(f"gradient: expected a spacing for each of {len(dims)} dimensions, got {len(spacings)}")
-    return tuple(_slopes(input, each, axis, edge_order) for each, axis in zip(spacings, dims))
+    return tuple(_slopes(input, as_operand("gradient", each), axis, edge_order) for each, axis in zip(spacings, dims))

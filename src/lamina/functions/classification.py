@@ -17,10 +17,13 @@ from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.activations import log_softmax, log_softmax_tangent
 from lamina.functions.checks import require_floats
+from lamina.functions.conversion import converted
+from lamina.functions.loss_calls import reported
 from lamina.functions.losses import reduced, reduction_of
 from lamina.functions.products import linear
+from lamina.functions.promotion import common_dtype, promoted
 from lamina.functions.spatial import per_channel
-from lamina.transforms.fused import fused
+from lamina.transforms.fused import fused, fused_arithmetic
 
 
 class Mismatch(ShapeError, ValueError):
@@ -67,7 +70,7 @@ def _nll_loss(
     if weight is None:
         scores, shares = input, p.convert(classes >= 0, dtype=input.dtype)
     else:
-        weight = per_channel(weight, input.ndim)
+        weight = per_channel(converted(weight, common_dtype(input, weight)), input.ndim)
         scores, shares = input * weight, p.sum(p.where(is_target, weight, 0), axes=(dim,))
     losses = -p.sum(p.where(is_target, scores, 0), axes=(dim,))
     if smoothing is not None:
@@ -79,6 +82,7 @@ def _nll_loss(
     return p.reshape(total / p.sum(shares, axes=axes) if reduction == "mean" else total, shape=())
 
 
+@reported
 @autocasting
 def nll_loss(
     input: Tensor,
@@ -134,13 +138,19 @@ def _(
     return (of_loss, of_scores)[: len(results)]
 
 
-@fused
-def _soft_cross_entropy(scores: Tensor, target: Tensor, weight: Tensor | None, dim: int, reduction: str) -> Tensor:
+@fused_arithmetic
+def _soft_cross_entropy(
+    scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float | None, dim: int, reduction: str
+) -> Tensor:
+    scores, target, weight = promoted(scores, target, weight)
+    if smoothing is not None:
+        target = target * (1 - smoothing) + smoothing / scores.shape[dim]
     if weight is not None:
         target = target * per_channel(weight, scores.ndim)
     return reduced((scores * -target).sum(dim), reduction)
 
 
+@reported
 @autocasting
 def cross_entropy(
     input: Tensor,
@@ -166,9 +176,7 @@ def cross_entropy(
         raise RuntimeError(f"cross_entropy: ignore_index={ignore_index} needs class indices, not probabilities")
     require_floats("cross_entropy's class probabilities", target)
     dim = _class_dim("cross_entropy", input, weight)
-    if smoothing and target.numel():
-        target = target * (1 - smoothing) + smoothing / input.shape[dim]
-    return _soft_cross_entropy(log_softmax(input, dim), target, weight, dim, reduction)
+    return _soft_cross_entropy(log_softmax(input, dim), target, weight, smoothing, dim, reduction)
 
 
 @dataclass(frozen=True, slots=True)

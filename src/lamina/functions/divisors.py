@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.spec import result_type
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import holds
+from lamina.functions.promotion import common_dtype, promoted
 from lamina.functions.registry import in_place, op
 from lamina.transforms.fused import fused
 
@@ -20,8 +20,8 @@ def _euclid(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _divisor(name: str, input: Tensor, other: Tensor) -> Tensor:
-    dtypes.require(name, result_type([input._spec, other._spec]), (dtypes.INTEGER,))
-    a, b = _euclid(input, other)
+    dtypes.require(name, common_dtype(input, other), (dtypes.INTEGER,))
+    a, b = _euclid(*promoted(input, other))
     while not holds(b == 0):
         a, b = _euclid(a, b)
     return p.abs(a)

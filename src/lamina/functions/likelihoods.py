@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import math
 
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import holds
+from lamina.functions.conversion import converted
+from lamina.functions.creation import ones_like
+from lamina.functions.loss_calls import reported
 from lamina.functions.losses import reduced, reduction_of
 
 
+@reported
 @autocasting
 def poisson_nll_loss(
     input: Tensor,
@@ -28,8 +33,9 @@ def poisson_nll_loss(
     """
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
-        count = p.where(target > 1, target, 1)
-        losses = losses + p.where(target > 1, count * count.log() - count + 0.5 * (2 * math.pi * count).log(), 0)
+        count = converted(p.where(target > 1, target, 1), dtypes.widened(losses.dtype))
+        stirling = p.where(target > 1, count * count.log() - count + 0.5 * (2 * math.pi * count).log(), 0)
+        losses = converted(losses + stirling, losses.dtype)
     return reduced(losses, reduction_of("poisson_nll_loss", size_average, reduce, reduction))
 
 
@@ -42,6 +48,7 @@ def _lined_up(input: Tensor, var: Tensor) -> Tensor:
     return var
 
 
+@reported
 def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
@@ -51,7 +58,7 @@ def gaussian_nll_loss(
     """
     if not holds(~(var < 0) if isinstance(var, Tensor) else var >= 0):
         raise ValueError("gaussian_nll_loss: var must not be negative")
-    var = _lined_up(input, var) if isinstance(var, Tensor) else input.new_full((), var)
+    var = _lined_up(input, var) if isinstance(var, Tensor) else var * ones_like(input)
     var = p.where(var < eps, var - var.detach() + eps, var)
     losses = 0.5 * (var.log() + (input - target) ** 2 / var)
     losses = losses + 0.5 * math.log(2 * math.pi) if full else losses

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import warnings
 
-from lamina.core import layout
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.dispatch import unobserved
@@ -16,7 +16,9 @@ from lamina.core.tensor import Tensor, untraced
 from lamina.functions.activations import logsigmoid
 from lamina.functions.checks import holds, require_floats
 from lamina.functions.conversion import converted
-from lamina.transforms.fused import fused
+from lamina.functions.loss_calls import reported
+from lamina.functions.promotion import common_dtype, promoted
+from lamina.transforms.fused import fused, fused_arithmetic
 
 
 def reduction_of(name: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -31,14 +33,18 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
-def _check_regression(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+def _regressed(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> list[Tensor]:
+    """The input and the target, checked and in one dtype. They broadcast first, so a 0-d one counts like the other."""
     shape = input._spec.shape
     if weight is not None and weight._spec.shape != shape:
         raise ValueError(f"{name}: the weight's shape {weight._spec.shape} differs from the input's {shape}")
     if target._spec.shape != shape:
         layout.broadcast(name, shape, target._spec.shape)
         message = f"{name}: the target's shape {target._spec.shape} differs from the input's {shape}, so they broadcast"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=5)
+    if input._spec.dtype is target._spec.dtype:
+        return [input, target]
+    return [converted(x, dtypes.promote_types(input.dtype, target.dtype)) for x in (input, target)]
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
@@ -53,6 +59,7 @@ def _mse_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     return reduced(error * error, reduction)
 
 
+@reported
 @autocasting
 def mse_loss(
     input: Tensor,
@@ -63,19 +70,20 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`(input - target) ** 2`. With `weight`, the mean is a weighted one."""
-    _check_regression("mse_loss", input, target, weight)
+    input, target = _regressed("mse_loss", input, target, weight)
     reduction = reduction_of("mse_loss", size_average, reduce, reduction)
     if weight is None:
         return _mse_loss(input, target, reduction)
     return _weighted((input - target).square(), weight, reduction)
 
 
-@fused
+@fused_arithmetic
 def _l1_loss(error: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     """It takes the difference, so that both of its sides may be overwritten before backward, as in PyTorch."""
     return _weighted(p.abs(error), weight, reduction)
 
 
+@reported
 @autocasting
 def l1_loss(
     input: Tensor,
@@ -86,11 +94,11 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`|input - target|`. With `weight`, the mean is a weighted one."""
-    _check_regression("l1_loss", input, target, weight)
+    input, target = _regressed("l1_loss", input, target, weight)
     return _l1_loss(input - target, weight, reduction_of("l1_loss", size_average, reduce, reduction))
 
 
-@fused
+@fused_arithmetic
 def _huber_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, delta: float, scale: float, reduction: str
 ) -> Tensor:
@@ -100,6 +108,7 @@ def _huber_loss(
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
+@reported
 @autocasting
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
@@ -107,10 +116,13 @@ def huber_loss(
     """Half the squared error up to an error of `delta`, and a straight line from there on; times `weight`."""
     if not delta > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
-    _check_regression("huber_loss", input, target, weight)
-    return _huber_loss(input, target, weight, delta, 1.0, reduction_of("huber_loss", None, None, reduction))
+    dtype = common_dtype(input, weight) if input.is_floating_point() else None  # as in PyTorch, not the target's
+    input, target = _regressed("huber_loss", input, target, weight)
+    reduction = reduction_of("huber_loss", None, None, reduction)
+    return converted(_huber_loss(input, target, weight, delta, 1.0, reduction), dtype)
 
 
+@reported
 @autocasting
 def smooth_l1_loss(
     input: Tensor,
@@ -123,7 +135,7 @@ def smooth_l1_loss(
     """`huber_loss` with a `delta` of `beta`, over `beta`. At 0 that is `l1_loss`."""
     if not beta >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, got {beta}")
-    _check_regression("smooth_l1_loss", input, target)
+    input, target = _regressed("smooth_l1_loss", input, target)
     reduction = reduction_of("smooth_l1_loss", size_average, reduce, reduction)
     if beta == 0:
         return _l1_loss(input - target, None, reduction)
@@ -159,9 +171,9 @@ def _(result: Tensor, input: Tensor, target: Tensor, dot: Tensor | None, target_
     return sum(rest, first)
 
 
-@fused
+@fused_arithmetic
 def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
-    losses = _surprise(input, target)
+    losses = _surprise(*promoted(input, target))
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
@@ -170,6 +182,7 @@ def _are_probabilities(input: Tensor, target: Tensor) -> Tensor:
     return ((input >= 0) & (input <= 1) & (target >= 0) & (target <= 1)).all()
 
 
+@reported
 @autocasting
 def binary_cross_entropy(
     input: Tensor,
@@ -186,18 +199,21 @@ def binary_cross_entropy(
         with unobserved():
             ranges = [f"{x.min().item()} to {x.max().item()}" for x in map(untraced, (input, target))]
         raise RuntimeError(f"{name}: input and target must be between 0 and 1, but span {' and '.join(ranges)}")
-    return _binary_cross_entropy(input, target, weight, reduction_of(name, size_average, reduce, reduction))
+    reduction = reduction_of(name, size_average, reduce, reduction)
+    return converted(_binary_cross_entropy(input, target, weight, reduction), common_dtype(input, target))
 
 
-@fused
+@fused_arithmetic
 def _binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: str
 ) -> Tensor:
+    input, target, pos_weight = promoted(input, target, pos_weight)
     log_of_one = logsigmoid(input)
     losses = (1 - target) * input - (log_of_one if pos_weight is None else log_of_one * (1 + (pos_weight - 1) * target))
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
+@reported
 @autocasting
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -215,11 +231,18 @@ def binary_cross_entropy_with_logits(
     return converted(_binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction), target.dtype)
 
 
-@fused
+def _divergence(terms: Tensor, input: Tensor, reduction: str) -> Tensor:
+    result = reduced(terms, reduction)
+    return result / input.shape[0] if reduction == "batchmean" and input.ndim else result
+
+
+@fused_arithmetic
 def _kl_div(input: Tensor, target: Tensor, reduction: str) -> Tensor:
-    return reduced(target * p.log(p.where(target == 0, 1, target)) - target * input, reduction)
+    input, target = promoted(input, target)
+    return _divergence(target * p.log(p.where(target == 0, 1, target)) - target * input, input, reduction)
 
 
+@reported
 @autocasting
 def kl_div(
     input: Tensor,
@@ -235,5 +258,6 @@ def kl_div(
     """
     require_floats("kl_div", input, target)
     reduction = reduction_of("kl_div", size_average, reduce, reduction)
-    result = reduced(target.exp() * (target - input), reduction) if log_target else _kl_div(input, target, reduction)
-    return result / len(input) if reduction == "batchmean" and input.ndim else result
+    if log_target:
+        return _divergence(target.exp() * (target - input), input, reduction)
+    return _kl_div(input, target, reduction)

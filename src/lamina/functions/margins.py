@@ -12,10 +12,13 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.activations import logsigmoid, relu
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import converted, widened
+from lamina.functions.conversion import converted
 from lamina.functions.distances import pairwise_distance
+from lamina.functions.loss_calls import reported
 from lamina.functions.losses import reduced, reduction_of
 from lamina.functions.progressions import arange
+from lamina.functions.promotion import for_arithmetic, quotient_dtype
+from lamina.transforms.fused import fused
 
 
 def _require_one_rank(name: str, *tensors: Tensor) -> None:
@@ -23,6 +26,7 @@ def _require_one_rank(name: str, *tensors: Tensor) -> None:
         raise ShapeError(f"{name}: expected one number of dimensions, got shapes {[x._spec.shape for x in tensors]}")
 
 
+@reported
 @autocasting
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
@@ -91,12 +95,11 @@ def cosine_embedding_loss(
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         shapes = [x._spec.shape for x in (input1, input2, target)]
         raise ShapeError(f"{name}: expected ([N,] D) twice and a target of ([N]), got {shapes}")
-    dtype = dtypes.promote_types(input1.dtype, input2.dtype)
-    a, b = widened(input1), widened(input2)
+    dtype = dtypes.promote_types(quotient_dtype(input1), quotient_dtype(input2))
+    a, b = for_arithmetic(name, dtype, input1, input2)
     cosine = (a * b).sum(-1) / (((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)).sqrt()
     losses = p.where(target == 1, 1 - cosine, p.where(target == -1, (cosine - margin).clamp_min(0), 0))
-    result = reduced(losses, reduction_of(name, size_average, reduce, reduction))
-    return converted(result, dtype) if dtype.is_floating_point else result
+    return converted(reduced(losses, reduction_of(name, size_average, reduce, reduction)), dtype)
 
 
 def _triplet_loss(
@@ -149,6 +152,14 @@ def triplet_margin_with_distance_loss(
     distance = pairwise_distance if distance_function is None else distance_function
     reduction = reduction_of(name, None, None, reduction)
     return _triplet_loss(name, (anchor, positive, negative), distance, margin, swap, reduction)
+
+
+@fused
+def _total_shortfalls(scores: Tensor, times_listed: Tensor) -> Tensor:
+    """It is one kernel, since there is a term for every pair of classes."""
+    labels, others, weights = scores.unsqueeze(2), scores.unsqueeze(1), times_listed.unsqueeze(2)
+    shortfalls = 1 - labels + others
+    return p.where((times_listed.unsqueeze(1) != 0) | (shortfalls <= 0), 0, shortfalls * weights).sum((1, 2))
 
 
 def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
@@ -207,6 +218,5 @@ def multilabel_margin_loss(
     labels = p.checked(labels, (labels >= -1) & (labels < count), message=f"{name}: target {{}} is out of bounds")
     is_listed = (labels < 0).cumsum(1) == 0
     times_listed = scores.new_zeros(scores.shape).scatter_add(1, labels.clamp_min(0), converted(is_listed, input.dtype))
-    shortfalls = relu(1 - scores[:, :, None] + scores[:, None, :]) * times_listed[:, :, None]
-    losses = p.where(times_listed[:, None, :] == 0, shortfalls, 0).sum((1, 2)) / count
+    losses = _total_shortfalls(scores, times_listed) / count
     return reduced(losses.reshape(input.shape[:-1]), reduction_of(name, size_average, reduce, reduction))

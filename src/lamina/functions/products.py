@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 
 from lamina.autodiff import rules as derivative_rules
@@ -12,6 +13,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives.products import Labels
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.derivatives import conjugate
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
@@ -153,6 +155,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + p.expand(bias, shape=product._spec.shape)
 
 
+@fused(widen=False)
+def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor) -> Tensor:
+    halfway = p.contract(input2, weight, labels=((0, 3), (1, 2, 3), (0, 1, 2)), name="bilinear")
+    return p.contract(halfway, input1, labels=((0, 1, 2), (0, 2), (0, 1)), name="bilinear")
+
+
 @in_full_precision
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the inputs' last dimensions."""
@@ -163,6 +171,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         )
     if bias is not None and bias._spec.shape != shape[:1]:
         raise ShapeError(f"bilinear: expected a bias of shape {shape[:1]}, got {bias._spec.shape}")
-    halfway = linear(input2, weight.flatten(0, 1)).reshape(*a[:-1], *shape[:2])
-    product = matmul(halfway, input1[..., None])[..., 0]
+    rows = [x.reshape(math.prod(a[:-1]), x.shape[-1]) for x in (input1, input2)]
+    cuts = Cut(1, (None, None, 0), least=-(-512 // (shape[1] or 1))), Cut(0, (0, 0, None), least=64)
+    working_bytes = len(rows[0]) * shape[0] * shape[1] * weight.dtype.itemsize
+    product = in_blocks("bilinear", _bilinear, (*rows, weight), cuts, working_bytes).reshape(*a[:-1], shape[0])
     return product if bias is None else product + bias

@@ -157,7 +157,9 @@ def _mean(input: Tensor, axes: Axes, keepdim: bool) -> Tensor:
 @op
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The average."""
-    return _mean(converted(input, dtype), axes_of("mean", input, dim), keepdim)
+    if dtype is not None and dtype is not input.dtype:  # as in PyTorch, only the result is rounded to 16 bits
+        input = converted(input, dtypes.widened(dtypes.checked("mean", dtype)))
+    return converted(_mean(input, axes_of("mean", input, dim), keepdim), dtype)
 
 
 def safe_sqrt(x: Tensor) -> Tensor:
@@ -169,12 +171,16 @@ def _squared_size(x: Tensor) -> Tensor:
     return p.real(x) * p.real(x) + p.imag(x) * p.imag(x) if x.dtype.is_complex else x * x
 
 
-@fused
+@fused(widen=False)
 def _var(input: Tensor, correction: float, axes: Axes, keepdim: bool, takes_root: bool) -> Tensor:
+    """In float64 where there is one, since float32 holds the squares only of values from 1e-19 to 1e19."""
     dtypes.require("std" if takes_root else "var", input.dtype, (FLOATING, COMPLEX))
-    centered = input - _mean(input, axes, True)
+    widest = dtypes.float64 if input.device.has(dtypes.float64) else dtypes.float32
+    values = converted(input, dtypes.promote_types(input.dtype, widest))
+    centered = values - _mean(values, axes, True)
     variance = p.sum(_squared_size(centered), axes=axes) / p.maximum(count_along(input, axes) - correction, 0)
-    return _finish(safe_sqrt(variance) if takes_root else variance, axes, keepdim)
+    spread = safe_sqrt(variance) if takes_root else variance
+    return _finish(converted(spread, dtypes.real_of(input.dtype)), axes, keepdim)
 
 
 def _spread(
@@ -186,7 +192,7 @@ def _spread(
     return _var(input, correction, axes_of(name, input, dim), keepdim, name == "std")
 
 
-@op
+@op(converts_for_out=True)
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -199,7 +205,7 @@ def var(
     return _spread("var", input, dim, unbiased, keepdim, correction)
 
 
-@op
+@op(converts_for_out=True)
 def std(
     input: Tensor,
     dim: Dims = None,

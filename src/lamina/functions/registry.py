@@ -70,13 +70,32 @@ def _renamed(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, 
     return renamed
 
 
-def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+@cache
+def _has_dtype_keyword(function: Callable[..., Any]) -> bool:
+    dtype = inspect.signature(function).parameters.get("dtype")
+    return dtype is not None and dtype.kind is dtype.KEYWORD_ONLY
+
+
+def _in_dtype_of(out: Tensor, function: Callable[..., Any], converts: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function so that it computes in the dtype of `out`, if it can be told to. Imaginary parts are kept."""
+    if out.dtype.is_complex or not any(isinstance(x, Tensor) and x.dtype.is_complex for x in (*args, *kwargs.values())):
+        if converts and args:
+            args = (args[0].to(out.dtype), *args[1:])
+        elif kwargs.get("dtype") is None and _has_dtype_keyword(function):
+            kwargs["dtype"] = out.dtype
+    return function(*args, **kwargs)
+
+
+def _with_out(function: Callable[..., Any], converts: bool) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs and not _OTHER_NAMES.isdisjoint(kwargs):
             kwargs = _renamed(function, kwargs)
         try:
-            results = function(*args, **kwargs)
+            if out is not None and isinstance(out, Tensor):
+                results = _in_dtype_of(out, function, converts, *args, **kwargs)
+            else:
+                results = function(*args, **kwargs)
         except AttributeError as error:
             if isinstance(error.obj, Tensor) or not any(error.obj is x for x in (*args, *kwargs.values())):
                 raise
@@ -119,7 +138,12 @@ def _takes_out(function: Callable[..., Any]) -> bool:
 def op(function: F, /) -> F: ...
 @overload
 def op(
-    *, inplace: bool = False, out: bool = True, is_method: bool = True, aliases: Sequence[str] = ()
+    *,
+    inplace: bool = False,
+    out: bool = True,
+    converts_for_out: bool = False,
+    is_method: bool = True,
+    aliases: Sequence[str] = (),
 ) -> Callable[[F], F]: ...
 def op(
     function: Any = None,
@@ -127,17 +151,19 @@ def op(
     *,
     inplace: bool = False,
     out: bool = True,
+    converts_for_out: bool = False,
     is_method: bool = True,
     aliases: Sequence[str] = (),
 ) -> Any:
     """Define a tensor function, and its method under its own name and its `aliases`.
 
     A function that has a parameter `out`, as every fused one does, writes its result there directly. For any other,
-    `out=` is added unless `out` is False, and it copies. With `inplace`, there is also a method with an underscore.
+    `out=` is added unless `out` is False, and it copies. The dtype of `out` is then the default of a keyword `dtype`;
+    with `converts_for_out`, the first operand takes it. With `inplace`, there is also a method with an underscore.
     """
 
     def define(function: Any) -> Any:
-        public = _with_out(function) if out and not _takes_out(function) else function
+        public = _with_out(function, converts_for_out) if out and not _takes_out(function) else function
         public = public if isinstance(function, Fused) else autocasting(public)  # the observer sees a fused one
         for name in (function.__name__, *aliases) if is_method else ():
             method(public, name)

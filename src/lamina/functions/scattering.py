@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
+from lamina.autodiff.rules import jvp_rule
 from lamina.autodiff.variables import is_differentiated
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
@@ -12,7 +14,8 @@ from lamina.core.dispatch import deliver
 from lamina.core.errors import IndexOutOfRange, ShapeError
 from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor
-from lamina.functions.conversion import clone, contiguous, converted
+from lamina.functions.blocks import Cut, in_blocks
+from lamina.functions.conversion import clone, contiguous, converted, widened
 from lamina.functions.gathering import along_one, corner_of, take_along, with_a_dim
 from lamina.functions.registry import method, op, with_numpy_names
 from lamina.transforms.fused import fused
@@ -46,7 +49,7 @@ def _counts(name: str, like: Tensor, dim: int, index: Tensor) -> Tensor:
     return _put_along(name, none, dim, index, one, True)
 
 
-def _products(name: str, like: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+def _products(name: str, dim: int, like: Tensor, index: Tensor, src: Tensor) -> Tensor:
     """The product of what goes to each place, or zero where nothing does.
 
     Sorted by index, each product is of one run. Every round doubles the part of its run that an element has taken in.
@@ -60,20 +63,12 @@ def _products(name: str, like: Tensor, dim: int, index: Tensor, src: Tensor) -> 
     return _put_along(name, zeros(like._spec), dim, index.movedim(0, dim), ends.movedim(0, dim), True)
 
 
-@fused(widen=False)
-def _extremes(input: Tensor, index: Tensor, src: Tensor, name: str, dim: int, is_max: bool, with_self: bool) -> Tensor:
-    """The last write to a place wins, so the values go in order, with NaN last."""
-    dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
-    keys = src if is_max else -src if src.dtype.is_floating_point else ~src
-    order = p.argsort(keys, dim=dim, descending=False)
-    result = _put_along(name, input, dim, take_along(name, index, dim, order), take_along(name, src, dim, order), False)
-    return (p.maximum if is_max else p.minimum)(result, input) if with_self else result
-
-
-@_extremes.jvp
-def _extremes_jvp(y: Tensor, input: Tensor, index: Tensor, src: Tensor, *rest: Any) -> Tensor:
+@jvp_rule(p.scatter_extreme)
+def _extremes_jvp(
+    y: Tensor, input: Tensor, index: Tensor, src: Tensor, *dots: Any, dim: int, is_max: bool, with_self: bool, name: str
+) -> Tensor:
     """Ties share equally. As in PyTorch, an equal element of `input` takes a share even if it was left out."""
-    name, dim, _, with_self, input_dot, _, src_dot = rest
+    input_dot, _, src_dot = dots
     input_wins, src_wins = input == y, src == take_along(name, y, dim, index)
     ties = _put_along(name, converted(input_wins, y.dtype), dim, index, converted(src_wins, y.dtype), True)
     if not with_self:
@@ -88,10 +83,13 @@ def _reduced(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor, red
     """`scatter_reduce`, of tensors whose sizes differ only along `dim`."""
     dtypes.require_same(name, input.dtype, src.dtype)
     if reduce in ("amax", "amin"):
-        return _extremes(input, index, src, name, dim, reduce == "amax", with_self)
+        return p.scatter_extreme(input, index, src, dim=dim, is_max=reduce == "amax", with_self=with_self, name=name)
+    if reduce != "sum" and dtypes.widened(input.dtype) is not input.dtype:
+        return converted(_reduced(name, widened(input), dim, index, widened(src), reduce, with_self), input.dtype)
     counts = _counts(name, input, dim, index)
     if reduce == "prod":
-        products = _products(name, input, dim, index, src)
+        cuts = [Cut(axis, (axis,) * 3) for axis in range(src.ndim) if axis != dim]
+        products = in_blocks(name, partial(_products, name, dim), (input.detach(), index, src), cuts, 64 * src.numel())
         return p.where(counts == 0, input, input * products if with_self else products)
     total = _put_along(name, input if with_self else p.where(counts == 0, input, False), dim, index, src, True)
     if reduce == "sum":
@@ -270,15 +268,23 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     return put_(clone(input), index, source, accumulate)
 
 
+@fused(widen=False)
+def _where_masked(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """The elements of the source that are left over go to a spare place at the end."""
+    size, count = input.numel(), min(input.numel(), source.numel())
+    places, values = p.nonzero(mask.flatten(), count=count)[0], p.slice(source.flatten(), index=((0, count, 1),))
+    padded = p.embed(input.flatten(), shape=(size + 1,), index=((0, size, 1),))
+    written = p.put(padded, values, places, axes=(0,), at=0, wraps=True, name="masked_scatter", adds=False)
+    return p.reshape(p.slice(written, index=((0, size, 1),)), shape=input._spec.shape)
+
+
 @op(inplace=True, out=False)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source`, in row-major order, in the places where `mask` holds."""
     dtypes.require("masked_scatter's mask", mask.dtype, (dtypes.BOOLEAN,))
     dtypes.require_same("masked_scatter", input.dtype, source.dtype)
     shape = layout.broadcast("masked_scatter", input._spec.shape, mask._spec.shape)
-    input, mask = (p.expand(x, shape=shape).flatten() for x in (input, mask))
-    ranks = p.where(mask, mask.cumsum(0), 0)
-    message = f"masked_scatter: the mask asks for {{}} elements or more, and the source has {source.numel()}"
-    ranks = p.checked(ranks, ranks <= source.numel(), message=message)
-    supply = p.concatenate(source.new_zeros(1), source.flatten(), dim=0)
-    return p.reshape(p.where(mask, take_along("masked_scatter", supply, 0, ranks), input), shape=shape)
+    input, mask = (p.expand(x, shape=shape) for x in (input, mask))
+    message = f"masked_scatter: the mask asks for {{}} elements, and the source has {source.numel()}"
+    wanted = p.checked(total := mask.sum(), total <= source.numel(), message=message)
+    return _where_masked(input, mask & (wanted > 0), source)

@@ -50,13 +50,15 @@ def _given_shape(params: dict[str, Any]) -> list[Shape]:
     return [params["shape"]] if "shape" in params else []
 
 
-def _arithmetic(name: str, categories: tuple[int, ...], *, gives_floats: bool = False) -> Elementwise:
+def _arithmetic(
+    name: str, categories: tuple[int, ...], *, gives_floats: bool = False, widens: bool = True
+) -> Elementwise:
     def signature(*specs: Spec) -> Signature:
         dtype = result_type(specs)
         dtypes.require(name, dtype, categories)
         if gives_floats and dtype.category < FLOATING:
             dtype = dtypes.float64 if all(spec.is_number for spec in specs) else dtypes.get_default_dtype()
-        return (dtypes.widened(dtype),) * len(specs), dtype
+        return (dtypes.widened(dtype) if widens else dtype,) * len(specs), dtype
 
     return Elementwise(name, signature)
 
@@ -96,9 +98,9 @@ add, mul, conj = (_arithmetic(name, _ANY) for name in ("add", "mul", "conj"))
 sub, neg, pow = (_arithmetic(name, _NUMERIC) for name in ("sub", "neg", "pow"))
 maximum, minimum, sign = (_arithmetic(name, _REAL) for name in ("maximum", "minimum", "sign"))
 floor, ceil, round, trunc = (_arithmetic(name, _REAL_NUMERIC) for name in ("floor", "ceil", "round", "trunc"))
-floor_divide, trunc_divide, remainder, fmod = (
-    _arithmetic(name, _REAL_NUMERIC) for name in ("floor_divide", "trunc_divide", "remainder", "fmod")
-)
+floor_divide, trunc_divide = (_arithmetic(name, _REAL_NUMERIC) for name in ("floor_divide", "trunc_divide"))
+# A divisor is rounded to the result's dtype, or else a remainder could round up to it.
+remainder, fmod = (_arithmetic(name, _REAL_NUMERIC, widens=False) for name in ("remainder", "fmod"))
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
     _arithmetic(f"bitwise_{name}", _BITS) for name in ("and", "or", "xor", "not")
 )

@@ -68,6 +68,8 @@ class Network(Op):
             live += count - held[a] - held[b]
         self._total, self.largest = sum(counts), max(counts, default=prod(self.shape))
         self._sums = any(label not in self._output for term in squeezed for label in term)
+        summed = [label for term in written for label in set(term) if label not in output]
+        self._only_adds = 0 < len(summed) == len(set(summed))  # no two operands share a label that is summed
 
     def shape_of(self, term: Sequence[int]) -> Shape:
         return tuple([self.sizes[label] for label in term])
@@ -117,6 +119,8 @@ class Network(Op):
         dtype = _common_dtype(operands)
         if dtype is dtypes.bool and self.pairs and not self._sums:
             return p.convert(self.expand([p.convert(x, dtype=dtypes.uint8) for x in operands], params), dtype=dtype)
+        if self._only_adds and not dtype.is_differentiable:  # as in `sum`
+            dtype = dtypes.int64
         tensors: list[Any] = [x if x._spec.dtype is dtype else p.convert(x, dtype=dtype) for x in operands]
         for number, written in self._to_simplify.items():
             tensors[number] = self._simplified(tensors[number], written, self.terms[number])
