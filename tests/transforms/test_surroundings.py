@@ -14,6 +14,7 @@ import pytest
 import lamina
 from lamina import Tensor, custom, fused, nn
 from lamina.kernel.jit import kernels
+from lamina.transforms.surroundings import _Survey
 
 GAIN = 2.0
 THIS = sys.modules[__name__]
@@ -148,6 +149,14 @@ def test_only_a_new_value_that_is_read_costs_a_trace_and_a_third_no_kernel():
         assert function(ones("cpu")).tolist() == [settings.gain + 1] * 3
         counts.append(kernels.statistics().misses)
     assert counts[0] == counts[1]
+
+
+def test_another_package_is_not_searched():
+    def function(x):
+        assert x.ndim == 1 or pytest.fail("pytest's functions lead to its whole session")
+        return x * GAIN
+
+    assert len(_Survey((function,)).key) < 100
 
 
 def test_an_object_that_was_replaced_is_not_kept():

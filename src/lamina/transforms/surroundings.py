@@ -3,6 +3,8 @@
 A survey starts at the function. It follows its closure, its defaults and the globals that it names, into other
 functions and into containers. Of an object, it follows the attributes whose names appear in any of the code that it has
 reached. So it may watch a value that is never read, which only costs a trace when that changes.
+
+In the functions of other installed packages it follows only numbers, or it would soon reach every object there is.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from operator import call, is_
+from pathlib import PurePath
 from types import (
     BuiltinMethodType,
     CellType,
@@ -67,6 +70,11 @@ def _is_users(x: FunctionType | ModuleType | type) -> bool:
     else:  # not a function's `__module__`, which `wraps` overwrites
         name = (x.__globals__ if isinstance(x, FunctionType) else vars(x)).get("__name__", "")
     return str(name).partition(".")[0] not in _LIBRARIES
+
+
+def _installed_package(function: FunctionType) -> str | None:
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(function.__code__.co_filename).parts)
+    return str(function.__globals__.get("__name__")).partition(".")[0] if is_installed else None
 
 
 def is_built_in(x: Any) -> bool:
@@ -125,6 +133,7 @@ class _Survey:
 
     def __init__(self, roots: tuple[Any, ...], reads_tensors: bool = False) -> None:
         self._names, count = set(_IMPLIED | _READERS if reads_tensors else _IMPLIED), 0
+        self._packages: set[str | None] = {None}
         while count != (count := len(self._names)):  # a function may name an attribute of an object that came before
             self.key: list[Any] = []
             # Whatever the key has the id of.
@@ -133,11 +142,15 @@ class _Survey:
             self._values: list[Any] = []
             self._visited: dict[int, tuple[int, Any]] = {}
             self._pending = list(roots)
+            self._enter_packages(roots)
             while self._pending:
                 self._visit(self._pending.pop())
 
     def is_current(self) -> bool:
         return all(map(is_, map(call, self._getters), self._values))
+
+    def _enter_packages(self, functions: tuple[Any, ...]) -> None:
+        self._packages.update([_installed_package(x) for x in functions if type(x) is FunctionType])
 
     def _require(self, getter: Callable[[], Any], value: Any = True) -> None:
         self._getters.append(getter)
@@ -191,6 +204,7 @@ class _Survey:
     def _object(self, x: Any, kind: type) -> None:
         if issubclass(kind, Watched):
             if x.surroundings is not None:
+                self._enter_packages(x.surroundings.functions)
                 self._follow(getattr, x.surroundings, "functions")
         elif kind is FunctionType:
             self._function(x)
@@ -205,9 +219,11 @@ class _Survey:
 
     def _function(self, function: FunctionType) -> None:
         mentions, cells = _mentions(function.__code__), function.__closure__ or ()
-        if not _is_users(function):  # it is constant, but may read a user's object or wrap a user's function
-            self._names |= mentions.names - _REFLECTION
-            self._pending += filter(callable, map(_contents, cells))
+        if not _is_users(function) or _installed_package(function) not in self._packages:
+            self._pending += filter(callable, map(_contents, cells))  # it may wrap a user's function
+            for name in sorted(mentions.globals) if _is_users(function) else ():
+                if type(function.__globals__.get(name)) in (bool, int, float):
+                    self._follow(function.__globals__.get, name, _MISSING)
             return
         self._names |= mentions.names
         self._pending += function.__defaults__, function.__kwdefaults__
@@ -220,7 +236,7 @@ class _Survey:
 
     def _attributes(self, x: Any, namespace: Any) -> None:
         """Follow those of an object's own attributes that are named, and notice a new one."""
-        takes_all = not self._names.isdisjoint(_REFLECTION) and not isinstance(x, ModuleType)
+        takes_all = not self._names.isdisjoint(_REFLECTION) and not issubclass(type(x), ModuleType)
         for name in [name for name in namespace if takes_all or name in self._names]:
             self.key.append(name)
             self._follow(getattr, x, name, _MISSING)
@@ -231,7 +247,7 @@ class _Survey:
         self._require(lambda: len(namespace) == count)
 
     def _instance(self, x: Any, kind: type) -> None:
-        if isinstance(x, _PLAIN):
+        if issubclass(kind, _PLAIN):
             self.key.append(repr(x))
         if kind.__dictoffset__:
             self._attributes(x, vars(x))
@@ -246,13 +262,16 @@ class _Survey:
             if _is_users(base):
                 self._watch_size(members)
             for name in [name for name in members if name in self._names]:
-                if isinstance(members[name], MemberDescriptorType):
+                member = members[name].fget if type(members[name]) is property else members[name]
+                if type(member) is FunctionType:  # even a library's method reads its object's attributes
+                    self._names |= _mentions(member.__code__).names - _REFLECTION
+                if type(member) is MemberDescriptorType:
                     slots.append(name)
                 elif _is_users(base):
                     self.key.append(name)
                     self._follow(members.get, name)
-                elif isinstance(members[name], FunctionType | property):
-                    self._pending.append(members[name])
+                elif type(member) is FunctionType:
+                    self._pending.append(member)
         return slots
 
 
