@@ -54,3 +54,17 @@ def dimension_order(name: str, format: memory_format, rank: int) -> tuple[int, .
     if RANKS.get(format, rank) != rank:
         raise ShapeError(f"{name}: {format} needs a tensor of rank {RANKS[format]}, not {rank}")
     return tuple(range(rank)) if format is contiguous_format else (0, *range(2, rank), 1)
+
+
+def suggested(shape: tuple[int, ...], strides: tuple[int, ...]) -> memory_format:
+    """The format that PyTorch gives the result of an op on images: channels last if the strides rise in that order."""
+    format = {4: channels_last, 5: channels_last_3d}.get(len(strides))
+    if format is None or 0 in shape or not strides[1]:
+        return contiguous_format
+    reach = 0
+    for dim in reversed(dimension_order("suggested", format, len(shape))):
+        # If each image is one element, the strides say nothing.
+        if strides[dim] < reach or (dim == 0 and reach == strides[1]):
+            return contiguous_format
+        reach = strides[dim] * shape[dim]
+    return format

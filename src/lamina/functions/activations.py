@@ -15,7 +15,7 @@ from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted
 from lamina.functions.reductions import axes_of, count_along
 from lamina.functions.registry import op
-from lamina.functions.spatial import per_channel
+from lamina.functions.spatial import laid_out, per_channel
 from lamina.functions.views import existing_dim
 from lamina.transforms.fused import fused
 
@@ -308,7 +308,8 @@ def softmax(
 ) -> Tensor:
     """Exponentiate and normalize along `dim`, so that each slice sums to one."""
     dim = axis if dim is None else dim
-    return _softmax(converted(input, dtype), implicit_dim("softmax", input) if dim is None else dim, out=out)
+    result = _softmax(converted(input, dtype), implicit_dim("softmax", input) if dim is None else dim, out=out)
+    return laid_out(result) if out is None else result
 
 
 @op
@@ -322,4 +323,5 @@ def log_softmax(
 ) -> Tensor:
     """`log(softmax(input, dim))`, without overflow."""
     dim = axis if dim is None else dim
-    return _log_softmax(converted(input, dtype), implicit_dim("log_softmax", input) if dim is None else dim, out=out)
+    result = _log_softmax(converted(input, dtype), implicit_dim("log_softmax", input) if dim is None else dim, out=out)
+    return laid_out(result) if out is None else result

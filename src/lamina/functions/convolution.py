@@ -15,7 +15,7 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
 from lamina.functions.registry import named
-from lamina.functions.spatial import PerDimension, is_batched, per_dimension
+from lamina.functions.spatial import PerDimension, is_batched, laid_out, per_dimension, with_gradient_laid_out
 from lamina.transforms.fused import fused
 
 
@@ -120,7 +120,8 @@ def _conv(rank: int) -> Callable[..., Tensor]:
         """Correlate (batch, in, *size) with filters (out, in / groups, *taps). The batch dimension is optional."""
         sliding = sliding_of(conv.__name__, rank, weight._spec.shape, *hashable(stride, padding, dilation), groups)
         if is_batched(conv.__name__, input, rank):
-            return _convolution(input, weight, bias, sliding)
+            input = with_gradient_laid_out(input, rank)
+            return laid_out(_convolution(input, weight, bias, sliding), input, weight)
         return _convolution(input[None], weight, bias, sliding)[0]
 
     return named(conv, f"conv{rank}d")
@@ -144,7 +145,8 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
         if any(more >= max(limits) for more, *limits in zip(extra, sliding.stride, sliding.dilation)):
             raise ShapeError(f"{name}: output_padding {extra} must be less than the stride or the dilation")
         if is_batched(name, input, rank):
-            return _conv_transpose(input, weight, bias, sliding, extra)
+            input = with_gradient_laid_out(input, rank)
+            return laid_out(_conv_transpose(input, weight, bias, sliding, extra), input, weight)
         return _conv_transpose(input[None], weight, bias, sliding, extra)[0]
 
     return named(conv, f"conv_transpose{rank}d")

@@ -31,7 +31,8 @@ def _dropout(input: Tensor, seed: Tensor, offset: Tensor, p: float, scale: float
 
 @fused
 def _alpha_dropout(input: Tensor, seed: Tensor, offset: Tensor, p: float, scale: float, rank: int) -> Tensor:
-    return (primitives.where(_is_kept(input, seed, offset, p, rank), input, -_SATURATION) + _SATURATION * p) * scale
+    kept = converted(_is_kept(input, seed, offset, p, rank), input.dtype)
+    return (input * kept + (kept - 1 + p) * _SATURATION) * scale
 
 
 def _drop(

@@ -16,8 +16,8 @@ from lamina.functions.conversion import converted, widened
 from lamina.functions.padding import pad
 from lamina.functions.pooling import avg_pool2d
 from lamina.functions.reductions import Axes, Dims, count_along, norm
-from lamina.functions.spatial import per_channel
-from lamina.transforms.fused import fused
+from lamina.functions.spatial import laid_out, per_channel, with_gradient_laid_out
+from lamina.transforms.fused import fused, keeping_order
 
 
 def _average(input: Tensor, axes: Axes) -> Tensor:
@@ -83,7 +83,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`(input - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions, of `normalized_shape`."""
-    return _layer_norm(input, weight, bias, float(eps), _trailing_rank("layer_norm", input, normalized_shape))
+    rank = _trailing_rank("layer_norm", input, normalized_shape)
+    return laid_out(_layer_norm(input, weight, bias, float(eps), rank))
 
 
 @fused(widen=False)
@@ -105,9 +106,10 @@ def rms_norm(
     """
     if eps is None:
         eps = 2.0**-52 if dtypes.real_of(input.dtype) is dtypes.float64 else 2.0**-23
-    return _rms_norm(input, weight, eps, _trailing_rank("rms_norm", input, normalized_shape))
+    return laid_out(_rms_norm(input, weight, eps, _trailing_rank("rms_norm", input, normalized_shape)), input)
 
 
+@keeping_order
 @fused(widen=False)
 def _group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, groups: int) -> Tensor:
     shape = input._spec.shape
@@ -125,13 +127,14 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardize each sample of `(N, C, ...)` within groups of channels; then scale and shift each channel."""
-    return _group_norm(input, weight, bias, float(eps), layout.as_size(num_groups))
+    return laid_out(_group_norm(input, weight, bias, float(eps), layout.as_size(num_groups)), input)
 
 
 def _by_channel(input: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
     return [x if x is None else per_channel(x, input.ndim) for x in vectors]
 
 
+@keeping_order
 @fused(widen=False)
 def _batch_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, momentum: float
@@ -158,6 +161,16 @@ def _frozen_batch_norm(
 ) -> Tensor:
     scale = _affine(p.rsqrt(variance + eps), weight, None)
     return _affine(input - per_channel(mean, input.ndim), *_by_channel(input, scale, bias))
+
+
+def _laid_out_as_batch_norm(result: Tensor, input: Tensor) -> Tensor:
+    """PyTorch asks here whether the input is dense in either format, before it looks at the order of its strides."""
+    spec = input._spec
+    if spec.is_row_major or len(spec.strides) != input.ndim or spec.is_contiguous:
+        return laid_out(result)
+    return laid_out(
+        result, result if layout.is_dense(spec.shape, spec.strides, (0, *range(2, input.ndim), 1)) else input
+    )
 
 
 def batch_norm(
@@ -190,12 +203,13 @@ def batch_norm(
         if running_mean is not None and input._spec.numel:
             for running, share in zip((running_mean, running_var), shares):
                 _decay(running, share, 1.0 - momentum, out=running)
-        return result
+        return _laid_out_as_batch_norm(result, input)
     if running_mean is None or running_var is None:
         raise RuntimeError("batch_norm: running_mean and running_var are needed when not training")
     if state.grad_enabled:  # a training step may move them before this one's backward
         running_mean, running_var = running_mean.clone(), running_var.clone()
-    return _frozen_batch_norm(input, running_mean, running_var, weight, bias, eps)
+    input = with_gradient_laid_out(input, len(shape) - 2)
+    return _laid_out_as_batch_norm(_frozen_batch_norm(input, running_mean, running_var, weight, bias, eps), input)
 
 
 @fused(widen=False)
@@ -224,7 +238,7 @@ def instance_norm(
 ) -> Tensor:
     """`batch_norm` in which each sample of `(N, C, ...)` has its own statistics. The running ones follow their mean."""
     if not use_input_stats:
-        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+        return laid_out(batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps))
     shape = input._spec.shape
     if math.prod(shape[2:]) == 1:
         raise ValueError(f"instance_norm: training needs more than 1 value per sample and channel, got shape {shape}")
@@ -236,7 +250,7 @@ def instance_norm(
     if running_mean is not None and input._spec.numel:
         for running, statistic in zip((running_mean, running_var), _instance_statistics(input.detach())):
             _decay(running, statistic * momentum, 1.0 - momentum, out=running)
-    return _instance_norm(input, weight, bias, float(eps)).contiguous()
+    return laid_out(_instance_norm(input, weight, bias, float(eps)))
 
 
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
@@ -249,6 +263,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     return input / (avg_pool2d(squares, (size, 1), 1).reshape(input.shape) * alpha + k) ** beta
 
 
+@keeping_order
 @fused
 def _normalize(input: Tensor, eps: float, order: object, dim: Dims) -> Tensor:
     return input / norm(input, order, dim, keepdim=True).clamp_min(eps)  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.creation import positions_in, shaped
+from lamina.functions.spatial import laid_out, laid_out_by_rank, with_gradient_laid_out
 from lamina.transforms.fused import fused
 
 # For each dimension that changes, how much it grows before and after.
@@ -81,11 +82,15 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise ShapeError(f"pad of {input._spec.shape}: expected a pair for each of some last dimensions, got {sizes}")
     margins = dict(zip(reversed(range(input.ndim)), zip(sizes[::2], sizes[1::2])))
     if mode == "constant":
-        return _pad_constant(input, margins, value)
+        padded = _pad_constant(input, margins, value)
+        return laid_out(padded, input) if max(sizes, default=0) > 0 else padded
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(f"pad: mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}")
     if value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}")
     if mode == "replicate" or (mode == "reflect" and len(margins) < 3):  # those that autocast's list has
         input = autocast.converted(input, autocast.casting.precisions, dtypes.float32)
-    return _pad_from_inside(input, margins, mode)
+    if mode == "circular":
+        return _pad_from_inside(input, margins, mode)
+    padded = _pad_from_inside(with_gradient_laid_out(input, len(margins)), margins, mode)
+    return laid_out_by_rank(padded, input, len(margins))

@@ -11,7 +11,14 @@ from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.functions.padding import pad
 from lamina.functions.pooling import Window, Windows
-from lamina.functions.spatial import PerDimension, is_batched, per_dimension
+from lamina.functions.spatial import (
+    PerDimension,
+    is_batched,
+    laid_out,
+    laid_out_by_rank,
+    per_dimension,
+    with_gradient_laid_out,
+)
 from lamina.functions.views import along
 
 
@@ -90,8 +97,9 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     if len(shape) < 3 or r < 1 or shape[-3] % (r * r):
         raise ShapeError(f"pixel_shuffle of {shape}: expected (*, C, H, W) with C a multiple of {r} squared")
     *batch, channels, height, width = shape
-    squares = p.reshape(input, shape=(*batch, channels // (r * r), r, r, height, width))
-    return _regrouped(squares, (2, 0, 3, 1), (*batch, channels // (r * r), height * r, width * r))
+    squares = p.reshape(with_gradient_laid_out(input, 2), shape=(*batch, channels // (r * r), r, r, height, width))
+    spread = _regrouped(squares, (2, 0, 3, 1), (*batch, channels // (r * r), height * r, width * r))
+    return laid_out_by_rank(spread, input, 2)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -100,8 +108,9 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     if len(shape) < 3 or r < 1 or shape[-2] % r or shape[-1] % r:
         raise ShapeError(f"pixel_unshuffle of {shape}: expected (*, C, H, W) with H and W multiples of {r}")
     *batch, channels, height, width = shape
-    squares = p.reshape(input, shape=(*batch, channels, height // r, r, width // r, r))
-    return _regrouped(squares, (1, 3, 0, 2), (*batch, channels * r * r, height // r, width // r))
+    squares = p.reshape(with_gradient_laid_out(input, 2), shape=(*batch, channels, height // r, r, width // r, r))
+    gathered = _regrouped(squares, (1, 3, 0, 2), (*batch, channels * r * r, height // r, width // r))
+    return laid_out_by_rank(gathered, input, 2)
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -109,5 +118,6 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     shape, groups = input._spec.shape, layout.as_size(groups)
     if len(shape) < 3 or groups < 1 or shape[1] % groups:
         raise ShapeError(f"channel_shuffle of {shape}: expected (N, C, L, ...) with C divisible into {groups} groups")
+    input = with_gradient_laid_out(input, len(shape) - 2)
     grouped = p.reshape(input, shape=(shape[0], groups, shape[1] // groups, *shape[2:]))
-    return _regrouped(grouped, (1, 0, *range(2, len(shape))), shape)
+    return laid_out(_regrouped(grouped, (1, 0, *range(2, len(shape))), shape), input)

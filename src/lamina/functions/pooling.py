@@ -21,7 +21,14 @@ from lamina.functions.conversion import converted
 from lamina.functions.gathering import take_along
 from lamina.functions.progressions import arange
 from lamina.functions.registry import named
-from lamina.functions.spatial import PerDimension, is_batched, per_dimension
+from lamina.functions.spatial import (
+    PerDimension,
+    is_batched,
+    laid_out,
+    laid_out_by_rank,
+    per_dimension,
+    with_gradient_laid_out,
+)
 from lamina.transforms.fused import fused
 
 # A window of at most this many taps is compared tap by tap, in straight-line code.
@@ -203,6 +210,13 @@ def _uneven_windows(input: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
 
 
 def _pools(rank: int) -> list[Callable[..., Any]]:
+    def as_image(result: Tensor, input: Tensor) -> Tensor:
+        """Of the pools of volumes, PyTorch keeps channels last only in `max_pool3d` and the global average."""
+        return laid_out_by_rank(result, input, rank) if rank == 2 else laid_out(result)
+
+    def as_operand(input: Tensor) -> Tensor:
+        return with_gradient_laid_out(input, rank) if rank == 2 else input
+
     def max_pool(
         input: Tensor,
         kernel_size: PerDimension,
@@ -215,9 +229,10 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         """The largest element of each window, and with `return_indices` its row-major position in its channel."""
         windows = _windows(max_pool.__name__, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
         if not return_indices and not is_under_transform() and not (state.grad_enabled and input.requires_grad):
-            return _pooled_values(input, windows)
-        results = _max_pool(input, windows)
-        return results if return_indices else results[0]
+            return laid_out_by_rank(_pooled_values(input, windows), input, rank)
+        values, indices = _max_pool(with_gradient_laid_out(input, rank), windows)
+        values = laid_out_by_rank(values, input, rank)
+        return (values, laid_out_by_rank(indices, input, rank)) if return_indices else values
 
     def avg_pool(
         input: Tensor,
@@ -232,29 +247,33 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         if divisor_override == 0:
             raise ShapeError(f"{avg_pool.__name__}: divisor_override must not be zero")
         windows = _windows(avg_pool.__name__, rank, input, kernel_size, stride, padding, 1, ceil_mode)
-        return _avg_pool(input, windows, count_include_pad, divisor_override)
+        input = as_operand(input)
+        return as_image(_avg_pool(input, windows, count_include_pad, divisor_override), input)
 
     def adaptive_max_pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
         """The largest element of each of `output_size` windows that cover the input."""
         counts, windows = _adaptive(adaptive_max_pool.__name__, rank, input, output_size)
+        input = as_operand(input)
         if windows is not None:
             values, indices = _max_pool(input, windows)
         else:
             candidates = _uneven_windows(input, counts)[0]
             values, indices = largest_of(input, candidates.expand(*input.shape[:-rank], *candidates.shape), rank)
-        return (values, indices) if return_indices else values
+        values = as_image(values, input)
+        return (values, as_image(indices, input)) if return_indices else values
 
     def adaptive_avg_pool(input: Tensor, output_size: Any) -> Tensor:
         """The average of each of `output_size` windows that cover the input."""
         counts, windows = _adaptive(adaptive_avg_pool.__name__, rank, input, output_size)
         if set(counts) == {1}:
-            return input.mean(tuple(range(-rank, 0)), True)
+            return laid_out_by_rank(input.mean(tuple(range(-rank, 0)), True), input, rank)
         dtypes.require(adaptive_avg_pool.__name__, input.dtype, (dtypes.FLOATING,))
+        input = as_operand(input)
         if windows is not None:
-            return _avg_pool(input, windows, True, None)
+            return as_image(_avg_pool(input, windows, True, None), input)
         indices, is_own = _uneven_windows(input, counts)
         total = p.where(is_own, input.flatten(-rank)[..., indices], 0).sum(-1, dtype=dtypes.widened(input.dtype))
-        return converted(total / is_own.sum(-1), input.dtype)
+        return as_image(converted(total / is_own.sum(-1), input.dtype), input)
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
     return [autocasting(named(function, f"{function.__name__}{rank}d")) for function in functions]

@@ -17,7 +17,7 @@ from lamina.functions import pooling
 from lamina.functions.progressions import arange
 from lamina.functions.random import rand
 from lamina.functions.registry import named
-from lamina.functions.spatial import PerDimension, is_batched, per_dimension
+from lamina.functions.spatial import PerDimension, is_batched, laid_out, laid_out_by_rank, per_dimension
 
 
 def _lp_pool(rank: int, max_pool: Callable[..., Tensor], avg_pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -85,7 +85,8 @@ def _max_unpool(rank: int) -> Callable[..., Tensor]:
         flat = p.put(
             blank, input.flatten(-rank), places, axes=(blank.ndim - 1,), at=None, wraps=False, name=name, adds=False
         )
-        return p.reshape(flat, shape=(*shape[:-rank], *size))
+        result = p.reshape(flat, shape=(*shape[:-rank], *size))
+        return laid_out_by_rank(result, input, rank) if rank == 2 else laid_out(result)
 
     return autocasting(named(max_unpool, f"max_unpool{rank}d"))
 

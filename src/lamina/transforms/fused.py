@@ -17,7 +17,7 @@ from lamina.core.dispatch import Op, dispatch
 from lamina.core.graph import Graph
 from lamina.core.spec import Spec, result_type
 from lamina.core.tensor import Tensor
-from lamina.transforms.recipes import fused_graph
+from lamina.transforms.recipes import fused_graph, order_keeping
 from lamina.transforms.surroundings import Surroundings, Watched, is_built_in
 
 _OPERAND_ANNOTATION = re.compile(r"\b(Tensor|Operand|Number|float|_empty)\b")
@@ -149,6 +149,12 @@ class _Bound(Op):
             return p.convert(x, dtype=first) if x.dtype is dtypes.float32 and first.itemsize == 2 else x
 
         return tuple(map(narrowed, results)) if many else narrowed(results)
+
+
+def keeping_order(function: Fused) -> Fused:
+    """Have the results and gradients of a function with reductions lie in memory as its operands do."""
+    order_keeping.add(function.op)
+    return function
 
 
 def fused_arithmetic(function: Callable[..., Any]) -> Fused:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.op_nodes import Derivative
@@ -30,6 +30,11 @@ R = TypeVar("R")
 _MAX_VARIANTS = 16
 _recipes: BoundedCache[list[tuple[Extents, Any]]] = BoundedCache("recipes", 2048)
 
+# Results that are computed beside a reduction are row-major, except those of these ops, which lie as the operands do.
+order_keeping: set[Op] = set()
+
+Fuse: TypeAlias = Callable[[Graph], Graph]
+
 
 class _Recapture(Capture):
     """For a body whose surroundings change. Its floats are operands, so that a new value needs no new kernel."""
@@ -44,7 +49,7 @@ class _Recapture(Capture):
 def _recipe(
     op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: Any, trace: Callable[..., R]
 ) -> tuple[R, list[Any]]:
-    """What `trace(capture, placeholders, fusion limit)` gives for such operands, and the values of its extents."""
+    """What `trace(capture, placeholders, fuse)` gives for such operands, and the values of its extents."""
     kinds = [(spec.dtype, spec.device, *[size if size < 2 else 2 for size in spec.shape]) for spec in specs]
     key, sizes = (op, needs, *params.items(), *kinds), [size for spec in specs for size in spec.shape if size > 1]
     variants = _recipes.get(key) or []
@@ -55,8 +60,9 @@ def _recipe(
     extents, capture = Extents(), (_Recapture if has_changed else Capture)(op.name)
     shapes = [tuple([size if size < 2 else extents.free(size) for size in spec.shape]) for spec in specs]
     operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
+    limit = resolve(common_device(op.name, specs) or "cpu").backend.fusion_limit
     with intercepted(handle_apart), unobserved(), capture:
-        recipe = trace(capture, operands, resolve(common_device(op.name, specs) or "cpu").backend.fusion_limit)
+        recipe = trace(capture, operands, partial(fuse, limit=limit, keeps_order=op in order_keeping))
     _recipes.put(key, [(extents, recipe), *variants[: _MAX_VARIANTS - 1]])
     return recipe, extents.evaluate(sizes)  # type: ignore[return-value]
 
@@ -77,10 +83,10 @@ def _owning_results(graph: Graph, count: int) -> Graph:
 
 
 def fused_graph(op: Op, specs: Sequence[Spec], params: dict[str, Any]) -> tuple[Graph, Sequence[Any], bool]:
-    def trace(capture: Capture, operands: list[Placeholder], limit: int) -> tuple[Graph, bool]:
+    def trace(capture: Capture, operands: list[Placeholder], fused: Fuse) -> tuple[Graph, bool]:
         results = op(*operands, **params)
         graph = capture.graph(as_tuple(results))
-        return fuse(_owning_results(graph, len(graph.outputs)), limit), isinstance(results, tuple)
+        return fused(_owning_results(graph, len(graph.outputs))), isinstance(results, tuple)
 
     (graph, has_many_results), sizes = _recipe(op, specs, params, None, trace)
     return graph, sizes, has_many_results
@@ -121,7 +127,7 @@ def _traced_type(x: Value) -> tuple[Any, ...]:
 
 
 def _derive(
-    op: Op, params: dict[str, Any], needs: tuple[bool, ...], capture: Capture, operands: Any, limit: int
+    op: Op, params: dict[str, Any], needs: tuple[bool, ...], capture: Capture, operands: Any, fused: Fuse
 ) -> Derivative:
     """Trace the op and its transposed JVP as one graph, and cut that where the forward ends.
 
@@ -150,13 +156,13 @@ def _derive(
     def backward(wanted: tuple[bool, ...], absent: tuple[int, ...]) -> Graph:
         chosen = [x for index, x in zip(gradients, joint.outputs) if wanted[index]]
         graph = Graph([*saved, *statistics, *seeds], joint.nodes, chosen)
-        return fuse((_without_zero_terms(graph, seeds, absent) if absent else graph).pruned(), limit)
+        return fused((_without_zero_terms(graph, seeds, absent) if absent else graph).pruned())
 
     return Derivative(
         name=op.name,
         has_many_results=isinstance(returned, tuple),
         results=len(results),
-        forward=fuse(_owning_results(Graph(inputs, forward.nodes, [*outputs, *statistics]), len(results)), limit),
+        forward=fused(_owning_results(Graph(inputs, forward.nodes, [*outputs, *statistics]), len(results))),
         backward=backward,
         plain_backward=Graph([*saved, *seeds], joint.nodes, joint.outputs).pruned(),
         saved_operands=saved_operands,

@@ -12,6 +12,7 @@ from lamina.core.graph import Graph, Hints, Node
 
 # With fewer channels than this, vectors along them would be mostly empty.
 MANY_CHANNELS = 8
+CONVOLUTIONS = (p.convolution, p.convolution_to_image, p.convolution_to_filters)
 _WRITE_ANYWHERE = (p.fusion, p.sandwich)
 
 
@@ -33,7 +34,9 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
         is_image = node.primitive in (p.convolution, p.convolution_to_image) or (
             node.primitive is p.embed and node.outputs[0] in images
         )
-        return hinted(node, order=(0, *range(2, len(shape)), 1)) if is_image and shape[1] >= MANY_CHANNELS else node
+        if is_image and shape[1] >= MANY_CHANNELS:
+            return hinted(node, order=(0, *range(2, len(shape)), 1))
+        return hinted(node, order=tuple(range(len(shape)))) if node.primitive in CONVOLUTIONS else node
 
     return Graph(graph.inputs, list(map(choose, graph.nodes)), graph.outputs)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from lamina.core import dtypes, layout
+from lamina.core import dtypes, formats, layout
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
@@ -49,10 +49,22 @@ class Sliding(NamedTuple):
         )
 
 
+class _Convolution(Primitive):
+    """The result has its channels last if either operand has."""
+
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        is_last = any(formats.suggested(x.shape, x.strides) is not formats.contiguous_format for x in operands)
+        return layout.dense_strides(shape, (0, *range(2, len(shape)), 1) if is_last else None)
+
+
+def _convolution(shape_rule: Callable[..., Type]) -> Primitive:
+    return _Convolution(shape_rule.__name__, shape_rule)
+
+
 # Images are (batch, channels, *size); filters are (output channels, input channels per group, *taps).
 
 
-@primitive
+@_convolution
 def convolution(image: Spec, filters: Spec, *, sliding: Sliding) -> Type:
     _require_one_dtype("convolution", (INTEGER, FLOATING), image, filters)
     described = f"convolution of {image.shape} with filters {filters.shape}"
@@ -64,7 +76,7 @@ def convolution(image: Spec, filters: Spec, *, sliding: Sliding) -> Type:
     return image.dtype, (image.shape[0], filters.shape[0], *size)
 
 
-@primitive
+@_convolution
 def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size: Shape) -> Type:
     """The transpose of `convolution` in its image, whose spatial size is `size`."""
     _require_one_dtype("conv_transpose", (INTEGER, FLOATING), result, filters)
@@ -76,7 +88,7 @@ def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size:
     return result.dtype, (result.shape[0], filters.shape[1] * sliding.groups, *size)
 
 
-@primitive
+@_convolution
 def convolution_to_filters(image: Spec, result: Spec, *, sliding: Sliding, taps: Shape) -> Type:
     """The transpose of `convolution` in its filters, whose spatial size is `taps`."""
     return image.dtype, (result.shape[1], image.shape[1] // sliding.groups, *taps)
