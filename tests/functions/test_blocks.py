@@ -64,6 +64,13 @@ MODES = {
     "jvp": lambda f, *xs: lamina.func.jvp(f, xs, xs),
     "vmap": lambda f, *xs: lamina.vmap(lamina.func.grad(lambda *x: f(*x).sum()))(*[lamina.stack([x, -x]) for x in xs]),
 }
+# Operands that are linear, shared or cut, and the loop of bags, each meet every mode.
+PAIRS = [
+    (name, mode)
+    for name in CASES
+    for mode in MODES
+    if mode == "backward" or name in ("antialias", "cdist", "weighted bags")
+]
 
 
 @pytest.fixture
@@ -71,8 +78,7 @@ def use_small_blocks(monkeypatch):
     return partial(monkeypatch.setattr, blocks, "BLOCK_BYTES", 600)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "mode"), PAIRS)
 def test_blocks_change_nothing(name, mode, use_small_blocks):
     function, *shapes = CASES[name]
     inputs = [draw(*shape, seed=seed).requires_grad_() for seed, shape in enumerate(shapes)]
@@ -104,13 +110,14 @@ def test_an_operand_that_backward_reads_may_not_change(use_small_blocks):
         result.sum().backward()
 
 
-def test_counting_and_searching_in_blocks(use_small_blocks):
+def test_counting_searching_and_drawing_in_blocks(use_small_blocks):
     x = draw(4, 30)
 
     def results():
         found = lamina.searchsorted(x.sort()[0], x), lamina.bucketize(x, x[0].sort()[0]), (x > 0).unique(dim=0)
         counts = x.histc(5), lamina.histogramdd(x.T, 2).hist, indices(x, 7, 120).bincount(x.flatten())
-        return *found, *counts
+        lamina.manual_seed(0)
+        return *found, *counts, lamina.binomial(indices(x, 50, 2, 3).double(), x[0, :3].sigmoid())
 
     whole = results()
     use_small_blocks()

@@ -121,3 +121,30 @@ def test_bytes_are_resized_to_the_same_bits(size, mode, aligns, antialias):
         for t in (lamina, torch)
     )
     np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
+
+
+LAYOUTS = {
+    "channels last": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1),
+    "cropped": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1)[..., 1:-1],
+    "one picture": lambda x: x[0].movedim(0, -1).contiguous().movedim(-1, 0)[None],
+    "transposed": lambda x: x.mT,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(2, 1, 4, 5), (2, 3, 4, 5), (2, 16, 4, 5), (1, 17, 2, 3, 4)], ids=str)
+def test_resizing_and_sampling_give_the_strides_of_pytorch(shape, layout):
+    values, rank = np.random.default_rng(0).standard_normal(shape, np.float32), len(shape) - 2
+
+    def results(t):
+        x, F = LAYOUTS[layout](t.from_numpy(values)), t.nn.functional
+        modes = [
+            ("nearest", False),
+            *([("bilinear", False), ("bicubic", True)] if rank == 2 else [("trilinear", False)]),
+        ]
+        resized = [F.interpolate(x, size, mode=m, antialias=a) for m, a in modes for size in (7, x.shape[2:])]
+        return *resized, F.grid_sample(x, t.zeros(len(x), *[2] * rank, rank), align_corners=False)
+
+    for got, want in zip(results(lamina), results(torch)):
+        assert got.stride() == want.stride()
+        np.testing.assert_allclose(got.numpy(), want.numpy(), atol=1e-5)

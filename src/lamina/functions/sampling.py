@@ -15,7 +15,7 @@ from lamina.core.opaque import Opaque, Optionals
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.checks import holds
-from lamina.functions.conversion import contiguous, converted
+from lamina.functions.conversion import converted
 from lamina.functions.creation import shaped
 from lamina.functions.generators import Generator, reserve
 from lamina.functions.random import blank, open_uniform, rand, randint
@@ -131,11 +131,7 @@ def multinomial(
         raise RuntimeError("multinomial: weights must be finite and not negative, and each row needs a positive one")
     if not replacement or num_samples == 1:
         times = _race(weights, *reserve(generator, weights.numel(), weights.device))
-        return (
-            times.argmax(-1, keepdim=True)
-            if num_samples == 1
-            else contiguous(times.argsort(-1, True)[..., :num_samples])
-        )
+        return times.argmax(-1, keepdim=True) if num_samples == 1 else times.topk(num_samples).indices
     totals = weights.cumsum(-1, dtype=input.device.widest())
     targets = (
         rand(*weights.shape[:-1], num_samples, generator=generator, dtype=totals.dtype, device=input.device)
