@@ -72,10 +72,10 @@ def _offsets(program: Program, indexed: Place, indices: Sequence[Place], params:
 
 
 @kernel
-def _move(k: Builder, type: ir.Type, offset_type: ir.Type, mode: Mode, in_runs: bool) -> None:
+def _move(k: Builder, type: ir.Type, direct_type: ir.Type, offset_type: ir.Type, mode: Mode, in_runs: bool) -> None:
     """Move elements between an indexed tensor and a direct one. With `in_runs`, whole contiguous rows move at once."""
     task = Task(k)
-    indexed, direct, offsets = task.pointer(type), task.pointer(type), task.pointer(offset_type)
+    indexed, direct, offsets = task.pointer(type), task.pointer(direct_type), task.pointer(offset_type)
     parallel, serial, length, steps, per_chunk = (
         task.space(3),
         task.space(3),
@@ -129,10 +129,11 @@ def _launch(program: Program, mode: Mode, indexed: Place, direct: Place, offsets
 
     type = elements.STORED[dtype]
     type = type if mode in _COMBINATIONS else {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}[type.size]
+    direct_type = elements.STORED[direct.spec.dtype] if mode == "add" else type  # sums can be wider than their terms
     in_runs, work = row.strides == (1, 1, 0), count(serial) * row.size
     per_chunk = items_per_chunk(count(parallel), work * (1 if in_runs else 4))
     program.launch(
-        _move(type, elements.STORED[offsets.spec.dtype], mode, in_runs),
+        _move(type, direct_type, elements.STORED[offsets.spec.dtype], mode, in_runs),
         [indexed, direct, offsets],
         [space(parallel, 3), space(serial, 3), row.size, *row.strides, per_chunk],
         chunks=ceil_div(count(parallel), per_chunk),

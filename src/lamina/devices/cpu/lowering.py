@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from lamina.core import primitives as p
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.schedule import Call, Schedule
-from lamina.devices import copies, regions
+from lamina.devices import accumulation, copies, regions
 from lamina.devices.cpu import attention, compaction, convolution, indexing, loops, ordering, sandwich
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.inference import matmul, panels, recall
@@ -21,7 +22,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.fusion: regions.lower_fusion,
     p.sandwich: sandwich.lower_sandwich,
     p.take: indexing.lower_take,
-    p.put: indexing.lower_put,
+    p.put: partial(accumulation.lower_put, indexing.lower_take, indexing.lower_put),
     p.scatter_extreme: indexing.lower_scatter_extreme,
     p.nonzero: compaction.lower_nonzero,
     p.argsort: ordering.lower_argsort,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from lamina.core import primitives as p
 from lamina.core.primitive import Primitive
 from lamina.core.schedule import Call, Schedule
-from lamina.devices import copies, regions
+from lamina.devices import accumulation, copies, regions
 from lamina.devices.custom import lower_custom
 from lamina.devices.gpu import (
     attention,
@@ -31,7 +32,7 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     **fourier.LOWERINGS,
     p.fusion: regions.lower_fusion,
     p.take: indexing.lower_take,
-    p.put: indexing.lower_put,
+    p.put: partial(accumulation.lower_put, indexing.lower_take, indexing.lower_put),
     p.scatter_extreme: extremes.lower_scatter_extreme,
     p.nonzero: compaction.lower_nonzero,
     p.argsort: ordering.lower_argsort,

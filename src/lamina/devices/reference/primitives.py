@@ -226,9 +226,9 @@ def _take(source: Array, *indices: Array, **params: Any) -> Array:
 
 @_rule
 def _put(base: Array, values: Array, *indices: Array, adds: bool, **params: Any) -> Array:
-    result, selection = base.copy(), _selection(base.shape, indices, **params)
+    result, selection = (_wide(base) if adds else base).copy(), _selection(base.shape, indices, **params)
     if adds:
-        np.add.at(result, selection, np.broadcast_to(values, selection[0].shape).copy())
+        np.add.at(result, selection, np.broadcast_to(values, selection[0].shape).astype(result.dtype))
     else:
         # NumPy writes in order only along one dimension.
         result[*map(np.ravel, selection)] = np.broadcast_to(values, selection[0].shape).flatten()
@@ -258,7 +258,7 @@ def _argsort(x: Array, dim: int, descending: bool) -> Array:
 
 
 @_rule
-def _contract(a: Array, b: Array, labels: Labels, name: str) -> Array:
+def _contract(a: Array, b: Array, labels: Labels, **_: Any) -> Array:
     return np.asarray(np.einsum(_wide(a), list(labels[0]), _wide(b), list(labels[1]), list(labels[2])))
 
 
