@@ -120,7 +120,6 @@ def test_embed_keeps_the_order_of_its_texts(tmp_path):
     assert_close(model.embed(iter(TEXTS)), lamina.stack(alone))
     assert_close(model.embed(TEXTS[1]), alone[1])
     assert model.embed([]).shape == (0, 8)
-    assert_close(model.embed("a " * 100), model.embed("a " * 10))
 
 
 def test_embed_follows_the_checkpoint_and_saving_keeps_it(tmp_path):
@@ -132,9 +131,10 @@ def test_embed_follows_the_checkpoint_and_saving_keeps_it(tmp_path):
     model = opened(folder)
     hidden = model(ids_of([[2, 8, 5, 6, 3]]))[0]
     expected = F.normalize(lamina.cat([hidden[0], hidden.amax(0)]), dim=0)
-    assert_close(model.embed("a b c d"), expected)
     model.save(tmp_path / "b")
-    assert_close(opened(tmp_path / "b").embed("a b c d"), expected)
+    for each in model, opened(tmp_path / "b"):
+        with pytest.warns(UserWarning, match="to the model's 5 tokens"):
+            assert_close(each.embed("a b c d"), expected)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +176,13 @@ def test_classify_ranks_the_labels(tmp_path, options, scores):
     assert ranking == [(label, pytest.approx(value, abs=1e-6)) for label, value in expected]
     assert model.classify(TEXTS[0], top_k=1) == ranking[:1]
     assert model.training and not model.blocks.training
+
+
+def test_embed_says_when_it_cuts(tmp_path):
+    model = opened(saved(tmp_path))
+    with pytest.warns(UserWarning, match="embed: cut 1 of 2 texts to the model's 12 tokens; the first begins 'b a a"):
+        fitting, long = model.embed(["b " + "a " * 9, "b " + "a " * 10]).tolist()
+    assert long == pytest.approx(fitting, abs=1e-6)
 
 
 def test_classify_takes_pairs_and_says_when_it_cuts(tmp_path):

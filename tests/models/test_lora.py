@@ -53,6 +53,17 @@ def test_a_shared_layer_has_one_adapter_and_a_16_bit_one_trains_in_float32():
     assert model(lamina.ones(4, dtype=lamina.bfloat16, device="reference")).dtype is lamina.bfloat16
 
 
+@pytest.mark.parametrize("prefix", ["language_model.model.", "model.language_model.", ""])
+def test_an_adapter_of_a_gemma_that_also_sees(prefix, tmp_path):
+    save_adapters(original := adapted(tiny_model("gemma3_text"), targets="layers.0.*"), tmp_path)
+    path = tmp_path / "adapter_model.safetensors"
+    tensors = {name.replace("model.layers.", f"{prefix}layers."): x for name, x in lamina.io.load_tensors(path).items()}
+    tensors["base_model.model.vision_tower.encoder.layers.0.self_attn.q_proj.lora_A.weight"] = lamina.ones(2, 8)
+    lamina.io.save_tensors(path, tensors)
+    edit_config(tmp_path, r=9, rank_pattern={f"^{prefix}layers.0.*": 2})
+    assert_close(logits_of(load_adapters(tiny_model("gemma3_text"), tmp_path), IDS), logits_of(original, IDS))
+
+
 def test_targets():
     assert len(adapters_in(add_adapters(tiny_model()))) == 14
     assert len(adapters_in(add_adapters(tiny_model("qwen3_moe")))) == 8

@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from byte_models import END, reciting, write_tokenizer
+from byte_models import END, START, reciting, write_tokenizer
 
 from lamina.models import load
+from lamina.models.export import export_gguf
 from lamina.models.sampling import Sampling
 from lamina.models.sampling_defaults import choose_sampling, defaults_as_gguf, defaults_in_config, defaults_in_gguf
+from lamina.models.tokenizer import Tokenizer
 
 LLAMA_CPP = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 LLAMA_CPP |= {"repetition_window": 64, "is_temperature_last": True}
@@ -95,3 +97,17 @@ def test_a_text_does_not_end_before_its_least_length(folder):
     ids = model.generate(model.tokenizer.encode("d"), max_new_tokens=1, min_new_tokens=1)
     assert len(ids) == 1
     assert END not in ids
+
+
+def test_saving_keeps_changed_settings_and_those_of_a_gguf_file(folder, tmp_path):
+    (folder / "generation_config.json").write_text('{"do_sample": true, "top_p": 0.5, "pad_token_id": 3}')
+    model = load(folder, device="reference")
+    model.sampling_defaults = changed = {"temperature": 0.5, "suppress_tokens": [7]}
+    model.save(tmp_path / "changed")
+    assert load(tmp_path / "changed", device="reference").sampling_defaults == changed
+    assert json.loads((tmp_path / "changed" / "generation_config.json").read_text())["pad_token_id"] == 3
+
+    model.tokenizer = Tokenizer(model.tokenizer.pipeline, model.tokenizer.settings, {}, [START])
+    load(export_gguf(model, tmp_path / "model.gguf", "F32").path, device="reference").save(tmp_path / "again")
+    again = load(tmp_path / "again", device="reference")
+    assert (again.sampling_defaults, again.stop_ids) == (changed, {END, START})

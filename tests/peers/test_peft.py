@@ -2,15 +2,15 @@
 
 import warnings
 
+import peft
 import pytest
 import torch
 import transformers
-from models.checkpoints import assert_close, logits_of, some_ids, write_folder, write_gguf
+from models.checkpoints import assert_close, logits_of, some_ids, tiny_config, write_folder, write_gguf
 
 import lamina
 from lamina.models import ModelError, add_adapters, load, save_adapters
 
-peft = pytest.importorskip("peft")
 IDS = [some_ids()]
 
 
@@ -93,3 +93,17 @@ def test_other_kinds_are_refused(tmp_path, options, name):
     written_by_peft(tmp_path, "llama", **options)
     with pytest.raises(ModelError, match=name):
         load(tmp_path / "base", device="reference", adapter=tmp_path / "adapter")
+
+
+def test_an_adapter_of_the_whole_of_gemma_3(tmp_path):
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    vision |= {"image_size": 8, "patch_size": 4}
+    config = transformers.Gemma3Config(
+        text_config=tiny_config("gemma3_text"), vision_config=vision, mm_tokens_per_image=1
+    )
+    torch.manual_seed(0)
+    (base := transformers.Gemma3ForConditionalGeneration(config)).save_pretrained(tmp_path / "base")
+    model = peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False, target_modules=["q_proj", "v_proj"]))
+    model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    ours = load(tmp_path / "base", device="reference", adapter=tmp_path / "adapter")
+    assert_close(logits_of(ours, IDS), their_logits(model))

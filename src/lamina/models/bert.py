@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, Self
@@ -21,7 +20,7 @@ from lamina.models.encoder import Encoder
 from lamina.models.encoder_block import EncoderBlock
 from lamina.models.inferring import inferring
 from lamina.models.saving import Files
-from lamina.models.text_batches import Row, encoded, in_batches, listed
+from lamina.models.text_batches import Row, encoded_or_cut, in_batches, listed
 from lamina.nn import functional as F
 
 
@@ -133,10 +132,14 @@ class Bert(Encoder):
         return super()._settings_files()
 
     def embed(self, texts: str | Iterable[str]) -> Tensor:
-        """One float32 vector for each text, (texts, width), or (width,) for a string. Long texts are cut."""
+        """One float32 vector for each text, (texts, width), or (width,) for a string.
+
+        A text that is too long for the model is cut, with a warning.
+        """
         pooling = self.pooling
         limit = min(pooling.max_tokens or self.config.max_tokens, self.config.max_tokens)
-        rows = [encoded(self.tokenizer, (pooling.prepared(text),), limit) for (text,) in listed("embed", texts)]
+        prepared = [(pooling.prepared(text),) for (text,) in listed("embed", texts)]
+        rows = encoded_or_cut("embed", self.tokenizer, prepared, limit)
         if not rows:
             return empty(0, len(pooling.modes) * self.config.hidden_size, device=self.norm.weight.device)
         vectors = self._infer(lambda ids, mask, _: pooling(self.hidden_states(ids, mask).float(), mask), rows)
@@ -150,10 +153,7 @@ class Bert(Encoder):
         if self.config.head == "token":
             raise ModelError("this model labels each token and not a whole text; call it on token ids for the logits")
         self._check_classifies(top_k)
-        limit = self.config.max_tokens
-        rows = [encoded(self.tokenizer, parts, limit) for parts in listed("classify", texts, pairs=True)]
-        if cut := sum(row.was_cut for row in rows):
-            warnings.warn(f"classify: cut {cut} of {len(rows)} texts to the model's {limit} tokens", stacklevel=2)
+        rows = encoded_or_cut("classify", self.tokenizer, listed("classify", texts, pairs=True), self.config.max_tokens)
         rankings = self._rank(self._infer(self, rows), top_k) if rows else []
         return rankings[0] if isinstance(texts, str) else rankings
 

@@ -17,7 +17,8 @@ from lamina.core.tensor import Tensor
 from lamina.models.decoding import CursorShelf
 from lamina.models.pretrained import Pretrained
 from lamina.models.sampling import Sampler
-from lamina.models.sampling_defaults import choose_sampling, defaults_in_config, defaults_in_gguf
+from lamina.models.sampling_defaults import choose_sampling, defaults_as_config, defaults_in_config, defaults_in_gguf
+from lamina.models.saving import Files, json_file
 from lamina.models.streaming import Report, StopStrings, Stream
 from lamina.models.token_rules import check_count
 
@@ -84,13 +85,25 @@ class LanguageModel(Pretrained):
     @property
     def stop_ids(self) -> frozenset[int]:
         """The tokens with which the model ends a text or a turn."""
-        if self._has_tokenizer():
-            return self.tokenizer.stop_ids
+        return self.tokenizer.stop_ids if self._has_tokenizer() else self._configured_stop_ids()
+
+    def _configured_stop_ids(self) -> frozenset[int]:
         configs = [self.config.to_json(), self.source and self.source.json("generation_config.json")]
         named = [config.get("eos_token_id") for config in configs if config]
         return frozenset(
             token for each in named for token in (each if isinstance(each, list) else [each]) if _is_id(token)
         )
+
+    def _settings_files(self) -> Files:
+        """`generation_config.json` is written anew if a copy of the source's would not say all."""
+        is_from_gguf = self.source is not None and self.source.gguf_file is not None
+        listed = self.tokenizer._listed_stop_ids if self._has_tokenizer() else frozenset()
+        if not (is_from_gguf or listed - self._configured_stop_ids() or self._was_changed("sampling_defaults", dict)):
+            return super()._settings_files()
+        original = self.source.json("generation_config.json") if self.source else None
+        config = defaults_as_config(self.sampling_defaults, original)
+        config["eos_token_id"] = sorted(self.stop_ids) or None
+        return super()._settings_files() | {"generation_config.json": json_file(config)}
 
     @overload
     def generate(self, prompt: str, **options: Unpack[Options]) -> str: ...

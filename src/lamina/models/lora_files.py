@@ -21,6 +21,7 @@ from lamina.models.checkpoint import some_of
 from lamina.models.config import ModelError, option
 from lamina.models.encoder import Encoder
 from lamina.models.gpt2 import GPT2
+from lamina.models.llama import Llama, own_name
 from lamina.models.lora import LoRALinear, M, adapters_in, install, linear_layers, matrix_of
 from lamina.models.saving import json_file, write_folder
 from lamina.models.sources import Source, SourceError
@@ -108,10 +109,14 @@ def load_adapters(model: M, folder: str | os.PathLike[str]) -> M:
     if (path := source.file(WEIGHTS) or source.file(_OLD_WEIGHTS)) is None:
         raise SourceError(f"{folder} has no {WEIGHTS}")
     tensors = {name.removeprefix(_PREFIX): tensor for name, tensor in io.load_tensors(path).items()}
+    # As with its weights, a Llama's layers may have a prefix, and Gemma 3's vision tower is left out.
+    respell = own_name if isinstance(model, Llama) else str
+    tensors = {name: tensor for name, tensor in tensors.items() if respell(name) is not None}
+    spellings = {respell(layer): layer for layer in (name.partition(".lora_")[0] for name in tensors)}
     adapters = []
     try:
         for name, layer in linear_layers(model).items():
-            name = _published(model, name)
+            name = spellings.get(name := _published(model, name), name)
             if f"{name}.lora_A.weight" in tensors or f"{name}.lora_B.weight" in tensors:
                 adapters.append(_take_adapter(name, layer, config, tensors))
         if tensors:

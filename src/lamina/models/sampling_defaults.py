@@ -28,11 +28,11 @@ _LACKED_IN_DRAWS: Defaults = {"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff":
 _LACKED_IN_DRAWS |= {"mirostat": 0, "xtc_probability": 0, "sequence": None}
 
 _OF_GGUF = ("repetition_window", "is_temperature_last", "mirostat", "xtc_probability", "sequence")
-_SAMPLING = {field.name: field.default for field in fields(Sampling)}
+_SAMPLING: Defaults = {field.name: field.default for field in fields(Sampling)}
 # Older releases of transformers wrote their own `max_length` into every config.
 _ENDINGS: Defaults = {"max_new_tokens": None, "max_length": 20, "stop_strings": None}
 _NEUTRAL = _SAMPLING | _ENDINGS | _LACKED | _LACKED_IN_DRAWS
-CONFIG_KEYS = frozenset(_NEUTRAL.keys() - _OF_GGUF)
+_CONFIG_KEYS = frozenset(_NEUTRAL.keys() - _OF_GGUF)
 _CONFIG_TOP_K = 50
 
 _PREFIX, _SUPPRESSED = "general.sampling.", "tokenizer.ggml.suppress_tokens"
@@ -76,7 +76,7 @@ def _effective(settings: Mapping[str, Any]) -> Defaults:
 def defaults_in_config(config: Mapping[str, Any]) -> Defaults:
     """The settings of a `generation_config.json`."""
     found = {"temperature": 1.0, "top_k": _CONFIG_TOP_K}
-    found |= {name: value for name, value in config.items() if name in CONFIG_KEYS and value is not None}
+    found |= {name: value for name, value in config.items() if name in _CONFIG_KEYS and value is not None}
     if found["top_k"] == -1:  # as vLLM says "all"
         found["top_k"] = 0
     if config.get("do_sample"):
@@ -86,12 +86,11 @@ def defaults_in_config(config: Mapping[str, Any]) -> Defaults:
     return _effective(found)
 
 
-def defaults_as_config(defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of `generation_config.json` for these settings, as far as it has any."""
-    found = {"top_k": 0} | {name: value for name, value in defaults.items() if name in CONFIG_KEYS}
-    if found.get("temperature"):
-        return found | {"do_sample": True}
-    return {name: value for name, value in found.items() if name != "temperature"}
+def defaults_as_config(defaults: Mapping[str, Any], original: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A `generation_config.json` with these settings, as far as it has keys for them, and the original's other keys."""
+    config = {name: value for name, value in (original or {}).items() if name not in _CONFIG_KEYS}
+    config |= {"top_k": 0} | {name: value for name, value in defaults.items() if name in _CONFIG_KEYS}
+    return config | {"do_sample": bool(defaults.get("temperature"))}
 
 
 def _gguf_key(setting: str) -> str:

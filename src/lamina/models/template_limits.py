@@ -15,6 +15,7 @@ MOST_BITS = 1 << 16  # in an integer
 T = TypeVar("T")
 
 _TEXTS, _LISTS = (str, bytes), (list, tuple)
+_BYTES_OF_A_POINTER = 8
 _FIELD = re.compile(r"%(?:\([^()]*\))?[-+ #^_.*\d]*|\{[^{}]*\{?")
 
 
@@ -52,7 +53,8 @@ class Budget:
         if thread_time() > self._deadline:
             raise SecurityError(f"it runs for more than {MOST_SECONDS} seconds")
         check_size(self.size(value))
-        self._items_left -= len(value) if isinstance(value, _TEXTS) else 8 * len(value) if type(value) is list else 0
+        if isinstance(value, str | bytes | list | tuple):
+            self._items_left -= len(value) * (1 if isinstance(value, _TEXTS) else _BYTES_OF_A_POINTER)
         if self._items_left < 0:
             raise SecurityError(f"its values, of more than {MOST_ITEMS_IN_ALL:,} items in all, are too large")
         return value

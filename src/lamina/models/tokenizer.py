@@ -1,17 +1,16 @@
 """Text to token ids and back."""
 
-import json
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import cycle, takewhile
-from pathlib import Path
 from typing import Any
 
 from lamina.models import tokenizer_files
 from lamina.models.chat_template import Messages, TemplateError, checked_messages, render, with_fitting_arguments
 from lamina.models.markers import Markers, quotes_in, untagged
+from lamina.models.saving import files_of_tokenizer, write_folder
 from lamina.models.sources import Source, resolve
 from lamina.models.tokenizer_files import ROLES
 from lamina.models.vocabularies import Pipeline, TokenizerError, reporting_damage
@@ -185,21 +184,7 @@ class Tokenizer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write files that `load_tokenizer` and `transformers` read."""
-        settings = {key: value for key, value in self.settings.items() if key not in ("chat_template", "auto_map")}
-        # The generic class takes tokenizer.json as it is, where a model's own class would rebuild parts of it.
-        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
-        files = {
-            "tokenizer.json": self.pipeline.to_str(),
-            "tokenizer_config.json": json.dumps(settings, indent=2, ensure_ascii=False) + "\n",
-        }
-        for name, template in self.templates.items():
-            other = f"additional_chat_templates/{Path(name).name}.jinja"
-            files["chat_template.jinja" if name == "default" else other] = template
-        for name, text in files.items():
-            path = Path(folder, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)  # In the hub's cache it is a link to a shared file.
-            path.write_text(text, encoding="utf-8", newline="")
+        write_folder(folder, files_of_tokenizer(self))
 
 
 class StreamDecoder:
