@@ -15,9 +15,10 @@ from lamina.functions.checks import require_floats
 from lamina.functions.conversion import converted, widened
 from lamina.functions.padding import pad
 from lamina.functions.pooling import avg_pool2d
+from lamina.functions.promotion import promoted
 from lamina.functions.reductions import Axes, Dims, count_along, norm
 from lamina.functions.spatial import laid_out, per_channel, with_gradient_laid_out
-from lamina.transforms.fused import fused, keeping_order
+from lamina.transforms.fused import fused, fused_arithmetic, keeping_order
 
 
 def _average(input: Tensor, axes: Axes) -> Tensor:
@@ -274,9 +275,10 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, 
     return _normalize(input, eps, p, dim, out=out)
 
 
-@fused
+@fused_arithmetic
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length counts as at least `eps`."""
+    x1, x2 = promoted(x1, x2)
     require_floats("cosine_similarity", x1, x2)
     shape = layout.broadcast("cosine_similarity", x1._spec.shape, x2._spec.shape)
     a, b = (_normalize(p.expand(x, shape=shape), eps, 2, dim) for x in (x1, x2))

@@ -23,15 +23,18 @@ def _require_one_dtype(name: str, categories: tuple[int, ...], first: Spec, *oth
 
 
 @primitive
-def contract(a: Spec, b: Spec, *, labels: Labels, name: str) -> Type:
-    """Multiply, and sum over the labels that the result lacks. 16-bit floats accumulate in float32."""
+def contract(a: Spec, b: Spec, *, labels: Labels, name: str, unrounded: bool = False) -> Type:
+    """Multiply, and sum over the labels that the result lacks. 16-bit floats accumulate in float32.
+
+    Those sums are the result if it is `unrounded`.
+    """
     _require_one_dtype(name, (INTEGER, FLOATING, COMPLEX), a, b)
     sizes = dict(zip(labels[0], a.shape, strict=True))
     for label, size in zip(labels[1], b.shape, strict=True):
         if sizes.setdefault(label, size) != size:
             kind = "batch" if label in labels[2] else "inner"
             raise ShapeError(f"{name} of {a.shape} and {b.shape}: {kind} sizes {sizes[label]} and {size} differ")
-    return a.dtype, tuple([sizes[label] for label in labels[2]])
+    return dtypes.widened(a.dtype) if unrounded else a.dtype, tuple([sizes[label] for label in labels[2]])
 
 
 class Sliding(NamedTuple):
