@@ -17,6 +17,7 @@ from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.conversion import converted
 from lamina.functions.gathering import take_along
 from lamina.functions.progressions import arange
@@ -103,6 +104,8 @@ def unfolded(input: Tensor, windows: Windows, embed: Primitive) -> Tensor:
         input = embed(inside, shape=(*leading, *needed), index=index)
     for dim, window in enumerate(windows, len(leading)):
         input = p.windows(input, dim=dim, size=window.reach, step=window.stride)
+    if all(window.dilation == 1 for window in windows):  # backward would hold a slice's gradient for every tap
+        return input
     return _at_taps(input, [(0, window.taps, window.dilation) for window in windows])
 
 
@@ -150,15 +153,30 @@ def _max_pool(input: Tensor, windows: Windows) -> tuple[Tensor, Tensor]:
 
 def _picked(input: Tensor, indices: Tensor, rank: int) -> Tensor:
     """The elements at row-major `indices` into the last `rank` dimensions."""
-    picked = take_along("max_pool", input.flatten(-rank), input.ndim - rank, indices.flatten(-rank))
+    picked = take_along("max_pool", input.flatten(-rank), input.ndim - rank, indices.flatten(input.ndim - rank))
     return p.reshape(picked, shape=indices._spec.shape)
 
 
-def largest_of(input: Tensor, candidates: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    """The largest of the elements at the row-major indices (..., *counts, taps), and its index."""
-    elements = take_along("max_pool", input.flatten(-rank), input.ndim - rank, candidates.flatten(-rank - 1))
-    values, tap = p.reshape(elements, shape=candidates._spec.shape).max(-1)
-    return values, candidates.gather(-1, tap[..., None])[..., 0]
+def _by_channels(operands: Sequence[Tensor], rank: int) -> list[Cut]:
+    return [Cut(dim, (dim,) * len(operands)) for dim in range(operands[0].ndim - rank)]
+
+
+def largest_of(
+    input: Tensor, rank: int, count: int, candidates_for: Any, *per_channel: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The largest of the elements at the row-major indices (..., *counts, taps), and its index.
+
+    `candidates_for` makes those, `count` for each channel, from parts of the tensors in `per_channel`.
+    """
+
+    def winners(channels: Tensor, *parts: Tensor) -> Tensor:
+        candidates = candidates_for(*parts)
+        candidates = candidates.expand(*channels.shape[:-rank], *candidates.shape[-rank - 1 :])
+        return candidates.gather(-1, _picked(channels, candidates, rank).argmax(-1, keepdim=True))[..., 0]
+
+    operands, working_bytes = (input.detach(), *per_channel), 24 * count * math.prod(input.shape[:-rank])
+    indices = in_blocks("max_pool", winners, operands, _by_channels(operands, rank), working_bytes).contiguous()
+    return _picked(input, indices, rank), indices
 
 
 @_max_pool.jvp
@@ -258,7 +276,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
             values, indices = _max_pool(input, windows)
         else:
             candidates = _uneven_windows(input, counts)[0]
-            values, indices = largest_of(input, candidates.expand(*input.shape[:-rank], *candidates.shape), rank)
+            values, indices = largest_of(input, rank, candidates.numel(), lambda: candidates)
         values = as_image(values, input)
         return (values, as_image(indices, input)) if return_indices else values
 
@@ -272,8 +290,16 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         if windows is not None:
             return as_image(_avg_pool(input, windows, True, None), input)
         indices, is_own = _uneven_windows(input, counts)
-        total = p.where(is_own, input.flatten(-rank)[..., indices], 0).sum(-1, dtype=dtypes.widened(input.dtype))
-        return as_image(converted(total / is_own.sum(-1), input.dtype), input)
+        sizes = is_own.sum(-1)
+
+        def averages(channels: Tensor) -> Tensor:
+            terms = p.where(is_own, channels.flatten(-rank)[..., indices], 0)
+            return converted(terms.sum(-1, dtype=dtypes.widened(channels.dtype)) / sizes, channels.dtype)
+
+        working_bytes = 2 * indices.numel() * math.prod(input.shape[:-rank]) * input.dtype.itemsize
+        cuts = _by_channels([input], rank)
+        pooled = in_blocks(adaptive_avg_pool.__name__, averages, [input], cuts, working_bytes, is_linear=True)
+        return as_image(pooled, input)
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
     return [autocasting(named(function, f"{function.__name__}{rank}d")) for function in functions]

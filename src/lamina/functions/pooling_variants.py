@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce, wraps
+from functools import partial, reduce, wraps
 from typing import Any
 
 from lamina.core import dtypes, layout
@@ -101,6 +101,18 @@ def _random_starts(sample: Tensor, last: int, count: int) -> Tensor:
     return p.where(numbers == count - 1, last, starts)
 
 
+def _random_windows(sizes: Shape, counts: Shape, taps: Shape, samples: Tensor) -> Tensor:
+    """The row-major indices (..., *counts, taps) of the windows that each channel's samples (..., 1, rank) place."""
+    rank, terms = len(sizes), []
+    # PyTorch reads the samples of an image as (width, height), and those of a volume in order.
+    phases = samples.unbind(-1)[:: -1 if rank == 2 else 1]
+    for dim, (phase, size, count, reach) in enumerate(zip(phases, sizes, counts, taps)):
+        places = _random_starts(phase, size - reach, count)[..., None] + arange(reach, device=samples.device)
+        lined_up = [n if axis % rank == dim else 1 for axis, n in enumerate(counts + taps)]
+        terms.append(places.reshape(*samples.shape[:-2], *lined_up) * math.prod(sizes[dim + 1 :]))
+    return reduce(p.add, terms).flatten(-rank)
+
+
 def _fractional_counts(name: str, sizes: Shape, output_size: Any, output_ratio: Any) -> Shape:
     if output_size is None and output_ratio is None:
         raise ValueError(f"{name}: expected output_size or output_ratio")
@@ -129,14 +141,9 @@ def _fractional_max_pool(rank: int) -> Callable[..., Any]:
         samples = rand(expected, dtype=input.dtype, device=input.device) if _random_samples is None else _random_samples
         if samples._spec.shape[1:] != expected[1:] or len(samples) < expected[0]:
             raise ShapeError(f"{name}: expected _random_samples of shape {expected}, got {samples._spec.shape}")
-        # PyTorch reads the samples of an image as (width, height), and those of a volume in order.
-        phases = samples.detach()[: expected[0]].reshape(*leading, 1, rank).unbind(-1)[:: -1 if rank == 2 else 1]
-        terms = []
-        for dim, (phase, size, count, reach) in enumerate(zip(phases, sizes, counts, taps)):
-            places = _random_starts(phase, size - reach, count)[..., None] + arange(reach, device=input.device)
-            lined_up = [n if axis % rank == dim else 1 for axis, n in enumerate(counts + taps)]
-            terms.append(places.reshape(*leading, *lined_up) * math.prod(sizes[dim + 1 :]))
-        results = pooling.largest_of(input, reduce(p.add, terms).flatten(-rank), rank)
+        phases = samples.detach()[: expected[0]].reshape(*leading, 1, rank)
+        windows = partial(_random_windows, sizes, counts, taps)
+        results = pooling.largest_of(input, rank, math.prod(counts + taps), windows, phases)
         return results if return_indices else results[0]
 
     return autocasting(named(pool, f"fractional_max_pool{rank}d"))

@@ -41,7 +41,7 @@ def can_fail(node: Node) -> bool:
     if node.primitive is p.fusion:
         return any(step.can_fail for step in node.params["region"].steps)
     is_integral = not node.outputs[0].spec.dtype.is_floating_point
-    return node.primitive in (p.take, p.put) or (node.primitive in CAN_FAIL and is_integral)
+    return node.primitive in (p.take, p.put, p.scatter_extreme) or (node.primitive in CAN_FAIL and is_integral)
 
 
 def _compact(spec: Spec) -> Spec:
