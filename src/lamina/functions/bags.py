@@ -95,9 +95,9 @@ def _fast_sums(count: int, by_frequency: bool, needs: Sequence[bool], table: Ten
 
 
 @fused(widen=False)
-def _winners(table: Tensor, indices: Tensor, bags: Tensor, like: Tensor) -> Tensor:
-    """For each bag and column, the first entry with the largest value, or NaN. `like` has a row for each bag."""
-    rows, shape = _rows(table, indices), (like.shape[0], table.shape[1])
+def _winners(table: Tensor, indices: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
+    """For each bag and column, the index of the first entry with the largest value, or NaN."""
+    rows, shape = _rows(table, indices), (sizes.shape[0], table.shape[1])
     spread, options = p.expand(bags[:, None], shape=rows._spec.shape), {"dim": 0, "with_self": False, "name": _NAME}
     largest = p.scatter_extreme(rows.new_zeros(shape), spread, rows, is_max=True, **options)
     entries = p.positions(shape=(indices.shape[0], 1), device=table.device)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,6 +22,7 @@ from lamina.core.dispatch import overwrite, state
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.functions.conversion import converted
+from lamina.functions.joining import cat
 
 # A block's intermediates may take this much, and on a GPU, which is quicker between launches, this many times more.
 BLOCK_BYTES, _GPU_FACTOR = 1 << 23, 16
@@ -94,11 +95,7 @@ def _joined(function: Callable[..., Tensor], partition: _Partition, *operands: A
         else [_part(x, [span], position) for span in _along(cut, lengths)]
         for position, (x, dim) in enumerate(zip(operands, cut.sources))
     ]
-    return (p.concatenate(*[_joined(function, rest, *parts)[0] for parts in zip(*columns)], dim=cut.dim),)
-
-
-def _blocks(partition: _Partition) -> Iterator[_Block]:
-    return product(*[_along(*each) for each in partition])
+    return (cat([_joined(function, rest, *parts)[0] for parts in zip(*columns)], cut.dim),)
 
 
 def _stand_in(x: Tensor) -> Tensor:
@@ -117,7 +114,7 @@ def _written(function: Callable[..., Tensor], partition: _Partition, needs: Sequ
     """Each block has a tape of its own. Its result and its gradients go straight to their places."""
     specs = {position: operands[position]._spec for position, need in enumerate(needs) if need}
     result, tapes = None, []
-    for block in _blocks(partition):
+    for block in product(*[_along(*each) for each in partition]):
         parts = [_part(x, block, position) for position, x in enumerate(operands)]
         for position in specs:
             parts[position] = parts[position].detach().requires_grad_()
@@ -154,8 +151,9 @@ def _gradients(
 
 
 def as_one_op(name: str, plain: Any, fast: Any, operands: Sequence[Any], is_linear: bool) -> Tensor:
-    """`with_direct_vjp`, for one result. If no derivative reads the first operand, which `is_linear` says, it is not
-    saved: a program may then overwrite it or let it go.
+    """`with_direct_vjp`, for one result.
+
+    With `is_linear`, no derivative reads the first operand. So it is not saved, and a program may overwrite it.
     """
     first, *others = operands
     if not is_linear or is_under_transform() or is_packing() or edge_of(first) is None:
@@ -176,15 +174,21 @@ def in_blocks(
 
     The `cuts` are made in turn until a block is small enough. The first operand is a tensor; a `range` among the others
     is cut as a vector is. The function should save little for backward, as a fused one does.
+    Blocks give a row-major result. For `is_linear`, see `as_one_op`.
     """
-    budget = block_bytes(operands[0].device)
-    if working_bytes <= budget or not (partition := _partition(operands, cuts, working_bytes, budget)):
+    is_small = working_bytes <= BLOCK_BYTES
+    if is_small or not (partition := _partition(operands, cuts, working_bytes, block_bytes(operands[0].device))):
         return function(*operands)
     plain, fast = partial(_joined, function, partition), partial(_written, function, partition)
     return as_one_op(name, plain, fast, operands, is_linear)
 
 
+@cache
+def cuts_along(dims: range, but: int | None = None) -> list[Cut]:
+    """The cuts of a function of one tensor, which leaves these dimensions as they are."""
+    return [Cut(dim, (dim,)) for dim in dims if dim != but]
+
+
 def by_rows(name: str, function: Callable[[Tensor], Tensor], rows: Tensor, bytes_per_element: int) -> Tensor:
     """`in_blocks`, for a function that works along the last dimension of one tensor."""
-    cuts = [Cut(dim, (dim,)) for dim in range(rows.ndim - 1)]
-    return in_blocks(name, function, [rows], cuts, rows.numel() * bytes_per_element)
+    return in_blocks(name, function, [rows], cuts_along(range(rows.ndim - 1)), rows.numel() * bytes_per_element)

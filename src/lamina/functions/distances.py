@@ -60,10 +60,11 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     dtypes.require_same("cdist", x1.dtype, x2.dtype)
     if p == 2 and max(x1.shape[-2], x2.shape[-2]) > _DIRECT_ROWS[compute_mode]:
         return contiguous(_from_product(x1, x2))
-    # The kernels recompute differences, but backward holds any powers of them.
+    if p in (0, 1, 2, math.inf) or not (is_differentiated(x1) or is_differentiated(x2)):
+        return contiguous(_from_differences(x1, x2, float(p)))
+    # The kernels compute differences again where they need them, but backward holds the powers of those.
     shape = (*layout.broadcast("cdist", x1._spec.shape[:-2], x2._spec.shape[:-2]), x1.shape[-2], x2.shape[-2])
-    holds_powers = p not in (0, 1, 2, math.inf) and (is_differentiated(x1) or is_differentiated(x2))
-    working_bytes = math.prod(shape) * x1.shape[-1] * dtypes.widened(x1.dtype).itemsize if holds_powers else 0
+    working_bytes = math.prod(shape) * x1.shape[-1] * dtypes.widened(x1.dtype).itemsize
     cuts = Cut(len(shape) - 2, (x1.ndim - 2, None)), Cut(len(shape) - 1, (None, x2.ndim - 2))
     return contiguous(in_blocks("cdist", partial(_from_differences, order=float(p)), (x1, x2), cuts, working_bytes))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.creation import shaped
 from lamina.functions.special.bessel import sinc
 from lamina.transforms.fused import fused
@@ -108,4 +108,4 @@ def filter_for(
         index, weights = _interpolating(like, size, step, mode, align_corners)
     weights = _merged(index, weights) if is_bytes and not antialias else weights
     weigh = _in_fixed_point if is_bytes else _weighted_sum
-    return Filter(dim, length, taps + 1, lambda x: weigh(x, index, weights, dim))
+    return Filter(dim, length, taps + 1, lambda x: weigh(widened(x), index, weights, dim))

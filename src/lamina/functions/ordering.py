@@ -70,21 +70,25 @@ def _contenders(rows: Tensor, k: int, largest: bool) -> Tensor:
     return cat([inside, over.expand(*rows.shape[:-1], -1)], -1)
 
 
+def _top(rows: Tensor, k: int, largest: bool) -> Tensor:
+    if not k or rows.shape[-1] < _SPARSE * k:
+        return by_rows("topk", lambda block: argsort(block, -1, largest)[..., :k], rows, 8)
+    contenders = _contenders(rows, k, largest)
+    return gather(contenders, -1, argsort(gather(rows, -1, contenders), -1, largest)[..., :k])
+
+
 @op
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """The `k` largest or smallest elements along `dim`, in order, and where each came from."""
     k, length = layout.as_size(k), input.size(dim) if input.ndim else 1
     if not 0 <= k <= length:
         raise ShapeError(f"topk: cannot take {k} elements along dimension {dim} of shape {input._spec.shape}")
-    if not input.ndim:
+    if input.numel() < _WORTH_SIFTING:
         indices = argsort(input, dim, largest)
-    elif k and length >= _SPARSE * k and input.numel() >= _WORTH_SIFTING:
-        rows = input.detach().movedim(dim, -1)
-        contenders = _contenders(rows, k, largest)
-        indices = gather(contenders, -1, argsort(gather(rows, -1, contenders), -1, largest)[..., :k])
+        indices = indices.narrow(dim, 0, k) if input.ndim else indices
     else:
-        indices = by_rows("topk", lambda rows: argsort(rows, -1, largest)[..., :k], input.detach().movedim(dim, -1), 8)
-    indices = contiguous(indices.movedim(-1, dim)) if input.ndim else indices
+        indices = _top(input.detach().movedim(dim, -1), k, largest).movedim(-1, dim)
+    indices = contiguous(indices)
     return ValuesAndIndices(gather(input, dim, indices), indices)
 
 

@@ -42,21 +42,6 @@ def in_format(name: str, input: Tensor, format: MemoryFormat | None) -> Tensor:
     return input if is_traced or input.is_contiguous(format) else copy_in_format(name, input, format)
 
 
-def suggested_format(input: Tensor) -> MemoryFormat:
-    """The format that PyTorch gives the result of an op on images: channels last if the strides rise in that order."""
-    shape, strides = input._spec.shape, input._spec.strides
-    format = {4: formats.channels_last, 5: formats.channels_last_3d}.get(len(strides))
-    if format is None or 0 in shape or not strides[1]:
-        return formats.contiguous_format
-    reach = 0
-    for dim in reversed(formats.dimension_order("suggested_format", format, len(shape))):
-        # If each image is one element, the strides say nothing.
-        if strides[dim] < reach or (dim == 0 and reach == strides[1]):
-            return formats.contiguous_format
-        reach = strides[dim] * shape[dim]
-    return format
-
-
 def placed(function: F) -> F:
     """Give a function that makes a new tensor whichever of the three keywords it does not have."""
     name, signature = function.__name__, inspect.signature(function)

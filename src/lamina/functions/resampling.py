@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,13 +12,13 @@ from lamina.core import dtypes, formats, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.blocks import Cut, in_blocks
+from lamina.functions.blocks import cuts_along, in_blocks
 from lamina.functions.checks import require_floats
-from lamina.functions.conversion import contiguous, converted, widened
+from lamina.functions.conversion import converted, widened
 from lamina.functions.creation import positions_in, shaped
 from lamina.functions.filters import RADII, Filter, filter_for
-from lamina.functions.placement import suggested_format
 from lamina.functions.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
+from lamina.functions.spatial import laid_out, with_gradient_laid_out
 from lamina.transforms.fused import fused
 
 _NEAREST = ("nearest", "nearest-exact")
@@ -27,6 +27,7 @@ _LINEAR = ("linear", "bilinear", "trilinear")
 _RANKS: dict[str, tuple[int, ...]] = (
     dict.fromkeys((*_NEAREST, "area"), (3, 4, 5)) | dict.fromkeys(RADII, (4,)) | {"linear": (3,), "trilinear": (5,)}
 )
+# This many channels fill a vector.
 _MANY_CHANNELS = 16
 
 
@@ -55,7 +56,7 @@ def _filter(
     input: Tensor, dim: int, length: int, step: float, mode: str, aligns: bool, antialias: bool
 ) -> Filter | None:
     """How one dimension is resized, or None if it stays as it is."""
-    size, is_plain = input.shape[dim], not antialias and input.dtype is not dtypes.uint8
+    size, is_plain = input._spec.shape[dim], not antialias and input.dtype is not dtypes.uint8
     is_linear = mode in _LINEAR and is_plain
     if aligns or (is_linear and length == size):
         step = (size - 1) / (length - 1) if length > 1 else 0.0
@@ -65,14 +66,14 @@ def _filter(
         return filter_for(input, dim, length, step, mode, aligns, antialias) if is_plain or length != size else None
     like = shaped((length,), dtypes.bool, input.device)
     if is_linear:
-        return Filter(dim, length, 3, lambda x: _linear_along(x, like, step, dim, aligns))
+        return Filter(dim, length, 3, lambda x: _linear_along(widened(x), like, step, dim, aligns))
     return Filter(dim, length, 0, lambda x: _nearest(x, like, step, dim, mode == "nearest-exact"))
 
 
 def _working_bytes(input: Tensor, filters: Sequence[Filter]) -> int:
-    count, total = input.numel(), 0
+    shape, count, total = input._spec.shape, input.numel(), 0
     for dim, length, copies, _ in filters:
-        count = count // input.shape[dim] * length
+        count = count // shape[dim] * length
         total += count * copies
     return total * dtypes.widened(input.dtype).itemsize
 
@@ -81,14 +82,9 @@ def _filtered(filters: Sequence[Filter], input: Tensor) -> Tensor:
     """An image too large for one block is cut anew for each filter, along the dimensions that this leaves alone."""
     result = input
     for each in filters:
-        cuts = [Cut(dim, (dim,)) for dim in range(input.ndim) if dim != each.dim]
-        step = partial(_widely, each.apply) if each.copies else each.apply
-        result = in_blocks("interpolate", step, [result], cuts, _working_bytes(result, [each]), is_linear=True)
+        cuts, working_bytes = cuts_along(range(input.ndim), each.dim), _working_bytes(result, [each])
+        result = in_blocks("interpolate", each.apply, [result], cuts, working_bytes, is_linear=True)
     return converted(result, input.dtype) if filters else input.clone()
-
-
-def _widely(apply: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
-    return apply(widened(input))
 
 
 def _for_each_dim(input: Tensor, role: str, given: Any) -> list[Any]:
@@ -151,18 +147,17 @@ def interpolate(
     if mode == "area":
         pool = (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[input.ndim - 3]
         return pool(input, [length for length, _ in targets])
-    # The filters make row-major results, so channels that lie last go last in the shape too, if they fill a vector.
-    format = suggested_format(input)
-    moves_channels = format is not formats.contiguous_format and input.shape[1] >= _MANY_CHANNELS
-    source, first = (input.movedim(1, -1), 1) if moves_channels else (input, 2)
+    # The filters make row-major results, so channels that lie last go last in the shape too, if they are many.
+    shape, strides = input._spec.shape, input._spec.strides
+    moves_channels = shape[1] >= _MANY_CHANNELS and formats.suggested(shape, strides) is not formats.contiguous_format
+    source, first = (input.movedim(1, -1), 1) if moves_channels else (with_gradient_laid_out(input, len(targets)), 2)
     found = [
         _filter(source, dim, *target, mode, bool(align_corners), antialias) for dim, target in enumerate(targets, first)
     ]
-    filters, cuts = [each for each in reversed(found) if each], [Cut(dim, (dim,)) for dim in range(first)]
-    result = in_blocks(
-        "interpolate", partial(_filtered, filters), [source], cuts, _working_bytes(source, filters), is_linear=True
-    )
-    return contiguous(result.movedim(-1, 1) if moves_channels else result, format)
+    filters = [each for each in reversed(found) if each]
+    resize, working_bytes = partial(_filtered, filters), _working_bytes(source, filters)
+    result = in_blocks("interpolate", resize, [source], cuts_along(range(first)), working_bytes, is_linear=True)
+    return laid_out(result.movedim(-1, 1) if moves_channels else result, input)
 
 
 def _warn_of_old_name(name: str) -> None:

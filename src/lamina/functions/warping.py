@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
@@ -23,6 +23,8 @@ from lamina.transforms.fused import fused
 # How many samples each mode reads along one dimension.
 _TAPS = {"bilinear": 2, "nearest": 1, "bicubic": 4}
 MODES, PADDING_MODES = tuple(_TAPS), ("zeros", "border", "reflection")
+# Images, channels, and the dimensions of the grid. Each block of channels works the taps out again.
+_CUTS = Cut(0, (0, 0)), Cut(1, (1, None), least=16), *[Cut(2 + dim, (None, 1 + dim)) for dim in range(3)]
 
 
 def _aligns(name: str, align_corners: bool | None) -> bool:
@@ -106,13 +108,15 @@ def grid_sample(
     require_floats("grid_sample", input)
     if grid.dtype is not input.dtype:
         raise DTypeError(f"grid_sample: the input is {input.dtype}, but the grid is {grid.dtype}")
-    aligns, rank = _aligns("grid_sample", align_corners), points[-1]
-    sample = partial(_grid_sample, mode=mode, padding_mode=padding_mode, align_corners=aligns)
+    aligns, rank = _aligns("grid_sample", align_corners), len(shape) - 2
+
+    def sample(images: Tensor, places: Tensor) -> Tensor:
+        return _grid_sample(images, places, mode, padding_mode, aligns)
+
     # Each tap of each point has an index, a weight, and a sample of every channel.
     taps = _TAPS[mode] ** rank * math.prod(points[:-1])
     working_bytes = taps * (24 + shape[1] * dtypes.widened(input.dtype).itemsize)
-    cuts = [Cut(0, (0, 0)), Cut(1, (1, None), least=16), *[Cut(2 + dim, (None, 1 + dim)) for dim in range(rank)]]
-    return in_blocks("grid_sample", sample, (input, grid), cuts, working_bytes).contiguous()
+    return in_blocks("grid_sample", sample, (input, grid), _CUTS[: 2 + rank], working_bytes).contiguous()
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
