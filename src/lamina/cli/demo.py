@@ -28,10 +28,12 @@ def demo(
     device: options.Device = "cpu",
 ) -> None:
     """Train a small GPT on a text, and print what it writes."""
+    from lamina.distributed.launch import require_alone
     from lamina.train.characters import CharacterTrainer
     from lamina.train.text import TextError, python_reference, read_text
 
-    with one_line_errors(RuntimeError):
+    with one_line_errors(RuntimeError, ValueError):
+        require_alone("the demo")
         target, place = host_target(), resolve(device)
     with one_line_errors(TextError, NoValues, OutOfMemoryError):
         text = python_reference() if text_file is None else read_text(text_file, encoding)

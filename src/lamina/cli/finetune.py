@@ -27,7 +27,7 @@ def _advising_options() -> Iterator[None]:
 
 def finetune(
     model: options.Model,
-    data: Annotated[Path, typer.Argument(readable=False, help="Records as JSON lines, or plain text.")],
+    data: Annotated[Path, typer.Argument(readable=False, help="Records as JSON, CSV, TSV or Parquet, or plain text.")],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", readable=False, help="The folder to write.", show_default="DATA's name-adapter"),
@@ -77,7 +77,7 @@ def finetune(
 
         if validation is not None and held_out is not None:
             raise ValueError("give --held-out or --validation, not both")
-        records = read_records(data, encoding)  # before the model, which may be a long download
+        team, records = present_team(), read_records(data, encoding)  # before the model, which may be a long download
         tests = read_records(validation, encoding) if validation else 0.1 if held_out is None else held_out
         output = output or Path("adapter" if str(data) == "-" else f"{data.stem}-adapter")
         result = finetuning.finetune(
@@ -98,7 +98,7 @@ def finetune(
             resume=resume,
             seed=seed,
         )
-        if present_team().rank:
+        if team.rank:
             return
         losses = f"loss {result.loss:.3f}"
         if result.held_out_loss is not None:

@@ -124,12 +124,15 @@ def init_process_group(
 ) -> None:
     """Join the processes that `mpiexec` started, or without it make a group of one.
 
+    Under a launcher whose processes MPI cannot see, such as `torchrun`, it raises `DistError`.
     MPI finds the others, so `init_method` and `store` go unused, and `rank` and `world_size` are only checked.
     """
     if is_initialized():
         raise ValueError("init_process_group: there is a default process group already")
     if (backend := (backend or Backend.MPI).lower()) not in (Backend.MPI, Backend.GLOO):
         raise NotImplementedError(f"init_process_group: Lamina lacks the back end {backend!r}; use 'mpi' or 'gloo'")
+    if world_size != 1:
+        job().require_everyone()
     world = job().world
     if world_size not in (-1, 0, world.size) or (world_size != 0 and rank not in (-1, world.rank)):
         raise DistError(

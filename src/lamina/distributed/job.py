@@ -18,7 +18,7 @@ from typing import Any
 
 from lamina.core.errors import how_to_install
 from lamina.devices.cpu import threads
-from lamina.distributed.launch import job_size
+from lamina.distributed.launch import describe_job, job_size
 from lamina.kernel import system
 
 _SPIN_SECONDS, _NAP_SECONDS = 0.02, 0.0005
@@ -33,13 +33,9 @@ class Job:
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
-            raise ImportError(f"MPI did not load ({error}). It comes with {how_to_install('mpi')}") from error
+            need = f", and {describe_job()}" if job_size() > 1 else ""
+            raise ImportError(f"MPI did not load ({error}){need}. MPI comes with {how_to_install('mpi')}") from error
         self.mpi, self.world = MPI, MPI.COMM_WORLD
-        if self.world.size < job_size():
-            raise DistError(
-                f"mpiexec started {job_size()} processes, but MPI sees {self.world.size}: mpiexec and the library that "
-                f"mpi4py loaded ({MPI.get_vendor()[0]}) come from different MPIs"
-            )
         # How many operations this rank has begun on each channel, and the same for each rank that has left.
         self.begun: Counter[Hashable] = Counter()
         self.departed: dict[int, Counter[Hashable]] = {}
@@ -48,6 +44,15 @@ class Job:
             self._share_cores()
             self._show_exception, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave)
+
+    def require_everyone(self) -> None:
+        """Raise if a launcher started processes that MPI does not see, each of which would work alone."""
+        if self.world.size < job_size():
+            raise DistError(
+                f"{describe_job()}, but MPI sees {self.world.size}, so it cannot join the others. Start them with the "
+                f"mpiexec of the MPI that mpi4py loaded ({self.mpi.get_vendor()[0]}), as in: mpiexec -n {job_size()} "
+                "python train.py, or with srun --mpi=pmi2. For processes that are meant to work alone, set WORLD_SIZE=1"
+            )
 
     def _share_cores(self) -> None:
         """Unless the user has chosen a count, take an equal part of the cores that this machine's ranks share."""
