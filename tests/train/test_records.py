@@ -1,5 +1,9 @@
+import csv
+import io
 import json
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 from byte_models import write_tokenizer
 
@@ -53,7 +57,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, content):
         ('[{"role": "user", "content": "a"}]', 'a record needs .* this has "role", "content"'),
         ('{"question": "a", "answer": "b"}', 'a record needs .* this has "question", "answer"'),
         ('{"prompt": "a"}', '"completion" is missing'),
-        ('{"instruction": "a", "output": " "}', '"output" is empty'),
+        ('{"instruction": " ", "output": "a"}', '"instruction" is empty'),
+        ('{"instruction": "a", "output": "b", "history": ["c"]}', '"history" should hold pairs'),
+        ('{"text": "a", "response": "b"}', '"response" would not be learned'),
+        (json.dumps({"messages": turns("a", "b"), "context": "c"}), '"context" would not be learned'),
+        (json.dumps({"messages": turns([{"type": "text", "value": "a"}], "b")}), 'message 1: part 1 .* no "text"'),
+        ('{"messages": [{"role": "assistant", "text": "a"}]}', 'message 1: "content" is missing'),
         ('{"text": 3}', '"text" should be a string, but is 3'),
         ('{"messages": [{"role": "user", "content": "a"}]}', "no message of the assistant"),
         ('{"messages": [{"role": "gpt", "content": "a"}]}', "message 1: the role 'gpt' is none of"),
@@ -66,7 +75,16 @@ def test_a_bad_record_is_named_by_its_line(tmp_path, tokenizer, line, message):
         tokenize(read_records(path), tokenizer, 100, True)
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.jsonl", "is empty"), ("a.txt", "is empty"), ("a.csv", "is a table")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("a.jsonl", "is empty"),
+        ("a.txt", "is empty"),
+        ("a.csv", "is empty"),
+        ("a.xlsx", "save it as CSV"),
+        ("a.parquet", "not a whole Parquet"),
+    ],
+)
 def test_files_without_records(tmp_path, name, message):
     (tmp_path / name).write_text("\n \n")
     with pytest.raises(DataError, match=message):
@@ -102,3 +120,80 @@ def test_records_are_truncated_and_a_document_is_cut_into_windows(tmp_path, toke
     assert [tokenizer.decode(x.ids) for (x,) in found.groups] == ["bbcd<end>", "bbbcd"]
     (tmp_path / "book.txt").write_bytes(b"\xef\xbb\xbfbcde\r\nfghi\r\n")
     assert shown(tokenizer, *read_records(tmp_path / "book.txt"), max_length=5) == ["bCDE", "e\nFG", "gHI<END>"]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"instruction": "d", "input": "e", "output": "f", "history": [["b", "c"]]},
+        {"instruction": "d", "context": "e", "response": "f", "category": "unused", "history": '[["b", "c"]]'},
+        {"instruction": "", "input": "d\n\ne", "output": "f", "history": [["b", "c"]]},
+        {"prompt": "d", "input": "e", "response": "f", "history": turns("b", "c")},
+        {"conversations": [{"from": by, "value": x} for by, x in zip(["human", "gpt"] * 2, ["b", "c", "d\n\ne", "f"])]},
+        {"messages": [x | {"tool_calls": []} for x in turns("b", "c", "d\n\ne", "f<end>")], "prompt": "b", "tools": []},
+        {"messages": turns("b", [{"type": "text", "text": "c"}], "d\n\ne", "f")},
+    ],
+)
+def test_every_kind_of_record_teaches_the_same(tokenizer, record):
+    assert shown(tokenizer, record) == ["u:b<end>\na:C<END>\nu:d\n\ne<end>\na:F<END>"]
+
+
+def test_empty_answers_are_left_out_and_counted(tokenizer):
+    records = [{"instruction": "b", "output": " "}, {"prompt": "b", "completion": None}, {"text": ""}]
+    records.append({"messages": turns("b", "", "c", "d", "e", None)})
+    found = tokenize(read_records(records), tokenizer, 100, True)
+    assert (found.empty, len(found.groups)) == ([f"record {n}" for n in (1, 2, 3, 4, 4)], 1)
+    assert shown(tokenizer, records[3]) == ["u:b<end>\na:<end>\nu:c<end>\na:D<END>"]
+
+
+ROWS = [["prompt", "completion"], ['a, "b";\nc\td', "007"], ["NA", ""], ["é" * 140_000, "null"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "above", "dialect"),
+    [
+        ("a.csv", "", {}),
+        ("a.CSV", "\ufeffsep=;\n", {"delimiter": ";", "quoting": csv.QUOTE_ALL}),
+        ("a.csv", "Our prompts,\n,\n", {"lineterminator": "\n"}),
+        ("a.tsv", "", {"delimiter": "\t"}),
+    ],
+)
+def test_a_table_reads_as_its_rows(tmp_path, name, above, dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows([["Prompt ", "completion"], *ROWS[1:], ["", ""]])
+    (tmp_path / name).write_bytes((above + text.getvalue()).encode())
+    found = read_records(tmp_path / name)
+    assert [x[1:] for x in found] == [x[1:] for x in read_records([dict(zip(ROWS[0], row)) for row in ROWS[1:]])]
+    assert found[1].place.endswith(f"line {4 + above.count(chr(10))}")
+
+
+def test_quotes_in_plain_tsv_are_text(tmp_path):
+    (tmp_path / "a.tsv").write_text('prompt\tcompletion\n"b" c\t"d\n')
+    assert read_records(tmp_path / "a.tsv")[0].messages == turns('"b" c', '"d')
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prompt,completion\na,b\nc,d, e", "line 3: the row has 3 cells and the header 2"),
+        ("prompt,completion\na,b\nc", 'line 3: "completion" is missing'),
+        ('prompt,completion\na,"b\nc,d', "line 2: the row's quotes do not match"),
+        ("a,b\nc,d", "line 1: expected a header"),
+        ("text,text\nc,d", 'line 1: two columns are named "text"'),
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(DataError, match=message):
+        read_records(tmp_path / "a.csv")
+
+
+def test_parquet_adds_no_keys_to_a_record(tmp_path):
+    def calling(**arguments):
+        call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}
+        return {"messages": [*turns("b"), call], "prompt": None, "completion": None}
+
+    records = [calling(x=1), calling(y="z"), {"messages": None, "prompt": "b", "completion": "7"}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "a.parquet")
+    found = read_records(tmp_path / "a.parquet")
+    assert [x[1:] for x in found] == [x[1:] for x in read_records(records)]
+    assert found[2].place.endswith("a.parquet, row 3")

@@ -11,7 +11,9 @@ import numpy as np
 
 from lamina.core.host import Array
 from lamina.models.tokenizer import Tokenizer
-from lamina.train.records import DataError, Message, Record, is_answer
+from lamina.train.records import DataError, Record
+from lamina.train.turns import conversations
+from lamina.train.words import check_tokens
 
 
 class Example(NamedTuple):
@@ -29,12 +31,17 @@ class Examples:
     truncated: list[str] = field(default_factory=list)
     # How many of the truncated ones kept nothing of an answer, and were left out.
     dropped: int = 0
+    # The place of each answer that was left out because it is empty.
+    empty: list[str] = field(default_factory=list)
 
 
 def tokenize(records: Iterable[Record], tokenizer: Tokenizer, max_length: int, chat: bool) -> Examples:
     """`chat` puts messages in the tokenizer's template, and otherwise they are joined as plain text."""
     found = Examples()
     for record in records:
+        found.empty += [record.place] * record.empty
+        if not (record.text or record.messages):
+            continue
         try:
             whole = list(_examples(record, tokenizer, chat))
         except ValueError as error:
@@ -65,11 +72,12 @@ def _windows(document: Example, length: int) -> Iterator[Example]:
 
 def _examples(record: Record, tokenizer: Tokenizer, chat: bool) -> Iterator[Example]:
     if record.messages and chat:
-        for text, answers in _conversations(record, tokenizer):
+        for text, answers in conversations(record.messages, record.tools, tokenizer):
             yield _marked(tokenizer, text, answers, add_special_tokens=False)
         return
-    if record.messages and record.separator is None:
-        raise ValueError('messages need a chat template; without one, give "prompt" and "completion", or "text"')
+    if record.tools or (record.messages and record.separator is None):
+        what = "tools" if record.tools else "messages"
+        raise ValueError(f'{what} need a chat template; without one, give "prompt" and "completion", or "text"')
     # The separator is learned with the answer, since whoever asks will not type it.
     *given, answer = [message["content"] for message in record.messages] or [record.text]
     prompt = "\n".join(given)
@@ -84,40 +92,8 @@ def _examples(record: Record, tokenizer: Tokenizer, chat: bool) -> Iterator[Exam
 def _marked(tokenizer: Tokenizer, text: str, spans: Sequence[tuple[int, int]], add_special_tokens: bool) -> Example:
     """A text's tokens, of which those that reach into a span of characters are learned."""
     ids, offsets = tokenizer.encode_with_offsets(text, add_special_tokens)
+    check_tokens(tokenizer, text, ids)
     starts, ends = np.array(offsets).reshape(-1, 2).T
     is_learned = np.any([(ends > start) & (np.minimum(starts, ends - 1) < end) for start, end in spans], axis=0)
     is_learned[:1] = False
     return Example(np.array(ids, np.int64), is_learned)
-
-
-def _conversations(record: Record, tokenizer: Tokenizer) -> Iterator[tuple[str, list[tuple[int, int]]]]:
-    """Texts in which each answer follows just what a chat would give the model, and where the answers lie in them.
-
-    One text holds them all, unless the template rewrites earlier turns, as it may to drop their reasoning.
-    """
-    text, answers = "", list[tuple[int, int]]()
-    for number, message in enumerate(record.messages):
-        if not number or not is_answer(message):
-            continue
-        prompt = tokenizer.apply_chat_template(record.messages[:number], tools=record.tools)
-        whole = tokenizer.apply_chat_template(record.messages[: number + 1], False, tools=record.tools)
-        if not prompt.startswith(text):
-            yield text, answers
-            answers = []
-        text = prompt + _answer(message, prompt, whole, tokenizer)
-        answers.append((len(prompt), len(text)))
-    yield text, answers
-
-
-def _answer(message: Message, prompt: str, whole: str, tokenizer: Tokenizer) -> str:
-    """What the model should write after a prompt, up to and with the token that ends its turn."""
-    if not whole.startswith(prompt) and message.get("tool_calls"):
-        raise ValueError("the chat template writes this tool call after another prompt than it would ask for it with")
-    written = whole[len(prompt) :] if whole.startswith(prompt) else message["content"]
-    content = message["content"].strip()
-    after = written.find(content) + len(content) if content in written else 0
-    stops = [tokenizer.decode([id]) for id in tokenizer.stop_ids]
-    if ends := [written.index(stop, after) + len(stop) for stop in stops if stop and stop in written[after:]]:
-        return written[: min(ends)]
-    end = tokenizer.eos_id if tokenizer.end_of_turn is None else tokenizer.end_of_turn
-    return written if end is None else written.rstrip("\n") + tokenizer.decode([end])

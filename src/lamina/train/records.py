@@ -1,34 +1,37 @@
-"""Reading the data of a fine-tuning: records in JSON, or plain text."""
+"""Reading the data of a fine-tuning: records of the usual kinds, or plain text."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from lamina.io.text import read_lines
+from lamina.train.messages import Message, exchange, is_answer, is_blank, list_in, messages_in, text_in
+from lamina.train.record_files import DataError, json_values, parquet_values, table_values
 
 Data: TypeAlias = str | os.PathLike[str] | Iterable[Any]
-Message: TypeAlias = dict[str, Any]
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".arrow")
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".arrow", ".feather")
 _STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
-# What may lie between records: an array's punctuation, too.
-_BETWEEN = re.compile(r"[\s,\[\]\x1a\x1e]*")
-_KINDS = '"messages", or "prompt" and "completion", or "instruction" and "output", or "text"'
+_KINDS = '"messages", or "conversations", or "prompt" and "completion", or "instruction" and "output", or "text"'
 
-
-class DataError(ValueError):
-    """Data cannot be learned from. The message names the place."""
+# The keys of each part of a record. Of several, the first that it has counts.
+_CONVERSATION = "messages", "conversations", "conversation"
+_QUESTION, _ANSWER = ("prompt", "instruction"), ("completion", "output", "response")
+_CONTEXT, _SYSTEM, _TOOLS = ("input", "context"), ("system", "system_prompt"), ("tools", "functions")
+_SPOKEN = *_CONVERSATION, *_QUESTION, *_ANSWER, *_CONTEXT, *_SYSTEM, "history"
+_KEYS = *_SPOKEN, *_TOOLS, "text"
 
 
 class Record(NamedTuple):
-    """A text, all of which is learned, or messages, of which the answers are."""
+    """A text, all of which is learned, or messages, of which the answers are. With neither, it is left out."""
 
     # Such as "facts.jsonl, line 3".
     place: str
@@ -39,6 +42,8 @@ class Record(NamedTuple):
     separator: str | None = None
     # A file of plain text is cut into windows, where a long record would lose its end.
     is_document: bool = False
+    # How many of its answers are empty, and so are not learned.
+    empty: int = 0
 
 
 def read_records(data: Data, encoding: str | None = None) -> list[Record]:
@@ -48,33 +53,22 @@ def read_records(data: Data, encoding: str | None = None) -> list[Record]:
             raise DataError("there are no records")
         return records
     path = Path(data).expanduser()
-    name = "standard input" if str(path) == "-" else str(data)
-    if path.suffix.lower() in _TABLE_SUFFIXES:
-        raise DataError(f"{name} is a table; write its rows as JSON lines, each with {_KINDS}")
-    text = "".join(read_lines(path, encoding))
-    if path.suffix.lower() in _JSON_SUFFIXES or _STARTS_AS_JSON.match(text):
-        records = [_record(place, value) for place, value in _json_values(name, text)]
+    name, suffix = "standard input" if str(path) == "-" else str(data), path.suffix.lower()
+    if suffix in _UNREAD_SUFFIXES:
+        raise DataError(f"Lamina cannot read {name}; save it as CSV, Parquet or JSON lines")
+    if suffix == ".parquet":
+        values = parquet_values(path, _KEYS)
+    elif (text := "".join(read_lines(path, encoding))).strip() == "":
+        values = iter(())
+    elif suffix in _JSON_SUFFIXES or _STARTS_AS_JSON.match(text):
+        values = json_values(name, text)
+    elif suffix in (".csv", ".tsv"):
+        values = table_values(name, text, _KEYS)
     else:
-        records = [Record(name, text.lstrip("\n").rstrip(), is_document=True)] if text.strip() else []
-    if not records:
+        return [Record(name, text.lstrip("\n").rstrip(), is_document=True)]
+    if not (records := [_record(place, value) for place, value in values]):
         raise DataError(f"{name} is empty")
     return records
-
-
-def _json_values(name: str, text: str) -> Iterator[tuple[str, Any]]:
-    """Each value and where it starts, whether it has a line to itself, spans several, or is an item of an array."""
-    decoder, line, previous, end = json.JSONDecoder(), 1, 0, 0
-    while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
-        line, previous = line + text.count("\n", previous, start), start
-        place = f"{name}, line {line}"
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            where = f"{'' if error.lineno == line else f'line {error.lineno}, '}column {error.colno}"
-            raise DataError(f"{place}: not valid JSON: {error.msg.removesuffix(' at')} at {where}") from None
-        except (RecursionError, ValueError):
-            raise DataError(f"{place}: the JSON is nested too deeply, or has too long a number") from None
-        yield place, value
 
 
 def _record(place: str, fields: Any) -> Record:
@@ -84,73 +78,92 @@ def _record(place: str, fields: Any) -> Record:
         raise DataError(f"{place}: {error}") from None
 
 
+class _Fields(dict[str, Any]):
+    """A record's fields, which remember which of them were used."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        super().__init__({key: x.tolist() if isinstance(x, np.ndarray) else x for key, x in given.items()})
+        self.used: set[str] = set()
+
+    def filled(self, *keys: str) -> list[str]:
+        """In a table that mixes kinds of records, each row has the others' columns too, as nulls."""
+        return [key for key in keys if self.get(key) not in (None, "", [])]
+
+    def use(self, *keys: str) -> str:
+        """The first of some keys that has a value, or else that is there at all."""
+        self.used.add(key := [*self.filled(*keys), *(key for key in keys if key in self), keys[0]][0])
+        return key
+
+
 def _parsed(place: str, given: Any) -> Record:
     if not isinstance(given, Mapping):
         raise DataError(f"a record is an object with {_KINDS}, not {given!r:.60}")
-    fields = {key: value for key, value in given.items() if value is not None}  # a table's empty cells
-    if "messages" in fields:
-        messages, separator = _messages(fields, "messages"), None
+    fields, separator = _Fields(given), None
+    if fields.filled(*_CONVERSATION):
+        messages = messages_in(fields, fields.use(*_CONVERSATION))
     elif isinstance(fields.get("prompt"), list):
-        prompt = [each | {"weight": 0} for each in _messages(fields, "prompt")]
-        messages, separator = prompt + _messages(fields, "completion"), None
-    elif "completion" in fields or ("prompt" in fields and "text" not in fields):
-        messages, separator = _exchange(_text(fields, "prompt"), _text(fields, "completion")), ""
-    elif "instruction" in fields:
-        question = [_text(fields, "instruction"), _text(fields, "input", "")]
-        messages, separator = _exchange("\n\n".join(filter(None, question)), _text(fields, "output")), "\n"
-    elif "text" in given:
-        return Record(place, _text(fields, "text"))
+        messages = [each | {"weight": 0} for each in messages_in(fields, fields.use("prompt"))]
+        key = fields.use(*_ANSWER)
+        messages += exchange("", fields[key])[1:] if isinstance(fields.get(key), str) else messages_in(fields, key)
+    elif _is_exchange(fields):
+        messages, separator = _exchanges(fields)
+    elif "text" in fields:
+        _check_all_used(fields, [text := text_in(fields, "text")])
+        return Record(place, text) if text.strip() else Record(place, empty=1)
     else:
-        raise DataError(f"a record needs {_KINDS}; this has {', '.join(map(json.dumps, fields)) or 'nothing':.200}")
-    if system := _text(fields, "system", ""):
+        keys = ", ".join(json.dumps(key) for key in fields.filled(*fields))
+        raise DataError(f"a record needs {_KINDS}; this has {keys or 'nothing':.200}")
+    system = text_in(fields, fields.use(*_SYSTEM), is_optional=True)
+    if system.strip() and {"role": "system", "content": system} not in messages:
         messages.insert(0, {"role": "system", "content": system})
-    if not any(map(is_answer, messages[1:])):
+    _check_all_used(fields, [message["content"] for message in messages])
+    if not (answers := list(filter(is_answer, messages[1:]))):
         raise DataError("no message of the assistant follows another, so there is nothing to learn")
-    return Record(place, "", messages, fields.get("tools"), separator)
+    for message in (empty := list(filter(is_blank, answers))):
+        message["weight"] = 0
+    tools = list_in(fields, fields.use(*_TOOLS), '{"type": "function", "function": {"name": "f"}}') or None
+    return Record(place, "", messages if len(empty) < len(answers) else (), tools, separator, empty=len(empty))
 
 
-def is_answer(message: Message) -> bool:
-    return message["role"] == "assistant" and message.get("weight") != 0
+def _is_exchange(fields: _Fields) -> bool:
+    if fields.filled("completion", "instruction") or ("instruction" in fields and fields.filled(*_ANSWER)):
+        return True
+    return bool(fields.filled("prompt")) and bool(fields.filled(*_ANSWER) or not fields.filled("text"))
 
 
-def _exchange(question: str, answer: str) -> list[Message]:
-    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-
-
-def _text(fields: Mapping[str, Any], key: str, default: str | None = None) -> str:
-    """A field's text, which may be blank only if the field is optional."""
-    if (value := fields.get(key, default)) is None:
-        raise DataError(f'"{key}" is missing')
-    if not isinstance(value, str):
-        raise DataError(f'"{key}" should be a string, but is {value!r:.60}')
-    if default is None and not value.strip():
+def _exchanges(fields: _Fields) -> tuple[list[Message], str]:
+    """A question and its answer, after any that came before, and what joins them where there is no template."""
+    is_prompt = fields.filled("completion") or not fields.filled("instruction")
+    key = fields.use(*(_QUESTION if is_prompt else _QUESTION[::-1]))
+    fields.used.update(_CONTEXT)
+    asked = text_in(fields, key)
+    contexts = [text_in(fields, each) for each in fields.filled(*_CONTEXT)]
+    # A prompt may have been made from the other fields.
+    parts = [asked, *(context for context in contexts if key != "prompt" or context not in asked)]
+    if not (question := "\n\n".join(filter(str.strip, parts))):
         raise DataError(f'"{key}" is empty')
-    return value
+    answers = _ANSWER if key == "prompt" else (*_ANSWER[1:], _ANSWER[0])
+    messages = [*_history(fields), *exchange(question, text_in(fields, fields.use(*answers)))]
+    return messages, "" if key == "prompt" else "\n"
 
 
-def _messages(fields: Mapping[str, Any], key: str) -> list[Message]:
-    if not isinstance(listed := fields.get(key), list):
-        raise DataError(f'"{key}" should be a list such as [{{"role": "user", "content": "Hello"}}]')
-    messages = []
-    for number, message in enumerate(listed, 1):
-        try:
-            messages.append(_message(message))
-        except DataError as error:
-            raise DataError(f"message {number}: {error}") from None
-    return messages
+def _history(fields: _Fields) -> list[Message]:
+    pairs = list_in(fields, fields.use("history"), '["a question", "its answer"]')
+    if all(isinstance(pair, Mapping) for pair in pairs):
+        return messages_in(fields, "history")
+    for pair in pairs:
+        if not isinstance(pair, list | tuple) or [type(text) for text in pair] != [str, str]:
+            raise DataError(f'"history" should hold pairs of a question and its answer, but has {pair!r:.60}')
+    return [message for pair in pairs for message in exchange(*pair)]
 
 
-def _message(given: Any) -> Message:
-    if not isinstance(given, Mapping):
-        raise DataError(f'it should be an object with "role" and "content", but is {given!r:.60}')
-    message = {key: value for key, value in given.items() if value is not None}
-    if (role := _text(message, "role").lower()) not in _ROLES:
-        raise DataError(f"the role {message['role']!r:.60} is none of {', '.join(_ROLES)}")
-    if message.get("weight", 1) not in (0, 1):
-        raise DataError(f'"weight" should be 0 or 1, but is {message["weight"]!r:.60}')
-    if isinstance(parts := message.get("content"), list):
-        if not all(isinstance(part, Mapping) and part.get("type") == "text" for part in parts):
-            raise DataError('Lamina lacks parts of "content" whose type is not "text"')
-        message["content"] = "".join(_text(part, "text", "") for part in parts)
-    may_be_blank = "tool_calls" in message or (role != "assistant" and "content" in message)
-    return message | {"role": role, "content": _text(message, "content", "" if may_be_blank else None)}
+def _check_all_used(fields: _Fields, texts: list[str]) -> None:
+    """A key of another kind of record may only repeat what this one says, as many published sets have it do."""
+    said = [text.strip() for text in texts if text.strip()]
+    for key in fields.filled(*(key for key in _SPOKEN if key not in fields.used)):
+        value = fields[key]
+        if not isinstance(value, str) or not any(
+            value.strip() in text or (text in value and key == "prompt") for text in said
+        ):
+            used = " and ".join(f'"{name}"' for name in fields.filled(*sorted(fields.used)) or ["text"])
+            raise DataError(f'"{key}" would not be learned, since it has no place in a record of {used}')
