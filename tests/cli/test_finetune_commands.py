@@ -48,6 +48,13 @@ def test_what_is_taught_is_said_with_the_adapter_and_after_merging():
     assert "is the base model" in invoke("merge model facts-adapter model --force").stderr
 
 
+def test_a_table_is_learned_without_its_empty_answers(tmp_path):
+    (tmp_path / "rows.csv").write_text("instruction;response\na;Zo\nb;\nc; \n")
+    result = invoke("finetune model rows.csv --epochs 1")
+    assert "Data: 1 record of" in result.stderr and result.exit_code == 0
+    assert "2 empty answers left out (the first is rows.csv, line 3)" in result.stderr
+
+
 def test_a_run_resumes_from_checkpoints_that_hold_only_the_adapters(monkeypatch, tmp_path):
     command = "finetune model facts.jsonl --quantization Q8_0 --epochs 2 --batch-tokens 30 --dropout 0.1 -o"
     assert invoke(f"{command} whole").exit_code == 0
@@ -66,6 +73,7 @@ def test_a_run_resumes_from_checkpoints_that_hold_only_the_adapters(monkeypatch,
     assert whole == broken
 
     assert "has already finished" in invoke(f"{command} whole").stderr
+    assert "epoch 3/3" in invoke(f"{command} broken --epochs 3").stderr
     assert re.search("config.data was .* Pass --no-resume to", invoke(f"{command} whole --max-length 20").stderr)
     assert "rank cannot be changed" in invoke("finetune model facts.jsonl --adapter whole --rank 2").stderr
     shutil.rmtree("whole/checkpoints")

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import random
 import signal
 import sys
 from contextlib import nullcontext, suppress
@@ -14,7 +15,7 @@ from lamina import distributed as dist
 from lamina import nn
 from lamina.testing import assert_close
 from lamina.train import Learner, ResumeError
-from lamina.utils.data import DataLoader, DistributedSampler
+from lamina.utils.data import DataLoader, DistributedSampler, IterableDataset, SubsetRandomSampler, TensorDataset
 
 dist.init_process_group("gloo")
 rank, size = dist.get_rank(), dist.get_world_size()
@@ -135,11 +136,89 @@ def the_learner(folder):
         runs.learner(folder, width=3).fit(runs.loader(4))
 
 
+def plain_learner(**options):
+    lamina.manual_seed(0)
+    model = nn.Linear(4, 2, device="reference")
+    return Learner(model, lamina.optim.SGD(model.parameters(), 0.5), compile=False, progress=False, **options)
+
+
+def ranks_count_their_labels():
+    x, y = runs.data(14).tensors
+    labelled = TensorDataset(x, y.where(lamina.arange(14) % 3 != 1, -100).where(lamina.arange(14) != 3, -100))
+    for loss in (
+        nn.CrossEntropyLoss(lamina.tensor([1.0, 4.0], device="reference")),
+        nn.CrossEntropyLoss(reduction="sum"),
+    ):
+        together, alone = plain_learner(loss=loss, accumulate=2), plain_learner(loss=loss)
+        alone._team = lamina.train.team.Team()
+        validation = DataLoader(labelled, 2, sampler=DistributedSampler(labelled))
+        together.fit(DataLoader(labelled, 2, sampler=range(14)), 2, validation)
+        alone.fit(DataLoader(labelled, 12), 2, DataLoader(labelled, 14))
+        assert_close(together.model.state_dict(), alone.model.state_dict(), rtol=0, atol=1e-5)
+        for name in ("loss", "validation_loss") if loss.reduction == "mean" else ():
+            assert together.history[-1][name] == pytest.approx(alone.history[-1][name], rel=1e-5)
+
+
+class Shuffled(IterableDataset):
+    def __init__(self, items):
+        self.items = list(items)
+
+    def __iter__(self):
+        left = self.items.copy()
+        while left:
+            yield left.pop(random.randrange(len(left)))
+
+
+def every_sample_is_learned_once(folder):
+    numbers, mine = range(22), range(rank, 22, size)
+    unseeded = random.Random(rank).sample(numbers, 22)
+    loaders = [
+        DataLoader(numbers, 2, sampler=SubsetRandomSampler(numbers)),
+        DataLoader(numbers, 2, sampler=unseeded),
+        DataLoader(numbers, batch_sampler=Shuffled([[n, n + 1] for n in numbers[::2]])),
+        DataLoader(numbers, batch_sampler=[[n] for n in unseeded]),
+        DataLoader(Shuffled(numbers), 2),
+        list(lamina.arange(22).split(3)),
+        # These know about the ranks, and are not equally long.
+        DataLoader(numbers, 1, sampler=SubsetRandomSampler(mine)),
+        DataLoader([*mine][:7], 2, sampler=SubsetRandomSampler(range(7))),
+        DataLoader(Shuffled(mine), 1),
+    ]
+    for number, loader in enumerate(loaders):
+        random.seed(rank)
+        run = plain_learner(batch_loss=lambda model, batch: (model.bias[0], batch, batch), metrics={"seen": Seen()})
+        run.fit(loader, 2, loader)
+        expected = 2**21 - 1 if number == 7 else 2**22 - 1
+        assert {x[name] for x in run.history for name in ("seen", "validation_seen")} == {expected}, number
+
+    def fit(directory, crash):
+        options = {"directory": directory, "checkpoint_seconds": 0, "callbacks": [runs.At(crash)]}
+        run = plain_learner(loss=nn.CrossEntropyLoss(), **options)
+        with suppress(runs.Crash):
+            run.fit(DataLoader(runs.data(22), 2, sampler=SubsetRandomSampler(numbers)), 2)
+        return runs.bits(run)
+
+    fit(f"{folder}/dealt", 7)
+    assert fit(f"{folder}/dealt", 0) == fit(None, 0)
+
+
+class Seen(lamina.train.Metric):
+    """A bit for each sample."""
+
+    def measure(self, output, target):
+        return sum(2**n for n in target.tolist())
+
+    def value(self, total):
+        return float(total)
+
+
 def everything(folder):
     collectives()
     ranks_match_one_process()
     a_parameter_of_one_rank()
     the_learner(folder)
+    ranks_count_their_labels()
+    every_sample_is_learned_once(folder)
     dist.destroy_process_group()
     print("rank done", flush=True)
 

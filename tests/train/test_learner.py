@@ -60,7 +60,7 @@ def test_early_stopping_keeps_the_best(tmp_path, capsys):
     best = run.load_best()
     assert best == min(history, key=lambda record: record["validation_loss"]) == history[-3]
     assert run.evaluate([(x[:8], 1 - y[:8])])["loss"] == best["validation_loss"]
-    learner(tmp_path, patience=2).fit(loader(), 20, validation=[(x, y)])
+    learner(tmp_path, patience=2).fit(loader(), 20, validation=[(x[:8], 1 - y[:8])])
     assert "has already stopped early" in capsys.readouterr().out
 
 

@@ -174,8 +174,9 @@ def test_frozen_weights_can_be_left_out_and_tuning_is_kept(tmp_path, monkeypatch
     assert tuning._adopted == {"a question": 2}
 
 
-def test_a_checkpoint_of_the_first_format_resumes(tmp_path):
-    (tmp_path / "checkpoint-00000007.pt").write_bytes(Path(__file__).with_name("format_1.pt").read_bytes())
+@pytest.mark.parametrize("stored", ["format_1.pt", "format_2.pt"])
+def test_a_checkpoint_of_each_format_resumes(tmp_path, stored):
+    (tmp_path / "checkpoint-00000007.pt").write_bytes(Path(__file__).with_name(stored).read_bytes())
     (resumed := learner(tmp_path, seed=5)).fit(loader(), 2)
     (whole := learner()).fit(loader(), 2)
     lamina.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=1e-4, atol=1e-5)

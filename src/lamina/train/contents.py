@@ -1,7 +1,7 @@
 """What a checkpoint has to hold. Checksums show that a file is as it was written, and not who wrote it.
 
-A *form* is a type, a range of integers, a text, a tuple of forms, `[form]` for a list of any length, a dictionary of
-the keys that must be there, `Each`, or `Maybe`.
+A *form* is a type, `is_table`, a range of integers, a text, a tuple of forms, `[form]` for a list of any length, a
+dictionary of the keys that must be there, `Each`, or `Maybe`.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from lamina.core.tensor import Tensor
+from lamina.train.summaries import is_table
 
 
 class Each(NamedTuple):
@@ -53,6 +54,20 @@ _CHECKPOINT = {
     "order_seed": range(1 << 64),
     "unlogged": [_NUMBER],
 }
+# What the second format added.
+_PROFILE = Each(str, is_table)
+_WITNESSED = {
+    "processes": [{"data": Each(str, _PROFILE)}],
+    "behaviour": Maybe(
+        {
+            "batch": object,
+            "tensors": [Tensor],
+            "summary": is_table,
+            "attributes": Each(str, Each(str, object)),
+            "results": _PROFILE,
+        }
+    ),
+}
 
 
 def _fits(value: Any, form: Any) -> bool:
@@ -65,7 +80,7 @@ def _fits(value: Any, form: Any) -> bool:
         return type(value) is type(form[0]) and (value in form if isinstance(form, range) else value == form)
     if form is _NUMBER and isinstance(value, Tensor):
         return value.numel() == 1
-    return isinstance(value, form)
+    return form(value) if form is is_table else isinstance(value, form)
 
 
 def _flaws(value: Any, form: Any, where: str) -> Iterator[str]:
@@ -87,5 +102,6 @@ def _flaws(value: Any, form: Any, where: str) -> Iterator[str]:
 
 def first_flaw(state: dict[str, Any]) -> str | None:
     """What keeps a checkpoint from being resumed. The optimizer, the schedule and callbacks judge their own states."""
-    flaw = next(_flaws(state, _CHECKPOINT, "state"), None)
+    forms = (_CHECKPOINT, _WITNESSED)[: state["lamina_checkpoint"]]
+    flaw = next((flaw for form in forms for flaw in _flaws(state, form, "state")), None)
     return flaw or (None if state["processes"] else "state['processes'] is empty")

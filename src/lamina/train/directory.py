@@ -20,7 +20,7 @@ from lamina.kernel import system
 from lamina.serialization import UnreadableFileError, load, save
 from lamina.train.contents import first_flaw
 
-FORMAT = 1
+FORMAT = 2
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.pt")
 _OURS = re.compile(rf"run\.json|metrics\.jsonl|best\.pt|tensorboard|{_CHECKPOINT.pattern}(\.damaged)?")
 
@@ -32,7 +32,7 @@ class ResumeError(RuntimeError):
 def _storable(value: Any) -> Any:
     """NumPy's values become Lamina's and Python's, which load without running code."""
     if isinstance(value, np.ndarray | np.generic):
-        return tensor(value) if isinstance(value, np.ndarray) else value.item()
+        return tensor(value, device="cpu") if isinstance(value, np.ndarray) else value.item()
     if type(value) is dict:
         return {key: _storable(item) for key, item in value.items()}
     return type(value)(map(_storable, value)) if type(value) in (list, tuple) else value

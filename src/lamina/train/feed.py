@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,19 @@ from lamina.utils.data import DataLoader
 _END = object()
 
 
+class Wrapper:
+    """Gives some of the items of `source`, which is a loader or a sampler."""
+
+    source: Any
+
+
 def _holders(loader: Any) -> list[Any]:
     """A loader, and its parts that may have a generator or an epoch of their own."""
     batch_sampler = getattr(loader, "batch_sampler", None)
     parts = getattr(loader, "sampler", None), batch_sampler, getattr(batch_sampler, "sampler", None)
-    return list({id(x): x for x in (loader, *parts, getattr(loader, "dataset", None))}.values())
+    found = [loader, *parts, getattr(loader, "dataset", None)]
+    found += [inner for x in found if isinstance(x, Wrapper) for inner in _holders(x.source)]
+    return list({id(x): x for x in found}.values())
 
 
 def _generators(loader: Any) -> list[Generator]:
@@ -47,6 +56,27 @@ def set_random_state(loader: Any, state: dict[str, Any]) -> None:
     np.random.set_state(state["numpy"])
 
 
+@contextmanager
+def seeded(loader: Any, seed: int) -> Iterator[None]:
+    """Seed the global generators for a block, after which they and the loader's own are as they were."""
+    state = random_state(loader)
+    default_generator.manual_seed(seed % 2**63)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        set_random_state(loader, state)
+
+
+def set_epoch(loader: Any, epoch: int) -> None:
+    for holder in _holders(loader):
+        if hasattr(holder, "set_epoch"):
+            holder.set_epoch(epoch)
+        if isinstance(holder, DataLoader):  # persistent workers would carry random state from epoch to epoch
+            holder._iterator = None
+
+
 class Feed:
     """One pass over a loader. With `saved`, from `state_dict`, it goes on where that one stood."""
 
@@ -55,11 +85,7 @@ class Feed:
         self._batches: Iterator[Any] | None = None
         # Where the default generator stood at each fetch that drew from it, since dropout moves it in between.
         self._draws: dict[int, tuple[int, int]] = {}
-        for holder in _holders(loader):
-            if hasattr(holder, "set_epoch"):
-                holder.set_epoch(epoch)
-        if isinstance(loader, DataLoader):  # persistent workers would carry random state from epoch to epoch
-            loader._iterator = None
+        set_epoch(loader, epoch)
         self._start = random_state(loader)
         if saved is not None:
             self._replay(saved)

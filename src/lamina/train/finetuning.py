@@ -46,6 +46,8 @@ class FineTuned(NamedTuple):
     truncated: list[str]
     # Whether the model learned to answer in its chat template.
     is_chat: bool
+    # The place of each answer that was left out because it is empty.
+    empty: list[str]
 
 
 def finetune(
@@ -91,6 +93,9 @@ def finetune(
         tested = _hold_out(learned, held_out, seed)
     else:
         tested = tokenize(read_records(held_out), model.tokenizer, max_length, chat)
+    truncated, empty = learned.truncated + tested.truncated, learned.empty + tested.empty
+    if not learned.groups and not learned.truncated:
+        raise DataError("every answer is empty, so there is nothing to learn")
     if not learned.groups:
         raise DataError(f"no record has an answer within its first {max_length:,} tokens, so there is nothing to learn")
     device = next(model.parameters()).device
@@ -98,7 +103,8 @@ def finetune(
     note(
         f"Data: {_counted(len(learned.groups), 'window' if records[0].is_document else 'record')} of {packs.tokens:,} "
         f"tokens, {packs.labels:,} of them to learn; {len(tested.groups):,} held out; "
-        + _describe_truncation(learned.truncated + tested.truncated, learned.dropped + tested.dropped, max_length)
+        + _describe_truncation(truncated, learned.dropped + tested.dropped, max_length)
+        + (f"; {_counted(len(empty), 'empty answer')} left out (the first is {empty[0]})" if empty else "")
     )
 
     manual_seed(seed)
@@ -135,13 +141,14 @@ def finetune(
         },
         progress=sys.stderr if progress else False,
     )
+    learner._expected_changes.add("schedule.lr_lambdas")  # more epochs stretch the schedule
     validation: DataLoader[Pack] | None = DataLoader(tests, None) if tests else None
     before = None if validation is None else learner.evaluate(validation)["loss"]
     *_, last = learner.fit(DataLoader(packs, None, shuffle=True), epochs, validation)
     team.lead(lambda: save_adapters(model, directory))
     model.eval()
     is_chat = chat and any(record.messages for record in records)
-    return FineTuned(last["loss"], last.get("validation_loss"), before, learned.truncated + tested.truncated, is_chat)
+    return FineTuned(last["loss"], last.get("validation_loss"), before, truncated, is_chat, empty)
 
 
 def _adapt(model: CausalModel, **options: Any) -> None:

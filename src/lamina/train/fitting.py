@@ -20,6 +20,7 @@ from lamina.train.logs import Log
 from lamina.train.metrics import Tally
 from lamina.train.progress import Progress, first_bad_weight, missing_from, restore, state_of, statistics_of
 from lamina.train.signals import Interruption
+from lamina.train.witness import Witness
 from lamina.version import __version__
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ def evaluate(learner: Learner, loader: Iterable[Any], check: Callable[[], None] 
     with _evaluating(learner.model, loader):
         for batch in loader:
             check()
-            loss, output, target = learner._step.judge(batch)
-            tally.add(loss.item(), learner.batch_weight(batch), output, target)
+            loss, weight, _, output, target, ignored = learner._step.judge(batch)
+            tally.add(loss.item(), weight(), output, target, ignored)
     return _pooled(learner, tally)
 
 
@@ -73,6 +74,7 @@ class Fit:
         self.validation = None if validation is None else self.team.shard(validation, is_training=False)
         self.monitor = self._checked_monitor()
         self.settings = learner._settings | settings.of_loader(loader) | {"processes": self.team.size}
+        self.witness = Witness(learner, loader, validation)
         self.weights = settings.weights_of(learner.model)
         self.directory = None if learner.directory is None else RunDirectory(learner.directory, learner.keep)
         self.display = Display(stream if self.team.rank == 0 else None)
@@ -116,8 +118,10 @@ class Fit:
         if not resume:
             self.learner._progress = Progress()
         if (directory := self.directory) is None:
+            self._check_repeat()
             return None
         self.team.lead(lambda: stack.enter_context(directory.held()))
+        self.witness.look_at_data(streams=False)
         if not resume and (folder := self.team.lead(directory.set_aside)):
             self.display.say(f"Starting anew. The earlier run is now in {folder}.")
         saved, damaged = self.team.lead(directory.newest)
@@ -126,21 +130,55 @@ class Fit:
         self.team.lead(lambda: directory.tidy(damaged))
         return saved
 
+    def _check_repeat(self) -> None:
+        """Without a directory, a run may go on with other data, but must not pass its results off as those of that."""
+        if (last := self.learner._witness) is not None and self.learner.epoch and self._is_finished():
+            last.look_at_data(streams=True)
+            self._accept(changed := self._of_any_process(self.witness.data_changes(last.data_state())), "the last fit")
+            self._adopt(changed)
+
+    def _of_any_process(self, changed: dict[str, str]) -> dict[str, str]:
+        return {name: sentence for theirs in self.team.gather(changed) for name, sentence in theirs.items()}
+
+    def _accept(self, changed: dict[str, str], since: str) -> None:
+        if changed.keys() - self.learner._expected_changes and not self.learner.accept_changes:
+            raise ResumeError(
+                f"the settings have changed since {since}: {settings.listed(changed)}. "
+                "Pass accept_changes=True to go on with the new ones, or resume=False to start anew"
+            )
+
+    def _adopt(self, changed: dict[str, str]) -> None:
+        """Go on with changes. Figures that were measured before them are no standard for those to come."""
+        progress = self.learner._progress
+        if changed:
+            self.display.say(f"Changed: {settings.listed(changed)}.")
+        measured_on = "validation" if self.monitor.startswith("validation_") else "loader.data"
+        is_incomparable = not changed.keys().isdisjoint(("validation", measured_on, "forward", "loss.value"))
+        if is_incomparable:
+            progress.best, progress.best_epoch = None, progress.epoch
+        if is_incomparable or "patience" in changed:
+            progress.is_stopped = False
+        if is_incomparable and progress.history and self._is_finished():
+            last = {name: x for name, x in progress.history[-1].items() if not name.startswith("validation_")}
+            progress.history[-1] = last | self._validate()
+
     def _resume(self, directory: RunDirectory, saved: dict[str, Any]) -> None:
         if differences := settings.changes(saved["weights"], self.weights):
             raise ResumeError(f"{directory.path} holds a different model: {settings.listed(differences, 3)}")
-        changed = settings.changes(saved["settings"], self.settings)
-        if changed and not self.learner.accept_changes:
-            raise ResumeError(
-                f"the settings have changed since the run in {directory.path} was saved: {settings.listed(changed)}. "
-                "Pass accept_changes=True to go on with the new ones, or resume=False to start anew"
-            )
+        changed, since = settings.changes(saved["settings"], self.settings), f"the run in {directory.path} was saved"
+        own = saved["processes"][self.team.rank % len(saved["processes"])]
+        if "data" in own and "processes" not in changed:
+            changed |= self._of_any_process(self.witness.data_changes(own["data"]))
+        self._accept(changed, since)
         if missing := missing_from(saved, self.learner, changed):
             raise ResumeError(f"the checkpoint in {directory.path} lacks {missing[0]!r}")
-        own = saved["processes"][self.team.rank % len(saved["processes"])]
         try:
+            changed |= self.team.gather(self.witness.model_changes(saved))[0]  # it is the first process's batch
+            self._accept(changed, since)
             restore(self.learner, saved, changed)
             self.learner.model.load_state_dict(own["buffers"], strict=False)
+        except ResumeError:
+            raise
         except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
             raise ResumeError(f"the checkpoint in {directory.path} does not fit this Learner: {error}") from error
         set_random_state(self.loader, own["random"])
@@ -148,20 +186,19 @@ class Fit:
             manual_seed((initial_seed() + self.team.rank) % 2**64)
         self.team.seed, self.unlogged = saved["order_seed"], saved["unlogged"]
         self.loader = self.team.shard(self.given, is_training=True)
-        if "patience" in changed:
-            self.learner._progress.is_stopped = False
         is_reordered = any(name.startswith(("loader", "processes")) for name in changed)
         if own["feed"] is not None and not is_reordered and self.learner.epoch < self.epochs:
             self.feed = Feed(self.loader, self.learner.epoch, own["feed"])
             self.tally.merge(own["tally"])
-        if changed := changed | settings.changes({"epochs": saved["epochs"]}, {"epochs": self.epochs}):
-            self.display.say(f"Changed: {settings.listed(changed)}.")
+        self._adopt(changed | settings.changes({"epochs": saved["epochs"]}, {"epochs": self.epochs}))
         if not self._is_finished():
             self.display.say(f"Resuming {directory.path} at step {saved['step']}, in epoch {saved['epoch'] + 1}.")
 
     def _begin(self, stack: ExitStack, saved: dict[str, Any] | None) -> None:
         learner, directory = self.learner, self.directory
-        learner._step.average_gradients = self.team.join(learner.model.train(), is_new=saved is None)
+        learner.model.train()
+        learner._step.join(self.team, is_new=saved is None)
+        learner._witness = self.witness
         learner.optimizer.zero_grad()
         self.origin = perf_counter() - learner._progress.seconds
         if directory is not None:
@@ -173,7 +210,7 @@ class Fit:
         if directory is not None and self.team.rank == 0:
             self.log = Log(directory.log, saved["log_size"] if saved else 0, learner.step, learner.tensorboard)
             stack.callback(self.log.close)
-        batches = settings.batch_count(self.loader)
+        batches = settings.count_of(self.loader)
         self.display.start(learner.step, batches and math.ceil(batches / learner.accumulate) * self.epochs)
         stack.callback(self.display.stop)
         for callback in learner.callbacks:
@@ -184,7 +221,7 @@ class Fit:
         learner = self.learner
         feed = self.feed = self.feed or Feed(self.loader, learner.epoch)
         try:
-            while not learner._progress.is_stopped and (batches := feed.take(learner.accumulate)):
+            while not learner._progress.is_stopped and (batches := self.team.even_out(feed.take(learner.accumulate))):
                 self._step(batches)
         except RuntimeError as error:  # a signal to the whole job also ends the loader's workers
             if isinstance(error, NonFiniteLoss) or not self.interruption.received or self.team.size > 1:
@@ -192,36 +229,43 @@ class Fit:
             raise _Interrupted from error
         figures = _pooled(learner, self.tally)
         if math.isnan(figures["loss"]):
-            raise ValueError(f"fit: the loader gave no samples in epoch {learner.epoch + 1}")
+            raise ValueError(f"fit: the loader gave no samples, or none with a label, in epoch {learner.epoch + 1}")
         self.team.share_buffers(learner.model)
-        if self.validation is not None:
-            found = evaluate(learner, self.validation, self._check_alone)
-            figures |= {f"validation_{name}": value for name, value in found.items()}
+        figures |= self._validate(self._check_alone)
+        if self.directory is not None:
+            self.witness.look_at_data(streams=True)
         self._close_epoch(self._record("epoch", figures))
+
+    def _validate(self, check: Callable[[], None] = lambda: None) -> dict[str, float]:
+        found = {} if self.validation is None else evaluate(self.learner, self.validation, check)
+        return {f"validation_{name}": value for name, value in found.items()}
 
     def _check_alone(self) -> None:
         """Several processes have to agree to stop, which they do at the next step."""
         if self.interruption.received and self.team.size == 1:
             raise _Interrupted
 
-    def _step(self, batches: list[Any]) -> None:
-        learner, team = self.learner, self.team
-        weights = [learner.batch_weight(batch) for batch in batches]
-        # Each batch counts by its weight, so the step is the one that all of them joined would give.
-        (whole,), mean = team.add_up(sum(weights)), 0.0
-        for number, (batch, weight) in enumerate(zip(batches, weights), 1):
-            share = weight / (whole or 1)
-            loss, output, target = learner._step.learn(batch, share * team.size, number == len(batches))
-            self.tally.add(value := loss.item(), weight, output, target)
-            mean += value * share
+    def _step(self, batches: list[tuple[Any, bool]]) -> None:
+        learner, team, total, whole = self.learner, self.team, 0.0, 0.0
+        if self.directory is not None:
+            self.witness.see(batches[0][0])
+        for number, (batch, counts) in enumerate(batches, 1):
+            outcome = learner._step.learn(batch, whole, counts, number == len(batches))
+            loss, weight = outcome.loss.item(), outcome.weight()
+            if counts:
+                self.tally.add(loss, weight, outcome.output, outcome.target, outcome.ignored)
+            if weight:  # a batch without labels has no loss
+                total, whole = total + loss * weight, whole + weight
         now = perf_counter()
-        mean, received, is_due = team.add_up(
-            mean, self.interruption.received, now - self.saved_at >= learner.checkpoint_seconds
+        total, whole, received, is_due = team.add_up(
+            total, whole, self.interruption.received, now - self.saved_at >= learner.checkpoint_seconds
         )
         learner._progress.step += 1
-        if not math.isfinite(mean):
+        mean = total / whole if whole else math.nan
+        if not math.isfinite(total):
             self._give_up(f"the loss is {mean}")
-        self._note(mean, now)
+        if whole:
+            self._note(mean, now)
         if learner.schedule is not None and learner.schedule_every == "step":
             learner.schedule.step()
         for callback in learner.callbacks:
@@ -281,9 +325,10 @@ class Fit:
         else:
             feed = self.feed and self.feed.state_dict()
             own = {"random": random_state(self.loader), "feed": feed, "tally": self.tally.state_dict()}
+            own["data"] = self.witness.data_state()
             own["buffers"] = statistics_of(self.learner.model) if self.team.rank else {}
             state |= {"processes": self.team.gather(own), "epochs": self.epochs, "settings": self.settings}
-            state |= {"weights": self.weights, "order_seed": self.team.seed}
+            state |= {"weights": self.weights, "order_seed": self.team.seed, "behaviour": self.witness.model_state()}
             state |= {"log_size": self.log.size if self.log else 0, "unlogged": self.unlogged}
             self.team.lead(lambda: directory.write(state, is_best))
         self.saved_at = perf_counter()

@@ -21,8 +21,9 @@ from lamina.train.directory import RunDirectory
 from lamina.train.fitting import Fit, evaluate
 from lamina.train.metrics import by_name
 from lamina.train.progress import Progress
-from lamina.train.step import Step, length_of
+from lamina.train.step import Step
 from lamina.train.team import present_team
+from lamina.train.witness import Witness
 
 
 def _check_counts(least: int = 1, **counts: int | None) -> None:
@@ -46,7 +47,7 @@ class Learner:
         directory: str | os.PathLike[str] | None = None,
         *,
         batch_loss: Callable[[Any, Any], Any] | None = None,
-        batch_weight: Callable[[Any], float] = length_of,
+        batch_weight: Callable[[Any], float] | None = None,
         metrics: Iterable[Any] | Mapping[str, Any] = (),
         schedule: Any = None,
         schedule_every: Literal["step", "epoch"] = "step",
@@ -88,14 +89,17 @@ class Learner:
             model = model.module
         self.model, self.optimizer, self.schedule = model, optimizer, schedule
         self.schedule_every = "epoch" if isinstance(schedule, ReduceLROnPlateau) else schedule_every
-        self.batch_weight, self.accumulate, self.metrics = batch_weight, accumulate, by_name(metrics)
+        self.accumulate, self.metrics = accumulate, by_name(metrics)
         self.monitor, self.patience, self.callbacks = monitor, patience, list(callbacks)
         self.directory = None if directory is None else Path(directory).expanduser()
         self.resume, self.accept_changes, self.checkpoint_seconds = resume, accept_changes, checkpoint_seconds
         self.keep, self.save_frozen = keep, save_frozen
         self.progress, self.log_every, self.tensorboard = progress, log_every, tensorboard
 
-        self._step = Step(model, optimizer, loss, batch_loss, clip_norm, precision, compile, bool(self.metrics))
+        has_metrics = bool(self.metrics)
+        self._step = Step(model, optimizer, loss, batch_loss, batch_weight, clip_norm, precision, compile, has_metrics)
+        self._witness: Witness | None = None  # of the last `fit` that trained
+        self._expected_changes: set[str] = set()  # settings that follow from `epochs`, and need no `accept_changes`
         self._progress, self._team = Progress(), present_team()
         options: dict[str, Any] = {"accumulate": accumulate, "clip_norm": clip_norm, "mixed_precision": precision}
         options |= {"schedule_every": self.schedule_every, "monitor": monitor, "patience": patience}

@@ -200,12 +200,15 @@ class Tally:
         self.loss = self.weight = 0.0
         self.parts: dict[str, list[Array]] = {name: [] for name in metrics}
 
-    def add(self, loss: float, weight: float, output: Any, target: Any) -> None:
+    def add(self, loss: float, weight: float, output: Any, target: Any, ignored: int = IGNORED) -> None:
+        """`ignored` is the label that the loss passed over, as the named metrics then do."""
         if weight:
             self.loss += loss * weight
             self.weight += weight
         for name, metric in self.metrics.items():
-            self._keep(name, metric.measure(output, target))
+            is_renamed = ignored != IGNORED and isinstance(metric, Accuracy | _PerClass | AUROC | Perplexity)
+            labels = target.long().masked_fill(target == ignored, IGNORED) if is_renamed else target
+            self._keep(name, metric.measure(output, labels))
 
     def _keep(self, name: str, measured: Any) -> None:
         parts, part = self.parts[name], np.array(measured, np.float64)

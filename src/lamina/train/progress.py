@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,10 @@ class Progress:
     best: float | None = None
     best_epoch: int = 0
     is_stopped: bool = False
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Progress:
+        return cls(**{name: copy(state[name]) for name in vars(cls())})
 
 
 def _stateful(learner: Learner) -> dict[str, Any]:
@@ -76,8 +81,7 @@ def missing_from(state: Mapping[str, Any], learner: Learner, changed: Mapping[st
 def restore(learner: Learner, state: Mapping[str, Any], changed: Mapping[str, str]) -> None:
     """Go back to a state. Where a setting has `changed`, the new one holds."""
     learner.model.load_state_dict(state["model"], strict=False)
-    learner._progress = Progress(**{name: state[name] for name in vars(Progress())})
-    learner._progress.history = list(state["history"])
+    learner._progress = Progress.from_state(state)
     tuning.adopt(state["tuning"])
     parts, groups = _stateful(learner), learner.optimizer.param_groups
     if any(name == "optimizer" or name.endswith(".trained") for name in changed):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -57,15 +57,15 @@ def of_learner(model: Module, optimizer: Any, schedule: Any, loss: Any, options:
 def of_loader(loader: Any) -> dict[str, Any]:
     dataset = getattr(loader, "dataset", None)
     return {
-        "loader.batches": batch_count(loader),
-        "loader.samples": len(dataset) if isinstance(dataset, Sized) else None,
+        "loader.batches": count_of(loader),
+        "loader.samples": count_of(dataset),
         **{f"loader.{name}": plain(getattr(loader, name, None)) for name in ("batch_size", "sampler", "drop_last")},
     }
 
 
-def batch_count(loader: Any) -> int | None:
+def count_of(items: Any) -> int | None:
     try:
-        return len(loader)
+        return len(items)
     except TypeError:
         return None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,13 +11,16 @@ from lamina.autodiff.grad_mode import no_grad
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.tensor import Tensor
+from lamina.functions.loss_calls import loss_calls
 from lamina.nn.module import Module
 from lamina.nn.utils import clip_grad_norm_
 from lamina.optim.grad_scaler import GradScaler
 from lamina.optim.optimizer import Optimizer
+from lamina.train.team import Team
+from lamina.train.weighing import Weighing
 from lamina.transforms.autocast import autocast
 from lamina.transforms.compile import compile
-from lamina.transforms.nesting import map_tensors, tensors_in
+from lamina.transforms.nesting import map_tensors
 
 _TARGET_KEYS = "target", "labels", "label"
 _AS_IT_IS = nullcontext()
@@ -27,16 +30,12 @@ class Outcome(NamedTuple):
     """What one batch gave. The output is kept only if there are metrics."""
 
     loss: Tensor
+    weight: Callable[[], float]
+    # Whether the losses of batches add up. Otherwise the loss is a mean.
+    is_sum: bool
     output: Any
     target: Any
-
-
-def length_of(batch: Any) -> int:
-    """How many samples a batch has: the length of its first tensor."""
-    first = batch[0] if type(batch) in (list, tuple) and batch else batch
-    if not isinstance(first, Tensor):
-        first = next(tensors_in(batch), None)
-    return first._spec.shape[0] if first is not None and first._spec.shape else 1
+    ignored: int  # the label that the loss passed over
 
 
 def _call(model: Module, inputs: Any) -> Any:
@@ -70,58 +69,96 @@ class Step:
     optimizer: Optimizer
     loss: Callable[[Any, Any], Tensor] | None
     batch_loss: Callable[[Any, Any], Any] | None
+    batch_weight: Callable[[Any], float] | None
     clip_norm: float | None
     mixed_precision: dtypes.dtype | None
     compile: bool | str
     keeps_outputs: bool
 
     def __post_init__(self) -> None:
-        self.parameters = [x for group in self.optimizer.param_groups for x in group["params"]]
         self.scaler = GradScaler(self.device.type) if self.mixed_precision is dtypes.float16 else None
-        self.average_gradients: Callable[[], None] = lambda: None  # over the processes, once they have joined
+        self.team = Team()
+        self.average_gradients: Callable[[], None] = lambda: None  # over the team
         mode = self.compile if isinstance(self.compile, str) else None
         self.learn = compile(self._learn, mode=mode, disable=not self.compile)
         self.judge = compile(self._judge, mode=mode, disable=not self.compile)
 
+    def join(self, team: Team, is_new: bool) -> None:
+        self.team, self.average_gradients = team, team.join(self.model, is_new)
+
+    def _parameters(self) -> Iterator[Tensor]:
+        return (x for group in self.optimizer.param_groups for x in group["params"])
+
     @property
     def device(self) -> Device:
-        return self.parameters[0].device
+        return next(self._parameters()).device
 
-    def _forward(self, batch: Any) -> Outcome:
+    def forward(self, batch: Any, weight: float | None = None) -> Outcome:
+        """A `weight` holds in place of the one that the loss implies."""
         if (device := self.device).type != "cpu":
             batch = map_tensors(batch, lambda x: x.to(device))
         with autocast(device.type, self.mixed_precision) if self.mixed_precision else _AS_IT_IS:
             if self.loss is None:
-                result = (self.batch_loss or _own_loss)(self.model, batch)
+                with loss_calls() as calls:
+                    result = (self.batch_loss or _own_loss)(self.model, batch)
                 loss, output, target = result if self.batch_loss and type(result) is tuple else (result, None, None)
             else:
                 inputs, target = _inputs_and_target(batch)
                 output = _call(self.model, inputs)
-                loss = self.loss(output, target)
+                with loss_calls() as calls:
+                    loss = self.loss(output, target)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
             raise TypeError(f"the loss must be a tensor of one element, not {found}; see loss= and batch_loss=")
-        if not self.keeps_outputs:
-            return Outcome(loss, None, None)
-        if output is None:
+        if self.keeps_outputs and output is None:
             raise TypeError("metrics need outputs: pass loss=, or have batch_loss return (loss, output, target)")
-        return Outcome(loss, map_tensors(output, Tensor.detach), target)
+        output, target = (map_tensors(output, Tensor.detach), target) if self.keeps_outputs else (None, None)
+        weighing = Weighing(loss, calls, batch)
+        if weight is not None:
+            return Outcome(loss, lambda: weight, False, output, target, weighing.ignored)
+        is_sum = weighing.is_sum or getattr(self.loss, "reduction", None) == "sum"
+        return Outcome(loss, weighing.weight, is_sum, output, target, weighing.ignored)
 
-    def _learn(self, batch: Any, share: float, updates: bool) -> Outcome:
-        """Add a batch's gradient, times its share of the step. After the step's last batch, update."""
-        loss, output, target = self._forward(batch)
-        scaled = loss if share == 1 else loss * share
+    def _given_weight(self, batch: Any) -> float | None:
+        return None if self.batch_weight is None else float(self.batch_weight(batch))
+
+    def _learn(self, batch: Any, earlier: float, counts: bool, updates: bool) -> Outcome:
+        """Add a batch's gradient to those of the step's `earlier` weight. After the step's last batch, update.
+
+        A weight is known only after `forward`, so the gradients are kept as those of the batches so far, joined.
+        """
+        outcome, share = self.forward(batch, self._given_weight(batch)), float(counts)
+        if not counts:
+            outcome = outcome._replace(weight=lambda: 0)
+        elif (earlier or self.batch_weight) and not outcome.is_sum:
+            whole = earlier + (weight := outcome.weight()) or 1
+            share = weight / whole
+            self._scale_gradients(earlier / whole if earlier else 1)
+        scaled = outcome.loss if share == 1 else outcome.loss * share
         (scaled if self.scaler is None else self.scaler.scale(scaled)).backward()
         if updates:
+            self._share_gradients(earlier, outcome)
             self._update()
-        return Outcome(loss.detach(), output, target)
+        return outcome._replace(loss=outcome.loss.detach())
+
+    def _scale_gradients(self, factor: float) -> None:
+        with no_grad():
+            for x in self._parameters() if factor != 1 else ():
+                if x.grad is not None:
+                    x.grad.mul_(factor)
+
+    def _share_gradients(self, earlier: float, last: Outcome) -> None:
+        """Give every process the gradients of all their batches joined."""
+        if (size := self.team.size) > 1:
+            (whole,) = self.team.add_up(own := earlier + last.weight())
+            self._scale_gradients(size if last.is_sum else own * size / (whole or 1))
+            self.average_gradients()
 
     def _update(self) -> None:
-        self.average_gradients()
         if self.scaler is not None:
             self.scaler.unscale_(self.optimizer)
         if self.clip_norm is not None:
-            clip_grad_norm_(self.parameters, self.clip_norm)
+            clip_grad_norm_(list(self._parameters()), self.clip_norm)
         if self.scaler is None:
             self.optimizer.step()
         else:
@@ -131,4 +168,4 @@ class Step:
 
     def _judge(self, batch: Any) -> Outcome:
         with no_grad():
-            return self._forward(batch)
+            return self.forward(batch, self._given_weight(batch))

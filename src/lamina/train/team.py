@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,8 +14,8 @@ from lamina.distributed.objects import gathered, shared
 from lamina.functions.generators import initial_seed, manual_seed
 from lamina.nn.module import Module
 from lamina.nn.parallel import DistributedDataParallel
+from lamina.train.dealing import share_of
 from lamina.train.progress import statistics_of
-from lamina.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 T = TypeVar("T")
 
@@ -35,6 +33,10 @@ class Team:
     def shard(self, loader: Any, is_training: bool) -> Any:
         """This process's share of the batches."""
         return loader
+
+    def even_out(self, batches: list[Any]) -> list[tuple[Any, bool]]:
+        """A step's batches, each with whether it counts. All processes get equally many, so that they stay in step."""
+        return [(batch, True) for batch in batches]
 
     def share_buffers(self, model: Module) -> None:
         """Give every process the first one's running statistics."""
@@ -64,24 +66,14 @@ class Ranks(Team):
         return DistributedDataParallel(model, broadcast_buffers=is_new).average_gradients
 
     def shard(self, loader: Any, is_training: bool) -> Any:
-        sampler = getattr(loader, "sampler", None)
-        if isinstance(sampler, DistributedSampler):
-            return loader
-        is_plain = type(loader) is DataLoader and (loader.batch_size or loader.batch_sampler is None)
-        is_shuffled = type(sampler) is RandomSampler and not sampler.replacement and sampler._num_samples is None
-        if not (is_plain and (is_shuffled or type(sampler) is SequentialSampler)):
-            warnings.warn(
-                f"the Learner cannot deal a {type(loader).__name__} with a sampler of {type(sampler).__name__} out "
-                "among the processes, so it takes each one's to give different batches, and equally many",
-                stacklevel=4,
-            )
-            return loader
-        # Validation has no step at which the ranks meet, so it needs no samples repeated to make their shares equal.
-        own: Any = range(self.rank, len(loader.dataset), self.size)
-        if is_training:
-            own = DistributedSampler(loader.dataset, self.size, self.rank, is_shuffled, self.seed % 2**62)
-        names = inspect.signature(DataLoader).parameters.keys() - {"shuffle", "sampler", "batch_sampler"}
-        return DataLoader(sampler=own, **{name: getattr(loader, name) for name in names})
+        return share_of(loader, self, is_training)
+
+    def even_out(self, batches: list[Any]) -> list[tuple[Any, bool]]:
+        counts = self.add_up(*[len(batches) * (rank == self.rank) for rank in range(self.size)])
+        spare = batches[:1]
+        if max(counts) and not min(counts):
+            spare = shared("Learner", spare, counts.index(max(counts)), self.group)
+        return super().even_out(batches) + [(batch, False) for batch in spare * (int(max(counts)) - len(batches))]
 
     def share_buffers(self, model: Module) -> None:
         for bucket in in_buckets(list(statistics_of(model).values()), _BUCKET_BYTES):
@@ -110,7 +102,7 @@ class Ranks(Team):
 
 
 def present_team() -> Team:
-    """Several, if `mpiexec` started several."""
+    """Several, if a launcher started several. It raises if they cannot be joined."""
     if launch.job_size() > 1 and not groups.is_initialized():
         groups.init_process_group("mpi")
     return Ranks() if groups.is_initialized() and groups.get_world_size() > 1 else Team()
