@@ -189,3 +189,11 @@ def test_the_programs_are_bounded(monkeypatch):
     for length in [*range(1, 30), 1]:
         assert lamina.compile(lambda x: (x * 2).sum())(lamina.ones(length, device="reference")).item() == 2 * length
     assert programs.statistics().entries <= 8
+
+
+def test_packed_copies_of_ever_new_parts_of_a_weight_are_bounded():
+    table, x = (draw(n, 32, dtype=lamina.float32, device="cpu") for n in (64 * 24, 5))
+    fast = lamina.compile(lambda n: x @ table[:n].T)
+    for n in range(64, len(table) + 1, 64):
+        assert_close(fast(n), x @ table[:n].T)
+    assert table.nbytes < sum(copy.nbytes for _, copy in table._storage.derived.values()) <= 8 * table.nbytes

@@ -26,6 +26,8 @@ from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, allocate, make_tensor
 
 _PRODUCTS = (p.contract, p.convolution, p.convolution_to_image, p.convolution_to_filters)
+# Enough for a filter's three forms, of which Winograd's take 4 and 1.8 times its size.
+_COPIES_OF_A_WEIGHT = 8
 
 
 class _Constant:
@@ -69,9 +71,22 @@ class _Constant:
                 self.launch = launch
                 launch(*operands, known[1])
             kept[key] = known
+            if is_first and kept is not self.own:
+                _forget_oldest(kept, storage.nbytes)
             if idle_bytes is not None:  # unless the weights change, nothing will want this work's memory again
                 host_pool.trim(idle_bytes)
         return known[1]
+
+
+def _forget_oldest(kept: dict[Any, Any], weight_bytes: int) -> None:
+    """Bound the copies of one weight. Each length of `x @ table[:n].T` has its own, which no other will use."""
+    sizes = {key: copy._spec.nbytes for key, (_, copy) in kept.copy().items()}
+    excess = sum(sizes.values()) - _COPIES_OF_A_WEIGHT * weight_bytes
+    for key in [*sizes][:-1]:
+        if excess <= 0:
+            return
+        kept.pop(key, None)
+        excess -= sizes[key]
 
 
 class Program:
