@@ -20,6 +20,7 @@ from lamina.core.dispatch import flush_recorded, state
 from lamina.core.launches import Itemized
 from lamina.core.plan import Plan
 from lamina.core.schedule import Schedule
+from lamina.core.undo import Journal
 from lamina.kernel import jit
 from lamina.kernel.bounded_cache import BoundedCache
 from lamina.transforms.events import Event, Total, chrome_trace, duration_text, table
@@ -45,7 +46,7 @@ _itemized: BoundedCache[tuple[Itemized, list[tuple[str, Mapping[str, Any]]]]] = 
 class Profile:
     """The times of what one thread ran inside a `with` block. `profile()` makes one."""
 
-    journal = None  # it puts nothing off
+    journal: Journal | None = None  # it puts nothing off
 
     def __init__(self, max_events: int) -> None:
         self._events: deque[Event] = deque(maxlen=max_events)
