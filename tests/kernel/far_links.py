@@ -56,7 +56,7 @@ def one_free_page_above_gigabytes():
 
     reserved = [mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE) for _ in range(5)]
     pages = [mmap.mmap(-1, mmap.PAGESIZE)]
-    while address(pages[-1]) > min(map(address, reserved)):
+    while address(pages[-1]) > min(map(address, reserved)) and len(pages) < 20_000:  # some systems map upwards
         pages.append(mmap.mmap(-1, mmap.PAGESIZE))
     pages[0].close()
     yield
