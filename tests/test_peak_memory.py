@@ -62,6 +62,8 @@ CASES = {
     "scatter_reduce": (scattered_maxima, lambda: (lamina.randint(100, (4096, 1)), lamina.rand(4096, 64))),
     "bilinear": (F.bilinear, lambda: (floats(512, 64), floats(512, 16), floats(64, 64, 16))),
     "multilabel_margin_loss": (F.multilabel_margin_loss, lambda: (floats(32, 256), lamina.randint(256, (32, 256)))),
+    "area": (partial(F.interpolate, size=60, mode="area"), lambda: [floats(2, 8, 128, 128)]),
+    "avg_pool": (partial(F.avg_pool2d, kernel_size=5, stride=1), lambda: [floats(2, 4, 64, 64)]),
 }
 
 

@@ -73,6 +73,8 @@ def one_of_each(rng, number):
     cases.copies(rng, dtype)
     cases.indexing(rng, dtype)
     cases.ordering(rng, dtype)
+    cases.compaction(rng)
+    cases.extremes(rng, dtype)
     cases.contraction(rng, dtype, large)
     cases.convolution(rng, lamina.float32, 1 + number % 2)
     cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)

@@ -98,11 +98,12 @@ def _fast_sums(count: int, by_frequency: bool, needs: Sequence[bool], table: Ten
 def _winners(table: Tensor, indices: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
     """For each bag and column, the index of the first entry with the largest value, or NaN."""
     rows, shape = _rows(table, indices), (sizes.shape[0], table.shape[1])
-    spread, options = p.expand(bags[:, None], shape=rows._spec.shape), {"dim": 0, "with_self": False, "name": _NAME}
-    largest = p.scatter_extreme(rows.new_zeros(shape), spread, rows, is_max=True, **options)
+    spread = p.expand(bags[:, None], shape=rows._spec.shape)
+    extreme = partial(p.scatter_extreme, dim=0, with_self=False, name=_NAME)
+    largest = extreme(rows.new_zeros(shape), spread, rows, is_max=True)
     entries = p.positions(shape=(indices.shape[0], 1), device=table.device)
     rivals = p.where((rows == _rows(largest, bags)) | (rows != rows), entries, indices.shape[0] - 1)
-    return _rows(indices, p.scatter_extreme(rivals.new_zeros(shape), spread, rivals, is_max=False, **options))
+    return _rows(indices, extreme(rivals.new_zeros(shape), spread, rivals, is_max=False))
 
 
 def _largest(table: Tensor, indices: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lamina.core.schedule import Call
-from lamina.devices.cpu.program import Program
+from lamina.devices.cpu.program import Params, Program
 from lamina.devices.cpu.task import Task, space
 from lamina.devices.spaces import Dim
 from lamina.kernel import ir
@@ -55,5 +55,5 @@ def lower_nonzero(program: Program, call: Call) -> None:
         Dim(size, (stride, *[int(other == dim) for other in range(rank - 1)]))
         for dim, (size, stride) in enumerate(outer)
     ]
-    params = [space(rows, rank), length, step, count, *result.spec.strides]
+    params: Params = [space(rows, rank), length, step, count, *result.spec.strides]
     program.launch(_nonzero(rank), [mask, result], params, chunks=1, work=mask.spec.numel + result.spec.numel)
