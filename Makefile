@@ -15,7 +15,7 @@ HAS_NVIDIA := $(shell command -v nvidia-smi)
 # Where Lamina leans on its dependencies: each kind of kernel, LAPACK, the FFT, arrays, files and the commands.
 CROSS_SECTION = "tests/devices/test_targets.py::test_the_tour_meets_every_kernel_of_the_device" \
     "tests/devices/test_targets.py::test_quantized_products_use_a_dot_product_where_there_is_one" \
-    tests/kernel/test_jit.py tests/kernel/test_memory.py tests/io tests/functions/linalg/test_values.py \
+    tests/kernel/test_jit.py tests/kernel/test_loader.py tests/kernel/test_memory.py tests/io tests/functions/linalg/test_values.py \
     $(patsubst %,tests/functions/test_%.py,dlpack exchange fourier special einsum) tests/cli/test_commands.py
 
 .PHONY: help demo example test test-gpu test-cuda test-peers test-hardening test-oldest test-arm test-install lint docs bench clean python
@@ -40,7 +40,7 @@ test-gpu: .venv/has-test $(if $(HAS_NVIDIA),.venv/has-cuda) ## test each GPU dev
 test-cuda: .venv/has-test .venv/has-ptxas ## on Linux with no GPU: assemble cuda's kernels, and simulate its driver
 	PYTHONPATH=tests $(PYTEST) -p simulated_cuda.plugin tests/gpu tests/simulated_cuda -k "not webgpu" $(ARGS)
 
-test-peers: .venv/has-test .venv/has-torch .venv/has-packages ## install PyTorch, and compare Lamina with it
+test-peers: .venv/has-test .venv/has-torch .venv/has-packages .venv/has-llama-cpp ## install PyTorch and llama.cpp, and compare Lamina with them
 	$(PYTEST) tests/peers $(ARGS)
 
 test-hardening: .venv/has-test ## on Linux: soak, fuzz, fork, interrupt, and run kernels against guard pages
@@ -107,6 +107,10 @@ python:
 	$(BIN)/python -m pip install torch==2.13.0
 	$(INSTALL) "transformers~=5.27.1" "gguf~=0.19.0" "peft~=0.22.0" sentencepiece protobuf
 	@touch $@
+
+# It compiles for minutes. Without optimization that takes half as long, but the result is no peer for a benchmark.
+.venv/has-llama-cpp: | python
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(LLAMA_CPP_OPTIONS)" $(INSTALL) "llama-cpp-python==0.3.38" && touch $@
 
 .venv/has-packages: tests/peers/packages.txt | python
 	$(INSTALL) --no-deps --upgrade --target .venv/packages --requirement $< && touch $@

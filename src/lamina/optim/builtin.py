@@ -15,6 +15,7 @@ from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.core.undo import current_journal
 from lamina.functions.creation import zeros_like
+from lamina.optim.buffers import made_at_once
 from lamina.optim.optimizer import Group, Optimizer, ParamsT
 from lamina.transforms.fused import Fused
 
@@ -65,7 +66,8 @@ class BuiltinOptimizer(Optimizer):
             count.value = step = count.value + 1
             for key in keys:
                 if key is not None and key not in state:
-                    state[key] = self._new_buffer(key, parameter, group)
+                    with made_at_once(parameter):
+                        state[key] = self._new_buffer(key, parameter, group)
                 written.append(key and state[key])
             if grad._spec.dtype.is_complex:  # the two parts are optimized as separate numbers
                 grad, written = p.view_as_real(grad), [x if x is None else p.view_as_real(x) for x in written]
