@@ -139,12 +139,8 @@ def _(
 
 
 @fused_arithmetic
-def _soft_cross_entropy(
-    scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float | None, dim: int, reduction: str
-) -> Tensor:
+def _soft_cross_entropy(scores: Tensor, target: Tensor, weight: Tensor | None, dim: int, reduction: str) -> Tensor:
     scores, target, weight = promoted(scores, target, weight)
-    if smoothing is not None:
-        target = target * (1 - smoothing) + smoothing / scores.shape[dim]
     if weight is not None:
         target = target * per_channel(weight, scores.ndim)
     return reduced((scores * -target).sum(dim), reduction)
@@ -176,7 +172,9 @@ def cross_entropy(
         raise RuntimeError(f"cross_entropy: ignore_index={ignore_index} needs class indices, not probabilities")
     require_floats("cross_entropy's class probabilities", target)
     dim = _class_dim("cross_entropy", input, weight)
-    return _soft_cross_entropy(log_softmax(input, dim), target, weight, smoothing, dim, reduction)
+    if smoothing and target.numel():
+        target = converted(target, common_dtype(input, target)) * (1 - smoothing) + smoothing / input.shape[dim]
+    return _soft_cross_entropy(log_softmax(input, dim), target, weight, dim, reduction)
 
 
 @dataclass(frozen=True, slots=True)

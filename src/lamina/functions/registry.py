@@ -81,6 +81,8 @@ def _in_dtype_of(out: Tensor, function: Callable[..., Any], converts: bool, /, *
     if out.dtype.is_complex or not any(isinstance(x, Tensor) and x.dtype.is_complex for x in (*args, *kwargs.values())):
         if converts and args:
             args = (args[0].to(out.dtype), *args[1:])
+        elif converts and "input" in kwargs:
+            kwargs["input"] = kwargs["input"].to(out.dtype)
         elif kwargs.get("dtype") is None and _has_dtype_keyword(function):
             kwargs["dtype"] = out.dtype
     return function(*args, **kwargs)

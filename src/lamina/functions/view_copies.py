@@ -37,7 +37,7 @@ def _slice(input: Tensor, dim: int = 0, start: int | None = None, end: int | Non
 
 
 def _view(input: Tensor, size: Any = None, *, dtype: Any = None) -> Tensor:
-    return input.contiguous().view(size if dtype is None else dtype)
+    return input.contiguous().view(dtype if size is None else size)
 
 
 alias_copy = _copying("alias", _alias)
