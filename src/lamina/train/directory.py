@@ -16,6 +16,7 @@ import numpy as np
 
 from lamina.functions.creation import tensor
 from lamina.io.atomic import write_atomically
+from lamina.io.staging import clear_killed_saves
 from lamina.kernel import system
 from lamina.serialization import UnreadableFileError, load, save
 from lamina.train.contents import first_flaw
@@ -95,8 +96,7 @@ class RunDirectory:
         """Mark damaged checkpoints, so that they do not count among those kept, and drop drafts of killed saves."""
         for path in damaged:
             path.replace(f"{path}.damaged")
-        for draft in self.path.glob(".lamina-*.draft"):
-            draft.unlink()
+        clear_killed_saves(self.path)
 
     def set_aside(self) -> Path | None:
         """Move the run that is here into a folder of its own, and give that."""

@@ -23,6 +23,7 @@ from lamina.train.metrics import by_name
 from lamina.train.progress import Progress
 from lamina.train.step import Step
 from lamina.train.team import present_team
+from lamina.train.weighing import length_of
 from lamina.train.witness import Witness
 
 
@@ -47,7 +48,7 @@ class Learner:
         directory: str | os.PathLike[str] | None = None,
         *,
         batch_loss: Callable[[Any, Any], Any] | None = None,
-        batch_weight: Callable[[Any], float] | None = None,
+        batch_weight: Callable[[Any], float] = length_of,
         metrics: Iterable[Any] | Mapping[str, Any] = (),
         schedule: Any = None,
         schedule_every: Literal["step", "epoch"] = "step",
@@ -96,8 +97,10 @@ class Learner:
         self.keep, self.save_frozen = keep, save_frozen
         self.progress, self.log_every, self.tensorboard = progress, log_every, tensorboard
 
-        has_metrics = bool(self.metrics)
-        self._step = Step(model, optimizer, loss, batch_loss, batch_weight, clip_norm, precision, compile, has_metrics)
+        own_weight = None if batch_weight is length_of else batch_weight  # by default, the loss knows better
+        self._step = Step(
+            model, optimizer, loss, batch_loss, own_weight, clip_norm, precision, compile, bool(self.metrics)
+        )
         self._witness: Witness | None = None  # of the last `fit` that trained
         self._expected_changes: set[str] = set()  # settings that follow from `epochs`, and need no `accept_changes`
         self._progress, self._team = Progress(), present_team()
