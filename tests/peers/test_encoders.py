@@ -105,7 +105,8 @@ def test_minilm_embeds():
     batch = tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
     hidden = transformers.AutoModel.from_pretrained(name)(**batch).last_hidden_state
     expected = torch.nn.functional.normalize((hidden * batch.attention_mask[..., None]).sum(1))
-    assert_agree(load(name).embed(texts), expected, 1e-3)
+    with pytest.warns(UserWarning, match="cut 1 of 4 texts"):
+        assert_agree(load(name).embed(texts), expected, 1e-3)
 
 
 def test_resnet_50_classifies():

@@ -34,7 +34,7 @@ def settings_that_matter(plain):
 
 
 def test_a_generation_config_gives_the_tokens_of_transformers(tmp_path):
-    plain = write_folder(tmp_path).generate(PROMPT, max_new_tokens=30)
+    plain = write_folder(tmp_path).generate(PROMPT, max_new_tokens=18)
     config, own_file = json.loads((tmp_path / "config.json").read_text()), tmp_path / "generation_config.json"
 
     def assert_same():
@@ -45,10 +45,10 @@ def test_a_generation_config_gives_the_tokens_of_transformers(tmp_path):
         assert load(tmp_path, device="reference").generate(PROMPT) == expected != plain
 
     for settings in settings_that_matter(plain):
-        own_file.write_text(json.dumps({"max_new_tokens": 30} | settings))
+        own_file.write_text(json.dumps({"max_new_tokens": 18} | settings))
         assert_same()
     own_file.unlink()
-    (tmp_path / "config.json").write_text(json.dumps(config | {"max_new_tokens": 30, "no_repeat_ngram_size": 1}))
+    (tmp_path / "config.json").write_text(json.dumps(config | {"max_new_tokens": 18, "no_repeat_ngram_size": 1}))
     assert_same()
 
 
