@@ -18,6 +18,11 @@ def algorithm(request, monkeypatch):
     return request.param
 
 
+def layer(x, w, convolve=F.conv2d, **settings):
+    """Between activations, so that every algorithm may serve the result and both gradients."""
+    return F.elu(convolve(F.elu(x), w, **settings))
+
+
 def check(function, shapes, *, trains=True, channels_last=False):
     def run(*given):
         if channels_last:
@@ -47,7 +52,7 @@ def check(function, shapes, *, trains=True, channels_last=False):
 )
 def test_forward_and_both_gradients(algorithm, image, outputs, padding, channels_last):
     shapes = image, (outputs, image[1], 3, 3)
-    names = check(lambda x, w: F.conv2d(x, w, padding=padding), shapes, channels_last=channels_last)
+    names = check(lambda x, w: layer(x, w, padding=padding), shapes, channels_last=channels_last)
     assert ("convolution" in names) == (algorithm == "product")
     assert ("sandwich" in names) == ("convolution_to_filters" not in names) == algorithm.startswith("winograd")
 
@@ -56,15 +61,20 @@ def test_forward_and_both_gradients(algorithm, image, outputs, padding, channels
 def test_one_after_another_with_enclosed_padding(algorithm, trains):
     def function(x, first, second):
         hidden = F.conv2d(x, first, padding=1).tanh()
-        return F.conv2d(hidden, second, padding=1) + hidden
+        return F.elu(F.conv2d(hidden, second, padding=1) + hidden)
 
     check(function, [(2, 3, 6, 7), (9, 3, 3, 3), (9, 9, 3, 3)], trains=trains)
 
 
 @pytest.mark.parametrize("algorithm", ["winograd 2"], indirect=True)
+def test_a_transposed_layer(algorithm):
+    assert "sandwich" in check(lambda x, w: layer(x, w, F.conv_transpose2d, padding=1), [(2, 3, 5, 4), (3, 8, 3, 3)])
+
+
+@pytest.mark.parametrize("algorithm", ["winograd 2"], indirect=True)
 def test_a_batch_in_slices(algorithm, monkeypatch):
     monkeypatch.setattr(winograd, "_SLICE_BYTES", 40_000)
-    assert "concatenate" in check(lambda x, w: F.conv2d(x, w, padding=1), [(5, 9, 6, 5), (8, 9, 3, 3)])
+    assert "concatenate" in check(lambda x, w: layer(x, w, padding=1), [(5, 9, 6, 5), (8, 9, 3, 3)])
 
 
 @pytest.mark.parametrize("algorithm", ["product", "direct"], indirect=True)

@@ -96,7 +96,7 @@ def test_fold_batch_norm_follows_a_long_chain_of_ops_on_the_scale():
 
 def test_choose_convolutions_takes_winograd_for_many_channels():
     on, off = with_and_without(
-        "choose_convolutions", lambda x, w: F.conv2d(x, w, padding=1), (4, 64, 8, 8), (64, 64, 3, 3)
+        "choose_convolutions", lambda x, w: F.conv2d(x, w, padding=1).relu(), (4, 64, 8, 8), (64, 64, 3, 3)
     )
     assert "sandwich" in launched(on) and "convolution" not in launched(on) and "convolution" in launched(off)
 

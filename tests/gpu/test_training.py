@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+from compiler.test_layers import check_non_finite
 from models.checkpoints import cached_logits, some_ids, tiny_model, write_gguf
 from support import assert_close
 from typer.testing import CliRunner
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import lamina
 from lamina import nn
 from lamina.cli.app import app
+from lamina.compiler.passes import convolutions
 from lamina.models.gpt import GPT
 from lamina.nn import functional as F
 
@@ -61,10 +63,17 @@ def test_training_follows_the_cpu(device, make):
 
 
 def test_winograds_convolution(device):
-    layer, x = nn.Conv2d(48, 48, 3, padding=1).requires_grad_(False), lamina.randn(2, 48, 24, 24)
+    layer = nn.Sequential(nn.Conv2d(48, 48, 3, padding=1), nn.ReLU()).requires_grad_(False)
+    x = lamina.randn(2, 48, 24, 24)
     expected, moved = layer(x), (layer.to(device), x.to(device))
     assert "sandwich" in str(lamina.explain(*moved))
     assert_close(lamina.compile(moved[0])(moved[1]), expected, 1e-4)
+
+
+@pytest.mark.parametrize(("where", "value"), [(0, np.inf), (0, np.nan), (1, -np.inf), (2, np.inf)])
+def test_winograds_convolution_of_what_is_not_finite(device, where, value, monkeypatch):
+    monkeypatch.setattr(convolutions._Shape, "cost", lambda self, choice: choice != 4)
+    check_non_finite(device, where, value)
 
 
 def test_a_quantized_model_reads_and_decodes(device, tmp_path):

@@ -1,5 +1,6 @@
 """Choosing each convolution's algorithm: an implicit product, direct sums, or Winograd's with tiles of 2 or 4.
 
+Winograd's is for the layers that `layers.py` finds.
 Padding becomes a node of its own, so that the forward pass and the filters' gradient can share one padded image.
 """
 
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from lamina.compiler import tuning
 from lamina.compiler.passes import winograd
-from lamina.compiler.passes.layouts import MANY_CHANNELS
+from lamina.compiler.passes.layouts import CONVOLUTIONS, MANY_CHANNELS
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -99,7 +100,10 @@ def _convolve(image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fix
         size = sliding.output_size(image.shape[2:], (3, 3))
         transformed = winograd.transformed_filters(filters, choice, is_turned=is_turned)
         padded = _in_whole_tiles(image, sliding.padding, size, choice)
-        return _cropped(winograd.convolve(padded, p.frozen(transformed) if is_fixed else transformed, choice), 0, size)
+        result = winograd.convolve(padded, p.frozen(transformed) if is_fixed else transformed, choice)
+        if image.device.is_accelerator:
+            result = p.convolution(padded, filters, result, sliding=_unpadded(sliding))
+        return _cropped(result, 0, size)
     padded = _padded(image, sliding.padding)
     if choice == DIRECT or (is_fixed and sliding.groups == 1):
         return (_direct if choice == DIRECT else _as_product)(_windows(padded, filters.shape[2:], sliding), filters)
@@ -115,7 +119,12 @@ def _filter_gradient(image: Any, cotangent: Any, choice: int, *, sliding: Slidin
     # Padded as the image's gradient usually pads it, so that one copy serves both.
     surrounded = _in_whole_tiles(cotangent, [(1, 1), (1, 1)], size, choice)
     in_tiles = _cropped(surrounded, 1, [n - 2 for n in surrounded.shape[2:]])
-    return winograd.filter_gradient(_in_whole_tiles(image, sliding.padding, size, choice), in_tiles, choice)
+    padded = _in_whole_tiles(image, sliding.padding, size, choice)
+    result = winograd.filter_gradient(padded, in_tiles, choice)
+    if image.device.is_accelerator:
+        operands = _cropped(padded, 0, [n + 2 for n in size]), _cropped(surrounded, 1, size), result
+        return p.convolution_to_filters(*operands, sliding=_unpadded(sliding), taps=taps)
+    return result
 
 
 def _as_convolution(node: Node, filters: Any) -> tuple[Any, Sliding] | None:
@@ -137,7 +146,7 @@ def choose_convolutions(graph: Graph, context: Context) -> Graph:
 
     def best(build: Callable[..., Any], a: Any, b: Any, shape: _Shape, sliding: Sliding, choices: list[int]) -> Any:
         is_plain = shape.taps == (3, 3) and max(*sliding.stride, *sliding.dilation, sliding.groups) == 1
-        if is_plain and a.dtype is dtypes.float32 and context.device.backend.fusion_limit:
+        if is_plain and sliding.is_layer and a.dtype is dtypes.float32 and context.device.backend.fusion_limit:
             choices = [*choices, *winograd.TRANSFORMS]
         choices = sorted(choices, key=shape.cost)
         if context.options.autotunes:
@@ -148,7 +157,7 @@ def choose_convolutions(graph: Graph, context: Context) -> Graph:
         return build(a, b, choices[0])
 
     def rule(node: Node, a: Any = None, b: Any = None, *_: Any) -> Any:
-        if node.primitive not in (p.convolution, p.convolution_to_image, p.convolution_to_filters):
+        if node.primitive not in CONVOLUTIONS:
             return None
         result, sliding = node.outputs[0].spec, node.params["sliding"]
         if not (result.numel and a.numel() and result.dtype.is_floating_point):

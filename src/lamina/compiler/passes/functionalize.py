@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lamina.compiler.capture import Placeholder
+from lamina.compiler.passes.layers import find_layers
+from lamina.compiler.passes.layouts import CONVOLUTIONS
 from lamina.compiler.rewriting import Rewriter
 from lamina.compiler.segment import Reference, Segment, destinations_start
 from lamina.core import dtypes, layout
@@ -34,7 +36,7 @@ class Functional(NamedTuple):
 
 
 def can_fail(node: Node) -> bool:
-    if isinstance(node.primitive, CustomKernel):
+    if isinstance(node.primitive, CustomKernel) or node.params.get("must_be_finite"):
         return True
     if isinstance(node.primitive, HostPrimitive):
         return node.primitive.can_fail(node.params)
@@ -154,6 +156,7 @@ def _covering(windows: set[tuple[int, Spec]]) -> tuple[int, Spec]:
 class _Functionalizer:
     def __init__(self, segment: Segment) -> None:
         self.rewriter = Rewriter()
+        self.layers = find_layers(segment)
         self.inputs: list[Place] = []
         self.created: dict[int, _Memory] = {}
         self.unwritten: dict[tuple[int, Spec], Placeholder] = {}
@@ -188,9 +191,17 @@ class _Functionalizer:
             self.unwritten[reference, spec] = self._input(Place(reference, 0, spec))
         return self.unwritten[reference, spec]
 
-    def step(self, plan: Any, operands: list[tuple[Reference, Spec]], first: int) -> None:
+    def step(self, index: int, plan: Any, operands: list[tuple[Reference, Spec]], first: int) -> None:
+        def mark_layer(node: Node, *inputs: Any) -> Any:
+            layers = self.layers.by_cotangent if node.primitive is p.convolution_to_filters else self.layers.by_image
+            if node.primitive not in CONVOLUTIONS or index not in layers:
+                return None
+            params = node.params_for(plan.sizes)
+            return node.primitive(*inputs, **params | {"sliding": params["sliding"]._replace(is_layer=True)})
+
         sources, destinations = operands[: destinations_start(plan)], operands[destinations_start(plan) :]
-        results = self.rewriter.copy(plan.graph.unfused or plan.graph, [self.read(*x) for x in sources], plan.sizes)
+        values = [self.read(*x) for x in sources]
+        results = self.rewriter.copy(plan.graph.unfused or plan.graph, values, plan.sizes, mark_layer)
         for (reference, spec), result in zip(destinations, results):
             if spec.numel:
                 memory, offset = self._memory(reference)
@@ -219,8 +230,8 @@ def _as_tensor(x: Any, spec: Spec) -> Any:
 def functionalize(segment: Segment) -> Functional:
     it = _Functionalizer(segment)
     with it.rewriter.writing():
-        for step in segment.walk():
-            it.step(*step)
+        for index, step in enumerate(segment.walk()):
+            it.step(index, *step)
         outputs = [memory.read(offset, spec) for memory, offset, spec in it.originals]
         outputs += [it.created[number].value for number in segment.live]
     created = [it.created[number].spec for number in segment.live]

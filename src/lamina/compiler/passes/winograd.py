@@ -3,6 +3,9 @@
 For a tile of m×m results, `Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A` takes (m + 2)² products in place of 9 m², and the sum over
 channels makes each of those a matrix product. The matrices interpolate at 0, ±1, ±2 and infinity; larger tiles would
 lose more than float32's usual tolerance. Tiles are laid out as (batch, tile row, ξ, ν, tile column, channel).
+
+An infinity or a NaN spreads over its tile, but never turns finite. So on `cpu` the last transform fails on meeting one,
+and the program is run again op by op. A GPU cannot be waited for; there the caller has such elements computed again.
 """
 
 from __future__ import annotations
@@ -57,6 +60,11 @@ def _transposed(matrix: Matrix) -> Matrix:
     return tuple(zip(*matrix))
 
 
+def _last_transform(x: Any, matrix: Matrix, dims: tuple[int, int]) -> Any:
+    check = {} if x.device.is_accelerator else {"must_be_finite": True}
+    return p.sandwich(x, matrix=matrix, dims=dims, **check)
+
+
 def _transformed_tiles(padded: Any, matrix: Matrix, step: int) -> Any:
     size = len(matrix[0])
     windows = p.windows(p.windows(padded, dim=2, size=size, step=step), dim=3, size=size, step=step)
@@ -94,7 +102,7 @@ def convolve(padded: Any, transformed: Any, tile: int) -> Any:
         products = p.permute(
             p.contract(tiles, transformed, labels=labels, name="convolution"), order=(0, 1, 2, 4, 3, 5)
         )
-        parts.append(p.sandwich(products, matrix=TRANSFORMS[tile].result, dims=(2, 4)))
+        parts.append(_last_transform(products, TRANSFORMS[tile].result, (2, 4)))
     pixels = p.concatenate(*parts, dim=0) if len(parts) > 1 else parts[0]
     batch, rows, _, columns, _, channels = pixels.shape
     return p.permute(p.reshape(pixels, shape=(batch, rows * tile, columns * tile, channels)), order=(0, 3, 1, 2))
@@ -112,4 +120,4 @@ def filter_gradient(padded: Any, cotangent: Any, tile: int) -> Any:
         of_products = _transformed_tiles(_images(cotangent, images), _transposed(transforms.result), tile)
         parts.append(p.contract(tiles, of_products, labels=labels, name="convolution"))
     of_transformed = p.permute(reduce(p.add, parts), order=(0, 3, 1, 2))
-    return p.sandwich(of_transformed, matrix=_transposed(transforms.filters), dims=(2, 3))
+    return _last_transform(of_transformed, _transposed(transforms.filters), (2, 3))

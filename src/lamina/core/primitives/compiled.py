@@ -48,6 +48,9 @@ def _frozen(x: Spec) -> Views:
 
 
 @primitive
-def sandwich(x: Spec, *, matrix: Matrix, dims: tuple[int, int]) -> Type:
-    """`M X Mᵀ` for each small square X that lies along two dimensions. There must be a third."""
+def sandwich(x: Spec, *, matrix: Matrix, dims: tuple[int, int], must_be_finite: bool = False) -> Type:
+    """`M X Mᵀ` for each small square X that lies along two dimensions. There must be a third.
+
+    If it `must_be_finite`, which only `cpu` can check, an infinity or a NaN in the result raises `LinAlgError`.
+    """
     return x.dtype, tuple([len(matrix) if dim in dims else size for dim, size in enumerate(x.shape)])

@@ -44,6 +44,8 @@ class Sliding(NamedTuple):
     padding: tuple[tuple[int, int], ...]
     dilation: Shape
     groups: int
+    # Set by the compiler, if the result goes only where small errors that are relative to its neighbours do no harm.
+    is_layer: bool = False
 
     def output_size(self, image: Shape, filter: Shape) -> Shape:
         return tuple(
@@ -68,7 +70,8 @@ def _convolution(shape_rule: Callable[..., Type]) -> Primitive:
 
 
 @_convolution
-def convolution(image: Spec, filters: Spec, *, sliding: Sliding) -> Type:
+def convolution(image: Spec, filters: Spec, *guess: Spec, sliding: Sliding) -> Type:
+    """On a GPU the compiler may give a `guess` of the result, of which only what is not finite is computed again."""
     _require_one_dtype("convolution", (INTEGER, FLOATING), image, filters)
     described = f"convolution of {image.shape} with filters {filters.shape}"
     if image.shape[1] != filters.shape[1] * sliding.groups or filters.shape[0] % sliding.groups:
@@ -92,7 +95,7 @@ def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size:
 
 
 @_convolution
-def convolution_to_filters(image: Spec, result: Spec, *, sliding: Sliding, taps: Shape) -> Type:
+def convolution_to_filters(image: Spec, result: Spec, *guess: Spec, sliding: Sliding, taps: Shape) -> Type:
     """The transpose of `convolution` in its filters, whose spatial size is `taps`."""
     return image.dtype, (result.shape[1], image.shape[1] // sliding.groups, *taps)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lamina.core.errors import LinAlgError
 from lamina.core.primitives.compiled import Matrix
 from lamina.core.schedule import Call
 from lamina.devices import elements
@@ -9,12 +10,14 @@ from lamina.devices.cpu.program import Program, items_per_chunk
 from lamina.devices.cpu.task import AHEAD_BYTES, Task, space
 from lamina.devices.spaces import Dim, ceil_div, coalesce, count
 from lamina.kernel.builder import Builder
-from lamina.kernel.ir import Type
+from lamina.kernel.ir import Type, i64
 from lamina.kernel.jit import kernel
 
 
 @kernel
-def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_runs: bool) -> None:
+def _sandwich(
+    k: Builder, type: Type, matrix: Matrix, must_be_finite: bool, reads_runs: bool, writes_runs: bool
+) -> None:
     """The half-transformed square waits on the stack, so that each half is a short loop that fits the registers.
 
     Each element of a square lies in a stream of its own, which are more than a processor follows, so they are fetched.
@@ -24,6 +27,7 @@ def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_r
     length, per_chunk = task.params(2)
     down, across, along = (task.params(2) for _ in range(3))
     half, ahead = k.array(type, len(matrix) * size * lanes), AHEAD_BYTES // type.size
+    zero_if_finite = k.var(k.constant(0, type, lanes))
     for _, offsets in squares.walk(*task.share(task.chunk, per_chunk, squares.count)):
         for first, partial in k.vectors(length, lanes):
             x, y = (start + offset + first * step for start, offset, step in zip((source, result), offsets, along))
@@ -38,11 +42,13 @@ def _sandwich(k: Builder, type: Type, matrix: Matrix, reads_runs: bool, writes_r
                 values = elements.times_matrix(
                     matrix, [(half + (row * size + n) * lanes).load(lanes) for n in range(size)]
                 )
+                if must_be_finite:
+                    zero_if_finite.set(k.fma(sum(values[1:], values[0]), 0, zero_if_finite))
                 for n, value in enumerate(values):
                     place = y + row * down[1] + n * across[1]
                     (place + ahead).prefetch()
                     place.store(value, partial, None if writes_runs else along[1])
-    task.done()
+    k.finish(k.any(zero_if_finite != 0).to(i64))
 
 
 def lower_sandwich(program: Program, call: Call) -> None:
@@ -54,10 +60,14 @@ def lower_sandwich(program: Program, call: Call) -> None:
     squares = coalesce(others)
     work = 2 * along.size * max(len(matrix), len(matrix[0])) ** 2
     per_chunk = items_per_chunk(count(squares), work)
+    must_be_finite = call.params.get("must_be_finite", False)
     program.launch(
-        _sandwich(elements.STORED[source.spec.dtype], matrix, *[stride == 1 for stride in along.strides]),
+        _sandwich(
+            elements.STORED[source.spec.dtype], matrix, must_be_finite, *[stride == 1 for stride in along.strides]
+        ),
         [source, result],
         [space(squares, 2), along.size, per_chunk, *dims[pair[0]].strides, *dims[pair[1]].strides, *along.strides],
         chunks=ceil_div(count(squares), per_chunk),
         work=count(squares) * work,
+        failure=(lambda _: LinAlgError("sandwich: the result is not finite")) if must_be_finite else None,
     )

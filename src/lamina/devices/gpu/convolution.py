@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
+from lamina.core import primitives as p
 from lamina.core.primitives.compiled import Matrix
 from lamina.core.primitives.products import Sliding
 from lamina.core.schedule import Call, Place
@@ -19,9 +20,11 @@ from lamina.devices.gpu.loops import walk
 from lamina.devices.gpu.program import Program
 from lamina.devices.spaces import Dim, ceil_div, count
 from lamina.kernel.builder import Builder
+from lamina.kernel.ir import u32
 from lamina.kernel.values import Value
 
 IMAGE, FILTERS, RESULT = range(3)
+_EXPONENT = 0x7F800000
 
 
 class _Windows(NamedTuple):
@@ -57,7 +60,40 @@ def _multiply(
     program.multiply(program, product_of((a, b, c), dims, call.hints.tiling))
 
 
+def _mend(k: Builder, size: Value, operands: list[Operand], space: Space, depth: Value, summed: Space) -> None:
+    a, b, result, guess = operands
+    *starts, target, source = offsets(space, item(k, size))
+    total = k.var(guess.load(source))
+    with k.when(total.bits_as(u32) & _EXPONENT == _EXPONENT):  # WGSL may assume that arithmetic sees no infinity
+        total.set(0)
+        for position in k.loop(depth):
+            in_a, in_b = offsets(summed, position, starts)
+            total += a.load(in_a) * b.load(in_b)
+    result.store(target, total.get())
+
+
+def _lower_mending(program: Program, call: Call) -> None:
+    """A thread takes an element of the guess. In the rare case that it is not finite, it sums the products itself."""
+    (image, other, guess), (result,), sliding = call.inputs, call.outputs, call.params["sliding"]
+    to_filters = call.primitive is p.convolution_to_filters
+    roles = (IMAGE, RESULT, FILTERS) if to_filters else (IMAGE, FILTERS, RESULT)
+
+    def dims_with(last: Place) -> tuple[list[Dim], list[Dim]]:
+        groups, pixels, inputs, outputs = _windows(
+            (image, last, other) if to_filters else (image, other, last), sliding
+        )
+        return (groups + outputs + inputs, pixels) if to_filters else (groups + pixels + outputs, inputs)
+
+    (kept, summed), (in_guess, _) = dims_with(result), dims_with(guess)
+    kept = [Dim(x.size, (*[x.strides[role] for role in roles], y.strides[roles[2]])) for x, y in zip(kept, in_guess)]
+    space = walk(sorted(kept, key=lambda dim: -abs(dim.strides[2])), 4)
+    depth = walk([Dim(size, (strides[roles[0]], strides[roles[1]])) for size, strides in summed], 2)
+    program.for_each(_mend, count(space), [image, other, result, guess], space, count(depth), depth)
+
+
 def lower_convolution(program: Program, call: Call) -> None:
+    if len(call.inputs) == 3:
+        return _lower_mending(program, call)
     (image, filters), sliding = call.inputs, call.params["sliding"]
     places = padded(program, image, sliding.padding), filters, call.outputs[0]
     groups, pixels, inputs, outputs = _windows(places, sliding)
@@ -65,6 +101,8 @@ def lower_convolution(program: Program, call: Call) -> None:
 
 
 def lower_convolution_to_filters(program: Program, call: Call) -> None:
+    if len(call.inputs) == 3:
+        return _lower_mending(program, call)
     (image, result), sliding = call.inputs, call.params["sliding"]
     places = padded(program, image, sliding.padding), call.outputs[0], result
     groups, pixels, inputs, outputs = _windows(places, sliding)
