@@ -9,6 +9,7 @@ from heapq import heappop, heappush
 from typing import Any
 from weakref import ref
 
+from lamina.autodiff.accumulation import Accumulator
 from lamina.autodiff.anomalies import checked_backward, detection
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
@@ -19,9 +20,7 @@ from lamina.core.autocast import without_autocast
 from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.errors import AutogradError
 from lamina.core.spec import Spec, intern
-from lamina.core.storage import Storage
-from lamina.core.tensor import Tensor, Tracer, alias, allocate
-from lamina.core.undo import keep_attribute
+from lamina.core.tensor import Tensor, Tracer, allocate
 
 Tensors = Tensor | Sequence[Tensor]
 OptionalTensors = Tensor | Sequence[Tensor | None] | None
@@ -70,21 +69,14 @@ def checked_gradient(source: str, gradient: Any, expected: Spec) -> Tensor:
     return gradient
 
 
-class _Walk:
+class _Walk(Accumulator):
     """One pass over the tape. It computes the cotangents of `targets`, or without any, fills every leaf's `.grad`."""
 
     def __init__(self, targets: set[Edge] | None, retain_graph: bool) -> None:
+        super().__init__()
         self.targets, self.retain_graph = targets, retain_graph
         self.contexts = ExitStack()
         self.found: dict[Edge, Tensor] = {}
-        # Storages that something else may hold, and that `.grad` must therefore not take over. Not by `id`, whose
-        # reuse would make the copies, and so the compiled programs, vary from step to step.
-        self.shared: set[ref[Storage]] = set()
-        # Storages that a `.grad` has taken over, and that a user's code must therefore not see as cotangents.
-        self.taken: set[ref[Storage]] = set()
-
-    def share(self, tensors: Iterable[Any]) -> None:
-        self.shared.update([ref(x._storage) for x in tensors if isinstance(x, Tensor) and not isinstance(x, Tracer)])
 
     def run(self, edges: Sequence[Edge | None], gradients: Cotangents) -> None:
         self.share(gradients)
@@ -94,26 +86,31 @@ class _Walk:
         ages: list[int] = []
         waiting: Waiting = {}
         updates = None
+        # As in PyTorch, a None from a user's code goes on to the nodes behind it, so that their hooks are called.
+        passes_none = False
         wanted, is_plain = tuple([True] * len(edges)), leading is None and not detection.is_enabled
         while True:
             position = -1
             for gradient in gradients:
                 position += 1
-                if gradient is not None and wanted[position]:
+                if wanted[position] and (gradient is not None or passes_none):
                     node, index = edges[position]  # type: ignore[misc]
                     if (entry := waiting.get(node.age)) is None:
                         entry = waiting[node.age] = node, [None] * len(node.results)
                         heappush(ages, -node.age)
-                    so_far = entry[1][index]
-                    entry[1][index] = (
-                        gradient if so_far is None else dispatch(p.add, (so_far, gradient), NO_PARAMS, None)
-                    )
+                    if gradient is None:
+                        is_plain = False
+                    elif (so_far := entry[1][index]) is None:
+                        entry[1][index] = gradient
+                    else:
+                        entry[1][index] = dispatch(p.add, (so_far, gradient), NO_PARAMS, None)
             if not ages:
                 return
             node, cotangents = waiting.pop(-heappop(ages))
             edges = node.edges
             wanted = tuple(map(bool, edges)) if leading is None else _reaching(edges, leading)
-            if node.is_partial and node.hooks is None and self._only_passes(node, wanted):
+            passes_none = False
+            if node.is_partial and node.hooks is None and self._only_passes(node, cotangents, wanted):
                 updates = updates or PartialUpdates(waiting)
                 gradients = updates.backward(node, cotangents, wanted)
             elif node.hooks is None and is_plain and edges and not node.runs_user_code:
@@ -122,10 +119,12 @@ class _Walk:
                     node.release()
             else:
                 gradients = self._visit(node, cotangents, wanted)
+                passes_none = node.runs_user_code or _are_none(cotangents)
 
-    def _only_passes(self, node: Node, wanted: tuple[bool, ...]) -> bool:
+    def _only_passes(self, node: Node, cotangents: Cotangents, wanted: tuple[bool, ...]) -> bool:
         """Whether nothing looks at the cotangent of a node's one result, on its way to the first operand."""
-        return wanted[0] and not detection.is_enabled and (self.targets is None or (node, 0) not in self.targets)
+        is_seen = detection.is_enabled or (self.targets is not None and (node, 0) in self.targets)
+        return wanted[0] and cotangents[0] is not None and not is_seen
 
     def _visit(self, node: Node, cotangents: list[Tensor | None], wanted: tuple[bool, ...]) -> Cotangents:
         """A node that has hooks, or may be a target or a leaf."""
@@ -134,6 +133,7 @@ class _Walk:
             self.contexts.enter_context(hooks.context())
         for index, cotangent in enumerate(cotangents):
             if cotangent is None:
+                _report_unused(node, index)
                 continue
             if self.taken and (hooks or node.runs_user_code) and ref(cotangent._storage) in self.taken:
                 cotangents[index] = cotangent = p.convert(cotangent, dtype=cotangent._spec.dtype)
@@ -150,14 +150,15 @@ class _Walk:
             return ()
         for hook in list(hooks.before.values()) if hooks else ():
             cotangents = list(self._call(hook, tuple(cotangents)) or cotangents)
-        gradients: Cotangents = ()
-        if not isinstance(node, Leaf):
+        gradients: Cotangents = [None] * len(wanted)
+        if isinstance(node, Leaf):
+            if (leaf := node.tensor()) is not None and edge_of(leaf) == (node, 0):
+                self.accumulate(leaf, cotangents[0])
+        elif node.takes_only_none or not _are_none(cotangents):
             gradients = (checked_backward if detection.is_enabled else type(node).backward)(node, cotangents, wanted)
             self.share((*cotangents, *gradients) if node.runs_user_code else ())
             if not self.retain_graph:
                 node.release()
-        elif (leaf := node.tensor()) is not None and cotangents[0] is not None and edge_of(leaf) == (node, 0):
-            self.accumulate(leaf, cotangents[0])
         for hook in list(hooks.after.values()) if hooks else ():
             gradients = self._call(hook, tuple(gradients), tuple(cotangents)) or gradients
         return gradients
@@ -168,30 +169,29 @@ class _Walk:
             self.share(value if isinstance(value, tuple | list) else [value])
         return result
 
-    def accumulate(self, tensor: Tensor, gradient: Tensor) -> None:
-        """Add to `.grad`, which has the tensor's memory order and shares memory with nothing."""
-        history, spec = tensor._history, tensor._spec
-        checked_gradient("the gradient of a tensor whose data was replaced", gradient, spec)
-        hooks = history.edge[0].hooks
-        keep_attribute(tensor, "grad")
-        if history.grad is not None:
-            history.grad = p.add(history.grad, gradient, out=None if state.grad_enabled else history.grad)
-        else:
-            dense = spec.dense
-            is_private = ref(gradient._storage) not in self.shared and gradient._storage.nbytes == dense.nbytes
+    def accumulate(self, tensor: Tensor, gradient: Tensor | None) -> None:
+        hooks = tensor._history.edge[0].hooks
+        if gradient is not None:
+            checked_gradient("the gradient of a tensor whose data was replaced", gradient, tensor._spec)
             # A hook may write to `.grad` while another node still waits with the same cotangent.
-            if is_private and not hooks and not state.grad_enabled and gradient._spec.lies_like(dense):
-                history.grad = alias(gradient)
-                history.grad._spec = dense
-                self.share([gradient])
-                self.taken.add(ref(gradient._storage))
-            elif dense is intern(spec.dtype, spec.device, spec.shape):  # row-major
-                history.grad = p.fill(gradient, dtype=spec.dtype, shape=spec.shape, device=spec.device)
-            else:
-                history.grad = overwrite(allocate(dense), gradient)
+            self.add(tensor, gradient, may_take=not hooks)
         if hooks is not None:
             for hook in list(hooks.after_accumulating.values()):
                 hook(tensor)
+
+
+def _are_none(cotangents: Cotangents) -> bool:
+    for cotangent in cotangents:  # noqa: SIM110  (every leaf comes here, and a generator is slower)
+        if cotangent is not None:
+            return False
+    return True
+
+
+def _report_unused(node: Node, index: int) -> None:
+    """Call the hooks of a result that got no gradient, with None."""
+    for hook in list(node.hooks.on_result.get(index, {}).values()) if node.hooks and node.reports_unused else ():
+        if hook(None) is not None:
+            raise AutogradError("a hook on an unused result can't replace a None gradient with a non-None value")
 
 
 def _listed(tensors: Any) -> list[Any]:

@@ -109,6 +109,10 @@ class Node:
 
     # Whether `backward` runs a user's code, which may keep the tensors that it sees.
     runs_user_code = False
+    # Whether `backward` runs even if no result has a cotangent.
+    takes_only_none = False
+    # Whether the hooks of an unused result are called with None. Not if PyTorch gives each result a node of its own.
+    reports_unused = True
     # Whether the op reads or writes only a part of its first operand. See `partial_updates.py`.
     is_partial = False
 
@@ -134,20 +138,21 @@ class Node:
 
     def unpack(self) -> list[Any]:
         """What was saved, checked to be unchanged."""
-        if self.saved is None:
+        saved, versions = self.saved, self.versions  # another thread may release them
+        if saved is None:
             raise AutogradError(
                 f"Trying to backward through the graph a second time: {self.name()} has freed its saved tensors. "
                 "Pass retain_graph=True to the first backward() or grad()"
             )
-        if isinstance(self.saved, Stowed):
-            return self.saved.fetch(self)
-        for x, version in zip(self.saved, self.versions):
+        if isinstance(saved, Stowed):
+            return saved.fetch(self)
+        for x, version in zip(saved, versions):
             if isinstance(x, Tensor) and x._counter.version != version:
                 raise AutogradError(
                     f"one of the variables needed for gradient computation has been modified by an inplace operation: "
                     f"{self.name()} saved a tensor of {x._spec} at version {version}, and it is now at {x._version}"
                 )
-        return self.saved
+        return saved
 
     def release(self) -> None:
         if self.saved:
@@ -160,7 +165,9 @@ class Node:
         return result
 
     def all_hooks(self) -> Hooks:
-        self.hooks = self.hooks or Hooks()
+        if self.hooks is None:
+            made = Hooks()
+            self.hooks = self.hooks or made  # another thread may have run in the meantime
         return self.hooks
 
     @property
@@ -204,7 +211,10 @@ class Leaf(Node):
 class History:
     """What autodiff knows about a tensor: the edge to its node if it requires a gradient, and its `.grad`."""
 
-    __slots__ = ("edge", "grad")
+    __slots__ = ("edge", "grad", "last_addition")
+
+    # Once backward has filled `grad`: on which thread, under which executor, and which pass first gave it memory.
+    last_addition: tuple[int, Any, Any]
 
     def __init__(self, edge: Edge | None, grad: Tensor | None = None) -> None:
         self.edge, self.grad = edge, grad

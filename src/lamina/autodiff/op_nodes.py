@@ -156,16 +156,20 @@ class DirectNode(Node):
 
     __slots__ = ("direct", "op_name", "plain")
 
+    reports_unused = False
+
     op_name: str
     plain: Callable[..., Any] | None
     direct: Callable[[Cotangents, tuple[bool, ...]], Cotangents] | None
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+        direct = self.direct  # before `unpack`, which fails if another thread has released it
         operands = self.unpack()[: len(self.edges)]
         if self.plain is not None and (state.grad_enabled or state.observer is not None):
             return linearize(self.plain, operands, wanted)[2](cotangents)
-        assert self.direct is not None
-        return self.direct(cotangents, wanted)
+        direct = direct or self.direct  # a checkpoint gives it back
+        assert direct is not None
+        return direct(cotangents, wanted)
 
     def release(self) -> None:
         if self.saved:

@@ -139,8 +139,8 @@ class Recomputation(_Keeper):
                 f"checkpoint: {len(self._nodes)} ops saved tensors in forward, but {len(twins.nodes)} on recomputation"
             )
         for reference, twin in zip(self._nodes, twins.nodes):
-            if (node := reference()) is not None and type(node.saved) is _Forgotten:
-                _take_over(node, node.saved.places, twin)
+            if (node := reference()) is not None and type(saved := node.saved) is _Forgotten:
+                _take_over(node, saved.places, twin)
         return asking.unpack()
 
 
@@ -153,7 +153,7 @@ def _take_over(node: Node, places: list[Any], twin: Node) -> None:
     saved = twin.unpack()
     if (first := _described(node, places)) != (second := _described(twin, _places(twin))):
         raise CheckpointError(f"checkpoint: what was saved differs on recomputation: first {first}, and then {second}")
-    node.saved = [place.holding(x) if type(place) is _Place else x for place, x in zip(places, saved)]
-    node.versions = twin.versions
     if isinstance(node, DirectNode) and isinstance(twin, DirectNode):
         node.direct = twin.direct
+    restored = [place.holding(x) if type(place) is _Place else x for place, x in zip(places, saved)]
+    node.saved, node.versions = restored, twin.versions  # last and together, since another thread may be reading

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lamina.autodiff.accumulation import lock_of
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.grad_mode import GradMode, in_grad_mode
 from lamina.autodiff.jvp import as_tuple
@@ -28,10 +29,20 @@ def edge_of(x: Any) -> Edge | None:
     if history is None:
         return None
     if type(history) is ViewHistory and edge_of(history.base) is not history.base_edge:
-        with unobserved(), GradMode(True):
-            _move(x, _redo(history.steps, base_of(history))._history.edge)
-        history.base_edge = edge_of(history.base)
+        _refresh(x, history)
     return history.edge
+
+
+def _refresh(view: Tensor, history: ViewHistory) -> None:
+    """Make a view's node again, after a write to its base. Threads that do so at once all get the first one's."""
+    base = base_of(history)
+    base_edge = edge_of(base)
+    with unobserved(), GradMode(True):
+        edge = _redo(history.steps, base)._history.edge
+    with lock_of(view):
+        if history.base_edge is not base_edge:
+            _move(view, edge)
+            history.base_edge = base_edge
 
 
 def base_of(view: ViewHistory) -> Tensor:

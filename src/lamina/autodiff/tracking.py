@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamina.autodiff import engine
+from lamina.autodiff.accumulation import lock_of
 from lamina.autodiff.nodes import FrozenHistory, History, Leaf, Node, RemovableHandle, ViewHistory
 from lamina.autodiff.tape import edge_of
 from lamina.core import primitives as p
@@ -41,12 +42,13 @@ class Tracking:
             )
         if requires_grad and not self.dtype.is_differentiable:
             raise AutogradError(f"only floating-point and complex tensors can require gradients, not {self.dtype}")
-        if requires_grad:
-            edge: Any = self._history.former_edge if type(self._history) is FrozenHistory else (Leaf(self), 0)
-            edge[0].results = (self._spec,)
-            self._history = History(edge, self.grad)
-        else:
-            self._history = FrozenHistory(edge_of(self), self.grad)
+        with lock_of(self):  # two threads must not give it a node each
+            if requires_grad and not self.requires_grad:
+                edge: Any = self._history.former_edge if type(self._history) is FrozenHistory else (Leaf(self), 0)
+                edge[0].results = (self._spec,)
+                self._history = History(edge, self.grad)
+            elif self.requires_grad and not requires_grad:
+                self._history = FrozenHistory(edge_of(self), self.grad)
 
     def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
         """Set `requires_grad`, and return the tensor."""

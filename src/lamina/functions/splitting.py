@@ -97,12 +97,14 @@ def tensor_split(
             raise DTypeError(f"tensor_split: expected an int64 number or vector to cut at, got {cuts._spec}")
         cuts = cuts.tolist()
     if isinstance(cuts, Sequence):
-        parts = [range(size)[start:stop] for start, stop in pairwise([0, *layout.as_shape(cuts), size])]
-        return tuple([narrow(input, dim, part.start, len(part)) for part in parts])
-    if (count := layout.as_size(cuts)) < 1:
+        starts = layout.as_shape(cuts)
+    elif (count := layout.as_size(cuts)) < 1:
         raise ShapeError(f"tensor_split: expected at least one section, got {count}")
-    least, larger = divmod(size, count)
-    return p.split(input, sizes=(least + 1,) * larger + (least,) * (count - larger), dim=dim)
+    else:
+        starts = tuple([n * (size // count) + min(n, size % count) for n in range(1, count)])
+    # As in PyTorch, each piece has a node of its own, so the hooks of an unused one are not called.
+    parts = [range(size)[start:stop] for start, stop in pairwise([0, *starts, size])]
+    return tuple([narrow(input, dim, part.start, len(part)) for part in parts])
 
 
 def _split_evenly(name: str, input: Tensor, cuts: int | Sequence[int], dim: int, rank: int) -> tuple[Tensor, ...]:

@@ -1,0 +1,84 @@
+"""Adding to `.grad`, which several threads may do at once."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+from weakref import ref
+
+from lamina.core import primitives as p
+from lamina.core.dispatch import overwrite, state
+from lamina.core.spec import intern
+from lamina.core.storage import Storage
+from lamina.core.tensor import Tensor, Tracer, alias, allocate
+from lamina.core.tracing import tracing
+from lamina.core.undo import keep_attribute
+from lamina.kernel.system import on_fork
+
+# Tensors share these by their address, so that none pays for a lock of its own, and unrelated ones seldom wait.
+_LOCKS = 251
+_locks: list[threading.RLock] = []
+
+
+def _make_locks() -> None:
+    _locks[:] = [threading.RLock() for _ in range(_LOCKS)]
+
+
+_make_locks()
+on_fork(in_child=_make_locks)  # the child lacks the threads that held them
+
+
+def lock_of(tensor: Tensor) -> threading.RLock:
+    """Held while a tensor's `.grad` is added to, or its node is made."""
+    return _locks[id(tensor) % _LOCKS]
+
+
+class Accumulator:
+    """Fills `.grad` for one backward pass, and takes over a gradient's memory where that is safe."""
+
+    def __init__(self) -> None:
+        # Storages that something else may hold, and that `.grad` must therefore not take over. Not by `id`, whose
+        # reuse would make the copies, and so the compiled programs, vary from step to step.
+        self.shared: set[ref[Storage]] = set()
+        # Storages that a `.grad` has taken over, and that a user's code must therefore not see as cotangents.
+        self.taken: set[ref[Storage]] = set()
+
+    def share(self, tensors: Iterable[Any]) -> None:
+        self.shared.update([ref(x._storage) for x in tensors if isinstance(x, Tensor) and not isinstance(x, Tracer)])
+
+    def add(self, tensor: Tensor, gradient: Tensor, *, may_take: bool) -> None:
+        """Add to `.grad`, which has the tensor's memory order and shares memory with nothing."""
+        thread = threading.get_ident()
+        with lock_of(tensor):
+            history = tensor._history
+            keep_attribute(tensor, "grad")
+            if (total := history.grad) is None:
+                history.grad, taker = self._first(tensor, gradient, may_take), ref(self)
+            else:
+                other_thread, executor, taker = getattr(history, "last_addition", (thread, None, None))
+                if other_thread != thread and executor is not None:
+                    executor.flush()  # its addition may be put off, or running right now
+                history.grad = p.add(total, gradient, out=_destination(total, taker and taker()))
+            history.last_addition = thread, state.executor if tracing.listener is None else None, taker
+
+    def _first(self, tensor: Tensor, gradient: Tensor, may_take: bool) -> Tensor:
+        spec, storage = tensor._spec, gradient._storage
+        dense = spec.dense
+        is_private = ref(storage) not in self.shared and storage.nbytes == dense.nbytes
+        if may_take and is_private and not state.grad_enabled and gradient._spec.lies_like(dense):
+            taken = alias(gradient)
+            taken._spec = dense
+            self.shared.add(ref(storage))
+            self.taken.add(ref(storage))
+            return taken
+        if dense is intern(spec.dtype, spec.device, spec.shape):  # row-major
+            return p.fill(gradient, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+        return overwrite(allocate(dense), gradient)
+
+
+def _destination(total: Tensor, taker: Accumulator | None) -> Tensor | None:
+    """Where a sum goes. A pass that took over the memory of `total` may read it as a cotangent until it ends."""
+    if state.grad_enabled:
+        return None
+    return allocate(total._spec) if taker is not None and ref(total._storage) in taker.taken else total
