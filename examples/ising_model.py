@@ -24,12 +24,22 @@ def site_tensor(beta):
     return einsum("su,sl,sd,sr->uldr", *[half_bond] * 4)  # (up, left, down, right)
 
 
+def square_root(values):
+    """Of a diagonal matrix whose derivatives are not diagonal. Each correction makes one more order of them right."""
+    roots = values.detach().diagonal().sqrt()
+    root = roots.diag()
+    for _ in range(2):
+        root = root + (values - root @ root) / (roots[:, None] + roots)
+    return root
+
+
 def split(tensor, bond):
     """Two tensors, one with the first two legs and one with the others, that a new bond joins."""
     # Values at the level of rounding are dropped: their square roots would have no useful derivative.
-    u, values, vh = linalg.svd_truncated(tensor.flatten(2).flatten(0, 1), bond, rtol=1e-10)
-    root = values.sqrt()
-    return (u * root).unflatten(0, tensor.shape[:2]), (vh.T * root).unflatten(0, tensor.shape[2:])
+    # The lattice's symmetries make values repeat, and only a matrix of them has derivatives there.
+    u, values, vh = linalg.svd_truncated(tensor.flatten(2).flatten(0, 1), bond, rtol=1e-10, as_matrix=True)
+    root = square_root(values)
+    return (u @ root).unflatten(0, tensor.shape[:2]), (vh.T @ root.T).unflatten(0, tensor.shape[2:])
 
 
 def coarser(tensor, bond):

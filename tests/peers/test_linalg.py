@@ -62,9 +62,10 @@ def test_errors(program):
     compare_error(SETUP.format("cube") + program)
 
 
-def test_the_gradient_of_a_complex_cholesky_agrees_off_the_hermitian_directions_too():
+@pytest.mark.parametrize("upper", [False, True])
+def test_the_gradient_of_a_complex_cholesky_agrees_off_the_hermitian_directions_too(upper):
     gradients = []
     for t in (lamina, torch):
         a = t.tensor([[2, 1j], [-1j, 3]], dtype=t.complex128, requires_grad=True)
-        gradients.append(t.autograd.grad(t.linalg.cholesky(a).imag.sum(), a))
+        gradients.append(t.autograd.grad(t.linalg.cholesky(a, upper=upper).imag.sum(), a))
     assert_same(*gradients, 1e-12)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from lamina.autodiff.cotangents import grown_to
@@ -30,6 +31,8 @@ class Dual(Tracer):
 class Jvp(Observer):
     # Whether its tangents are only recorded, to be transposed; and whether its transform has returned.
     is_reverse = has_ended = False
+    # The observer that records what is done to its tangents, once an op has had to look ahead. See `look_ahead.py`.
+    put_off: Any = None
 
     def pair(self, primal: Any, tangent: Tensor | None) -> Any:
         if tangent is None or not primal._spec.dtype.is_differentiable:
@@ -48,6 +51,13 @@ class Jvp(Observer):
         result = op(*primals, **params)
         if not any(x._spec.dtype.is_differentiable for x in as_tuple(result)):
             return result
+        if op in rules.choosing:
+            dots = rules.choosing[op](op, primals, params).tangents(self, primals, result, tangents)
+            return tuple(map(self.pair, result, dots))
+        with self.put_off or nullcontext():
+            return self._paired(op, result, primals, tangents, params)
+
+    def _paired(self, op: Op, result: Any, primals: Sequence[Any], tangents: Optionals, params: dict[str, Any]) -> Any:
         if isinstance(op, Opaque):
             dots = self.opaque_tangents(op, primals, result, tangents)
             return tuple([x if n in op.constants else self.pair(x, dots[n]) for n, x in enumerate(result)])

@@ -81,6 +81,8 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
     if needs and not is_linear and not op.is_view:
         parts.append(needs)
         if (derived := _derived.get(key := tuple(parts))) is None:
+            if op in rules.choosing:
+                return rules.hooks.record_opaque(rules.choosing[op](op, operands, params), operands)
             specs = [spec_of(x) for x in operands]
             derivative, sizes = rules.hooks.derive(op, specs, params, tuple([edge is not None for edge in edges]))
             derived = _derived.put(key, DerivedOp(derivative, sizes, specs))

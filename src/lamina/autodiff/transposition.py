@@ -96,8 +96,9 @@ class LinearPart(Observer):
         self._check_versions()
         known = dict(zip(map(id, inputs), tangents))
         for op, operands, params, results in self.calls:
-            values = op(*[known[id(x)] if self.owns(x) else x for x in operands], **params)
-            known.update(zip(map(id, results), as_tuple(values)))
+            given = [known[id(x)] if self.owns(x) else x for x in operands]
+            values = op.jvp(params["values"], given) if isinstance(op, Opaque) else as_tuple(op(*given, **params))
+            known.update(zip(map(id, results), values))
         return [known[id(x)] if self.owns(x) else x for x in outputs]
 
     def pull_back(self, outputs: Cotangents, cotangents: Cotangents, inputs: Cotangents) -> list[Tensor | None]:

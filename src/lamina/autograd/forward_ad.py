@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from lamina.autodiff.jvp import Jvp
+from lamina.autodiff.look_ahead import computed
 from lamina.autodiff.variables import handed_out, value_of
 from lamina.core.dispatch import observers, state
 from lamina.core.errors import AutogradError
@@ -64,4 +65,6 @@ def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTens
     """The values, and the tangent or None. The tape follows both as it does any tensor."""
     observer = _level("unpack_dual", level)
     primal, tangent = (tensor, None) if observer is None else observer.split(value_of(tensor))
+    if observer is not None:
+        (tangent,) = computed(observer, [tangent])
     return UnpackedDualTensor(tensor if tangent is None else value_of(primal), value_of(tangent))

@@ -14,6 +14,9 @@ transpose: dict[Any, Callable[..., Any]] = {}
 # rule(operands, is_batched, **params) -> results. The batch is the first dimension, of operands and results alike.
 batching: dict[Any, Callable[..., Any]] = {}
 
+# rule(op, operands, params) -> an `Opaque` for the call. These ops' derivatives depend on what becomes of their results.
+choosing: dict[Any, Callable[..., Any]] = {}
+
 # The ops that are linear in all their floating-point operands together. The tape calls their transposes as they are.
 linear: set[Any] = set()
 

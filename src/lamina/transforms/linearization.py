@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeAlias
 from lamina.autodiff import engine
 from lamina.autodiff.grad_mode import GradMode, in_grad_mode
 from lamina.autodiff.jvp import Jvp
+from lamina.autodiff.look_ahead import computed, look_ahead
 from lamina.autodiff.nodes import Edge, History, Node
 from lamina.autodiff.tape import edge_of
 from lamina.autodiff.transposition import LinearPart, Tangent
@@ -68,7 +69,8 @@ def _run(jvp: Jvp, function: Flat, inputs: Sequence[Tensor], tangents: Optionals
 
 def forward_mode(function: Flat, inputs: Sequence[Tensor], tangents: Optionals) -> tuple[list[Tensor], Optionals]:
     """The outputs, and a tangent or None for each."""
-    outputs, dots, written = _run(Jvp(), function, inputs, tangents)
+    outputs, dots, written = _run(jvp := Jvp(), function, inputs, tangents)
+    dots = computed(jvp, dots)
     for x, value in written:
         overwrite(x, value)
     return outputs, dots
@@ -90,6 +92,7 @@ def recorded_forward_mode(
     """The outputs, and a function from the inputs' tangents to theirs that does not run `function` again."""
     linear = LinearPart()
     outputs, seeds, dots = _recorded(Jvp(), linear, function, inputs)
+    look_ahead(linear, dots)
     return outputs, lambda tangents: linear.push_forward(seeds, list(map(value_of, tangents)), dots)
 
 

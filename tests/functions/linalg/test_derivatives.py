@@ -121,10 +121,10 @@ def test_the_truncated_svd_on_repeated_and_zero_values(dtype, values):
 
 @pytest.mark.parametrize("function", [linalg.svd, linalg.eigh, lambda a: linalg.svd_truncated(a, 2)])
 @pytest.mark.parametrize("values", [[0.0, 0, 0], [1.0, 1, 1], [1.0, 0, 0]])
-def test_gradients_are_finite_where_no_derivative_exists(function, values):
+def test_backward_raises_where_no_derivative_exists(function, values):
     a = lamina.tensor(values, device="reference").diag().requires_grad_()
-    weighted(tuple(function(a))).backward()
-    assert a.grad.isfinite().all()
+    with pytest.raises(linalg.LinAlgError, match="values repeat"):
+        weighted(tuple(function(a))).backward()
 
 
 def test_the_determinant_of_a_singular_matrix_has_its_cofactors_for_gradient():

@@ -14,6 +14,9 @@ from lamina.core.spec import Spec
 
 DTYPES = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
 
+# Eigenvalues and singular values are close if they differ by at most this many roundings of the largest.
+CLOSE_ROUNDINGS = 128
+
 SINGULAR = "the matrix is singular: pivot {} is zero"
 INDEFINITE = "the matrix is not positive-definite: its leading minor of order {} is not"
 NOT_FINITE = "the matrix has elements that are NaN or infinite"
@@ -156,6 +159,21 @@ def svd_leading(a: Spec, u: Spec, s: Spec, vh: Spec, *, rank: int) -> list[Type]
     batch, m, n = matrices("svd_truncated", a)
     shapes = (m, rank), (rank,), (rank, n), (rank, rank)
     return [(x.dtype, (*batch, *shape)) for x, shape in zip((u, s, vh, a), shapes)]
+
+
+@host_primitive_with_many_results
+def merged_pairs(
+    values: Spec, *others: Spec, kind: str, given: tuple[bool, ...], rank: int, is_loss: bool, name: str
+) -> list[Type]:
+    """Which gaps the derivative of the primitive `kind` must not divide by. It fails if no right one can be had.
+
+    After the values come the vectors as columns, the longer ones first, and then the cotangents that are `given`: of
+    the values, of the core, and of the vectors. Only the first `rank` values were results. An SVD also divides by the
+    sums of its values and by each alone, and has a result for each.
+    """
+    *batch, k = values.shape
+    rows = (k,) if kind in ("eig", "eigh") else (k, k, 1)
+    return [(dtypes.bool, (*batch, count, k)) for count in rows]
 
 
 @host_primitive

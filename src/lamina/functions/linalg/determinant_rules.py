@@ -9,11 +9,10 @@ from lamina.autodiff.rules import jvp_rule
 from lamina.core import primitives as p
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.functions.complex_numbers import adjoint
 from lamina.functions.derivatives import conjugate
 from lamina.functions.diagonals import diagonal
 from lamina.functions.joining import cat
-from lamina.functions.linalg.matrices import epsilon, identity_like, in_batch, offsets, real_part
+from lamina.functions.linalg.matrices import adjoint, epsilon, identity_like, in_batch, offsets, real_part
 from lamina.transforms.fused import fused
 
 # Stands in for a zero pivot if the whole matrix is zero. Its reciprocal fits a float32.

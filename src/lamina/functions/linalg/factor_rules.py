@@ -12,10 +12,9 @@ from lamina.autodiff.rules import jvp_rule, partials, transposes
 from lamina.core import primitives as p
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.functions.complex_numbers import adjoint
 from lamina.functions.gathering import take_along
 from lamina.functions.joining import cat, tril, triu
-from lamina.functions.linalg.matrices import offsets, unit_lower
+from lamina.functions.linalg.matrices import adjoint, offsets, unit_lower
 
 
 def divide_left(a: Tensor, b: Tensor, *, is_upper: bool, is_unit: bool = False, is_whole: bool = False) -> Tensor:

@@ -12,10 +12,10 @@ from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.functions.complex_numbers import adjoint
 from lamina.functions.joining import triu
 from lamina.functions.linalg.factor_rules import divide_left
-from lamina.functions.linalg.matrices import function, identity_like, sizes, unit_lower
+from lamina.functions.linalg.matrices import adjoint, function, identity_like, sizes, unit_lower
+from lamina.transforms.fused import fused
 
 
 class CholeskyAndInfo(NamedTuple):
@@ -73,11 +73,21 @@ def without_derivative(name: str, compute: Callable[..., tuple[Tensor, ...]], *o
     return tuple(results)
 
 
+@fused(widen=False)
+def _upper_as_lower(a: Tensor) -> Tensor:
+    """The same Hermitian matrix, with its upper triangle in place of the lower."""
+    return adjoint(a)
+
+
+_upper_as_lower.jvp(lambda y, a, dot: dot)
+
+
 def factor_cholesky(name: str, a: Tensor, upper: bool, checks: bool) -> CholeskyAndInfo:
     sizes(name, a, is_square=True)
-    # The transpose of a Hermitian matrix is its conjugate, whose lower factor is the transpose of the upper one.
-    factor, status = linalg.cholesky(a.mT if upper else a, name=name if checks else None)
-    return CholeskyAndInfo(factor.mT if upper else factor, status)
+    if upper:
+        a = _upper_as_lower(a) if a.dtype.is_complex else a.mT
+    factor, status = linalg.cholesky(a, name=name if checks else None)
+    return CholeskyAndInfo(adjoint(factor) if upper else factor, status)
 
 
 @function

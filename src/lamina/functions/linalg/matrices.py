@@ -7,14 +7,13 @@ from typing import Any
 
 from lamina.core import dtypes, layout, rules
 from lamina.core import primitives as p
-from lamina.core.dispatch import state
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.tensor import Tensor
 from lamina.functions.batching import all_batched
-from lamina.functions.complex_numbers import adjoint
+from lamina.functions.derivatives import conjugate
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
 
@@ -29,16 +28,17 @@ def sizes(name: str, a: Tensor, *, is_square: bool = False) -> tuple[Shape, int,
     return linalg.matrices(name, a._spec, is_square=is_square)
 
 
-def is_tracked(x: Tensor) -> bool:
-    return state.grad_enabled and x.requires_grad
-
-
 def epsilon(x: Tensor) -> float:
     return dtypes.finfo(x.dtype).eps
 
 
 def real_part(x: Tensor) -> Tensor:
     return p.real(x) if x.dtype.is_complex else x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    """Unlike `x.mH`, a plain copy if it is complex."""
+    return conjugate(x.mT)
 
 
 def hermitian_part(x: Tensor) -> Tensor:

@@ -10,12 +10,11 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.functions.complex_numbers import adjoint
 from lamina.functions.einsum import multi_dot
 from lamina.functions.linalg import factorizations, norms, solvers, spectra
 from lamina.functions.linalg.factor_rules import divide_left
 from lamina.functions.linalg.factorizations import QR
-from lamina.functions.linalg.matrices import identity_like, sizes
+from lamina.functions.linalg.matrices import adjoint, identity_like, sizes
 from lamina.functions.reductions import Dims, norm
 from lamina.functions.registry import op
 

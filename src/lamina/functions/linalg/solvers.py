@@ -12,7 +12,6 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.functions.complex_numbers import adjoint as adjoint_of
 from lamina.functions.complex_numbers import sgn
 from lamina.functions.conversion import converted, widened
 from lamina.functions.derivatives import conjugate
@@ -20,6 +19,7 @@ from lamina.functions.diagonals import diagonal
 from lamina.functions.linalg.determinant_rules import determinant, swap_sign
 from lamina.functions.linalg.factor_rules import divide_left, divide_right, reordered
 from lamina.functions.linalg.factorizations import check_pivots, without_derivative
+from lamina.functions.linalg.matrices import adjoint as adjoint_of
 from lamina.functions.linalg.matrices import common_batch, function, identity_like, in_batch, sizes
 from lamina.functions.ordering import argsort
 from lamina.functions.registry import op

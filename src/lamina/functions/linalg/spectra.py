@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
+from lamina.autodiff.variables import is_differentiated
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.dispatch import state
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.functions.checks import holds
-from lamina.functions.complex_numbers import adjoint
-from lamina.functions.linalg.matrices import common_batch, epsilon, function, in_batch, is_tracked, real_part, sizes
+from lamina.functions.linalg.matrices import adjoint, common_batch, epsilon, function, in_batch, real_part, sizes
 from lamina.functions.linalg.solvers import holds_vectors
 
 Tolerance = float | Tensor | None
@@ -36,6 +37,11 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+def _needs_vectors(a: Tensor) -> bool:
+    """A derivative of the values does. A second one is checked only if both come from one decomposition."""
+    return (state.grad_enabled or state.observer is not None) and is_differentiated(a)
+
+
 def _hermitian(name: str, a: Tensor, triangle: str) -> dict[str, Any]:
     sizes(name, a, is_square=True)
     if triangle not in ("L", "U", "l", "u"):
@@ -47,7 +53,7 @@ def _hermitian(name: str, a: Tensor, triangle: str) -> dict[str, Any]:
 def eigh(A: Tensor, UPLO: str = "L", *, as_matrix: bool = False) -> Eigenpairs:
     """The ascending eigenvalues of the Hermitian matrix with this triangle, and its eigenvectors as columns.
 
-    Where values repeat, the derivative is that of their subspace, and is finite. For `as_matrix`, see `svd_truncated`.
+    Where values repeat, only their whole subspace has a derivative. For `as_matrix`, see `svd_truncated`.
     """
     values, vectors, core = linalg.eigh(A, **_hermitian("linalg.eigh", A, UPLO))
     return Eigenpairs(core if as_matrix else values, vectors)
@@ -57,7 +63,7 @@ def eigh(A: Tensor, UPLO: str = "L", *, as_matrix: bool = False) -> Eigenpairs:
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`. The vectors are computed only if a derivative needs them."""
     params = _hermitian("linalg.eigvalsh", A, UPLO)
-    return linalg.eigh(A, **params)[0] if is_tracked(A) else linalg.eigvalsh(A, **params)
+    return linalg.eigh(A, **params)[0] if _needs_vectors(A) else linalg.eigvalsh(A, **params)
 
 
 @function
@@ -71,7 +77,7 @@ def eig(A: Tensor) -> Eigenpairs:
 def eigvals(A: Tensor) -> Tensor:
     """The eigenvalues of `eig`."""
     sizes(name := "linalg.eigvals", A, is_square=True)
-    return linalg.eig(A, name=name)[0] if is_tracked(A) else linalg.eigvals(A, name=name)
+    return linalg.eig(A, name=name)[0] if _needs_vectors(A) else linalg.eigvals(A, name=name)
 
 
 def _check_driver(name: str, a: Tensor, driver: str | None) -> None:
@@ -81,20 +87,21 @@ def _check_driver(name: str, a: Tensor, driver: str | None) -> None:
 
 
 @function
-def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
+def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None, as_matrix: bool = False) -> SVD:
     """`A = U @ diag(S) @ Vh`, with `S` descending. `U` and `Vh` are square if `full_matrices`.
 
-    Where values repeat, the derivative is that of their subspaces, and is finite.
+    Where values repeat, only their whole subspaces have a derivative. For `as_matrix`, see `svd_truncated`.
     """
     _check_driver("linalg.svd", A, driver)
-    return SVD(*linalg.svd(A, is_full=bool(full_matrices), name="linalg.svd")[:3])
+    u, s, vh, core = linalg.svd(A, is_full=bool(full_matrices), name="linalg.svd")
+    return SVD(u, core if as_matrix else s, vh)
 
 
 @function
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, descending."""
     _check_driver(name := "linalg.svdvals", A, driver)
-    return linalg.svd(A, is_full=False, name=name)[1] if is_tracked(A) else linalg.svdvals(A, name=name)
+    return linalg.svd(A, is_full=False, name=name)[1] if _needs_vectors(A) else linalg.svdvals(A, name=name)
 
 
 @function

@@ -4,24 +4,25 @@ The vectors of a repeated value have no derivative, but the subspace that they s
 subspace without turning inside it. The matrix then does not stay diagonal in the vectors: its *core*, `V.mH @ A @ V`,
 gains a full block for each repeated value. The textbook's divisions by gaps are really Sylvester equations in the core,
 and solving them as such, with `sylvester`, is what makes the second and higher derivatives right.
+
+Each rule is told which pairs of values are `merged`, and so count as one. `spectral_calls.py` finds that out.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from lamina.autodiff.rules import jvp_rule, partials, transposes
 from lamina.core import primitives as p
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.functions.complex_numbers import adjoint
 from lamina.functions.derivatives import conjugate
 from lamina.functions.diagonals import diagonal
 from lamina.functions.linalg.factor_rules import with_complement
-from lamina.functions.linalg.matrices import epsilon, hermitian_part, real_part
+from lamina.functions.linalg.matrices import adjoint, hermitian_part, real_part
 
-# Values count as equal if they differ by this many roundings of the largest. LAPACK splits equal ones by about ten.
-_ROUNDINGS = 32
+Tensors: TypeAlias = Sequence[Tensor]
 
 
 @jvp_rule(linalg.sylvester)
@@ -41,15 +42,8 @@ transposes(
 )
 
 
-def _noise(values: Tensor) -> Tensor:
-    """For each matrix of a batch, the largest gap that counts as none."""
-    sizes = p.abs(values[..., None, :])
-    return sizes.amax(-1, keepdim=True) * (_ROUNDINGS * epsilon(values)) if values._spec.shape[-1] else sizes
-
-
-def _reciprocal(x: Tensor, noise: Tensor | float) -> Tensor:
-    is_zero = p.abs(x) <= noise
-    return p.where(is_zero, 0, 1 / p.where(is_zero, 1, x))
+def _reciprocal(x: Tensor, is_merged: Tensor) -> Tensor:
+    return p.where(is_merged, 0, 1 / p.where(is_merged, 1, x))
 
 
 def _gaps(values: Tensor) -> Tensor:
@@ -60,18 +54,15 @@ def _diagonal(x: Tensor) -> Tensor:
     return diagonal(x, 0, -2, -1)
 
 
-def _rotation(change: Tensor, values: Tensor, core: Tensor) -> tuple[Tensor, Tensor]:
+def _rotation(change: Tensor, values: Tensor, core: Tensor, is_merged: Tensor) -> tuple[Tensor, Tensor]:
     """Split a Hermitian change, in the basis of the vectors, into their rotation and the core's tangent."""
-    weights = _reciprocal(_gaps(values), _noise(values))
-    return linalg.sylvester(change, weights, core, core), p.where(weights == 0, change, 0)
+    return linalg.sylvester(change, _reciprocal(_gaps(values), is_merged), core, core), p.where(is_merged, change, 0)
 
 
-@jvp_rule(linalg.eigh)
-def _eigh(results: Any, a: Tensor, dot: Tensor, **_: Any) -> Any:
-    values, vectors, core = results
+def eigh(merged: Tensors, dot: Tensor, values: Tensor, vectors: Tensor, core: Tensor) -> tuple[Tensor, ...]:
     change = hermitian_part(adjoint(vectors) @ dot @ vectors)
-    rotation, core_dot = _rotation(change, p.detach(values), core)
-    return real_part(_diagonal(core_dot)), vectors @ rotation, core_dot
+    rotation, core_dot = _rotation(change, p.detach(values), core, merged[0])
+    return real_part(_diagonal(change)), vectors @ rotation, core_dot
 
 
 def _value_tangents(left: Tensor, dot: Tensor, right: Tensor) -> Tensor:
@@ -94,11 +85,9 @@ def _in_eigenbasis(vectors: Tensor, dot: Tensor) -> Tensor:
     return linalg.solve(vectors, p.convert(dot, dtype=vectors.dtype) @ vectors, factors, pivots, is_adjoint=False)
 
 
-@jvp_rule(linalg.eig)
-def _eig(results: Any, a: Tensor, dot: Tensor, name: str) -> Any:
-    values, vectors = results
+def eig(merged: Tensors, dot: Tensor, values: Tensor, vectors: Tensor) -> tuple[Tensor, ...]:
     change = _in_eigenbasis(vectors, dot)
-    moved = vectors @ (change * _reciprocal(_gaps(values), _noise(p.detach(values))))
+    moved = vectors @ (change * _reciprocal(_gaps(values), merged[0]))
     stretch = p.real((p.conj(vectors) * moved).sum(-2, keepdim=True))
     return _diagonal(change), moved - vectors * stretch
 
@@ -108,69 +97,69 @@ partials(linalg.svdvals, _svdvals)
 partials(linalg.eigvals, lambda y, a, dot, name: _diagonal(_in_eigenbasis(linalg.eig(a, name=name)[1], dot)))
 
 
-def _within(change: Tensor, values: Tensor, core: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _within(change: Tensor, values: Tensor, core: Tensor, merged: Tensors) -> tuple[Tensor, Tensor, Tensor]:
     """From `U.mH @ dot @ V`, how U and V turn within their own spans, and the core's tangent."""
-    together, core_dot = _rotation(hermitian_part(change), values, core)
-    weights = _reciprocal(values[..., None, :] + values[..., :, None], _noise(values))
+    together, core_dot = _rotation(hermitian_part(change), values, core, merged[0])
+    weights = _reciprocal(values[..., None, :] + values[..., :, None], merged[1])
     apart = linalg.sylvester((change - adjoint(change)) * 0.5, weights, core, -core)
     return together + apart, together - apart, core_dot
 
 
-def _over_core(x: Tensor, values: Tensor, core: Tensor) -> Tensor:
-    return linalg.sylvester(x, _reciprocal(values[..., None, :], _noise(values)), core)
+def _over_core(x: Tensor, values: Tensor, core: Tensor, merged: Tensors) -> Tensor:
+    return linalg.sylvester(x, _reciprocal(values[..., None, :], merged[2]), core)
 
 
-def _tall_svd(u: Tensor, values: Tensor, v: Tensor, core: Tensor, dot: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _tall_svd(merged: Tensors, dot: Tensor, u: Tensor, values: Tensor, v: Tensor, core: Tensor) -> Tensors:
     moved = dot @ v
     change = adjoint(u) @ moved
-    u_turn, v_turn, core_dot = _within(change, values, core)
+    u_turn, v_turn, core_dot = _within(change, values, core, merged)
     if u._spec.shape[-2] == u._spec.shape[-1]:
         return u @ u_turn, v @ v_turn, core_dot
-    return u @ (u_turn - _over_core(change, values, core)) + _over_core(moved, values, core), v @ v_turn, core_dot
+    return u @ u_turn + _over_core(moved - u @ change, values, core, merged), v @ v_turn, core_dot
 
 
-@jvp_rule(linalg.svd)
-def _svd(results: Any, a: Tensor, dot: Tensor, **_: Any) -> Any:
-    (u, values, vh, core), (m, n) = results, a._spec.shape[-2:]
-    v, values = adjoint(vh), p.detach(values)
+def svd(merged: Tensors, dot: Tensor, u: Tensor, values: Tensor, vh: Tensor, core: Tensor) -> tuple[Tensor, ...]:
+    (m, n), v, values = dot._spec.shape[-2:], adjoint(vh), p.detach(values)
     if m >= n:
-        u_dot, v_dot, core_dot = _tall_svd(u[..., :n], values, v, core, dot)
+        u_dot, v_dot, core_dot = _tall_svd(merged, dot, u[..., :n], values, v, core)
     else:
-        v_dot, u_dot, core_dot = _tall_svd(v[..., :m], values, u, core, adjoint(dot))
+        v_dot, u_dot, core_dot = _tall_svd(merged, adjoint(dot), v[..., :m], values, u, core)
     return with_complement(u, u_dot), real_part(_diagonal(core_dot)), adjoint(with_complement(v, v_dot)), core_dot
 
 
-def _tall_leading(a: Tensor, dot: Tensor, u: Tensor, v: Tensor, core: Tensor, spectrum: Tensor, basis: Tensor) -> Any:
-    """`basis` holds all the right singular vectors, as constants.
+def _tall_leading(merged: Tensors, dot: Tensor, a: Tensor, whole: Tensors, leading: Tensors) -> Tensors:
+    """`whole` is the thin SVD, as constants, and `leading` is U, the core and V of what was kept.
 
     What was cut off enters as one remainder matrix and not by its own vectors, so no gap between two discarded values
     is ever divided by, and nothing changes if some of them are zero.
     """
+    (all_u, spectrum, basis), (u, core, v) = whole, leading
     rank = u._spec.shape[-1]
+    among_kept = [x[..., :rank, :rank] for x in merged]
     values, moved, moved_back = spectrum[..., :rank], dot @ v, adjoint(dot) @ u
     change = adjoint(u) @ moved
-    u_turn, v_turn, core_dot = _within(change, values, core)
+    u_turn, v_turn, core_dot = _within(change, values, core, among_kept)
     u_push, v_push = moved - u @ change, moved_back - v @ adjoint(change)
     # Eliminating U's outward move leaves one equation for V's, in the squares. Scaled, they cannot overflow.
     scale = p.where(spectrum[..., None, :1] == 0, 1, spectrum[..., None, :1])
-    rest, small_core = (a - u @ core @ adjoint(v)) @ basis / scale, core / scale
     is_kept = p.positions(shape=(spectrum._spec.shape[-1], 1), device=a.device) < rank
     kept, dropped = values[..., None, :] / scale, p.where(is_kept, 0, spectrum[..., :, None] / scale)
-    noise = _ROUNDINGS * epsilon(a)
-    weights = _reciprocal(kept - dropped, noise) * _reciprocal(kept + dropped, noise) / scale
+    # The difference gives the remainder's derivative. Its value would drown small singular values in rounding.
+    rest, small_core = (a - u @ core @ adjoint(v)) @ basis / scale, core / scale
+    rest = rest - p.detach(rest) + all_u * dropped.mT
+    is_merged = p.where(is_kept, among_kept[2], merged[0][..., :rank] | merged[1][..., :rank])
+    weights = _reciprocal(kept - dropped, is_merged) * _reciprocal(kept + dropped, is_merged)
     push = adjoint(basis) @ v_push @ small_core + adjoint(rest) @ u_push
-    outward = linalg.sylvester(push, weights, small_core @ small_core * scale, adjoint(rest) @ rest * scale)
-    u_dot = u @ u_turn + _over_core(u_push + rest @ outward * scale, values, core)
-    return u_dot, v @ v_turn + basis @ outward, core_dot
+    outward = linalg.sylvester(push, weights, small_core @ small_core, adjoint(rest) @ rest)
+    u_dot = u @ u_turn + _over_core(u_push + rest @ outward, values, core, among_kept)
+    return u_dot, v @ v_turn + basis @ outward / scale, core_dot
 
 
-@jvp_rule(linalg.svd_leading)
-def _svd_leading(
-    results: Any, a: Tensor, all_u: Tensor, spectrum: Tensor, all_vh: Tensor, dot: Tensor, *_: None, rank: int
-) -> Any:
-    (u, _, vh, core), (m, n) = results, a._spec.shape[-2:]
-    if m >= n:
-        u_dot, v_dot, core_dot = _tall_leading(a, dot, u, adjoint(vh), core, spectrum, adjoint(all_vh))
+def svd_leading(merged: Tensors, dot: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
+    a, all_u, spectrum, all_vh, u, _, vh, core = saved
+    whole, leading = (all_u, spectrum, adjoint(all_vh)), (u, core, adjoint(vh))
+    if a._spec.shape[-2] >= a._spec.shape[-1]:
+        u_dot, v_dot, core_dot = _tall_leading(merged, dot, a, whole, leading)
     else:
-        v_dot, u_dot, core_dot = _tall_leading(adjoint(a), adjoint(dot), adjoint(vh), u, core, spectrum, all_u)
+        v_dot, u_dot, core_dot = _tall_leading(merged, adjoint(dot), adjoint(a), whole[::-1], leading[::-1])
     return u_dot, real_part(_diagonal(core_dot)), adjoint(v_dot), core_dot

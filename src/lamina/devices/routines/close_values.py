@@ -1,0 +1,266 @@
+"""Which of a decomposition's close values its derivative takes as one, judged by what a loss does with them.
+
+The derivative has a term `turn / gap` for each pair of values, where `turn` is how fast the loss changes as the two
+vectors rotate into each other. A pair is *merged*, and its term dropped, if the gap is next to nothing and the turn is
+rounding too: the loss then depends only on the subspace. But a loss that weighs the vectors by their values has a turn
+that shrinks with the gap, and a term that does not. If rounding has swallowed that term, no right number can be had.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lamina.core.host import Array
+from lamina.core.primitives import linalg as p
+
+# The share of a gradient that the rounding of close pairs' terms may come to.
+_TOLERANCE = 3e-3
+# Equal values come out of LAPACK about ten roundings apart.
+_REPEAT_ROUNDINGS = 32
+
+_PHASE = "the loss depends on the phase of a complex vector, which is arbitrary, so it has no derivative"
+_ONE_VECTOR = (
+    "values repeat, and the loss depends on single vectors of theirs, which are arbitrary, so it has no derivative. "
+    "Use the whole subspace of a repeated value"
+)
+_VECTOR_OF_VALUES = (
+    "values repeat, and the loss uses both them and their vectors, or is differentiated twice. "
+    "A vector of values cannot carry that derivative"
+)
+_AS_MATRIX = ": pass as_matrix=True to linalg.eigh, svd or svd_truncated, and use the values in matrix products"
+_ZERO = (
+    "a singular value is zero, and the derivative through its vectors cannot be had. "
+    "Leave it out, as linalg.svd_truncated does with a rank or a tolerance"
+)
+
+
+@dataclass
+class _Terms:
+    """Terms of one kind. Each array holds sizes, with a matrix of them for each matrix of the batch."""
+
+    gap: Array
+    turn: Array
+    # The size of what the turn was summed from, which sets its rounding.
+    size: Array
+    is_close: Array
+    # Whether the gap is rounding even beside the pair's own values.
+    is_repeat: Array
+    # How large a term the cotangents of the values hint at. It is infinite if they hint at one of any size.
+    hint: Array
+    if_turned: str
+    if_lost: str
+
+
+@dataclass
+class _Loss:
+    """Some matrices of a batch, and the cotangents of their results. `values` is real or complex, the rest are real."""
+
+    name: str
+    batch: tuple[int, ...]
+    positions: Array
+    eps: float
+    # Gaps up to this have no reciprocal.
+    tie: Array
+    values: Array
+    of_values: Array | None
+    of_core: Array | None
+    is_all_zero: bool
+
+    @property
+    def largest(self) -> Array:
+        return np.abs(self.values).max(-1)[:, None, None]
+
+    def fail(self, is_at_fault: Array, problem: str) -> NoReturn:
+        position = self.positions[is_at_fault.reshape(len(self.positions), -1).any(-1).argmax()]
+        raise p.failure(self.name, self.batch, position, problem)
+
+    def check_phases(self, turns: Array, sizes: Array) -> None:
+        """A cotangent that cancelled is rounding throughout, and has no size of its own to be judged by."""
+        is_turned = np.abs(turns.imag) > self.eps**0.5 * (sizes + np.clip(self.largest[:, 0], 1, 30))
+        if is_turned.any():
+            self.fail(is_turned, _PHASE)
+
+    def is_close(self, gap: Array) -> Array:
+        return gap <= np.maximum(p.CLOSE_ROUNDINGS * self.eps * self.largest, self.tie)
+
+    def between(self, turn: Array, sizes: Array, is_axis: Array, hint: Array, advice: str) -> _Terms:
+        """The terms of the gaps between values. Those whose vectors are coordinate axes were not rounded."""
+        gap, own = np.abs(_gaps(self.values)), _sums(np.abs(self.values)) / 2
+        is_rounding = gap <= np.minimum(_REPEAT_ROUNDINGS * self.eps * self.largest, self.eps**0.5 * own)
+        is_repeat = (gap <= self.tie) | (is_rounding & ~(is_axis[:, None, :] & is_axis[:, :, None]))
+        others = ~np.eye(gap.shape[-1], dtype=bool)
+        if self.of_values is not None:
+            hint = np.maximum(hint, np.abs(_gaps(self.of_values)))
+            # A function that is zero at the value, as the logarithm is at 1, leaves its vectors without cotangents.
+            is_used = (_sums(np.abs(self.of_values)) > 0) | self.is_all_zero
+            hint = np.where((gap <= self.tie) & (_sums(sizes) == 0) & is_used, np.inf, hint)
+        turn, hint = np.abs(turn) * others, np.where(others, hint, 0)
+        lost = _VECTOR_OF_VALUES + advice
+        return _Terms(gap, turn, _sums(sizes), self.is_close(gap), is_repeat, hint, _ONE_VECTOR, lost)
+
+    def near_zero(self, gap: Array, turn: Array, size: Array, weight: Array, exists: Any) -> _Terms:
+        """The terms that divide by singular values themselves, whose cotangents have this weight."""
+        is_used = self.is_all_zero and (self.of_values is not None or self.of_core is not None)
+        hint = np.where(exists, np.where(is_used & (gap <= self.tie), np.inf, weight), 0)
+        return _Terms(gap, np.abs(turn), size, self.is_close(gap), gap <= self.tie, hint, _ZERO, _ZERO)
+
+    def merged(self, *kinds: _Terms) -> list[Array]:
+        terms = [np.where(x.is_repeat | (x.turn <= self.eps**0.75 * x.size), 0, x.turn / x.gap) for x in kinds]
+        terms += [x for x in (self.of_values, self.of_core) if x is not None]
+        gradient = np.hypot.reduce([_norm(x) for x in terms])[:, None, None]
+        return [self._merged(x, gradient) for x in kinds]
+
+    def _merged(self, x: _Terms, gradient: Array) -> Array:
+        is_weighed = x.is_close & (x.hint > self.eps**0.5 * gradient)
+        errors = np.where(is_weighed, np.where(x.gap <= self.tie, np.inf, self.eps * x.size / x.gap), 0)
+        is_lost = np.isinf(errors).any((-2, -1)) | (_norm(errors) > _TOLERANCE * gradient[:, 0, 0])
+        # A cotangent that is not finite is passed on, for a gradient scaler to see.
+        is_finite = np.isfinite(x.size).all((-2, -1), keepdims=True)
+        if (is_lost := is_lost & is_finite[:, 0, 0]).any():
+            self.fail(is_lost, x.if_lost)
+        floor = _REPEAT_ROUNDINGS * self.eps * np.clip(self.largest, 1, 1000)
+        is_still = x.turn <= np.where(x.is_repeat, self.eps**0.5 * x.size + floor, self.eps**0.75 * x.size)
+        if (is_turned := x.is_repeat & ~is_still & ~is_weighed & is_finite).any():
+            self.fail(is_turned, x.if_turned)
+        # Vectors without cotangents say nothing, and may matter to a second derivative.
+        return (x.is_repeat | (x.is_close & is_still & (x.size > 0))) & ~is_weighed
+
+
+def _gaps(x: Array) -> Array:
+    return x[..., None, :] - x[..., :, None]
+
+
+def _sums(x: Array) -> Array:
+    return x[..., None, :] + x[..., :, None]
+
+
+def _adjoint(x: Array) -> Array:
+    return x.conj().swapaxes(-2, -1)
+
+
+def _diagonal(x: Array) -> Array:
+    return x.diagonal(0, -2, -1)
+
+
+def _wide(x: Array) -> Array:
+    return x.astype(np.result_type(x, np.float64))
+
+
+def _lengths(columns: Array) -> Array:
+    return np.linalg.norm(_wide(columns), axis=-2)
+
+
+def _norm(x: Array) -> Array:
+    return np.linalg.norm(x.reshape(len(x), -1), axis=-1)
+
+
+def _is_axis(columns: Array) -> Array:
+    return np.count_nonzero(columns, axis=-2) == 1
+
+
+def _padded(x: Array, *sides: int) -> Array:
+    """The cotangent of a truncated result, with zeros for what was cut off."""
+    widths = [(0, max(side - size, 0)) for side, size in zip(sides, x.shape[-len(sides) :])]
+    return np.pad(x, [(0, 0)] * (x.ndim - len(sides)) + widths)
+
+
+def _hermitian_pairs(loss: _Loss, inner: Array, sizes: Array, is_axis: Array) -> _Terms:
+    """`inner` is the vectors' cotangent in their own basis."""
+    hint = np.zeros(inner.shape)
+    if loss.of_values is not None:
+        # For a function of the matrix, the values' cotangents differ as this diagonal does. If it is even, they cannot
+        # tell such a function from a projector.
+        both, rounding = (inner + _adjoint(inner)) / 2, loss.eps**0.5 * _sums(sizes)
+        hint[(np.abs(both) > rounding) & (np.abs(_gaps(_diagonal(both))) <= rounding)] = np.inf
+    if loss.of_core is not None:
+        inner = inner - _gaps(loss.values) * loss.of_core
+    return loss.between((inner - _adjoint(inner)) / 2, sizes, is_axis, hint, _AS_MATRIX)
+
+
+def _of_eigh(loss: _Loss, vectors: Array, of_vectors: Array) -> list[Array]:
+    inner = _wide(_adjoint(vectors) @ of_vectors)
+    return loss.merged(_hermitian_pairs(loss, inner, _lengths(of_vectors), _is_axis(vectors)))
+
+
+def _of_eig(loss: _Loss, vectors: Array, of_vectors: Array) -> list[Array]:
+    stretch = (vectors.conj() * of_vectors).sum(-2, keepdims=True).real
+    turn = _wide(_adjoint(vectors) @ (of_vectors - vectors * stretch))
+    # What comes by way of the vectors' inverse has cancelled already, so the values must give its size.
+    sizes = _lengths(of_vectors) + (0 if loss.of_values is None else np.abs(loss.of_values * loss.values))
+    hint = np.zeros(turn.shape)
+    if loss.of_values is not None:  # and it leaves no trace of a function of the matrix
+        hint[(_gaps(loss.values) == 0) & (_sums(np.abs(loss.of_values)) > 0)] = np.inf
+    return loss.merged(loss.between(turn, sizes, _is_axis(vectors), hint, ""))
+
+
+def _of_svd(loss: _Loss, u: Array, v: Array, of_u: Array | None, of_v: Array | None, rank: int) -> list[Array]:
+    k = loss.values.shape[-1]
+    has_both, has_long = of_u is not None and of_v is not None, of_u is not None
+    of_u, of_v = (np.zeros_like(x) if of_x is None else _padded(of_x, k) for x, of_x in ((u, of_u), (v, of_v)))
+    inner_u, inner_v = _adjoint(u[..., :k]) @ of_u[..., :k], _adjoint(v) @ of_v
+    outside = of_u[..., :k] - u[..., :rank] @ inner_u[:, :rank]
+    outside -= u[..., k:] @ (_adjoint(of_u[..., k:]) @ u[..., :k])
+    long_sizes = _lengths(of_u[..., :k]) + np.linalg.norm(_wide(of_u[..., k:]), axis=(-2, -1))[:, None]
+    sizes, values = long_sizes + _lengths(of_v), loss.values
+
+    together = _hermitian_pairs(loss, _wide(inner_u + inner_v), sizes, _is_axis(v))
+    weights = np.zeros(values.shape) if loss.of_values is None else np.abs(loss.of_values)
+    weights += 0 if loss.of_core is None else _lengths(loss.of_core)
+    is_kept, opposed = np.arange(k) < rank, _wide(inner_u - inner_v)
+    together.hint[:, ~_sums(is_kept)] = 0
+    exists = has_both & _sums(is_kept) & (np.iscomplexobj(u) | ~np.eye(k, dtype=bool))
+    apart = loss.near_zero(_sums(values), (opposed - _adjoint(opposed)) / 2, _sums(sizes), _sums(weights), exists)
+    has_room = u.shape[-2] > rank
+    rows = [x[:, None, :] for x in (values, _lengths(outside) * has_room, long_sizes, weights)]
+    return loss.merged(together, apart, loss.near_zero(*rows, has_long & has_room & is_kept))  # type: ignore[call-arg]
+
+
+def _phases(vectors: Sequence[Array], cotangents: Sequence[Array | None], count: int) -> tuple[Any, Any]:
+    """How fast the loss changes with each value's phase, and the size of the cotangents."""
+    pairs = [(x[..., :count], of_x[..., :count]) for x, of_x in zip(vectors, cotangents) if of_x is not None]
+    return sum((x.conj() * of_x).sum(-2) for x, of_x in pairs), sum(_lengths(of_x) for _, of_x in pairs)
+
+
+def merged_pairs(
+    results: Sequence[Array], values: Array, *arrays: Array, kind: str, given: Any, rank: int, is_loss: bool, name: str
+) -> None:
+    if not values.size:
+        return
+    batch, k, info = values.shape[:-1], values.shape[-1], np.finfo(values.dtype)
+    values, *rest = (x.reshape(values.size // k, *x.shape[len(batch) :]) for x in (values, *arrays))
+    count = len(rest) - sum(given)
+    vectors, remaining = rest[:count], iter(rest[count:])
+    of_values, of_core, *of_vectors = [next(remaining) if is_given else None for is_given in given]
+    largest = _wide(np.abs(values).max(-1))[:, None, None]
+    tie = largest * info.tiny**0.5 * 4 if kind == "svd_leading" else np.full_like(largest, info.tiny * 4)
+    is_all_zero = not any(x.any() for x in rest[count:])
+
+    def loss_of(chosen: Any) -> _Loss:
+        parts = [x if x is None else _wide(_padded(x[chosen], *[k] * (x.ndim - 1))) for x in (of_values, of_core)]
+        places = np.arange(len(values))[chosen]
+        return _Loss(name, batch, places, float(info.eps), tie[chosen], _wide(values[chosen]), *parts, is_all_zero)
+
+    gaps, uses_vectors = np.abs(_gaps(values)), any(x is not None for x in of_vectors)
+    divisors = [gaps, _sums(values), values[:, None, :]][: len(results)]
+    merged = [x <= tie for x in divisors]
+    if uses_vectors and is_loss and np.iscomplexobj(vectors[0]):
+        loss_of(slice(None)).check_phases(*_phases(vectors, of_vectors, rank))
+    near = np.maximum(p.CLOSE_ROUNDINGS * info.eps * largest, tie)
+    is_close = ((gaps <= near).sum((-2, -1)) > k) | ((len(results) > 1) & (divisors[-1] <= near).any((-2, -1)))
+    if (uses_vectors or of_core is not None) and is_close.any():
+        loss = loss_of(is_close)
+        vectors, of_vectors = ([x if x is None else x[is_close] for x in each] for each in (vectors, of_vectors))
+        if not uses_vectors:
+            found = [loss.is_close(x[is_close]) for x in divisors]
+        elif len(results) > 1:
+            found = _of_svd(loss, *vectors, *of_vectors, rank)  # type: ignore[arg-type, call-arg]
+        else:
+            found = (_of_eig if kind == "eig" else _of_eigh)(loss, *vectors, *of_vectors)  # type: ignore[arg-type, call-arg]
+        for mask, part in zip(merged, found):
+            mask[is_close] = part
+    for result, mask in zip(results, merged):
+        result[...] = mask.reshape(result.shape)
