@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from typing import Any
 
 from lamina.autodiff import rules as derivative_rules
 from lamina.core import dtypes, layout, rules
@@ -14,21 +15,27 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives.products import Labels
 from lamina.core.tensor import Tensor
 from lamina.functions.blocks import Cut, in_blocks
+from lamina.functions.conversion import converted
 from lamina.functions.derivatives import conjugate
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
 
-derivative_rules.bilinear(
-    p.contract,
-    lambda ct, a, b, labels, name: p.contract(ct, conjugate(b), labels=(labels[2], labels[1], labels[0]), name=name),
-    lambda ct, a, b, labels, name: p.contract(conjugate(a), ct, labels=(labels[0], labels[2], labels[1]), name=name),
-)
+
+def _transpose_left(ct: Tensor, a: Tensor, b: Tensor, labels: Labels, name: str, **_: Any) -> Tensor:
+    return p.contract(converted(ct, b.dtype), conjugate(b), labels=(labels[2], labels[1], labels[0]), name=name)
 
 
-def _batch_contract(operands: list[Tensor], is_batched: list[bool], labels: Labels, name: str) -> Tensor:
+def _transpose_right(ct: Tensor, a: Tensor, b: Tensor, labels: Labels, name: str, **_: Any) -> Tensor:
+    return p.contract(conjugate(a), converted(ct, a.dtype), labels=(labels[0], labels[2], labels[1]), name=name)
+
+
+derivative_rules.bilinear(p.contract, _transpose_left, _transpose_right)
+
+
+def _batch_contract(operands: list[Tensor], is_batched: list[bool], labels: Labels, **params: Any) -> Tensor:
     batch = max([label for group in labels for label in group], default=0) + 1
     grown = [(batch, *group) if has else group for group, has in zip(labels, [*is_batched, True])]
-    return p.contract(*operands, labels=tuple(grown), name=name)
+    return p.contract(*operands, labels=tuple(grown), **params)
 
 
 rules.batching[p.contract] = _batch_contract
@@ -75,24 +82,34 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     return p.contract(input, other, labels=(left, right, result), name="matmul", out=out)
 
 
-def _of_ranks(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], out: Tensor | None) -> Tensor:
+def product_of(name: str, a: Tensor, b: Tensor, labels: Labels, unrounded: bool, out: Tensor | None = None) -> Tensor:
+    """A contraction. If it is `unrounded`, 16-bit floats give their float32 sums, to which more can be added."""
+    if unrounded and dtypes.widened(a._spec.dtype) is not a._spec.dtype:
+        return p.contract(a, b, labels=labels, name=name, unrounded=True, out=out)
+    return p.contract(a, b, labels=labels, name=name, out=out)
+
+
+def of_ranks(
+    name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], out: Tensor | None = None, *, unrounded: bool = False
+) -> Tensor:
+    """`matmul` of operands that must have just so many dimensions."""
     if (a.ndim, b.ndim) != ranks:
         raise ShapeError(
             f"{name} of {a._spec.shape} and {b._spec.shape}: expected {ranks[0]} and {ranks[1]} dimensions"
         )
-    return p.contract(a, b, labels=_labels(*ranks), name=name, out=out)
+    return product_of(name, a, b, _labels(*ranks), unrounded, out)
 
 
 @op
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sum of the products of two vectors' elements."""
-    return _of_ranks("dot", input, tensor, (1, 1), out)
+    return of_ranks("dot", input, tensor, (1, 1), out)
 
 
 @op
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`dot`, with the first vector conjugated."""
-    return _of_ranks("vdot", conjugate(input), other, (1, 1), out)
+    return of_ranks("vdot", conjugate(input), other, (1, 1), out)
 
 
 @op
@@ -107,30 +124,28 @@ def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
 @op
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A matrix times a vector."""
-    return _of_ranks("mv", input, vec, (2, 1), out)
+    return of_ranks("mv", input, vec, (2, 1), out)
 
 
-def _widened(name: str, out_dtype: DType, *operands: Tensor) -> list[Tensor]:
-    """The operands of a product that keeps its float32 sums, and does not round them to 16 bits."""
-    if any(out_dtype not in (x.dtype, dtypes.widened(x.dtype)) for x in operands):
+def widens(name: str, input: Tensor, out_dtype: DType | None) -> bool:
+    """Whether `out_dtype` asks for the float32 sums of 16-bit floats."""
+    if out_dtype is None or out_dtype is input.dtype:
+        return False
+    if out_dtype is not dtypes.widened(input.dtype):
         raise DTypeError(f"{name}: out_dtype must be the operands' own, or float32 for 16-bit floats, got {out_dtype}")
-    return [p.convert(x, dtype=out_dtype) for x in operands]
+    return True
 
 
 @op
 def mm(input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
-    if out_dtype is not None:
-        input, mat2 = _widened("mm", out_dtype, input, mat2)
-    return _of_ranks("mm", input, mat2, (2, 2), out)
+    return of_ranks("mm", input, mat2, (2, 2), out, unrounded=widens("mm", input, out_dtype))
 
 
 @op
 def bmm(input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """The products of two batches of matrices."""
-    if out_dtype is not None:
-        input, mat2 = _widened("bmm", out_dtype, input, mat2)
-    return _of_ranks("bmm", input, mat2, (3, 3), out)
+    return of_ranks("bmm", input, mat2, (3, 3), out, unrounded=widens("bmm", input, out_dtype))
 
 
 @op
@@ -149,10 +164,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             f"linear of {input._spec.shape} with weight {weight._spec.shape}: expected a vector or a matrix"
         )
     batch, features = tuple(range(3, input.ndim + 2)), (_COLUMN,) * (weight.ndim - 1)
-    product = p.contract(
-        input, weight, labels=((*batch, _INNER), (*features, _INNER), (*batch, *features)), name="linear"
-    )
-    return product if bias is None else product + p.expand(bias, shape=product._spec.shape)
+    labels = (*batch, _INNER), (*features, _INNER), (*batch, *features)
+    # A GPU would have to write float32 sums to memory and read them again, which can take as long as the product.
+    product = product_of("linear", input, weight, labels, bias is not None and not input.device.is_accelerator)
+    if bias is None:
+        return product
+    return converted(product + p.expand(bias, shape=product._spec.shape), dtypes.promote_types(input.dtype, bias.dtype))
 
 
 @fused(widen=False)
