@@ -29,3 +29,10 @@ def test_more_parts_than_are_joined_at_once(device):
     stacked = lamina.stack(x.unbind())
     stacked.backward(x.detach())
     assert stacked.tolist() == x.grad.tolist() == list(range(600))
+
+
+def test_cat_and_roll_keep_channels_last():
+    x = draw(2, 3, 4, 5).contiguous(memory_format=lamina.channels_last)
+    assert lamina.cat([x, x], 1).stride() == (120, 1, 30, 6)
+    assert x.roll((1, 2), (1, 3)).stride() == x.stride()
+    assert x.roll((1, 2), (1, 3)).equal(x.contiguous().roll((1, 2), (1, 3)))

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from lamina.autodiff.rules import linear
-from lamina.core import dtypes, layout, rules
+from lamina.core import dtypes, formats, layout, rules
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
@@ -32,11 +32,10 @@ class NoTensors(RuntimeError, ValueError):
     """PyTorch raises either built-in, depending on the op."""
 
 
-def _has_channels_last(x: Tensor, rank: int) -> bool:
-    spec = x._spec
-    if spec.is_row_major or len(spec.strides) != rank or spec.is_contiguous:
-        return False
-    return layout.memory_order(rank, [spec.strides]) == [0, *range(2, rank), 1]
+def _concatenated(parts: list[Tensor], dim: int) -> Tensor:
+    while len(parts) > _PARTS_AT_ONCE:
+        parts = [p.concatenate(*parts[n : n + _PARTS_AT_ONCE], dim=dim) for n in range(0, len(parts), _PARTS_AT_ONCE)]
+    return p.concatenate(*parts, dim=dim)
 
 
 @op(is_method=False)
@@ -45,11 +44,12 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     dtype = reduce(dtypes.promote_types, [x.dtype for x in listed_tensors("cat", tensors)])
     parts = [converted(x, dtype) for x in [x for x in tensors if x._spec.shape != (0,)] or tensors[:1]]
     dim = existing_dim("cat", parts[0], dim)
-    if parts[0].ndim in (4, 5) and all(_has_channels_last(x, parts[0].ndim) for x in parts):
-        return cat([x.movedim(1, -1) for x in parts], (0, -1, 1, 2, 3)[dim]).movedim(-1, 1)
-    while len(parts) > _PARTS_AT_ONCE:
-        parts = [p.concatenate(*parts[n : n + _PARTS_AT_ONCE], dim=dim) for n in range(0, len(parts), _PARTS_AT_ONCE)]
-    return p.concatenate(*parts, dim=dim)
+    if parts[0].ndim in (4, 5) and all(
+        formats.suggested(x._spec.shape, x._spec.strides) is not formats.contiguous_format for x in parts
+    ):
+        moved = [x.movedim(1, -1) for x in parts]
+        return _concatenated(moved, (0, parts[0].ndim - 1, 1, 2, 3)[dim]).movedim(-1, 1)
+    return _concatenated(parts, dim)
 
 
 @op(is_method=False)
@@ -92,7 +92,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
     for step, dim in zip(steps, axes):
         size = input._spec.shape[dim := existing_dim("roll", input, dim)]
         moved = step % size if size else 0
-        input = p.concatenate(*reversed(p.split(input, sizes=(size - moved, moved), dim=dim)), dim=dim)
+        input = cat(p.split(input, sizes=(size - moved, moved), dim=dim)[::-1], dim)
     return input
 
 
