@@ -127,7 +127,7 @@ def _are_alike(order: list[str], other: list[str], settings: Defaults) -> bool:
 
 def _order(sequence: str) -> list[str]:
     """The settings of a sequence's samplers. No key of a file turns on any other sampler."""
-    names = str(sequence).lower().replace("_", "").replace("-", "").split(";")
+    names = sequence.lower().replace("_", "").replace("-", "").split(";")
     return [_STAGES[name] for name in names if name in _STAGES]
 
 

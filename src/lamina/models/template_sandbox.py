@@ -60,9 +60,8 @@ class _AddChecks(visitor.NodeTransformer):
 
         match node := super().generic_visit(node, *args, **kwargs):
             case nodes.For():  # any variable will do, and a constant would be checked only while compiling
-                node.body.insert(
-                    0, nodes.ExprStmt(filtered(nodes.Name("add_generation_prompt", "load")), lineno=node.lineno)
-                )
+                check = filtered(nodes.Name("add_generation_prompt", "load"))
+                node.body.insert(0, nodes.ExprStmt(check, lineno=node.lineno))
             case nodes.Concat():
                 return filtered(filtered(nodes.List(node.nodes)), "join")
             case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") | nodes.Getitem(arg=nodes.Slice()):
