@@ -40,7 +40,7 @@ def _evaluated(t, program, kinds, is_exact=False):
     """The dtype and the values of each result, or the error."""
     scope = {name: _operand(t, kind, n, is_exact) for n, (name, kind) in enumerate(zip("abc", kinds))}
     device = "reference" if t is lamina else "cpu"
-    scope |= {"t": t, "F": t.nn.functional, "L": t.linalg, "S": t.special, "m": lambda x: x.view(2, 3)}
+    scope |= {"t": t, "F": t.nn.functional, "m": lambda x: x.view(2, 3)}
     scope |= {"ints": lambda *values: t.tensor(values, device=device)}
     # Values between 0 and 1, and of a few units, in the dtype of `x`.
     scope |= {"unit": lambda x: ((x.double().abs() % 7 + 1).floor() / 8).to(x.dtype)}
