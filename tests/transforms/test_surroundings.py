@@ -1,10 +1,13 @@
 """A fused function or a custom op computes with the values that its Python would read now."""
 
+import copy
 import functools
 import gc
 import sys
+import threading
 import weakref
 from collections import deque
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -59,6 +62,8 @@ HOLDERS = {
     "property": (Settings, lambda x, h: x * h.doubled / 2, set_gain),
     "call": (Settings, lambda x, h: h(x), set_gain),
     "new attribute": (SimpleNamespace, lambda x, h: x * getattr(h, "gain", 2.0), set_gain),
+    "thread": (threading.local, lambda x, h: x * getattr(h, "gain", 2.0), set_gain),
+    "context": (lambda: ContextVar("gain"), lambda x, h: x * h.get(2.0), lambda h: h.set(5.0)),
     "vars": (lambda: SimpleNamespace(gain=2.0), lambda x, h: x * sum(vars(h).values()), set_gain),
     "list": (lambda: [2.0], lambda x, h: x * h[-1], lambda h: h.append(5.0)),
     "deque": (lambda: deque([2.0]), lambda x, h: x * h[0], set_item(0)),
@@ -151,6 +156,19 @@ def test_only_a_new_value_that_is_read_costs_a_trace_and_a_third_no_kernel():
     assert counts[0] == counts[1]
 
 
+def test_a_model_that_trains_costs_no_trace_if_only_a_setting_is_read():
+    model, traces = nn.BatchNorm1d(3, device="reference"), []
+
+    @fused
+    def function(x, layer: nn.Module):
+        traces.append(1)
+        return x * model.momentum + layer.eps
+
+    for _ in range(3):
+        function(model(lamina.randn(2, 3, device="reference")).detach(), model)
+    assert len(traces) == 1
+
+
 def test_another_package_is_not_searched():
     def function(x):
         assert x.ndim == 1 or pytest.fail("pytest's functions lead to its whole session")
@@ -179,6 +197,7 @@ def test_custom_ops():
         for i in k.loop(y.shape[0]):
             y[i] = x[0] * settings.gain
 
+    assert copy.deepcopy(scaled) is scaled
     outer = fused(lambda x: scaled(x) + 1)
     for settings.gain, settings.slope, settings.count in (2.0, 2.0, 3), (5.0, 7.0, 2):
         x = ones("cpu").requires_grad_()

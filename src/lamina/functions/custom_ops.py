@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
-from typing import Any, TypeVar, overload
+from typing import Any, Self, TypeVar, overload
 
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.jvp import as_tuple
@@ -61,7 +61,7 @@ class _CustomOp(Watched):
             return known
         if len(self._primitives) >= _MAX_PRIMITIVES:
             oldest = self._primitives.pop(next(iter(self._primitives)))
-            COSTLY.discard(oldest)  # type: ignore[arg-type]
+            COSTLY.discard(oldest)
             for table in (rules.jvp, rules.transpose, rules.batching):
                 table.pop(oldest, None)
         primitive = self._primitives[revision] = self._define(partial(self._build, revision, static))
@@ -91,6 +91,10 @@ class _CustomOp(Watched):
         """`rule` is the user's function, which the others call."""
         self._jvp, self._transpose = jvp, transpose
         self.surroundings.add(rule)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """As a function is, it is its own copy."""
+        return self
 
     def __repr__(self) -> str:
         return f"<custom op {self._name}>"

@@ -1,8 +1,8 @@
 """What a user's function can read besides its operands, so that code made from it is made again when that changes.
 
 A survey starts at the function. It follows its closure, its defaults and the globals that it names, into other
-functions and into containers. Of an object, it follows the attributes whose names appear in any of the code that it has
-reached. So it may watch a value that is never read, which only costs a trace when that changes.
+functions and into containers. Of an object that is called or passed on, it follows the attributes whose names appear in
+any of the code that it has reached. So it may watch a value that is never read, which costs a trace when that changes.
 
 In the functions of other installed packages it follows only numbers, or it would soon reach every object there is.
 """
@@ -11,12 +11,15 @@ from __future__ import annotations
 
 import dis
 import sys
+import threading
 import weakref
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 from operator import call, is_
 from pathlib import PurePath
 from types import (
@@ -92,20 +95,31 @@ class _Mentions(NamedTuple):
     modules: frozenset[str]
     # Every name and string, any of which may be an attribute's.
     names: frozenset[str]
+    # Each use of a variable, with the attribute that it takes, or None if it does anything else.
+    uses: frozenset[tuple[str, str | None]]
+
+
+def _uses(load: dis.Instruction, following: dis.Instruction) -> list[tuple[str, str | None]]:
+    if not any(kind in load.opname for kind in ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")):
+        return []
+    *others, last = load.argval if isinstance(load.argval, tuple) else [load.argval]  # Python 3.13 may load two
+    attribute = following.argval if following.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
+    return [*[(name, None) for name in others], (last, attribute)]
 
 
 @lru_cache(1024)
 def _mentions(code: CodeType) -> _Mentions:
     """What a function's code names, and that of the functions inside it."""
-    instructions = list(dis.get_instructions(code))
+    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
     constants = [x for each in code.co_consts for x in (each if isinstance(each, tuple | frozenset) else [each])]
     own = (
         [x.argval for x in instructions if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")],
         [x.argval for x in instructions if x.opname == "IMPORT_NAME"],
         [*code.co_names, *[x for x in constants if isinstance(x, str)]],
+        [use for pair in pairwise(instructions) for use in _uses(*pair)],
     )
     inner = [_mentions(x) for x in constants if isinstance(x, CodeType)]
-    return _Mentions(*[frozenset[str]().union(*parts) for parts in zip(own, *inner)])
+    return _Mentions(*[frozenset[Any]().union(*parts) for parts in zip(own, *inner)])
 
 
 def _contents(cell: CellType) -> Any:
@@ -131,7 +145,8 @@ def _tensor_state(x: Tensor, reads_values: bool) -> tuple[Any, ...]:
 class _Survey:
     """`key` describes what was reached, and `is_current` says quickly whether all of that is still in place."""
 
-    def __init__(self, roots: tuple[Any, ...], reads_tensors: bool = False) -> None:
+    def __init__(self, roots: tuple[Any, ...], static: tuple[Any, ...] = (), reads_tensors: bool = False) -> None:
+        """`static` holds arguments of the functions among the roots."""
         self._names, count = set(_IMPLIED | _READERS if reads_tensors else _IMPLIED), 0
         self._packages: set[str | None] = {None}
         while count != (count := len(self._names)):  # a function may name an attribute of an object that came before
@@ -143,6 +158,7 @@ class _Survey:
             self._visited: dict[int, tuple[int, Any]] = {}
             self._pending = list(roots)
             self._enter_packages(roots)
+            self._arguments(roots, static)
             while self._pending:
                 self._visit(self._pending.pop())
 
@@ -160,6 +176,28 @@ class _Survey:
         """Visit the object that a call gives, and watch that it goes on giving that."""
         self._pending.append(value := function(*arguments))
         self._require(partial(function, *arguments), value)
+
+    def _variable(self, mentions: _Mentions, name: str, value: Any) -> None:
+        """Visit a variable's object. If the code only takes data from it, as in `config.gain`, visit just that."""
+        taken: set[Any] = {attribute for variable, attribute in mentions.uses if variable == name}
+        if taken and type(value).__dictoffset__ and not issubclass(type(value), type) and taken <= vars(value).keys():
+            is_watched = not issubclass(type(value), ModuleType) or _is_users(value)
+            for attribute in sorted(taken) if is_watched else ():
+                self._follow(getattr, value, attribute, _MISSING)
+        else:
+            self._pending.append(value)
+
+    def _follow_variable(self, mentions: _Mentions, name: str, getter: Callable[[], Any]) -> None:
+        self._require(getter, value := getter())
+        self._variable(mentions, name, value)
+
+    def _arguments(self, functions: tuple[Any, ...], static: tuple[Any, ...]) -> None:
+        code = functions[0].__code__ if len(functions) == 1 and type(functions[0]) is FunctionType else None
+        if code is not None and code.co_argcount + code.co_kwonlyargcount == len(static):
+            for name, value in zip(code.co_varnames, static):
+                self._variable(_mentions(code), name, value)
+        else:
+            self._pending += static
 
     def _note(self, measure: Callable[[], Any]) -> None:
         """Watch a value that is made anew each time it is asked for."""
@@ -227,10 +265,10 @@ class _Survey:
             return
         self._names |= mentions.names
         self._pending += function.__defaults__, function.__kwdefaults__
-        for cell in cells:
-            self._follow(_contents, cell)
+        for name, cell in zip(function.__code__.co_freevars, cells):
+            self._follow_variable(mentions, name, partial(_contents, cell))
         for name in sorted(mentions.names if "globals" in mentions.globals else mentions.globals):
-            self._follow(function.__globals__.get, name, _MISSING)
+            self._follow_variable(mentions, name, partial(function.__globals__.get, name, _MISSING))
         self._pending += map(sys.modules.get, sorted(mentions.modules))
         self._attributes(function, vars(function))
 
@@ -249,7 +287,9 @@ class _Survey:
     def _instance(self, x: Any, kind: type) -> None:
         if issubclass(kind, _PLAIN):
             self.key.append(repr(x))
-        if kind.__dictoffset__:
+        if kind is ContextVar:
+            self._follow(x.get, _MISSING)
+        if kind.__dictoffset__ or kind is threading.local:
             self._attributes(x, vars(x))
         for name in self._class(kind):
             self._follow(getattr, x, name, _MISSING)
@@ -300,8 +340,7 @@ class _Record:
         self.latest: tuple[_Survey, Revision] | None = None
         self.revisions: dict[tuple[Any, ...], tuple[Revision, list[Any]]] = {}
 
-    def update(self, roots: tuple[Any, ...], revision: Revision | None) -> Revision:
-        survey = _Survey(roots)
+    def update(self, survey: _Survey, revision: Revision | None) -> Revision:
         known = self.revisions.get(key := tuple(survey.key))
         revision = revision or (known[0] if known else Revision(is_first=self.latest is None))
         if len(self.revisions) >= _MAX_REVISIONS:
@@ -328,7 +367,7 @@ class Surroundings:
             record = self._records[static] = _Record()
         if (latest := record.latest) is not None and latest[0].is_current():
             return latest[1]
-        return record.update((*self.functions, *static), known_as)
+        return record.update(_Survey(self.functions, static), known_as)
 
     @contextmanager
     def running(self, static: tuple[Any, ...] = ()) -> Iterator[Revision]:

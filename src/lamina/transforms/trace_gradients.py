@@ -43,7 +43,7 @@ def with_histories(tensors: Sequence[Tensor], sources: Sequence[Tensor]) -> Iter
 
 
 def _pull_back(
-    function: Callable[..., list[Tensor]], wanted: Sequence[bool], closed: Sequence[weakref.ref[Any]]
+    function: Callable[..., list[Tensor]], wanted: Sequence[bool], closed: Sequence[Callable[[], Any]]
 ) -> Callable[..., Optionals]:
     """A function from inputs and cotangents to the gradients of the `wanted` inputs and the `closed` tensors."""
 

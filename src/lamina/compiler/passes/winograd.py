@@ -61,7 +61,7 @@ def _transposed(matrix: Matrix) -> Matrix:
 
 
 def _last_transform(x: Any, matrix: Matrix, dims: tuple[int, int]) -> Any:
-    check = {} if x.device.is_accelerator else {"must_be_finite": True}
+    check: dict[str, Any] = {} if x.device.is_accelerator else {"must_be_finite": True}
     return p.sandwich(x, matrix=matrix, dims=dims, **check)
 
 
