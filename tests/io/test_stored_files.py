@@ -36,6 +36,11 @@ def optimizer(path):
     return weight
 
 
+def objects(path):
+    version, generator, coin = lamina.load(path, "reference", weights_only=False)
+    return lamina.tensor([version > "2.9", generator.initial_seed(), generator.get_offset(), coin._param.item()])
+
+
 def language_model(path, adapter=None):
     model = models.load(path, device="reference")
     model = models.load_adapters(model, adapter).eval() if adapter else model
@@ -44,7 +49,9 @@ def language_model(path, adapter=None):
 
 READERS = {
     **dict.fromkeys(["tensors.safetensors", "tensors.npz", "tensors_2.gguf", "tensors_3.gguf"], tensors),
+    **dict.fromkeys(["sharded", "split"], tensors),
     "module.pt": module,
+    "objects.pt": objects,
     "optimizer.pt": optimizer,
     "model": language_model,
     "model.gguf": language_model,
