@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 import lamina
 from lamina.io import FormatError, gguf, load_tensors, open_tensors, opened, save_tensors
+from lamina.io.atomic import write_together
 from lamina.io.staging import stages_of
 
 pytestmark = needs_linux
@@ -107,6 +108,14 @@ def test_links_into_a_cache_are_replaced_and_not_written_through(tmp_path):
     assert (value_of(load_tensors(blobs[0])), value_of(load_tensors(snapshot))) == (0, 1)
 
 
+def test_a_folder_that_links_elsewhere_stops_the_save(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "part").symlink_to(tmp_path)
+    with pytest.raises(PermissionError, match="outside its folder"):
+        write_together(folder / "m", {"part/a": lambda file: None})
+    assert (os.listdir(tmp_path), os.listdir(folder)) == (["model"], ["part"])
+
+
 def test_a_read_only_shard_stops_the_save(tmp_path, monkeypatch):
     paths = save(tmp_path / "m.safetensors", 0, TWO)
     monkeypatch.setattr(os, "access", lambda path, mode: path != paths[-1])
@@ -147,7 +156,7 @@ def test_a_damaged_plan_moves_nothing_out_of_its_folder(tmp_path):
     (folder := tmp_path / "model").mkdir()
     [path] = save(folder / "m.safetensors", 0, ONE)
     (stage := stages_of(path) / "stage").joinpath("old").mkdir(parents=True)
-    (stage / "outside").write_text("")
+    (stage / "outside").touch()
     (stage / "plan.json").write_text('["../outside"]')
     with pytest.raises(PermissionError, match="outside its folder"):
         load_tensors(path)

@@ -21,6 +21,7 @@ def merge(
 ) -> None:
     """Fold LoRA adapters into their language model, and write it as GGUF or safetensors."""
     with one_line_errors(*MODEL_ERRORS):
+        from lamina.io.shards import earlier_files
         from lamina.models.export import export_gguf
         from lamina.models.file_types import file_type_named
 
@@ -30,8 +31,9 @@ def merge(
             raise ValueError(f"--type is for a GGUF file, and {output} does not end in .gguf")
         if not is_gguf and (output.is_file() or output.suffix.lower() == ".safetensors"):
             raise ValueError(f"name a .gguf file or a folder, not {output}")
-        if not force and (any(output.iterdir()) if output.is_dir() else output.exists()):
-            raise FileExistsError(f"{output} exists; add --force to replace it")
+        replaced = earlier_files(output) if is_gguf else []
+        if not force and (replaced or (output.is_dir() and any(output.iterdir()))):
+            raise FileExistsError(f"{replaced[0] if replaced else output} exists; add --force to replace it")
         loaded = options.open_language_model(model, revision, None, None, adapter)
         if is_gguf:
             with progress_bar("merging") as progress:

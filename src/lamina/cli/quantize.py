@@ -18,13 +18,14 @@ def quantize(
 ) -> None:
     """Write a language model as a quantized GGUF file."""
     with one_line_errors(*MODEL_ERRORS):
+        from lamina.io.shards import earlier_files
         from lamina.models.export import export_gguf
 
         output = output.expanduser()
         if output.is_dir():
             raise IsADirectoryError(f"{output} is a folder; name the file to write, such as {output / 'model.gguf'}")
-        if output.exists() and not force:
-            raise FileExistsError(f"{output} exists; add --force to replace it")
+        if not force and (replaced := earlier_files(output)):
+            raise FileExistsError(f"{replaced[0]} exists; add --force to replace it")
         with progress_bar("quantizing") as progress:
             export_gguf(model, output, type, revision=revision, progress=progress)
         note(f"Wrote {output} ({type.upper()}, {describe_bytes(output.stat().st_size)})")

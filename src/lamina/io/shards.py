@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from lamina.io.atomic import Writer, write_atomically, write_together
 from lamina.io.errors import FormatError
-from lamina.io.staging import recover, stages_of
+from lamina.io.staging import files_matching, recover, stages_of
 from lamina.io.stored import StoredTensor
 
 T = TypeVar("T")
@@ -54,6 +54,11 @@ def index_path(path: Path) -> Path:
 def earlier_forms(path: Path) -> list[str]:
     """Patterns for the files that an earlier save of `path` may have had, in one piece or in several."""
     return [escape(path.name), escape(index_path(path).name), shard_pattern(path)]
+
+
+def earlier_files(path: Path) -> list[Path]:
+    """The files that a save of `path` would replace."""
+    return sorted(files_matching(path.parent, earlier_forms(path)))
 
 
 def write_save(path: Path, writers: Mapping[str, Writer], *, had_shards: bool) -> None:

@@ -55,12 +55,19 @@ class Stage:
         with _turn(self.path.parent):
             found = [path.relative_to(self.folder).as_posix() for path in files_matching(self.folder, replaced)]
             names = [*sorted(set(found) - set(written)), *written]
+            self._check(names)
             self._record(names)
             try:
                 switch = self._switch_by_links if self._prepare_links(names) else self._switch_by_moves
                 switch(names)
             finally:
                 self.finish()
+
+    def _check(self, names: list[str]) -> None:
+        """A folder that was downloaded may have a stage too, and links of any kind."""
+        for name in names:
+            if not all(_lies_in(self.folder, side / name) for side in (self.folder, self.new, self._old)):
+                raise PermissionError(f"cannot replace {self.folder / name}: it is outside its folder")
 
     def _record(self, names: list[str]) -> None:
         with open(draft := self.path / "plan.draft", "w", encoding="utf-8") as file:
@@ -74,7 +81,7 @@ class Stage:
 
     def _prepare_links(self, names: list[str]) -> bool:
         """Whether the file system allows it. Nothing outside the stage is changed."""
-        if not files.can_replace_links() or any((self.folder / name).is_symlink() for name in names):
+        if not files.can_replace_links() or any((self.folder / x).resolve() != self.folder / x for x in names):
             return False
         try:
             for name in names:
@@ -104,10 +111,9 @@ class Stage:
         if not self._plan.exists():
             return
         is_new = os.readlink(self._current) == self.new.name if self._current.is_symlink() else self._current.exists()
-        for name in json.loads(self._plan.read_bytes()):
+        self._check(names := json.loads(self._plan.read_bytes()))
+        for name in names:
             source, target = (self.new if is_new else self._old) / name, self.folder / name
-            if not (_lies_in(self.path, source) and _lies_in(self.folder, target)):
-                raise PermissionError(f"{self._plan} names {name!r}, which is outside its folder")
             is_our_link = target.is_symlink() and os.readlink(target) == self._link_for(name)
             if os.path.lexists(source) and (is_our_link or not os.path.lexists(target)):
                 os.replace(source, _with_parent(target))

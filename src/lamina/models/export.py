@@ -17,8 +17,7 @@ import numpy as np
 from lamina import quant
 from lamina.core.host import Array
 from lamina.io import gguf
-from lamina.io.shards import earlier_forms
-from lamina.io.staging import files_matching
+from lamina.io.shards import earlier_files
 from lamina.models import sources
 from lamina.models.config import ModelError
 from lamina.models.file_types import FALLBACKS, FILE_TYPES, FileType, file_type_named
@@ -106,7 +105,7 @@ def _refuse_own_source(source: sources.Source | None, path: Path) -> None:
     files = list(source.gguf_file.paths) if source.gguf_file else []
     if source.folder:  # An earlier export may lie among the model's files, and is none of them.
         files += [file for file in source.folder.iterdir() if file.suffix.lower() != ".gguf"]
-    for replaced in files_matching(path.parent, earlier_forms(path)):
+    for replaced in earlier_files(path):
         if any(file.exists() and replaced.samefile(file) for file in files):
             raise ValueError(f"{replaced} is part of the model that is being exported; write to another file")
 
