@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -68,6 +69,16 @@ def test_a_killed_save_is_the_old_or_the_new_and_the_next_clears_up(name, before
         assert others in (None, seen[-1])
         assert_only(left, save(left / name, 2, ONE))
     assert seen == sorted(seen) and set(seen) == {0, 1}
+
+
+def test_a_copy_of_a_killed_save_that_follows_its_links_is_whole(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    save(folder / "m.safetensors", 0, TWO)
+    for left in left_by_kills(folder, lambda: save(folder / "m.safetensors", 1, ONE)):
+        copy = shutil.copytree(
+            left, f"{left}-copy", ignore=lambda at, names: [x for x in names if not os.path.exists(f"{at}/{x}")]
+        )
+        assert value_of(load_tensors(copy)) == value_of(load_tensors(left))
 
 
 @pytest.mark.parametrize("step", range(6))

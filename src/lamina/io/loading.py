@@ -201,7 +201,7 @@ class _CautiousUnpickler(RestrictedUnpickler):
 
 
 class _TrustingUnpickler(pickle._Unpickler):
-    dispatch = _completing_states(pickle._Unpickler.dispatch)  # type: ignore[arg-type, assignment]
+    dispatch = _completing_states(pickle._Unpickler.dispatch)
 
     def __init__(self, file: IO[bytes], names: Mapping[str, Any], encoding: str) -> None:
         super().__init__(file, encoding=encoding)

@@ -108,7 +108,8 @@ class Stage:
 
     def finish(self) -> None:
         """Leave the folder with the plain files of the side that counts. It can be cut short and done again."""
-        if not self._plan.exists():
+        # A copy of the folder that followed the links has plain files already, and a folder for `current`.
+        if not self._plan.exists() or (self._current.is_dir() and not self._current.is_symlink()):
             return
         is_new = os.readlink(self._current) == self.new.name if self._current.is_symlink() else self._current.exists()
         self._check(names := json.loads(self._plan.read_bytes()))
