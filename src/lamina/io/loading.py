@@ -111,7 +111,7 @@ def _with_signs(tensor: Tensor, metadata: Mapping[str, bool]) -> Tensor:
     if is_signed and tensor.numel() * tensor.element_size() > max(tensor._storage.nbytes, MOST_SIGNED_BYTES):
         raise FormatError(f"a conjugated or negated tensor is expanded past the limit of {MOST_SIGNED_BYTES:,} bytes")
     if metadata.get("conj"):
-        tensor = tensor.conj()
+        tensor = tensor.conj_physical()
     return -tensor if metadata.get("neg") else tensor
 
 

@@ -88,6 +88,7 @@ class _Pickler(pickle._Pickler):
             return _Global("torch._utils", name), (alias(obj), obj.requires_grad, OrderedDict(), *state)
         if not isinstance(obj, Tensor):
             return NotImplemented
+        obj = obj.resolve_conj().resolve_neg()
         rebuild, arguments = self._reduce_plain(obj)
         cls = Tensor if type(obj) is self.buffer else type(obj)
         if cls is Tensor and not vars(obj):
