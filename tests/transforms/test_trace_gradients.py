@@ -1,6 +1,7 @@
 """A traced function gives the gradients that the function itself does."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import assert_close, draw
@@ -81,6 +82,14 @@ def test_the_python_runs_only_for_the_first_backward():
     counts = [y.sum().backward() or len(calls) for y in results]
     assert len(set(counts)) == 1
     assert_close(weight.grad, 3 * x)
+
+
+def test_threads_share_the_first_backward():
+    weight, x = draw(3).requires_grad_(), draw(3, seed=1)
+    traced = trace(lambda x: x * weight, x)
+    with ThreadPoolExecutor(4) as pool:
+        gradients = list(pool.map(lambda _: grad(traced(x).sum(), weight)[0], range(12)))
+    assert_close(sum(gradients), 12 * x)
 
 
 def test_closed_over_views_results_and_hooks_count_once():

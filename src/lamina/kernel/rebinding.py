@@ -10,6 +10,7 @@ import ast
 import dis
 import linecache
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
@@ -89,8 +90,13 @@ def _variables(frame: FrameType) -> dict[tuple[str, str], Any]:
 @lru_cache(16)
 def _early_exits(source: str) -> dict[int, str]:
     """By the line of each `with` that is followed by more statements, the keyword by which it always skips those."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python gave them when it compiled the file
+            tree = ast.parse(source)
+    except SyntaxError:  # the code came from a notebook or a page of text
+        return {}
     found = {}
-    for parent in ast.walk(ast.parse(source)):
+    for parent in ast.walk(tree):
         for block in (getattr(parent, "body", None), getattr(parent, "orelse", None)):
             for statement in block[:-1] if isinstance(block, list) else ():
                 if isinstance(statement, ast.With) and isinstance(statement.body[-1], ast.Return | ast.Continue):

@@ -31,7 +31,7 @@ from lamina.kernel.bounded_cache import BoundedCache
 from lamina.transforms.compile import options_from
 from lamina.transforms.linearization import is_transforming
 from lamina.transforms.nesting import Mismatch, flatten, match, put_together, take_apart
-from lamina.transforms.trace_gradients import Gradients, TracedCall, with_histories
+from lamina.transforms.trace_gradients import Gradients, TracedCall, histories_lock, with_histories
 from lamina.transforms.trace_memory import Holders, overlapping
 from lamina.transforms.trace_recorder import Location, TraceError, TraceRecorder, anchor, group_of
 
@@ -131,9 +131,8 @@ class Traced:
         closed = [root.origin for root in self._roots[len(examples) :]]
         self._holders = Holders(closed)
         self._was_tracked = weakref.WeakValueDictionary({id(x): x for x in self._holders.tracked()})
-        self._gradients = Gradients(
-            name, partial(_flat_results, function, self._nests), partial(Traced, options=options)
-        )
+        flat = partial(_flat_results, function, self._nests)
+        self._gradients = Gradients(name, flat, partial(Traced, options=options))
         self._settle(closed, Tracing.rebindings)
         if self._segment.steps and not isinstance(state.executor, Recorder):
             self._program(self._segment)
@@ -183,8 +182,10 @@ class Traced:
             self._settle(self._holders.followed(self._name, self._closed), rebindings)
         fits = [getattr(x, "_spec", None) for x in inputs] == self._flat_specs
         given = inputs if fits else self._matched(inputs)
-        if state.grad_enabled and ((held := self._holders.tracked()) or any(x.requires_grad for x in given)):
-            return self._on_tape(given, inputs, held)
+        if state.grad_enabled:
+            with histories_lock:
+                if (held := self._holders.tracked()) or any(x.requires_grad for x in given):
+                    return self._on_tape(given, inputs, held)
         results = self._computed(given, fits)
         return results[0] if self._result_nest is Tensor else put_together(self._result_nest, iter(results))
 

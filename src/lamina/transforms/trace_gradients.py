@@ -6,6 +6,7 @@ the first backward traces a second program, which runs the function again and th
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,9 @@ from lamina.core.opaque import Opaque, Optionals
 from lamina.core.tensor import Tensor, alias
 from lamina.transforms.linearization import is_transforming
 from lamina.transforms.trace_recorder import TraceRecorder
+
+# Held while tensors have borrowed histories, and by traced calls while they look at histories.
+histories_lock = threading.RLock()
 
 
 def _source(x: Tensor, is_connected: bool) -> Tensor:
@@ -49,7 +53,7 @@ def _pull_back(
 
     def backward(inputs: Sequence[Tensor], cotangents: Optionals) -> Optionals:
         is_connected, held = state.grad_enabled, [reference() for reference in closed]
-        with unobserved(), GradMode(True):
+        with histories_lock, unobserved(), GradMode(True):
             arguments = [_source(x, is_connected) if is_wanted else x for x, is_wanted in zip(inputs, wanted)]
             sources = [_source(x, is_connected) for x in held]
             with with_histories(held, sources):
@@ -77,11 +81,12 @@ class Gradients:
         """A gradient or None for each of the inputs, and of the closed-over tensors in `held`."""
         references = [weakref.ref(x) for x, is_wanted in zip(held, wanted[len(inputs) :]) if is_wanted]
         key = (*wanted[: len(inputs)], *[x is None for x in cotangents], *map(id, references))
-        if (program := self._programs.get(key)) is None:
-            check()
-            program = _pull_back(self._function, wanted[: len(inputs)], references)
-            if not is_transforming():
-                program = self._programs[key] = self._trace(program, (list(inputs), list(cotangents)))
+        with histories_lock:
+            if (program := self._programs.get(key)) is None:
+                check()
+                program = _pull_back(self._function, wanted[: len(inputs)], references)
+                if not is_transforming():
+                    program = self._programs[key] = self._trace(program, (list(inputs), list(cotangents)))
         gradients = iter(program(list(inputs), list(cotangents)))
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
 

@@ -54,10 +54,8 @@ def _storage(reference: Reference) -> int | None:
 def _steps(segment: Segment) -> Iterable[_Step]:
     for plan, operands, first in segment.walk():
         start, fresh = destinations_start(plan), [(first + n, spec) for n, (spec, _) in enumerate(plan.fresh)]
-        reads, writes = (
-            [_storage(x) for x, _ in operands[:start]],
-            [(_storage(x), spec) for x, spec in operands[start:]],
-        )
+        reads = [_storage(x) for x, _ in operands[:start]]
+        writes = [(_storage(x), spec) for x, spec in operands[start:]]
         yield _Step(plan.name.removesuffix("_backward"), plan, reads, [*writes, *fresh])
 
 
@@ -89,9 +87,8 @@ def _by_cotangent(steps: list[_Step]) -> set[int]:
     for number, step in enumerate(steps):
         if step.name in _CONVOLUTIONS and step.is_backward and step.reads[-1] in from_ends:
             found.add(number)
-        if (step.name in _ENDS and step.is_backward) or (
-            step.name in _PASSAGES and not from_ends.isdisjoint(step.reads)
-        ):
+        passes_on = step.name in _PASSAGES and not from_ends.isdisjoint(step.reads)
+        if passes_on or (step.name in _ENDS and step.is_backward):
             from_ends.update([storage for storage, _ in step.writes if storage is not None])
     return found
 
