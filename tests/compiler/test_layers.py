@@ -38,7 +38,7 @@ LAYERS = [
     lambda y, x: F.batch_norm(y, None, None, training=True),
     lambda y, x: F.group_norm(lamina.cat([x, y], 1), 2),
     lambda y, x: F.layer_norm(y.movedim(1, -1), (8,)),
-    lambda y, x: F.instance_norm(y),
+    lambda y, x: F.instance_norm((x + y) / 2),
     lambda y, x: F.silu(F.max_pool2d(y, 2)),
 ]
 OTHERS = [
@@ -47,6 +47,7 @@ OTHERS = [
     lambda y, x: y == 0,
     lambda y, x: (y.relu(), y.bool()),
     lambda y, x: y + x,
+    lambda y, x: (x / y).tanh(),
     lambda y, x: y.log().relu(),
     lambda y, x: (y.relu(), y),
     lambda y, x: (y.relu(), (y + x).sqrt()),

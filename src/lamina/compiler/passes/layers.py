@@ -22,7 +22,9 @@ _ENDS = _SAVING_RESULTS.union(
     elu gelu glu hardsigmoid hardswish hardtanh leaky_relu mish prelu silu softplus""".split()  # noqa: SIM905
 )
 # What may lie between a layer and its end: a bias or a residual sum, a scale, a pool, dropout, or a copy.
-_PASSAGES = frozenset("add sub mul avg_pool max_pool pooled_values dropout concatenate convert fill reshape".split())  # noqa: SIM905
+_PASSAGES = frozenset(
+    """add sub mul div avg_pool max_pool pooled_values dropout concatenate convert fill reshape""".split()  # noqa: SIM905
+)
 
 
 class Layers(NamedTuple):
@@ -75,8 +77,9 @@ def _by_image(steps: list[_Step], live: Iterable[int]) -> set[int]:
         if step.name in _PASSAGES and fate is None:
             continue
         is_harmless = step.name in _ENDS or (step.name in _PASSAGES and bool(fate))
-        for storage in step.reads:
-            only_ends[storage] = only_ends.get(storage, True) and is_harmless
+        for position, storage in enumerate(step.reads):
+            is_divisor = step.plan.name == "div" and position == 1
+            only_ends[storage] = only_ends.get(storage, True) and is_harmless and not is_divisor
         if step.name in _ENDS - _SAVING_RESULTS and step.plan.is_tracked and not step.is_backward:
             escaping.difference_update({step.reads[0]} - {None})  # it is the tape that keeps this alive
     return found
