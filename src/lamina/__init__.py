@@ -215,10 +215,12 @@ from lamina.functions.complex_numbers import (
     conj_physical,
     imag,
     is_conj,
+    is_neg,
     isreal,
     polar,
     real,
     resolve_conj,
+    resolve_neg,
     sgn,
     view_as_complex,
     view_as_real,
@@ -571,7 +573,6 @@ clip = clamp
 newaxis = None
 _standard_gamma, _standard_gamma_grad = _sampling.standard_gamma, _sampling.standard_gamma_grad
 _sample_dirichlet = _sampling.sample_dirichlet
-resolve_neg, is_neg = resolve_conj, is_conj
 
 # These load on first use, which keeps `import lamina` quick.
 _MODULES = (

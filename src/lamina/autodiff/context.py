@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamina.autodiff.cotangents import shrunk_to
+from lamina.autodiff.signed_views import plain
 from lamina.core.errors import AutogradError
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
@@ -106,4 +107,4 @@ def _fitted(name: str, gradient: Any, index: int, argument: Spec) -> Tensor:
             f"{name} returned an invalid gradient at index {index}: "
             f"got {found} on {found.device}, for an argument of {argument} on {argument.device}"
         )
-    return shrunk_to(gradient, argument)
+    return shrunk_to(plain(gradient), argument)

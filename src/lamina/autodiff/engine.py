@@ -14,6 +14,7 @@ from lamina.autodiff.anomalies import checked_backward, detection
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.nodes import Cotangents, Edge, Leaf, Node
 from lamina.autodiff.partial_updates import PartialUpdates, Waiting
+from lamina.autodiff.signed_views import plain
 from lamina.autodiff.tape import edge_of
 from lamina.core import primitives as p
 from lamina.core.autocast import without_autocast
@@ -66,7 +67,7 @@ def checked_gradient(source: str, gradient: Any, expected: Spec) -> Tensor:
     found = gradient._spec
     if found.shape != expected.shape or found.dtype is not expected.dtype or found.device is not expected.device:
         raise AutogradError(f"{source} must be {expected} on {expected.device}, not {found} on {found.device}")
-    return gradient
+    return plain(gradient)
 
 
 class _Walk(Accumulator):

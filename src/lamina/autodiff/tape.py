@@ -99,11 +99,16 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         edge = (node, index) if node and result._spec.dtype.is_differentiable else None
         if not op.is_view or result._storage is not source._storage:
             result._history = edge and History(edge)
-        elif type(seen := source._history) is ViewHistory:
-            result._history = ViewHistory(edge, seen.base, seen.base_edge, (seen.steps, op, params, index))
         elif source._spec.dtype.is_differentiable:
-            result._history = ViewHistory(edge, source, edges[0], (None, op, params, index))
+            result._history = view_history(edge, source, (op, params, index))
     return returned
+
+
+def view_history(edge: Edge | None, source: Tensor, step: tuple[Any, dict[str, Any], int]) -> ViewHistory:
+    """Of a view that one more step makes of `source`, whose own edge is up to date."""
+    if type(seen := source._history) is ViewHistory:
+        return ViewHistory(edge, seen.base, seen.base_edge, (seen.steps, *step))
+    return ViewHistory(edge, source, seen and seen.edge, (None, *step))
 
 
 def with_direct_vjp(

@@ -126,6 +126,8 @@ def dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) 
         if isinstance(operand, Tensor):
             parts.append(operand._spec)
             if operand._history is not None:
+                if operand._is_signed:
+                    return hooks.dispatch_signed(op, operands, params, out)
                 may_be_tracked = True
         elif (kind := type(operand)) in _NUMBERS:
             parts.append(kind)
@@ -245,9 +247,14 @@ def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
             state.observer = observer
     written: dict[Storage, int] = {}
     for destination in destinations:
+        if destination._history is not None:
+            tracked = True
+            if destination._is_signed:
+                if not (state.grad_enabled and hooks.record_write(op, operands, params, destinations)):
+                    hooks.write_signed(op, operands, params, destinations)
+                return out
         written[destination._storage] = len(written)
         parts.append(destination._spec)
-        tracked = tracked or destination._history is not None
     aliases, is_direct = [], len(written) == len(destinations)
     for position, operand in enumerate(operands):
         if isinstance(operand, Tensor) and (index := written.get(operand._storage)) is not None:
@@ -344,7 +351,7 @@ def grow(name: str, tensor: Tensor, nbytes: int) -> None:
 
 def deliver(name: str, result: Tensor, destination: Tensor, *, may_resize: bool) -> Tensor:
     """Copy a result to where it was asked for. An `out=` tensor takes the result's shape."""
-    if may_resize and destination._spec.shape != result._spec.shape:
+    if may_resize and destination._spec.shape != result._spec.shape and not destination._is_signed:
         _resize(name, destination, result._spec)
     check_fits(name, result._spec, destination._spec)
     return overwrite(destination, result)

@@ -14,7 +14,7 @@ transpose: dict[Any, Callable[..., Any]] = {}
 # rule(operands, is_batched, **params) -> results. The batch is the first dimension, of operands and results alike.
 batching: dict[Any, Callable[..., Any]] = {}
 
-# rule(op, operands, params) -> an `Opaque` for the call. These ops' derivatives depend on what becomes of their results.
+# rule(op, operands, params) -> an `Opaque` for the call. Its derivative depends on what becomes of its results.
 choosing: dict[Any, Callable[..., Any]] = {}
 
 # The ops that are linear in all their floating-point operands together. The tape calls their transposes as they are.
@@ -30,6 +30,10 @@ class Hooks:
     record_write: Callable[..., bool]
     # record_opaque(op, operands) -> results: run an op that brings its own rules, once no observer is left to see it.
     record_opaque: Callable[..., Any]
+    # dispatch_signed(op, operands, params, out) -> results: `dispatch`, if an operand is a view such as `z.conj()`.
+    dispatch_signed: Callable[..., Any]
+    # write_signed(op, operands, params, destinations): an untracked write, if a destination is such a view.
+    write_signed: Callable[..., None]
     # derive(op, specs, params, needs) -> the forward and backward graphs of any other op, and their extents' values.
     derive: Callable[..., Any]
 

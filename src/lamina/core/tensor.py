@@ -31,6 +31,9 @@ class Tensor(TensorMethods):
     _counter: Storage | VersionCounter
     _history: Any
 
+    # Whether it shows its memory with a sign changed. See `autodiff/signed_views.py`.
+    _is_signed = False
+
     # NumPy then leaves `array + tensor` and `scalar * tensor` to the tensor.
     __array_priority__ = 1000
     __hash__ = object.__hash__

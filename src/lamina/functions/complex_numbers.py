@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 
 from lamina.autodiff.rules import linear
+from lamina.autodiff.signed_views import Conjugate, Negative, SignedView, conjugation, plain
+from lamina.autodiff.variables import value_of
 from lamina.core import dtypes, rules
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor
 from lamina.functions.registry import METHODS, attribute, op
+from lamina.functions.subclasses import disabled_torch_function
 from lamina.functions.views import T, mT
 from lamina.transforms.fused import fused
 
@@ -56,26 +59,38 @@ def sgn(input: Tensor) -> Tensor:
 
 @op(out=False)
 def conj(input: Tensor) -> Tensor:
-    """The complex conjugate, as a copy; a real tensor itself."""
-    return p.conj(input) if input.dtype.is_complex else input
+    """The complex conjugate, as a view; a real tensor itself."""
+    return conjugation(input) if input.dtype.is_complex else input
 
 
 @op(inplace=True)
 def conj_physical(input: Tensor) -> Tensor:
-    """`conj`, which in Lamina is never put off."""
-    return conj(input)
+    """The complex conjugate, as a copy; a real tensor itself."""
+    return p.conj(input) if input.dtype.is_complex else input
 
 
-@op(out=False, aliases=["resolve_neg"])
-def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself, since Lamina puts off no conjugation or negation."""
-    return input
-
-
-@op(out=False, aliases=["is_neg"])
+@op(out=False)
 def is_conj(input: Tensor) -> bool:
-    """False, since Lamina puts off no conjugation or negation."""
-    return False
+    """Whether the tensor is a view that conjugates its memory."""
+    return type(value_of(input)) is Conjugate
+
+
+@op(out=False)
+def is_neg(input: Tensor) -> bool:
+    """Whether the tensor is a view that negates its memory, as `z.conj().imag` does."""
+    return type(value_of(input)) is Negative
+
+
+@op(out=False)
+def resolve_conj(input: Tensor) -> Tensor:
+    """A copy if the tensor is a conjugate's view, and otherwise itself."""
+    return input if is_neg(input) else plain(input)
+
+
+@op(out=False)
+def resolve_neg(input: Tensor) -> Tensor:
+    """A copy if the tensor `is_neg`, and otherwise itself."""
+    return plain(input) if is_neg(input) else input
 
 
 @op(out=False)
@@ -150,6 +165,7 @@ def H(input: Tensor) -> Tensor:
     return conj(T(input))
 
 
+SignedView.__torch_function__ = staticmethod(disabled_torch_function)  # type: ignore[assignment]
 linear(p.view_as_real, lambda ct, x: p.view_as_complex(ct))
 linear(p.view_as_complex, lambda ct, x: p.view_as_real(ct))
 linear(p.complex_part, lambda ct, x, is_imaginary: p.complex(0.0, ct) if is_imaginary else ct)

@@ -13,7 +13,7 @@ from lamina.core.dispatch import deliver
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives import fourier
 from lamina.core.tensor import Tensor
-from lamina.functions.complex_numbers import conj
+from lamina.functions.complex_numbers import conj_physical
 from lamina.functions.conversion import converted
 from lamina.functions.registry import named, with_numpy_names
 from lamina.functions.views import along, existing_dim, narrow
@@ -92,9 +92,11 @@ def _transform(
     # The real primitives each go one way. Conjugating the complex side turns them round.
     if kind.takes_real:
         half = fourier.rfft(x, dims=dims, power=power)
-        return conj(half) if kind.is_inverse else half
+        return conj_physical(half) if kind.is_inverse else half
     if kind.gives_real:
-        return fourier.irfft(x if kind.is_inverse else conj(x), dims=dims, length=lengths[dims[-1]], power=power)
+        return fourier.irfft(
+            x if kind.is_inverse else conj_physical(x), dims=dims, length=lengths[dims[-1]], power=power
+        )
     return fourier.fft(x, dims=dims, is_inverse=kind.is_inverse, power=power)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions.linalg.factorizations import cholesky, qr
-from lamina.functions.linalg.matrices import sizes
+from lamina.functions.linalg.matrices import adjoint, sizes
 from lamina.functions.linalg.solvers import solve_triangular
 from lamina.functions.linalg.spectra import eigh, svd
 from lamina.functions.random import randn
@@ -29,7 +29,7 @@ def svd_lowrank(
     for _ in range(2 if niter is None else niter):
         basis = qr(matrix @ qr(matrix.mH @ basis).Q).Q
     u, s, vh = svd(basis.mH @ matrix, False)
-    return basis @ u, s, vh.mH
+    return basis @ u, s, adjoint(vh)
 
 
 def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, Tensor, Tensor]:

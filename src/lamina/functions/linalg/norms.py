@@ -14,7 +14,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.functions import reductions
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.derivatives import conjugate
 from lamina.functions.joining import stack
 from lamina.functions.linalg.matrices import function, sizes
@@ -114,7 +114,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The sum of `conj(x) * y` along `dim`."""
     dtypes.require("linalg.vecdot", x.dtype, (FLOATING, COMPLEX))
     dtypes.require_same("linalg.vecdot", x.dtype, y.dtype)
-    return (conjugate(x) * y).sum(dim)
+    return converted((conjugate(widened(x)) * y).sum(dim), x.dtype)
 
 
 @function
