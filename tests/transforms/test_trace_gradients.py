@@ -84,6 +84,18 @@ def test_the_python_runs_only_for_the_first_backward():
     assert_close(weight.grad, 3 * x)
 
 
+def test_views_of_conjugates():
+    weight, z = lamina.complex(draw(3), draw(3, seed=1)).requires_grad_(), lamina.complex(draw(3, seed=2), draw(3))
+    conjugate, expected = weight.conj(), z * -1j
+    trace(lambda x: x.mul_(1j), z)(z.conj())
+    assert_close(z, expected)
+
+    def function(x):
+        return (x * conjugate).imag.sum()
+
+    assert_close(*[grad(f(z.conj()), weight)[0] for f in (trace(function, z), function)])
+
+
 def test_threads_share_the_first_backward():
     weight, x = draw(3).requires_grad_(), draw(3, seed=1)
     traced = trace(lambda x: x * weight, x)

@@ -181,6 +181,7 @@ class Traced:
         if self._rebindings != (rebindings := Tracing.rebindings):
             self._settle(self._holders.followed(self._name, self._closed), rebindings)
         fits = [getattr(x, "_spec", None) for x in inputs] == self._flat_specs
+        fits = fits and not (self._written and any(x._is_signed for x in inputs))
         given = inputs if fits else self._matched(inputs)
         if state.grad_enabled:
             with histories_lock:
@@ -271,12 +272,11 @@ class Traced:
             raise self._refusal(path, f"{found} on {found.device}", f"{spec} on {spec.device}")
 
     def _fitted(self, path: str, x: Tensor, spec: Spec) -> Tensor:
-        """The tensor, or a copy with the strides that were traced."""
+        """The tensor, or a copy with the strides that were traced. A conjugate's view cannot be written directly."""
         found = x._spec
-        if found is spec:
-            return x
-        self._check_type(path, found, spec)
-        if _has_strides(found, spec.strides):
+        if found is not spec:
+            self._check_type(path, found, spec)
+        if not x._is_signed and (found is spec or _has_strides(found, spec.strides)):
             return x
         with unobserved():
             return overwrite(allocate(spec), x)

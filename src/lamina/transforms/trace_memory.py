@@ -50,7 +50,7 @@ class Holders:
         self._held: list[list[tuple[weakref.ref[Tensor], int, Spec]]] = [[] for _ in origins]
         by_storage = {origin._storage: held for origin, held in zip(origins, self._held)}
         for x in gc.get_objects() if origins else ():
-            is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor)
+            is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor) and not x._is_signed
             if is_tensor and (storage := getattr(x, "_storage", None)) in by_storage:
                 by_storage[storage].append((weakref.ref(x), x._offset, x._spec))
 
