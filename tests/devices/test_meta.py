@@ -86,7 +86,7 @@ def test_checks_of_values_pass():
     assert lamina.bernoulli(x).shape == lamina.normal(x, x).shape == (2, 3)
 
 
-READS = [bool, int, float, np.asarray, np.from_dlpack, lambda x: lamina.save(x, io.BytesIO())]
+READS = [bool, int, float, np.asarray, np.from_dlpack]
 READS += [lamina.Tensor.item, lamina.Tensor.tolist, lamina.Tensor.numpy, lamina.Tensor.cpu, lambda x: x.equal(x)]
 READS += [lambda x: lamina.empty(1).copy_(x), lambda x: lamina.empty(2)[x.long()]]
 

@@ -128,13 +128,14 @@ def test_ctrl_c_inside_a_long_compiled_step_lets_it_end_and_training_goes_on():
     from lamina.compiler.program import Program
     hit, alone = Training(1, True, rows=20_000), Training(1, True, rows=20_000)
     hit.go(2)
-    def signalled(*arguments, run=Program.run):
-        Program.run = run
+    def signalled(*arguments, run=Program.attempt):
+        Program.attempt = run
         # The thread gets Python's lock when the native loop lets go of it.
         (sender := threading.Timer(0.002, os.kill, [os.getpid(), signal.SIGINT])).start()
-        run(*arguments)
+        has_run = run(*arguments)
         sender.join()
-    Program.run = signalled
+        return has_run
+    Program.attempt = signalled
     try:
         hit.go(5)
     except KeyboardInterrupt:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -125,6 +126,7 @@ def _is_own_module(path: str, name: str, value: Any) -> bool:
     return name in catalog.submodules(path) and isinstance(value, ModuleType | SimpleNamespace)
 
 
+@cache  # packages ask on every call of a model
 def _has_anything(path: str) -> bool:
     return bool(contents(path)) or any(other.startswith(f"{path}.") for other in _SUPPLIED)
 
