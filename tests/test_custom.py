@@ -200,6 +200,15 @@ def test_replacing_an_elementwise_kernel_reaches_every_cache():
     assert (before.item(), during.item()) == (0, 1)
 
 
+def test_a_replacement_follows_what_it_reads():
+    x, shift = lamina.zeros(1), 1
+    callers = [lamina.tanh, lamina.compile(lamina.tanh), lamina.trace(lamina.tanh, x)]
+    with custom.replace("tanh", lambda k, x: x + shift):
+        assert {caller(x).item() for caller in callers} == {1}
+        shift = 2
+        assert {caller(x).item() for caller in callers} == {2}
+
+
 def test_replacing_a_product():
     def doubled(k, i, a, b, c, labels):
         for j in k.loop(c.shape[1]):

@@ -60,6 +60,20 @@ def test_a_bad_batch_reaches_neither_weights_nor_statistics_nor_moments(device, 
     assert not lamina.equal(model[2].weight, weights["2.weight"]) and model[2].weight.isfinite().all()
 
 
+@either_way
+def test_a_bad_label_does_not_reach_a_weight_that_is_replaced(device, wrap):
+    weight, labels = floats(2, 3, device=device).requires_grad_(), lamina.tensor([0, 3], device=device)
+    before = weight.detach().cpu()
+
+    def step():
+        (grad,) = lamina.autograd.grad(nn.functional.cross_entropy(weight, labels), weight)
+        weight.data = weight.data - grad
+
+    with pytest.raises(IndexError):
+        wrap(step)()
+    assert lamina.equal(weight.detach().cpu(), before)
+
+
 WRITES = {
     "elementwise": lambda w, x, index: w.add_(x),
     "a number": lambda w, x, index: w.zero_(),

@@ -11,10 +11,11 @@ from lamina.autodiff.accumulation import lock_of
 from lamina.autodiff.nodes import FrozenHistory, History, Leaf, Node, RemovableHandle, ViewHistory
 from lamina.autodiff.tape import edge_of
 from lamina.core import primitives as p
+from lamina.core.dispatch import flush_recorded
 from lamina.core.errors import AutogradError
 from lamina.core.storage import VersionCounter
 from lamina.core.tensor import Tensor, Tracer, alias, point_at
-from lamina.core.tracing import Tracing
+from lamina.core.tracing import Tracing, tracing
 from lamina.core.undo import keep_attribute
 
 
@@ -108,6 +109,9 @@ class Tracking:
             raise TypeError(f"data must be a tensor, not {type(data).__name__}")
         if self.requires_grad and not data.dtype.is_differentiable:
             raise AutogradError(f"the data of a tensor that requires grad must be floating-point, not {data.dtype}")
+        if data.device.is_accelerator and self.requires_grad and tracing.listener is None:
+            flush_recorded()  # a GPU guards writes in place against a bad index, but cannot guard this
+            data.device.accelerator.raise_late_errors()
         keep_attribute(self, "data")
         if self._counter is self._storage and data._storage is not self._storage:  # so that the old memory can go
             version, self._counter = self._version, VersionCounter()

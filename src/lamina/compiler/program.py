@@ -19,7 +19,7 @@ from lamina.core.errors import VALUE_ERRORS, OutOfMemoryError
 from lamina.core.graph import Graph, Value
 from lamina.core.plan import launcher_for
 from lamina.core.pool import host_pool
-from lamina.core.primitives.custom import replacements
+from lamina.core.replacements import replacements, revisions
 from lamina.core.schedule import Place, Schedule
 from lamina.core.spec import Spec, intern
 from lamina.core.storage import Storage
@@ -50,7 +50,7 @@ class _Constant:
     def value(self, arguments: Sequence[Any], taken: dict[Any, int]) -> Tensor:
         """`taken` counts the entries that this run has used, so that parts of one weight do not evict each other."""
         operands, kept = [*map(arguments.__getitem__, self.arguments)], self.own
-        stamp: list[Any] = []
+        stamp: list[Any] = revisions() if replacements else []
         for x in reversed(operands):
             if isinstance(x, Tensor):
                 storage = x._storage

@@ -60,6 +60,9 @@ class Accelerator(Backend, Protocol):
     def synchronize(self) -> None:
         """Wait for all the work that it was given, and raise the first error that this met."""
 
+    def raise_late_errors(self) -> None:
+        """`synchronize`, if any of that work can fail."""
+
     def empty_cache(self) -> None:
         """Give idle memory back to the driver."""
 

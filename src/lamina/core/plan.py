@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from lamina.core.device import resolve
 from lamina.core.graph import Graph
 from lamina.core.host import as_array
+from lamina.core.replacements import following_revisions, replacements
 from lamina.core.schedule import Schedule
 from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor
@@ -103,8 +104,14 @@ def _number(run: Runner, operands: Sequence[Any]) -> Any:
 
 
 def launcher_for(schedule: Schedule) -> Callable[..., Any] | None:
+    if not schedule.calls:
+        return None
+    return following_revisions(partial(_linked, schedule)) if replacements else _linked(schedule)
+
+
+def _linked(schedule: Schedule) -> Callable[..., Any]:
     with fork_lock:
-        return schedule.device.backend.compile(schedule) if schedule.calls else None
+        return schedule.device.backend.compile(schedule)
 
 
 def _runner(plan: Plan, launch: Callable[..., Any] | None) -> Runner:

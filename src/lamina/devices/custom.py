@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lamina.core.errors import IndexOutOfRange
-from lamina.core.primitives.custom import CustomKernel, Implementation, describe, replacements
+from lamina.core.primitives.custom import CustomKernel, describe
+from lamina.core.replacements import Implementation, replacements
 from lamina.core.schedule import Call, Place
 from lamina.devices.copies import dense
 from lamina.devices.lowered import Lowered

@@ -14,8 +14,9 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.compiled import Matrix
-from lamina.core.primitives.custom import CustomElementwise, replacements
+from lamina.core.primitives.custom import CustomElementwise
 from lamina.core.primitives.elementwise import COSTLY
+from lamina.core.replacements import replacements
 from lamina.kernel import ir, math
 from lamina.kernel.builder import Builder
 from lamina.kernel.math import complex as complex_math

@@ -13,8 +13,9 @@ from lamina.core import rules
 from lamina.core.dispatch import as_operand, flush_recorded, forget_plans
 from lamina.core.errors import AutogradError
 from lamina.core.primitive import PRIMITIVES, Primitive
-from lamina.core.primitives.custom import CustomElementwise, CustomKernel, Implementation, replacements
+from lamina.core.primitives.custom import CustomElementwise, CustomKernel
 from lamina.core.primitives.elementwise import COSTLY, Elementwise
+from lamina.core.replacements import Implementation, replacements
 from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.functions.batching import batch_elementwise, one_by_one
@@ -311,4 +312,4 @@ def replace(name: str, body: Callable[..., Any], *, items: Callable[..., Any] | 
         raise TypeError(f"replace: expected a function for {name}, got {type(body).__name__}")
     if items is not None and name not in _WHOLE_KERNELS:
         raise TypeError(f"replace: {name} is elementwise, so it takes no `items`")
-    return Replacement(PRIMITIVES[name], Implementation(body, items))
+    return Replacement(PRIMITIVES[name], Implementation(body, items, Surroundings(body, items).revision))

@@ -10,7 +10,7 @@ from lamina.compiler.rewriting import Context, Rewriter, roots
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.graph import Graph, Node, Value
-from lamina.core.primitives.custom import replacements
+from lamina.core.replacements import replacements
 
 # A weight that changes is still packed once if this many products read it, as the steps of a recurrent layer do.
 _USES_TO_PACK = 4

@@ -11,6 +11,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.elementwise import Elementwise, Signature
+from lamina.core.replacements import Implementation
 from lamina.core.spec import Spec, result_type
 
 _REAL = (BOOLEAN, INTEGER, FLOATING)
@@ -25,17 +26,6 @@ class Description(NamedTuple):
 
 def describe(specs: Sequence[Spec]) -> list[Description]:
     return [Description(spec.dtype, spec.shape) for spec in specs]
-
-
-class Implementation(NamedTuple):
-    """A function in the kernel language, and for a whole kernel, one that says how many items it is run for."""
-
-    body: Callable[..., Any]
-    items: Callable[..., Any] | None = None
-
-
-# What users have put in place of built-in kernels. The last one counts.
-replacements: dict[Primitive, tuple[Implementation, ...]] = {}
 
 
 class CustomElementwise(Elementwise):

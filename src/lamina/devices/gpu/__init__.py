@@ -70,5 +70,9 @@ class GpuBackend:
     def synchronize(self) -> None:
         self.memory.synchronize()
 
+    def raise_late_errors(self) -> None:
+        if self.memory.is_unchecked:
+            self.synchronize()
+
     def empty_cache(self) -> None:
         self.memory.release_idle()
