@@ -8,7 +8,7 @@ from typing import Any
 from weakref import ref
 
 from lamina.core import primitives as p
-from lamina.core.dispatch import overwrite, state
+from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.spec import intern
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, Tracer, alias, allocate
@@ -49,18 +49,24 @@ class Accumulator:
 
     def add(self, tensor: Tensor, gradient: Tensor, *, may_take: bool) -> None:
         """Add to `.grad`, which has the tensor's memory order and shares memory with nothing."""
-        thread = threading.get_ident()
+        thread, executor = threading.get_ident(), state.executor
         with lock_of(tensor):
             history = tensor._history
-            keep_attribute(tensor, "grad")
+            if executor is not None:
+                keep_attribute(tensor, "grad")
+                executor = executor if tracing.listener is None else None  # a trace has nothing to wait for
             if (total := history.grad) is None:
                 history.grad, taker = self._first(tensor, gradient, may_take), ref(self)
             else:
-                other_thread, executor, taker = getattr(history, "last_addition", (thread, None, None))
-                if other_thread != thread and executor is not None:
-                    executor.flush()  # its addition may be put off, or running right now
-                history.grad = p.add(total, gradient, out=_destination(total, taker and taker()))
-            history.last_addition = thread, state.executor if tracing.listener is None else None, taker
+                other_thread, other_executor, taker = getattr(history, "last_addition", (thread, None, None))
+                if other_executor is not None and other_thread != thread:
+                    other_executor.flush()  # its addition may be put off, or running right now
+                out = None if state.grad_enabled else total
+                # A pass that took over this memory may read it as a cotangent until it ends.
+                if out is not None and taker and (running := taker()) and ref(total._storage) in running.taken:
+                    out = allocate(total._spec)
+                history.grad = dispatch(p.add, (total, gradient), NO_PARAMS, out)
+            history.last_addition = thread, executor, taker
 
     def _first(self, tensor: Tensor, gradient: Tensor, may_take: bool) -> Tensor:
         spec, storage = tensor._spec, gradient._storage
@@ -75,10 +81,3 @@ class Accumulator:
         if dense is intern(spec.dtype, spec.device, spec.shape):  # row-major
             return p.fill(gradient, dtype=spec.dtype, shape=spec.shape, device=spec.device)
         return overwrite(allocate(dense), gradient)
-
-
-def _destination(total: Tensor, taker: Accumulator | None) -> Tensor | None:
-    """Where a sum goes. A pass that took over the memory of `total` may read it as a cotangent until it ends."""
-    if state.grad_enabled:
-        return None
-    return allocate(total._spec) if taker is not None and ref(total._storage) in taker.taken else total

@@ -67,7 +67,7 @@ def checked_gradient(source: str, gradient: Any, expected: Spec) -> Tensor:
     found = gradient._spec
     if found.shape != expected.shape or found.dtype is not expected.dtype or found.device is not expected.device:
         raise AutogradError(f"{source} must be {expected} on {expected.device}, not {found} on {found.device}")
-    return plain(gradient)
+    return plain(gradient) if gradient._is_signed else gradient
 
 
 class _Walk(Accumulator):
@@ -120,7 +120,7 @@ class _Walk(Accumulator):
                     node.release()
             else:
                 gradients = self._visit(node, cotangents, wanted)
-                passes_none = node.runs_user_code or _are_none(cotangents)
+                passes_none = bool(edges) and (node.runs_user_code or _are_none(cotangents))
 
     def _only_passes(self, node: Node, cotangents: Cotangents, wanted: tuple[bool, ...]) -> bool:
         """Whether nothing looks at the cotangent of a node's one result, on its way to the first operand."""
@@ -182,10 +182,7 @@ class _Walk(Accumulator):
 
 
 def _are_none(cotangents: Cotangents) -> bool:
-    for cotangent in cotangents:  # noqa: SIM110  (every leaf comes here, and a generator is slower)
-        if cotangent is not None:
-            return False
-    return True
+    return all(cotangent is None for cotangent in cotangents)
 
 
 def _report_unused(node: Node, index: int) -> None:

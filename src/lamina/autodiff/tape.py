@@ -99,8 +99,10 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         edge = (node, index) if node and result._spec.dtype.is_differentiable else None
         if not op.is_view or result._storage is not source._storage:
             result._history = edge and History(edge)
+        elif type(seen := source._history) is ViewHistory:  # `view_history`, spelled out
+            result._history = ViewHistory(edge, seen.base, seen.base_edge, (seen.steps, op, params, index))
         elif source._spec.dtype.is_differentiable:
-            result._history = view_history(edge, source, (op, params, index))
+            result._history = ViewHistory(edge, source, edges[0], (None, op, params, index))
     return returned
 
 

@@ -57,7 +57,7 @@ class _Terms:
 
 @dataclass
 class _Loss:
-    """Some matrices of a batch, and the cotangents of their results. `values` is real or complex, the rest are real."""
+    """Some matrices of a batch, and the cotangents of their results."""
 
     name: str
     batch: tuple[int, ...]
@@ -68,6 +68,7 @@ class _Loss:
     values: Array
     of_values: Array | None
     of_core: Array | None
+    # Whether every cotangent of the whole batch is zero.
     is_all_zero: bool
 
     @property
@@ -77,12 +78,6 @@ class _Loss:
     def fail(self, is_at_fault: Array, problem: str) -> NoReturn:
         position = self.positions[is_at_fault.reshape(len(self.positions), -1).any(-1).argmax()]
         raise p.failure(self.name, self.batch, position, problem)
-
-    def check_phases(self, turns: Array, sizes: Array) -> None:
-        """A cotangent that cancelled is rounding throughout, and has no size of its own to be judged by."""
-        is_turned = np.abs(turns.imag) > self.eps**0.5 * (sizes + np.clip(self.largest[:, 0], 1, 30))
-        if is_turned.any():
-            self.fail(is_turned, _PHASE)
 
     def is_close(self, gap: Array) -> Array:
         return gap <= np.maximum(p.CLOSE_ROUNDINGS * self.eps * self.largest, self.tie)
@@ -122,7 +117,7 @@ class _Loss:
         is_finite = np.isfinite(x.size).all((-2, -1), keepdims=True)
         if (is_lost := is_lost & is_finite[:, 0, 0]).any():
             self.fail(is_lost, x.if_lost)
-        floor = _REPEAT_ROUNDINGS * self.eps * np.clip(self.largest, 1, 1000)
+        floor = _REPEAT_ROUNDINGS * self.eps * np.clip(self.largest, 1, 1000)  # for a cotangent that has cancelled
         is_still = x.turn <= np.where(x.is_repeat, self.eps**0.5 * x.size + floor, self.eps**0.75 * x.size)
         if (is_turned := x.is_repeat & ~is_still & ~is_weighed & is_finite).any():
             self.fail(is_turned, x.if_turned)
@@ -197,7 +192,7 @@ def _of_eig(loss: _Loss, vectors: Array, of_vectors: Array) -> list[Array]:
     return loss.merged(loss.between(turn, sizes, _is_axis(vectors), hint, ""))
 
 
-def _of_svd(loss: _Loss, u: Array, v: Array, of_u: Array | None, of_v: Array | None, rank: int) -> list[Array]:
+def _of_svd(loss: _Loss, rank: int, u: Array, v: Array, of_u: Array | None, of_v: Array | None) -> list[Array]:
     k = loss.values.shape[-1]
     has_both, has_long = of_u is not None and of_v is not None, of_u is not None
     of_u, of_v = (np.zeros_like(x) if of_x is None else _padded(of_x, k) for x, of_x in ((u, of_u), (v, of_v)))
@@ -215,14 +210,27 @@ def _of_svd(loss: _Loss, u: Array, v: Array, of_u: Array | None, of_v: Array | N
     exists = has_both & _sums(is_kept) & (np.iscomplexobj(u) | ~np.eye(k, dtype=bool))
     apart = loss.near_zero(_sums(values), (opposed - _adjoint(opposed)) / 2, _sums(sizes), _sums(weights), exists)
     has_room = u.shape[-2] > rank
-    rows = [x[:, None, :] for x in (values, _lengths(outside) * has_room, long_sizes, weights)]
-    return loss.merged(together, apart, loss.near_zero(*rows, has_long & has_room & is_kept))  # type: ignore[call-arg]
+    gap, turn, size, weight = (x[:, None, :] for x in (values, _lengths(outside) * has_room, long_sizes, weights))
+    return loss.merged(together, apart, loss.near_zero(gap, turn, size, weight, has_long & has_room & is_kept))
 
 
-def _phases(vectors: Sequence[Array], cotangents: Sequence[Array | None], count: int) -> tuple[Any, Any]:
-    """How fast the loss changes with each value's phase, and the size of the cotangents."""
-    pairs = [(x[..., :count], of_x[..., :count]) for x, of_x in zip(vectors, cotangents) if of_x is not None]
-    return sum((x.conj() * of_x).sum(-2) for x, of_x in pairs), sum(_lengths(of_x) for _, of_x in pairs)
+def _turns_with_phase(values: Array, vectors: Sequence[Array], cotangents: Sequence[Any], k: int, eps: float) -> Array:
+    """For each matrix, whether the loss changes with the phase of one of its first `k` vectors."""
+    pairs = [(x[..., :k], of_x[..., :k]) for x, of_x in zip(vectors, cotangents) if of_x is not None]
+    turns, sizes = sum((x.conj() * of_x).sum(-2) for x, of_x in pairs), sum(_lengths(of_x) for _, of_x in pairs)
+    # A cotangent that has cancelled is rounding throughout, and has no size of its own to be judged by.
+    floor = np.clip(np.abs(values).max(-1, keepdims=True), 1, 30)
+    return (np.abs(np.imag(turns)) > eps**0.5 * (sizes + floor)).any(-1)
+
+
+def _has_close(values: Array, share: float, tiny: float, is_svd: bool) -> Array:
+    """For each matrix, whether any gap is small. Real values are in order, so a long batch needs only a few passes."""
+    if np.iscomplexobj(values):
+        near = np.maximum(np.abs(values).max(-1) * share, tiny)
+        return (np.abs(_gaps(values)) <= near[:, None, None]).sum((-2, -1)) > values.shape[-1]
+    rows = np.ascontiguousarray(values.T)
+    near = np.maximum(np.abs(rows).max(0) * share, tiny)
+    return (np.abs(rows[1:] - rows[:-1]) <= near).any(0) | (is_svd & (rows[-1] <= near))
 
 
 def merged_pairs(
@@ -230,37 +238,31 @@ def merged_pairs(
 ) -> None:
     if not values.size:
         return
-    batch, k, info = values.shape[:-1], values.shape[-1], np.finfo(values.dtype)
+    batch, k, is_svd = values.shape[:-1], values.shape[-1], len(results) > 1
+    eps, tiny = float(np.finfo(values.dtype).eps), float(np.finfo(values.dtype).tiny) * 4
     values, *rest = (x.reshape(values.size // k, *x.shape[len(batch) :]) for x in (values, *arrays))
     count = len(rest) - sum(given)
     vectors, remaining = rest[:count], iter(rest[count:])
     of_values, of_core, *of_vectors = [next(remaining) if is_given else None for is_given in given]
-    largest = _wide(np.abs(values).max(-1))[:, None, None]
-    tie = largest * info.tiny**0.5 * 4 if kind == "svd_leading" else np.full_like(largest, info.tiny * 4)
-    is_all_zero = not any(x.any() for x in rest[count:])
-
-    def loss_of(chosen: Any) -> _Loss:
-        parts = [x if x is None else _wide(_padded(x[chosen], *[k] * (x.ndim - 1))) for x in (of_values, of_core)]
-        places = np.arange(len(values))[chosen]
-        return _Loss(name, batch, places, float(info.eps), tie[chosen], _wide(values[chosen]), *parts, is_all_zero)
-
-    gaps, uses_vectors = np.abs(_gaps(values)), any(x is not None for x in of_vectors)
-    divisors = [gaps, _sums(values), values[:, None, :]][: len(results)]
-    merged = [x <= tie for x in divisors]
+    uses_vectors = any(x is not None for x in of_vectors)
     if uses_vectors and is_loss and np.iscomplexobj(vectors[0]):
-        loss_of(slice(None)).check_phases(*_phases(vectors, of_vectors, rank))
-    near = np.maximum(p.CLOSE_ROUNDINGS * info.eps * largest, tie)
-    is_close = ((gaps <= near).sum((-2, -1)) > k) | ((len(results) > 1) & (divisors[-1] <= near).any((-2, -1)))
-    if (uses_vectors or of_core is not None) and is_close.any():
-        loss = loss_of(is_close)
-        vectors, of_vectors = ([x if x is None else x[is_close] for x in each] for each in (vectors, of_vectors))
-        if not uses_vectors:
-            found = [loss.is_close(x[is_close]) for x in divisors]
-        elif len(results) > 1:
-            found = _of_svd(loss, *vectors, *of_vectors, rank)  # type: ignore[arg-type, call-arg]
-        else:
-            found = (_of_eig if kind == "eig" else _of_eigh)(loss, *vectors, *of_vectors)  # type: ignore[arg-type, call-arg]
-        for mask, part in zip(merged, found):
-            mask[is_close] = part
-    for result, mask in zip(results, merged):
-        result[...] = mask.reshape(result.shape)
+        is_turned = _turns_with_phase(values, vectors, of_vectors, rank, eps)
+        if is_turned.any():
+            raise p.failure(name, batch, int(is_turned.argmax()), _PHASE)
+    for result, default in zip(results, (np.eye(k, dtype=bool), False, False)):
+        result[...] = default
+    if not (places := np.flatnonzero(_has_close(values, p.CLOSE_ROUNDINGS * eps, tiny, is_svd))).size:
+        return
+
+    values = _wide(values[places])
+    # The derivative of a truncated SVD divides by squares.
+    tie = np.maximum(np.abs(values).max(-1) * (tiny**0.5 if kind == "svd_leading" else 0), tiny)[:, None, None]
+    parts = [x if x is None else _wide(_padded(x[places], *[k] * (x.ndim - 1))) for x in (of_values, of_core)]
+    loss = _Loss(name, batch, places, eps, tie, values, *parts, is_all_zero=not any(x.any() for x in rest[count:]))
+    sides: list[Any] = [x if x is None else x[places] for x in (*vectors, *of_vectors)]
+    if not uses_vectors:
+        merged = [loss.is_close(x) for x in (np.abs(_gaps(values)), _sums(values), values[:, None, :])[: len(results)]]
+    else:
+        merged = _of_svd(loss, rank, *sides) if is_svd else (_of_eig if kind == "eig" else _of_eigh)(loss, *sides)
+    for result, part in zip(results, merged):
+        result[np.unravel_index(places, batch) if batch else None] = part
