@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
@@ -15,6 +16,15 @@ def zeros(spec: Spec) -> Tensor:
 def dense_zeros(spec: Spec) -> Tensor:
     """Zeros that a user may write to."""
     return p.fill(0, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+
+
+def arbitrary(spec: Spec, seed: float) -> Tensor:
+    """Numbers without a pattern, which leave the random generators alone."""
+    if spec.dtype.is_complex:
+        part = Spec(dtypes.real_of(spec.dtype), spec.device, spec.shape)
+        return p.complex(arbitrary(part, seed), arbitrary(part, seed + 0.5))
+    places = p.convert(p.positions(shape=spec.shape, device=spec.device), dtype=dtypes.float32)
+    return p.convert(p.sin(p.sin(places + (seed * 0.618 + 1)) * 1000), dtype=spec.dtype)
 
 
 def grown_to(tangent: Tensor, result: Spec) -> Tensor:

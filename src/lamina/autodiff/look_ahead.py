@@ -9,16 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lamina.autodiff.cotangents import arbitrary
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.jvp import Jvp
 from lamina.autodiff.transposition import LinearPart, Tangent
 from lamina.autodiff.variables import value_of
-from lamina.core import dtypes
-from lamina.core import primitives as p
 from lamina.core.autocast import without_autocast
 from lamina.core.dispatch import Op
 from lamina.core.opaque import Opaque, Optionals
-from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 
 
@@ -56,7 +54,7 @@ def look_ahead(linear: LinearPart, outputs: Optionals) -> None:
     for call in calls:
         call.is_looking_ahead, call.is_loss = True, not any(x.dtype.is_complex for x in recorded)
     if calls:
-        cotangents = [_arbitrary(x._spec, seed) for seed, x in enumerate(recorded)]
+        cotangents = [arbitrary(x._spec, seed) for seed, x in enumerate(recorded)]
         in_grad_mode(False, without_autocast, linear.pull_back, recorded, cotangents, [])
 
 
@@ -66,12 +64,3 @@ def computed(jvp: Jvp, tangents: Optionals) -> Optionals:
         return tangents
     look_ahead(linear, tangents)
     return list(map(value_of, without_autocast(linear.push_forward, [], [], tangents)))
-
-
-def _arbitrary(spec: Spec, seed: float) -> Tensor:
-    """Numbers without a pattern, which leave the random generators alone."""
-    if spec.dtype.is_complex:
-        part = Spec(dtypes.real_of(spec.dtype), spec.device, spec.shape)
-        return p.complex(_arbitrary(part, seed), _arbitrary(part, seed + 0.5))
-    places = p.convert(p.positions(shape=spec.shape, device=spec.device), dtype=dtypes.float32)
-    return p.convert(p.sin(p.sin(places + (seed * 0.618 + 1)) * 1000), dtype=spec.dtype)

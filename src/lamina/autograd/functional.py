@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lamina.autodiff.cotangents import dense_zeros
+from lamina.autodiff.cotangents import arbitrary, dense_zeros
 from lamina.autodiff.grad_mode import GradMode
 from lamina.core import primitives as p
 from lamina.core.errors import AutogradError
@@ -72,7 +72,9 @@ def _jvp(call: Call, v: Any, strict: bool) -> tuple[Any, Any]:
         _check_present(call.name, call.inputs.paths, gradients, strict)
         return [dense_zeros(spec) if x is None else x for x, spec in zip(gradients, call.inputs.specs)]
 
-    dots = reverse_mode(transposed, list(map(dense_zeros, call.outputs.specs)))[1](tangents)
+    # Not at zero, since a decomposition tells by its cotangents what becomes of its results.
+    cotangents = [arbitrary(spec, seed) for seed, spec in enumerate(call.outputs.specs)]
+    dots = reverse_mode(transposed, cotangents)[1](tangents)
     return call.outputs.filled(outputs), _filled(call.outputs, dots, strict)
 
 

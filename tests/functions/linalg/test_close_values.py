@@ -39,6 +39,7 @@ def by_duals(loss, a, direction):
 MODES = {
     "tape": by_tape,
     "jvp": lambda loss, a, direction: func.jvp(loss, (a,), (direction,))[1],
+    "reverse twice": lambda loss, a, direction: lamina.autograd.functional.jvp(loss, a, direction)[1],
     "duals": by_duals,
     "linearize": lambda loss, a, direction: func.linearize(loss, a)[1](direction),
     "vmap of grad": lambda loss, a, direction: along(func.vmap(func.grad(loss))(a[None])[0], direction),
@@ -148,10 +149,53 @@ def test_a_repeat_that_the_loss_leaves_alone_does_no_harm(mode, is_rotated):
 
 
 @each_mode
-@pytest.mark.parametrize("is_rotated", [False, True])
-def test_a_vector_of_repeated_values_is_refused(mode, is_rotated):
+def test_a_vector_of_repeated_values_is_refused(mode):
     with pytest.raises(linalg.LinAlgError, match="as_matrix=True"):
-        slope(mode, of_values(lamina.sqrt), hermitian([1, 1, 3], is_rotated=is_rotated))
+        slope(mode, of_values(lamina.sqrt), hermitian([1, 1, 3], is_rotated=False))
+
+
+@each_mode
+def test_unless_the_cotangents_show_one_function_of_the_matrix(mode):
+    a = hermitian([1, 1, 3])
+    assert_close(slope(mode, of_values(lamina.sqrt), a), slope("differences", of_values(lamina.sqrt), a), 1e-7)
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("function", "a"),
+    [
+        (of_values(lambda x: (x / x.sum() + 0.1).rsqrt()), lambda: hermitian([0, 0, 0, 0, 2], lamina.complex128)),
+        (lambda a: rebuilt(a, lambda x: linalg.svd_truncated(x, 3)), lambda: general([2, 2, 2, 1], 5)),
+        (rebuilt, lambda: general([2, 2, 1], 3, lamina.complex128)),
+    ],
+)
+def test_also_if_it_is_normalized_or_of_singular_values(mode, function, a):
+    assert_close(slope(mode, function, a()), slope("differences", function, a()), 1e-7)
+
+
+@both_modes
+def test_two_functions_of_repeated_values_are_refused(mode):
+    def both(a):
+        values, vectors = linalg.eigh(a)
+        return lamina.stack([vectors * each @ vectors.mT for each in (values.sqrt(), values.exp())])
+
+    with pytest.raises(linalg.LinAlgError, match="as_matrix=True"):
+        slope(mode, both, hermitian([1, 1, 1, 3]))
+
+
+@both_modes
+def test_so_is_a_second_derivative_of_one(mode):
+    gradient = func.grad(lambda a: (of_values(lambda x: x)(a) * draw(3, 3)).sum())
+    with pytest.raises(linalg.LinAlgError, match="as_matrix=True"):
+        slope(mode, gradient, hermitian([1, 1, 3]))
+
+
+def test_whitening_fewer_samples_than_features_in_float32():
+    def gradient(x):
+        whitened = of_values(lambda values: (values + 0.01).rsqrt())(x.requires_grad_().T @ x / 8)
+        return lamina.autograd.grad((whitened * draw(32, 32)).sum(), x)[0]
+
+    assert_close(gradient(draw(8, 32).float()).double(), gradient(draw(8, 32)), 1e-3)
 
 
 @both_modes

@@ -169,11 +169,18 @@ def merged_pairs(
 
     After the values come the vectors as columns, the longer ones first, and then the cotangents that are `given`: of
     the values, of the core, and of the vectors. Only the first `rank` values were results. An SVD also divides by the
-    sums of its values and by each alone, and has a result for each.
+    sums of its values and by each alone, and has a result for each. The last result has the *slopes* of the pairs that
+    a function of the values weighs: see `devices/routines/close_values.py`.
     """
     *batch, k = values.shape
     rows = (k,) if kind in ("eig", "eigh") else (k, k, 1)
-    return [(dtypes.bool, (*batch, count, k)) for count in rows]
+    return [*[(dtypes.bool, (*batch, count, k)) for count in rows], (dtypes.real_of(values.dtype), (*batch, k, k))]
+
+
+@host_primitive
+def without_slopes(slopes: Spec, *, name: str) -> Type:
+    """Zeros. It fails unless the slopes are."""
+    return slopes.dtype, slopes.shape
 
 
 @host_primitive

@@ -2,8 +2,12 @@
 
 The derivative has a term `turn / gap` for each pair of values, where `turn` is how fast the loss changes as the two
 vectors rotate into each other. A pair is *merged*, and its term dropped, if the gap is next to nothing and the turn is
-rounding too: the loss then depends only on the subspace. But a loss that weighs the vectors by their values has a turn
-that shrinks with the gap, and a term that does not. If rounding has swallowed that term, no right number can be had.
+rounding too: the loss then depends only on the subspace.
+
+A loss that weighs the vectors by a function `f` of their values has a turn that shrinks with the gap, and a term that
+does not. Rounding swallows that turn. But the term is also `slope * both`, where `both` is the Hermitian part of the
+vectors' cotangent in their own basis, and `slope = f' / 2f` is the ratio of the values' cotangents to the diagonal of
+`both`. If the two values of a pair agree on that ratio, it gives their term. If not, no right number can be had.
 """
 
 from __future__ import annotations
@@ -21,6 +25,8 @@ from lamina.core.primitives import linalg as p
 _TOLERANCE = 3e-3
 # Equal values come out of LAPACK about ten roundings apart.
 _REPEAT_ROUNDINGS = 32
+# Across a gap, a slope may change by this many times its square times the gap. That of an inverse root changes by 4.
+_DRIFT = 16
 
 _PHASE = "the loss depends on the phase of a complex vector, which is arbitrary, so it has no derivative"
 _ONE_VECTOR = (
@@ -53,6 +59,9 @@ class _Terms:
     hint: Array
     if_turned: str
     if_lost: str
+    # The slope of each pair, or NaN if it has none; and the term that it gives.
+    slope: Any = np.nan
+    by_slope: Any = np.nan
 
 
 @dataclass
@@ -87,15 +96,17 @@ class _Loss:
         gap, own = np.abs(_gaps(self.values)), _sums(np.abs(self.values)) / 2
         is_rounding = gap <= np.minimum(_REPEAT_ROUNDINGS * self.eps * self.largest, self.eps**0.5 * own)
         is_repeat = (gap <= self.tie) | (is_rounding & ~(is_axis[:, None, :] & is_axis[:, :, None]))
-        others = ~np.eye(gap.shape[-1], dtype=bool)
+        is_close, others = self.is_close(gap), ~np.eye(gap.shape[-1], dtype=bool)
         if self.of_values is not None:
-            hint = np.maximum(hint, np.abs(_gaps(self.of_values)))
+            # Among many close values, some pairs' cotangents are equal by chance.
+            spread = np.where(is_close, np.abs(_gaps(self.of_values)), 0).max(-1)
+            hint = np.maximum(hint, np.minimum(spread[:, None, :], spread[:, :, None]))
             # A function that is zero at the value, as the logarithm is at 1, leaves its vectors without cotangents.
             is_used = (_sums(np.abs(self.of_values)) > 0) | self.is_all_zero
             hint = np.where((gap <= self.tie) & (_sums(sizes) == 0) & is_used, np.inf, hint)
         turn, hint = np.abs(turn) * others, np.where(others, hint, 0)
         lost = _VECTOR_OF_VALUES + advice
-        return _Terms(gap, turn, _sums(sizes), self.is_close(gap), is_repeat, hint, _ONE_VECTOR, lost)
+        return _Terms(gap, turn, _sums(sizes), is_close, is_repeat, hint, _ONE_VECTOR, lost)
 
     def near_zero(self, gap: Array, turn: Array, size: Array, weight: Array, exists: Any) -> _Terms:
         """The terms that divide by singular values themselves, whose cotangents have this weight."""
@@ -104,15 +115,21 @@ class _Loss:
         return _Terms(gap, np.abs(turn), size, self.is_close(gap), gap <= self.tie, hint, _ZERO, _ZERO)
 
     def merged(self, *kinds: _Terms) -> list[Array]:
+        """Which terms of each kind are not divided, and then the slopes that stand in for some of the first kind."""
         terms = [np.where(x.is_repeat | (x.turn <= self.eps**0.75 * x.size), 0, x.turn / x.gap) for x in kinds]
         terms += [x for x in (self.of_values, self.of_core) if x is not None]
         gradient = np.hypot.reduce([_norm(x) for x in terms])[:, None, None]
-        return [self._merged(x, gradient) for x in kinds]
+        masks, slopes = zip(*[self._merged(x, gradient) for x in kinds])
+        return [*masks, slopes[0]]
 
-    def _merged(self, x: _Terms, gradient: Array) -> Array:
+    def _merged(self, x: _Terms, gradient: Array) -> tuple[Array, Array]:
         is_weighed = x.is_close & (x.hint > self.eps**0.5 * gradient)
         errors = np.where(is_weighed, np.where(x.gap <= self.tie, np.inf, self.eps * x.size / x.gap), 0)
-        is_lost = np.isinf(errors).any((-2, -1)) | (_norm(errors) > _TOLERANCE * gradient[:, 0, 0])
+        # A slope is used where its own drift across the gap is the lesser error.
+        is_sloped = is_weighed & (np.abs(x.by_slope * x.slope) * x.gap < errors)
+        errors = np.where(is_sloped, 0, errors)
+        whole = np.hypot(gradient[:, 0, 0], _norm(np.where(is_sloped, x.by_slope, 0)))
+        is_lost = np.isinf(errors).any((-2, -1)) | (_norm(errors) > _TOLERANCE * whole)
         # A cotangent that is not finite is passed on, for a gradient scaler to see.
         is_finite = np.isfinite(x.size).all((-2, -1), keepdims=True)
         if (is_lost := is_lost & is_finite[:, 0, 0]).any():
@@ -122,7 +139,8 @@ class _Loss:
         if (is_turned := x.is_repeat & ~is_still & ~is_weighed & is_finite).any():
             self.fail(is_turned, x.if_turned)
         # Vectors without cotangents say nothing, and may matter to a second derivative.
-        return (x.is_repeat | (x.is_close & is_still & (x.size > 0))) & ~is_weighed
+        is_merged = (x.is_repeat | (x.is_close & is_still & (x.size > 0))) & ~is_weighed
+        return is_merged | is_sloped, np.where(is_sloped, x.slope, 0)
 
 
 def _gaps(x: Array) -> Array:
@@ -165,15 +183,45 @@ def _padded(x: Array, *sides: int) -> Array:
 
 def _hermitian_pairs(loss: _Loss, inner: Array, sizes: Array, is_axis: Array) -> _Terms:
     """`inner` is the vectors' cotangent in their own basis."""
-    hint = np.zeros(inner.shape)
+    hint, both = np.zeros(inner.shape), (inner + _adjoint(inner)) / 2
+    weights, rounding = _diagonal(both).real, loss.eps**0.75 * _sums(sizes)
     if loss.of_values is not None:
-        # For a function of the matrix, the values' cotangents differ as this diagonal does. If it is even, they cannot
-        # tell such a function from a projector.
-        both, rounding = (inner + _adjoint(inner)) / 2, loss.eps**0.5 * _sums(sizes)
-        hint[(np.abs(both) > rounding) & (np.abs(_gaps(_diagonal(both))) <= rounding)] = np.inf
+        # Where this diagonal is even, the values' cotangents cannot tell a function of the matrix from a projector.
+        is_even = ((np.abs(_gaps(weights)) <= rounding) | ~loss.is_close(np.abs(_gaps(loss.values)))).all(-1)
+        hint[(np.abs(both) > loss.eps**0.5 * _sums(sizes)) & is_even[:, None, :] & is_even[:, :, None]] = np.inf
     if loss.of_core is not None:
         inner = inner - _gaps(loss.values) * loss.of_core
-    return loss.between((inner - _adjoint(inner)) / 2, sizes, is_axis, hint, _AS_MATRIX)
+    terms = loss.between((inner - _adjoint(inner)) / 2, sizes, is_axis, hint, _AS_MATRIX)
+    if loss.of_values is None:
+        return terms
+    slope = _slopes(loss.of_values, weights, terms.gap, rounding)
+    # A sum over the values, such as a trace that normalizes them, adds a constant. It takes three values to tell.
+    group = terms.is_close & (terms.is_close.sum(-1, keepdims=True) > 2)
+    width = np.where(group, terms.gap, 0).max(-1)
+    shifted = loss.of_values - _intercepts(loss.of_values, weights, group)
+    slope = np.where(np.isnan(slope), _slopes(shifted, weights, _sums(width) / 2, rounding), slope)
+    is_smooth = terms.turn <= rounding + _DRIFT * np.abs(slope * both) * terms.gap
+    # Along the coordinate axes, a loss may well agree by design and not because it is one function.
+    is_telling = np.isfinite(hint) & ~(is_axis[:, None, :] & is_axis[:, :, None])
+    terms.slope = np.where(is_smooth & is_telling, slope, np.nan)
+    terms.by_slope = terms.slope * both
+    return terms
+
+
+def _slopes(heights: Array, weights: Array, gap: Array, rounding: Array) -> Array:
+    """For each pair, the ratio of heights to weights, or NaN if its two values disagree on that."""
+    squares, crossed = _sums(weights**2), heights[:, None, :] * weights[:, :, None]
+    slope = _sums(heights * weights) / squares
+    allowed = np.abs(slope) * (rounding * np.sqrt(squares) + _DRIFT * np.abs(slope) * gap * squares)
+    return np.where((np.abs(crossed - _adjoint(crossed)) <= allowed) & (squares > rounding**2), slope, np.nan)
+
+
+def _intercepts(heights: Array, weights: Array, group: Array) -> Array:
+    """For each value, of the line that fits those in its row of `group`."""
+    x, y, xx, xy = (
+        (group * each[:, None, :]).sum(-1) / group.sum(-1) for each in (weights, heights, weights**2, weights * heights)
+    )
+    return y - x * (xy - x * y) / (xx - x * x)
 
 
 def _of_eigh(loss: _Loss, vectors: Array, of_vectors: Array) -> list[Array]:
@@ -202,11 +250,12 @@ def _of_svd(loss: _Loss, rank: int, u: Array, v: Array, of_u: Array | None, of_v
     long_sizes = _lengths(of_u[..., :k]) + np.linalg.norm(_wide(of_u[..., k:]), axis=(-2, -1))[:, None]
     sizes, values = long_sizes + _lengths(of_v), loss.values
 
-    together = _hermitian_pairs(loss, _wide(inner_u + inner_v), sizes, _is_axis(v))
+    together = _hermitian_pairs(loss, _wide(inner_u + inner_v), sizes, _is_axis(u[..., :k]) & _is_axis(v))
     weights = np.zeros(values.shape) if loss.of_values is None else np.abs(loss.of_values)
     weights += 0 if loss.of_core is None else _lengths(loss.of_core)
     is_kept, opposed = np.arange(k) < rank, _wide(inner_u - inner_v)
     together.hint[:, ~_sums(is_kept)] = 0
+    together.slope = np.where(is_kept & is_kept[:, None], together.slope, np.nan)
     exists = has_both & _sums(is_kept) & (np.iscomplexobj(u) | ~np.eye(k, dtype=bool))
     apart = loss.near_zero(_sums(values), (opposed - _adjoint(opposed)) / 2, _sums(sizes), _sums(weights), exists)
     has_room = u.shape[-2] > rank
@@ -238,7 +287,7 @@ def merged_pairs(
 ) -> None:
     if not values.size:
         return
-    batch, k, is_svd = values.shape[:-1], values.shape[-1], len(results) > 1
+    batch, k, is_svd = values.shape[:-1], values.shape[-1], kind.startswith("svd")
     eps, tiny = float(np.finfo(values.dtype).eps), float(np.finfo(values.dtype).tiny) * 4
     values, *rest = (x.reshape(values.size // k, *x.shape[len(batch) :]) for x in (values, *arrays))
     count = len(rest) - sum(given)
@@ -249,7 +298,7 @@ def merged_pairs(
         is_turned = _turns_with_phase(values, vectors, of_vectors, rank, eps)
         if is_turned.any():
             raise p.failure(name, batch, int(is_turned.argmax()), _PHASE)
-    for result, default in zip(results, (np.eye(k, dtype=bool), False, False)):
+    for result, default in zip(results, (np.eye(k, dtype=bool), 0, 0, 0)):
         result[...] = default
     if not (places := np.flatnonzero(_has_close(values, p.CLOSE_ROUNDINGS * eps, tiny, is_svd))).size:
         return
@@ -261,8 +310,15 @@ def merged_pairs(
     loss = _Loss(name, batch, places, eps, tie, values, *parts, is_all_zero=not any(x.any() for x in rest[count:]))
     sides: list[Any] = [x if x is None else x[places] for x in (*vectors, *of_vectors)]
     if not uses_vectors:
-        merged = [loss.is_close(x) for x in (np.abs(_gaps(values)), _sums(values), values[:, None, :])[: len(results)]]
+        merged = [loss.is_close(x) for x in (np.abs(_gaps(values)), _sums(values), values[:, None, :])]
+        merged = merged[: len(results) - 1]
     else:
         merged = _of_svd(loss, rank, *sides) if is_svd else (_of_eig if kind == "eig" else _of_eigh)(loss, *sides)
     for result, part in zip(results, merged):
         result[np.unravel_index(places, batch) if batch else None] = part
+
+
+def without_slopes(results: Sequence[Array], slopes: Array, *, name: str) -> None:
+    if (has_any := slopes.any((-2, -1))).any():
+        raise p.failure(name, has_any.shape, int(has_any.argmax()), _VECTOR_OF_VALUES + _AS_MATRIX)
+    results[0][...] = 0

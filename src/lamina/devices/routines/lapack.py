@@ -14,7 +14,7 @@ from lamina.core.host import Array
 from lamina.core.primitives import linalg as p
 from lamina.core.schedule import Call
 from lamina.devices.routines import Routine
-from lamina.devices.routines.close_values import merged_pairs
+from lamina.devices.routines.close_values import merged_pairs, without_slopes
 from lamina.devices.routines.threads import BlasThreads
 
 # With fewer multiply-adds than this in one matrix, waking BLAS's threads costs more than they save.
@@ -292,5 +292,5 @@ def _copies(results: Results, *operands: Array) -> None:
         result[...] = operand
 
 
-_ROUTINES[p.merged_pairs] = merged_pairs
+_ROUTINES |= {p.merged_pairs: merged_pairs, p.without_slopes: without_slopes}
 _ROUTINES |= dict.fromkeys((p.determinant, p.cofactors, p.log_determinant, p.pseudo_inverse), _copies)

@@ -5,7 +5,7 @@ subspace without turning inside it. The matrix then does not stay diagonal in th
 gains a full block for each repeated value. The textbook's divisions by gaps are really Sylvester equations in the core,
 and solving them as such, with `sylvester`, is what makes the second and higher derivatives right.
 
-Each rule is told which pairs of values are `merged`, and so count as one. `spectral_calls.py` finds that out.
+Each rule is told which pairs of values are `merged`, and so count as one: it gets the results of `merged_pairs`.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from lamina.functions.derivatives import conjugate
 from lamina.functions.diagonals import diagonal
 from lamina.functions.linalg.factor_rules import with_complement
 from lamina.functions.linalg.matrices import adjoint, hermitian_part, real_part
+from lamina.transforms.fused import fused
 
 Tensors: TypeAlias = Sequence[Tensor]
 
@@ -54,14 +55,29 @@ def _diagonal(x: Tensor) -> Tensor:
     return diagonal(x, 0, -2, -1)
 
 
-def _rotation(change: Tensor, values: Tensor, core: Tensor, is_merged: Tensor) -> tuple[Tensor, Tensor]:
-    """Split a Hermitian change, in the basis of the vectors, into their rotation and the core's tangent."""
-    return linalg.sylvester(change, _reciprocal(_gaps(values), is_merged), core, core), p.where(is_merged, change, 0)
+@fused(widen=False)
+def _first_order_only(slopes: Tensor, core: Tensor) -> Tensor:
+    """The slopes change with the values, in a way that the cotangents do not tell."""
+    return slopes
+
+
+@_first_order_only.jvp
+def _refuse_slopes(y: Tensor, slopes: Tensor, core: Tensor, _: None, dot: Tensor) -> Tensor:
+    return linalg.without_slopes(slopes, name="linalg.eigh or svd") * real_part(dot)
+
+
+def _rotation(change: Tensor, values: Tensor, core: Tensor, merged: Tensors) -> tuple[Tensor, Tensor]:
+    """Split a Hermitian change, in the basis of the vectors, into their rotation and the core's tangent.
+
+    Where a pair has a slope, its vectors lean towards each other, and so carry what the values cannot.
+    """
+    rotation = linalg.sylvester(change, _reciprocal(_gaps(values), merged[0]), core, core)
+    return rotation + change * _first_order_only(merged[-1], core), p.where(merged[0], change, 0)
 
 
 def eigh(merged: Tensors, dot: Tensor, values: Tensor, vectors: Tensor, core: Tensor) -> tuple[Tensor, ...]:
     change = hermitian_part(adjoint(vectors) @ dot @ vectors)
-    rotation, core_dot = _rotation(change, p.detach(values), core, merged[0])
+    rotation, core_dot = _rotation(change, p.detach(values), core, merged)
     return real_part(_diagonal(change)), vectors @ rotation, core_dot
 
 
@@ -99,7 +115,7 @@ partials(linalg.eigvals, lambda y, a, dot, name: _diagonal(_in_eigenbasis(linalg
 
 def _within(change: Tensor, values: Tensor, core: Tensor, merged: Tensors) -> tuple[Tensor, Tensor, Tensor]:
     """From `U.mH @ dot @ V`, how U and V turn within their own spans, and the core's tangent."""
-    together, core_dot = _rotation(hermitian_part(change), values, core, merged[0])
+    together, core_dot = _rotation(hermitian_part(change), values, core, merged)
     weights = _reciprocal(values[..., None, :] + values[..., :, None], merged[1])
     apart = linalg.sylvester((change - adjoint(change)) * 0.5, weights, core, -core)
     return together + apart, together - apart, core_dot
