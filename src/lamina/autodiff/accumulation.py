@@ -50,6 +50,7 @@ class Accumulator:
     def add(self, tensor: Tensor, gradient: Tensor, *, may_take: bool) -> None:
         """Add to `.grad`, which has the tensor's memory order and shares memory with nothing."""
         thread, executor = threading.get_ident(), state.executor
+        taker: ref[Accumulator] | None
         with lock_of(tensor):
             history = tensor._history
             if executor is not None:

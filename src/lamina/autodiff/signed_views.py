@@ -146,10 +146,10 @@ class SignedView(Tensor):
         has_gaps = not self._memory[2].lies_like(self._spec)
         return Tensor.contiguous(self.clone() if has_gaps else self, memory_format)
 
-    def __copy__(self) -> Tensor:
+    def __copy__(self) -> Any:
         return self.detach().requires_grad_(self.requires_grad)
 
-    def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
         return copy.deepcopy(self._own_copy() if self.is_leaf else self._operand(), memo)
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -165,7 +165,7 @@ def H(input: Tensor) -> Tensor:
     return conj(T(input))
 
 
-SignedView.__torch_function__ = staticmethod(disabled_torch_function)  # type: ignore[assignment]
+SignedView.__torch_function__ = staticmethod(disabled_torch_function)  # type: ignore[method-assign]
 linear(p.view_as_real, lambda ct, x: p.view_as_complex(ct))
 linear(p.view_as_complex, lambda ct, x: p.view_as_real(ct))
 linear(p.complex_part, lambda ct, x, is_imaginary: p.complex(0.0, ct) if is_imaginary else ct)

@@ -131,7 +131,7 @@ class _Loss:
         whole = np.hypot(gradient[:, 0, 0], _norm(np.where(is_sloped, x.by_slope, 0)))
         is_lost = np.isinf(errors).any((-2, -1)) | (_norm(errors) > _TOLERANCE * whole)
         # A cotangent that is not finite is passed on, for a gradient scaler to see.
-        is_finite = np.isfinite(x.size).all((-2, -1), keepdims=True)
+        is_finite: Any = np.isfinite(x.size).all((-2, -1), keepdims=True)
         if (is_lost := is_lost & is_finite[:, 0, 0]).any():
             self.fail(is_lost, x.if_lost)
         floor = _REPEAT_ROUNDINGS * self.eps * np.clip(self.largest, 1, 1000)  # for a cotangent that has cancelled
@@ -306,8 +306,11 @@ def merged_pairs(
     values = _wide(values[places])
     # The derivative of a truncated SVD divides by squares.
     tie = np.maximum(np.abs(values).max(-1) * (tiny**0.5 if kind == "svd_leading" else 0), tiny)[:, None, None]
-    parts = [x if x is None else _wide(_padded(x[places], *[k] * (x.ndim - 1))) for x in (of_values, of_core)]
-    loss = _Loss(name, batch, places, eps, tie, values, *parts, is_all_zero=not any(x.any() for x in rest[count:]))
+    is_all_zero = not any(x.any() for x in rest[count:])
+    of_values, of_core = (
+        x if x is None else _wide(_padded(x[places], *[k] * (x.ndim - 1))) for x in (of_values, of_core)
+    )
+    loss = _Loss(name, batch, places, eps, tie, values, of_values, of_core, is_all_zero)
     sides: list[Any] = [x if x is None else x[places] for x in (*vectors, *of_vectors)]
     if not uses_vectors:
         merged = [loss.is_close(x) for x in (np.abs(_gaps(values)), _sums(values), values[:, None, :])]
