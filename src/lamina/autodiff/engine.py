@@ -155,7 +155,7 @@ class _Walk(Accumulator):
         if isinstance(node, Leaf):
             if (leaf := node.tensor()) is not None and edge_of(leaf) == (node, 0):
                 self.accumulate(leaf, cotangents[0])
-        elif node.takes_only_none or not _are_none(cotangents):
+        elif node._takes_only_none or not _are_none(cotangents):
             gradients = (checked_backward if detection.is_enabled else type(node).backward)(node, cotangents, wanted)
             self.share((*cotangents, *gradients) if node.runs_user_code else ())
             if not self.retain_graph:
@@ -187,7 +187,7 @@ def _are_none(cotangents: Cotangents) -> bool:
 
 def _report_unused(node: Node, index: int) -> None:
     """Call the hooks of a result that got no gradient, with None."""
-    for hook in list(node.hooks.on_result.get(index, {}).values()) if node.hooks and node.reports_unused else ():
+    for hook in list(node.hooks.on_result.get(index, {}).values()) if node.hooks and node._reports_unused else ():
         if hook(None) is not None:
             raise AutogradError("a hook on an unused result can't replace a None gradient with a non-None value")
 

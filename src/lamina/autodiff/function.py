@@ -30,7 +30,7 @@ class FunctionNode(Node):
 
     __slots__ = ("arguments", "context", "function", "saved_results")
 
-    runs_user_code = takes_only_none = True
+    runs_user_code = _takes_only_none = True
 
     function: type[Function]
     context: FunctionCtx

@@ -110,9 +110,9 @@ class Node:
     # Whether `backward` runs a user's code, which may keep the tensors that it sees.
     runs_user_code = False
     # Whether `backward` runs even if no result has a cotangent.
-    takes_only_none = False
+    _takes_only_none = False
     # Whether the hooks of an unused result are called with None. Not if PyTorch gives each result a node of its own.
-    reports_unused = True
+    _reports_unused = True
     # Whether the op reads or writes only a part of its first operand. See `partial_updates.py`.
     is_partial = False
 

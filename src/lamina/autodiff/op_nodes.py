@@ -156,7 +156,7 @@ class DirectNode(Node):
 
     __slots__ = ("direct", "op_name", "plain")
 
-    reports_unused = False
+    _reports_unused = False
 
     op_name: str
     plain: Callable[..., Any] | None
