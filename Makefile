@@ -41,7 +41,7 @@ test-cuda: .venv/has-test .venv/has-ptxas ## on Linux with no GPU: assemble cuda
 	PYTHONPATH=tests $(PYTEST) -p simulated_cuda.plugin tests/gpu tests/simulated_cuda -k "not webgpu" $(ARGS)
 
 test-peers: .venv/has-test .venv/has-torch .venv/has-packages .venv/has-llama-cpp ## install PyTorch and llama.cpp, and compare Lamina with them
-	$(PYTEST) tests/peers $(ARGS)
+	PYTHONPATH=.venv/llama-cpp $(PYTEST) tests/peers $(ARGS)
 
 test-hardening: .venv/has-test ## on Linux: soak, fuzz, fork, interrupt, and run kernels against guard pages
 	$(PYTEST) --dist worksteal tests/hardening $(ARGS)
@@ -108,9 +108,10 @@ python:
 	$(INSTALL) "transformers~=5.27.1" "gguf~=0.19.0" "peft~=0.22.0" sentencepiece protobuf
 	@touch $@
 
-# It compiles for minutes. Without optimization that takes half as long, but the result is no peer for a benchmark.
+# It compiles for minutes, and a third less without optimization. That build is no peer for a benchmark, so it lies apart.
 .venv/has-llama-cpp: | python
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(LLAMA_CPP_OPTIONS)" $(INSTALL) "llama-cpp-python==0.3.38" && touch $@
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_CXX_FLAGS_RELEASE=-O0" $(INSTALL) --no-cache-dir --no-deps \
+	    --upgrade --target .venv/llama-cpp "llama-cpp-python==0.3.38" diskcache && touch $@
 
 .venv/has-packages: tests/peers/packages.txt | python
 	$(INSTALL) --no-deps --upgrade --target .venv/packages --requirement $< && touch $@

@@ -54,6 +54,8 @@ REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
 class Watcher:
     """An executor that runs each plan at once, and notes its primitives."""
 
+    journal = None
+
     def __init__(self) -> None:
         self.primitives: set[Primitive] = set()
 

@@ -20,6 +20,7 @@ ANALYTIC = """sqrt rsqrt exp2 expm1 sigmoid log log2 log10 log1p
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 INDEX = lamina.tensor([2, 0], device="reference")
 PICK = {"axes": (1,), "at": 1, "wraps": False, "name": "test"}
+LARGEST = {"dim": 0, "is_max": True, "name": "test"}
 PART = ((0, 2, 1), 1)
 SLIDING = Sliding((2,), ((1, 0),), (1,), 1)
 
@@ -63,6 +64,7 @@ CASES = [
     case("windows", (2, 6), dim=1, size=3, step=2),
     case("overlap_add", (2, 2, 3), dim=1, length=6, step=2),
     case("take", (2, 3), extra=[INDEX], **PICK),
+    ("scatter_extreme", lambda base, src: p.scatter_extreme(base, INDEX, src, with_self=True, **LARGEST), ((3,), (2,))),
     *[case("put", (2, 3), (2,), extra=[INDEX], adds=adds, **PICK) for adds in (False, True)],
     case("contract", (2, 3, 4), (4, 2), labels=((0, 1, 2), (2, 0), (0, 1)), name="test"),
     case("convolution", (2, 2, 6), (3, 2, 3), sliding=SLIDING),

@@ -216,4 +216,4 @@ def test_a_value_that_is_gone_when_the_kernel_is_built():
 
 def test_built_in_ops_are_not_watched():
     own = [x for x in gc.get_objects() if type(x) is type(inner) and x.function.__module__.startswith("lamina.")]
-    assert len(own) > 100 and [x.name for x in own if x.surroundings] == []
+    assert len(own) > 100 and [x.name for x in own if x._surroundings] == []

@@ -286,7 +286,7 @@ class TensorMethods:
         """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Cut along `dim` into at most `chunks` pieces of one size, the last perhaps smaller."""
-    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    def clamp(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
         """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
     def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """`clamp`, in place."""
@@ -298,16 +298,16 @@ class TensorMethods:
         """Raise each element to at least `min`."""
     def clamp_min_(self, min: Operand) -> Tensor:
         """`clamp_min`, in place."""
-    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    def clip(self, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
         """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
     def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """`clamp`, in place."""
     def clone(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """A copy, in the same memory order unless a format says otherwise."""
     def conj(self) -> Tensor:
-        """The complex conjugate, as a copy; a real tensor itself."""
+        """The complex conjugate, as a view; a real tensor itself."""
     def conj_physical(self) -> Tensor:
-        """`conj`, which in Lamina is never put off."""
+        """The complex conjugate, as a copy; a real tensor itself."""
     def conj_physical_(self) -> Tensor:
         """`conj_physical`, in place."""
     def contiguous(self, memory_format: MemoryFormat | None = None) -> Tensor:
@@ -632,7 +632,7 @@ class TensorMethods:
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is complex."""
     def is_conj(self) -> builtins.bool:
-        """False, since Lamina puts off no conjugation or negation."""
+        """Whether the tensor is a view that conjugates its memory."""
     @property
     def is_cpu(self) -> builtins.bool:
         """Whether the tensor is on a device of type `cpu`."""
@@ -665,7 +665,7 @@ class TensorMethods:
     def is_mtia(self) -> builtins.bool:
         """Whether the tensor is on a device of type `mtia`."""
     def is_neg(self) -> builtins.bool:
-        """False, since Lamina puts off no conjugation or negation."""
+        """Whether the tensor is a view that negates its memory, as `z.conj().imag` does."""
     @property
     def is_nested(self) -> builtins.bool:
         """False, since Lamina has no nested tensors."""
@@ -1220,9 +1220,9 @@ class TensorMethods:
     def resize_as_(self, the_template: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """`resize_` to another tensor's shape, and with `preserve_format` to its memory order."""
     def resolve_conj(self) -> Tensor:
-        """The tensor itself, since Lamina puts off no conjugation or negation."""
+        """A copy if the tensor is a conjugate's view, and otherwise itself."""
     def resolve_neg(self) -> Tensor:
-        """The tensor itself, since Lamina puts off no conjugation or negation."""
+        """A copy if the tensor `is_neg`, and otherwise itself."""
     def retain_grad(self) -> None:
         """Have `backward` fill this tensor's `.grad` although it is not a leaf."""
     @property

@@ -41,13 +41,13 @@ class _CustomOp(Watched):
     """It has a primitive for each revision of what its functions read, so no cache holds the code of another."""
 
     __name__: str
-    surroundings: Surroundings
+    _surroundings: Surroundings
 
     def __init__(self, body: Callable[..., Any], *others: Any) -> None:
         self._name, self._body = _name_of(body), body
         update_wrapper(self, body)  # type: ignore[arg-type]
         del self.__wrapped__  # type: ignore[attr-defined]  # the op takes other arguments than its body
-        self.surroundings = Surroundings(body, *others)
+        self._surroundings = Surroundings(body, *others)
         self._primitives: dict[Revision, Primitive] = {}
         self._reference: Callable[..., Any] | None = None
         self._jvp: Callable[..., Any] | None = None
@@ -57,7 +57,7 @@ class _CustomOp(Watched):
         raise NotImplementedError
 
     def _primitive(self, static: tuple[Any, ...] = ()) -> Primitive:
-        revision = self.surroundings.revision(static)
+        revision = self._surroundings.revision(static)
         if (known := self._primitives.get(revision)) is not None:
             return known
         if len(self._primitives) >= _MAX_PRIMITIVES:
@@ -74,24 +74,24 @@ class _CustomOp(Watched):
 
     def _build(self, revision: Revision, static: Any, k: Builder, /, *values: Any, **keywords: Any) -> Any:
         """A kernel is built when it first runs, which under `compile` or in backward is some time after the call."""
-        with self.surroundings.running(static) as now:
+        with self._surroundings.running(static) as now:
             if now is not revision:
                 raise RuntimeError(
                     f"{self._name}: a Python value that it reads changed between a call and the building of that "
                     "call's kernel; pass the value as an operand"
                 )
-            return k.inline(self._body, *values, **keywords)
+            return k._inline(self._body, *values, **keywords)
 
     def reference(self, function: F) -> F:
         """Give the op's meaning as a function of NumPy arrays, which the `reference` device runs."""
         self._reference = function
-        self.surroundings.add(function)
+        self._surroundings.add(function)
         return function
 
     def _set_derivative(self, rule: Any, jvp: Callable[..., Any], transpose: Callable[..., Any] | None = None) -> None:
         """`rule` is the user's function, which the others call."""
         self._jvp, self._transpose = jvp, transpose
-        self.surroundings.add(rule)
+        self._surroundings.add(rule)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """As a function is, it is its own copy."""

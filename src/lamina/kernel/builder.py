@@ -258,7 +258,7 @@ class Builder:
         if self._is_left_early:
             raise TypeError("Python's `break` and `return` cannot leave a kernel's loop; use k.break_if")
 
-    def inline(self, body: Callable[..., Any], /, *values: Any, **keywords: Any) -> Any:
+    def _inline(self, body: Callable[..., Any], /, *values: Any, **keywords: Any) -> Any:
         """Call a user's `body(k, ...)`, and check that it ends where it began."""
         result = body(self, *values, **keywords)
         self._check_not_left_early()

@@ -75,14 +75,14 @@ class Tokenizer:
         return self._ids(text, self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens))
 
     def _ids(self, text: str, encoding: Any) -> list[int]:
-        return [token.id for token in self.markers.tokens(text, encoding)] if quotes_in(text) else encoding.ids
+        return [token.id for token in self._markers.tokens(text, encoding)] if quotes_in(text) else encoding.ids
 
     def encode_with_offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
         """`encode`, and the characters at which each token starts and ends."""
         encoding = self.pipeline.encode(_checked(text), add_special_tokens=add_special_tokens)
         if not quotes_in(text):
             return encoding.ids, encoding.offsets
-        tokens = list(self.markers.tokens(text, encoding))
+        tokens = list(self._markers.tokens(text, encoding))
         return [token.id for token in tokens], [(token.start, token.end) for token in tokens]
 
     def encode_batch(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
@@ -129,7 +129,7 @@ class Tokenizer:
         return max(found, key=lambda index: len(added[index].content), default=None)
 
     @cached_property
-    def markers(self) -> Markers:
+    def _markers(self) -> Markers:
         """The tokens that give a conversation its structure."""
         between = self._sample_chat(_QUESTION, _REPLY, _QUESTION).partition(_QUESTION)[2]
         ends = "".join(self.pipeline.id_to_token(id) or "" for id in (*self.stop_ids, self.bos_id) if id is not None)
@@ -161,7 +161,7 @@ class Tokenizer:
         A special token that a message spells stays text when the result, or a sum or a slice of it, is encoded.
         """
         name = template or ("tool_use" if variables.get("tools") and "tool_use" in self.templates else "default")
-        source, tagged = self._template(name), self.markers.tagged
+        source, tagged = self._template(name), self._markers.tagged
         variables |= {key: tagged(variables[key]) for key in ("tools", "documents") if key in variables}
         variables = self._named_tokens() | variables | {"add_generation_prompt": add_generation_prompt}
         messages = with_fitting_arguments(source, checked_messages(messages), variables)

@@ -136,7 +136,7 @@ class _Conversation:
         return prompt, ("" if is_unclosed else _inside(reasoning or f"{_CLOSE}\n\n")) + _stripped(_inside(rest))
 
     def _quoted(self, text: str) -> str:
-        return self.tokenizer.markers.quoted(text, "assistant")
+        return self.tokenizer._markers.quoted(text, "assistant")
 
     def _reasoning(self, message: Message, content: str, is_opened: bool) -> str:
         """A message's reasoning in its tags. That of a field of its own is put there only for a model that has them."""

@@ -64,7 +64,7 @@ class Fused(Watched):
         if is_built_in(function):
             autocast.enlist(self.op)
         else:
-            self.surroundings, self.op.is_users = Surroundings(function), True
+            self._surroundings, self.op.is_users = Surroundings(function), True
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self.is_operand):
@@ -76,8 +76,8 @@ class Fused(Watched):
             kinds = (*kinds, repr(spelled_out(args)))
             args = tuple([tuple(x) if type(x) is list else x for x in args]) if list in kinds else args
         params: dict[str, Any] = {"static": static_of((*args, _OPERAND)), "kinds": kinds}
-        if self.surroundings is not None:
-            params["revision"] = self.surroundings.revision(params["static"])
+        if self._surroundings is not None:
+            params["revision"] = self._surroundings.revision(params["static"])
         return dispatch(self.op, operands_of(args), params, out)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -102,13 +102,13 @@ class Fused(Watched):
             with self.running(static):
                 return rule(results, *arguments, *dots)
 
-        if self.surroundings is not None:
-            self.surroundings.add(rule)
+        if self._surroundings is not None:
+            self._surroundings.add(rule)
         rules.jvp[self.op], self.op.is_users = adapted, False
         return rule
 
     def running(self, static: tuple[Any, ...]) -> AbstractContextManager[Any]:
-        return nullcontext() if self.surroundings is None else self.surroundings.running(static)
+        return nullcontext() if self._surroundings is None else self._surroundings.running(static)
 
     def widened(self, x: Any) -> Any:
         is_narrow = self.widen and isinstance(x, Tensor) and dtypes.widened(x.dtype) is not x.dtype

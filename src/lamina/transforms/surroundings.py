@@ -83,7 +83,7 @@ def _installed_package(function: FunctionType) -> str | None:
 def is_built_in(x: Any) -> bool:
     """Whether a callable is the library's, and wraps nothing of a user's."""
     if isinstance(x, Watched):
-        return x.surroundings is None
+        return x._surroundings is None
     if not isinstance(x, FunctionType):
         return type(x) not in _PARTS and not _is_users(type(x))
     wrapped = [each for each in map(_contents, x.__closure__ or ()) if callable(each) and each is not x]
@@ -241,9 +241,9 @@ class _Survey:
 
     def _object(self, x: Any, kind: type) -> None:
         if issubclass(kind, Watched):
-            if x.surroundings is not None:
-                self._enter_packages(x.surroundings.functions)
-                self._follow(getattr, x.surroundings, "functions")
+            if x._surroundings is not None:
+                self._enter_packages(x._surroundings.functions)
+                self._follow(getattr, x._surroundings, "functions")
         elif kind is FunctionType:
             self._function(x)
         elif issubclass(kind, ModuleType):
@@ -379,4 +379,4 @@ class Surroundings:
 class Watched:
     """An op that is made from functions. Lamina's own have no surroundings, since they read nothing that changes."""
 
-    surroundings: Surroundings | None = None
+    _surroundings: Surroundings | None = None
