@@ -50,6 +50,7 @@ def tour():
     x, rows = values(rng, (37, 45), lamina.float32), np.array([3, 0, 3])
     compare(rng, lambda x: x.contiguous()[:, ::2].sum(1), x, takes_out=False, slack=1)
     compare(rng, lambda x, rows: x.index_add(0, rows, x[rows]), x, rows, takes_out=False, slack=1)
+    compare(rng, lambda x: (x > 0).nonzero(), x, takes_out=False)
     singles = [(lamina.float32, columns) for columns in (70, 83, 21)]
     for dtype, columns in (*singles, (lamina.bfloat16, 50), (lamina.complex64, 37)):
         a, b = values(rng, (columns + 5, 300), dtype), values(rng, (300, columns), dtype)

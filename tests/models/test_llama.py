@@ -75,8 +75,8 @@ def test_the_cache_and_the_traced_step_agree_with_a_whole_sequence(model_type):
     with lamina.no_grad():
         assert_close(model.logits_after(tokens[:6], places[:1], cache).numpy(), expected[5:6])
         step = lamina.trace(lambda ids, start: model.logits_after(ids, start, cache), tokens[6:7], places[6:7])
-    for at in (6, 7):
-        assert_close(step(tokens[at : at + 1], places[at : at + 1]).numpy(), expected[at : at + 1])
+        for at in (6, 7):
+            assert_close(step(tokens[at : at + 1], places[at : at + 1]).numpy(), expected[at : at + 1])
 
 
 @pytest.mark.parametrize("model_type", ["mistral", "qwen3_moe", "gemma2", "gpt2"])

@@ -158,7 +158,7 @@ def test_training_makes_no_cycles_and_does_not_grow(form, no_collector):
         gc.collect()
         for _ in range(5):
             step(*data)
-        counts.append(sum(isinstance(each, Storage) for each in gc.get_objects()))
+        counts.append(sum(issubclass(type(each), Storage) for each in gc.get_objects()))
     assert counts[2] <= counts[1] and gc.collect() == 0
 
 
