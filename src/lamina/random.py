@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from lamina.core.device import device as Device
+from lamina.core.dispatch import flush_recorded
 from lamina.functions.generators import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
@@ -23,6 +24,7 @@ def fork_rng(
     saved = default_generator.clone_state()
     try:
         yield
+        flush_recorded()  # an op that failed later would take back the return to the saved state
     finally:
         if enabled:
             default_generator.graphsafe_set_state(saved)

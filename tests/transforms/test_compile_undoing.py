@@ -201,6 +201,89 @@ def test_a_known_index_raises_at_its_own_line(name, device):
     assert [fast(x, lamina.tensor(n, device=device)) for n in ([7, 0], [0, 5])] == ["passed", "caught"]
 
 
+LATE_FAILURES = {
+    "index": lambda x: x[x.long() + 5],
+    "integers": lambda x: x.long()[x.long() + 5],
+    "division": lambda x: 1 // (x.long() - 1),
+    "inverse": lambda x: lamina.linalg.inv(x),
+    "cholesky": lambda x: lamina.linalg.cholesky(-x),
+}
+
+
+@pytest.mark.parametrize("name", LATE_FAILURES)
+def test_a_try_in_the_function_sees_any_bad_value(name):
+    model, x = small(), lamina.ones(2, 2, device="reference")
+
+    def function():
+        model.eval()
+        try:
+            with lamina.no_grad():
+                LATE_FAILURES[name](x * 1)
+        except RuntimeError:
+            return "caught"
+        finally:
+            model.train()
+
+    assert lamina.compile(function)() == "caught" and model.training
+    with lamina.fusion():
+        try:
+            LATE_FAILURES[name](x * 1)
+        except RuntimeError:
+            return
+    pytest.fail("the block caught nothing")
+
+
+def test_a_with_block_or_a_try_around_the_call_splits_nothing():
+    x = draw(2, 2)
+
+    def function():
+        with lamina.no_grad():
+            return [lamina.linalg.inv(x * 2)[x.argmax(0)] + 1 for _ in range(2)]
+
+    try:
+        programs = lamina.explain(function).programs
+    except lamina.linalg.LinAlgError:
+        programs = []
+    assert len(programs) == 1
+
+
+def test_a_scaler_goes_on_after_a_failure():
+    model, scaler = small(), lamina.amp.GradScaler("cpu", growth_interval=1)
+    optimizer = optim.SGD(model.parameters())
+
+    @lamina.compile
+    def step(x, labels):
+        scaler.scale(F.cross_entropy(model(x), labels.double().long())).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    x, labels = batch()
+    with pytest.raises(IndexError):
+        step(x, labels + 3)
+    step(x, labels)
+    assert scaler.get_scale() == 2**17
+
+
+@pytest.mark.parametrize("is_forked", [False, True])
+def test_the_generator_is_left_where_the_failure_found_it(is_forked):
+    x = draw(2)
+
+    def function():
+        x[x.long() + 9]
+        lamina.rand_like(x)
+        lamina.manual_seed(3)
+
+    def forked():
+        with lamina.random.fork_rng():
+            lamina.rand_like(x)
+            function()
+
+    before = lamina.get_rng_state().tolist()
+    with pytest.raises(IndexError):
+        lamina.compile(forked if is_forked else function)()
+    assert lamina.get_rng_state().tolist() == before
+
+
 def test_gradients_that_a_step_drops_are_no_results_of_its_program():
     run = Run(small(), "SGD")
     run.step(batch())

@@ -7,6 +7,7 @@ So that arithmetic is not put off, and known indices are checked on the spot. A 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from lamina.compiler.fusion import fuse
@@ -16,6 +17,7 @@ from lamina.core import primitives as p
 from lamina.core.errors import VALUE_ERRORS
 from lamina.core.graph import Graph, Node
 from lamina.core.plan import Plan
+from lamina.core.primitives import linalg
 from lamina.core.primitives.elementwise import CAN_FAIL
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
@@ -23,29 +25,43 @@ from lamina.core.tensor import Tensor
 
 # On more elements than this, fusing integer ops is worth more than knowing their values early.
 _FEW = 1 << 16
+# These raise for some matrices, unless their `name` is None.
+_FACTORIZATIONS = {linalg.cholesky, linalg.lu_factor, linalg.ldl_factor, linalg.svd, linalg.svdvals}
+_FACTORIZATIONS |= {linalg.eigh, linalg.eigvalsh, linalg.eig, linalg.eigvals}
+
+
+class Verdict(Enum):
+    PUT_OFF = auto()
+    RUN = auto()
+    FAILS = auto()
+    # It depends on values that are not at hand.
+    MAY_FAIL = auto()
 
 
 class Foresight(NamedTuple):
     # The operands whose values must be at hand.
     positions: Sequence[int]
-    # A plan on those that fails if the op would. None if the op itself is cheap enough to run.
-    check: Plan | None
+    # A plan on those that fails if the op would.
+    check: Plan | None = None
+    # The verdicts if some of those are pending, and if none is and the check passes.
+    unknown: Verdict = Verdict.MAY_FAIL
+    known: Verdict = Verdict.PUT_OFF
     # Whether it is a cheap op that writes, which it may do at once only if nothing before it was put off.
     writes: bool = False
 
-    def says_to_run(self, operands: Sequence[Any], is_first: bool) -> bool:
-        """Whether the op should run now, because it is cheap or because it is going to fail."""
+    def verdict(self, operands: Sequence[Any], is_first: bool) -> Verdict:
         known = [operands[position] for position in self.positions]
+        if self.writes and not is_first:
+            return self.unknown
         for x in known:
             if isinstance(x, Tensor) and type(x._storage) is not Storage:
-                return False
-        if self.check is None:
-            return is_first or not self.writes
-        try:
-            (self.check.run or self.check.prepare())(known)
-        except VALUE_ERRORS:
-            return True
-        return False
+                return self.unknown
+        if self.check is not None:
+            try:
+                (self.check.run or self.check.prepare())(known)
+            except VALUE_ERRORS:
+                return Verdict.FAILS
+        return self.known
 
 
 def _is_integral(spec: Spec) -> bool:
@@ -62,10 +78,13 @@ def foresight_for(plan: Plan) -> Foresight | None:
     device, graph = plan.schedule.device, plan.graph.unfused or plan.graph
     if device.is_accelerator or device.type == "meta":
         return None
-    given = [place.spec for place in plan.schedule.given]
+    if any(node.primitive in _FACTORIZATIONS and node.params["name"] is not None for node in graph.nodes):
+        return Foresight((), known=Verdict.MAY_FAIL)
+    given, can_fail = [place.spec for place in plan.schedule.given], any(map(_takes_integers, graph.nodes))
     if all(spec.is_number or (_is_integral(spec) and spec.numel <= _FEW) for spec in (*given, *plan.result_specs)):
-        return Foresight(range(len(given)), None, writes=len(given) > len(plan.operands))
-    return _check_of(plan, graph) if any(map(_takes_integers, graph.nodes)) else None
+        unknown = Verdict.MAY_FAIL if can_fail else Verdict.PUT_OFF
+        return Foresight(range(len(given)), None, unknown, Verdict.RUN, writes=len(given) > len(plan.operands))
+    return _check_of(plan, graph) if can_fail else None
 
 
 def _check_of(plan: Plan, graph: Graph) -> Foresight | None:

@@ -14,8 +14,9 @@ from operator import call
 from typing import Any, TypeAlias
 from weakref import ref
 
-from lamina.compiler.foresight import foresight_for
+from lamina.compiler.foresight import Verdict, foresight_for
 from lamina.compiler.segment import Segment, replay
+from lamina.compiler.try_blocks import Caller
 from lamina.core import layout
 from lamina.core.device import device as Device
 from lamina.core.dispatch import execute_now, state
@@ -38,6 +39,7 @@ MAX_STEPS = 20_000
 _TOO_LONG = "the program reached the limit on its number of ops"
 _OTHER_DEVICE = "the next op is on another device"
 _BAD_INDEX = "an op was about to fail"
+_IN_TRY = "an op that may fail is in a try block"
 _SHARED_WRITE = "an op writes memory that is shared with NumPy or DLPack"
 _SHARED_READ = "an op reads much memory that is shared with NumPy or DLPack"
 
@@ -78,6 +80,7 @@ class Recorder:
         self._lock: Any = threading.RLock()  # another thread may read a pending tensor
         self._signals: list[Delivery] = []  # those that came while this thread held the lock
         self._thread: threading.Thread | None = None  # the one that is in `recording`
+        self._caller: Caller | None = None
         self._flush: Callable[[], None] | None = None
         self._device: Device | None = None
         self._reset()
@@ -96,9 +99,7 @@ class Recorder:
             foresight = plan.foresight
         except AttributeError:
             foresight = plan.foresight = foresight_for(plan)
-        if foresight is not None and foresight.says_to_run(operands, not self._steps):
-            if foresight.check is not None:
-                self.flush(_BAD_INDEX)
+        if foresight is not None and self._runs_at_once(foresight.verdict(operands, not self._steps)):
             return execute_now(plan, operands)
         try:
             with self._lock:
@@ -122,6 +123,16 @@ class Recorder:
             if isinstance(x, Tensor):
                 x._storage.address  # noqa: B018  (outside the lock, which the other thread may need)
         return self.execute(plan, operands)
+
+    def _runs_at_once(self, verdict: Verdict) -> bool:
+        """If it is for the sake of the op's error, what was recorded before it runs first."""
+        if verdict is Verdict.FAILS:
+            self.flush(_BAD_INDEX)
+        elif verdict is Verdict.MAY_FAIL and self._caller is not None and self._caller.has_entered_try():
+            self.flush(_IN_TRY)
+        else:
+            return verdict is Verdict.RUN
+        return True
 
     def _in_eager_order(self, plan: Plan, operands: Sequence[Any]) -> list[Any]:
         """Record the copies that reordered operands stand for. A destination needs its own memory, so it gets it."""
@@ -293,7 +304,7 @@ class Recorder:
         with intercepted(self._relay):
             outer, state.executor, is_abandoned = state.executor, self, False
             try:
-                self._thread = threading.current_thread()
+                self._thread, self._caller = threading.current_thread(), Caller()
                 if outer is not None:
                     outer.flush()
                 yield
@@ -309,7 +320,7 @@ class Recorder:
                     if not is_abandoned:
                         self.flush()
                 finally:
-                    self._thread = None
+                    self._thread = self._caller = None
 
 
 def _replay(

@@ -41,8 +41,7 @@ class Generator:
         """Start the stream of this seed."""
         if not -(1 << 63) <= (seed := int(seed)) < 1 << 64:
             raise RuntimeError(f"manual_seed: {seed} does not fit in 64 bits")
-        with _lock:
-            self._seed, self._offset = (seed + (1 << 63)) % (1 << 64) - (1 << 63), 0
+        self._move_to(((seed + (1 << 63)) % (1 << 64) - (1 << 63), 0))
         return self
 
     def seed(self) -> int:
@@ -87,6 +86,7 @@ class Generator:
 
     def set_offset(self, offset: int) -> Generator:
         """Go to another place in the present stream."""
+        keep_attribute(self, "_offset")
         with _lock:
             self._offset = operator.index(offset) % (1 << 62)
         return self
@@ -108,6 +108,8 @@ class Generator:
 
     def _move_to(self, position: tuple[int, int]) -> tuple[int, int]:
         """Gives the position that it had."""
+        keep_attribute(self, "_seed")
+        keep_attribute(self, "_offset")
         with _lock:
             former, (self._seed, self._offset) = (self._seed, self._offset), position
         return former

@@ -12,6 +12,7 @@ from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import is_available
 from lamina.core.tensor import Tensor
+from lamina.core.undo import keep_attribute, keep_item, keep_items
 from lamina.functions.creation import full
 
 _LARGEST = dtypes.finfo(dtypes.float32).max
@@ -79,6 +80,7 @@ class GradScaler:
             raise ValueError("Attempting to unscale FP16 gradients: keep the parameters in float32, under autocast")
         with no_grad():
             verdicts = [gradient.mul_(1 / self._scale).isfinite().all() for gradient in gradients]
+        keep_item(self._unscaled, id(optimizer))
         self._unscaled[id(optimizer)] = _Unscaled(verdicts)
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -94,6 +96,7 @@ class GradScaler:
             raise RuntimeError("step() has already been called on this optimizer since the last update()")
         if not unscaled.verdicts:
             raise AssertionError("GradScaler.step: none of the optimizer's parameters has a gradient")
+        keep_attribute(unscaled, "has_stepped")
         unscaled.has_stepped = True
         return None if unscaled.overflowed() else optimizer.step(*args, **kwargs)
 
@@ -101,6 +104,7 @@ class GradScaler:
         """After every optimizer has stepped: adapt the scale, or set it."""
         if not self._enabled:
             return
+        keep_items(vars(self))
         if new_scale is not None:
             self._scale = float(new_scale)
         elif not self._unscaled:
