@@ -48,6 +48,8 @@ OTHERS = [
     lambda y, x: (y.relu(), y.bool()),
     lambda y, x: y + x,
     lambda y, x: (x / y).tanh(),
+    lambda y, x: (y / x).relu(),
+    lambda y, x: (x * y.bool()).relu(),
     lambda y, x: y.log().relu(),
     lambda y, x: (y.relu(), y),
     lambda y, x: (y.relu(), (y + x).sqrt()),

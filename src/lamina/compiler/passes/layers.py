@@ -48,6 +48,13 @@ class _Step(NamedTuple):
     def is_backward(self) -> bool:
         return self.name != self.plan.name
 
+    @property
+    def is_passage(self) -> bool:
+        """A cast to integers would notice an error near zero, and a division by an image could magnify it."""
+        if self.name not in _PASSAGES or not all(spec.dtype.is_floating_point for _, spec in self.writes[:1]):
+            return False
+        return self.plan.name != "div" or all(size == 1 for size in self.plan.operands[1].shape[-2:])
+
 
 def _storage(reference: Reference) -> int | None:
     return reference[0] if isinstance(reference, tuple) else None
@@ -76,7 +83,7 @@ def _by_image(steps: list[_Step], live: Iterable[int]) -> set[int]:
                 escaping.discard(storage)
         if step.name in _PASSAGES and fate is None:
             continue
-        is_harmless = step.name in _ENDS or (step.name in _PASSAGES and bool(fate))
+        is_harmless = step.name in _ENDS or (step.is_passage and bool(fate))
         for position, storage in enumerate(step.reads):
             is_divisor = step.plan.name == "div" and position == 1
             only_ends[storage] = only_ends.get(storage, True) and is_harmless and not is_divisor
