@@ -51,6 +51,10 @@ def set_gain(x):
     x.gain = 5.0
 
 
+def set_byte(x):
+    np.asarray(x._storage)[0] = 5
+
+
 def set_item(key):
     return lambda x: x.__setitem__(key, 5.0)
 
@@ -64,6 +68,9 @@ HOLDERS = {
     "new attribute": (SimpleNamespace, lambda x, h: x * getattr(h, "gain", 2.0), set_gain),
     "thread": (threading.local, lambda x, h: x * getattr(h, "gain", 2.0), set_gain),
     "context": (lambda: ContextVar("gain"), lambda x, h: x * h.get(2.0), lambda h: h.set(5.0)),
+    "built name": (lambda: SimpleNamespace(gain=2.0), lambda x, h: x * getattr(h, f"g{'ain'.lower()}"), set_gain),
+    "default": (lambda: lambda n=2.0: n, lambda x, h: x * h(), lambda h: setattr(h, "__defaults__", (5.0,))),
+    "code": (lambda: lambda: 2.0, lambda x, h: x * h(), lambda h: setattr(h, "__code__", (lambda: 5.0).__code__)),
     "vars": (lambda: SimpleNamespace(gain=2.0), lambda x, h: x * sum(vars(h).values()), set_gain),
     "list": (lambda: [2.0], lambda x, h: x * h[-1], lambda h: h.append(5.0)),
     "deque": (lambda: deque([2.0]), lambda x, h: x * h[0], set_item(0)),
@@ -71,6 +78,7 @@ HOLDERS = {
     "nested": (lambda: ({"a": [Slotted(2.0)]},), lambda x, h: x * h[0]["a"][0].gain, lambda h: set_gain(h[0]["a"][0])),
     "array": (lambda: np.array([2.0]), lambda x, h: x * h[0], set_item(0)),
     "tensor": (lambda: lamina.tensor(2.0), lambda x, h: x * h.item(), lambda h: h.fill_(5.0)),
+    "shared": (lambda: lamina.frombuffer(bytearray([2]), dtype=lamina.uint8), lambda x, h: x * h.item(), set_byte),
     "module": (lambda: nn.LeakyReLU(2.0), lambda x, h: -h(-x), lambda h: setattr(h, "negative_slope", 5.0)),
 }
 

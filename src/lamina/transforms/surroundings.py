@@ -37,7 +37,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamina.core.host import as_array
 from lamina.core.tensor import Tensor
+from lamina.core.tracing import listening
 
 _PLAIN = (NoneType, bool, int, float, complex, bytes, range, np.generic)
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, MappingProxyType)
@@ -112,10 +114,12 @@ def _mentions(code: CodeType) -> _Mentions:
     """What a function's code names, and that of the functions inside it."""
     instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
     constants = [x for each in code.co_consts for x in (each if isinstance(each, tuple | frozenset) else [each])]
+    # As in `getattr(model, f"gain{n}")`, which may get at any attribute.
+    builds_names = "getattr" in code.co_names and any(x.opname == "BUILD_STRING" for x in instructions)
     own = (
         [x.argval for x in instructions if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")],
         [x.argval for x in instructions if x.opname == "IMPORT_NAME"],
-        [*code.co_names, *[x for x in constants if isinstance(x, str)]],
+        [*code.co_names, *[x for x in constants if isinstance(x, str)], *["vars"] * builds_names],
         [use for pair in pairwise(instructions) for use in _uses(*pair)],
     )
     inner = [_mentions(x) for x in constants if isinstance(x, CodeType)]
@@ -138,8 +142,13 @@ def _still_holds(container: Any, items: list[Any]) -> bool:
 
 
 def _tensor_state(x: Tensor, reads_values: bool) -> tuple[Any, ...]:
-    values = (weakref.ref(x._storage), x._storage.writes, x._offset) if reads_values else ()
-    return x.dtype, x.device, x._spec.shape, *values
+    if not reads_values:
+        return x.dtype, x.device, x._spec.shape
+    storage, unseen = x._storage, None
+    if storage.is_shared and not x.device.is_accelerator:  # as an optimizer's count is
+        with listening(None):
+            unseen = as_array(x).tobytes()
+    return x.dtype, x.device, x._spec.shape, weakref.ref(storage), storage.writes, x._offset, unseen
 
 
 class _Survey:
@@ -264,7 +273,8 @@ class _Survey:
                     self._follow(function.__globals__.get, name, _MISSING)
             return
         self._names |= mentions.names
-        self._pending += function.__defaults__, function.__kwdefaults__
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):  # a notebook's autoreload assigns these
+            self._follow(getattr, function, name)
         for name, cell in zip(function.__code__.co_freevars, cells):
             self._follow_variable(mentions, name, partial(_contents, cell))
         for name in sorted(mentions.names if "globals" in mentions.globals else mentions.globals):
