@@ -71,6 +71,19 @@ def test_a_handler_is_no_part_of_a_function_that_is_being_traced(stage, handle):
     assert seen and all(each == [2, 2, 2] for each in seen)
 
 
+def test_a_handler_is_no_part_of_making_a_traced_program(handle):
+    weight, seen = lamina.ones(2, device="reference", requires_grad=True), []
+    weight.grad = x = lamina.ones(2, device="reference")
+    handle(lambda: seen.append((weight.grad * 2).tolist()))
+
+    def function():
+        lamina.autograd.grad(lamina.trace(lambda x: (x * weight).sum(), x)(x), weight)
+
+    function()
+    signalled(function, range(0, 10**5, 7))
+    assert len(seen) > 20 and all(each == [2, 2] for each in seen)
+
+
 def test_a_handler_that_raises_leaves_every_tensor_its_value(handle):
     x, kept = lamina.ones(2, device="reference"), []
     function = lamina.compile(lambda: kept.append(x * 2 + 1))

@@ -1,6 +1,7 @@
 """A traced function gives the gradients that the function itself does."""
 
 import copy
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -173,3 +174,40 @@ def test_a_closed_over_tensor_that_is_written_before_backward_is_refused():
 def test_tracing_a_transform_of_an_op_with_numbers(transform, function):
     x = draw(3, seed=1)
     assert_close(trace(transform(function), draw(3))(x), transform(function)(x))
+
+
+def test_weights_that_the_collector_has_frozen():
+    weight, x = draw(2).requires_grad_(), draw(2, seed=1)
+    gc.freeze()
+    try:
+        traced = trace(lambda x: (x * weight).sum(), x)
+        assert gc.get_freeze_count()
+    finally:
+        gc.unfreeze()
+    assert_close(grad(traced(x), weight)[0], x)
+
+
+def test_a_closed_over_leaf_that_is_a_conjugates_view():
+    x, z = (draw(2, dtype=lamina.complex128, seed=seed) for seed in range(2))
+    weight = z.conj().requires_grad_()
+    traced = trace(lambda x: (x * weight).real.sum(), x)
+    assert_close(grad(traced(x), weight)[0], x.conj())
+    weight.data = x
+    with pytest.raises(RuntimeError, match="trace it again"):
+        traced(x)
+
+
+def test_conjugates_views_as_results_follow_writes():
+    x, z = (draw(2, dtype=lamina.complex128, seed=seed) for seed in range(2))
+    closed = z.conj()
+
+    def function(x):
+        view = (y := x * 2).conj()
+        y.mul_(3)
+        return view, closed
+
+    traced = trace(function, x)
+    z.mul_(2)
+    for ours, expected in zip(traced(x), (6 * x, z)):
+        assert_close(ours, expected.conj_physical())
+    assert_close(closed + 0, z.conj_physical())

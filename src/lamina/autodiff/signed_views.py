@@ -43,8 +43,6 @@ class SignedView(Tensor):
         vars(bare)["_memory"] = bare._storage, bare._offset, bare._spec
         del bare._storage  # the launcher reads this slot itself, unless it is empty
         bare.__class__ = cls
-        if tracing.listener is not None:
-            bare._storage  # noqa: B018  (if it is a result, the trace will ask for this once it has stopped recording)
         return bare
 
     def _bare(self) -> Tensor:
@@ -59,6 +57,8 @@ class SignedView(Tensor):
         return values
 
     def _copy(self) -> Tensor:
+        if tracing.listener is not None:  # each run of a trace makes its own
+            return self._flipped()
         memory, (kept, writes) = self._memory[0], vars(self).get("_kept", (None, None))
         if kept is None or writes != (memory.writes, kept._storage.writes):
             values = self._flipped()
@@ -72,8 +72,7 @@ class SignedView(Tensor):
 
     def _operand(self) -> Tensor:
         """A plain tensor with these values and this place on the tape. Nothing may write to it."""
-        may_change = self._memory[0].is_shared or tracing.listener is not None
-        values = self._flipped() if may_change else alias(self._copy())
+        values = self._flipped() if self._memory[0].is_shared else alias(self._copy())
         values._history = (edge := edge_of(self)) and History(edge)
         return values
 

@@ -13,7 +13,9 @@ from lamina.core.device import device as Device
 from lamina.core.dispatch import unobserved
 from lamina.core.extent import substitute
 from lamina.core.graph import Graph, Node, Value
+from lamina.core.interrupts import handle_apart
 from lamina.core.primitive import Primitive
+from lamina.kernel.signals import intercepted
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Rewriter(Capture):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with unobserved(), self:
+        with intercepted(handle_apart), unobserved(), self:
             yield
 
     def made_by(self, x: Any, *primitives: Primitive) -> Node | None:

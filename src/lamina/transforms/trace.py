@@ -12,6 +12,7 @@ from typing import Any, overload
 import numpy as np
 
 from lamina.autodiff.grad_mode import GradMode
+from lamina.autodiff.signed_views import plain
 from lamina.compiler.options import Options
 from lamina.compiler.passes.functionalize import functionalize
 from lamina.compiler.program import Program
@@ -143,9 +144,10 @@ class Traced:
         results: list[tuple[str, Tensor]] = []
         with recorder.recording(), GradMode(self._was_tracking):
             nest = take_apart(_called(self._function, self._nests, stand_ins), "result", results, _check_result)
-            requirements = [x.requires_grad for _, x in results]
+            values = [plain(x) for _, x in results]
+            requirements = [x.requires_grad for x in values]
             recorder.tracks_writes = any(x.requires_grad and not x.is_leaf for x in stand_ins)
-        return nest, [recorder.locate(x) for _, x in results], requirements
+        return nest, [recorder.locate(x) for x in values], requirements
 
     def _record(self, recorder: TraceRecorder) -> None:
         self._result_nest, self._results, self._had_gradient = self._traced_by(recorder)

@@ -18,7 +18,8 @@ from lamina.autodiff.opaque_nodes import record_opaque
 from lamina.core import primitives as p
 from lamina.core.dispatch import state, unobserved
 from lamina.core.opaque import Opaque, Optionals
-from lamina.core.tensor import Tensor, alias
+from lamina.core.tensor import Tensor
+from lamina.kernel.signals import uninterrupted
 from lamina.transforms.linearization import is_transforming
 from lamina.transforms.trace_recorder import TraceRecorder
 
@@ -28,22 +29,23 @@ histories_lock = threading.RLock()
 
 def _source(x: Tensor, is_connected: bool) -> Tensor:
     """The same values with a node of their own, so that neither other uses of the tensor nor its hooks count."""
-    return p.reshape(x, shape=x._spec.shape) if is_connected and x.requires_grad else alias(x).requires_grad_()
+    return p.reshape(x, shape=x._spec.shape) if is_connected and x.requires_grad else x.detach().requires_grad_()
 
 
 @contextmanager
 def with_histories(tensors: Sequence[Tensor], sources: Sequence[Tensor]) -> Iterator[None]:
     """Have tensors take the places of others on the tape, in this block."""
     originals = [x._history for x in tensors]
-    try:
-        for x, source in zip(tensors, sources):
-            if isinstance(state.executor, TraceRecorder):
-                state.executor.note_history(x)
-            x._history = source._history
-        yield
-    finally:
-        for x, history in zip(tensors, originals):
-            x._history = history
+    with uninterrupted():  # a signal's handler would find the tensors without their gradients
+        try:
+            for x, source in zip(tensors, sources):
+                if isinstance(state.executor, TraceRecorder):
+                    state.executor.note_history(x)
+                x._history = source._history
+            yield
+        finally:
+            for x, history in zip(tensors, originals):
+                x._history = history
 
 
 def _pull_back(

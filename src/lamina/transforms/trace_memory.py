@@ -5,10 +5,13 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from itertools import repeat
+from operator import is_
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamina.autodiff.signed_views import SignedView
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, Tracer
@@ -40,6 +43,29 @@ def _layout(spec: Spec) -> tuple[Any, ...]:
     return spec.dtype, spec.device, spec.shape, spec.strides
 
 
+def _memory(x: Tensor) -> Tensor:
+    return x._bare() if isinstance(x, SignedView) else x
+
+
+def _all_objects() -> list[Any]:
+    """Those that `gc.freeze` has put aside too. If it has since Lamina was imported, this function is one of them."""
+    objects = gc.get_objects()
+    if not any(map(is_, objects, repeat(_all_objects))):
+        gc.unfreeze()
+        objects = gc.get_objects()
+        gc.freeze()
+    return objects
+
+
+class _Holder(NamedTuple):
+    """A tensor, and how it showed its memory."""
+
+    tensor: weakref.ref[Tensor]
+    offset: int
+    spec: Spec
+    is_signed: bool
+
+
 class Holders:
     """The tensors that showed each closed-over storage after tracing, so that `tensor.data = ...` can be followed.
 
@@ -47,15 +73,15 @@ class Holders:
     """
 
     def __init__(self, origins: Sequence[Tensor]) -> None:
-        self._held: list[list[tuple[weakref.ref[Tensor], int, Spec]]] = [[] for _ in origins]
+        self._held: list[list[_Holder]] = [[] for _ in origins]
         by_storage = {origin._storage: held for origin, held in zip(origins, self._held)}
-        for x in gc.get_objects() if origins else ():
-            is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor) and not x._is_signed
-            if is_tensor and (storage := getattr(x, "_storage", None)) in by_storage:
-                by_storage[storage].append((weakref.ref(x), x._offset, x._spec))
+        for x in _all_objects() if origins else ():
+            is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor)
+            if is_tensor and (storage := getattr(bare := _memory(x), "_storage", None)) in by_storage:
+                by_storage[storage].append(_Holder(weakref.ref(x), bare._offset, bare._spec, x._is_signed))
 
     def alive(self) -> list[Tensor]:
-        return [x for held in self._held for entry in held if (x := entry[0]()) is not None]
+        return [x for held in self._held for entry in held if (x := entry.tensor()) is not None]
 
     def tracked(self) -> list[Tensor]:
         return [x for x in self.alive() if x.requires_grad]
@@ -73,11 +99,14 @@ class Holders:
         return [self._moved(name, origin, held) for origin, held in zip(origins, self._held)]
 
     @staticmethod
-    def _moved(name: str, origin: Tensor, held: list[tuple[weakref.ref[Tensor], int, Spec]]) -> Tensor:
+    def _moved(name: str, origin: Tensor, held: list[_Holder]) -> Tensor:
         places = set()
-        for reference, offset, spec in held:
+        for reference, offset, spec, is_signed in held:
             if (x := reference()) is None:
                 continue
+            if x._is_signed != is_signed:
+                raise TraceError(f"{name} closes over a conjugate's view that now has other memory; trace it again")
+            x = _memory(x)
             if _layout(x._spec) != _layout(spec):
                 was, now = (f"{each} on {each.device} with strides {each.strides}" for each in (spec, x._spec))
                 raise TraceError(f"{name} closes over a tensor that was {was} and is now {now}; trace it again")

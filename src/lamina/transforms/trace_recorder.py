@@ -175,11 +175,14 @@ class TraceRecorder(Recorder):
     def recording(self) -> Iterator[None]:
         outer = state.executor, state.observer
         try:
-            state.executor, state.observer = self, None
-            with intercepted(handle_apart), autocast_with({}), listening(self):
-                yield
+            with intercepted(handle_apart), listening(self):  # first, so that no handler's op is recorded
+                try:
+                    state.executor, state.observer = self, None
+                    with autocast_with({}):
+                        yield
+                finally:
+                    state.executor, state.observer = outer
         finally:
-            state.executor, state.observer = outer
             sets_grad = self._undo()
         if sets_grad:
             raise TraceError(
