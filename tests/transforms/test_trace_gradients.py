@@ -211,3 +211,16 @@ def test_conjugates_views_as_results_follow_writes():
     for ours, expected in zip(traced(x), (6 * x, z)):
         assert_close(ours, expected.conj_physical())
     assert_close(closed + 0, z.conj_physical())
+
+
+def test_another_thread_keeps_its_gradient_while_a_function_is_traced():
+    weight, calls = draw(2).requires_grad_(), []
+
+    def function(x):
+        product = x * weight
+        with ThreadPoolExecutor(1) as pool:
+            calls.append(pool.submit(lambda: weight.sum().backward()).result())
+        return product.sum()
+
+    trace(function, x := lamina.ones_like(weight))(x).backward()
+    assert weight.grad.tolist() == [len(calls) + 1] * 2

@@ -32,6 +32,12 @@ def _source(x: Tensor, is_connected: bool) -> Tensor:
     return p.reshape(x, shape=x._spec.shape) if is_connected and x.requires_grad else x.detach().requires_grad_()
 
 
+def _is_own_source(x: Tensor, is_connected: bool) -> bool:
+    """A leaf without hooks needs no other node, and keeps its own for the threads that use it meanwhile."""
+    is_isolated = not is_connected and isinstance(state.executor, TraceRecorder)  # no input leads back to it
+    return is_isolated and x.requires_grad and x.is_leaf and x._history.edge[0].hooks is None
+
+
 @contextmanager
 def with_histories(tensors: Sequence[Tensor], sources: Sequence[Tensor]) -> Iterator[None]:
     """Have tensors take the places of others on the tape, in this block."""
@@ -57,7 +63,7 @@ def _pull_back(
         is_connected, held = state.grad_enabled, [reference() for reference in closed]
         with histories_lock, unobserved(), GradMode(True):
             arguments = [_source(x, is_connected) if is_wanted else x for x, is_wanted in zip(inputs, wanted)]
-            sources = [_source(x, is_connected) for x in held]
+            sources = [x if _is_own_source(x, is_connected) else _source(x, is_connected) for x in held]
             with with_histories(held, sources):
                 results = function(arguments)
         sources = [*[x for x, is_wanted in zip(arguments, wanted) if is_wanted], *sources]

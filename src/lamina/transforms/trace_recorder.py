@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -89,8 +90,8 @@ class TraceRecorder(Recorder):
         self.tracks_writes = False
         self._root_numbers: dict[Storage, int] = {}
         self._created_numbers: dict[Storage, int] = {}
-        # The tensors on roots, by id, each with the history, the edge and the `.grad` that it had before.
-        self._histories: dict[int, tuple[weakref.ref[Tensor], Any, Any, Any]] = {}
+        # The tensors on roots, by id, each with the history, the edge, the `.grad` and its last addition from before.
+        self._histories: dict[int, tuple[weakref.ref[Tensor], Any, Any, Any, Any]] = {}
 
     def stand_in(self, spec: Spec, requires_grad: bool) -> Tensor:
         """The next input."""
@@ -134,7 +135,8 @@ class TraceRecorder(Recorder):
         """Have a tensor get its present history back when the recording ends."""
         if (known := self._histories.get(id(x))) is None or known[0]() is not x:
             history = x._history
-            self._histories[id(x)] = weakref.ref(x), history, history and history.edge, history and history.grad
+            edge, grad, addition = [getattr(history, name, None) for name in ("edge", "grad", "last_addition")]
+            self._histories[id(x)] = weakref.ref(x), history, edge, grad, addition
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
         if self.steps and (first := self.steps[0][0].schedule.device) is not plan.schedule.device:
@@ -195,9 +197,12 @@ class TraceRecorder(Recorder):
             for counter, version in root.versions.items():
                 counter.version = version
         sets_grad = False
-        for reference, history, edge, grad in self._histories.values():
+        for reference, history, edge, grad, addition in self._histories.values():
             if (x := reference()) is None:
                 continue
+            latest = getattr(history, "last_addition", addition)
+            if latest is not addition and latest[0] != threading.get_ident():  # another thread's backward
+                grad = history.grad
             sets_grad = sets_grad or (x.grad is not None and x.grad is not grad)
             self.tracks_writes = self.tracks_writes or (edge_of(x) is not edge and not x.is_leaf)
             x._history = history
