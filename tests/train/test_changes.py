@@ -2,6 +2,7 @@
 
 import random
 from collections import UserDict, namedtuple
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import lamina
 from lamina import nn
 from lamina.nn import functional as F
 from lamina.train import Callback, Learner, ResumeError
+from lamina.train.loaders import profile_of, profiles_differ
 from lamina.utils.data import DataLoader, Dataset, IterableDataset, SubsetRandomSampler, TensorDataset, default_collate
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process.*fork:DeprecationWarning")
@@ -168,6 +170,77 @@ def test_what_callbacks_set_is_no_change(tmp_path):
             tmp_path, loss=lambda *pair, a=annealing: a.factor * F.cross_entropy(*pair), callbacks=[annealing]
         )
         assert len(run.fit([(X, Y)], epochs)) == epochs
+
+
+class Keeping(Net):
+    """Keeps what it has seen in every place that no state dict has."""
+
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.mean, self.options = None, lamina.zeros(2, device="reference"), {"scale": 1.0}
+        self.register_buffer("centre", lamina.zeros(2), persistent=False)
+
+    def forward(self, x):
+        output = (super().forward(x) + sum(self.hidden or ()) - self.mean - self.centre) * self.options["scale"]
+        self.hidden = (seen := output.detach().mean(0), seen / 2)
+        self.mean.add_(seen), self.centre.sub_(seen / 3)
+        return output
+
+
+def test_what_training_leaves_outside_the_weights_is_no_change(tmp_path):
+    def anneal(learner):
+        learner.model.scale, learner.model.options["scale"] = np.exp(-1.0), 3.0
+
+    for epochs in (2, 3):
+        run = learner(tmp_path, Keeping(), callbacks=[At(1, anneal)])
+        run.fit([(X, Y)], epochs)
+        run.fit([(X, Y)], epochs + 1)
+    (other := Keeping()).activation = lamina.relu
+    with pytest.raises(ResumeError, match="forward"):
+        learner(tmp_path, other).fit([(X, Y)])
+
+
+def test_a_loss_that_learns_resumes_with_its_parameters_and_is_not_disturbed(tmp_path):
+    class Learned(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(lamina.ones(()))
+            self.register_buffer("calls", lamina.zeros(()))
+
+        def forward(self, output, y):
+            self.calls += 1
+            return F.cross_entropy(output * self.scale, y) + self.calls
+
+    def fit(directory, epochs):
+        lamina.manual_seed(0)
+        model, loss = Net().to("reference"), Learned().to("reference")
+        optimizer = lamina.optim.SGD([*model.parameters(), *loss.parameters()], 0.5)
+        (run := Learner(model, optimizer, loss, directory, compile=False)).fit([(X, Y)], epochs)
+        return bits(run), loss.scale.item(), loss.calls.item()
+
+    assert fit(tmp_path, 2) == fit(None, 2)
+    assert fit(tmp_path, 3)[:2] == fit(None, 3)[:2]
+
+
+def test_a_dataset_that_draws_its_samples_for_each_epoch_is_no_change(tmp_path):
+    class Redrawn(Samples):
+        def set_epoch(self, epoch):
+            self.x = X.numpy() + np.random.normal(size=X.shape)
+
+    for epochs in (1, 2):
+        np.random.seed(epochs)
+        assert len(learner(tmp_path).fit(DataLoader(Redrawn(X, Y), 24), epochs)) == epochs
+
+
+def test_a_short_stream_that_shuffles_itself_is_no_change():
+    class Shuffling:
+        own, x = np.random.default_rng(0), X.numpy()
+
+        def __iter__(self):
+            return iter(self.own.permutation(self.x).reshape(2, -1))
+
+    profiles = [profile_of(Shuffling(), is_training=True) for _ in range(12)]
+    assert not any(profiles_differ(*pair) for pair in combinations(profiles, 2))
 
 
 def test_a_model_without_a_loss_in_eval_mode_is_known_by_its_output(tmp_path):

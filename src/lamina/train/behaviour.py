@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.host import Array
 from lamina.core.tensor import Tensor
-from lamina.nn.module import Module
 from lamina.quant import QuantizedMatrix
+from lamina.train.attributes import Attributes, on_trial
 from lamina.train.feed import seeded
 from lamina.train.loaders import Profile
-from lamina.train.progress import statistics_of
 from lamina.train.step import Step
 from lamina.train.summaries import differ, summarize, table_of
 from lamina.transforms.nesting import map_tensors, tensors_in
-
-# For each layer's name, some of its attributes.
-Attributes: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 _TOLERANCE, _ROUGH_TOLERANCE = 2e-3, 5e-2
 # A small loss is a difference of larger numbers, and has their rounding.
@@ -29,30 +25,6 @@ _MOST_READINGS, _MOST_NUMBERS = 8, 1 << 16
 
 def copied(batch: Any) -> Any:
     return map_tensors(batch, lambda x: x.detach().clone())
-
-
-def storable(value: Any) -> Any:
-    """A subclass of `Tensor` would not load without running code."""
-    return value.as_subclass(Tensor).detach().clone() if isinstance(value, Tensor) else value
-
-
-def attributes_of(model: Module) -> Attributes:
-    return {name: dict(vars(layer)) for name, layer in model.named_modules()}
-
-
-def drift_since(start: Attributes, model: Module) -> Attributes:
-    """The plain attributes that training has set, as a callback may a temperature. No state dict has them."""
-
-    def has_drifted(layer: str, name: str, value: Any) -> bool:
-        is_small_tensor = isinstance(value, Tensor) and value.numel() <= 16 * _MOST_NUMBERS
-        is_plain = type(value) in (bool, int, float, str) or is_small_tensor
-        return is_plain and name not in ("training", "_is_intercepted") and value is not start.get(layer, {}).get(name)
-
-    found = {
-        layer: {name: storable(value) for name, value in own.items() if has_drifted(layer, name, value)}
-        for layer, own in attributes_of(model).items()
-    }
-    return {layer: own for layer, own in found.items() if own}
 
 
 @contextmanager
@@ -65,26 +37,6 @@ def keeping(tensors: list[Tensor]) -> Iterator[None]:
         with no_grad():
             for x, value in zip(tensors, values):
                 x.copy_(value)
-
-
-@contextmanager
-def _on_trial(model: Module, attributes: Attributes, device: Any) -> Iterator[None]:
-    """Eval mode with some attributes set. Whatever `forward` keeps in the model is gone afterwards."""
-    layers = dict(model.named_modules())
-    tables = [(table, dict(table)) for layer in layers.values() for table in (layer._buffers, vars(layer))]
-    buffers = {x: (x._storage.writes, x.detach().clone()) for x in statistics_of(model).values()}
-    try:
-        model.eval()
-        for name in attributes.keys() & layers.keys():
-            vars(layers[name]).update(map_tensors(dict(attributes[name]), lambda x: x.to(device)))
-        yield
-    finally:
-        for table, contents in tables:
-            dict.clear(table)
-            dict.update(table, contents)
-        for x, (writes, value) in buffers.items():
-            if x._storage.writes != writes:
-                x.detach().copy_(value)
 
 
 def _is_rough(step: Step) -> bool:
@@ -102,7 +54,7 @@ def _thinned(output: Any) -> list[Tensor]:
 def _reading(step: Step, batch: Any, attributes: Attributes, seed: int) -> dict[str, Array]:
     outputs, found = list[Any](), dict[str, Any]()
     with (
-        _on_trial(step.model, attributes, step.device),
+        on_trial(step, attributes),
         seeded(None, seed),
         no_grad(),
         step.model.register_forward_hook(lambda *call: outputs.extend(_thinned(call[-1]))),

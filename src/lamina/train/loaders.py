@@ -122,9 +122,11 @@ def _of_dataset(loader: DataLoader[Any]) -> Profile:
 
 def _of_stream(loader: Iterable[Any]) -> Profile:
     passes = []
-    for seed in range(_READINGS):
+    for seed in range(_MORE_READINGS):
         with seeded(loader, seed):
             passes.append([summarize(batch) for batch in islice(one_pass(loader), _STREAM_BATCHES)])
+        if len(passes) >= _READINGS and len(passes[0]) == _STREAM_BATCHES:
+            break
     readings = list(zip(*passes))
     return {f"batches of {getattr(loader, 'batch_size', None)}": table_of(readings)} if readings else {}
 
@@ -132,7 +134,8 @@ def _of_stream(loader: Iterable[Any]) -> Profile:
 def profile_of(loader: Any, is_training: bool) -> Profile:
     """What tells a loader's data from other data. It does not depend on the shuffling."""
     if is_training:
-        set_epoch(loader, 0)
+        with seeded(loader, 0):  # a dataset may draw its epoch's samples there
+            set_epoch(loader, 0)
     if is_indexed(loader):
         return _of_dataset(loader)
     if not is_stream(loader):

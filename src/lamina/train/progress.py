@@ -58,6 +58,20 @@ def saved_weights(learner: Learner) -> dict[str, Any]:
     return state
 
 
+def outside_parameters(learner: Learner) -> list[Tensor]:
+    """What the optimizer trains beside the model, such as a loss's temperature."""
+    inside = set(learner.model.parameters())
+    return [x.detach() for group in learner.optimizer.param_groups for x in group["params"] if x not in inside]
+
+
+def load_weights(learner: Learner, state: Mapping[str, Any]) -> None:
+    learner.model.load_state_dict(state["model"], strict=False)
+    own, saved = outside_parameters(learner), state.get("outside", [])
+    if [x.shape for x in own] == [x.shape for x in saved]:  # otherwise the optimizer has changed, or the file is old
+        for x, value in zip(own, saved):
+            x.copy_(value)
+
+
 def first_bad_weight(weights: Mapping[str, Any]) -> str | None:
     """A gradient can be NaN while its loss is finite. Infinities are left alone, since masks hold them."""
     floats = ((name, x) for name, x in weights.items() if isinstance(x, Tensor) and x.dtype.is_differentiable)
@@ -67,7 +81,8 @@ def first_bad_weight(weights: Mapping[str, Any]) -> str | None:
 def state_of(learner: Learner) -> dict[str, Any]:
     """What all processes have in common."""
     parts = {name: part.state_dict() for name, part in _stateful(learner).items()}
-    return {**vars(learner._progress), "model": saved_weights(learner), **parts, "tuning": dict(tuning.record)}
+    weights = {"model": saved_weights(learner), "outside": outside_parameters(learner)}
+    return {**vars(learner._progress), **weights, **parts, "tuning": dict(tuning.record)}
 
 
 def missing_from(state: Mapping[str, Any], learner: Learner, changed: Mapping[str, str]) -> list[str]:
@@ -80,7 +95,7 @@ def missing_from(state: Mapping[str, Any], learner: Learner, changed: Mapping[st
 
 def restore(learner: Learner, state: Mapping[str, Any], changed: Mapping[str, str]) -> None:
     """Go back to a state. Where a setting has `changed`, the new one holds."""
-    learner.model.load_state_dict(state["model"], strict=False)
+    load_weights(learner, state)
     learner._progress = Progress.from_state(state)
     tuning.adopt(state["tuning"])
     parts, groups = _stateful(learner), learner.optimizer.param_groups

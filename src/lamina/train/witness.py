@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lamina.core.tensor import Tensor
-from lamina.train.behaviour import Attributes, attributes_of, behaviour_of, copied, drift_since, keeping, storable
+from lamina.train.attributes import Attributes, attributes_of, drift_since, storable
+from lamina.train.behaviour import behaviour_of, copied, keeping
 from lamina.train.feed import seeded
 from lamina.train.loaders import Profile, is_stream, profile_of, profiles_differ
-from lamina.train.progress import Progress
+from lamina.train.progress import Progress, load_weights, outside_parameters
 from lamina.train.summaries import differ, summarize, table_of
 from lamina.transforms.nesting import map_tensors
 
@@ -41,7 +42,8 @@ class Witness:
     """Keeps what one process has seen of the data and the model, for the checkpoints of one `fit`."""
 
     def __init__(self, learner: Learner, loader: Any, validation: Any) -> None:
-        self.learner, self.attributes = learner, attributes_of(learner.model)
+        self.learner = learner
+        self.attributes = {} if learner.directory is None else attributes_of(learner._step)
         self.loaders = {"loader.data": loader} | ({} if validation is None else {"validation": validation})
         self.data: dict[str, Profile] = {}
         self.batch: Any = None
@@ -74,12 +76,13 @@ class Witness:
         """A batch, and what the model makes of it now. Of a batch of the program's own classes, only the tensors."""
         if self.batch is None:
             return None
+        drift = drift_since(self.attributes, self.learner._step)
         return {
             "batch": self.batch if (is_whole := _is_storable(self.batch)) else None,
             "tensors": [] if is_whole else _tensors(self.batch),
             "summary": table_of([[summarize(self.batch)]]),
-            "attributes": drift_since(self.attributes, self.learner.model),
-            "results": behaviour_of(self.learner._step, self.batch, {}),
+            "attributes": drift,
+            "results": behaviour_of(self.learner._step, self.batch, drift),
         }
 
     def _stored_batch(self, stored: Mapping[str, Any]) -> Any:
@@ -100,13 +103,16 @@ class Witness:
             return {}
         # Callbacks may change a loss as the run goes, in ways that cannot be seen.
         old = {name: table for name, table in stored["results"].items() if name == "forward" or not learner.callbacks}
-        weights = learner.model.state_dict()
+        weights = [x for name, x in learner.model.state_dict().items() if name in saved["model"]]
+        # What an earlier `fit` has set still differs from what a new process has.
+        for path, names in stored["attributes"].items():
+            self.attributes[path] = {name: x for name, x in self.attributes.get(path, {}).items() if name not in names}
         # An attribute may go with state that is not saved, such as the length of a cache, so it is tried without too.
         trials: list[Attributes] = [stored["attributes"], {}] if stored["attributes"] else [{}]
         progress, learner._progress = learner._progress, Progress.from_state(saved)
         try:
-            with keeping([x for name, x in weights.items() if name in saved["model"] and isinstance(x, Tensor)]):
-                learner.model.load_state_dict(saved["model"], strict=False)
+            with keeping([x for x in weights if isinstance(x, Tensor)] + outside_parameters(learner)):
+                load_weights(learner, saved)
                 for attributes in trials:
                     new = behaviour_of(learner._step, batch, attributes)
                     if not (changed := [name for name in old if name not in new or differ(old[name], new[name])]):
