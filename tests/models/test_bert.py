@@ -74,6 +74,14 @@ def test_padding_changes_nothing(model_type):
     assert_close(model(ids, (ids != 0).long())[:1, :3], model(ids[:1, :3]))
 
 
+@pytest.mark.parametrize(("model_type", "count"), [("bert", 2), ("distilbert", 1)])
+def test_only_distilbert_has_no_dropout_after_attention(model_type, count):
+    model, calls = Bert(replace(TINY, model_type=model_type), device="reference"), []
+    model.blocks[0].dropout.register_forward_hook(lambda *call: calls.append(call))
+    model(ids_of([[2, 5, 3]]))
+    assert len(calls) == count
+
+
 def test_old_names_load_with_or_without_the_prefix(tmp_path):
     ids = ids_of([[2, 5, 3]])
     expected = opened(saved(tmp_path / "new"))(ids)

@@ -82,6 +82,7 @@ def test_a_bad_record_is_named_by_its_line(tmp_path, tokenizer, line, message):
         ("a.txt", "is empty"),
         ("a.csv", "is empty"),
         ("a.xlsx", "save it as CSV"),
+        ("a.jsonl.gz", "unpack it"),
         ("a.parquet", "not a whole Parquet"),
     ],
 )
@@ -89,6 +90,13 @@ def test_files_without_records(tmp_path, name, message):
     (tmp_path / name).write_text("\n \n")
     with pytest.raises(DataError, match=message):
         read_records(tmp_path / name)
+
+
+def test_an_empty_cell_of_pandas_is_no_text_and_a_refusal_is_an_answer(tokenizer):
+    expected = shown(tokenizer, {"messages": turns("b", "c")})
+    assert shown(tokenizer, {"instruction": "b", "input": float("nan"), "output": "c"}) == expected
+    refusal = {"role": "assistant", "content": None, "refusal": "c"}
+    assert shown(tokenizer, {"messages": [*turns("b"), refusal]}) == expected
 
 
 def test_every_answer_and_its_end_token_are_learned(tokenizer):

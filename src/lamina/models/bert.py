@@ -51,6 +51,8 @@ class Bert(Encoder):
         self.blocks = nn.ModuleList(
             [EncoderBlock(config, norm_first=False, device=device) for _ in range(config.num_hidden_layers)]
         )
+        for block in self.blocks:
+            block.drops_after_attention = config.family != "distilbert"
         if head == "sequence" or keep_pooler:
             self.pooler = nn.Linear(width, width, device=device)
         if head == "masked":

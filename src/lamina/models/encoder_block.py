@@ -46,6 +46,8 @@ class EncoderBlock(nn.Module):
     With `norm_first` each reads a normalized input, as in ViT. Otherwise each sum is normalized, as in BERT.
     """
 
+    drops_after_attention = True
+
     def __init__(self, config: BlockConfig, *, norm_first: bool, bias: bool = True, device: DeviceLike = None) -> None:
         super().__init__()
         width = config.hidden_size
@@ -65,7 +67,8 @@ class EncoderBlock(nn.Module):
             layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2) for layer in (self.query, self.key, self.value)
         )
         mixed = F.scaled_dot_product_attention(query, key, value, mask, self.attention_dropout * self.training)
-        return self.dropout(self.output(mixed.transpose(1, 2).flatten(2)))
+        output = self.output(mixed.transpose(1, 2).flatten(2))
+        return self.dropout(output) if self.drops_after_attention else output
 
     def perceptron(self, x: Tensor) -> Tensor:
         return self.dropout(self.down(self.activation(self.up(x))))

@@ -77,6 +77,8 @@ def _message(given: Any, is_sharegpt: bool) -> Message:
         raise DataError(f'"weight" should be 0 or 1, but is {message["weight"]!r:.60}')
     if speaker == "function_call":
         message["tool_calls"] = _sharegpt_calls(message.pop(said, None))
+    if message.get("refusal") and not message.get(said):
+        message[said] = message.pop("refusal")
     calls = _calls(message)
     if isinstance(parts := message.get(said), list):
         message[said] = "".join(_part(part, number) for number, part in enumerate(parts, 1))

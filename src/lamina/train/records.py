@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ Data: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".arrow", ".feather")
+_PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _KINDS = '"messages", or "conversations", or "prompt" and "completion", or "instruction" and "output", or "text"'
 
@@ -56,6 +58,8 @@ def read_records(data: Data, encoding: str | None = None) -> list[Record]:
     name, suffix = "standard input" if str(path) == "-" else str(data), path.suffix.lower()
     if suffix in _UNREAD_SUFFIXES:
         raise DataError(f"Lamina cannot read {name}; save it as CSV, Parquet or JSON lines")
+    if suffix in _PACKED_SUFFIXES:
+        raise DataError(f"{name} is compressed; unpack it first")
     if suffix == ".parquet":
         values = parquet_values(path, _KEYS)
     elif (text := "".join(read_lines(path, encoding))).strip() == "":
@@ -78,11 +82,18 @@ def _record(place: str, fields: Any) -> Record:
         raise DataError(f"{place}: {error}") from None
 
 
+def _from_pandas(value: Any) -> Any:
+    """It has an array for a list, and NaN for an empty cell."""
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
 class _Fields(dict[str, Any]):
     """A record's fields, which remember which of them were used."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        super().__init__({key: x.tolist() if isinstance(x, np.ndarray) else x for key, x in given.items()})
+        super().__init__({key: _from_pandas(value) for key, value in given.items()})
         self.used: set[str] = set()
 
     def filled(self, *keys: str) -> list[str]:
