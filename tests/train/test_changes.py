@@ -116,6 +116,23 @@ def test_an_accepted_validation_set_is_measured_and_sets_a_new_standard(tmp_path
         assert run.load_best()["epoch"] == 4
 
 
+def test_a_script_may_fit_in_stages_with_fresh_data_and_be_run_again(tmp_path):
+    def script(stages, last=Y, **options):
+        lamina.manual_seed(0)
+        run = learner(tmp_path / str(len(options)), **options)
+        for stage in range(1, stages + 1):
+            run.fit(list(zip((X * stage).split(12), (last if stage == stages else Y).split(12))), stage)
+        return bits(run), run.step
+
+    whole = script(4)
+    assert whole[1] == 8
+    with pytest.raises(Crash):
+        script(4, checkpoint_seconds=0, callbacks=[At(6)])
+    assert script(4, checkpoint_seconds=0, callbacks=[]) == script(4) == whole
+    with pytest.raises(ResumeError, match="training data"):
+        script(4, 1 - Y)
+
+
 Pair = namedtuple("Pair", "x y")
 
 

@@ -20,7 +20,7 @@ from lamina.train.logs import Log
 from lamina.train.metrics import Tally
 from lamina.train.progress import Progress, first_bad_weight, missing_from, restore, state_of, statistics_of
 from lamina.train.signals import Interruption
-from lamina.train.witness import Witness
+from lamina.train.witness import WITNESSED, Witness
 from lamina.version import __version__
 
 if TYPE_CHECKING:
@@ -140,10 +140,11 @@ class Fit:
     def _of_any_process(self, changed: dict[str, str]) -> dict[str, str]:
         return {name: sentence for theirs in self.team.gather(changed) for name, sentence in theirs.items()}
 
-    def _accept(self, changed: dict[str, str], since: str) -> None:
-        if changed.keys() - self.learner._expected_changes and not self.learner.accept_changes:
+    def _accept(self, changed: dict[str, str], since: str, expected: Iterable[str] = ()) -> None:
+        if changed.keys() - {*self.learner._expected_changes, *expected} and not self.learner.accept_changes:
+            hint = " (seed a random split or random data)" * ("loader.data" in changed)
             raise ResumeError(
-                f"the settings have changed since {since}: {settings.listed(changed)}. "
+                f"the settings have changed since {since}: {settings.listed(changed)}{hint}. "
                 "Pass accept_changes=True to go on with the new ones, or resume=False to start anew"
             )
 
@@ -158,6 +159,8 @@ class Fit:
             progress.best, progress.best_epoch = None, progress.epoch
         if is_incomparable or "patience" in changed:
             progress.is_stopped = False
+        if changed.keys() & WITNESSED and not self._is_finished():
+            progress.stage_start = progress.epoch
         if is_incomparable and progress.history and self._is_finished():
             last = {name: x for name, x in progress.history[-1].items() if not name.startswith("validation_")}
             progress.history[-1] = last | self._validate()
@@ -167,14 +170,20 @@ class Fit:
             raise ResumeError(f"{directory.path} holds a different model: {settings.listed(differences, 3)}")
         changed, since = settings.changes(saved["settings"], self.settings), f"the run in {directory.path} was saved"
         own = saved["processes"][self.team.rank % len(saved["processes"])]
-        if "data" in own and "processes" not in changed:
+        # A script may call `fit` in stages, each with data of its own. When it is run again, the early ones are past.
+        progress = Progress.from_state(saved)
+        is_past = self.epochs <= progress.stage_start
+        is_next_stage = 0 < self.learner.step == progress.step and self.epochs > progress.epoch
+        expected = WITNESSED if is_next_stage and not progress.is_stopped else ()
+        if "data" in own and "processes" not in changed and not is_past:
             changed |= self._of_any_process(self.witness.data_changes(own["data"]))
-        self._accept(changed, since)
+        self._accept(changed, since, expected)
         if missing := missing_from(saved, self.learner, changed):
             raise ResumeError(f"the checkpoint in {directory.path} lacks {missing[0]!r}")
         try:
-            changed |= self.team.gather(self.witness.model_changes(saved))[0]  # it is the first process's batch
-            self._accept(changed, since)
+            if not is_past:
+                changed |= self.team.gather(self.witness.model_changes(saved))[0]  # it is the first process's batch
+            self._accept(changed, since, expected)
             restore(self.learner, saved, changed)
             self.learner.model.load_state_dict(own["buffers"], strict=False)
         except ResumeError:

@@ -26,10 +26,11 @@ class Progress:
     best: float | None = None
     best_epoch: int = 0
     is_stopped: bool = False
+    stage_start: int = 0  # how many epochs were finished when it last went on with other data or another `forward`
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Progress:
-        return cls(**{name: copy(state[name]) for name in vars(cls())})
+        return cls(**{name: copy(state[name]) for name in vars(cls()) if name in state})
 
 
 def _stateful(learner: Learner) -> dict[str, Any]:

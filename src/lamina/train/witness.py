@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from lamina.train.learner import Learner
 
 _SENTENCES = {
-    "loader.data": "the training data is not the same (seed a random split or random data)",
+    "loader.data": "the training data is not the same",
     "validation": "the validation set is not the same",
     "forward": "the model's forward gives other results from the same weights and batch",
     "loss.value": "the loss gives another value from the same weights and batch",
 }
+WITNESSED = frozenset(_SENTENCES)
 
 
 def _is_storable(value: Any) -> bool:
