@@ -218,6 +218,34 @@ def test_a_matrix_of_values_is_exact(mode):
 
 
 @both_modes
+def test_its_diagonal_counts_as_a_vector_of_values(mode):
+    def root(a):
+        values, vectors = linalg.eigh((a + a.mH) / 2, as_matrix=True)
+        return vectors * values.diagonal().sqrt() @ vectors.mH
+
+    a = hermitian([1, 1, 3])
+    assert_close(slope(mode, root, a), slope("differences", root, a), 1e-7)
+    with pytest.raises(linalg.LinAlgError, match="not its diagonal"):
+        slope(mode, root, hermitian([1, 1, 3], is_rotated=False))
+
+
+@pytest.mark.parametrize("diagonal", [[1, 1.0002, 1.0004], [0, 0, 2]])
+def test_even_or_vanishing_weights_do_not_hide_a_function_of_the_matrix(diagonal):
+    a = hermitian([1, 1, 1, 3], lamina.float32).requires_grad_()
+    values, vectors = linalg.eigh(a)
+    mixing = draw(4, 4).float().triu(1) + a.new_tensor([*diagonal, 1]).diag()
+    weights = vectors.detach() @ mixing @ vectors.detach().T
+    (vectors * values @ vectors.T * weights).sum().backward()
+    assert_close(a.grad, (weights + weights.T) / 2, 1e-4)
+
+
+def test_a_loss_of_no_weight_has_no_gradient():
+    a = lamina.block_diag(*[hermitian([1, 2])] * 2).requires_grad_()
+    (0 * of_values(lamina.sqrt)(a).sum()).backward()
+    assert not a.grad.any()
+
+
+@both_modes
 def test_one_vector_of_a_repeat_is_refused(mode):
     with pytest.raises(linalg.LinAlgError, match="single vectors"):
         slope(mode, lowest(1), hermitian([1, 1, 3]))

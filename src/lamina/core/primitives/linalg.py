@@ -163,7 +163,7 @@ def svd_leading(a: Spec, u: Spec, s: Spec, vh: Spec, *, rank: int) -> list[Type]
 
 @host_primitive_with_many_results
 def merged_pairs(
-    values: Spec, *others: Spec, kind: str, given: tuple[bool, ...], rank: int, is_loss: bool, name: str
+    values: Spec, *others: Spec, kind: str, given: tuple[bool, ...], rank: int, is_loss: bool, is_last: bool, name: str
 ) -> list[Type]:
     """Which gaps the derivative of the primitive `kind` must not divide by. It fails if no right one can be had.
 
@@ -171,6 +171,7 @@ def merged_pairs(
     the values, of the core, and of the vectors. Only the first `rank` values were results. An SVD also divides by the
     sums of its values and by each alone, and has a result for each. The last result has the *slopes* of the pairs that
     a function of the values weighs: see `devices/routines/close_values.py`.
+    With `is_last`, the derivative will not be differentiated.
     """
     *batch, k = values.shape
     rows = (k,) if kind in ("eig", "eigh") else (k, k, 1)

@@ -13,7 +13,7 @@ vectors' cotangent in their own basis, and `slope = f' / 2f` is the ratio of the
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -37,7 +37,7 @@ _VECTOR_OF_VALUES = (
     "values repeat, and the loss uses both them and their vectors, or is differentiated twice. "
     "A vector of values cannot carry that derivative"
 )
-_AS_MATRIX = ": pass as_matrix=True to linalg.eigh, svd or svd_truncated, and use the values in matrix products"
+_AS_MATRIX = ": pass as_matrix=True to linalg.eigh, svd or svd_truncated, and use that matrix, not its diagonal"
 _ZERO = (
     "a singular value is zero, and the derivative through its vectors cannot be had. "
     "Leave it out, as linalg.svd_truncated does with a rank or a tolerance"
@@ -77,7 +77,7 @@ class _Loss:
     values: Array
     of_values: Array | None
     of_core: Array | None
-    # Whether every cotangent of the whole batch is zero.
+    # Whether every cotangent of the whole batch is zero, and yet the derivative or one of it may not be.
     is_all_zero: bool
 
     @property
@@ -123,7 +123,7 @@ class _Loss:
         return [*masks, slopes[0]]
 
     def _merged(self, x: _Terms, gradient: Array) -> tuple[Array, Array]:
-        is_weighed = x.is_close & (x.hint > self.eps**0.5 * gradient)
+        is_weighed = x.is_close & (np.fmax(x.hint, np.abs(x.by_slope)) > self.eps**0.5 * gradient)
         errors = np.where(is_weighed, np.where(x.gap <= self.tie, np.inf, self.eps * x.size / x.gap), 0)
         # A slope is used where its own drift across the gap is the lesser error.
         is_sloped = is_weighed & (np.abs(x.by_slope * x.slope) * x.gap < errors)
@@ -185,16 +185,24 @@ def _hermitian_pairs(loss: _Loss, inner: Array, sizes: Array, is_axis: Array) ->
     """`inner` is the vectors' cotangent in their own basis."""
     hint, both = np.zeros(inner.shape), (inner + _adjoint(inner)) / 2
     weights, rounding = _diagonal(both).real, loss.eps**0.75 * _sums(sizes)
+    is_mixed = np.abs(both) > loss.eps**0.5 * _sums(sizes)
+    if loss.of_core is not None and _is_used_as_vector(loss, loss.of_core, is_mixed):
+        of_values = _diagonal(loss.of_core).real + (0 if loss.of_values is None else loss.of_values)
+        loss = replace(loss, of_values=of_values, of_core=None)
     if loss.of_values is not None:
         # Where this diagonal is even, the values' cotangents cannot tell a function of the matrix from a projector.
         is_even = ((np.abs(_gaps(weights)) <= rounding) | ~loss.is_close(np.abs(_gaps(loss.values)))).all(-1)
-        hint[(np.abs(both) > loss.eps**0.5 * _sums(sizes)) & is_even[:, None, :] & is_even[:, :, None]] = np.inf
+        hint[is_mixed & is_even[:, None, :] & is_even[:, :, None]] = np.inf
     if loss.of_core is not None:
         inner = inner - _gaps(loss.values) * loss.of_core
     terms = loss.between((inner - _adjoint(inner)) / 2, sizes, is_axis, hint, _AS_MATRIX)
     if loss.of_values is None:
         return terms
     slope = _slopes(loss.of_values, weights, terms.gap, rounding)
+    # Two values whose weights are rounding say nothing of their slope. The heaviest value that is close to them does.
+    heaviest = np.where(terms.is_close, np.abs(weights)[:, None, :], -1).argmax(-1)
+    borrowed = _sums(np.take_along_axis(slope, heaviest[..., None], -1)[..., 0]) / 2
+    slope = np.where(_sums(weights**2) > rounding**2, slope, borrowed)
     # A sum over the values, such as a trace that normalizes them, adds a constant. It takes three values to tell.
     group = terms.is_close & (terms.is_close.sum(-1, keepdims=True) > 2)
     width = np.where(group, terms.gap, 0).max(-1)
@@ -203,9 +211,17 @@ def _hermitian_pairs(loss: _Loss, inner: Array, sizes: Array, is_axis: Array) ->
     is_smooth = terms.turn <= rounding + _DRIFT * np.abs(slope * both) * terms.gap
     # Along the coordinate axes, a loss may well agree by design and not because it is one function.
     is_telling = np.isfinite(hint) & ~(is_axis[:, None, :] & is_axis[:, :, None])
-    terms.slope = np.where(is_smooth & is_telling, slope, np.nan)
+    terms.slope = np.where(is_smooth & is_telling & ~np.eye(len(both[0]), dtype=bool), slope, np.nan)
     terms.by_slope = terms.slope * both
     return terms
+
+
+def _is_used_as_vector(loss: _Loss, of_core: Array, is_mixed: Array) -> bool:
+    """Whether the loss took the core's diagonal, and so tells close values apart but not how their vectors mix."""
+    if np.count_nonzero(of_core) > np.count_nonzero(heights := _diagonal(of_core)):
+        return False
+    is_uneven = np.abs(_gaps(heights)) > loss.eps**0.5 * _sums(np.abs(heights))
+    return bool((is_mixed & is_uneven & loss.is_close(np.abs(_gaps(loss.values)))).any())
 
 
 def _slopes(heights: Array, weights: Array, gap: Array, rounding: Array) -> Array:
@@ -255,7 +271,9 @@ def _of_svd(loss: _Loss, rank: int, u: Array, v: Array, of_u: Array | None, of_v
     weights += 0 if loss.of_core is None else _lengths(loss.of_core)
     is_kept, opposed = np.arange(k) < rank, _wide(inner_u - inner_v)
     together.hint[:, ~_sums(is_kept)] = 0
-    together.slope = np.where(is_kept & is_kept[:, None], together.slope, np.nan)
+    together.slope, together.by_slope = (
+        np.where(is_kept & is_kept[:, None], x, np.nan) for x in (together.slope, together.by_slope)
+    )
     exists = has_both & _sums(is_kept) & (np.iscomplexobj(u) | ~np.eye(k, dtype=bool))
     apart = loss.near_zero(_sums(values), (opposed - _adjoint(opposed)) / 2, _sums(sizes), _sums(weights), exists)
     has_room = u.shape[-2] > rank
@@ -283,7 +301,15 @@ def _has_close(values: Array, share: float, tiny: float, is_svd: bool) -> Array:
 
 
 def merged_pairs(
-    results: Sequence[Array], values: Array, *arrays: Array, kind: str, given: Any, rank: int, is_loss: bool, name: str
+    results: Sequence[Array],
+    values: Array,
+    *arrays: Array,
+    kind: str,
+    given: Any,
+    rank: int,
+    is_loss: bool,
+    is_last: bool,
+    name: str,
 ) -> None:
     if not values.size:
         return
@@ -306,7 +332,8 @@ def merged_pairs(
     values = _wide(values[places])
     # The derivative of a truncated SVD divides by squares.
     tie = np.maximum(np.abs(values).max(-1) * (tiny**0.5 if kind == "svd_leading" else 0), tiny)[:, None, None]
-    is_all_zero = not any(x.any() for x in rest[count:])
+    may_matter = not is_last or bool(_is_axis(vectors[0][places]).any())
+    is_all_zero = may_matter and not any(x.any() for x in rest[count:])
     of_values, of_core = (
         x if x is None else _wide(_padded(x[places], *[k] * (x.ndim - 1))) for x in (of_values, of_core)
     )

@@ -10,7 +10,7 @@ from lamina.autodiff.look_ahead import Choosing
 from lamina.autodiff.transposition import LinearPart, Tangent
 from lamina.core import primitives as p
 from lamina.core import rules
-from lamina.core.dispatch import Op
+from lamina.core.dispatch import Op, state
 from lamina.core.graph import Graph
 from lamina.core.opaque import Optionals
 from lamina.core.primitives import linalg
@@ -46,7 +46,7 @@ def _factors(op: Op, saved: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     return (saved[0], saved[1], saved[2]) if op is linalg.svd else (saved[1], saved[0], saved[1])
 
 
-def _merged(op: Op, saved: Sequence[Tensor], cotangents: Optionals, name: str, is_loss: bool) -> tuple[Tensor, ...]:
+def _merged(op: Op, saved: Sequence[Tensor], cotangents: Optionals, **options: Any) -> tuple[Tensor, ...]:
     left, values, right = map(p.detach, _factors(op, saved))
     constants: list[Any] = [x if x is None else p.detach(x) for x in cotangents]
     if op in (linalg.eig, linalg.eigh):
@@ -58,7 +58,7 @@ def _merged(op: Op, saved: Sequence[Tensor], cotangents: Optionals, name: str, i
         if left._spec.shape[-2] < right._spec.shape[-1]:
             vectors, of_vectors = vectors[::-1], of_vectors[::-1]
     known = [of_values, None if op is linalg.eig else constants[-1], *of_vectors]
-    params = {"kind": op.name, "given": _given(known), "rank": rank, "is_loss": is_loss, "name": name}
+    params = {"kind": op.name, "given": _given(known), "rank": rank, **options}
     return linalg.merged_pairs(values, *vectors, *_present(known), **params)
 
 
@@ -85,7 +85,7 @@ class _Backward(Op):
         count = len(operands) - sum(params["given"])
         saved, remaining = operands[:count], iter(operands[count:])
         cotangents = [next(remaining) if is_given else None for is_given in params["given"]]
-        merged = _merged(self.op, saved, cotangents, params["name"], params["is_loss"])
+        merged = _merged(self.op, saved, cotangents, **{key: params[key] for key in ("name", "is_loss", "is_last")})
         left, _, right = _factors(self.op, saved)
         with LinearPart() as linear:
             dot = Tangent(linear, Spec(left.dtype, left.device, (*left._spec.shape[:-1], right._spec.shape[-1])))
@@ -117,15 +117,17 @@ class _Decomposition(Choosing):
     def backward(self, values: Optionals, cotangents: Optionals, wanted: Sequence[bool]) -> Optionals:
         saved, gradients = _present(values), [None] * len(wanted)
         if self.is_looking_ahead:
-            self.merged = _merged(self.op, saved, cotangents, self.blamed, self.is_loss)
+            self.merged = _merged(self.op, saved, cotangents, name=self.blamed, is_loss=self.is_loss, is_last=False)
         if not wanted[0]:
             return gradients
-        params = {"given": _given(cotangents), "name": self.blamed, "is_loss": self.is_loss}
+        is_last = not state.grad_enabled and state.observer is None and tracing.listener is None
+        params = {"given": _given(cotangents), "name": self.blamed, "is_loss": self.is_loss, "is_last": is_last}
         return [shrunk_to(_BACKWARDS[self.op](*saved, *_present(cotangents), **params), self.matrix), *gradients[1:]]
 
     def jvp(self, values: Optionals, tangents: Optionals) -> Optionals:
         saved = _present(values)
-        merged = self.merged or _merged(self.op, saved, [None] * self.rule.results, self.blamed, is_loss=False)
+        unknown = [None] * self.rule.results
+        merged = self.merged or _merged(self.op, saved, unknown, name=self.blamed, is_loss=False, is_last=False)
         return self.rule.push(merged, tangents[0], *saved)
 
 
