@@ -54,6 +54,15 @@ def test_std_of_values_whose_squares_are_out_of_range(tensor, size):
     assert_close(x.grad, (values - values.mean()) / 2 / values.std(ddof=1))
 
 
+@pytest.mark.parametrize("convolve", [F.conv1d, F.conv_transpose1d])
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_a_convolution_is_rounded_after_its_bias(tensor, convolve):
+    x, bias = tensor([[[300]]], float16).requires_grad_(), tensor([-60000], float16)
+    result = convolve(x, x.detach(), bias)
+    result.backward()
+    assert (result.dtype, result.item(), x.grad.item()) == (float16, 30000, 300)
+
+
 def test_differences_of_large_integers_are_exact(tensor):
     times = tensor([1_700_000_000, 1_700_000_001, 1_700_000_003], lamina.int64)
     assert lamina.trapezoid(tensor([200, 200, 200], uint8), times).item() == 600

@@ -25,6 +25,15 @@ def test_64_bit_integers(rng, name):
     compare(rng, getattr(p, name), integers(rng), other)
 
 
+@pytest.mark.parametrize("size", [1e-25, 1e19, 5e37])
+def test_std_of_values_whose_squares_are_out_of_range(device, size):
+    values = np.array([1, -2, 3.0])
+    x = lamina.tensor(values * size, dtype=lamina.float32, device=device, requires_grad=True)
+    x.std().backward()
+    np.testing.assert_allclose(x.std().item(), values.std(ddof=1) * size, rtol=1e-6)
+    np.testing.assert_allclose(x.grad.tolist(), (values - values.mean()) / 2 / values.std(ddof=1), rtol=1e-5)
+
+
 def test_64_bit_integers_round_to_floats_and_back(device, rng):
     x = integers(rng) >> 1
     rounded = lamina.tensor(x, device=device).float()

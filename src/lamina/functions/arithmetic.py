@@ -210,7 +210,8 @@ def clamp(
     input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """Limit each element to the range from `min` to `max`. Where they cross, `max` wins."""
-    if isinstance(input, Tensor) and input._spec.dtype.category == dtypes.INTEGER:
+    may_wrap = (isinstance(min, int) and min > 127) or (isinstance(max, int) and max < 0)
+    if may_wrap and isinstance(input, Tensor) and input._spec.dtype.category == dtypes.INTEGER:
         _check_bounds(input.dtype, min, max)
     return _clamp(input, min, max, out=out)
 

@@ -14,8 +14,16 @@ from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
+from lamina.functions.conversion import converted, widened
 from lamina.functions.registry import named
-from lamina.functions.spatial import PerDimension, is_batched, laid_out, per_dimension, with_gradient_laid_out
+from lamina.functions.spatial import (
+    PerDimension,
+    is_batched,
+    laid_out,
+    per_channel,
+    per_dimension,
+    with_gradient_laid_out,
+)
 from lamina.transforms.fused import fused
 
 
@@ -45,14 +53,17 @@ bilinear(
 )
 
 
-def _biased(result: Tensor, bias: Tensor | None) -> Tensor:
+def _biased(primitive: Primitive, image: Tensor, filters: Tensor, bias: Tensor | None, **params: Any) -> Tensor:
+    """16-bit floats are rounded once, after the bias. As in `linear`, a GPU keeps its quicker product of them."""
     if bias is None:
-        return result
+        return _by_parts(primitive, image, filters, **params)
+    is_widened = image.dtype is filters.dtype and not image.device.is_accelerator
+    result = _by_parts(primitive, *map(widened, (image, filters)) if is_widened else (image, filters), **params)
     if bias._spec.shape != result._spec.shape[1:2]:
         raise ShapeError(f"convolution: expected a bias for each of {result.shape[1]} channels, got {bias._spec.shape}")
-    if bias.dtype is not result.dtype:
-        raise DTypeError(f"convolution: the bias is {bias.dtype}, but the input is {result.dtype}")
-    return result + p.reshape(bias, shape=(*bias._spec.shape, *[1] * (result.ndim - 2)))
+    if bias.dtype is not image.dtype:
+        raise DTypeError(f"convolution: the bias is {bias.dtype}, but the input is {image.dtype}")
+    return converted(result + per_channel(bias, result.ndim), image.dtype)
 
 
 def _by_parts(primitive: Primitive, image: Tensor, filters: Tensor, **params: Any) -> Tensor:
@@ -65,7 +76,7 @@ def _by_parts(primitive: Primitive, image: Tensor, filters: Tensor, **params: An
 
 @fused(widen=False)
 def _convolution(image: Tensor, filters: Tensor, bias: Tensor | None, sliding: Sliding) -> Tensor:
-    return _biased(_by_parts(p.convolution, image, filters, sliding=sliding), bias)
+    return _biased(p.convolution, image, filters, bias, sliding=sliding)
 
 
 @fused(widen=False)
@@ -76,7 +87,7 @@ def _conv_transpose(input: Tensor, filters: Tensor, bias: Tensor | None, sliding
             input.shape[2:], filters.shape[2:], extra, *sliding[:3]
         )
     )
-    return _biased(_by_parts(p.convolution_to_image, input, filters, sliding=sliding, size=size), bias)
+    return _biased(p.convolution_to_image, input, filters, bias, sliding=sliding, size=size)
 
 
 @lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.gathering import take_along
 from lamina.functions.registry import op
 from lamina.transforms.fused import fused
@@ -173,14 +173,26 @@ def _squared_size(x: Tensor) -> Tensor:
 
 @fused(widen=False)
 def _var(input: Tensor, correction: float, axes: Axes, keepdim: bool, takes_root: bool) -> Tensor:
-    """In float64 where there is one, since float32 holds the squares only of values from 1e-19 to 1e19."""
+    """Float32 holds the squares only of values from 1e-19 to 1e19. So this works in float64, or else scales them."""
     dtypes.require("std" if takes_root else "var", input.dtype, (FLOATING, COMPLEX))
-    widest = dtypes.float64 if input.device.has(dtypes.float64) else dtypes.float32
-    values = converted(input, dtypes.promote_types(input.dtype, widest))
+    if input.device.has(dtypes.float64):
+        values, unit = converted(input, dtypes.promote_types(input.dtype, dtypes.float64)), None
+    else:
+        values = widened(input)
+        unit = _unit(p.detach(values), axes, takes_root) if count_along(input, axes) else None
+    values = values if unit is None else values / unit
     centered = values - _mean(values, axes, True)
     variance = p.sum(_squared_size(centered), axes=axes) / p.maximum(count_along(input, axes) - correction, 0)
     spread = safe_sqrt(variance) if takes_root else variance
+    if unit is not None:
+        spread = spread * unit if takes_root else spread * unit * unit
     return _finish(converted(spread, dtypes.real_of(input.dtype)), axes, keepdim)
+
+
+def _unit(values: Tensor, axes: Axes, may_be_small: bool) -> Tensor:
+    """The power of two nearest to 1 in which the largest of some values has a square far from the ends of float32."""
+    exponent = p.floor(p.log2(p.abs(values).amax(axes, True))).clamp(-126 if may_be_small else 0, 127)
+    return p.exp2(exponent - exponent.clamp(-30, 40))
 
 
 def _spread(
