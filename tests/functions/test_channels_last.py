@@ -24,6 +24,17 @@ def test_a_network(wrap):
         assert_close(got, wanted)
 
 
+@pytest.mark.parametrize("wrap", [lambda run: run, lamina.compile])
+def test_one_picture_with_a_batch_added_stays_viewable(wrap):
+    def features(picture, filters):
+        return nn.functional.conv2d(picture.permute(2, 0, 1)[None].float() / 255 - 0.5, filters).view(1, -1)
+
+    assert wrap(features)(lamina.ones(4, 6, 3, device="meta").byte(), lamina.ones(2, 3, 3, 3, device="meta")).shape == (
+        1,
+        16,
+    )
+
+
 def test_second_derivatives():
     x, w = draw(1, 3, 4, 2).permute(0, 3, 1, 2).requires_grad_(), draw(2, 2, 2, 2).requires_grad_()
     assert lamina.autograd.gradgradcheck(lambda x, w: nn.functional.conv2d(x, w).sin(), (x, w))

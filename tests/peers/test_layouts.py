@@ -21,7 +21,11 @@ F.instance_norm(x)  |  F.instance_norm(x, v, v, use_input_stats=False)  |  F.lay
 F.adaptive_avg_pool2d(x, 1)  |  F.max_pool2d(x, 2, return_indices=True)[1]  |  F.fractional_max_pool2d(x, 2, 2)
 F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)  |  F.pad(x, (1, 1))  |  F.pad(x, (1, 1), value=1.0)
 F.max_pool3d(x.unflatten(2, (2, 2)), 2)  |  F.avg_pool3d(x.unflatten(2, (2, 2)), 2)  |  F.max_pool2d(x[0], 2)
-F.batch_norm(x.flatten(2), v, v)  |  x.softmax(1)  |  x.log_softmax(1)
+F.batch_norm(x.flatten(2), v, v)  |  x.softmax(1)  |  x.log_softmax(1)  |  F.logsigmoid(x)  |  t.normal(x)
+F.conv2d(x.double().float() / 255 - v[:, None, None], w)  |  x.flip(1)  |  x + x
+t.stack([x, x], 1)  |  t.randn_like(x)  |  t.randint_like(x, 3)  |  F.rrelu(x, training=True)
+F.conv2d(x, w[..., :1, :1].contiguous().to(memory_format=t.channels_last))
+F.conv2d(x, w[:, :1].contiguous().to(memory_format=t.channels_last), groups=8)
 """)
 INPUTS = {
     "channels last": lambda t, **where: t.rand(2, 4, 6, 8, **where).permute(0, 3, 1, 2),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lamina.core import layout
+from lamina.core import formats, layout
 from lamina.core.device import device as Device
 from lamina.core.errors import ShapeError
 from lamina.core.extent import substitute
@@ -191,11 +191,18 @@ def check_writable(name: str, spec: Spec) -> None:
         raise ShapeError(f"{name}: several elements of the destination share one memory location; clone() it first")
 
 
-def following(shape: Shape, operands: Sequence[Spec]) -> Shape:
+def following(shape: Shape, operands: Sequence[Spec], *, is_copy: bool = True) -> Shape:
     """Dense strides in the operands' memory order, as PyTorch gives the result of an elementwise op."""
     if len(shape) < 2:
         return (1,) * len(shape)
     if operands and operands[0].shape == shape and 1 not in shape and operands[0].is_row_major:
         return operands[0].strides
     strides = [layout.broadcast_strides(x.shape, x.strides, len(shape)) for x in operands if len(x.shape) <= len(shape)]
-    return layout.dense_strides(shape, layout.memory_order(len(shape), strides))
+    order = layout.memory_order(len(shape), strides)
+    if shape[0] == 1 and len(shape) in (4, 5) and order == [0, *range(2, len(shape)), 1]:
+        # The batch's stride keeps `hwc.permute(2, 0, 1)[None]` from counting as channels last, and so a convolution of
+        # it is row-major. PyTorch passes that stride on, except in arithmetic on tensors of one shape.
+        whole = [formats.suggested(shape, tuple(map(abs, x.strides))) for x in operands if x.shape == shape]
+        if set(whole) == {formats.contiguous_format} and (is_copy or len(whole) < len(operands)):
+            order = [*order[1:-1], 0, 1]
+    return layout.dense_strides(shape, order)

@@ -18,6 +18,12 @@ def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     return activations.elu(input, alpha, True)
 
 
+def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(sigmoid(input))`, without overflow. As in PyTorch, it is row-major whatever the input is."""
+    result = activations.logsigmoid(input, out=out)
+    return result.contiguous() if out is None else result
+
+
 def selu_(input: Tensor) -> Tensor:
     """`selu`, in place."""
     return activations.selu(input, True)
@@ -66,7 +72,8 @@ def rrelu(
     if not training:
         return activations.leaky_relu(input, (lower + upper) / 2, inplace)
     draw = reserve(generator, input.numel(), input.device)
-    return _rrelu(input, *draw, float(lower), float(upper - lower), out=input if inplace else None)
+    result = _rrelu(input, *draw, float(lower), float(upper - lower), out=input if inplace else None)
+    return result if inplace else result.contiguous()
 
 
 def rrelu_(

@@ -18,7 +18,7 @@ from lamina.core.opaque import Opaque, Optionals
 from lamina.core.spec import intern
 from lamina.core.storage import without_memory
 from lamina.core.tensor import Operand, Tensor, make_tensor
-from lamina.functions.placement import copy_in_format, in_format
+from lamina.functions.placement import copy_in_format, in_format, strictly_in_format
 from lamina.functions.registry import method, op
 
 
@@ -129,7 +129,7 @@ def to(
         result = converted(input, dtype) if dtype is not None and input.device.has(dtype) else input
         result = converted(_moved(result, target, waits=not (non_blocking or flags[:1] == [True])), dtype)
     if memory_format is not None:
-        result = in_format("to", result, memory_format)
+        result = strictly_in_format("to", result, memory_format)
     return clone(input) if result is input and (copy or flags[1:] == [True]) else result
 
 

@@ -44,9 +44,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     dtype = reduce(dtypes.promote_types, [x.dtype for x in listed_tensors("cat", tensors)])
     parts = [converted(x, dtype) for x in [x for x in tensors if x._spec.shape != (0,)] or tensors[:1]]
     dim = existing_dim("cat", parts[0], dim)
-    if parts[0].ndim in (4, 5) and all(
-        formats.suggested(x._spec.shape, x._spec.strides) is not formats.contiguous_format for x in parts
-    ):
+    if _have_channels_last(parts):
         moved = [x.movedim(1, -1) for x in parts]
         return _concatenated(moved, (0, parts[0].ndim - 1, 1, 2, 3)[dim]).movedim(-1, 1)
     return _concatenated(parts, dim)
@@ -57,7 +55,16 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
     dtype = reduce(dtypes.promote_types, {x._spec.dtype for x in listed_tensors("stack", tensors)})
     parts = [converted(x, dtype) for x in tensors]
-    return p.stack(*parts, dim=layout.wrap_dim("stack", dim, parts[0].ndim + 1))
+    dim, shape = layout.wrap_dim("stack", dim, parts[0].ndim + 1), parts[0]._spec.shape
+    if dim < len(shape) and _have_channels_last(parts) and all(x._spec.shape == shape for x in parts):
+        return cat(parts, dim).unflatten(dim, (len(parts), shape[dim]))
+    return p.stack(*parts, dim=dim)
+
+
+def _have_channels_last(parts: Sequence[Tensor]) -> bool:
+    return parts[0].ndim in (4, 5) and all(
+        formats.suggested(x._spec.shape, x._spec.strides) is not formats.contiguous_format for x in parts
+    )
 
 
 def _unjoin(index: int, cotangent: Tensor, *parts: Tensor, dim: int) -> Tensor:

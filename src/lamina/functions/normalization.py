@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lamina.core import dtypes, layout
+from lamina.core import dtypes, formats, layout
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
 from lamina.core.errors import DTypeError, ShapeError
@@ -169,9 +169,10 @@ def _laid_out_as_batch_norm(result: Tensor, input: Tensor) -> Tensor:
     spec = input._spec
     if spec.is_row_major or len(spec.strides) != input.ndim or spec.is_contiguous:
         return laid_out(result)
-    return laid_out(
-        result, result if layout.is_dense(spec.shape, spec.strides, (0, *range(2, input.ndim), 1)) else input
-    )
+    for format, rank in formats.RANKS.items():
+        if rank == input.ndim and input.is_contiguous(format):
+            return laid_out(result, format=format)
+    return laid_out(result, input)
 
 
 def batch_norm(

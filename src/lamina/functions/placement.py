@@ -42,6 +42,14 @@ def in_format(name: str, input: Tensor, format: MemoryFormat | None) -> Tensor:
     return input if is_traced or input.is_contiguous(format) else copy_in_format(name, input, format)
 
 
+def strictly_in_format(name: str, input: Tensor, format: MemoryFormat) -> Tensor:
+    """`in_format`, also in the strides of dimensions of size 1: a convolution reads the format from 1x1 filters too."""
+    spec = input._spec
+    if (result := in_format(name, input, format)) is not input or format is formats.preserve_format or not spec.strides:
+        return result
+    return input if formats.suggested(spec.shape, spec.strides) is format else copy_in_format(name, input, format)
+
+
 def placed(function: F) -> F:
     """Give a function that makes a new tensor whichever of the three keywords it does not have."""
     name, signature = function.__name__, inspect.signature(function)

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import is_under_transform
+from lamina.core.dispatch import state
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError
+from lamina.core.schedule import following
+from lamina.core.spec import intern
 from lamina.core.tensor import Tensor
+from lamina.functions.blocks import block_bytes
 from lamina.functions.checks import holds
 from lamina.functions.conversion import converted
 from lamina.functions.creation import DeviceLike, Sizes, dtype_or, factory, positions_in, shaped, tracked
@@ -190,7 +196,7 @@ def normal(
     elif size is None:
         raise TypeError("normal: numbers for mean and std need a size")
     like = shaped(layout.as_shape(size), dtype_or("normal", dtype), device)
-    return tracked(_draw_normal(like, mean, std, generator), requires_grad)
+    return tracked(_draw_normal(like, mean, std, generator).contiguous(), requires_grad)
 
 
 @factory
@@ -224,26 +230,35 @@ def randint(
     return tracked(_integers(like, *reserve(generator, like.numel(), like.device), low, high - low), requires_grad)
 
 
-def _like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
-    return options | {"dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
+def _like(draw: Callable[..., Tensor], input: Tensor, options: dict[str, Any]) -> Tensor:
+    """The values go by row-major position, whatever the order of the memory."""
+    like = {"dtype": options.get("dtype") or input.dtype, "device": options.get("device") or input.device}
+    values = draw(input.shape, **options | like)
+    if input._spec.is_row_major or is_under_transform() or not input._spec.strides:
+        return values
+    strides = following(input._spec.shape, [input._spec])
+    order = layout.memory_order(input.ndim, [strides])
+    result = values.permute(order).contiguous().detach()
+    result._spec = intern(result.dtype, result.device, input._spec.shape, strides)
+    return tracked(result, values.requires_grad)
 
 
 @placed
 def rand_like(input: Tensor, **options: Any) -> Tensor:
-    """`rand`, with another tensor's shape, dtype and device."""
-    return rand(input.shape, **_like(input, options))
+    """`rand`, with another tensor's shape, memory order, dtype and device."""
+    return _like(rand, input, options)
 
 
 @placed
 def randn_like(input: Tensor, **options: Any) -> Tensor:
-    """`randn`, with another tensor's shape, dtype and device."""
-    return randn(input.shape, **_like(input, options))
+    """`randn`, with another tensor's shape, memory order, dtype and device."""
+    return _like(randn, input, options)
 
 
 @placed
 def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
-    """`randint`, with another tensor's shape, dtype and device."""
-    return randint(low, high, input.shape, **_like(input, options))
+    """`randint`, with another tensor's shape, memory order, dtype and device."""
+    return _like(partial(randint, low, high), input, options)
 
 
 @factory
@@ -258,4 +273,16 @@ def randperm(
     """The integers from 0 to `n - 1` in random order."""
     dtypes.require_holds("randperm", dtype_or("randperm", dtype, dtypes.int64), n - 1)
     keys = randint((1 << 63) - 1, (n,), generator=generator, device=device)
-    return tracked(converted(p.argsort(keys, dim=0, descending=False), dtype), requires_grad)
+    return tracked(converted(_order_of(keys), dtype), requires_grad)
+
+
+def _order_of(keys: Tensor) -> Tensor:
+    """The `argsort` of even draws of 63 bits. Sorting takes five times their memory, so many are sorted in eighths."""
+    if 5 * keys.nbytes <= block_bytes(keys.device) or state.executor is not None or is_under_transform():
+        return p.argsort(keys, dim=0, descending=False)
+    eighths, order, start = converted(keys >> 60, dtypes.uint8), keys.new_empty(keys.shape), 0
+    for eighth in range(8):
+        members = (eighths == eighth).nonzero()[:, 0]
+        order[start : start + len(members)] = members[p.argsort(keys[members], dim=0, descending=False)]
+        start += len(members)
+    return order

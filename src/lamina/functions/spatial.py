@@ -39,9 +39,9 @@ def per_channel(values: Tensor, rank: int) -> Tensor:
     return p.reshape(values, shape=(*values._spec.shape, *[1] * (rank - 2))) if rank > 2 else values
 
 
-def laid_out(result: Tensor, *images: Tensor) -> Tensor:
-    """A new result with PyTorch's strides: channels last if any of the images has them so, and else row-major."""
-    spec, format = result._spec, formats.contiguous_format
+def laid_out(result: Tensor, *images: Tensor, format: formats.memory_format = formats.contiguous_format) -> Tensor:
+    """A new result with PyTorch's strides: channels last if any of the images has them so, and else in `format`."""
+    spec = result._spec
     for x in images:
         if not x._spec.is_row_major and format is formats.contiguous_format:
             format = formats.suggested(x._spec.shape, x._spec.strides)

@@ -40,7 +40,10 @@ class Elementwise(Primitive):
         return self.signature(*specs, **params)[1], shape
 
     def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
-        return layout.dense_strides(shape) if "shape" in params else following(shape, operands)
+        if "shape" in params:
+            return layout.dense_strides(shape)
+        is_unary = self is pow and operands[1].is_number  # as PyTorch's is
+        return following(shape, operands[:1] if is_unary else operands, is_copy=self is convert)
 
     def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
         return self not in CAN_FAIL  # a failure must leave the destination as it was

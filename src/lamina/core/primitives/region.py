@@ -98,7 +98,7 @@ class _Fusion(Primitive):
     is_fusable = True
 
     def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
-        return layout.dense_strides(shape) if params["is_row_major"] else following(shape, operands)
+        return layout.dense_strides(shape) if params["is_row_major"] else following(shape, operands, is_copy=False)
 
     def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
         return not params["region"].reductions and not any(step.can_fail for step in params["region"].steps)
