@@ -32,11 +32,14 @@ CASES = {
     "grid_sample": (partial(F.grid_sample, align_corners=False), (2, 17, 2, 3), (2, 3, 2, 2)),
     "area": (partial(F.interpolate, size=(3, 4), mode="area"), (2, 3, 7, 9)),
     "adaptive maxima": (partial(F.adaptive_max_pool2d, output_size=3), (2, 3, 7, 5)),
+    "wide area": (partial(F.interpolate, size=(3, 5), mode="area"), (1, 2, 4, 33)),
+    "running sums": (partial(lamina.logcumsumexp, dim=1), (3, 11, 2)),
+    "products": (lambda x, y: x.scatter_reduce(0, indices(y, 4, 11, 3), y, "prod"), (4, 3), (11, 3)),
     "bilinear": (F.bilinear, (70, 2), (70, 3), (2, 2, 3)),
     "pdist": (F.pdist, (9, 3)),
     "cdist": (partial(lamina.cdist, p=3), (2, 7, 3), (5, 3)),
     "mean bags": (partial(bags, padding_idx=1, scale_grad_by_freq=True), (7, 8)),
-    "weighted bags": (partial(bags, mode="sum"), (7, 8), (14,)),
+    "weighted bags": (partial(bags, mode="sum"), (7, 40), (14,)),
     "max bags": (partial(bags, mode="max", padding_idx=2), (7, 3)),
     "ranks": (lambda x: lamina.cat([x.cummax(1)[0], x.topk(2, 1)[0], x.median(1, True)[0]], 1), (3, 9, 2)),
 }
@@ -57,6 +60,11 @@ def twice(function, *inputs):
     return *lamina.autograd.grad(loss, inputs, retain_graph=True), *lamina.autograd.grad(loss, inputs[-1])
 
 
+def with_hooks(function, *arguments):
+    with lamina.autograd.graph.save_on_cpu():
+        return function(*arguments)
+
+
 MODES = {
     "untracked": lambda f, *xs: f(*[x.detach() for x in xs]),
     "backward": gradients,
@@ -64,6 +72,7 @@ MODES = {
     "second order": second_gradients,
     "compiled": lambda f, *xs: lamina.compile(gradients)(f, *xs),
     "checkpoint": lambda f, *xs: gradients(partial(checkpoint, f, use_reentrant=False), *xs),
+    "hooks": lambda f, *xs: with_hooks(gradients, f, *xs),
     "jvp": lambda f, *xs: lamina.func.jvp(f, xs, xs),
     "vmap": lambda f, *xs: lamina.vmap(lamina.func.grad(lambda *x: f(*x).sum()))(*[lamina.stack([x, -x]) for x in xs]),
 }
@@ -120,7 +129,8 @@ def test_counting_searching_and_drawing_in_blocks(use_small_blocks):
         found = lamina.searchsorted(x.sort()[0], x), lamina.bucketize(x, x[0].sort()[0]), (x > 0).unique(dim=0)
         counts = x.histc(5), lamina.histogramdd(x.T, 2).hist, indices(x, 7, 120).bincount(x.flatten())
         lamina.manual_seed(0)
-        return *found, *counts, lamina.binomial(indices(x, 50, 2, 3).double(), x[0, :3].sigmoid())
+        draws = lamina.randperm(100), x.abs().multinomial(9, True), indices(x, 97, 4, 30).lcm(indices(x, 13, 30))
+        return *found, *counts, *draws, lamina.binomial(indices(x, 50, 2, 3).double(), x[0, :3].sigmoid())
 
     whole = results()
     use_small_blocks()

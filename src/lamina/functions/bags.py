@@ -51,13 +51,21 @@ def _weighted(rows: Tensor, factors: Tensor | None) -> Tensor:
 
 def _plain_sums(count: int, by_frequency: bool, table: Tensor, sources: Tensor, targets: Tensor, factors: Any) -> Any:
     """`count` rows: for each entry, the row of its source, times its factor, is added to that of its target."""
-    rows = _weighted(embedding(sources, table, scale_grad_by_freq=by_frequency), factors)
-    return (p.put(rows.new_zeros(count, table.shape[1]), rows, targets, adds=True, **_BY_ROWS),)
+
+    def sums(columns: Tensor, sources: Tensor, targets: Tensor, factors: Any) -> Tensor:
+        rows = _weighted(embedding(sources, columns, scale_grad_by_freq=by_frequency), factors)
+        return p.put(rows.new_zeros(count, columns.shape[1]), rows, targets, adds=True, **_BY_ROWS)
+
+    cuts = [Cut(1, (1, None, None, None), least=32)]  # narrower rows are slow to copy
+    return (in_blocks(_NAME, sums, (table, sources, targets, factors), cuts, _working_bytes(table, sources)),)
+
+
+def _working_bytes(table: Tensor, indices: Tensor) -> int:
+    return 2 * len(indices) * table.shape[1] * dtypes.widened(table.dtype).itemsize
 
 
 def _rows_in_blocks(table: Tensor, indices: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    working_bytes = 2 * len(indices) * table.shape[1] * dtypes.widened(table.dtype).itemsize
-    for start, length in spans(len(indices), working_bytes, block_bytes(table.device)):
+    for start, length in spans(len(indices), _working_bytes(table, indices), block_bytes(table.device)):
         yield (block := slice(start, start + length)), _rows(table, indices[block])
 
 

@@ -107,7 +107,7 @@ def _stand_in(x: Tensor) -> Tensor:
 
 def _room_for(spec: Spec) -> Tensor:
     """A tensor to be written all over. The compiler can leave out or reuse only the memory of an op's result."""
-    return allocate(intern(spec.dtype, spec.device, spec.shape)) if state.executor is None else dense_zeros(spec)
+    return allocate(spec.dense) if state.executor is None else dense_zeros(spec)
 
 
 def _written(function: Callable[..., Tensor], partition: _Partition, needs: Sequence[bool], *operands: Any) -> Any:
@@ -122,7 +122,7 @@ def _written(function: Callable[..., Tensor], partition: _Partition, needs: Sequ
         if result is None:
             whole = {cut.dim: sum(lengths) for cut, lengths in partition}
             shape = tuple([whole.get(dim, size) for dim, size in enumerate(values.shape)])
-            result = _room_for(Spec(values.dtype, values.device, shape))
+            result = _room_for(intern(values.dtype, values.device, shape))
         overwrite(_part(result, block), values)
         if values.requires_grad:
             tapes.append((block, _stand_in(values), {position: _stand_in(parts[position]) for position in specs}))

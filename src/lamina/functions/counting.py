@@ -79,10 +79,12 @@ def _triangle(name: str, row: int, col: int, offset: int, dtype: DType | None, d
     counts, total = (arange(row, device=device) + (offset + 1)).clamp(0, col), _elements_below(row, col, offset)
     if is_upper:
         counts, total = col - counts, row * col - total
-    rows = owners(name, counts, total)
-    starts = counts.cumsum(0) - (col if is_upper else counts)  # where each row's first column is, or would be
-    columns = arange(total, device=device) - starts[rows]
-    return converted(p.stack(rows, columns, dim=0), dtype_or(name, dtype, dtypes.int64))
+    begins, rows = counts.cumsum(0) - counts, arange(row, device=device)
+    origins = begins - (col - counts) if is_upper else begins  # where each row's first column is, or would be
+    # Both indices are running sums. The column rises by one, and where a row begins, the row does and the column jumps.
+    jumps = p.stack(rows.clamp(max=1), p.where(rows == 0, -1, origins.roll(1)) - origins, dim=0)
+    steps = arange(2, device=device)[:, None].repeat(1, total + 1).index_add_(1, begins, jumps)
+    return converted(steps[:, :total].cumsum(1), dtype_or(name, dtype, dtypes.int64))
 
 
 @factory

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from lamina.core import dtypes
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.tensor import Tensor
+from lamina.core.tensor import Tensor, spec_of
+from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.checks import holds
 from lamina.functions.promotion import common_dtype, promoted
 from lamina.functions.registry import in_place, op
@@ -19,12 +20,19 @@ def _euclid(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return a, b
 
 
-def _divisor(name: str, input: Tensor, other: Tensor) -> Tensor:
-    dtypes.require(name, common_dtype(input, other), (dtypes.INTEGER,))
-    a, b = _euclid(*promoted(input, other))
+def _finished(a: Tensor, b: Tensor) -> Tensor:
+    a, b = _euclid(a, b)
     while not holds(b == 0):
         a, b = _euclid(a, b)
     return p.abs(a)
+
+
+def _divisor(name: str, input: Tensor, other: Tensor) -> Tensor:
+    dtypes.require(name, dtype := common_dtype(input, other), (dtypes.INTEGER,))
+    shape = layout.broadcast(name, spec_of(input).shape, spec_of(other).shape)
+    a, b = (p.expand(x, shape=shape) if spec_of(x).shape else x for x in promoted(input, other))
+    cuts = [Cut(dim, (dim, dim if spec_of(b).shape else None)) for dim in range(len(spec_of(a).shape))]
+    return in_blocks(name, _finished, (a, b), cuts, 4 * spec_of(a).numel * dtype.itemsize)
 
 
 @op(inplace=True)
@@ -33,11 +41,15 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     return _divisor("gcd", input, other)
 
 
+@fused
+def _multiple(a: Tensor, b: Tensor, divisor: Tensor) -> Tensor:
+    return p.abs(p.trunc_divide(a, p.where(divisor == 0, 1, divisor)) * b)
+
+
 @op(inplace=True)
 def lcm(input: Tensor, other: Tensor) -> Tensor:
     """The least common multiple, which is zero if either is."""
-    divisor = _divisor("lcm", input, other)
-    return p.abs(p.trunc_divide(input, p.where(divisor == 0, 1, divisor)) * other)
+    return _multiple(input, other, _divisor("lcm", input, other))
 
 
 gcd_, lcm_ = in_place(gcd), in_place(lcm)

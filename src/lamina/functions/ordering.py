@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from lamina.autodiff.rules import partials, transposes
 from lamina.core import dtypes, layout
@@ -11,13 +12,14 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
-from lamina.functions.blocks import by_rows
+from lamina.functions.blocks import by_rows, cuts_along, in_blocks
 from lamina.functions.conversion import contiguous, converted, widened
 from lamina.functions.floating import logaddexp
 from lamina.functions.gathering import gather
 from lamina.functions.joining import cat, flip, stack
 from lamina.functions.reductions import ValuesAndIndices
 from lamina.functions.registry import op
+from lamina.functions.scans import scanned
 
 # `topk` sorts only a part of each row if it keeps one element in this many at most, of a tensor at least this large.
 _SPARSE, _WORTH_SIFTING = 32, 4096
@@ -137,10 +139,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
         for term in others:
             sums.append(logaddexp(sums[-1], term))
         return stack(sums, dim)
-    # No one shift suits every prefix. Instead, each round doubles the number of terms that an element has taken in.
-    totals = widened(input)
-    for bit in range((input.shape[dim] - 1).bit_length()):
-        reach, rest = 1 << bit, input.shape[dim] - (1 << bit)
-        joined = logaddexp(totals.narrow(dim, 0, rest), totals.narrow(dim, reach, rest))
-        totals = cat([totals.narrow(dim, 0, reach), joined], dim)
+    # No one shift suits every prefix, so the terms are added in pairs.
+    totals, cuts = widened(input), cuts_along(range(input.ndim), dim)
+    totals = in_blocks("logcumsumexp", partial(scanned, logaddexp, dim), [totals], cuts, 4 * totals.nbytes)
     return converted(totals, input.dtype).contiguous()

@@ -18,7 +18,7 @@ from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
 from lamina.functions.blocks import Cut, in_blocks
-from lamina.functions.conversion import converted
+from lamina.functions.conversion import converted, widened
 from lamina.functions.gathering import take_along
 from lamina.functions.progressions import arange
 from lamina.functions.registry import named
@@ -32,6 +32,8 @@ from lamina.functions.spatial import (
 )
 from lamina.transforms.fused import fused
 
+# A row of this many elements is quicker to copy whole than element by element.
+_LONG_ROW = 32
 # A window of at most this many taps is compared tap by tap, in straight-line code.
 _UNROLLED_TAPS = 9
 
@@ -227,6 +229,34 @@ def _uneven_windows(input: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
     return reduce(p.add, indices).flatten(rank), reduce(p.bitwise_and, is_own).flatten(rank)
 
 
+@fused(widen=False)
+def _averages_along(input: Tensor, indices: Tensor, is_own: Tensor, dim: int) -> Tensor:
+    """The windows' `indices` and `is_own` have the shape (taps, windows)."""
+    terms = p.take(input, indices, axes=(dim,), at=dim, wraps=False, name="adaptive_avg_pool")
+    is_own = p.reshape(is_own, shape=(*is_own._spec.shape, *[1] * (input.ndim - dim - 1)))
+    return p.where(is_own, widened(terms), 0).sum(dim) / is_own.sum(0)
+
+
+def _uneven_averages(name: str, input: Tensor, counts: Shape) -> Tensor:
+    """One dimension at a time, unless the rows are too short to be worth copying whole."""
+    first, stages = input.ndim - len(counts), []
+    is_narrow = input.shape[-1] < _LONG_ROW
+    for dim, group in enumerate([counts] if is_narrow else [(count,) for count in counts], first):
+        windows = _uneven_windows(input if is_narrow else input.movedim(dim, -1), group)
+        indices, is_own = (x.flatten(0, -2).mT.contiguous() for x in windows)
+        stages.append((dim, group, indices, is_own))
+
+    def averages(channels: Tensor) -> Tensor:
+        for dim, group, indices, is_own in stages:
+            flat = channels.flatten(dim, dim + len(group) - 1)
+            channels = _averages_along(flat, indices, is_own, dim).unflatten(dim, group)
+        return converted(channels, input.dtype)
+
+    taps = math.prod([indices.numel() for _, _, indices, _ in stages]) * math.prod(input.shape[:first])
+    working_bytes = max(taps, input.numel()) * dtypes.widened(input.dtype).itemsize
+    return in_blocks(name, averages, [input], _by_channels([input], len(counts)), working_bytes, is_linear=True)
+
+
 def _pools(rank: int) -> list[Callable[..., Any]]:
     def as_image(result: Tensor, input: Tensor) -> Tensor:
         """Of the pools of volumes, PyTorch keeps channels last only in `max_pool3d` and the global average."""
@@ -289,16 +319,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         input = as_operand(input)
         if windows is not None:
             return as_image(_avg_pool(input, windows, True, None), input)
-        indices, is_own = _uneven_windows(input, counts)
-        sizes = is_own.sum(-1)
-
-        def averages(channels: Tensor) -> Tensor:
-            terms = p.where(is_own, channels.flatten(-rank)[..., indices], 0)
-            return converted(terms.sum(-1, dtype=dtypes.widened(channels.dtype)) / sizes, channels.dtype)
-
-        working_bytes = 2 * indices.numel() * math.prod(input.shape[:-rank]) * input.dtype.itemsize
-        cuts = _by_channels([input], rank)
-        pooled = in_blocks(adaptive_avg_pool.__name__, averages, [input], cuts, working_bytes, is_linear=True)
+        pooled = _uneven_averages(adaptive_avg_pool.__name__, input, counts)
         return as_image(pooled, input)
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]

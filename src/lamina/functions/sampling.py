@@ -20,6 +20,7 @@ from lamina.functions.creation import shaped
 from lamina.functions.generators import Generator, reserve
 from lamina.functions.random import blank, open_uniform, rand, randint
 from lamina.functions.registry import method, op
+from lamina.functions.searching import bisected
 from lamina.transforms.fused import fused
 
 # Rejection may take this many rounds. Each accepts more than two draws in three, so it never needs them all.
@@ -118,6 +119,11 @@ def _race(weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
     return converted(weights, fractions.dtype) / -p.log(fractions)
 
 
+@fused(widen=False)
+def _are_weights(rows: Tensor) -> Tensor:
+    return ((rows >= 0) & rows.isfinite()).all() & (rows.amax(-1) > 0).all()
+
+
 @op
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
@@ -127,21 +133,20 @@ def multinomial(
     if input.ndim not in (1, 2) or num_samples < 1 or not 0 < (1 if replacement else num_samples) <= input.shape[-1]:
         raise ShapeError(f"multinomial: cannot draw {num_samples} samples from weights of shape {input._spec.shape}")
     weights = input.detach()
-    if not holds(((weights >= 0) & weights.isfinite()).all() & (weights.amax(-1) > 0).all()):
+    if not holds(_are_weights(weights)):
         raise RuntimeError("multinomial: weights must be finite and not negative, and each row needs a positive one")
     if not replacement or num_samples == 1:
         times = _race(weights, *reserve(generator, weights.numel(), weights.device))
         return times.argmax(-1, keepdim=True) if num_samples == 1 else times.topk(num_samples).indices
-    totals = weights.cumsum(-1, dtype=input.device.widest())
-    targets = (
-        rand(*weights.shape[:-1], num_samples, generator=generator, dtype=totals.dtype, device=input.device)
-        * totals[..., -1:]
-    )
-    found, last = targets.new_zeros(targets.shape, dtype=dtypes.int64), weights.shape[-1] - 1
-    for bit in reversed(range(last.bit_length())):  # a binary search for how many totals are not above each target
-        further = (found + (1 << bit)).clamp(max=last)
-        found = p.where(totals.gather(-1, further - 1) <= targets, further, found)
-    return found
+    shape, wide = (*weights.shape[:-1], num_samples), input.device.widest()
+    operands = weights, rand(shape, generator=generator, dtype=wide, device=input.device)
+    return in_blocks("multinomial", _quantiles, operands, [Cut(0, (0, 0))] * (input.ndim - 1), 16 * weights.numel())
+
+
+def _quantiles(weights: Tensor, fractions: Tensor) -> Tensor:
+    """The first index at which the running sum of a row's weights passes each of these fractions of their total."""
+    totals = weights.cumsum(-1, dtype=fractions.dtype)
+    return bisected(totals, fractions * totals[..., -1:], right=True).clamp(max=weights.shape[-1] - 1)
 
 
 def _by_rejection(attempt: Callable[..., Tensor], generator: Generator | None, *parameters: Tensor) -> Tensor:

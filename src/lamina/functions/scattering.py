@@ -18,6 +18,7 @@ from lamina.functions.blocks import Cut, in_blocks
 from lamina.functions.conversion import clone, contiguous, converted, widened
 from lamina.functions.gathering import along_one, corner_of, take_along, with_a_dim
 from lamina.functions.registry import method, op, with_numpy_names
+from lamina.functions.scans import scanned
 from lamina.transforms.fused import fused
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
@@ -49,16 +50,16 @@ def _counts(name: str, like: Tensor, dim: int, index: Tensor) -> Tensor:
     return _put_along(name, none, dim, index, one, True)
 
 
-def _products(name: str, dim: int, like: Tensor, index: Tensor, src: Tensor) -> Tensor:
-    """The product of what goes to each place, or zero where nothing does.
+@fused(widen=False)
+def _product_in_run(earlier: Tensor, earlier_index: Tensor, later: Tensor, later_index: Tensor) -> Tensor:
+    return later * p.where(earlier_index == later_index, earlier, True)
 
-    Sorted by index, each product is of one run. Every round doubles the part of its run that an element has taken in.
-    """
+
+def _products(name: str, dim: int, like: Tensor, index: Tensor, src: Tensor) -> Tensor:
+    """The product of what goes to each place, or zero where nothing does. Sorted by index, each is that of one run."""
     order = p.argsort(index, dim=dim, descending=False)
     index, src = (take_along(name, x, dim, order).movedim(dim, 0) for x in (index, src))
-    for reach in (1 << power for power in range((len(src) - 1).bit_length())):
-        factors = p.where(index[reach:] == index[:-reach], src[:-reach], True)
-        src = p.concatenate(src[:reach], src[reach:] * factors, dim=0)
+    src = scanned(_product_in_run, 0, src, index)
     ends = p.concatenate(p.where(index[:-1] != index[1:], src[:-1], False), src[-1:], dim=0)
     return _put_along(name, zeros(like._spec), dim, index.movedim(0, dim), ends.movedim(0, dim), True)
 

@@ -13,6 +13,9 @@ from lamina.core.primitives import special as p
 from lamina.core.schedule import Call
 from lamina.devices.routines import Routine
 
+# A function works on this many elements at a time, so that its intermediates stay in the cache.
+_PIECE = 1 << 15
+
 
 def _airy(x: Array, *, is_slope: bool) -> Array:
     # SciPy gives up far to the right, where both have long been zero.
@@ -78,7 +81,17 @@ def routine_for(call: Call, threads: int) -> Routine:
     function = _FUNCTIONS[call.primitive]
 
     def routine(results: Sequence[Array], *operands: Array, **params: Any) -> None:
-        with np.errstate(all="ignore"):
-            results[0][...] = function(*[np.asarray(x, np.float64) for x in operands], **params)
+        roles: Any = [["writeonly"], *[["readonly"]] * len(operands)]
+        pieces = np.nditer(
+            [results[0], *operands],
+            ["buffered", "external_loop", "zerosize_ok"],
+            roles,
+            [np.float64] * (1 + len(operands)),
+            casting="unsafe",
+            buffersize=_PIECE,
+        )
+        with np.errstate(all="ignore"), pieces:
+            for result, *parts in pieces:
+                result[...] = function(*parts, **params)
 
     return routine
