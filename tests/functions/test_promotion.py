@@ -63,6 +63,12 @@ def test_a_convolution_is_rounded_after_its_bias(tensor, convolve):
     assert (result.dtype, result.item(), x.grad.item()) == (float16, 30000, 300)
 
 
+def test_overlapping_windows_do_not_stall(tensor):
+    x = tensor([1] * 600, bfloat16).requires_grad_()
+    x.unfold(0, 300, 1).sum().backward()
+    assert x.grad.max().item() == 300
+
+
 def test_differences_of_large_integers_are_exact(tensor):
     times = tensor([1_700_000_000, 1_700_000_001, 1_700_000_003], lamina.int64)
     assert lamina.trapezoid(tensor([200, 200, 200], uint8), times).item() == 600

@@ -63,16 +63,21 @@ def lower_stack(program: Lowered, call: Call) -> None:
 def lower_overlap_add(program: Lowered, call: Call) -> None:
     """Add the windows in slices of at most `step` elements, within which none overlap."""
     (source,), (result,), dim, step = call.inputs, call.outputs, call.params["dim"], call.params["step"]
-    dtype, size, along = result.spec.dtype, source.spec.shape[-1], result.spec.strides[dim]
-    adding = Region((dtype, dtype), (Step(p.add, (0, 1), (dtypes.widened(dtype),) * 2, dtype),), (2,))
-    strides = (*layout.replace_at(result.spec.strides, dim, along * step), along)
+    dtype, size, wide = result.spec.dtype, source.spec.shape[-1], dtypes.widened(result.spec.dtype)
+    # A sum of more than two 16-bit floats is kept in float32, and rounded once.
+    sums = result if wide is dtype or size <= 2 * step else program.temporary(wide, result.spec.shape)
+    adding = Region((sums.spec.dtype, dtype), (Step(p.add, (0, 1), (wide, wide), sums.spec.dtype),), (2,))
+    along = sums.spec.strides[dim]
+    strides = (*layout.replace_at(sums.spec.strides, dim, along * step), along)
     step = step if source.spec.shape[dim] > 1 else max(size, 1)
-    copy(program, number(0), result)
+    copy(program, number(0), sums)
     for start in range(0, size, step):
         shape = (*source.spec.shape[:-1], min(step, size - start))
         piece = source.restrided(shape, source.spec.strides, start * source.spec.strides[-1])
-        target = result.restrided(shape, strides, start * along)
+        target = sums.restrided(shape, strides, start * along)
         program.run_region(adding, [target, piece], [target], shape)
+    if sums is not result:
+        copy(program, sums, result)
 
 
 def padded(program: Lowered, source: Place, padding: Sequence[tuple[int, int]]) -> Place:
