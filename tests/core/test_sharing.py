@@ -97,7 +97,7 @@ def test_a_packed_weight_follows_a_write_from_outside(write):
 def test_a_read_of_shared_memory_does_not_see_a_later_write(rows, monkeypatch):
     """A small operand is copied. With a large one, the op runs at once."""
     copies, snapshot = [], recorder._snapshot
-    monkeypatch.setattr(recorder, "_snapshot", lambda x: copies.append(x) or snapshot(x))
+    monkeypatch.setattr(recorder, "_snapshot", lambda *given: copies.append(snapshot(*given)) or copies[-1])
     array = np.ones((rows, 2))
     shared = lamina.from_numpy(array)
 

@@ -49,3 +49,33 @@ def test_a_view_as_another_dtype():
     check(lambda x: x.view(lamina.int16), lambda x: x.view(np.int16), draw(2, 3))
     with pytest.raises(RuntimeError, match="does not start at a whole element"):
         draw(3, dtype=lamina.float32)[1:].view(lamina.float64)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.view(3, -1),
+        lambda x: x.view(lamina.Size([12])),
+        lambda x: x.transpose(1, 0),
+        lambda x: x.transpose((0, 1)),
+        lambda x: x.T.reshape(-1),
+        lambda x: x.permute([1, 0]).flatten(),
+        lambda x: x.unsqueeze(1).expand(-1, 2, -1),
+        lambda x: x[:1].squeeze(),
+    ],
+)
+def test_a_view_that_is_made_again_without_gradients_is_the_same(view):
+    memory = draw(3, 2, 6)
+    for x in (*memory, memory[1].clone()):
+        expected = view(x)
+        with lamina.no_grad():
+            again = view(x)
+            assert again.stride() == expected.stride() and again.tolist() == expected.tolist()
+            assert again.is_set_to(expected) == (expected._storage is x._storage)
+            x.add_(1)
+        assert again._version == expected._version
+
+
+def test_a_known_view_still_refuses_floats():
+    with lamina.no_grad(), pytest.raises(TypeError):
+        draw(2).view(2), draw(2).view(2.0)

@@ -129,7 +129,9 @@ def with_direct_vjp(
     """
     if plain is not None and (is_under_transform() or is_packing()):
         return without_autocast(plain, *operands)
-    edges = [edge_of(x) if state.grad_enabled else None for x in operands]
+    if not state.grad_enabled:
+        return without_autocast(fast, (False,) * len(operands), *operands)[0]
+    edges = [edge_of(x) for x in operands]
     needs = tuple([edge is not None for edge in edges])
     results, backward = in_grad_mode(False, without_autocast, fast, needs, *operands)
     if True in needs:

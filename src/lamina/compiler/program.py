@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import weakref
+import sys
 from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
 from lamina.compiler import tuning
 from lamina.compiler.options import Options
@@ -21,13 +22,16 @@ from lamina.core.plan import launcher_for
 from lamina.core.pool import host_pool
 from lamina.core.replacements import replacements, revisions
 from lamina.core.schedule import Place, Schedule
-from lamina.core.spec import Spec, intern
+from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, allocate, make_tensor
+from lamina.core.weight_memory import cut
 
 _PRODUCTS = (p.contract, p.convolution, p.convolution_to_image, p.convolution_to_filters)
 # Enough for a filter's three forms, of which Winograd's take 4 and 1.8 times its size.
 _COPIES_OF_A_WEIGHT = 8
+# Weights of this size stream from memory on each run.
+_LARGE_MODEL_BYTES = 16 << 20
 
 
 class _Constant:
@@ -41,29 +45,36 @@ class _Constant:
         self.spec, self.arguments = intern(result.dtype, context.device, result.shape), [x.buffer for x in places]
         kernels = tuple([(node.primitive, replacements.get(node.primitive)) for node in graph.nodes])
         # A set keeps its hash, which every run needs several times.
-        self.key = frozenset([(str(graph), kernels, *[place.spec.strides for place in places])])
+        self.key = frozenset([(sys.intern(f"{graph}{[place.spec.strides for place in places]}"), kernels)])
         self.schedule = schedule = Schedule(context.device, [*[place.spec for place in places], self.spec])
         schedule.lay_out(fused(graph, context), (), schedule.given[:-1], schedule.given[-1:])
         self.launch: Any = None
         self.own: dict[Any, Any] = {}
+        # Set for a large model. Only the first copy goes there, since one that is made again may not last.
+        self.wants_huge_pages = False
+
+    def _memory(self) -> Tensor:
+        if not self.wants_huge_pages:
+            return allocate(self.spec)
+        memory = cut(self.spec.nbytes)
+        return make_tensor(Storage(memory.ctypes.data, memory.nbytes, memory), 0, self.spec)
 
     def value(self, arguments: Sequence[Any], taken: dict[Any, int]) -> Tensor:
         """`taken` counts the entries that this run has used, so that parts of one weight do not evict each other."""
-        operands, kept = [*map(arguments.__getitem__, self.arguments)], self.own
-        stamp: list[Any] = revisions() if replacements else []
-        for x in reversed(operands):
-            if isinstance(x, Tensor):
-                storage = x._storage
-                stamp += weakref.ref(storage), storage.writes, x._offset
-                if (kept := getattr(storage, "derived", None)) is None:  # type: ignore[assignment]
-                    kept = storage.derived = {}
-            else:
+        kept, stamp = self.own, revisions() if replacements else []
+        for number in reversed(self.arguments):
+            if type(x := arguments[number]) in NUMBER_SPECS:
                 stamp.append(repr(x))
-        key = self.key, taken.get(place := (id(kept), self.key), 0)
-        taken[place] = key[1] + 1
-        known = kept.get(key)
-        if known is None or known[0] != stamp:
-            is_first, known = known is None, (stamp, allocate(self.spec))
+                continue
+            stamp += ref(storage := x._storage), storage.writes, x._offset
+            try:
+                kept = storage.derived
+            except AttributeError:
+                kept = storage.derived = {}
+        count = taken[place] = taken.get(place := (id(kept), self.key), -1) + 1
+        if (known := kept.get(key := (self.key, count))) is None or known[0] != stamp:
+            operands = [*map(arguments.__getitem__, self.arguments)]
+            is_first, known = known is None, (stamp, self._memory())
             idle_bytes = host_pool.statistics().idle_bytes if is_first else None
             if state.profiler is not None:
                 state.profiler.launcher(self.schedule)(*operands, known[1])
@@ -75,6 +86,7 @@ class _Constant:
                 _forget_oldest(kept, storage.nbytes)
             if idle_bytes is not None:  # unless the weights change, nothing will want this work's memory again
                 host_pool.trim(idle_bytes)
+        self.wants_huge_pages = False
         return known[1]
 
 
@@ -106,6 +118,9 @@ class Program:
         context, places = Context(device, options, fixed), dict[Value, Place](zip(graph.inputs, inputs))
         graph, constants = optimize(graph, context, written, log)
         self.constants = [_Constant(each, [places[x] for x in each.inputs], context) for each in constants]
+        if device.type == "cpu" and sum([each.spec.nbytes for each in self.constants]) >= _LARGE_MODEL_BYTES:
+            for each in self.constants:
+                each.wants_huge_pages = True
 
         specs = [*[given[number] for number in range(len(given))], *[each.spec for each in self.constants]]
         eager = created

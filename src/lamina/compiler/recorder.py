@@ -168,13 +168,30 @@ class Recorder:
             if type(x) in NUMBER_SPECS:
                 step.append(len(arguments))
                 arguments.append(x)
-            elif (storage := x._storage) in existing:
-                number = existing[storage].get(x._offset)
-                step.append(self._new_argument(x, plan) if number is None else number)
-            elif type(storage) is PendingStorage and storage.flush is flush:
-                step.append((storage.number, x._offset))
+                continue
+            storage, offset = x._storage, x._offset
+            if (known := existing.get(storage)) is not None:
+                if offset in known:
+                    step.append(known[offset])
+                    continue
+            elif type(storage) is not Storage:
+                if type(storage) is not PendingStorage or storage.flush is not flush:
+                    raise _Unavailable
+                step.append((storage.number, offset))
+                continue
+            if storage.outsiders and storage.is_shared:
+                (storage, offset), known = _snapshot(x, plan), None
+            argument = _new(Tensor)  # not `x` itself, since `x.data = ...` must not reach it
+            argument._storage = argument._counter = storage
+            argument._offset = offset
+            argument._spec = x._spec
+            argument._history = None
+            step.append(number := len(arguments))
+            arguments.append(argument)
+            if known is None:
+                existing[storage] = {offset: number}
             else:
-                step.append(self._new_argument(x, plan))
+                known[offset] = number
         for x in destinations:
             if (storage := x._storage) in existing:
                 self._written[storage] = None
@@ -198,23 +215,6 @@ class Recorder:
         if not plan.gives_its_buffers:
             results = results_from([*operands, *results], plan.results, plan.is_all_new)
         return tuple(results) if plan.has_many_results else results[0]
-
-    def _new_argument(self, x: Tensor, plan: Plan) -> int:
-        storage, offset, number = x._storage, x._offset, len(self._arguments)
-        if storage.outsiders and storage.is_shared:
-            if x._spec.nbytes > max(_CHEAP_COPY_BYTES, sum([nbytes for _, nbytes in plan.fresh])):
-                raise _NotCopied
-            storage, offset = _snapshot(x)
-        elif type(storage) is not Storage and isinstance(storage, PendingStorage) and storage not in self._existing:
-            raise _Unavailable
-        argument = _new(Tensor)  # not `x` itself, since `x.data = ...` must not reach it
-        argument._storage = argument._counter = storage
-        argument._offset = offset
-        argument._spec = x._spec
-        argument._history = None
-        self._arguments.append(argument)
-        self._existing.setdefault(storage, {})[offset] = number
-        return number
 
     def _drop_unfinished_step(self) -> None:
         """Forget the arguments and storages that no recorded step has."""
@@ -339,9 +339,11 @@ def _from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
     return tuple([(number, offset - first) for offset, number in arguments.items()])
 
 
-def _snapshot(x: Tensor) -> tuple[Storage, int]:
+def _snapshot(x: Tensor, plan: Plan) -> tuple[Storage, int]:
     """A private copy of memory that another library may write before the program runs, and the offset in it."""
     spec, low, high = x._spec, 0, x._spec.nbytes
+    if high > max(_CHEAP_COPY_BYTES, sum([nbytes for _, nbytes in plan.fresh])):
+        raise _NotCopied
     if not spec.is_row_major:
         low, high = (bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides))
     copy = x.device.backend.allocator(high - low)()

@@ -52,7 +52,18 @@ class Size(tuple[int, ...]):
 class Spec:
     """A dtype, device, shape and strides. A Python number's spec has no device; a traced tensor's has no strides."""
 
-    __slots__ = ("_dense", "_nbytes", "device", "dtype", "is_number", "is_row_major", "shape", "size", "strides")
+    __slots__ = (
+        "_dense",
+        "_is_contiguous",
+        "_nbytes",
+        "device",
+        "dtype",
+        "is_number",
+        "is_row_major",
+        "shape",
+        "size",
+        "strides",
+    )
 
     def __init__(self, dtype: DType, device: Device | None, shape: Shape, strides: Shape = ()) -> None:
         self.dtype, self.device, self.is_number = dtype, device, device is None
@@ -61,6 +72,7 @@ class Spec:
         self.is_row_major = False
         self._nbytes: int | None = None
         self._dense: Spec | bool = False
+        self._is_contiguous: bool | None = None
 
     @property
     def numel(self) -> int:
@@ -75,7 +87,9 @@ class Spec:
 
     @property
     def is_contiguous(self) -> bool:
-        return self.is_row_major or layout.is_dense(self.shape, self.strides, range(len(self.shape)))
+        if self._is_contiguous is None:
+            self._is_contiguous = self.is_row_major or layout.is_dense(self.shape, self.strides, range(len(self.shape)))
+        return self._is_contiguous
 
     def lies_like(self, other: Spec) -> bool:
         """Whether the strides of a spec of the same shape differ only where the size is 1."""

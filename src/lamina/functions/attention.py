@@ -114,9 +114,9 @@ def scaled_dot_product_attention(
     A boolean mask hides keys where it is False, and a query that sees no key gives zeros. With `enable_gqa`, groups of
     consecutive heads share a key head. A mask that requires a gradient, and higher orders, need the full scores.
     """
-    dtype = query.dtype
+    dtype = query._spec.dtype
     dtypes.require(_NAME, dtype, (dtypes.FLOATING,))
-    if key.dtype is not dtype or value.dtype is not dtype:
+    if key._spec.dtype is not dtype or value._spec.dtype is not dtype:
         raise DTypeError(f"{_NAME}: expected one dtype, got {dtype}, {key.dtype} and {value.dtype}")
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, got {dropout_p}")
@@ -128,16 +128,15 @@ def scaled_dot_product_attention(
     if is_tracked and attn_mask is not None and (saves_copies or attn_mask.dtype is dtypes.bool):
         attn_mask = attn_mask.clone()
     operands, leading = _in_four_dimensions(query, key, value, True if attn_mask is None else attn_mask, enable_gqa)
-    operands = [
-        converted(x, dtypes.widened(dtype)) if x is not True and x.dtype.is_floating_point else x for x in operands
-    ]
+    if (wide := dtypes.widened(dtype)) is not dtype or attn_mask is not None:
+        operands = [converted(x, wide) if x is not True and x.dtype.is_floating_point else x for x in operands]
     operands.append(1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale))
     if dropout_p:
         operands += float(dropout_p), *reserve(None, math.prod(operands[0].shape[:3]) * key.shape[-2], key.device)
 
     plain = partial(_plain, is_causal=bool(is_causal))
     learns_mask = attn_mask is not None and attn_mask.requires_grad and state.grad_enabled
-    if learns_mask or not (query.numel() and key.numel() and value.numel()):
+    if learns_mask or 0 in query._spec.shape + key._spec.shape + value._spec.shape:
         (result,) = plain(*operands)
     else:
         (result,) = with_direct_vjp(

@@ -14,6 +14,7 @@ from lamina.core.errors import DimensionError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitives.views import Index
 from lamina.core.tensor import Tensor
+from lamina.functions.known_views import remembered
 from lamina.functions.registry import attribute, method, op, with_numpy_names
 
 view_op = op(out=False)
@@ -37,12 +38,14 @@ def _inferred(name: str, input: Tensor, shape: Shape) -> Shape:
 
 
 @view_op
+@remembered
 def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in row-major order, in a shape that may hold one -1. A view if possible, or else a copy."""
     return p.reshape(input, shape=_inferred("reshape", input, layout.as_shape(sizes if shape is None else shape)))
 
 
 @method
+@remembered
 def view(
     input: Tensor, *shape: int | Sequence[int] | DType, size: Sequence[int] | None = None, dtype: DType | None = None
 ) -> Tensor:
@@ -74,6 +77,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 @view_op
+@remembered
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     shape = input._spec.shape
@@ -90,6 +94,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 @view_op
+@remembered
 def squeeze(
     input: Tensor, dim: int | Sequence[int] | None = None, *more: int, axis: int | Sequence[int] | None = None
 ) -> Tensor:
@@ -101,6 +106,7 @@ def squeeze(
 
 
 @view_op
+@remembered
 def unsqueeze(input: Tensor, dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """Insert a dimension of size 1."""
     if dim is None and (dim := axis) is None:
@@ -110,6 +116,7 @@ def unsqueeze(input: Tensor, dim: int | None = None, *, axis: int | None = None)
 
 
 @view_op
+@remembered
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """Put the dimensions in another order."""
     return p.permute(
@@ -118,6 +125,7 @@ def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | No
 
 
 @view_op
+@remembered
 def transpose(input: Tensor, dim0: Any, dim1: int | None = None) -> Tensor:
     """Exchange two dimensions. Given one tuple of them all, as by opt_einsum, it is `permute`, as in NumPy."""
     if dim1 is None:
@@ -169,6 +177,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 
 
 @method
+@remembered
 def expand(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """Repeat new leading dimensions and those of size 1, without copying. A size of -1 stays as it is."""
     shape, old = layout.as_shape(sizes if size is None else size), input._spec.shape

@@ -19,11 +19,11 @@ from lamina.core.errors import ShapeError
 from lamina.core.host import Array, as_array, wrap_array
 from lamina.core.primitives.indexing import out_of_range
 from lamina.core.tensor import Tensor
+from lamina.core.weight_memory import cut
 from lamina.devices.cpu.threads import get_num_threads
 from lamina.functions.conversion import converted
 from lamina.functions.quantized import quantized_linear
 from lamina.nn.module import Module
-from lamina.quant.weight_memory import cut
 
 _SLAB_BYTES = 1 << 18
 

@@ -34,15 +34,18 @@ def _picker(positions: list[int]) -> _Picker:
     return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-def _sorter(is_operand: list[bool], *types: type) -> tuple[_Picker, _Picker, tuple[Any, ...], _Picker | None]:
+def _sorter(is_operand: list[bool], *types: type) -> tuple[_Picker, _Picker, tuple[Any, ...], _Picker | None, Any]:
     """For arguments of these types, what picks the operands; what picks the static values, from the arguments and one
-    `_OPERAND`; their types; and what picks those that are spelled out, if there are any.
+    `_OPERAND`; their types; what picks those that are spelled out, if there are any; and the op's params, if the types
+    alone decide them.
     """
     static = [position for position, can in enumerate(is_operand) if not can]
     operands = [position for position, can in enumerate(is_operand) if can and types[position] is not NoneType]
     marked = [len(types) if position in operands else position for position in range(len(types))]
     spelled_out = [position for position in static if types[position] in _SPELLED_OUT]
-    return _picker(operands), _picker(marked), _picker(static)(types), _picker(spelled_out) if spelled_out else None
+    static_of, kinds = _picker(marked), _picker(static)(types)
+    params = None if static else {"static": static_of((*[None] * len(types), _OPERAND)), "kinds": kinds}
+    return _picker(operands), static_of, kinds, _picker(spelled_out) if spelled_out else None, params
 
 
 class Fused(Watched):
@@ -71,11 +74,13 @@ class Fused(Watched):
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = tuple(bound.arguments.values())
-        operands_of, static_of, kinds, spelled_out = self._sorter(*map(type, args))
+        operands_of, static_of, kinds, spelled_out, params = self._sorter(*map(type, args))
+        if params is not None and self._surroundings is None:
+            return dispatch(self.op, operands_of(args), params, out)
         if spelled_out:
             kinds = (*kinds, repr(spelled_out(args)))
             args = tuple([tuple(x) if type(x) is list else x for x in args]) if list in kinds else args
-        params: dict[str, Any] = {"static": static_of((*args, _OPERAND)), "kinds": kinds}
+        params = {"static": static_of((*args, _OPERAND)), "kinds": kinds}
         if self._surroundings is not None:
             params["revision"] = self._surroundings.revision(params["static"])
         return dispatch(self.op, operands_of(args), params, out)

@@ -15,7 +15,7 @@ from lamina.kernel.values import Pointer, Value, Variable
 TILE_ROWS = 6
 _UNROLL = 4
 # A tile takes this many steps in depth between two looks at the queue of lines to fetch.
-_STRETCH = 32
+_STRETCH = 16
 
 
 def tile_vectors(target: Target) -> int:

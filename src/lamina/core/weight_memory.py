@@ -1,7 +1,8 @@
 """Memory for packed weights, cut from allocations that are large enough for NumPy to ask the system for huge pages.
 
-Decoding reads every weight once for each token. On small pages, translating the addresses takes a sixth of that time.
-The pool will not do, since it would keep the memory after the model has gone. Each goes with its last matrix.
+Inference on few rows reads every weight from memory. On small pages, translating the addresses takes a sixth of the
+time of decoding. The pool will not do, since it would keep the memory after the model has gone. Each allocation goes
+with its last matrix.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-from lamina.quant.weight_memory import cut
+from lamina.core.weight_memory import cut
 
 
 def test_small_matrices_share_an_allocation_that_goes_with_the_last():
