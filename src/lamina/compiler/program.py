@@ -71,7 +71,8 @@ class _Constant:
                 kept = storage.derived
             except AttributeError:
                 kept = storage.derived = {}
-        count = taken[place] = taken.get(place := (id(kept), self.key), -1) + 1
+        place = id(kept), self.key
+        count = taken[place] = taken.get(place, -1) + 1
         if (known := kept.get(key := (self.key, count))) is None or known[0] != stamp:
             operands = [*map(arguments.__getitem__, self.arguments)]
             is_first, known = known is None, (stamp, self._memory())
