@@ -223,5 +223,7 @@ def test_a_value_that_is_gone_when_the_kernel_is_built():
 
 
 def test_built_in_ops_are_not_watched():
-    own = [x for x in gc.get_objects() if type(x) is type(inner) and x.function.__module__.startswith("lamina.")]
+    every = [x for x in gc.get_objects() if type(x) is type(inner)]
+    # Not by `__module__`, which another test's function may have borrowed.
+    own = [x for x in every if getattr(x.function, "__globals__", {}).get("__name__", "").startswith("lamina.")]
     assert len(own) > 100 and [x.name for x in own if x._surroundings] == []
