@@ -223,7 +223,6 @@ def test_a_value_that_is_gone_when_the_kernel_is_built():
 
 
 def test_built_in_ops_are_not_watched():
-    every = [x for x in gc.get_objects() if type(x) is type(inner)]
-    # Not by `__module__`, which another test's function may have borrowed.
-    own = [x for x in every if getattr(x.function, "__globals__", {}).get("__name__", "").startswith("lamina.")]
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("lamina.")]
+    own = {x for module in modules for x in vars(module).values() if type(x) is type(inner)}
     assert len(own) > 100 and [x.name for x in own if x._surroundings] == []
