@@ -11,6 +11,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from lamina.compiler.fusion import fuse
+from lamina.compiler.passes.functionalize import fails_by_integers
 from lamina.compiler.rewriting import Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -18,7 +19,7 @@ from lamina.core.errors import VALUE_ERRORS
 from lamina.core.graph import Graph, Node
 from lamina.core.plan import Plan
 from lamina.core.primitives import linalg
-from lamina.core.primitives.elementwise import CAN_FAIL
+from lamina.core.primitives.indexing import along
 from lamina.core.spec import Spec
 from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor
@@ -68,19 +69,13 @@ def _is_integral(spec: Spec) -> bool:
     return not spec.dtype.is_differentiable
 
 
-def _takes_integers(node: Node) -> bool:
-    """Whether it fails for some values of its integer operands."""
-    is_indexing = node.primitive in (p.take, p.put, p.scatter_extreme)
-    return is_indexing or (node.primitive in CAN_FAIL and _is_integral(node.outputs[0].spec))
-
-
 def foresight_for(plan: Plan) -> Foresight | None:
     device, graph = plan.schedule.device, plan.graph.unfused or plan.graph
     if device.is_accelerator or device.type == "meta":
         return None
     if any(node.primitive in _FACTORIZATIONS and node.params["name"] is not None for node in graph.nodes):
         return Foresight((), known=Verdict.MAY_FAIL)
-    given, can_fail = [place.spec for place in plan.schedule.given], any(map(_takes_integers, graph.nodes))
+    given, can_fail = [place.spec for place in plan.schedule.given], any(map(fails_by_integers, graph.nodes))
     if all(spec.is_number or (_is_integral(spec) and spec.numel <= _FEW) for spec in (*given, *plan.result_specs)):
         unknown = Verdict.MAY_FAIL if can_fail else Verdict.PUT_OFF
         return Foresight(range(len(given)), None, unknown, Verdict.RUN, writes=len(given) > len(plan.operands))
@@ -91,17 +86,17 @@ def _check_of(plan: Plan, graph: Graph) -> Foresight | None:
     """The part of a graph that can fail and that needs no floating-point tensor."""
     rewriter, checked = Rewriter(), []
 
+    def check_indices(indexed: Any, indices: Sequence[Any], params: dict[str, Any]) -> None:
+        for axis, index in zip(params["axes"], indices):
+            size, wide = indexed.shape[axis], p.convert(index, dtype=dtypes.int64)
+            checked.append(p.checked(wide, (wide >= (-size if params["wraps"] else 0)) & (wide < size), message=""))
+
     def note(node: Node, *operands: Any) -> None:
         if node.primitive in (p.take, p.put):
-            axes = node.params["axes"]
-            for axis, index in zip(axes, operands[-len(axes) :]):
-                size, wide = operands[0].shape[axis], p.convert(index, dtype=dtypes.int64)
-                is_valid = (wide >= (-size if node.params["wraps"] else 0)) & (wide < size)
-                checked.append(p.checked(wide, is_valid, message=""))
+            check_indices(operands[0], operands[-len(node.params["axes"]) :], node.params)
         elif node.primitive is p.scatter_extreme:
-            size, wide = operands[0].shape[node.params["dim"]], p.convert(operands[1], dtype=dtypes.int64)
-            checked.append(p.checked(wide, (wide >= 0) & (wide < size), message=""))
-        elif _takes_integers(node):
+            check_indices(operands[0], operands[1:2], along(node.params["dim"], node.params["name"]))
+        elif fails_by_integers(node):
             checked.append(node.primitive(*operands, **node.params))
 
     with rewriter.writing():

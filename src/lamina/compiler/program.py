@@ -10,6 +10,7 @@ from weakref import ref
 from lamina.compiler import tuning
 from lamina.compiler.options import Options
 from lamina.compiler.passes.functionalize import functionalize
+from lamina.compiler.passes.layouts import CONVOLUTIONS
 from lamina.compiler.pipeline import Log, fused, optimize
 from lamina.compiler.reordered import Reordering, natural_specs
 from lamina.compiler.rewriting import Context
@@ -27,7 +28,7 @@ from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, allocate, make_tensor
 from lamina.core.weight_memory import cut
 
-_PRODUCTS = (p.contract, p.convolution, p.convolution_to_image, p.convolution_to_filters)
+_PRODUCTS = (p.contract, *CONVOLUTIONS)
 # Enough for a filter's three forms, of which Winograd's take 4 and 1.8 times its size.
 _COPIES_OF_A_WEIGHT = 8
 # Weights of this size stream from memory on each run.

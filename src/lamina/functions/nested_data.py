@@ -12,11 +12,9 @@ from lamina.core import dtypes, host
 from lamina.core.dispatch import as_operand
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import Overflow
-from lamina.core.spec import number_spec
+from lamina.core.spec import NUMBER_SPECS, number_spec
 from lamina.core.tensor import Tensor
 from lamina.functions.conversion import warn_unless_complex
-
-_NUMBERS = {bool, int, float, complex}
 
 
 def has_items(data: Any) -> bool:
@@ -41,7 +39,7 @@ def _plain(data: Any, dtype: DType | None, is_item: bool = False) -> Any:
         if hasattr(data, "__array__"):
             return _from_array_like(np.asarray(data), dtype)
         data = [data[n] for n in range(len(data))] if not hasattr(data, "__iter__") else list(data)
-    return data if set(map(type, data)) <= _NUMBERS else [_plain(item, dtype, is_item=True) for item in data]
+    return data if set(map(type, data)) <= NUMBER_SPECS.keys() else [_plain(item, dtype, is_item=True) for item in data]
 
 
 def _castable(array: Any, dtype: DType | None) -> Any:
@@ -73,7 +71,7 @@ def _inferred_dtype(data: Any) -> DType | None:
         return dtypes.default_for(number_spec(as_operand("tensor", data)).dtype.category)
     by_type = dict(zip(map(type, data), data))
     result = None
-    for item in by_type.values() if by_type.keys() <= _NUMBERS else data:
+    for item in by_type.values() if by_type.keys() <= NUMBER_SPECS.keys() else data:
         found = _inferred_dtype(item)
         result = dtypes.promote_types(result, found) if result and found else result or found
     return result

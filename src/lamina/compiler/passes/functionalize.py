@@ -42,6 +42,11 @@ def can_fail(node: Node) -> bool:
         return node.primitive.can_fail(node.params)
     if node.primitive is p.fusion:
         return any(step.can_fail for step in node.params["region"].steps)
+    return fails_by_integers(node)
+
+
+def fails_by_integers(node: Node) -> bool:
+    """Whether it fails for some values of its integer operands: indices, or a divisor."""
     is_integral = not node.outputs[0].spec.dtype.is_floating_point
     return node.primitive in (p.take, p.put, p.scatter_extreme) or (node.primitive in CAN_FAIL and is_integral)
 
