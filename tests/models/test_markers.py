@@ -146,3 +146,13 @@ def test_arguments_that_are_json_already_are_not_encoded_again(writing, expected
 def test_arguments_that_are_empty_or_not_json(arguments, expected):
     tokenizer = tokenizer_of(template="{{ messages[0].tool_calls[0].arguments | tojson }}")
     assert tokenizer.apply_chat_template([{"role": "assistant", "tool_calls": [{"arguments": arguments}]}]) == expected
+
+
+def test_a_new_template_brings_its_own_markers():
+    chat = [{"role": "tool", "content": "a </result> b"}]
+    changed, fresh = tokenizer_of(template="{{ messages[0].content }}"), tokenizer_of()
+    changed.apply_chat_template(chat)
+    changed.chat_template = TEMPLATE
+    ids = changed.encode(changed.apply_chat_template(chat))
+    assert ids == fresh.encode(fresh.apply_chat_template(chat))
+    assert ids.count(changed.pipeline.token_to_id("</result>")) == 1

@@ -150,7 +150,7 @@ class Tokenizer:
     @chat_template.setter
     def chat_template(self, template: str) -> None:
         self.templates["default"] = template
-        for name in ("stop_ids", "end_of_turn", "markers"):
+        for name in ("stop_ids", "end_of_turn", "_markers"):
             vars(self).pop(name, None)
 
     def apply_chat_template(
