@@ -15,8 +15,8 @@ HAS_NVIDIA := $(shell command -v nvidia-smi)
 # Where Lamina leans on its dependencies: each kind of kernel, LAPACK, the FFT, arrays, files and the commands.
 CROSS_SECTION = "tests/devices/test_targets.py::test_the_tour_meets_every_kernel_of_the_device" \
     "tests/devices/test_targets.py::test_quantized_products_use_a_dot_product_where_there_is_one" \
-    tests/kernel/test_jit.py tests/kernel/test_loader.py tests/kernel/test_memory.py tests/io tests/functions/linalg/test_values.py \
-    $(patsubst %,tests/functions/test_%.py,dlpack exchange fourier special einsum) tests/cli/test_commands.py
+    tests/kernel/test_jit.py tests/kernel/test_loader.py tests/kernel/test_memory.py tests/io tests/ops/linalg/test_values.py \
+    $(patsubst %,tests/ops/%.py,tensor/test_dlpack tensor/test_numpy_interop test_fft test_special test_einsum) tests/cli/test_commands.py
 
 .PHONY: help demo example test test-gpu test-cuda test-peers test-hardening test-oldest test-arm test-install lint docs bench clean python
 .NOTPARALLEL:

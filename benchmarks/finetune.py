@@ -22,9 +22,9 @@ RANK, RATE, IGNORED = 16, 1e-4, -100
 
 def in_lamina(options, rows):
     import lamina
-    from lamina.train.answer_loss import answer_loss, needs_checkpointing
-    from lamina.train.examples import Example
-    from lamina.train.packing import Packs
+    from lamina.train.finetuning.answer_loss import answer_loss, needs_checkpointing
+    from lamina.train.finetuning.examples import Example
+    from lamina.train.finetuning.packing import Packs
 
     lamina.set_num_threads(options.threads)
     model = lamina.models.add_adapters(lamina.models.load(options.model, quantization=options.quantization), RANK)
@@ -78,8 +78,8 @@ def in_peft(options, rows):
 
 def batches(options):
     """For each batch, its records' ids and which of them are learned."""
-    from lamina.train.examples import Example
-    from lamina.train.packing import Packs
+    from lamina.train.finetuning.examples import Example
+    from lamina.train.finetuning.packing import Packs
 
     rng, examples, left = np.random.default_rng(0), [], (options.steps + 1) * options.tokens
     while (length := int(rng.integers(options.lengths[0], options.lengths[1] + 1))) <= left:

@@ -12,8 +12,8 @@ from time import perf_counter
 import numpy as np
 from report import describe_machine, new_parser, positive, print_row, write_json
 
-from lamina.devices.cpu.task import Task
-from lamina.devices.cpu.threads import pool, run_job
+from lamina.devices.cpu.runtime.task import Task
+from lamina.devices.cpu.runtime.threads import pool, run_job
 from lamina.kernel.ir import f32
 from lamina.kernel.jit import kernel
 from lamina.kernel.target import host_target

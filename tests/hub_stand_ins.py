@@ -6,8 +6,8 @@ from byte_models import reciting, write_tokenizer
 from PIL import Image
 
 from lamina.models import Bert, ResNet
-from lamina.models.bert_config import BertConfig
-from lamina.models.resnet import ResNetConfig
+from lamina.models.architectures.bert_config import BertConfig
+from lamina.models.architectures.resnet import ResNetConfig
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lamina.kernel import files, system
+from lamina.base import files, system
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs links, and the lists of what a process holds")
 

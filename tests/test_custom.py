@@ -7,7 +7,7 @@ from lamina import custom
 from lamina.autodiff.jvp import push_forward
 from lamina.autograd import gradcheck, gradgradcheck
 from lamina.core.primitive import PRIMITIVES
-from lamina.transforms.vmap import vmap
+from lamina.transforms.func.vmap import vmap
 
 
 @custom.elementwise

@@ -8,11 +8,11 @@ import pytest
 from support import assert_close, draw
 
 import lamina
-from lamina.compiler.fusion import fuse
+from lamina.compiler.passes.fusion import fuse
 from lamina.core import primitives as p
 from lamina.core import rules
-from lamina.core.pool import host_pool
-from lamina.devices.arena import plan_memory
+from lamina.core.memory.pool import host_pool
+from lamina.devices.common.arena import plan_memory
 from lamina.devices.reference import primitives as reference
 
 

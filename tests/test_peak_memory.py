@@ -7,9 +7,9 @@ import pytest
 
 import lamina
 from lamina.autodiff.jvp import as_tuple
-from lamina.core.pool import host_pool
-from lamina.functions import blocks
+from lamina.core.memory.pool import host_pool
 from lamina.nn import functional as F
+from lamina.ops import chunking
 
 BLOCK_BYTES = 1 << 18
 
@@ -78,7 +78,7 @@ def results_and_gradients(function, operands):
 @pytest.fixture
 def measure(monkeypatch, request):
     """A function that gives a call's peak, and the bytes of its operands, results and gradients."""
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", BLOCK_BYTES)
+    monkeypatch.setattr(chunking, "BLOCK_BYTES", BLOCK_BYTES)
     request.addfinalizer(partial(lamina.set_num_threads, lamina.get_num_threads()))
     request.addfinalizer(tracemalloc.stop)
     lamina.set_num_threads(1)  # each thread has scratch memory of its own

@@ -21,7 +21,7 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives.host import HostPrimitive
 from lamina.devices.cpu.lowering import LOWERINGS
 from lamina.devices.gpu.lowering import LOWERINGS as ON_GPUS
-from lamina.functions.registry import METHODS
+from lamina.ops.registry import METHODS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "ops.md"
 

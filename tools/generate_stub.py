@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from lamina.functions.registry import METHODS
+from lamina.ops.registry import METHODS
 
 PACKAGE = Path(__file__).resolve().parents[1] / "src" / "lamina"
 STUB = PACKAGE / "core" / "methods.pyi"
@@ -29,9 +29,9 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
-from lamina.core.formats import layout as Layout
-from lamina.core.formats import memory_format as MemoryFormat
-from lamina.core.host import Array
+from lamina.core.memory_formats import layout as Layout
+from lamina.core.memory_formats import memory_format as MemoryFormat
+from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Operand, Tensor
 
 class ValuesAndIndices(NamedTuple):

@@ -4,7 +4,6 @@ from importlib import import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from lamina.autodiff.anomalies import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from lamina.autodiff.grad_mode import (
     enable_grad,
     inference_mode,
@@ -13,6 +12,7 @@ from lamina.autodiff.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from lamina.autodiff.tape.anomalies import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from lamina.core.device import device, get_default_device, set_default_device
 from lamina.core.dtypes import (
     bfloat16,
@@ -35,7 +35,7 @@ from lamina.core.dtypes import (
     uint8,
 )
 from lamina.core.errors import OutOfMemoryError
-from lamina.core.formats import (
+from lamina.core.memory_formats import (
     channels_last,
     channels_last_3d,
     contiguous_format,
@@ -51,12 +51,333 @@ from lamina.core.formats import (
 )
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor
-from lamina.devices.cpu.threads import get_num_threads, set_num_threads
-from lamina.functions import sampling as _sampling
-from lamina.functions.accumulating import addbmm, addmm, addmv, addmv_, addr, baddbmm
-from lamina.functions.activation_forms import celu_, rrelu, rrelu_, selu_, threshold_
-from lamina.functions.activations import celu, hardshrink, log_softmax, prelu, relu, relu_, selu, softmax, threshold
-from lamina.functions.aliases import (
+from lamina.devices.cpu.runtime.threads import get_num_threads, set_num_threads
+from lamina.ops.array.arranging import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    block_diag,
+    broadcast_shapes,
+    cartesian_prod,
+    column_stack,
+    combinations,
+    concat,
+    concatenate,
+    dstack,
+    fliplr,
+    flipud,
+    hstack,
+    meshgrid,
+    moveaxis,
+    ravel,
+    rot90,
+    row_stack,
+    swapaxes,
+    swapdims,
+    tile,
+    vstack,
+)
+from lamina.ops.array.as_strided import as_strided, as_strided_scatter
+from lamina.ops.array.buffers import asarray, empty_permuted, empty_strided, frombuffer, scalar_tensor
+from lamina.ops.array.conversion import clone, fill
+from lamina.ops.array.creation import (
+    as_tensor,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    set_default_dtype,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from lamina.ops.array.diagonals import diag, diag_embed, diagflat, diagonal
+from lamina.ops.array.gathering import (
+    argwhere,
+    gather,
+    index_select,
+    masked_select,
+    nonzero,
+    nonzero_static,
+    take,
+    take_along_dim,
+)
+from lamina.ops.array.index_generators import repeat_interleave, tril_indices, triu_indices, unravel_index
+from lamina.ops.array.indexing import index_put, index_put_
+from lamina.ops.array.joining import cat, flip, roll, stack, tril, triu
+from lamina.ops.array.ranges import arange, linspace, logspace, range
+from lamina.ops.array.scattering import (
+    index_add,
+    index_copy,
+    index_fill,
+    index_reduce,
+    masked_scatter,
+    put,
+    scatter,
+    scatter_add,
+    scatter_reduce,
+)
+from lamina.ops.array.searching import bucketize, isin, searchsorted
+from lamina.ops.array.sorting import argsort, cumprod, cumsum, logcumsumexp, msort, sort, topk
+from lamina.ops.array.splitting import (
+    chunk,
+    dsplit,
+    hsplit,
+    split,
+    split_with_sizes,
+    tensor_split,
+    unbind,
+    unsafe_chunk,
+    unsafe_split,
+    unsafe_split_with_sizes,
+    vsplit,
+)
+from lamina.ops.array.unique import unique, unique_consecutive
+from lamina.ops.array.views import (
+    broadcast_tensors,
+    broadcast_to,
+    detach,
+    detach_,
+    flatten,
+    movedim,
+    narrow,
+    permute,
+    reshape,
+    select,
+    squeeze,
+    t,
+    transpose,
+    unflatten,
+    unsqueeze,
+)
+from lamina.ops.einsum import einsum, einsum_plan, kron, tensordot
+from lamina.ops.elementwise.arithmetic import (
+    add,
+    addcdiv,
+    addcmul,
+    atan2,
+    bitwise_and,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    clamp,
+    clamp_max,
+    clamp_min,
+    copysign,
+    div,
+    floor_divide,
+    fmod,
+    heaviside,
+    hypot,
+    lerp,
+    masked_fill,
+    maximum,
+    minimum,
+    mul,
+    pow,
+    remainder,
+    result_type,
+    rsub,
+    sub,
+    true_divide,
+    where,
+)
+from lamina.ops.elementwise.comparison import (
+    allclose,
+    eq,
+    equal,
+    ge,
+    gt,
+    isclose,
+    le,
+    logical_and,
+    logical_or,
+    logical_xor,
+    lt,
+    ne,
+)
+from lamina.ops.elementwise.complex_numbers import (
+    adjoint,
+    angle,
+    complex,
+    conj,
+    conj_physical,
+    imag,
+    is_conj,
+    is_neg,
+    isreal,
+    polar,
+    real,
+    resolve_conj,
+    resolve_neg,
+    sgn,
+    view_as_complex,
+    view_as_real,
+)
+from lamina.ops.elementwise.floating_point import (
+    deg2rad,
+    float_power,
+    fmax,
+    fmin,
+    frexp,
+    isneginf,
+    isposinf,
+    ldexp,
+    logaddexp,
+    logaddexp2,
+    nan_to_num,
+    nanmean,
+    nansum,
+    nextafter,
+    rad2deg,
+    signbit,
+)
+from lamina.ops.elementwise.gcd_lcm import gcd, gcd_, lcm, lcm_
+from lamina.ops.elementwise.unary import (
+    abs,
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    bitwise_not,
+    ceil,
+    cos,
+    cosh,
+    erf,
+    erfc,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    frac,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    log10,
+    logical_not,
+    neg,
+    positive,
+    reciprocal,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    tan,
+    tanh,
+    trunc,
+)
+from lamina.ops.fft.stft import istft, stft
+from lamina.ops.fft.windows import bartlett_window, blackman_window, hamming_window, hann_window, kaiser_window
+from lamina.ops.linalg.addmm import addbmm, addmm, addmv, addmv_, addr, baddbmm
+from lamina.ops.linalg.distances import cdist, dist, pairwise_distance, pdist, renorm
+from lamina.ops.linalg.factorizations import lu_unpack
+from lamina.ops.linalg.low_rank import lobpcg, pca_lowrank, svd_lowrank
+from lamina.ops.linalg.matmul import bilinear, bmm, dot, inner, matmul, mm, mv, outer, vdot
+from lamina.ops.linalg.solvers import det, matrix_exp, matrix_power, slogdet
+from lamina.ops.nn.activation_forms import celu_, rrelu, rrelu_, selu_, threshold_
+from lamina.ops.nn.activations import celu, hardshrink, log_softmax, prelu, relu, relu_, selu, softmax, threshold
+from lamina.ops.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from lamina.ops.nn.convolution_gradients import conv_tbc, convolution
+from lamina.ops.nn.fake_quantization import fake_quantize_per_channel_affine, fake_quantize_per_tensor_affine
+from lamina.ops.nn.normalization import cosine_similarity, rms_norm
+from lamina.ops.nn.patches import channel_shuffle, pixel_shuffle, pixel_unshuffle
+from lamina.ops.nn.pooling.fractional import max_pool1d_with_indices
+from lamina.ops.nn.pooling.max_avg import adaptive_avg_pool1d, avg_pool1d, max_pool1d, max_pool2d, max_pool3d
+from lamina.ops.nn.recurrent.calls import (
+    gru,
+    gru_cell,
+    lstm,
+    lstm_cell,
+    rnn_relu,
+    rnn_relu_cell,
+    rnn_tanh,
+    rnn_tanh_cell,
+)
+from lamina.ops.random import distributions as _sampling
+from lamina.ops.random.basic import (
+    bernoulli,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
+from lamina.ops.random.distributions import binomial, multinomial, poisson
+from lamina.ops.random.generators import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+from lamina.ops.reductions.basic import (
+    all,
+    amax,
+    amin,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    logsumexp,
+    max,
+    mean,
+    min,
+    norm,
+    prod,
+    std,
+    sum,
+    var,
+)
+from lamina.ops.reductions.differences import cumulative_trapezoid, diff, gradient, trapezoid, trapz
+from lamina.ops.reductions.histograms import bincount, histc, histogram, histogramdd
+from lamina.ops.reductions.moments import aminmax, corrcoef, cov, std_mean, var_mean
+from lamina.ops.reductions.order_statistics import (
+    cummax,
+    cummin,
+    kthvalue,
+    median,
+    mode,
+    nanmedian,
+    nanquantile,
+    quantile,
+)
+from lamina.ops.reductions.segments import segment_reduce
+from lamina.ops.settings import (
+    are_deterministic_algorithms_enabled,
+    get_deterministic_debug_mode,
+    get_float32_matmul_precision,
+    get_num_interop_threads,
+    is_deterministic_algorithms_warn_only_enabled,
+    is_warn_always_enabled,
+    set_deterministic_debug_mode,
+    set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
+    set_warn_always,
+    use_deterministic_algorithms,
+)
+from lamina.ops.special.bessel import i0, sinc
+from lamina.ops.special.gamma import digamma, igamma, igammac, lgamma, mvlgamma, polygamma
+from lamina.ops.special.statistics import erfinv, logit, xlogy
+from lamina.ops.spellings.aliases import (
     abs_,
     absolute,
     acos_,
@@ -133,186 +454,7 @@ from lamina.functions.aliases import (
     xlogy_,
     zero_,
 )
-from lamina.functions.arithmetic import (
-    add,
-    addcdiv,
-    addcmul,
-    atan2,
-    bitwise_and,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    clamp,
-    clamp_max,
-    clamp_min,
-    copysign,
-    div,
-    floor_divide,
-    fmod,
-    heaviside,
-    hypot,
-    lerp,
-    masked_fill,
-    maximum,
-    minimum,
-    mul,
-    pow,
-    remainder,
-    result_type,
-    rsub,
-    sub,
-    true_divide,
-    where,
-)
-from lamina.functions.arranging import (
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    block_diag,
-    broadcast_shapes,
-    cartesian_prod,
-    column_stack,
-    combinations,
-    concat,
-    concatenate,
-    dstack,
-    fliplr,
-    flipud,
-    hstack,
-    meshgrid,
-    moveaxis,
-    ravel,
-    rot90,
-    row_stack,
-    swapaxes,
-    swapdims,
-    tile,
-    vstack,
-)
-from lamina.functions.attributes import get_device, is_complex, is_floating_point, is_inference, is_signed, is_tensor
-from lamina.functions.buffers import asarray, empty_permuted, empty_strided, frombuffer, scalar_tensor
-from lamina.functions.calculus import cumulative_trapezoid, diff, gradient, trapezoid, trapz
-from lamina.functions.comparison import (
-    allclose,
-    eq,
-    equal,
-    ge,
-    gt,
-    isclose,
-    le,
-    logical_and,
-    logical_or,
-    logical_xor,
-    lt,
-    ne,
-)
-from lamina.functions.complex_numbers import (
-    adjoint,
-    angle,
-    complex,
-    conj,
-    conj_physical,
-    imag,
-    is_conj,
-    is_neg,
-    isreal,
-    polar,
-    real,
-    resolve_conj,
-    resolve_neg,
-    sgn,
-    view_as_complex,
-    view_as_real,
-)
-from lamina.functions.conversion import clone, fill
-from lamina.functions.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from lamina.functions.convolution_forms import conv_tbc, convolution
-from lamina.functions.counting import repeat_interleave, tril_indices, triu_indices, unravel_index
-from lamina.functions.creation import (
-    as_tensor,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    ones,
-    ones_like,
-    set_default_dtype,
-    tensor,
-    zeros,
-    zeros_like,
-)
-from lamina.functions.diagonals import diag, diag_embed, diagflat, diagonal
-from lamina.functions.distances import cdist, dist, pairwise_distance, pdist, renorm
-from lamina.functions.divisors import gcd, gcd_, lcm, lcm_
-from lamina.functions.dlpack import from_dlpack
-from lamina.functions.einsum import einsum, einsum_plan, kron, tensordot
-from lamina.functions.exchange import from_numpy, numel
-from lamina.functions.fake_quantization import fake_quantize_per_channel_affine, fake_quantize_per_tensor_affine
-from lamina.functions.floating import (
-    deg2rad,
-    float_power,
-    fmax,
-    fmin,
-    frexp,
-    isneginf,
-    isposinf,
-    ldexp,
-    logaddexp,
-    logaddexp2,
-    nan_to_num,
-    nanmean,
-    nansum,
-    nextafter,
-    rad2deg,
-    signbit,
-)
-from lamina.functions.fourier.short_time import istft, stft
-from lamina.functions.fourier.windows import (
-    bartlett_window,
-    blackman_window,
-    hamming_window,
-    hann_window,
-    kaiser_window,
-)
-from lamina.functions.gathering import (
-    argwhere,
-    gather,
-    index_select,
-    masked_select,
-    nonzero,
-    nonzero_static,
-    take,
-    take_along_dim,
-)
-from lamina.functions.generators import (
-    Generator,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
-)
-from lamina.functions.hints import (
-    are_deterministic_algorithms_enabled,
-    get_deterministic_debug_mode,
-    get_float32_matmul_precision,
-    get_num_interop_threads,
-    is_deterministic_algorithms_warn_only_enabled,
-    is_warn_always_enabled,
-    set_deterministic_debug_mode,
-    set_float32_matmul_precision,
-    set_flush_denormal,
-    set_num_interop_threads,
-    set_warn_always,
-    use_deterministic_algorithms,
-)
-from lamina.functions.histograms import bincount, histc, histogram, histogramdd
-from lamina.functions.indexing import index_put, index_put_
-from lamina.functions.joining import cat, flip, roll, stack, tril, triu
-from lamina.functions.legacy import (
+from lamina.ops.spellings.tensor_types import (
     BFloat16Tensor,
     BoolTensor,
     ByteTensor,
@@ -325,9 +467,7 @@ from lamina.functions.legacy import (
     ShortTensor,
     set_default_tensor_type,
 )
-from lamina.functions.linalg.factorizations import lu_unpack
-from lamina.functions.linalg.low_rank import lobpcg, pca_lowrank, svd_lowrank
-from lamina.functions.linalg.older import (
+from lamina.ops.spellings.top_level_linalg import (
     chain_matmul,
     cholesky,
     cholesky_inverse,
@@ -348,91 +488,7 @@ from lamina.functions.linalg.older import (
     triangular_solve,
     vander,
 )
-from lamina.functions.linalg.solvers import det, matrix_exp, matrix_power, slogdet
-from lamina.functions.moments import aminmax, corrcoef, cov, std_mean, var_mean
-from lamina.functions.normalization import cosine_similarity, rms_norm
-from lamina.functions.order_statistics import cummax, cummin, kthvalue, median, mode, nanmedian, nanquantile, quantile
-from lamina.functions.ordering import argsort, cumprod, cumsum, logcumsumexp, msort, sort, topk
-from lamina.functions.patches import channel_shuffle, pixel_shuffle, pixel_unshuffle
-from lamina.functions.pooling import adaptive_avg_pool1d, avg_pool1d, max_pool1d, max_pool2d, max_pool3d
-from lamina.functions.pooling_variants import max_pool1d_with_indices
-from lamina.functions.printing import set_printoptions
-from lamina.functions.products import bilinear, bmm, dot, inner, matmul, mm, mv, outer, vdot
-from lamina.functions.progressions import arange, linspace, logspace, range
-from lamina.functions.protocols import is_nonzero
-from lamina.functions.random import (
-    bernoulli,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randint_like,
-    randn,
-    randn_like,
-    randperm,
-)
-from lamina.functions.recurrent.calls import (
-    gru,
-    gru_cell,
-    lstm,
-    lstm_cell,
-    rnn_relu,
-    rnn_relu_cell,
-    rnn_tanh,
-    rnn_tanh_cell,
-)
-from lamina.functions.reductions import (
-    all,
-    amax,
-    amin,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    logsumexp,
-    max,
-    mean,
-    min,
-    norm,
-    prod,
-    std,
-    sum,
-    var,
-)
-from lamina.functions.resizing import as_strided_, is_same_size, resize_as_
-from lamina.functions.sampling import binomial, multinomial, poisson
-from lamina.functions.scattering import (
-    index_add,
-    index_copy,
-    index_fill,
-    index_reduce,
-    masked_scatter,
-    put,
-    scatter,
-    scatter_add,
-    scatter_reduce,
-)
-from lamina.functions.searching import bucketize, isin, searchsorted
-from lamina.functions.segments import segment_reduce
-from lamina.functions.special.bessel import i0, sinc
-from lamina.functions.special.gamma import digamma, igamma, igammac, lgamma, mvlgamma, polygamma
-from lamina.functions.special.statistics import erfinv, logit, xlogy
-from lamina.functions.splitting import (
-    chunk,
-    dsplit,
-    hsplit,
-    split,
-    split_with_sizes,
-    tensor_split,
-    unbind,
-    unsafe_chunk,
-    unsafe_split,
-    unsafe_split_with_sizes,
-    vsplit,
-)
-from lamina.functions.storages import TypedStorage, UntypedStorage, from_file, is_storage
-from lamina.functions.striding import as_strided, as_strided_scatter
-from lamina.functions.top_level import (
+from lamina.ops.spellings.top_level_nn import (
     adaptive_max_pool1d,
     affine_grid_generator,
     alpha_dropout,
@@ -461,50 +517,7 @@ from lamina.functions.top_level import (
     poisson_nll_loss,
     triplet_margin_loss,
 )
-from lamina.functions.unary import (
-    abs,
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    bitwise_not,
-    ceil,
-    cos,
-    cosh,
-    erf,
-    erfc,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    frac,
-    isfinite,
-    isinf,
-    isnan,
-    log,
-    log1p,
-    log2,
-    log10,
-    logical_not,
-    neg,
-    positive,
-    reciprocal,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
-    tanh,
-    trunc,
-)
-from lamina.functions.uniqueness import unique, unique_consecutive
-from lamina.functions.view_copies import (
+from lamina.ops.spellings.view_copies import (
     alias_copy,
     as_strided_copy,
     detach_copy,
@@ -529,23 +542,13 @@ from lamina.functions.view_copies import (
     view_as_real_copy,
     view_copy,
 )
-from lamina.functions.views import (
-    broadcast_tensors,
-    broadcast_to,
-    detach,
-    detach_,
-    flatten,
-    movedim,
-    narrow,
-    permute,
-    reshape,
-    select,
-    squeeze,
-    t,
-    transpose,
-    unflatten,
-    unsqueeze,
-)
+from lamina.ops.tensor.attributes import get_device, is_complex, is_floating_point, is_inference, is_signed, is_tensor
+from lamina.ops.tensor.dlpack import from_dlpack
+from lamina.ops.tensor.numpy_interop import from_numpy, numel
+from lamina.ops.tensor.printing import set_printoptions
+from lamina.ops.tensor.protocols import is_nonzero
+from lamina.ops.tensor.resizing import as_strided_, is_same_size, resize_as_
+from lamina.ops.tensor.storages import TypedStorage, UntypedStorage, from_file, is_storage
 from lamina.transforms.autocast import (
     autocast,
     clear_autocast_cache,
@@ -559,12 +562,12 @@ from lamina.transforms.autocast import (
     set_autocast_dtype,
     set_autocast_enabled,
 )
-from lamina.transforms.compile import compile, fusion
-from lamina.transforms.explain import explain
-from lamina.transforms.fused import fused
-from lamina.transforms.profiler import profile, span
-from lamina.transforms.trace import trace
-from lamina.transforms.vmap import vmap
+from lamina.transforms.func.vmap import vmap
+from lamina.transforms.staging.compile import compile, fusion
+from lamina.transforms.staging.fused import fused
+from lamina.transforms.staging.trace import trace
+from lamina.transforms.tools.explain import explain
+from lamina.transforms.tools.profiler import profile, span
 from lamina.version import __version__
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
@@ -646,7 +649,7 @@ else:
     def __getattr__(name: str) -> object:
         if name in _MODULES:
             return import_module(f"lamina.{name}")
-        if name.startswith("_foreach_") and name in (family := import_module("lamina.functions.foreach").FUNCTIONS):
+        if name.startswith("_foreach_") and name in (family := import_module("lamina.ops.spellings.foreach").FUNCTIONS):
             return family[name]
         if name in ("load", "save"):
             return getattr(import_module("lamina.serialization"), name)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lamina.core import device as _devices
 from lamina.core.errors import DeviceError
-from lamina.functions.accelerators import wait_for
+from lamina.ops.accelerators import wait_for
 
 __all__ = [
     "current_accelerator",

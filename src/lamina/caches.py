@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from lamina.core.pool import PoolStatistics, host_pool
+from lamina.base.bounded_cache import BoundedCache, CacheStatistics
+from lamina.core.memory.pool import PoolStatistics, host_pool
 from lamina.kernel import jit, object_cache
-from lamina.kernel.bounded_cache import BoundedCache, CacheStatistics
 
 __all__ = ["clear", "statistics"]
 

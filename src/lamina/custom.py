@@ -1,12 +1,12 @@
 """Writing your own kernels: new ops, and replacements for built-in ones."""
 
 from lamina.core.primitives.custom import Description
-from lamina.devices.custom import Array
-from lamina.functions.custom_ops import ElementwiseOp, KernelOp, Replacement, elementwise, kernel, replace, replaceable
+from lamina.devices.common.custom import Array
 from lamina.kernel import math
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import bf16, boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lamina.kernel.values import Pointer, Value, Variable
+from lamina.ops.custom import ElementwiseOp, KernelOp, Replacement, elementwise, kernel, replace, replaceable
 
 __all__ = [
     "Array",

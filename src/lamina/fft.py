@@ -1,7 +1,7 @@
 """Discrete Fourier transforms, as in `torch.fft`, differentiable to any order."""
 
-from lamina.functions.fourier.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
-from lamina.functions.fourier.transforms import (
+from lamina.ops.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
+from lamina.ops.fft.transforms import (
     fft,
     fft2,
     fftn,

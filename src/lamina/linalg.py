@@ -1,8 +1,8 @@
 """Linear algebra on batches of real or complex matrices, differentiable to any order."""
 
 from lamina.core.errors import LinAlgError
-from lamina.functions.einsum import multi_dot
-from lamina.functions.linalg.factorizations import (
+from lamina.ops.einsum import multi_dot
+from lamina.ops.linalg.factorizations import (
     cholesky,
     cholesky_ex,
     householder_product,
@@ -13,8 +13,9 @@ from lamina.functions.linalg.factorizations import (
     lu_factor_ex,
     qr,
 )
-from lamina.functions.linalg.norms import cond, cross, diagonal, matrix_norm, norm, vander, vecdot, vector_norm
-from lamina.functions.linalg.solvers import (
+from lamina.ops.linalg.matmul import matmul
+from lamina.ops.linalg.norms import cond, cross, diagonal, matrix_norm, norm, vander, vecdot, vector_norm
+from lamina.ops.linalg.solvers import (
     det,
     inv,
     inv_ex,
@@ -29,7 +30,7 @@ from lamina.functions.linalg.solvers import (
     tensorinv,
     tensorsolve,
 )
-from lamina.functions.linalg.spectra import (
+from lamina.ops.linalg.spectra import (
     eig,
     eigh,
     eigvals,
@@ -41,7 +42,6 @@ from lamina.functions.linalg.spectra import (
     svd_truncated,
     svdvals,
 )
-from lamina.functions.products import matmul
 
 __all__ = [
     "LinAlgError",

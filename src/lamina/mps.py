@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from lamina.core import device as _devices
-from lamina.functions import accelerators, generators
+from lamina.ops import accelerators
+from lamina.ops.random import generators
 
 __all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "seed", "synchronize"]
 

@@ -9,8 +9,8 @@ from scipy.stats import qmc
 from lamina.core import dtypes
 from lamina.core.dispatch import deliver
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import tensor
-from lamina.functions.random import randint
+from lamina.ops.array.creation import tensor
+from lamina.ops.random.basic import randint
 
 __all__ = ["SobolEngine"]
 

@@ -7,7 +7,14 @@ from contextlib import contextmanager
 
 from lamina.core.device import device as Device
 from lamina.core.dispatch import flush_recorded
-from lamina.functions.generators import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from lamina.ops.random.generators import (
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
 
 __all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 

@@ -1,17 +1,19 @@
 """The named tuples that functions return, each under its function's name. Those with the same fields may be one."""
 
-from lamina.functions import floating, histograms, moments, reductions
-from lamina.functions.linalg import factorizations, older, solvers, spectra
+from lamina.ops.elementwise import floating_point
+from lamina.ops.linalg import factorizations, solvers, spectra
+from lamina.ops.reductions import basic, histograms, moments
+from lamina.ops.spellings import top_level_linalg
 
-max = min = cummax = cummin = kthvalue = median = nanmedian = mode = sort = topk = reductions.ValuesAndIndices
+max = min = cummax = cummin = kthvalue = median = nanmedian = mode = sort = topk = basic.ValuesAndIndices
 aminmax = moments.MinAndMax
-frexp = floating.MantissaAndExponent
+frexp = floating_point.MantissaAndExponent
 histogram = histograms.Histogram
 histogramdd = histograms.HistogramOfPoints
 
-geqrf = older.Reflectors
-svd = older.USV
-triangular_solve = older.TriangularSolution
+geqrf = top_level_linalg.Reflectors
+svd = top_level_linalg.USV
+triangular_solve = top_level_linalg.TriangularSolution
 qr = linalg_qr = factorizations.QR
 lu_unpack = linalg_lu = factorizations.PLU
 slogdet = linalg_slogdet = solvers.SignAndLog

@@ -12,12 +12,12 @@ from typing import IO, Any, TypeAlias
 
 from lamina.core.device import device as Device
 from lamina.core.errors import DeviceError, OutOfMemoryError
-from lamina.io.archive import write_archive
 from lamina.io.atomic import write_atomically
 from lamina.io.errors import FormatError
-from lamina.io.loading import MapLocation, read_object
-from lamina.io.saving import records_of
-from lamina.io.unpickling import NotAllowedError
+from lamina.io.pytorch.archive import write_archive
+from lamina.io.pytorch.loading import MapLocation, read_object
+from lamina.io.pytorch.saving import records_of
+from lamina.io.pytorch.unpickling import NotAllowedError
 from lamina.nn.parameter import Buffer, Parameter
 
 __all__ = ["add_safe_globals", "clear_safe_globals", "get_safe_globals", "load", "safe_globals", "save"]

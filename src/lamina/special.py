@@ -1,14 +1,16 @@
 """Special functions, as in `torch.special`."""
 
-from lamina.functions.activations import log_softmax, softmax
-from lamina.functions.reductions import logsumexp
-from lamina.functions.special.bessel import i0, i0e, i1, i1e, sinc, spherical_bessel_j0
-from lamina.functions.special.gamma import digamma, polygamma, zeta
-from lamina.functions.special.gamma import igamma as gammainc
-from lamina.functions.special.gamma import igammac as gammaincc
-from lamina.functions.special.gamma import lgamma as gammaln
-from lamina.functions.special.gamma import mvlgamma as multigammaln
-from lamina.functions.special.polynomials import (
+from lamina.ops.elementwise.unary import erf, erfc, exp2, expm1, log1p, round
+from lamina.ops.elementwise.unary import sigmoid as expit
+from lamina.ops.nn.activations import log_softmax, softmax
+from lamina.ops.reductions.basic import logsumexp
+from lamina.ops.special.bessel import i0, i0e, i1, i1e, sinc, spherical_bessel_j0
+from lamina.ops.special.gamma import digamma, polygamma, zeta
+from lamina.ops.special.gamma import igamma as gammainc
+from lamina.ops.special.gamma import igammac as gammaincc
+from lamina.ops.special.gamma import lgamma as gammaln
+from lamina.ops.special.gamma import mvlgamma as multigammaln
+from lamina.ops.special.polynomials import (
     chebyshev_polynomial_t,
     chebyshev_polynomial_u,
     chebyshev_polynomial_v,
@@ -22,8 +24,8 @@ from lamina.functions.special.polynomials import (
     shifted_chebyshev_polynomial_v,
     shifted_chebyshev_polynomial_w,
 )
-from lamina.functions.special.statistics import entr, erfcx, erfinv, log_ndtr, logit, ndtr, ndtri, xlog1py, xlogy
-from lamina.functions.special.waves import (
+from lamina.ops.special.statistics import entr, erfcx, erfinv, log_ndtr, logit, ndtr, ndtri, xlog1py, xlogy
+from lamina.ops.special.waves import (
     airy_ai,
     bessel_j0,
     bessel_j1,
@@ -34,8 +36,6 @@ from lamina.functions.special.waves import (
     scaled_modified_bessel_k0,
     scaled_modified_bessel_k1,
 )
-from lamina.functions.unary import erf, erfc, exp2, expm1, log1p, round
-from lamina.functions.unary import sigmoid as expit
 
 psi, modified_bessel_i0, modified_bessel_i1 = digamma, i0, i1
 

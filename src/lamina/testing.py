@@ -10,8 +10,8 @@ import numpy as np
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.comparison import isclose
-from lamina.functions.creation import as_tensor
+from lamina.ops.array.creation import as_tensor
+from lamina.ops.elementwise.comparison import isclose
 
 # The relative and absolute tolerances by dtype. Any other dtype is compared exactly.
 _TOLERANCES = {

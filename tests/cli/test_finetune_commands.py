@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 import lamina.models
 from lamina.cli.app import app
-from lamina.models.loading import load
-from lamina.train import finetuning
-from lamina.train.answer_loss import answer_loss
+from lamina.models.loading.load import load
+from lamina.train.finetuning import finetune
+from lamina.train.finetuning.answer_loss import answer_loss
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +66,7 @@ def test_a_run_resumes_from_checkpoints_that_hold_only_the_adapters(monkeypatch,
             signal.raise_signal(signal.SIGINT)
         return answer_loss(model, pack, checkpointing)
 
-    monkeypatch.setattr(finetuning, "answer_loss", interrupted)
+    monkeypatch.setattr(finetune, "answer_loss", interrupted)
     assert invoke(f"{command} broken").exit_code == 130
     assert "Resuming" in invoke(f"{command} broken").stderr
     whole, broken = [(tmp_path / name / "adapter_model.safetensors").read_bytes() for name in ("whole", "broken")]

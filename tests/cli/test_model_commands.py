@@ -15,8 +15,8 @@ from lamina.cli import chat as chat_command
 from lamina.cli.app import app
 from lamina.cli.reading import read_all
 from lamina.cli.reporting import progress_bar
-from lamina.models.conversation import Conversation
-from lamina.models.loading import load
+from lamina.models.generation.conversation import Conversation
+from lamina.models.loading.load import load
 from lamina.models.perplexity import perplexity
 
 
@@ -212,7 +212,7 @@ def test_a_terminal_gets_a_bar_on_standard_error(capsys, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe as another error")
 def test_a_closed_pipe_is_quiet_and_no_model_code_is_imported_before_a_command_runs(folder):
-    heavy = {"tokenizers", "jinja2", "huggingface_hub", "PIL", "lamina.models.generation"}
+    heavy = {"tokenizers", "jinja2", "huggingface_hub", "PIL", "lamina.models.generation.language_model"}
     code = f"import sys, lamina.cli.app; assert not {heavy} & set(sys.modules); lamina.cli.main()"
     reader, writer = os.pipe()
     os.close(reader)

@@ -6,7 +6,7 @@ from support import assert_close, draw
 
 import lamina
 from lamina.compiler import runtime
-from lamina.devices.cpu import program as cpu_program
+from lamina.devices.cpu.runtime import program as cpu_program
 from lamina.nn import functional as F
 
 

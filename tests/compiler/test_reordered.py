@@ -8,7 +8,7 @@ import pytest
 
 import lamina
 from lamina import nn
-from lamina.core.storage import ReorderedStorage
+from lamina.core.memory.storage import ReorderedStorage
 
 
 @pytest.fixture

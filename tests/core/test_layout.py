@@ -5,7 +5,7 @@ import pytest
 
 import lamina
 from lamina.core import layout
-from lamina.devices.arena import plan_memory
+from lamina.devices.common.arena import plan_memory
 
 
 def test_a_reshape_is_a_view_exactly_when_numpy_s_is():

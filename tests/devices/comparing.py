@@ -8,8 +8,9 @@ import numpy as np
 from support import TOLERANCES, array, largest
 
 import lamina
-from lamina.core import dtypes, host
+from lamina.core import dtypes
 from lamina.core.errors import LackedDType
+from lamina.core.memory import numpy_views
 
 DTYPES = list(dtypes.DTYPES.values())
 REAL = [dtype for dtype in DTYPES if not dtype.is_complex]
@@ -88,7 +89,7 @@ def laid_out(rng, x, writable=False):
 
 
 def on(device, x):
-    return host.wrap_array(x, lamina.device(device), is_shared=True) if isinstance(x, np.ndarray) else x
+    return numpy_views.wrap_array(x, lamina.device(device), is_shared=True) if isinstance(x, np.ndarray) else x
 
 
 def as_list(results):
@@ -146,7 +147,7 @@ def compare(rng, function, *operands, slack=0, takes_out=True, **params):
     for alone, shared, wanted in zip(runs[0], runs[-1], expected, strict=True):
         assert_agrees(alone, wanted, slack, f"{described} into strides {alone.stride()}", terms)
         np.testing.assert_array_equal(array(alone), array(shared), f"threads changed {described}")
-    return [host.as_array(x) for x in expected]
+    return [numpy_views.as_array(x) for x in expected]
 
 
 def _destinations(seed, results):

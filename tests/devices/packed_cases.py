@@ -5,7 +5,7 @@ from support import draw
 
 import lamina
 from lamina.core.block_formats import FORMATS
-from lamina.models.cache import KVCache
+from lamina.models.generation.kv_cache import KVCache
 from lamina.quant import QuantizedMatrix
 
 

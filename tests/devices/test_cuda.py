@@ -4,8 +4,9 @@ import pytest
 
 import lamina
 from lamina.devices import cuda
-from lamina.kernel import ir, jit, ptx
+from lamina.kernel import ir, jit
 from lamina.kernel.builder import Builder
+from lamina.kernel.printers import ptx
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_a_product_whose_operands_are_fetched_ahead(rng, rows):
 
 
 def test_a_product_of_more_chunks_than_the_pool_can_count(rng, monkeypatch):
-    monkeypatch.setattr("lamina.devices.cpu.program.MAX_CHUNKS", 100)
+    monkeypatch.setattr("lamina.devices.cpu.runtime.program.MAX_CHUNKS", 100)
     a, b = values(rng, (2, 101, 16, 16), lamina.float32)
     compare(rng, lamina.bmm, a, b, slack=1)
 

@@ -11,8 +11,8 @@ from kernel.test_target import undefined_symbols
 
 from lamina.core.block_formats import FORMATS
 from lamina.core.dispatch import forget_plans
-from lamina.devices.cpu import launcher, threads
-from lamina.devices.cpu.inference import matmul
+from lamina.devices.cpu.products import quantized_matmul
+from lamina.devices.cpu.runtime import launcher, threads
 from lamina.kernel import jit, loader
 from lamina.kernel.target import TARGETS, host_target, runnable_targets, select_target, with_dot_product
 
@@ -67,6 +67,6 @@ def test_every_kernel_compiles_to_an_object_that_would_link(name, kernels):
 @pytest.mark.parametrize(("name", "instruction"), [("avx512", "vpdpbusd"), ("avx2", "vpdpbusd"), ("neon", "sdot")])
 def test_quantized_products_use_a_dot_product_where_there_is_one(name, instruction):
     for type in ("Q4_0", "IQ4_NL"):
-        kernel = matmul._quantized_matmul(FORMATS[type], True, False)
+        kernel = quantized_matmul._quantized_matmul(FORMATS[type], True, False)
         assert instruction in kernel.assembly(with_dot_product(TARGETS[name]))
         assert instruction not in kernel.assembly(TARGETS[name])

@@ -27,7 +27,7 @@ def own(dtype=None):
 
 def collectives():
     assert size == 3 and [int(os.environ[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")] == [rank, rank, 3]
-    assert lamina.get_num_threads() == max(lamina.kernel.system.usable_cores() // 3, 1)
+    assert lamina.get_num_threads() == max(lamina.base.system.usable_cores() // 3, 1)
     for op, dtype, expected in [
         ("SUM", lamina.int64, [6, 6]),
         ("AVG", lamina.bfloat16, [2, 2]),
@@ -115,7 +115,7 @@ def a_parameter_of_one_rank():
 def the_learner(folder):
     options = {"dropout": 0, "metrics": ["auroc"], "progress": False}
     together, alone = runs.learner(**options), runs.learner(**options)
-    alone._team = lamina.train.team.Team()
+    alone._team = lamina.train.learner.processes.Team()
     for run, batch in (together, 4), (alone, 12):
         run.fit(DataLoader(runs.data(24), batch), 2, DataLoader(runs.data(10), 4))
     assert_close(together.model.state_dict(), alone.model.state_dict(), rtol=0, atol=1e-5)
@@ -150,7 +150,7 @@ def ranks_count_their_labels():
         nn.CrossEntropyLoss(reduction="sum"),
     ):
         together, alone = plain_learner(loss=loss, accumulate=2), plain_learner(loss=loss)
-        alone._team = lamina.train.team.Team()
+        alone._team = lamina.train.learner.processes.Team()
         validation = DataLoader(labelled, 2, sampler=DistributedSampler(labelled))
         together.fit(DataLoader(labelled, 2, sampler=range(14)), 2, validation)
         alone.fit(DataLoader(labelled, 12), 2, DataLoader(labelled, 14))

@@ -12,7 +12,7 @@ from support import array, assert_close, draw
 
 import lamina
 from lamina import cuda, nn
-from lamina.core.pool import size_class
+from lamina.core.memory.pool import size_class
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from support import array, assert_close
 
 import lamina
 from lamina import nn
-from lamina.devices.gpu import ordered_sums
+from lamina.devices.gpu import deterministic_sums
 
 rng = np.random.default_rng(0)
 
@@ -54,7 +54,7 @@ def test_the_setting_reaches_a_backward_that_was_planned_without_it(device):
 
 
 def test_a_run_goes_on_from_one_launch_to_the_next(device, monkeypatch):
-    monkeypatch.setattr(ordered_sums, "_MOST_TERMS", 100)
+    monkeypatch.setattr(deterministic_sums, "_MOST_TERMS", 100)
     base, index, values = terms(3), rng.integers(0, 3, 1003), terms(1003)
     x, i, v = (lamina.tensor(each, device=device) for each in (base, index, values))
     np.testing.assert_array_equal(array(x.index_add_(0, i, v)), added_in_order(base, index, values))

@@ -5,8 +5,9 @@ import pytest
 import lamina
 from lamina.core import device as devices
 from lamina.core.errors import DeviceError
-from lamina.devices.gpu import self_check, tiles
-from lamina.devices.gpu.kernels import Check
+from lamina.devices.gpu.products import tiles
+from lamina.devices.gpu.runtime import self_check
+from lamina.devices.gpu.runtime.arguments import Check
 from lamina.kernel import object_cache
 
 

@@ -16,7 +16,7 @@ from support import array, assert_close, draw
 import lamina
 from lamina.core.dispatch import forget_plans
 from lamina.core.errors import DeviceError, OutOfMemoryError
-from lamina.core.storage import PendingStorage
+from lamina.core.memory.storage import PendingStorage
 
 
 def floats(*shape, device):

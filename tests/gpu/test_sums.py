@@ -1,6 +1,6 @@
 """Sums of 16-bit floats are rounded once on a GPU too."""
 
-from functions.test_promotion import (  # noqa: F401
+from ops.test_promotion import (  # noqa: F401
     tensor,
     test_factors_scale_promoted_operands,
     test_sums_at_indices_do_not_stall,

@@ -13,7 +13,7 @@ import lamina
 from lamina import nn
 from lamina.cli.app import app
 from lamina.compiler.passes import convolutions
-from lamina.models.gpt import GPT
+from lamina.demo.gpt import GPT
 from lamina.nn import functional as F
 
 

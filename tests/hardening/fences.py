@@ -10,10 +10,10 @@ import mmap
 
 import numpy as np
 
-from lamina.core.storage import Storage
+from lamina.core.memory.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
-from lamina.devices.cpu import program
-from lamina.devices.spaces import round_up
+from lamina.devices.common.spaces import round_up
+from lamina.devices.cpu.runtime import program
 from lamina.kernel.jit import Kernel
 
 PAGE = mmap.PAGESIZE

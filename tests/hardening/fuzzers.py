@@ -22,12 +22,12 @@ import lamina
 from lamina import models, nn
 from lamina.core import layout
 from lamina.core.errors import DeviceError, ShapeError
-from lamina.functions.einsum.equations import EquationError
 from lamina.io import FormatError, gguf
-from lamina.io.archive import write_archive
-from lamina.models.sources import SourceError
+from lamina.io.pytorch.archive import write_archive
+from lamina.models.loading.sources import SourceError
+from lamina.ops.einsum.equations import EquationError
 from lamina.train import ResumeError
-from lamina.transforms.nesting import tensors_in
+from lamina.transforms.pytree import tensors_in
 
 FUZZERS = {}
 

@@ -16,7 +16,7 @@ from models.checkpoints import VOCABULARY, tiny_model, write_gguf
 
 import lamina
 from lamina import models, nn
-from lamina.kernel.bounded_cache import BoundedCache
+from lamina.base.bounded_cache import BoundedCache
 from lamina.train import Learner
 
 ROUNDS = 12

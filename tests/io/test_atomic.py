@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from lamina.base import system
 from lamina.io.atomic import write_atomically
-from lamina.kernel import system
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, links and pipes")
 

@@ -10,7 +10,7 @@ import numpy as np
 from kernel.running import build
 from kernel.test_target import memory_and_remainder
 
-from lamina.devices.cpu import launcher, threads
+from lamina.devices.cpu.runtime import launcher, threads
 from lamina.kernel import jit, loader
 from lamina.kernel.ir import f32
 from lamina.kernel.target import TARGETS, host_target

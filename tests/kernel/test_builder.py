@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from kernel.running import build, call
 
-from lamina.kernel import system
+from lamina.base import system
 from lamina.kernel.ir import f16, f32, f64, i32, i64, u8
 
 

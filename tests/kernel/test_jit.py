@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from kernel.running import build, call
 
+from lamina.base.bounded_cache import BoundedCache
 from lamina.kernel import jit, loader
-from lamina.kernel.bounded_cache import BoundedCache
 from lamina.kernel.ir import i64
 from lamina.kernel.target import TARGETS
 

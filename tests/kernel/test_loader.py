@@ -7,8 +7,9 @@ import pytest
 from kernel.far_links import SYSTEMS
 from kernel.running import build, call
 
-from lamina.kernel import jit, loader, system
-from lamina.kernel.bounded_cache import BoundedCache
+from lamina.base import system
+from lamina.base.bounded_cache import BoundedCache
+from lamina.kernel import jit, loader
 from lamina.kernel.ir import f32
 from lamina.kernel.target import host_target
 

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 from kernel.running import build, call
 
-from lamina.kernel import jit, object_cache, permissions
+from lamina.base import permissions
+from lamina.kernel import jit, object_cache
 
 
 @pytest.fixture(autouse=True)

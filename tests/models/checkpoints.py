@@ -7,8 +7,8 @@ import numpy as np
 import lamina
 from lamina.io import gguf
 from lamina.models import GPT2, GPT2Config, Llama, LlamaConfig
-from lamina.models.gguf_names import to_gguf
-from lamina.models.weights import Weight, weights_of
+from lamina.models.gguf.names import to_gguf
+from lamina.models.loading.weights import Weight, weights_of
 from lamina.quant.encoding import encode
 
 VOCABULARY = 96

@@ -3,7 +3,7 @@
 from models.checkpoints import tiny_model
 from tokenizers.pre_tokenizers import ByteLevel
 
-from lamina.models.gguf_tokenizer import from_metadata
+from lamina.models.gguf.tokenizer_metadata import from_metadata
 
 TOKENS = [*sorted(ByteLevel.alphabet()), "th", "the", "<|endoftext|>"]
 END = len(TOKENS) - 1

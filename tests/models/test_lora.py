@@ -9,7 +9,7 @@ import lamina
 from lamina import nn
 from lamina.models import LoRALinear, ModelError, add_adapters, load, load_adapters, merge_adapters, save_adapters
 from lamina.models.export import export_gguf
-from lamina.models.lora import adapters_in
+from lamina.models.lora.layers import adapters_in
 
 IDS = [some_ids()]
 

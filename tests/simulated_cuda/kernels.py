@@ -10,9 +10,9 @@ import re
 
 import numpy as np
 
+from lamina.base.system import NativeFunction, c_function
 from lamina.kernel import jit
 from lamina.kernel.ir import Function, address, i32, i64, u8
-from lamina.kernel.system import NativeFunction, c_function
 from lamina.kernel.target import host_target
 
 MOST_THREADS, SHARED_BYTES = 1024, 48 << 10

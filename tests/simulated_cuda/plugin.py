@@ -11,7 +11,7 @@ from simulated_cuda.cublas import Cublas  # noqa: E402
 
 from lamina.devices import cuda  # noqa: E402
 from lamina.devices.cuda import cublas  # noqa: E402
-from lamina.kernel import ptx  # noqa: E402
+from lamina.kernel.printers import ptx  # noqa: E402
 
 _cublas, _compile_ptx = Cublas(_driver), ptx.compile_ptx
 

@@ -17,8 +17,9 @@ from lamina.core.errors import DeviceError
 from lamina.devices.cuda import context
 from lamina.devices.cuda.backend import CudaBackend
 from lamina.devices.cuda.driver import CudaDriver
-from lamina.kernel import ir, ptx
+from lamina.kernel import ir
 from lamina.kernel.builder import Builder
+from lamina.kernel.printers import ptx
 
 pytestmark = pytest.mark.usefixtures("_default_precision")
 

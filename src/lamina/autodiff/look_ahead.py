@@ -12,8 +12,8 @@ from typing import Any
 from lamina.autodiff.cotangents import arbitrary
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.autodiff.jvp import Jvp
+from lamina.autodiff.mutation import value_of
 from lamina.autodiff.transposition import LinearPart, Tangent
-from lamina.autodiff.variables import value_of
 from lamina.core.autocast import without_autocast
 from lamina.core.dispatch import Op
 from lamina.core.opaque import Opaque, Optionals

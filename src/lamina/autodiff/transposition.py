@@ -12,7 +12,7 @@ from lamina.core import primitives as p
 from lamina.core import rules
 from lamina.core.dispatch import Observer, Op
 from lamina.core.errors import AutogradError
-from lamina.core.graph import Value
+from lamina.core.graphs.graph import Value
 from lamina.core.opaque import Opaque
 from lamina.core.primitive import Primitive
 from lamina.core.spec import Spec

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from lamina.autodiff.jvp import Jvp
 from lamina.autodiff.look_ahead import computed
-from lamina.autodiff.variables import handed_out, value_of
+from lamina.autodiff.mutation import handed_out, value_of
 from lamina.core.dispatch import observers, state
 from lamina.core.errors import AutogradError
 from lamina.core.tensor import Tensor
-from lamina.transforms.differentiation import checked_derivative
-from lamina.transforms.linearization import following
+from lamina.transforms.func.differentiation import checked_derivative
+from lamina.transforms.func.linearization import following
 
 __all__ = ["UnpackedDualTensor", "dual_level", "make_dual", "unpack_dual"]
 

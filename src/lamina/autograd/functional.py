@@ -15,9 +15,9 @@ from lamina.core import primitives as p
 from lamina.core.errors import AutogradError
 from lamina.core.opaque import Optionals
 from lamina.core.tensor import Tensor
-from lamina.transforms.differentiation import Call, Side
-from lamina.transforms.jacobians import filled_blocks, forward_blocks, reverse_blocks
-from lamina.transforms.linearization import reverse_mode
+from lamina.transforms.func.differentiation import Call, Side
+from lamina.transforms.func.jacobians import filled_blocks, forward_blocks, reverse_blocks
+from lamina.transforms.func.linearization import reverse_mode
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from lamina.autodiff import engine
+from lamina.autodiff.tape import engine
 from lamina.core.errors import AutogradError
 from lamina.core.tensor import Tensor
-from lamina.transforms.vmap import vmap
+from lamina.transforms.func.vmap import vmap
 
 
 def grad(

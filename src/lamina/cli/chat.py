@@ -10,7 +10,7 @@ from lamina.cli.reporting import MODEL_ERRORS, describe_ending, describe_speed, 
 from lamina.io.text import read_lines
 
 if TYPE_CHECKING:
-    from lamina.models.conversation import Conversation
+    from lamina.models.generation.conversation import Conversation
 
 _QUOTES = '"""'
 _HELP = f"""\
@@ -38,7 +38,7 @@ def chat(
 ) -> None:
     """Talk with a language model. From a pipe, each line is a message."""
     with one_line_errors(*MODEL_ERRORS):
-        from lamina.models.conversation import Conversation
+        from lamina.models.generation.conversation import Conversation
 
         conversation = Conversation(
             options.open_language_model(model, revision, quantization, context, adapter, device),

@@ -9,7 +9,7 @@ from lamina.cli import options
 from lamina.cli.reporting import follow_training, one_line_errors
 from lamina.core.device import resolve
 from lamina.core.errors import NoValues, OutOfMemoryError
-from lamina.devices.cpu.threads import get_num_threads
+from lamina.devices.cpu.runtime.threads import get_num_threads
 from lamina.kernel.target import host_target
 
 
@@ -28,9 +28,9 @@ def demo(
     device: options.Device = "cpu",
 ) -> None:
     """Train a small GPT on a text, and print what it writes."""
+    from lamina.demo.text import TextError, python_reference, read_text
+    from lamina.demo.training import CharacterTrainer
     from lamina.distributed.launch import require_alone
-    from lamina.train.characters import CharacterTrainer
-    from lamina.train.text import TextError, python_reference, read_text
 
     with one_line_errors(RuntimeError, ValueError):
         require_alone("the demo")

@@ -71,16 +71,16 @@ def finetune(
 ) -> None:
     """Teach a language model with LoRA adapters."""
     with one_line_errors(*MODEL_ERRORS), _advising_options():
-        from lamina.train import finetuning
-        from lamina.train.records import read_records
-        from lamina.train.team import present_team
+        from lamina import train
+        from lamina.train.finetuning.records import read_records
+        from lamina.train.learner.processes import present_team
 
         if validation is not None and held_out is not None:
             raise ValueError("give --held-out or --validation, not both")
         team, records = present_team(), read_records(data, encoding)  # before the model, which may be a long download
         tests = read_records(validation, encoding) if validation else 0.1 if held_out is None else held_out
         output = output or Path("adapter" if str(data) == "-" else f"{data.stem}-adapter")
-        result = finetuning.finetune(
+        result = train.finetune(
             options.open_language_model(model, revision, quantization, None, adapter),
             records,
             output,

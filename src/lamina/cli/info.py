@@ -7,12 +7,12 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from lamina import caches
+from lamina.base.system import usable_cores
 from lamina.cli.reporting import one_line_errors
 from lamina.core.device import device, openers
 from lamina.core.errors import DeviceError
-from lamina.devices.cpu.threads import get_num_threads
+from lamina.devices.cpu.runtime.threads import get_num_threads
 from lamina.kernel import object_cache
-from lamina.kernel.system import usable_cores
 from lamina.kernel.target import host_target, runnable_targets
 from lamina.version import __version__
 

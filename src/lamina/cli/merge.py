@@ -22,8 +22,8 @@ def merge(
     """Fold LoRA adapters into their language model, and write it as GGUF or safetensors."""
     with one_line_errors(*MODEL_ERRORS):
         from lamina.io.shards import earlier_files
-        from lamina.models.export import export_gguf
-        from lamina.models.file_types import file_type_named
+        from lamina.models.gguf.export import export_gguf
+        from lamina.models.gguf.file_types import file_type_named
 
         output = output.expanduser()
         is_gguf, file_type = output.suffix.lower() == ".gguf", file_type_named(type or "Q8_0")

@@ -19,7 +19,7 @@ def quantize(
     """Write a language model as a quantized GGUF file."""
     with one_line_errors(*MODEL_ERRORS):
         from lamina.io.shards import earlier_files
-        from lamina.models.export import export_gguf
+        from lamina.models.gguf.export import export_gguf
 
         output = output.expanduser()
         if output.is_dir():

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 if TYPE_CHECKING:
-    from lamina.models.streaming import Report
+    from lamina.models.generation.streaming import Report
 
 _LINES, _STEPS_AVERAGED = 10, 20
 # What a file, the hub, a missing extra, an option or the machine can cause. Anything else is a bug, with a traceback.

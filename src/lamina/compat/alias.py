@@ -20,7 +20,7 @@ from lamina.compat.modules import SITE, AliasFinder, AliasModule
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.distributed.launch import job_variables
-from lamina.functions import subclasses
+from lamina.ops.tensor import subclasses
 
 
 def _pass_to_children() -> None:

@@ -11,9 +11,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from lamina.autodiff.function import Function
+from lamina.autodiff.custom_function.function import Function
 from lamina.compat.lacking import COMPILED, complaint, missing
-from lamina.compat.paths.pytree import TreeSpec, tree_flatten, tree_leaves
+from lamina.compat.paths.utils.pytree import TreeSpec, tree_flatten, tree_leaves
 from lamina.compat.probes import is_probing
 from lamina.core.autocast import autocast_with, casting, converted, is_under_transform
 from lamina.core.dispatch import state

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from lamina.functions import subclasses
-from lamina.transforms.fused import Fused
+from lamina.ops.tensor import subclasses
+from lamina.transforms.staging.fused import Fused
 
 _MODULES = ("torch", "torch._VF", "torch.fft", "torch.linalg", "torch.nn.functional", "torch.special")
 # These are given tensors, and ask nobody in PyTorch either.
@@ -38,7 +38,7 @@ def _that_asks(function: Callable[..., Any], path: str, name: str) -> Callable[.
 
 
 def _is_of_tensors(name: str, value: Any) -> bool:
-    is_function = isinstance(value, FunctionType | Fused) and value.__module__.startswith("lamina.functions.")
+    is_function = isinstance(value, FunctionType | Fused) and value.__module__.startswith("lamina.ops.")
     return is_function and name not in _UNSEEN
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.core.dispatch import Observer, Op
-from lamina.core.extent import Extent
-from lamina.core.graph import Graph, Node, Value, constant
+from lamina.core.graphs.extent import Extent
+from lamina.core.graphs.graph import Graph, Node, Value, constant
 from lamina.core.primitive import Primitive
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, Tracer

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from lamina.compiler.fusion import fuse
 from lamina.compiler.passes import layouts
 from lamina.compiler.passes.batch_norm import fold_batch_norm
 from lamina.compiler.passes.convolutions import choose_convolutions
+from lamina.compiler.passes.fusion import fuse
 from lamina.compiler.passes.simplify import simplify
 from lamina.compiler.passes.weights import fold_constants, pack_weights
 from lamina.compiler.passes.writes import write_back
 from lamina.compiler.rewriting import Context
-from lamina.core.graph import Graph
+from lamina.core.graphs.graph import Graph
 
 # Told each pass's name and the graph after it.
 Log: TypeAlias = Callable[[str, Graph], None]

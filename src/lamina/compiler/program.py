@@ -18,15 +18,15 @@ from lamina.compiler.segment import Segment, replay
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
 from lamina.core.errors import VALUE_ERRORS, OutOfMemoryError
-from lamina.core.graph import Graph, Value
+from lamina.core.graphs.graph import Graph, Value
+from lamina.core.graphs.schedule import Place, Schedule
+from lamina.core.memory.pool import host_pool
+from lamina.core.memory.storage import Storage
+from lamina.core.memory.weight_memory import cut
 from lamina.core.plan import launcher_for
-from lamina.core.pool import host_pool
 from lamina.core.replacements import replacements, revisions
-from lamina.core.schedule import Place, Schedule
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
-from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, allocate, make_tensor
-from lamina.core.weight_memory import cut
 
 _PRODUCTS = (p.contract, *CONVOLUTIONS)
 # Enough for a filter's three forms, of which Winograd's take 4 and 1.8 times its size.

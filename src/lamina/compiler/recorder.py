@@ -14,20 +14,20 @@ from operator import call
 from typing import Any, TypeAlias
 from weakref import ref
 
-from lamina.compiler.foresight import Verdict, foresight_for
+from lamina.base.signals import Delivery, deliver, intercepted, put_off, uninterrupted
+from lamina.compiler.early_checks import Verdict, foresight_for
 from lamina.compiler.segment import Segment, replay
 from lamina.compiler.try_blocks import Caller
 from lamina.core import layout
 from lamina.core.device import device as Device
 from lamina.core.dispatch import execute_now, state
-from lamina.core.host import as_array
-from lamina.core.interrupts import handle_apart
+from lamina.core.memory.numpy_views import as_array
+from lamina.core.memory.storage import PendingStorage, ReorderedStorage, Storage, make_pending
 from lamina.core.plan import Plan, results_from
+from lamina.core.recording.interrupts import handle_apart
+from lamina.core.recording.undo import Journal
 from lamina.core.spec import NUMBER_SPECS
-from lamina.core.storage import PendingStorage, ReorderedStorage, Storage, make_pending
 from lamina.core.tensor import Tensor, make_tensor
-from lamina.core.undo import Journal
-from lamina.kernel.signals import Delivery, deliver, intercepted, put_off, uninterrupted
 
 # run(segment, arguments, created) leaves the segment's live storages in `created`, by number. If it gives False,
 # or raises `NotCompiled`, it has changed nothing, and the ops are to run one by one.

@@ -7,11 +7,11 @@ eager code's order is put off until something needs the bytes, and another progr
 from __future__ import annotations
 
 from lamina.core import primitives as p
-from lamina.core.graph import Graph
+from lamina.core.graphs.graph import Graph
+from lamina.core.graphs.schedule import Place, Schedule
+from lamina.core.memory.storage import ReorderedStorage, Storage
 from lamina.core.plan import Plan
-from lamina.core.schedule import Place, Schedule
 from lamina.core.spec import Spec
-from lamina.core.storage import ReorderedStorage, Storage
 from lamina.core.tensor import Tensor
 
 

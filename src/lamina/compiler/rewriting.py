@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from lamina.base.signals import intercepted
 from lamina.compiler.capture import Capture, Placeholder
 from lamina.compiler.options import Options
 from lamina.core.device import device as Device
 from lamina.core.dispatch import unobserved
-from lamina.core.extent import substitute
-from lamina.core.graph import Graph, Node, Value
-from lamina.core.interrupts import handle_apart
+from lamina.core.graphs.extent import substitute
+from lamina.core.graphs.graph import Graph, Node, Value
 from lamina.core.primitive import Primitive
-from lamina.kernel.signals import intercepted
+from lamina.core.recording.interrupts import handle_apart
 
 
 @dataclass

@@ -5,15 +5,15 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import Any
 
+from lamina.base.bounded_cache import BoundedCache
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
 from lamina.compiler.recorder import NotCompiled
 from lamina.compiler.segment import Segment
 from lamina.compiler.verification import verify
 from lamina.core.dispatch import Profiler, state
-from lamina.core.launches import abridged
-from lamina.core.storage import Storage
-from lamina.kernel.bounded_cache import BoundedCache
+from lamina.core.graphs.launches import abridged
+from lamina.core.memory.storage import Storage
 
 # A program holds tables and no buffers: its arena is taken from the pool on each run.
 programs: BoundedCache[Program] = BoundedCache("compiled plans", 512)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lamina.core.dispatch import execute_now
+from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
-from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
 
 # An operand: the number of an argument, or the number of a storage that the segment creates, and an offset into it.

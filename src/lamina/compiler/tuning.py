@@ -12,13 +12,13 @@ from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import layout
 from lamina.core.determinism import determinism
 from lamina.core.device import device as Device
-from lamina.core.graph import Graph, Hints
-from lamina.core.host import assign
+from lamina.core.graphs.graph import Graph, Hints
+from lamina.core.graphs.schedule import Call, Place, Schedule
+from lamina.core.memory.numpy_views import assign
 from lamina.core.plan import launcher_for
-from lamina.core.schedule import Call, Place, Schedule
 from lamina.core.spec import intern
 from lamina.core.tensor import make_tensor
-from lamina.devices.cpu.threads import get_num_threads
+from lamina.devices.cpu.runtime.threads import get_num_threads
 from lamina.kernel import object_cache
 from lamina.kernel.target import host_target
 from lamina.version import __version__

@@ -11,9 +11,9 @@ from lamina.compiler.program import Program
 from lamina.compiler.segment import Segment, destinations_start, replay
 from lamina.core import dtypes
 from lamina.core.errors import VALUE_ERRORS
-from lamina.core.host import Array, as_array
+from lamina.core.memory.numpy_views import Array, as_array
+from lamina.core.memory.storage import Storage
 from lamina.core.spec import Spec
-from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
 
 # A difference counts if it is more than this share of the tensor's largest element.

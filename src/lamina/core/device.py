@@ -9,16 +9,16 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
+from lamina.base.bounded_cache import BoundedCache
+from lamina.base.system import fork_lock
 from lamina.core import dtypes
 from lamina.core.errors import DeviceError, LackedDType, UnfitDevice
-from lamina.kernel.bounded_cache import BoundedCache
-from lamina.kernel.system import fork_lock
 
 if TYPE_CHECKING:
     from lamina.core.dtypes import dtype as DType
-    from lamina.core.launches import Itemized
-    from lamina.core.schedule import Schedule
-    from lamina.core.storage import Storage
+    from lamina.core.graphs.launches import Itemized
+    from lamina.core.graphs.schedule import Schedule
+    from lamina.core.memory.storage import Storage
 
 
 class Backend(Protocol):

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
+from lamina.base.bounded_cache import BoundedCache
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.errors import DTypeError, MixedDevices, ShapeError
-from lamina.core.extent import Extent, substitute
-from lamina.core.graph import Graph, Value
+from lamina.core.graphs.extent import Extent, substitute
+from lamina.core.graphs.graph import Graph, Value
+from lamina.core.graphs.schedule import Schedule, check_writable
+from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
+from lamina.core.recording.tracing import Tracing
 from lamina.core.rules import hooks
-from lamina.core.schedule import Schedule, check_writable
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
-from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, Tracer, allocate, make_tensor, point_at, spec_of
-from lamina.core.tracing import Tracing
-from lamina.kernel.bounded_cache import BoundedCache
 
 if TYPE_CHECKING:
-    from lamina.core.undo import Journal
+    from lamina.core.recording.undo import Journal
 
 NO_PARAMS: dict[str, Any] = {}
 plans: BoundedCache[Plan] = BoundedCache("plans", 1 << 14)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lamina.core.errors import DimensionError, ShapeError
-from lamina.core.extent import Extent
+from lamina.core.graphs.extent import Extent
 
 Shape = tuple[int, ...]
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from lamina.base.system import fork_lock
 from lamina.core.device import resolve
-from lamina.core.graph import Graph
-from lamina.core.host import as_array
+from lamina.core.graphs.graph import Graph
+from lamina.core.graphs.schedule import Schedule
+from lamina.core.memory.numpy_views import as_array
+from lamina.core.recording.tracing import listening
 from lamina.core.replacements import following_revisions, replacements
-from lamina.core.schedule import Schedule
 from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor
-from lamina.core.tracing import listening
-from lamina.kernel.system import fork_lock
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Any]
 
@@ -45,7 +45,7 @@ class Plan:
         "sizes",
     )
 
-    # Set when it is first recorded: see `compiler/foresight.py`.
+    # Set when it is first recorded: see `compiler/early_checks.py`.
     foresight: Any
 
     def __init__(

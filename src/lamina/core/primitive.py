@@ -7,7 +7,7 @@ from typing import Any
 
 from lamina.core import layout
 from lamina.core.dispatch import Op
-from lamina.core.graph import Graph, Node, Value
+from lamina.core.graphs.graph import Graph, Node, Value
 from lamina.core.layout import Shape
 from lamina.core.spec import Spec, common_device
 

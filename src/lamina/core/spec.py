@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, SupportsIndex, overload
 
+from lamina.base.bounded_cache import BoundedCache
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import MixedDevices, ShapeError
-from lamina.core.extent import example
+from lamina.core.graphs.extent import example
 from lamina.core.layout import Shape
-from lamina.kernel.bounded_cache import BoundedCache
 
 
 class Size(tuple[int, ...]):

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from math import prod
 from typing import Any, TypeAlias, TypeVar, overload
 
-from lamina.core import formats
+from lamina.core import memory_formats
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import is_dense, wrap_dim
+from lamina.core.memory.storage import Storage, VersionCounter
 from lamina.core.methods import TensorMethods
+from lamina.core.recording.tracing import tracing
 from lamina.core.spec import Size, Spec, number_spec
-from lamina.core.storage import Storage, VersionCounter
-from lamina.core.tracing import tracing
 
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = "Tensor | Number"
@@ -31,7 +31,7 @@ class Tensor(TensorMethods):
     _counter: Storage | VersionCounter
     _history: Any
 
-    # Whether it shows its memory with a sign changed. See `autodiff/signed_views.py`.
+    # Whether it shows its memory with a sign changed. See `autodiff/conjugate_views.py`.
     _is_signed = False
 
     # NumPy then leaves `array + tensor` and `scalar * tensor` to the tensor.
@@ -90,13 +90,13 @@ class Tensor(TensorMethods):
             return self._spec.strides if axis is None else self.stride(axis)
         return self._spec.strides[wrap_dim("stride", dim, self.ndim)]
 
-    def is_contiguous(self, memory_format: formats.memory_format | None = None) -> bool:
+    def is_contiguous(self, memory_format: memory_formats.memory_format | None = None) -> bool:
         """Whether the elements lie without gaps, in row-major order or in a format's."""
         spec = self._spec
-        if memory_format is None or memory_format is formats.preserve_format:
+        if memory_format is None or memory_format is memory_formats.preserve_format:
             return spec.is_contiguous
-        return formats.RANKS.get(memory_format, self.ndim) == self.ndim and is_dense(
-            spec.shape, spec.strides, formats.dimension_order("is_contiguous", memory_format, self.ndim)
+        return memory_formats.RANKS.get(memory_format, self.ndim) == self.ndim and is_dense(
+            spec.shape, spec.strides, memory_formats.dimension_order("is_contiguous", memory_format, self.ndim)
         )
 
     def storage_offset(self) -> int:

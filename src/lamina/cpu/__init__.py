@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from lamina.cpu import amp
-from lamina.functions.accelerators import Event, Stream, wait_for
+from lamina.ops.accelerators import Event, Stream, wait_for
 
 __all__ = [
     "Event",

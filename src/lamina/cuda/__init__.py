@@ -10,8 +10,9 @@ from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.core.tensor import Tensor
 from lamina.cuda import amp
 from lamina.cuda.streams import Event, Stream
-from lamina.functions import accelerators, generators
-from lamina.functions.legacy import tensor_type
+from lamina.ops import accelerators
+from lamina.ops.random import generators
+from lamina.ops.spellings.tensor_types import tensor_type
 
 __all__ = [
     "BFloat16Tensor",

@@ -6,7 +6,7 @@ from typing import Any
 
 from lamina.core.device import device as Device
 from lamina.core.dispatch import flush_recorded
-from lamina.functions import accelerators
+from lamina.ops import accelerators
 
 __all__ = ["Event", "Stream"]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from lamina.core.dtypes import dtype as DType
-from lamina.core.launches import Itemized, Launch
-from lamina.core.schedule import Schedule
-from lamina.core.storage import Storage, without_memory
+from lamina.core.graphs.launches import Itemized, Launch
+from lamina.core.graphs.schedule import Schedule
+from lamina.core.memory.storage import Storage, without_memory
 from lamina.devices.cpu import CpuBackend
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.core.host import Array
+from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 from lamina.distributed.groups import ProcessGroup, Work, group_for
 from lamina.distributed.job import job

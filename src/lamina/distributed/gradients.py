@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from lamina.autodiff.function import Function
+from lamina.autodiff.custom_function.function import Function
 from lamina.autodiff.grad_mode import no_grad
-from lamina.core import dtypes, host
+from lamina.core import dtypes
+from lamina.core.memory import numpy_views
 from lamina.core.tensor import Tensor
 from lamina.distributed.collectives import all_reduce
 from lamina.distributed.groups import ProcessGroup
 from lamina.distributed.job import job
 from lamina.distributed.staging import packed, raw, unpack
-from lamina.functions.creation import zeros
-from lamina.functions.joining import cat
+from lamina.ops.array.creation import zeros
+from lamina.ops.array.joining import cat
 
 
 def in_buckets(tensors: Sequence[Tensor], most_bytes: float) -> Iterator[list[Tensor]]:
@@ -57,13 +58,13 @@ def average_gradients(buckets: list[list[Tensor]], group: ProcessGroup) -> None:
     """
     flats, works = [_flattened(bucket, group.size()) for bucket in buckets], []
     for bucket, flat in zip(buckets, flats):
-        values = host.as_array(flat)
+        values = numpy_views.as_array(flat)
         values[-len(bucket) :] = [x.grad is not None for x in bucket]
         works.append(group.start("DistributedDataParallel", group.comm.Iallreduce(job().mpi.IN_PLACE, values)))
     for bucket, flat, work in zip(buckets, flats, works):
         work.wait()
         flat._storage.writes += 1
-        are_present = np.nonzero(host.as_array(flat)[-len(bucket) :])[0]
+        are_present = np.nonzero(numpy_views.as_array(flat)[-len(bucket) :])[0]
         parts = flat.to(bucket[0].device, bucket[0].dtype).split([*(x.numel() for x in bucket), len(bucket)])
         for number in are_present:
             bucket[number].grad = parts[number].view(bucket[number].shape)

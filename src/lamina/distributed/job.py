@@ -16,10 +16,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from lamina.base import system
 from lamina.core.errors import how_to_install
-from lamina.devices.cpu import threads
+from lamina.devices.cpu.runtime import threads
 from lamina.distributed.launch import describe_job, job_size
-from lamina.kernel import system
 
 _SPIN_SECONDS, _NAP_SECONDS = 0.02, 0.0005
 

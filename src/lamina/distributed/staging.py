@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lamina.core import host
 from lamina.core.dispatch import flush_recorded
-from lamina.core.host import Array
+from lamina.core.memory import numpy_views
+from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 
 
@@ -19,14 +19,14 @@ def packed(name: str, tensors: Sequence[Tensor]) -> Array:
             raise TypeError(f"{name}: expected a tensor, got {type(x).__name__}")
         if x.dtype is not tensors[0].dtype:
             raise ValueError(f"{name}: the tensors must have one dtype, not {tensors[0].dtype} and {x.dtype}")
-    return np.concatenate([host.as_array(x).reshape(-1) for x in tensors])
+    return np.concatenate([numpy_views.as_array(x).reshape(-1) for x in tensors])
 
 
 def unpack(values: Array, tensors: Sequence[Tensor]) -> None:
     flush_recorded()  # what has been recorded must still see the old values
     start = 0
     for x in tensors:
-        host.assign(x, values[start : (start := start + x.numel())].reshape(x.shape))
+        numpy_views.assign(x, values[start : (start := start + x.numel())].reshape(x.shape))
 
 
 def raw(values: Array) -> Array:

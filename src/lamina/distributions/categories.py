@@ -13,12 +13,12 @@ from lamina.distributions import constraints
 from lamina.distributions.counts import Binomial
 from lamina.distributions.distribution import SCALAR, Distribution, Shape, checked, enumerated, only_one
 from lamina.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
-from lamina.functions.arithmetic import where
-from lamina.functions.creation import eye, ones_like
-from lamina.functions.embedding import one_hot
-from lamina.functions.progressions import arange
-from lamina.functions.sampling import multinomial
-from lamina.functions.views import broadcast_tensors
+from lamina.ops.array.creation import eye, ones_like
+from lamina.ops.array.ranges import arange
+from lamina.ops.array.views import broadcast_tensors
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.nn.embedding import one_hot
+from lamina.ops.random.distributions import multinomial
 
 
 class Categorical(Distribution):

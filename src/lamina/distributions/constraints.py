@@ -7,9 +7,9 @@ from typing import Any
 
 from lamina.core.dtypes import finfo
 from lamina.core.tensor import Tensor
-from lamina.functions import joining
-from lamina.functions.linalg.factorizations import cholesky_ex
-from lamina.functions.linalg.spectra import eigvalsh
+from lamina.ops.array import joining
+from lamina.ops.linalg.factorizations import cholesky_ex
+from lamina.ops.linalg.spectra import eigvalsh
 
 __all__ = [
     "Constraint",

@@ -20,13 +20,13 @@ from lamina.distributions.distribution import (
 )
 from lamina.distributions.gamma_family import Gamma
 from lamina.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits
-from lamina.functions.activations import logsigmoid
-from lamina.functions.arithmetic import where
-from lamina.functions.checks import holds
-from lamina.functions.creation import zeros_like
-from lamina.functions.progressions import arange
-from lamina.functions.sampling import binomial, poisson
-from lamina.functions.special.statistics import xlog1py, xlogy
+from lamina.ops.array.creation import zeros_like
+from lamina.ops.array.ranges import arange
+from lamina.ops.checks import holds
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.random.distributions import binomial, poisson
+from lamina.ops.special.statistics import xlog1py, xlogy
 
 
 class Trials(Distribution):

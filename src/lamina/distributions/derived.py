@@ -21,8 +21,8 @@ from lamina.distributions.transforms import (
     Transform,
 )
 from lamina.distributions.utils import broadcast_all, euler_constant
-from lamina.functions.arithmetic import where
-from lamina.functions.creation import full_like, ones_like, zeros_like
+from lamina.ops.array.creation import full_like, ones_like, zeros_like
+from lamina.ops.elementwise.arithmetic import where
 
 
 def _of_base(name: str) -> Any:

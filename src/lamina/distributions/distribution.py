@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
-from lamina.autodiff.engine import grad
 from lamina.autodiff.grad_mode import in_grad_mode
+from lamina.autodiff.tape.engine import grad
 from lamina.core import layout
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor
 from lamina.distributions import constraints
 from lamina.distributions.utils import _sum_rightmost, lazy_property
-from lamina.functions.checks import holds
+from lamina.ops.checks import holds
 
 Shape: TypeAlias = Sequence[int]
 SCALAR = Size(())

@@ -18,13 +18,13 @@ from lamina.distributions.location_scale import LOG_TWO_PI, Cauchy, Laplace, Nor
 from lamina.distributions.multivariate import Gaussian, LowRankMultivariateNormal
 from lamina.distributions.specialized import ContinuousBernoulli
 from lamina.distributions.utils import _sum_rightmost, broadcast_all, euler_constant
-from lamina.functions.activations import logsigmoid
-from lamina.functions.arithmetic import where
-from lamina.functions.checks import holds
-from lamina.functions.creation import full_like
-from lamina.functions.linalg.solvers import solve_triangular
-from lamina.functions.special.statistics import xlogy
-from lamina.transforms.fused import fused_arithmetic
+from lamina.ops.array.creation import full_like
+from lamina.ops.checks import holds
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.linalg.solvers import solve_triangular
+from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.special.statistics import xlogy
+from lamina.transforms.staging.fused import fused_arithmetic
 
 
 def _within(kind: Any) -> Any:

@@ -10,14 +10,14 @@ from lamina.core.tensor import Operand, Tensor
 from lamina.distributions import constraints
 from lamina.distributions.distribution import SCALAR, Distribution, ExponentialFamily, Shape, checked
 from lamina.distributions.utils import broadcast_all
-from lamina.functions.arithmetic import where
-from lamina.functions.creation import as_tensor, zeros_like
-from lamina.functions.embedding import one_hot
-from lamina.functions.joining import stack
-from lamina.functions.sampling import sample_dirichlet, standard_gamma, standard_gamma_grad
-from lamina.functions.special.gamma import igamma
-from lamina.functions.special.statistics import xlog1py, xlogy
-from lamina.transforms.fused import fused
+from lamina.ops.array.creation import as_tensor, zeros_like
+from lamina.ops.array.joining import stack
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.nn.embedding import one_hot
+from lamina.ops.random.distributions import sample_dirichlet, standard_gamma, standard_gamma_grad
+from lamina.ops.special.gamma import igamma
+from lamina.ops.special.statistics import xlog1py, xlogy
+from lamina.transforms.staging.fused import fused
 
 
 def log_beta(a: Tensor, b: Tensor) -> Tensor:

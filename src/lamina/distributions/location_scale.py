@@ -11,10 +11,10 @@ from lamina.distributions import constraints
 from lamina.distributions.distribution import SCALAR, Distribution, ExponentialFamily, Shape, checked
 from lamina.distributions.gamma_family import Chi2, log_beta
 from lamina.distributions.utils import broadcast_all
-from lamina.functions.arithmetic import where
-from lamina.functions.creation import full_like
-from lamina.functions.special.statistics import ndtr
-from lamina.transforms.fused import fused_arithmetic
+from lamina.ops.array.creation import full_like
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.special.statistics import ndtr
+from lamina.transforms.staging.fused import fused_arithmetic
 
 LOG_TWO_PI = math.log(2 * math.pi)
 

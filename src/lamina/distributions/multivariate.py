@@ -20,12 +20,12 @@ from lamina.distributions.distribution import (
 from lamina.distributions.gamma_family import Chi2
 from lamina.distributions.location_scale import LOG_TWO_PI
 from lamina.distributions.utils import lazy_property
-from lamina.functions.arithmetic import where
-from lamina.functions.creation import as_tensor, eye
-from lamina.functions.linalg.factorizations import cholesky
-from lamina.functions.linalg.solvers import slogdet, solve_triangular
-from lamina.functions.progressions import arange
-from lamina.functions.special.gamma import mvlgamma
+from lamina.ops.array.creation import as_tensor, eye
+from lamina.ops.array.ranges import arange
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.linalg.factorizations import cholesky
+from lamina.ops.linalg.solvers import slogdet, solve_triangular
+from lamina.ops.special.gamma import mvlgamma
 
 _MATRICES = {
     "covariance_matrix": constraints.positive_definite,

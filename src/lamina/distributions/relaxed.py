@@ -13,7 +13,7 @@ from lamina.distributions.counts import Trials
 from lamina.distributions.distribution import SCALAR, Shape, checked
 from lamina.distributions.transforms import ExpTransform, SigmoidTransform
 from lamina.distributions.utils import clamp_probs, probs_to_logits
-from lamina.functions.activations import logsigmoid
+from lamina.ops.nn.activations import logsigmoid
 
 
 def _log(x: Any) -> Any:

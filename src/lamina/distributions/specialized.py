@@ -14,11 +14,11 @@ from lamina.distributions.distribution import SCALAR, Distribution, ExponentialF
 from lamina.distributions.gamma_family import Beta, log_beta
 from lamina.distributions.location_scale import LOG_TWO_PI
 from lamina.distributions.utils import broadcast_all
-from lamina.functions.arithmetic import where
-from lamina.functions.checks import holds
-from lamina.functions.padding import pad
-from lamina.functions.progressions import arange
-from lamina.functions.special.bessel import i0e, i1e
+from lamina.ops.array.ranges import arange
+from lamina.ops.checks import holds
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.nn.padding import pad
+from lamina.ops.special.bessel import i0e, i1e
 
 
 class VonMises(Distribution):

@@ -13,10 +13,10 @@ import numpy as np
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import tensor
-from lamina.functions.padding import pad
-from lamina.functions.random import randn
-from lamina.functions.views import broadcast_tensors
+from lamina.ops.array.creation import tensor
+from lamina.ops.array.views import broadcast_tensors
+from lamina.ops.nn.padding import pad
+from lamina.ops.random.basic import randn
 
 __all__ = [
     "broadcast_all",

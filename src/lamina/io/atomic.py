@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from lamina.base import system
 from lamina.io.staging import files_matching, staged
-from lamina.kernel import system
 
 Writer: TypeAlias = Callable[[IO[bytes]], None]
 

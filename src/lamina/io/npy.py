@@ -14,10 +14,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from lamina.core import dtypes
-from lamina.core.host import Array
-from lamina.io.archive import Archive
+from lamina.core.memory.numpy_views import Array
 from lamina.io.errors import FormatError, naming
 from lamina.io.opened import OpenFile
+from lamina.io.pytorch.archive import Archive
 from lamina.io.stored import DTYPES, TYPE_NAMES, StoredTensor, checked_shape, stored_at, stored_by
 
 MOST_HEADER_BYTES = 10_000  # NumPy's own limit

@@ -15,9 +15,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from lamina.core.host import Array
+from lamina.base import files
+from lamina.core.memory.numpy_views import Array
 from lamina.io.errors import FormatError, naming, truncated
-from lamina.kernel import files
 
 _MOST_BYTES_A_CALL = 1 << 30  # some systems refuse a read of 2 GiB
 MOST_DESCRIPTORS = 16

@@ -25,8 +25,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from lamina.kernel import files
-from lamina.kernel.signals import uninterrupted
+from lamina.base import files
+from lamina.base.signals import uninterrupted
 
 _PATIENCE = 120  # seconds to wait for another save, which needs its turn only to move files
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from lamina.core import dtypes, host
+from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
-from lamina.core.host import Array
+from lamina.core.memory import numpy_views
+from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 from lamina.io.errors import FormatError
 from lamina.io.opened import OpenFile
@@ -83,7 +84,7 @@ class StoredTensor:
             values = fetch.file.borrow(fetch.offset, fetch.nbytes).view(dtype.numpy)
         else:
             values = fetch().view(dtype.numpy)
-        return host.wrap_array(values.reshape(self.shape), resolve(device or "cpu"), is_shared=False)
+        return numpy_views.wrap_array(values.reshape(self.shape), resolve(device or "cpu"), is_shared=False)
 
 
 def checked_shape(name: str, shape: Sequence[Any]) -> tuple[int, ...]:
@@ -126,4 +127,4 @@ def to_store(name: object, value: object) -> StoredTensor:
         return StoredTensor(name, value.shape, value.type, value.nbytes, value._fetch)
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} should be a tensor, but is {type(value).__name__}; lamina.save takes any object")
-    return stored_by(lambda: host.as_array(value), name, tuple(value.shape), value.dtype)
+    return stored_by(lambda: numpy_views.as_array(value), name, tuple(value.shape), value.dtype)

@@ -10,13 +10,14 @@ from typing import Any, Concatenate, ParamSpec
 
 import llvmlite.binding as llvm
 
-from lamina.kernel import object_cache, system
-from lamina.kernel.bounded_cache import BoundedCache
+from lamina.base import system
+from lamina.base.bounded_cache import BoundedCache
+from lamina.base.signals import uninterrupted
+from lamina.kernel import object_cache
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Function
-from lamina.kernel.llvm_printer import print_llvm
 from lamina.kernel.loader import Library, Loader, linking_for, runtime_addresses
-from lamina.kernel.signals import uninterrupted
+from lamina.kernel.printers.llvm import print_llvm
 from lamina.kernel.target import Target, host_target
 
 P = ParamSpec("P")

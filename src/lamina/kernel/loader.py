@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from lamina.kernel import system
-from lamina.kernel.bounded_cache import BoundedCache
+from lamina.base import system
+from lamina.base.bounded_cache import BoundedCache
 from lamina.kernel.target import Target
 
 # What LLVM may call on its own accord. Anything else that an object leaves undefined would fail to link.

@@ -11,7 +11,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from lamina.kernel import permissions
+from lamina.base import permissions
 
 _SUFFIX = ".kernel"
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.(kernel|\d+\.\d+\.draft)")

@@ -8,7 +8,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from lamina.kernel import system
+from lamina.base import system
 from lamina.kernel.ir import Type, i32, i64
 
 

@@ -6,17 +6,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lamina.models.bert import Bert
-    from lamina.models.config import ModelError
-    from lamina.models.gpt2 import GPT2, GPT2Config
-    from lamina.models.llama import Llama
-    from lamina.models.llama_config import LlamaConfig
-    from lamina.models.loading import load
-    from lamina.models.lora import LoRALinear, add_adapters, merge_adapters
-    from lamina.models.lora_files import load_adapters, save_adapters
-    from lamina.models.resnet import ResNet
-    from lamina.models.sources import SourceError
-    from lamina.models.vit import ViT
+    from lamina.models.architectures.bert import Bert
+    from lamina.models.architectures.gpt2 import GPT2, GPT2Config
+    from lamina.models.architectures.llama import Llama
+    from lamina.models.architectures.llama_config import LlamaConfig
+    from lamina.models.architectures.resnet import ResNet
+    from lamina.models.architectures.vit import ViT
+    from lamina.models.loading.config import ModelError
+    from lamina.models.loading.load import load
+    from lamina.models.loading.sources import SourceError
+    from lamina.models.lora.layers import LoRALinear, add_adapters, merge_adapters
+    from lamina.models.lora.peft_files import load_adapters, save_adapters
 
 __all__ = [
     "GPT2",
@@ -38,21 +38,21 @@ __all__ = [
 
 # Each name is imported when it is first used, so that a program pays for one family and not for all.
 _MODULES = {
-    "Bert": "bert",
-    "GPT2": "gpt2",
-    "GPT2Config": "gpt2",
-    "Llama": "llama",
-    "LlamaConfig": "llama_config",
-    "LoRALinear": "lora",
-    "ModelError": "config",
-    "ResNet": "resnet",
-    "SourceError": "sources",
-    "ViT": "vit",
-    "add_adapters": "lora",
-    "load": "loading",
-    "load_adapters": "lora_files",
-    "merge_adapters": "lora",
-    "save_adapters": "lora_files",
+    "Bert": "architectures.bert",
+    "GPT2": "architectures.gpt2",
+    "GPT2Config": "architectures.gpt2",
+    "Llama": "architectures.llama",
+    "LlamaConfig": "architectures.llama_config",
+    "LoRALinear": "lora.layers",
+    "ModelError": "loading.config",
+    "ResNet": "architectures.resnet",
+    "SourceError": "loading.sources",
+    "ViT": "architectures.vit",
+    "add_adapters": "lora.layers",
+    "load": "loading.load",
+    "load_adapters": "lora.peft_files",
+    "merge_adapters": "lora.layers",
+    "save_adapters": "lora.peft_files",
 }
 
 

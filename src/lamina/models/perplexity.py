@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lamina.core.host import Array, as_array
+from lamina.core.memory.numpy_views import Array, as_array
 from lamina.core.tensor import Tensor
-from lamina.functions.classification import cross_entropy
-from lamina.functions.creation import tensor
-from lamina.models.fingerprint import fingerprint
-from lamina.models.generation import LanguageModel
-from lamina.models.inferring import inferring
+from lamina.models.eval_mode import inferring
+from lamina.models.generation.fingerprint import fingerprint
+from lamina.models.generation.language_model import LanguageModel
+from lamina.ops.array.creation import tensor
+from lamina.ops.nn.losses.classification import cross_entropy
 
 if TYPE_CHECKING:
-    from lamina.models.cache import KVCache
+    from lamina.models.generation.kv_cache import KVCache
 
 __all__ = ["Perplexity", "perplexity"]
 

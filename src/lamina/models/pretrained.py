@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from lamina import nn
-from lamina.models.config import ModelError
-from lamina.models.saving import Files, files_of_tokenizer, json_file, write_folder
-from lamina.models.selection import SourceError
-from lamina.models.weights import Weight, weights_of
+from lamina.models.loading.config import ModelError
+from lamina.models.loading.file_selection import SourceError
+from lamina.models.loading.saving import Files, files_of_tokenizer, json_file, write_folder
+from lamina.models.loading.weights import Weight, weights_of
 
 if TYPE_CHECKING:
-    from lamina.models.checkpoint import Checkpoint
-    from lamina.models.sources import Source
-    from lamina.models.tokenizer import Tokenizer
+    from lamina.models.loading.checkpoint import Checkpoint
+    from lamina.models.loading.sources import Source
+    from lamina.models.tokenizers.tokenizer import Tokenizer
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
 
@@ -46,7 +46,7 @@ class Pretrained(nn.Module):
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """The source's tokenizer, which is loaded when it is first used. Another may be assigned."""
-        from lamina.models.tokenizer import load_tokenizer
+        from lamina.models.tokenizers.tokenizer import load_tokenizer
 
         if self.source is None:
             raise ModelError(f"this {type(self).__name__} was not loaded from files, so it has no tokenizer")

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lamina import io
-from lamina.models import sources
-from lamina.models.file_types import FILE_TYPES
+from lamina.models.gguf.file_types import FILE_TYPES
+from lamina.models.loading import sources
 
 # Each fact's key in GGUF, after the architecture's prefix, and its names in config.json.
 _SIZES = {

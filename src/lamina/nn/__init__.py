@@ -1,6 +1,5 @@
 """Modules: layers, the containers that hold them, and their parameters."""
 
-from lamina.functions.classification import LinearCrossEntropyOptions
 from lamina.nn import attention, functional, grad, init, parallel, utils
 from lamina.nn.containers import ModuleDict, ModuleList, Sequential
 from lamina.nn.layers.activations import (
@@ -158,6 +157,7 @@ from lamina.nn.parallel import DataParallel
 from lamina.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 from lamina.nn.parameter_containers import ParameterDict, ParameterList
 from lamina.nn.state import _WrappedHook as _WrappedHook  # for files
+from lamina.ops.nn.losses.classification import LinearCrossEntropyOptions
 
 __all__ = [
     "CELU",

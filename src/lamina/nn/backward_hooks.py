@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from lamina.autodiff.function import Function
+from lamina.autodiff.custom_function.function import Function
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
 from lamina.nn.hooks import Hook

@@ -1,6 +1,9 @@
 """What the layers compute, as functions without state."""
 
-from lamina.functions.activation_forms import (
+from lamina.ops.elementwise.unary import sigmoid, tanh
+from lamina.ops.linalg.distances import pairwise_distance, pdist
+from lamina.ops.linalg.matmul import bilinear, linear
+from lamina.ops.nn.activation_forms import (
     celu_,
     elu_,
     gumbel_softmax,
@@ -15,7 +18,7 @@ from lamina.functions.activation_forms import (
     softmin,
     threshold_,
 )
-from lamina.functions.activations import (
+from lamina.ops.nn.activations import (
     celu,
     elu,
     gelu,
@@ -38,17 +41,17 @@ from lamina.functions.activations import (
     tanhshrink,
     threshold,
 )
-from lamina.functions.attention import scaled_dot_product_attention
-from lamina.functions.bags import embedding_bag
-from lamina.functions.classification import cross_entropy, linear_cross_entropy, nll_loss
-from lamina.functions.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from lamina.functions.convolution_forms import conv_tbc
-from lamina.functions.ctc import ctc_loss
-from lamina.functions.distances import pairwise_distance, pdist
-from lamina.functions.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
-from lamina.functions.embedding import embedding, one_hot
-from lamina.functions.likelihoods import gaussian_nll_loss, poisson_nll_loss
-from lamina.functions.losses import (
+from lamina.ops.nn.attention import scaled_dot_product_attention
+from lamina.ops.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from lamina.ops.nn.convolution_gradients import conv_tbc
+from lamina.ops.nn.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
+from lamina.ops.nn.embedding import embedding, one_hot
+from lamina.ops.nn.embedding_bag import embedding_bag
+from lamina.ops.nn.grid_sample import affine_grid, grid_sample
+from lamina.ops.nn.interpolate import interpolate, upsample, upsample_bilinear, upsample_nearest
+from lamina.ops.nn.losses.classification import cross_entropy, linear_cross_entropy, nll_loss
+from lamina.ops.nn.losses.ctc import ctc_loss
+from lamina.ops.nn.losses.elementwise import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     huber_loss,
@@ -57,7 +60,8 @@ from lamina.functions.losses import (
     mse_loss,
     smooth_l1_loss,
 )
-from lamina.functions.margins import (
+from lamina.ops.nn.losses.likelihoods import gaussian_nll_loss, poisson_nll_loss
+from lamina.ops.nn.losses.margins import (
     cosine_embedding_loss,
     hinge_embedding_loss,
     margin_ranking_loss,
@@ -68,8 +72,8 @@ from lamina.functions.margins import (
     triplet_margin_loss,
     triplet_margin_with_distance_loss,
 )
-from lamina.functions.multi_head import multi_head_attention_forward
-from lamina.functions.normalization import (
+from lamina.ops.nn.multi_head_attention import multi_head_attention_forward
+from lamina.ops.nn.normalization import (
     batch_norm,
     cosine_similarity,
     group_norm,
@@ -79,23 +83,9 @@ from lamina.functions.normalization import (
     normalize,
     rms_norm,
 )
-from lamina.functions.padding import pad
-from lamina.functions.patches import channel_shuffle, fold, pixel_shuffle, pixel_unshuffle, unfold
-from lamina.functions.pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
-from lamina.functions.pooling_variants import (
+from lamina.ops.nn.padding import pad
+from lamina.ops.nn.patches import channel_shuffle, fold, pixel_shuffle, pixel_unshuffle, unfold
+from lamina.ops.nn.pooling.fractional import (
     adaptive_max_pool1d_with_indices,
     adaptive_max_pool2d_with_indices,
     adaptive_max_pool3d_with_indices,
@@ -113,10 +103,20 @@ from lamina.functions.pooling_variants import (
     max_unpool2d,
     max_unpool3d,
 )
-from lamina.functions.products import bilinear, linear
-from lamina.functions.resampling import interpolate, upsample, upsample_bilinear, upsample_nearest
-from lamina.functions.unary import sigmoid, tanh
-from lamina.functions.warping import affine_grid, grid_sample
+from lamina.ops.nn.pooling.max_avg import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -1,6 +1,6 @@
 """The gradients of convolutions, as functions."""
 
-from lamina.functions.convolution_forms import (
+from lamina.ops.nn.convolution_gradients import (
     conv1d_input,
     conv1d_weight,
     conv2d_input,

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from lamina.autodiff.nodes import RemovableHandle
+from lamina.autodiff.tape.nodes import RemovableHandle
 from lamina.nn.tree import REGISTRATION_HOOKS
 
 Hook: TypeAlias = Callable[..., Any]

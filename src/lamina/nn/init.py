@@ -9,10 +9,10 @@ import numpy as np
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions import creation
-from lamina.functions.arithmetic import where
-from lamina.functions.generators import Generator
-from lamina.functions.random import rand, randn
+from lamina.ops.array import creation
+from lamina.ops.elementwise.arithmetic import where
+from lamina.ops.random.basic import rand, randn
+from lamina.ops.random.generators import Generator
 
 __all__ = [
     "calculate_gain",

@@ -7,19 +7,19 @@ from operator import methodcaller
 from typing import Any, ClassVar, Self, TypeVar
 
 from lamina.autodiff.grad_mode import no_grad
-from lamina.core import dtypes, formats
+from lamina.core import dtypes, memory_formats
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
+from lamina.core.recording.undo import keep_item
 from lamina.core.tensor import Tensor
-from lamina.core.undo import keep_item
-from lamina.functions.creation import DeviceLike, empty_like
 from lamina.nn.calling import call_with_hooks
 from lamina.nn.hooks import CALL_TABLES, Hooked
 from lamina.nn.members import KINDS, present, without_copies
 from lamina.nn.parameter import is_lazy
 from lamina.nn.state import Stateful
-from lamina.transforms.compile import compile
+from lamina.ops.array.creation import DeviceLike, empty_like
+from lamina.transforms.staging.compile import compile
 
 # To assign one of these is to ask for more than `forward` when the module is called.
 _INTERCEPTORS = frozenset([*CALL_TABLES, "_call_impl", "_wrapped_call_impl", "_compiled_call_impl"])
@@ -164,7 +164,7 @@ class Module(Hooked, Stateful):
         device: str | Device | None = None,
         dtype: DType | None = None,
         non_blocking: bool = False,
-        memory_format: formats.memory_format | None = None,
+        memory_format: memory_formats.memory_format | None = None,
     ) -> Self:
         """Move the module, in place, to a device, a dtype, both, or those of a tensor. Integers keep their dtype."""
         for argument in args:
@@ -179,7 +179,7 @@ class Module(Hooked, Stateful):
         device = None if device is None else resolve(device)
 
         def moved(x: Tensor) -> Tensor:
-            format = memory_format if x.ndim in formats.RANKS.values() else None
+            format = memory_format if x.ndim in memory_formats.RANKS.values() else None
             return x.to(device=device, dtype=dtype if x.dtype.is_differentiable else None, memory_format=format)
 
         return self._apply(moved)

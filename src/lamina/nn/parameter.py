@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 from lamina.core.dtypes import dtype as DType
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor, point_at
-from lamina.functions.creation import DeviceLike, empty
-from lamina.functions.subclasses import disabled_torch_function
+from lamina.ops.array.creation import DeviceLike, empty
+from lamina.ops.tensor.subclasses import disabled_torch_function
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from lamina.autodiff.nodes import RemovableHandle
+from lamina.autodiff.tape.nodes import RemovableHandle
 from lamina.core.tensor import Tensor
 from lamina.nn.hooks import Hook, Table
 from lamina.nn.loading import EXTRA_STATE, IncompatibleKeys, Rename, load_own, load_state

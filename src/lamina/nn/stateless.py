@@ -9,9 +9,9 @@ from typing import Any
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
-from lamina.functions.joining import stack
 from lamina.nn.members import KINDS
 from lamina.nn.module import Module
+from lamina.ops.array.joining import stack
 
 _NAME = "functional_call"
 

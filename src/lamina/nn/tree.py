@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from lamina.core.recording.undo import keep_item
 from lamina.core.tensor import Tensor
-from lamina.core.undo import keep_item
 from lamina.nn.members import KINDS, Members, present, without_copies
 from lamina.nn.parameter import Buffer, Parameter
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.functions.arithmetic import clamp, lerp
+from lamina.ops.elementwise.arithmetic import clamp, lerp
 from lamina.optim.buffers import made_at_once
 from lamina.optim.builtin import BuiltinOptimizer, apply_update, host_number, require_option
 from lamina.optim.optimizer import Group, ParamsT
-from lamina.transforms.fused import fused
+from lamina.transforms.staging.fused import fused
 
 
 def _root_mean_square(x: Tensor) -> Tensor:

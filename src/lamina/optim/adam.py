@@ -9,7 +9,7 @@ from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of
 from lamina.optim.optimizer import Group, ParamsT
-from lamina.transforms.fused import fused
+from lamina.transforms.staging.fused import fused
 
 
 def _decay(group: Group, lr: Any) -> tuple[float | None, Any]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.functions.arithmetic import clamp
-from lamina.functions.creation import full_like
+from lamina.ops.array.creation import full_like
+from lamina.ops.elementwise.arithmetic import clamp
 from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of, require_option
 from lamina.optim.optimizer import Group, ParamsT
-from lamina.transforms.fused import fused
+from lamina.transforms.staging.fused import fused
 
 
 def _each_part(parameter: Tensor, value: float) -> Tensor:

@@ -10,14 +10,14 @@ from lamina.autodiff.grad_mode import in_grad_mode, is_grad_enabled
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.device import resolve
+from lamina.core.memory.storage import Storage
+from lamina.core.recording.undo import current_journal
 from lamina.core.spec import intern
-from lamina.core.storage import Storage
 from lamina.core.tensor import Tensor, make_tensor
-from lamina.core.undo import current_journal
-from lamina.functions.creation import zeros_like
+from lamina.ops.array.creation import zeros_like
 from lamina.optim.buffers import made_at_once
 from lamina.optim.optimizer import Group, Optimizer, ParamsT
-from lamina.transforms.fused import Fused
+from lamina.transforms.staging.fused import Fused
 
 _CELLS = {dtypes.float32: ctypes.c_float, dtypes.float64: ctypes.c_double}
 

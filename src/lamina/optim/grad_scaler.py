@@ -11,9 +11,9 @@ from lamina.autodiff.grad_mode import no_grad
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import is_available
+from lamina.core.recording.undo import keep_attribute, keep_item, keep_items
 from lamina.core.tensor import Tensor
-from lamina.core.undo import keep_attribute, keep_item, keep_items
-from lamina.functions.creation import full
+from lamina.ops.array.creation import full
 
 _LARGEST = dtypes.finfo(dtypes.float32).max
 

@@ -8,12 +8,12 @@ from typing import Any
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import zeros_like
-from lamina.functions.joining import cat
+from lamina.ops.array.creation import zeros_like
+from lamina.ops.array.joining import cat
 from lamina.optim.builtin import BuiltinOptimizer
 from lamina.optim.line_search import Point, strong_wolfe
 from lamina.optim.optimizer import Group, ParamsT
-from lamina.transforms.fused import fused
+from lamina.transforms.staging.fused import fused
 
 
 def _real(x: Tensor) -> Tensor:

@@ -6,12 +6,12 @@ import math
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.arithmetic import clamp, lerp
-from lamina.functions.creation import zeros_like
+from lamina.ops.array.creation import zeros_like
+from lamina.ops.elementwise.arithmetic import clamp, lerp
 from lamina.optim.buffers import made_at_once
 from lamina.optim.builtin import BuiltinOptimizer, rate_of, require_option
 from lamina.optim.optimizer import Group, ParamsT
-from lamina.transforms.fused import fused
+from lamina.transforms.staging.fused import fused
 
 # The factor on the rate, from a matrix's numbers of rows and columns.
 _ADJUSTMENTS = {

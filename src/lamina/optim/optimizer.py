@@ -9,10 +9,10 @@ from copy import deepcopy
 from functools import wraps
 from typing import Any, TypeAlias
 
-from lamina.autodiff.nodes import RemovableHandle
+from lamina.autodiff.tape.nodes import RemovableHandle
 from lamina.core import dispatch
+from lamina.core.recording.undo import Copies, current_journal, has_failed, set_items
 from lamina.core.tensor import Tensor
-from lamina.core.undo import Copies, current_journal, has_failed, set_items
 
 __all__ = [
     "Optimizer",

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from lamina.core.tensor import Tensor
-from lamina.functions.arithmetic import lerp
-from lamina.functions.creation import zeros_like
+from lamina.ops.array.creation import zeros_like
+from lamina.ops.elementwise.arithmetic import lerp
 from lamina.optim.buffers import made_at_once
 from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of
 from lamina.optim.optimizer import Group, ParamsT
-from lamina.transforms.fused import fused
+from lamina.transforms.staging.fused import fused
 
 
 @fused

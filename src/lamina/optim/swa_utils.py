@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike, tensor
 from lamina.nn.layers.normalization import _BatchNorm
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike, tensor
 from lamina.optim.lr_scheduler.base import LRScheduler, for_each_group, rates_of, require
 from lamina.optim.lr_scheduler.cosine import cosine_fall
 from lamina.optim.optimizer import Optimizer

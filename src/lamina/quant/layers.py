@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from lamina.core import dtypes
 from lamina.core.errors import ShapeError
-from lamina.core.host import as_array
+from lamina.core.memory.numpy_views import as_array
 from lamina.core.tensor import Tensor
 from lamina.nn import Embedding, Linear, Module, Parameter
 from lamina.quant.matrix import QuantizedMatrix, format_named

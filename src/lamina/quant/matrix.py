@@ -16,14 +16,14 @@ from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import state
 from lamina.core.errors import ShapeError
-from lamina.core.host import Array, as_array, wrap_array
+from lamina.core.memory.numpy_views import Array, as_array, wrap_array
+from lamina.core.memory.weight_memory import cut
 from lamina.core.primitives.indexing import out_of_range
 from lamina.core.tensor import Tensor
-from lamina.core.weight_memory import cut
-from lamina.devices.cpu.threads import get_num_threads
-from lamina.functions.conversion import converted
-from lamina.functions.quantized import quantized_linear
+from lamina.devices.cpu.runtime.threads import get_num_threads
 from lamina.nn.module import Module
+from lamina.ops.array.conversion import converted
+from lamina.ops.nn.quantized_linear import quantized_linear
 
 _SLAB_BYTES = 1 << 18
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import empty, tracked
-from lamina.functions.progressions import arange
-from lamina.functions.special.bessel import i0e
+from lamina.ops.array.creation import empty, tracked
+from lamina.ops.array.ranges import arange
+from lamina.ops.special.bessel import i0e
 
 __all__ = [
     "bartlett",

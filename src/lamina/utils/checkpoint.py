@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any
 
 from lamina.autodiff.grad_mode import GradMode
-from lamina.autodiff.saving import CheckpointError, Recomputation
+from lamina.autodiff.tape.saved_tensors import CheckpointError, Recomputation
 from lamina.core.autocast import autocast_with, casting, is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
-from lamina.functions.generators import default_generator
-from lamina.transforms.compile import split_program
-from lamina.transforms.nesting import tensors_in
+from lamina.ops.random.generators import default_generator
+from lamina.transforms.pytree import tensors_in
+from lamina.transforms.staging.compile import split_program
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "detach_variable", "noop_context_fn"]
 

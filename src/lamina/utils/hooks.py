@@ -1,5 +1,5 @@
 """What registering a hook returns."""
 
-from lamina.autodiff.nodes import RemovableHandle
+from lamina.autodiff.tape.nodes import RemovableHandle
 
 __all__ = ["RemovableHandle"]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ContextDecorator, nullcontext
 from typing import Any
 
-from lamina.transforms.compile import CompiledModule, compile
+from lamina.transforms.staging.compile import CompiledModule, compile
 
 
 class _Unchanged(nullcontext[None], ContextDecorator):

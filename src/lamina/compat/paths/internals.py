@@ -11,10 +11,10 @@ from lamina.core.device import device
 from lamina.core.dtypes import dtype
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor, Tracer
-from lamina.functions.generators import Generator
-from lamina.functions.joining import cat
-from lamina.functions.subclasses import DisableTorchFunctionSubclass, disabled_torch_function
-from lamina.transforms.vmap import vmap
+from lamina.ops.array.joining import cat
+from lamina.ops.random.generators import Generator
+from lamina.ops.tensor.subclasses import DisableTorchFunctionSubclass, disabled_torch_function
+from lamina.transforms.func.vmap import vmap
 
 TensorBase = _TensorBase = Tensor
 _vmap = vmap

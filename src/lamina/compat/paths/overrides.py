@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lamina.core.tensor import Tensor
-from lamina.functions.subclasses import hand_over, overriders
+from lamina.ops.tensor.subclasses import hand_over, overriders
 
 
 def is_tensor_like(inp: Any) -> bool:

@@ -7,11 +7,12 @@ import re
 from collections.abc import MutableMapping
 from typing import Any
 
-from lamina.autodiff.context import FunctionCtx as _ContextMethodMixin
-from lamina.autodiff.function import Function
-from lamina.autodiff.nodes import RemovableHandle
+from lamina.autodiff.custom_function.context import FunctionCtx as _ContextMethodMixin
+from lamina.autodiff.custom_function.function import Function
+from lamina.autodiff.tape.nodes import RemovableHandle
 from lamina.compat.paths.annotations import BroadcastingList1, BroadcastingList2, BroadcastingList3
-from lamina.compat.paths.line_search import _cubic_interpolate, _strong_wolfe
+from lamina.compat.paths.optim.functional import adam, adamw, sgd
+from lamina.compat.paths.optim.lbfgs import _cubic_interpolate, _strong_wolfe
 from lamina.compat.paths.overrides import (
     handle_torch_function,
     has_torch_function,
@@ -19,12 +20,8 @@ from lamina.compat.paths.overrides import (
     has_torch_function_variadic,
     is_tensor_like,
 )
-from lamina.compat.paths.updates import adam, adamw, sgd
 from lamina.core.tensor import Tensor
 from lamina.distributions.utils import broadcast_all, lazy_property, tril_matrix_to_vec, vec_to_tril_matrix
-from lamina.functions.creation import as_tensor
-from lamina.functions.sampling import standard_gamma as _standard_gamma
-from lamina.functions.storages import TypedStorage, UntypedStorage
 from lamina.nn.backward_hooks import BackwardHook
 from lamina.nn.hooks import (
     EVERY_MODULE,
@@ -64,6 +61,9 @@ from lamina.nn.state import _WrappedHook
 from lamina.nn.stateless import holding as _reparametrize_module
 from lamina.nn.utils.clip_grad import clip_grads_with_norm_ as _clip_grads_with_norm_
 from lamina.nn.utils.clip_grad import get_total_norm as _get_total_norm
+from lamina.ops.array.creation import as_tensor
+from lamina.ops.random.distributions import standard_gamma as _standard_gamma
+from lamina.ops.tensor.storages import TypedStorage, UntypedStorage
 from lamina.testing import assert_close
 from lamina.utils.data.collation import (
     collate,

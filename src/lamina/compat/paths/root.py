@@ -11,15 +11,15 @@ from typing import Any
 
 from lamina.accelerator import current_accelerator
 from lamina.compat.operators import Operators
-from lamina.compat.paths.graphs import shape_as_tensor as _shape_as_tensor
-from lamina.compat.paths.limits import finfo, iinfo
+from lamina.compat.paths.fx import shape_as_tensor as _shape_as_tensor
+from lamina.compat.paths.type_info import finfo, iinfo
 from lamina.compat.paths.version import __version__
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
-from lamina.core.formats import contiguous_format
+from lamina.core.memory_formats import contiguous_format
 from lamina.core.tensor import Tensor
-from lamina.functions.sampling import sample_dirichlet, standard_gamma
 from lamina.nn.utils.weight_norm import rescaled
+from lamina.ops.random.distributions import sample_dirichlet, standard_gamma
 from lamina.optim.grad_scaler import GradScaler
 
 ops, classes = Operators("torch.ops"), Operators("torch.classes")

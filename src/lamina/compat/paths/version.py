@@ -1,7 +1,7 @@
 """`torch.version`."""
 
 from lamina.compat.catalog import PYTORCH_VERSION
-from lamina.io.torch_version import TorchVersion
+from lamina.io.pytorch.version import TorchVersion
 
 __version__ = TorchVersion(PYTORCH_VERSION)
 cuda = hip = rocm = xpu = git_version = None  # PyTorch is not there, so it was built with nothing

@@ -9,7 +9,7 @@ from lamina.compiler.capture import Placeholder
 from lamina.compiler.rewriting import Context, Rewriter, operands_of
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.graph import Graph, Node, Value
+from lamina.core.graphs.graph import Graph, Node, Value
 
 
 def fold_batch_norm(graph: Graph, context: Context) -> Graph:

@@ -17,7 +17,7 @@ from lamina.compiler.passes.layouts import CONVOLUTIONS, MANY_CHANNELS
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.graph import Graph, Node
+from lamina.core.graphs.graph import Graph, Node
 from lamina.core.layout import Shape
 from lamina.core.primitives.products import Sliding
 

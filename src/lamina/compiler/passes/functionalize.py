@@ -16,11 +16,11 @@ from lamina.compiler.rewriting import Rewriter
 from lamina.compiler.segment import Reference, Segment, destinations_start
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.graph import Graph, Node
+from lamina.core.graphs.graph import Graph, Node
+from lamina.core.graphs.schedule import Place
 from lamina.core.primitives.custom import CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL
 from lamina.core.primitives.host import HostPrimitive
-from lamina.core.schedule import Place
 from lamina.core.spec import Spec, intern
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lamina.compiler.rewriting import Context, roots
 from lamina.core import primitives as p
-from lamina.core.graph import Graph, Hints, Node
+from lamina.core.graphs.graph import Graph, Hints, Node
 
 # With fewer channels than this, vectors along them would be mostly empty.
 MANY_CHANNELS = 8

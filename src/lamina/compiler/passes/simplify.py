@@ -7,7 +7,7 @@ from typing import Any
 from lamina.compiler.capture import Placeholder
 from lamina.compiler.rewriting import Context, Rewriter, operands_of
 from lamina.core import primitives as p
-from lamina.core.graph import Graph, Node
+from lamina.core.graphs.graph import Graph, Node
 from lamina.core.layout import Shape
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from lamina.compiler.rewriting import Context, Rewriter, roots
 from lamina.core import layout
 from lamina.core import primitives as p
-from lamina.core.graph import Graph, Node, Value
+from lamina.core.graphs.graph import Graph, Node, Value
 from lamina.core.replacements import replacements
 
 # A weight that changes is still packed once if this many products read it, as the steps of a recurrent layer do.

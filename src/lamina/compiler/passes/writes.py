@@ -12,7 +12,7 @@ from lamina.compiler.passes.functionalize import can_fail
 from lamina.compiler.passes.layouts import hinted
 from lamina.compiler.rewriting import roots
 from lamina.core import primitives as p
-from lamina.core.graph import Graph, Node, Value
+from lamina.core.graphs.graph import Graph, Node, Value
 from lamina.core.primitives.host import HostPrimitive
 
 

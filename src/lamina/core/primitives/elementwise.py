@@ -13,9 +13,9 @@ from lamina.core.device import device as Device
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DimensionError, DTypeError, ShapeError
+from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
-from lamina.core.schedule import following
 from lamina.core.spec import Spec, result_type
 
 Signature = tuple[tuple[DType, ...], DType]

@@ -8,10 +8,10 @@ from typing import Any
 from lamina.core import dtypes, layout
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, IndexOutOfRange, ShapeError
+from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
 from lamina.core.primitives.views import Type
-from lamina.core.schedule import following
 from lamina.core.spec import Spec
 
 

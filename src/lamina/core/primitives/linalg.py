@@ -112,7 +112,7 @@ def householder(a: Spec) -> list[Type]:
 
 
 # The *core* of a decomposition is the diagonal matrix of its values. It is a result of its own because its derivative
-# is not diagonal where values repeat: see `functions/linalg/spectral_rules.py`.
+# is not diagonal where values repeat: see `ops/rules/linalg/spectra.py`.
 
 
 @host_primitive_with_many_results
@@ -170,7 +170,7 @@ def merged_pairs(
     After the values come the vectors as columns, the longer ones first, and then the cotangents that are `given`: of
     the values, of the core, and of the vectors. Only the first `rank` values were results. An SVD also divides by the
     sums of its values and by each alone, and has a result for each. The last result has the *slopes* of the pairs that
-    a function of the values weighs: see `devices/routines/close_values.py`.
+    a function of the values weighs: see `devices/scipy/close_values.py`.
     With `is_last`, the derivative will not be differentiated.
     """
     *batch, k = values.shape

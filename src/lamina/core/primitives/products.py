@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from lamina.core import dtypes, formats, layout
+from lamina.core import dtypes, layout, memory_formats
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
@@ -58,7 +58,9 @@ class _Convolution(Primitive):
     """The result has its channels last if either operand has."""
 
     def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
-        is_last = any(formats.suggested(x.shape, x.strides) is not formats.contiguous_format for x in operands)
+        is_last = any(
+            memory_formats.suggested(x.shape, x.strides) is not memory_formats.contiguous_format for x in operands
+        )
         return layout.dense_strides(shape, (0, *range(2, len(shape)), 1) if is_last else None)
 
 

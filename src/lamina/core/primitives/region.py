@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from lamina.core import layout
 from lamina.core.dtypes import dtype as DType
+from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise, Reduction
 from lamina.core.primitives.views import Type
-from lamina.core.schedule import following
 from lamina.core.spec import Spec
 
 

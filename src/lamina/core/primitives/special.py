@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.core import layout
+from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.primitives.views import Type
-from lamina.core.schedule import following
 from lamina.core.spec import Spec
 
 

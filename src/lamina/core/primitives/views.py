@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 from lamina.core import dtypes, layout
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive, primitive_with_many_results
-from lamina.core.schedule import following
 from lamina.core.spec import Spec
 
 Type: TypeAlias = tuple[DType, Shape]

@@ -7,17 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from lamina.core.dtypes import dtype as DType
-from lamina.core.launches import Itemized
-from lamina.core.pool import host_pool
-from lamina.core.schedule import Schedule
-from lamina.core.storage import Storage
+from lamina.core.graphs.launches import Itemized
+from lamina.core.graphs.schedule import Schedule
+from lamina.core.memory.pool import host_pool
+from lamina.core.memory.storage import Storage
 
 
 class CpuBackend:
     fusion_limit, tilings = 32, 4
 
     def panel_width(self, dtype: DType) -> int:
-        from lamina.devices.cpu.contraction.lowering import packed_width
+        from lamina.devices.cpu.products.contraction import packed_width
 
         return packed_width(dtype)
 

@@ -6,12 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from lamina.devices import elements
-from lamina.devices.cpu.launcher import MAX_OPERANDS
-from lamina.devices.cpu.program import Program, items_per_chunk
-from lamina.devices.cpu.task import Task
-from lamina.devices.custom import Array, Job
-from lamina.devices.spaces import ceil_div
+from lamina.devices.common import elements
+from lamina.devices.common.custom import Array, Job
+from lamina.devices.common.spaces import ceil_div
+from lamina.devices.cpu.runtime.launcher import MAX_OPERANDS
+from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.task import Task
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel

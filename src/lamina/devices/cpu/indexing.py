@@ -9,16 +9,16 @@ from typing import Literal as Choice
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
+from lamina.core.graphs.schedule import Call, Place, following
 from lamina.core.primitives.indexing import along, out_of_range, selected_shape
 from lamina.core.primitives.region import Literal, Region, Step
-from lamina.core.schedule import Call, Place, following
-from lamina.devices import elements
-from lamina.devices.cpu.loops import run_region
-from lamina.devices.cpu.program import Program, items_per_chunk
-from lamina.devices.cpu.task import Task, space
-from lamina.devices.lowered import number
-from lamina.devices.regions import copy
-from lamina.devices.spaces import Dim, ceil_div, coalesce, count
+from lamina.devices.common import elements
+from lamina.devices.common.lowered import number
+from lamina.devices.common.regions import copy
+from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count
+from lamina.devices.cpu.elementwise.loops import run_region
+from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel

@@ -6,36 +6,38 @@ from collections.abc import Callable
 from functools import partial
 
 from lamina.core import primitives as p
+from lamina.core.graphs.schedule import Call, Schedule
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.host import HostPrimitive
-from lamina.core.schedule import Call, Schedule
-from lamina.devices import accumulation, copies, regions
-from lamina.devices.cpu import attention, compaction, convolution, indexing, loops, ordering, sandwich
+from lamina.devices.common import copies, index_sums, regions
+from lamina.devices.common.custom import lower_custom
+from lamina.devices.cpu import indexing, nonzero, sort_scan
+from lamina.devices.cpu.attention import flash, kv_cache
 from lamina.devices.cpu.custom import launch_custom
-from lamina.devices.cpu.inference import matmul, panels, recall
-from lamina.devices.cpu.matrices import lowering as matrices
-from lamina.devices.cpu.program import Program
-from lamina.devices.custom import lower_custom
+from lamina.devices.cpu.elementwise import loops
+from lamina.devices.cpu.products import convolution, packed_weights, quantized_matmul, winograd
+from lamina.devices.cpu.runtime.program import Program
+from lamina.devices.cpu.small_linalg import batches as matrices
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     **copies.LOWERINGS,
     p.fusion: regions.lower_fusion,
-    p.sandwich: sandwich.lower_sandwich,
+    p.sandwich: winograd.lower_sandwich,
     p.take: indexing.lower_take,
-    p.put: partial(accumulation.lower_put, indexing.lower_take, indexing.lower_put),
+    p.put: partial(index_sums.lower_put, indexing.lower_take, indexing.lower_put),
     p.scatter_extreme: indexing.lower_scatter_extreme,
-    p.nonzero: compaction.lower_nonzero,
-    p.argsort: ordering.lower_argsort,
-    p.scan: ordering.lower_scan,
+    p.nonzero: nonzero.lower_nonzero,
+    p.argsort: sort_scan.lower_argsort,
+    p.scan: sort_scan.lower_scan,
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,
     p.convolution_to_filters: convolution.lower_convolution_to_filters,
-    p.attention: attention.lower_attention,
-    p.attention_backward: attention.lower_attention_backward,
-    p.dequantize: panels.lower_dequantize,
-    p.quantized_matmul: matmul.lower_quantized_matmul,
-    p.remember: recall.lower_remember,
-    p.recall: recall.lower_recall,
+    p.attention: flash.lower_attention,
+    p.attention_backward: flash.lower_attention_backward,
+    p.dequantize: packed_weights.lower_dequantize,
+    p.quantized_matmul: quantized_matmul.lower_quantized_matmul,
+    p.remember: kv_cache.lower_remember,
+    p.recall: kv_cache.lower_recall,
     **matrices.LOWERINGS,
 }
 

@@ -10,8 +10,8 @@ from cuda.bindings import driver as cu
 
 from lamina.core import dtypes
 from lamina.core.errors import DeviceError, OutOfMemoryError
-from lamina.core.schedule import Schedule
-from lamina.core.storage import Storage
+from lamina.core.graphs.schedule import Schedule
+from lamina.core.memory.storage import Storage
 from lamina.devices.cuda import products
 from lamina.devices.cuda.context import STREAM, Event, Properties, is_done
 from lamina.devices.cuda.cublas import DATA_TYPES
@@ -19,7 +19,7 @@ from lamina.devices.cuda.driver import CudaDriver
 from lamina.devices.cuda.memory import Borrowed, CountedMemory
 from lamina.devices.gpu import GpuBackend
 from lamina.devices.gpu.lowering import lower
-from lamina.devices.gpu.program import Program
+from lamina.devices.gpu.runtime.program import Program
 
 
 class CudaBackend(GpuBackend):

@@ -11,7 +11,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from lamina.core import dtypes, precision
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DeviceError, OutOfMemoryError, how_to_install
-from lamina.devices.gpu.kernels import GpuKernel
+from lamina.devices.gpu.runtime.arguments import GpuKernel
 
 # What NVIDIA recommends for Hopper, and more than enough for older GPUs.
 WORKSPACE_BYTES = 32 << 20

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
+from lamina.base import system
 from lamina.core.errors import DeviceError, OutOfMemoryError
-from lamina.core.storage import Bytes
+from lamina.core.memory.storage import Bytes
 from lamina.devices.cuda.compatibility import fitting_cublas
 from lamina.devices.cuda.context import STREAM, Context, call
 from lamina.devices.cuda.cublas import WORKSPACE_BYTES, Cublas, Gemm
 from lamina.devices.cuda.graphs import Replayer
 from lamina.devices.cuda.launches import Launches, Module
-from lamina.devices.gpu.driver import Launch, Limits
-from lamina.devices.gpu.kernels import GpuKernel
-from lamina.kernel import ptx, system
+from lamina.devices.gpu.runtime.arguments import GpuKernel
+from lamina.devices.gpu.runtime.driver import Launch, Limits
+from lamina.kernel.printers import ptx
 
 # A program of fewer launches than this is queued launch by launch.
 LEAST_FOR_GRAPH = 16

@@ -13,9 +13,10 @@ from cuda.bindings import driver as cu
 from lamina.core.errors import DeviceError, Overflow
 from lamina.devices.cuda.context import STREAM, Context, call
 from lamina.devices.cuda.cublas import Cublas, Gemm
-from lamina.devices.gpu.driver import Argument, Launch
-from lamina.devices.gpu.kernels import GpuKernel
-from lamina.kernel import ir, ptx
+from lamina.devices.gpu.runtime.arguments import GpuKernel
+from lamina.devices.gpu.runtime.driver import Argument, Launch
+from lamina.kernel import ir
+from lamina.kernel.printers import ptx
 
 _MOST_PARAMETER_BYTES = 4096
 _LARGEST_FLOAT = 2.0**128 - 2.0**103

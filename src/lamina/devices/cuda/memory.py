@@ -7,9 +7,9 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from lamina.core.pool import size_class
-from lamina.core.storage import Bytes, DeviceMemory, Storage
-from lamina.devices.gpu.memory import Memory
+from lamina.core.memory.pool import size_class
+from lamina.core.memory.storage import Bytes, DeviceMemory, Storage
+from lamina.devices.gpu.runtime.memory import Memory
 
 if TYPE_CHECKING:
     from lamina.devices.cuda.driver import CudaDriver

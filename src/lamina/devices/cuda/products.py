@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from lamina.core import layout
 from lamina.core.dtypes import dtype as DType
 from lamina.core.dtypes import widened
-from lamina.core.schedule import Place
+from lamina.core.graphs.schedule import Place
+from lamina.devices.common.regions import copy
+from lamina.devices.common.spaces import Dim, coalesce, count
 from lamina.devices.cuda.cublas import Gemm, Matrices
-from lamina.devices.gpu import contraction
-from lamina.devices.gpu.contraction import TILES, A, B, C, Product
-from lamina.devices.gpu.program import Program
-from lamina.devices.regions import copy
-from lamina.devices.spaces import Dim, coalesce, count
+from lamina.devices.gpu.products import contraction
+from lamina.devices.gpu.products.contraction import TILES, A, B, C, Product
+from lamina.devices.gpu.runtime.program import Program
 
 # Below these, the shared tiles have little to lose, and they run the epilogue in the same launch.
 LEAST_SIDE, LEAST_TERMS = 16, 1 << 22

@@ -6,21 +6,21 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from lamina.base.system import fork_lock
 from lamina.core import dtypes
 from lamina.core.determinism import determinism
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
-from lamina.core.launches import Itemized
-from lamina.core.schedule import Schedule
-from lamina.core.storage import Storage
-from lamina.devices.gpu.contraction import TILES
-from lamina.devices.gpu.driver import Driver
+from lamina.core.graphs.launches import Itemized
+from lamina.core.graphs.schedule import Schedule
+from lamina.core.memory.storage import Storage
+from lamina.devices.gpu.deterministic_sums import depends_on_order
 from lamina.devices.gpu.lowering import lower
-from lamina.devices.gpu.memory import Memory
-from lamina.devices.gpu.ordered_sums import depends_on_order
-from lamina.devices.gpu.program import Program
-from lamina.devices.gpu.self_check import require_agreement
-from lamina.kernel.system import fork_lock
+from lamina.devices.gpu.products.contraction import TILES
+from lamina.devices.gpu.runtime.driver import Driver
+from lamina.devices.gpu.runtime.memory import Memory
+from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.self_check import require_agreement
 
 # A fused kernel also binds the status and its partial results.
 _OTHER_BUFFERS = 2

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from lamina.devices.custom import Array, Job
-from lamina.devices.gpu.kernels import Check, Operand, item
-from lamina.devices.gpu.program import Program
+from lamina.devices.common.custom import Array, Job
+from lamina.devices.gpu.runtime.arguments import Check, Operand, item
+from lamina.devices.gpu.runtime.program import Program
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value

@@ -9,17 +9,17 @@ from typing import Literal as Choice
 from lamina.core import dtypes, layout
 from lamina.core.determinism import determinism
 from lamina.core.errors import IndexOutOfRange
+from lamina.core.graphs.schedule import Call, Place
 from lamina.core.layout import Shape
 from lamina.core.primitives.indexing import out_of_range, selected_shape
-from lamina.core.schedule import Call, Place
-from lamina.devices import elements
-from lamina.devices.gpu.kernels import Check, Operand, Space, item, offsets
-from lamina.devices.gpu.loops import walk
-from lamina.devices.gpu.ordered_sums import Spaces, add_in_order, depends_on_order
-from lamina.devices.gpu.program import Program
-from lamina.devices.gpu.updates import is_update
-from lamina.devices.regions import copy
-from lamina.devices.spaces import Dim, count
+from lamina.devices.common import elements
+from lamina.devices.common.regions import copy
+from lamina.devices.common.spaces import Dim, count
+from lamina.devices.gpu.deterministic_sums import Spaces, add_in_order, depends_on_order
+from lamina.devices.gpu.elementwise.loops import walk
+from lamina.devices.gpu.runtime.arguments import Check, Operand, Space, item, offsets
+from lamina.devices.gpu.runtime.guarded_writes import is_update
+from lamina.devices.gpu.runtime.program import Program
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Pointer, Value

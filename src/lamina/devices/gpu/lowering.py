@@ -6,48 +6,39 @@ from collections.abc import Callable
 from functools import partial
 
 from lamina.core import primitives as p
+from lamina.core.graphs.schedule import Call, Schedule
 from lamina.core.primitive import Primitive
-from lamina.core.schedule import Call, Schedule
-from lamina.devices import accumulation, copies, regions
-from lamina.devices.custom import lower_custom
-from lamina.devices.gpu import (
-    attention,
-    compaction,
-    contraction,
-    convolution,
-    extremes,
-    fourier,
-    indexing,
-    loops,
-    ordering,
-    quantized,
-    recall,
-)
+from lamina.devices.common import copies, index_sums, regions
+from lamina.devices.common.custom import lower_custom
+from lamina.devices.gpu import fft, indexing, nonzero, scatter_extreme, sort_scan
+from lamina.devices.gpu.attention import flash, kv_cache
 from lamina.devices.gpu.custom import launch_custom
-from lamina.devices.gpu.memory import Memory
-from lamina.devices.gpu.program import Program
+from lamina.devices.gpu.elementwise import loops
+from lamina.devices.gpu.products import contraction, convolution, quantized_matmul
+from lamina.devices.gpu.runtime.memory import Memory
+from lamina.devices.gpu.runtime.program import Program
 
 LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     **copies.LOWERINGS,
-    **fourier.LOWERINGS,
+    **fft.LOWERINGS,
     p.fusion: regions.lower_fusion,
     p.take: indexing.lower_take,
-    p.put: partial(accumulation.lower_put, indexing.lower_take, indexing.lower_put),
-    p.scatter_extreme: extremes.lower_scatter_extreme,
-    p.nonzero: compaction.lower_nonzero,
-    p.argsort: ordering.lower_argsort,
-    p.scan: ordering.lower_scan,
+    p.put: partial(index_sums.lower_put, indexing.lower_take, indexing.lower_put),
+    p.scatter_extreme: scatter_extreme.lower_scatter_extreme,
+    p.nonzero: nonzero.lower_nonzero,
+    p.argsort: sort_scan.lower_argsort,
+    p.scan: sort_scan.lower_scan,
     p.contract: contraction.lower_contract,
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,
     p.convolution_to_filters: convolution.lower_convolution_to_filters,
     p.sandwich: convolution.lower_sandwich,
-    p.attention: attention.lower_attention,
-    p.attention_backward: attention.lower_attention_backward,
-    p.dequantize: quantized.lower_dequantize,
-    p.quantized_matmul: quantized.lower_quantized_matmul,
-    p.remember: recall.lower_remember,
-    p.recall: recall.lower_recall,
+    p.attention: flash.lower_attention,
+    p.attention_backward: flash.lower_attention_backward,
+    p.dequantize: quantized_matmul.lower_dequantize,
+    p.quantized_matmul: quantized_matmul.lower_quantized_matmul,
+    p.remember: kv_cache.lower_remember,
+    p.recall: kv_cache.lower_recall,
 }
 
 

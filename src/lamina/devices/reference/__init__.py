@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lamina.core import host
 from lamina.core.dtypes import dtype as DType
-from lamina.core.launches import Itemized, Launch
-from lamina.core.pool import host_pool
+from lamina.core.graphs.launches import Itemized, Launch
+from lamina.core.graphs.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
+from lamina.core.memory import numpy_views
+from lamina.core.memory.pool import host_pool
+from lamina.core.memory.storage import Storage
 from lamina.core.primitives.host import HostPrimitive
-from lamina.core.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
-from lamina.core.storage import Storage
 
 
 class ReferenceBackend:
@@ -37,7 +37,7 @@ class ReferenceBackend:
 
     def itemize(self, schedule: Schedule) -> Itemized:
         from lamina.devices.reference.primitives import evaluate
-        from lamina.devices.routines import routine_for
+        from lamina.devices.scipy import routine_for
 
         sizes = {n: spec.nbytes for n, spec in schedule.created.items() if n not in schedule.returned}
 
@@ -55,9 +55,9 @@ class ReferenceBackend:
                     steps = np.indices(spec.shape, sparse=True)
                     return np.asarray(sum(map(np.multiply, steps, spec.strides), place.offset // spec.dtype.itemsize))
                 if place.buffer in temporaries:
-                    return host.view_bytes(temporaries[place.buffer], place.offset, spec)
+                    return numpy_views.view_bytes(temporaries[place.buffer], place.offset, spec)
                 tensor = given[place.buffer]
-                return host.view_bytes(tensor._storage.bytes(), tensor._offset + place.offset, spec)
+                return numpy_views.view_bytes(tensor._storage.bytes(), tensor._offset + place.offset, spec)
 
             def run(call: Call) -> None:
                 if isinstance(call.primitive, HostPrimitive):

@@ -10,7 +10,7 @@ import numpy as np
 
 from lamina.core import primitives as p
 from lamina.core.block_formats import PANEL, BlockFormat
-from lamina.core.host import Array
+from lamina.core.memory.numpy_views import Array
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.inference import PAGE
 

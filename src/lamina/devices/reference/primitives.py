@@ -12,15 +12,15 @@ import numpy as np
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import DivisionByZero, IndexOutOfRange, ShapeError
-from lamina.core.host import Array
+from lamina.core.graphs.schedule import Call
 from lamina.core.layout import Shape
+from lamina.core.memory.numpy_views import Array
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.custom import CustomElementwise, CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 from lamina.core.primitives.indexing import along, out_of_range
 from lamina.core.primitives.products import Labels, Sliding
 from lamina.core.primitives.views import Index
-from lamina.core.schedule import Call
 from lamina.devices.reference import inference
 
 _RULES: dict[Primitive, Callable[..., Any]] = {**inference.RULES}

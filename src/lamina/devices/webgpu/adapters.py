@@ -11,10 +11,10 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+from lamina.base.system import usable_memory
 from lamina.core.errors import DeviceError
-from lamina.devices.gpu.driver import Limits
+from lamina.devices.gpu.runtime.driver import Limits
 from lamina.devices.webgpu.vulkan import card_bytes
-from lamina.kernel.system import usable_memory
 
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 # Metal's 31 buffers include the uniform block and wgpu's own table of sizes.

@@ -18,17 +18,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import wgpu
 
+from lamina.base.bounded_cache import BoundedCache
+from lamina.base.signals import uninterrupted
 from lamina.core.errors import DeviceError, OutOfMemoryError, Overflow
-from lamina.core.storage import Bytes
-from lamina.devices.gpu.driver import Launch
-from lamina.devices.gpu.kernels import GpuKernel
-from lamina.devices.spaces import ceil_div, round_up
+from lamina.core.memory.storage import Bytes
+from lamina.devices.common.spaces import ceil_div, round_up
+from lamina.devices.gpu.runtime.arguments import GpuKernel
+from lamina.devices.gpu.runtime.driver import Launch
 from lamina.devices.webgpu.adapters import describe, identify, is_software, limits_of, memory_bytes
 from lamina.kernel import ir
-from lamina.kernel.bounded_cache import BoundedCache
-from lamina.kernel.signals import uninterrupted
+from lamina.kernel.printers.wgsl import GROUPS_IN_A_ROW, print_wgsl
 from lamina.kernel.target import gpu_target
-from lamina.kernel.wgsl_printer import GROUPS_IN_A_ROW, print_wgsl
 
 # WebGPU has no addresses. Ours are a buffer's number, above an offset of this many bits.
 _OFFSET_BITS = 38

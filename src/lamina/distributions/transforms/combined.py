@@ -12,8 +12,8 @@ from lamina.distributions.constraints import Constraint
 from lamina.distributions.distribution import Shape
 from lamina.distributions.transforms.base import Transform
 from lamina.distributions.utils import _sum_rightmost
-from lamina.functions.creation import zeros_like
-from lamina.functions.joining import cat, stack
+from lamina.ops.array.creation import zeros_like
+from lamina.ops.array.joining import cat, stack
 
 
 def _with_cache(transforms: Iterable[Transform], cache_size: int) -> list[Transform]:

@@ -13,8 +13,8 @@ from lamina.distributions import constraints
 from lamina.distributions.distribution import Distribution, Shape
 from lamina.distributions.transforms.base import Transform
 from lamina.distributions.utils import _sum_rightmost, broadcast_all
-from lamina.functions.activations import logsigmoid, softplus
-from lamina.functions.creation import full_like
+from lamina.ops.array.creation import full_like
+from lamina.ops.nn.activations import logsigmoid, softplus
 
 
 def inside_unit_interval(x: Tensor) -> Tensor:

@@ -10,11 +10,11 @@ from lamina.distributions.distribution import Shape
 from lamina.distributions.transforms.base import Transform
 from lamina.distributions.transforms.elementwise import TanhTransform, inside_unit_interval
 from lamina.distributions.utils import triangle_side, tril_matrix_to_vec, vec_to_tril_matrix
-from lamina.functions.activations import logsigmoid
-from lamina.functions.creation import eye
-from lamina.functions.linalg.factorizations import cholesky
-from lamina.functions.padding import pad
-from lamina.functions.progressions import arange
+from lamina.ops.array.creation import eye
+from lamina.ops.array.ranges import arange
+from lamina.ops.linalg.factorizations import cholesky
+from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.nn.padding import pad
 
 
 def _last_size(transform: Transform, shape: Shape) -> int:

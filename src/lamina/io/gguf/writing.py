@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from lamina.core.host import Array
+from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 from lamina.io.atomic import Writer
 from lamina.io.gguf.reading import (

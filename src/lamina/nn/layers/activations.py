@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
 from lamina.nn import functional as F
 from lamina.nn.init import constant_
 from lamina.nn.layers.parts import Stateless, new_parameter, shown, with_settings
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike
 
 
 @with_settings

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
 from lamina.nn import functional as F
 from lamina.nn import init
 from lamina.nn.layers.linear import Linear
 from lamina.nn.layers.parts import new_parameter
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike
 
 
 class NonDynamicallyQuantizableLinear(Linear):

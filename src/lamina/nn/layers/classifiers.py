@@ -10,16 +10,16 @@ from typing import NamedTuple
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.checks import holds
-from lamina.functions.classification import LinearCrossEntropyOptions
-from lamina.functions.creation import DeviceLike
-from lamina.functions.joining import cat
 from lamina.nn import functional as F
 from lamina.nn.containers import ModuleList, Sequential
 from lamina.nn.layers.linear import Linear
 from lamina.nn.layers.losses import _WeightedLoss
 from lamina.nn.layers.parts import listed, shown
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike
+from lamina.ops.array.joining import cat
+from lamina.ops.checks import holds
+from lamina.ops.nn.losses.classification import LinearCrossEntropyOptions
 
 
 class LinearCrossEntropyLoss(_WeightedLoss):

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
 from lamina.nn import functional as F
 from lamina.nn.layers.parts import (
     Sizes,
@@ -19,6 +18,7 @@ from lamina.nn.layers.parts import (
     shown,
 )
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 

@@ -6,12 +6,12 @@ from typing import Self
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
 from lamina.nn import functional as F
 from lamina.nn import init
 from lamina.nn.layers.parts import listed, new_parameter, shown
 from lamina.nn.module import Module
 from lamina.nn.parameter import Parameter
+from lamina.ops.array.creation import DeviceLike
 
 
 def _matrix_shape(layer: type, embeddings: Tensor) -> tuple[int, int]:

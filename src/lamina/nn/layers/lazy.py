@@ -7,7 +7,6 @@ from typing import Any
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
 from lamina.nn.layers.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from lamina.nn.layers.linear import Linear
 from lamina.nn.layers.local_norms import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
@@ -16,6 +15,7 @@ from lamina.nn.layers.parts import Sizes
 from lamina.nn.lazy import LazyModuleMixin
 from lamina.nn.members import present
 from lamina.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
+from lamina.ops.array.creation import DeviceLike
 
 
 class _LazyLayer(LazyModuleMixin):

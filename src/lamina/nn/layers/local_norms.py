@@ -6,10 +6,10 @@ import warnings
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
 from lamina.nn import functional as F
 from lamina.nn.layers.normalization import _NormBase
 from lamina.nn.layers.parts import Stateless, listed, shown, with_settings
+from lamina.ops.array.creation import DeviceLike
 
 
 class _InstanceNorm(_NormBase):

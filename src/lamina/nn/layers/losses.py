@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from lamina.core.tensor import Tensor
-from lamina.functions.ctc import Lengths
-from lamina.functions.losses import reduction_of
 from lamina.nn import functional as F
 from lamina.nn.module import Module
+from lamina.ops.nn.losses.ctc import Lengths
+from lamina.ops.nn.losses.elementwise import reduction_of
 
 
 class _Loss(Module):

@@ -11,11 +11,11 @@ from lamina.core.dtypes import float32, promote_types
 from lamina.core.tensor import Tensor
 from lamina.distributed.gradients import SumOverRanks
 from lamina.distributed.groups import group_for, is_initialized
-from lamina.functions.creation import DeviceLike, empty
 from lamina.nn import functional as F
 from lamina.nn import init
 from lamina.nn.layers.parts import Sizes, listed, new_parameter, repeated, shown
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike, empty
 
 
 class _Norm(Module):

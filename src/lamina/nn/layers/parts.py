@@ -9,11 +9,11 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike, empty
-from lamina.functions.registry import named
 from lamina.nn import init
 from lamina.nn.module import Module
 from lamina.nn.parameter import Parameter
+from lamina.ops.array.creation import DeviceLike, empty
+from lamina.ops.registry import named
 
 T = TypeVar("T")
 

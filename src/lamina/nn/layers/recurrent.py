@@ -12,12 +12,12 @@ from typing import Any
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
-from lamina.functions.recurrent.kinds import KINDS, packed_layer, run_stack
 from lamina.nn import init
 from lamina.nn.layers.parts import listed, new_parameter, shown
 from lamina.nn.module import Module
 from lamina.nn.utils.rnn import PackedSequence
+from lamina.ops.array.creation import DeviceLike
+from lamina.ops.nn.recurrent.kinds import KINDS, packed_layer, run_stack
 
 
 class RNNBase(Module):

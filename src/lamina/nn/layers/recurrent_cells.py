@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
-from lamina.functions.recurrent.kinds import KINDS
 from lamina.nn import init
 from lamina.nn.layers.parts import listed, new_parameter, shown
 from lamina.nn.layers.recurrent import elman_mode
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike
+from lamina.ops.nn.recurrent.kinds import KINDS
 
 
 class RNNCellBase(Module):

@@ -10,14 +10,14 @@ from lamina.core.dispatch import state
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike, full
-from lamina.functions.multi_head import additive_mask
 from lamina.nn import functional as F
 from lamina.nn import init
 from lamina.nn.containers import ModuleList
 from lamina.nn.layers.normalization import LayerNorm
 from lamina.nn.layers.transformer_layers import Activation, TransformerDecoderLayer, TransformerEncoderLayer
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike, full
+from lamina.ops.nn.multi_head_attention import additive_mask
 
 
 def _get_clones(module: Module, N: int) -> ModuleList:

@@ -7,8 +7,6 @@ from typing import Any, ClassVar, TypeAlias
 
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import DeviceLike
-from lamina.functions.multi_head import additive_mask
 from lamina.nn import functional as F
 from lamina.nn.layers.activations import GELU, ReLU
 from lamina.nn.layers.attention import MultiheadAttention
@@ -16,6 +14,8 @@ from lamina.nn.layers.dropout import Dropout
 from lamina.nn.layers.linear import Linear
 from lamina.nn.layers.normalization import LayerNorm
 from lamina.nn.module import Module
+from lamina.ops.array.creation import DeviceLike
+from lamina.ops.nn.multi_head_attention import additive_mask
 
 Activation: TypeAlias = str | Callable[[Tensor], Tensor]
 

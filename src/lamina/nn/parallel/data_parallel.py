@@ -8,7 +8,7 @@ from typing import Any
 
 from lamina.core.device import device as Device
 from lamina.nn.module import Module
-from lamina.transforms.nesting import map_tensors
+from lamina.transforms.pytree import map_tensors
 
 __all__ = ["DataParallel", "data_parallel"]
 

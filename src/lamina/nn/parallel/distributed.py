@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from lamina.autodiff.engine import after_backward
+from lamina.autodiff.tape.engine import after_backward
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
 from lamina.distributed.gradients import average_gradients, copy_from_first, in_buckets
@@ -14,7 +14,7 @@ from lamina.distributed.groups import ProcessGroup, group_for
 from lamina.distributed.objects import gathered
 from lamina.nn.module import Module
 from lamina.nn.parallel.data_parallel import moved
-from lamina.transforms.nesting import tensors_in
+from lamina.transforms.pytree import tensors_in
 
 __all__ = ["DistributedDataParallel"]
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import tensor
-from lamina.functions.joining import stack
+from lamina.ops.array.creation import tensor
+from lamina.ops.array.joining import stack
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 

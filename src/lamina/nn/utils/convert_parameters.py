@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.joining import cat
+from lamina.ops.array.joining import cat
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]
 

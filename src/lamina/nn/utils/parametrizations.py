@@ -8,10 +8,6 @@ from typing import Any
 from lamina.autodiff.grad_mode import no_grad
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import eye
-from lamina.functions.joining import cat
-from lamina.functions.linalg.factorizations import householder_product, qr
-from lamina.functions.linalg.solvers import solve
 from lamina.nn import functional as F
 from lamina.nn.module import M, Module
 from lamina.nn.utils.parametrize import register_parametrization
@@ -24,6 +20,10 @@ from lamina.nn.utils.spectral_norm import (
     singular_value,
 )
 from lamina.nn.utils.weight_norm import norm_except_dim, rescaled
+from lamina.ops.array.creation import eye
+from lamina.ops.array.joining import cat
+from lamina.ops.linalg.factorizations import householder_product, qr
+from lamina.ops.linalg.solvers import solve
 
 __all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import ones_like
-from lamina.functions.random import rand
 from lamina.nn.module import M, Module
 from lamina.nn.utils.convert_parameters import parameters_to_vector
+from lamina.ops.array.creation import ones_like
+from lamina.ops.random.basic import rand
 
 __all__ = [
     "BasePruningMethod",

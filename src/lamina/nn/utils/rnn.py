@@ -10,8 +10,8 @@ import numpy as np
 from lamina.core import dtypes
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import tensor
-from lamina.functions.joining import cat
+from lamina.ops.array.creation import tensor
+from lamina.ops.array.joining import cat
 
 __all__ = [
     "PackedSequence",

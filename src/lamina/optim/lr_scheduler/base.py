@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
+from lamina.core.recording.undo import keep_items
 from lamina.core.tensor import Tensor
-from lamina.core.undo import keep_items
 from lamina.optim.optimizer import Optimizer
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import as_tensor, tensor
-from lamina.functions.joining import stack
-from lamina.functions.subclasses import hand_over, overriders
+from lamina.ops.array.creation import as_tensor, tensor
+from lamina.ops.array.joining import stack
+from lamina.ops.tensor.subclasses import hand_over, overriders
 
 
 def _rebuilt(model: Any, items: Any) -> Any:

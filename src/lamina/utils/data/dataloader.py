@@ -8,7 +8,7 @@ from hashlib import blake2b
 from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
-from lamina.functions.generators import Generator, default_generator
+from lamina.ops.random.generators import Generator, default_generator
 from lamina.utils.data.collation import default_collate, default_convert
 from lamina.utils.data.dataset import IterableDataset
 from lamina.utils.data.fetching import Fetcher

@@ -10,8 +10,8 @@ from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
 from lamina.core.tensor import Tensor
-from lamina.functions.generators import Generator
-from lamina.functions.random import randperm
+from lamina.ops.random.basic import randperm
+from lamina.ops.random.generators import Generator
 
 T_co = TypeVar("T_co", covariant=True)
 

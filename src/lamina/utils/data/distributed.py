@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sized
 from itertools import cycle, islice
 
 from lamina.distributed import groups
-from lamina.functions.generators import Generator
-from lamina.functions.random import randperm
+from lamina.ops.random.basic import randperm
+from lamina.ops.random.generators import Generator
 from lamina.utils.data.sampler import Sampler
 
 __all__ = ["DistributedSampler"]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lamina.core.tensor import Tensor
-from lamina.functions.creation import tensor
+from lamina.ops.array.creation import tensor
 from lamina.utils.data.collation import default_collate
 from lamina.utils.data.dataset import Subset, TensorDataset, samples_at
 

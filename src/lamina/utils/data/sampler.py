@@ -7,10 +7,10 @@ from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 from lamina.core import dtypes
-from lamina.functions.creation import as_tensor
-from lamina.functions.generators import Generator
-from lamina.functions.random import randint, randperm
-from lamina.functions.sampling import multinomial
+from lamina.ops.array.creation import as_tensor
+from lamina.ops.random.basic import randint, randperm
+from lamina.ops.random.distributions import multinomial
+from lamina.ops.random.generators import Generator
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -25,8 +25,8 @@ import numpy as np
 from lamina.core.autocast import switch
 from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor, point_at
-from lamina.devices.cpu.threads import set_num_threads
-from lamina.functions.generators import manual_seed
+from lamina.devices.cpu.runtime.threads import set_num_threads
+from lamina.ops.random.generators import manual_seed
 from lamina.utils.data.fetching import Fetcher
 from lamina.utils.data.sampler import one_pass
 

@@ -1,0 +1,1 @@
+"""`autograd.Function`: ops whose derivatives the user writes."""

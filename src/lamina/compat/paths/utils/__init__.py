@@ -1,0 +1,1 @@
+"""What the alias adds under `torch.utils`."""

@@ -1,0 +1,113 @@
+"""What a recording does at once, so that a bad index raises at its own line, before any later Python has run.
+
+Indices and labels are mostly known when their op is recorded, or follow from known ones by a little integer arithmetic.
+So that arithmetic is not put off, and known indices are checked on the spot. A GPU would have to be waited for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from lamina.compiler.passes.functionalize import fails_by_integers
+from lamina.compiler.passes.fusion import fuse
+from lamina.compiler.rewriting import Rewriter
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.errors import VALUE_ERRORS
+from lamina.core.graphs.graph import Graph, Node
+from lamina.core.memory.storage import Storage
+from lamina.core.plan import Plan
+from lamina.core.primitives import linalg
+from lamina.core.primitives.indexing import along
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor
+
+# On more elements than this, fusing integer ops is worth more than knowing their values early.
+_FEW = 1 << 16
+# These raise for some matrices, unless their `name` is None.
+_FACTORIZATIONS = {linalg.cholesky, linalg.lu_factor, linalg.ldl_factor, linalg.svd, linalg.svdvals}
+_FACTORIZATIONS |= {linalg.eigh, linalg.eigvalsh, linalg.eig, linalg.eigvals}
+
+
+class Verdict(Enum):
+    PUT_OFF = auto()
+    RUN = auto()
+    FAILS = auto()
+    # It depends on values that are not at hand.
+    MAY_FAIL = auto()
+
+
+class Foresight(NamedTuple):
+    # The operands whose values must be at hand.
+    positions: Sequence[int]
+    # A plan on those that fails if the op would.
+    check: Plan | None = None
+    # The verdicts if some of those are pending, and if none is and the check passes.
+    unknown: Verdict = Verdict.MAY_FAIL
+    known: Verdict = Verdict.PUT_OFF
+    # Whether it is a cheap op that writes, which it may do at once only if nothing before it was put off.
+    writes: bool = False
+
+    def verdict(self, operands: Sequence[Any], is_first: bool) -> Verdict:
+        known = [operands[position] for position in self.positions]
+        if self.writes and not is_first:
+            return self.unknown
+        for x in known:
+            if isinstance(x, Tensor) and type(x._storage) is not Storage:
+                return self.unknown
+        if self.check is not None:
+            try:
+                (self.check.run or self.check.prepare())(known)
+            except VALUE_ERRORS:
+                return Verdict.FAILS
+        return self.known
+
+
+def _is_integral(spec: Spec) -> bool:
+    return not spec.dtype.is_differentiable
+
+
+def foresight_for(plan: Plan) -> Foresight | None:
+    device, graph = plan.schedule.device, plan.graph.unfused or plan.graph
+    if device.is_accelerator or device.type == "meta":
+        return None
+    if any(node.primitive in _FACTORIZATIONS and node.params["name"] is not None for node in graph.nodes):
+        return Foresight((), known=Verdict.MAY_FAIL)
+    given, can_fail = [place.spec for place in plan.schedule.given], any(map(fails_by_integers, graph.nodes))
+    if all(spec.is_number or (_is_integral(spec) and spec.numel <= _FEW) for spec in (*given, *plan.result_specs)):
+        unknown = Verdict.MAY_FAIL if can_fail else Verdict.PUT_OFF
+        return Foresight(range(len(given)), None, unknown, Verdict.RUN, writes=len(given) > len(plan.operands))
+    return _check_of(plan, graph) if can_fail else None
+
+
+def _check_of(plan: Plan, graph: Graph) -> Foresight | None:
+    """The part of a graph that can fail and that needs no floating-point tensor."""
+    rewriter, checked = Rewriter(), []
+
+    def check_indices(indexed: Any, indices: Sequence[Any], params: dict[str, Any]) -> None:
+        for axis, index in zip(params["axes"], indices):
+            size, wide = indexed.shape[axis], p.convert(index, dtype=dtypes.int64)
+            checked.append(p.checked(wide, (wide >= (-size if params["wraps"] else 0)) & (wide < size), message=""))
+
+    def note(node: Node, *operands: Any) -> None:
+        if node.primitive in (p.take, p.put):
+            check_indices(operands[0], operands[-len(node.params["axes"]) :], node.params)
+        elif node.primitive is p.scatter_extreme:
+            check_indices(operands[0], operands[1:2], along(node.params["dim"], node.params["name"]))
+        elif fails_by_integers(node):
+            checked.append(node.primitive(*operands, **node.params))
+
+    with rewriter.writing():
+        rewriter.copy(graph, [*map(rewriter.placeholder, plan.operands)], plan.sizes, note)
+        totals = [p.sum(x, axes=tuple(range(x.ndim))) for x in checked if not x._spec.is_number]
+    whole = rewriter.graph(totals)
+    floats = {x for x in whole.inputs if not (_is_integral(x.spec) or x.spec.is_number)}
+    outputs = [x for x in whole.outputs if floats.isdisjoint(whole.needed_for([x])[1])]
+    if not outputs:
+        return None
+    nodes, read = whole.needed_for(outputs)
+    positions = [position for position, x in enumerate(whole.inputs) if x in read]
+    part = fuse(Graph([whole.inputs[n] for n in positions], nodes, outputs), plan.schedule.device.backend.fusion_limit)
+    return Foresight(positions, Plan("check", part, (), [plan.operands[n] for n in positions], len(outputs) > 1))

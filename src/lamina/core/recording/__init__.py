@@ -1,0 +1,1 @@
+"""What eager code must know while `compile` or `trace` records it."""

@@ -1,0 +1,1 @@
+"""What `lamina demo` runs: a toy GPT, its text and its training."""

@@ -1,0 +1,1 @@
+"""What the CPU and the GPUs share: elementwise bodies, reductions' accumulators, copies and memory planning."""

@@ -1,0 +1,1 @@
+"""Attention on the CPU: flash attention with its backward, and attention over a KV cache."""

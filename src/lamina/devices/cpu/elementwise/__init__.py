@@ -1,0 +1,1 @@
+"""Fused elementwise ops, reductions and copies on the CPU."""

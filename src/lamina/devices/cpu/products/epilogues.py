@@ -1,0 +1,60 @@
+"""Running the elementwise kernel that follows a product on each block of it, while that block is still in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lamina.core.graphs.schedule import Place
+from lamina.devices.common.spaces import Dim, coalesce, count, dims_of
+from lamina.devices.cpu.elementwise import loop_kernel
+from lamina.devices.cpu.elementwise.loops import access
+from lamina.devices.cpu.runtime.program import Program, flattened
+from lamina.devices.cpu.runtime.task import space
+from lamina.kernel.jit import Kernel
+
+
+class Fused(NamedTuple):
+    kernel: Kernel
+    # The product's A, B and C, and then the epilogue's operands.
+    places: list[Place]
+    params: list[int]
+
+
+def _is_dense(dims: Sequence[Dim], operand: int) -> bool:
+    return all(dim.strides[operand] == count(dims[number + 1 :]) for number, dim in enumerate(dims))
+
+
+def take_epilogue(program: Program, places: Sequence[Place], rows: list[Dim], columns: list[Dim]) -> Fused | None:
+    """Take over the program's epilogue, if it sees C as the same row-major matrix that the product writes."""
+    a, b, c = places
+    if program.epilogue is None or not _is_dense([*rows, *columns], 2):
+        return None
+    call, is_last_reader = program.epilogue
+    # An optimizer's update streams several tensors through memory, which is faster in order than block by block.
+    if len({place.buffer for place in call.inputs} & {place.buffer for place in call.outputs}) > 1:
+        return None
+    operands, width = [*call.inputs, *call.outputs], count(columns)
+    readers = [number for number, place in enumerate(operands) if place.buffer == c.buffer]
+    if len(readers) != 1 or any(place.buffer in (a.buffer, b.buffer) for place in call.outputs):
+        return None
+    (reader,), seen = readers, operands[readers[0]]
+    dims = coalesce(sorted(dims_of(operands, call.params["space"]), key=lambda dim: -dim.strides[reader]))
+    is_whole = count(dims) == count(rows) * width and seen.offset == c.offset and seen.spec.dtype is c.spec.dtype
+    if not is_whole or not _is_dense(dims, reader) or dims[-1].size % width:
+        return None
+
+    # If nothing else needs the product, it goes where the result will be.
+    for number, result in enumerate(call.outputs, len(call.inputs)):
+        is_free = all(result.buffer != place.buffer for place in call.inputs) and result.spec.dtype is c.spec.dtype
+        if is_last_reader and program.is_temporary(c) and is_free and _is_dense(dims, number):
+            operands[reader], c = result, c._replace(buffer=result.buffer, offset=result.offset)
+            break
+    length, steps = dims.pop()
+    kept = coalesce([*dims, Dim(length // width, tuple([step * width for step in steps]))])
+    program.epilogue = None
+    return Fused(
+        loop_kernel.epilogue(call.params["region"], tuple(map(access, operands, steps))),
+        [a, b, c, *operands],
+        flattened([space(kept, len(operands)), space([], len(operands)), width, *steps]),
+    )

@@ -1,0 +1,214 @@
+"""A schedule as a list of kernel launches, and the table that the launcher runs them from."""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina.core.device import device as Device
+from lamina.core.graphs import launches
+from lamina.core.graphs.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
+from lamina.core.memory import numpy_views
+from lamina.core.memory.pool import ALIGNMENT, host_pool
+from lamina.core.tensor import Tensor
+from lamina.devices.common.arena import plan_memory
+from lamina.devices.common.lowered import Lowered
+from lamina.devices.common.spaces import ceil_div, round_up
+from lamina.devices.cpu.runtime.host_steps import HostStep
+from lamina.devices.cpu.runtime.launcher import (
+    ARENA_SLOT,
+    FIRST_ARGUMENT_SLOT,
+    MAX_OPERANDS,
+    ZERO_SLOT,
+    Entry,
+    launcher,
+)
+from lamina.devices.cpu.runtime.threads import MAX_CHUNKS, pool
+from lamina.devices.scipy import routine_for
+from lamina.kernel.jit import Kernel
+from lamina.kernel.target import host_target
+
+# Work is counted in elements of a simple elementwise op. Less than this is not worth sharing out.
+CHUNK_WORK = 1 << 14
+
+Params = Sequence[int | list[int]]
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    operands: Sequence[Place]
+    params: Params
+    chunks: int
+    threads: int
+    scratch: int | None
+    scratch_bytes: int
+    # Turns a status other than 0 into the error to raise.
+    failure: Callable[[int], Exception] | None
+    # A kernel whose address is among the parameters.
+    callee: Kernel | None
+
+    def assembly(self) -> str:
+        target = host_target()
+        kernels = [x for each in (self.kernel, self.callee) if each is not None for x in each.with_callees(target)]
+        return "\n".join(each.assembly(target) for each in kernels)
+
+
+def flattened(params: Params) -> list[int]:
+    """Parameters as a kernel gets them: each list moves to the end, and leaves its position behind."""
+    words: list[Any] = [*params]
+    for position, param in enumerate(params):
+        if type(param) is list:
+            words[position] = len(words)
+            words += param
+    return words
+
+
+def items_per_chunk(items: int, work_per_item: int) -> int:
+    """Enough to be worth a claim, and never so few that a job has more than some thousands of chunks."""
+    return max(ceil_div(CHUNK_WORK, work_per_item or 1), items >> 12, 1)
+
+
+class Program(Lowered):
+    def __init__(self, schedule: Schedule, run_region: Callable[..., None]) -> None:
+        super().__init__(schedule, run_region)
+        self.launches: list[Launch | HostStep] = []
+        self._slots = {buffer: slot for slot, buffer in enumerate(schedule.arguments, FIRST_ARGUMENT_SLOT)}
+        self._work = 0
+
+    def launch(
+        self,
+        kernel: Kernel,
+        operands: Sequence[Place],
+        params: Params,
+        *,
+        chunks: int,
+        work: int,
+        scratch_bytes: int = 0,
+        failure: Callable[[int], Exception] | None = None,
+        callee: Kernel | None = None,
+    ) -> None:
+        """Add a launch of a kernel that begins with `Task(k)`. A list among the `params` is read with `Task.table`."""
+        assert len(operands) <= MAX_OPERANDS
+        threads = min(pool.count, chunks) if work >= 2 * CHUNK_WORK and chunks <= MAX_CHUNKS else 1
+        scratch_bytes = round_up(scratch_bytes, ALIGNMENT)
+        scratch = self._reserve(scratch_bytes * threads) if scratch_bytes else None
+        self.launches.append(Launch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure, callee))
+        self._work += work
+
+    def run_on_host(self, call: Call) -> None:
+        """Add a step that runs a host primitive's routine."""
+        self.launches.append(HostStep("scipy", routine_for(call, pool.count), [*call.inputs, *call.outputs]))
+
+    def _locate(self, place: Place, offsets: dict[int, int]) -> tuple[int, int]:
+        """The slot that an operand is found from, and what to add to it."""
+        if place.buffer in offsets:
+            return ARENA_SLOT, offsets[place.buffer] + place.offset
+        if place.buffer == CONSTANT:
+            return ZERO_SLOT, _bits(place.constant)
+        if place.buffer == POSITIONS:
+            return ZERO_SLOT, place.offset // place.spec.dtype.itemsize
+        return self._slots[place.buffer], place.offset
+
+    def _entry(self, launch: Launch, offsets: dict[int, int]) -> list[int]:
+        body = [word for place in launch.operands for word in self._locate(place, offsets)]
+        body += flattened(launch.params)
+        scratch = 0 if launch.scratch is None else offsets[launch.scratch]
+        job = launch.kernel.address, launch.chunks, launch.threads, scratch, launch.scratch_bytes
+        return [Entry.WORDS + len(body), *job, len(launch.operands), *body]
+
+    def _table(self, launches: Sequence[Launch], offsets: dict[int, int]) -> bytes:
+        words = [len(launches), self._work >= 2 * CHUNK_WORK]
+        for launch in launches:
+            words += self._entry(launch, offsets)
+        return array("q", words).tobytes()
+
+    def arena(self) -> tuple[dict[int, int], int]:
+        """Where each temporary buffer lies in the arena, and the arena's size."""
+        if not self._temporaries:
+            return {}, 0
+        uses = [
+            [n for n in (launch.scratch, *[place.buffer for place in launch.operands]) if n in self._temporaries]
+            for launch in self.launches
+        ]
+        return plan_memory(
+            self._temporaries, uses if self.schedule.shares_memory else [[n for step in uses for n in step]]
+        )
+
+    def _stretch(self, steps: Sequence[Launch | HostStep], offsets: dict[int, int]) -> Callable[..., None]:
+        """A function of the arena's address and the arguments, which runs one host step or any number of launches."""
+        if isinstance(first := steps[0], HostStep):
+            locations = [self._locate(place, offsets) for place in first.operands]
+            return first.linked([(slot - ARENA_SLOT, offset) for slot, offset in locations])
+        kernels = [each for each in steps if isinstance(each, Launch)]
+        launch, failures = partial(launcher(), self._table(kernels, offsets)), [each.failure for each in kernels]
+
+        def run(*slots: Any) -> None:
+            if failed := launch(*slots):
+                raise failures[failed[0]](failed[1])  # type: ignore[misc]
+
+        return run if any(failures) else launch  # type: ignore[return-value]
+
+    def _prepare(self, *, is_joined: bool) -> tuple[list[Callable[..., None]], int]:
+        """The stretches to run in turn, and the arena's size. If `is_joined`, the table is cut at host steps only."""
+        offsets, arena_bytes = self.arena()
+        pool.start(max([each.threads for each in self.launches if isinstance(each, Launch)], default=1))
+        stretches: list[Callable[..., None]] = []
+        for kind, same in groupby(self.launches, type):
+            steps = list(same)
+            groups = [steps] if is_joined and kind is Launch else [[each] for each in steps]
+            stretches += [self._stretch(group, offsets) for group in groups]
+        return stretches, arena_bytes
+
+    def link(self) -> Callable[..., Any]:
+        """A function of the schedule's arguments. It holds the kernels, which keeps their code loaded."""
+        stretches, arena_bytes = self._prepare(is_joined=self.schedule.runs_natively)
+        has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in self.schedule.given)
+        allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
+
+        def run(*arguments: Any) -> None:
+            if has_complex_numbers:
+                arguments = tuple([_boxed(x, device) for x in arguments])
+            arena = allocate()
+            for stretch in stretches:
+                stretch(arena.address, *arguments)
+
+        is_simple = len(stretches) == 1 and not (arena_bytes or has_complex_numbers)
+        linked: Any = partial(stretches[0], 0) if is_simple else run
+        linked.kernels = [(each.kernel, each.callee) for each in self.launches if isinstance(each, Launch)]
+        return linked
+
+    def itemize(self) -> launches.Itemized:
+        """As `link`, with a table for each launch."""
+        stretches, arena_bytes = self._prepare(is_joined=False)
+        allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
+
+        def steps(*arguments: Any) -> Iterator[Callable[[], None]]:
+            arena, boxed = allocate(), [_boxed(x, device) for x in arguments]
+            # Tensors become addresses once, or every launch would pay for reading all of the program's arguments.
+            slots = [arena.address, *[x._storage.address + x._offset if isinstance(x, Tensor) else x for x in boxed]]
+            for stretch in stretches:
+                yield partial(stretch, *slots)
+
+        # A launch's `assembly` holds its kernel, which keeps the code loaded.
+        described = [
+            launches.Launch(each.name, calls)
+            if isinstance(each, HostStep)
+            else launches.Launch(each.kernel.name, calls, each.threads, each.assembly)
+            for each, calls in zip(self.launches, self.origins, strict=True)
+        ]
+        return launches.Itemized(described, arena_bytes, steps)
+
+
+def _boxed(x: Any, device: Device) -> Any:
+    """A complex number does not fit a slot, so kernels read it from memory."""
+    return numpy_views.wrap_array(np.array(x), device, is_shared=False) if type(x) is complex else x
+
+
+def _bits(value: int | float) -> int:
+    return struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else value

@@ -1,0 +1,176 @@
+"""Which calls of linear algebra get kernels. The others go to LAPACK, or to the contraction engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.graphs.schedule import Call, Place
+from lamina.core.primitive import Primitive
+from lamina.core.primitives import linalg
+from lamina.devices.common import regions
+from lamina.devices.common.spaces import Dim, coalesce
+from lamina.devices.cpu.products.contraction import lower_contract
+from lamina.devices.cpu.runtime.program import Program
+from lamina.devices.cpu.runtime.task import Task, space
+from lamina.devices.cpu.small_linalg import cholesky_lu, householder, jacobi, matmul, matrix_exp
+from lamina.devices.cpu.small_linalg.groups import launch
+from lamina.kernel import ir
+from lamina.kernel.builder import Builder
+from lamina.kernel.jit import kernel
+
+# A shorter batch would not repay the compilation. Kernels that iterate do more work than LAPACK, and lose sooner.
+_SHORTEST_BATCH = 64
+_LONGEST_SIDE, _LONGEST_ITERATED_SIDE, _LONGEST_MULTIPLIED_SIDE = 32, 12, 7
+_USUAL_SWEEPS = 8
+_STATUS_BITS = 8
+
+
+@kernel
+def first_failure(k: Builder) -> None:
+    """Stops the program at the first status that is not zero, whichever thread met it."""
+    task = Task(k)
+    statuses = task.pointer(ir.i32)
+    for position, (offset,) in task.space(1).walk():
+        with k.when(statuses[offset] != 0):
+            k.finish((position << _STATUS_BITS) | statuses[offset].to(ir.i64))
+    task.done()
+
+
+def _check(program: Program, name: str | None, status: Place, describe: Callable[[int], str]) -> None:
+    def failure(found: int) -> Exception:
+        position, code = divmod(found, 1 << _STATUS_BITS)
+        return linalg.failure(str(name), status.spec.shape, position, describe(code))
+
+    if name is not None:
+        dims = coalesce([Dim(size, (step,)) for size, step in zip(status.spec.shape, status.spec.strides)])
+        program.launch(first_failure(), [status], [space(dims, 1)], chunks=1, work=status.spec.numel, failure=failure)
+
+
+def _cholesky(program: Program, a: Place, lower: Place, status: Place, *, name: str | None) -> None:
+    launch(program, cholesky_lu.small_cholesky(a.spec.dtype), [a, lower, status])
+    _check(program, name, status, linalg.INDEFINITE.format)
+
+
+def _lu_factor(program: Program, a: Place, *results: Place, name: str | None) -> None:
+    launch(program, cholesky_lu.small_lu(a.spec.dtype), [a, *results])
+    _check(program, name, results[2], linalg.SINGULAR.format)
+
+
+def _solve(program: Program, a: Place, b: Place, factors: Place, pivots: Place, x: Place, *, is_adjoint: bool) -> None:
+    launch(program, cholesky_lu.small_solve(a.spec.dtype, is_adjoint), [factors, pivots, b, x])
+
+
+def _solve_triangular(program: Program, *places: Place, is_upper: bool, is_unit: bool, **_: Any) -> None:
+    launch(program, cholesky_lu.small_solve_triangular(places[0].spec.dtype, is_upper, is_unit), places)
+
+
+def _qr(program: Program, *places: Place, **_: Any) -> None:
+    launch(program, householder.small_qr(places[0].spec.dtype), places)
+
+
+def _matrix_exp(program: Program, *places: Place) -> None:
+    has_slope = len(places) == 3
+    series = matrix_exp.small_matrix_exp(places[0].spec.dtype, has_slope)
+    launch(program, series, places, _USUAL_SWEEPS, spares=3 if has_slope else 1)
+
+
+def _iterate(program: Program, name: str, rotating: Any, a: Place, *results: Place) -> None:
+    status = program.temporary(dtypes.int32, a.spec.shape[:-2])
+    launch(program, rotating, [a, status, *results], _USUAL_SWEEPS)
+    problems = {jacobi.NOT_FINITE: linalg.NOT_FINITE, jacobi.NOT_CONVERGED: linalg.NOT_CONVERGED}
+    _check(program, name, status, problems.__getitem__)
+
+
+def _eigh(program: Program, a: Place, *results: Place, is_upper: bool, name: str) -> None:
+    _iterate(program, name, jacobi.small_eigh(a.spec.dtype, is_upper, len(results) > 1), a, *results)
+
+
+def _permuted(x: Place, order: Sequence[int]) -> Place:
+    return x.restrided([x.spec.shape[dim] for dim in order], [x.spec.strides[dim] for dim in order])
+
+
+def _transposed(x: Place) -> Place:
+    return _permuted(x, [*range(len(x.spec.shape) - 2), -1, -2])
+
+
+def _svd(program: Program, a: Place, u: Place, s: Place, vh: Place, core: Place, *, name: str, **_: Any) -> None:
+    if a.spec.shape[-2] < a.spec.shape[-1]:
+        a, u, vh = map(_transposed, (a, vh, u))
+    _iterate(program, name, jacobi.small_svd(a.spec.dtype, True), a, s, u, vh, core)
+
+
+def _svdvals(program: Program, a: Place, s: Place, *, name: str) -> None:
+    tall = _transposed(a) if a.spec.shape[-2] < a.spec.shape[-1] else a
+    _iterate(program, name, jacobi.small_svd(a.spec.dtype, False), tall, s)
+
+
+def _are_small(places: Sequence[Place], longest_side: int) -> bool:
+    batch = places[0].spec.shape[:-2]
+    return math.prod(batch) >= _SHORTEST_BATCH and all(
+        x.buffer >= 0 and 0 < size <= longest_side for x in places for size in x.spec.shape[len(batch) :]
+    )
+
+
+def _if_small(lower: Callable[..., None], longest_side: int, program: Program, call: Call) -> None:
+    if _are_small(places := [*call.inputs, *call.outputs], longest_side):
+        lower(program, *places, **call.params)
+    else:
+        program.run_on_host(call)
+
+
+def _as_matrix_product(call: Call) -> list[Place] | None:
+    """A contraction's operands and result as batches of matrices, if its labels are those of a batched product."""
+    places, labels = [*call.inputs, *call.outputs], call.params["labels"]
+    if not len(labels[0]) == len(labels[1]) == len(labels[2]) > 2:
+        return None
+    a, b, c = map(set, labels)
+    rows, depth, columns = (a & c) - b, (a & b) - c, (b & c) - a
+    batch = [label for label in labels[2] if label in a & b]
+    if any(len(group) != 1 for group in (rows, depth, columns)) or len(labels[2]) != len(batch) + 2:
+        return None
+    orders = [(*batch, *down, *across) for down, across in ((rows, depth), (depth, columns), (rows, columns))]
+    return [_permuted(x, [*map(own.index, order)]) for x, own, order in zip(places, labels, orders)]
+
+
+def _contract(program: Program, call: Call) -> None:
+    dtype = call.inputs[0].spec.dtype
+    places = _as_matrix_product(call) if dtype in linalg.DTYPES else None
+    if places and _are_small(places, _LONGEST_MULTIPLIED_SIDE):
+        launch(program, matmul.small_product(dtype), places)
+    else:
+        lower_contract(program, call)
+
+
+def _sylvester(program: Program, call: Call) -> None:
+    regions.lower_single(program, Call(p.mul, call.inputs[:2], {}, call.outputs))
+
+
+def _copies(program: Program, call: Call) -> None:
+    for value, result in zip(call.inputs, call.outputs):
+        regions.copy(program, value, result)
+
+
+LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+    p.contract: _contract,
+    linalg.cholesky: partial(_if_small, _cholesky, _LONGEST_SIDE),
+    linalg.lu_factor: partial(_if_small, _lu_factor, _LONGEST_SIDE),
+    linalg.solve: partial(_if_small, _solve, _LONGEST_SIDE),
+    linalg.solve_triangular: partial(_if_small, _solve_triangular, _LONGEST_SIDE),
+    linalg.qr: partial(_if_small, _qr, _LONGEST_SIDE),
+    linalg.eigh: partial(_if_small, _eigh, _LONGEST_ITERATED_SIDE),
+    linalg.eigvalsh: partial(_if_small, _eigh, _LONGEST_ITERATED_SIDE),
+    linalg.svd: partial(_if_small, _svd, _LONGEST_ITERATED_SIDE),
+    linalg.svdvals: partial(_if_small, _svdvals, _LONGEST_ITERATED_SIDE),
+    linalg.matrix_exp: partial(_if_small, _matrix_exp, _LONGEST_ITERATED_SIDE),
+    linalg.matrix_exp_slope: partial(_if_small, _matrix_exp, _LONGEST_ITERATED_SIDE),
+    linalg.sylvester: _sylvester,
+    linalg.determinant: _copies,
+    linalg.cofactors: _copies,
+    linalg.log_determinant: _copies,
+    linalg.pseudo_inverse: _copies,
+}

@@ -1,0 +1,1 @@
+"""Attention on a GPU: flash attention with its backward, and attention over a KV cache."""

@@ -1,0 +1,1 @@
+"""Fused elementwise ops and reductions on a GPU."""

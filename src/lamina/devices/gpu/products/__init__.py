@@ -1,0 +1,1 @@
+"""Matrix products and convolutions on a GPU, of floats and of quantized weights."""

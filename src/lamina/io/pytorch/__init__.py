@@ -1,0 +1,1 @@
+"""PyTorch's file formats, which `lamina.save` writes and `lamina.load` reads."""

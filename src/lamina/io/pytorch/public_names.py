@@ -1,0 +1,83 @@
+"""The names under which files know Lamina's classes and functions. They are public ones, so the source can move.
+
+A file's word imports only the modules that are listed here. Others are looked into if they are loaded already.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from importlib import import_module
+from itertools import accumulate
+from typing import Any
+
+# Public modules that export what is not defined under them.
+_FACADES = ("lamina.nn.functional", "lamina.utils.hooks", "lamina.linalg", "lamina.fft", "lamina.special")
+
+# For a module or a package that a file may name, the module that has the same things under the same names.
+_MOVED = {
+    "lamina.nn.containers": "lamina.nn",
+    "lamina.nn.layers": "lamina.nn",
+    "torch._C._fft": "lamina.fft",
+    "torch._C._linalg": "lamina.linalg",
+    "torch._C._nn": "lamina.nn.functional",
+    "torch._C._special": "lamina.special",
+    "torch.amp.grad_scaler": "lamina.amp",
+    "torch.cuda.amp.grad_scaler": "lamina.cuda.amp",
+    "torch.distributions.relaxed_bernoulli": "lamina.distributions.relaxed",
+    "torch.distributions.relaxed_categorical": "lamina.distributions.relaxed",
+    **dict.fromkeys(("torch.functional", "torch.random", "torch._lobpcg", "torch._lowrank"), "lamina"),
+    "torch.nn.modules": "lamina.nn",
+    "torch.torch_version": "lamina.io.pytorch.version",
+}
+# The parts of `torch` whose objects have the same attributes in Lamina, and so can be unpickled as Lamina's.
+_FOLLOWED = (
+    *("nn.functional", "nn.init", "nn.parallel", "nn.parameter", "nn.utils", "utils.data", "utils.hooks"),
+    *("distributions", "optim", "optim.lr_scheduler", "optim.swa_utils"),
+)
+_RENAMED = {
+    "log_sigmoid": "logsigmoid",
+    "_clip_grads_with_norm_": "clip_grads_with_norm_",
+    "_threshold": "threshold",
+    "_get_total_norm": "get_total_norm",
+}
+
+
+def _packages(module: str) -> list[str]:
+    """A module and the packages above it, outermost first."""
+    return list(accumulate(module.split("."), "{}.{}".format))
+
+
+def _defined(module: str, name: str) -> Any:
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return found if _is_laminas(found) else None
+
+
+def _is_laminas(obj: Any) -> bool:
+    return callable(obj) and str(getattr(obj, "__module__", "")).partition(".")[0] == "lamina"
+
+
+def public_name(obj: Any) -> tuple[str, str] | None:
+    """The module and the name by which to save one of Lamina's classes or functions. None for anything else."""
+    if not _is_laminas(obj) or not isinstance(name := getattr(obj, "__name__", None), str):
+        return None
+    *packages, own = _packages(obj.__module__)
+    return next(((home, name) for home in (*packages, *_FACADES, own) if _defined(home, name) is obj), None)
+
+
+def counterpart(module: str, name: str) -> Any:
+    """The class or function of Lamina's that a file means by one of Lamina's names or of PyTorch's, or else None."""
+    packages = _packages(module)
+    own = ["lamina" + package.removeprefix("torch") for package in packages]
+    listed = [_MOVED[package] for package in packages if package in _MOVED]
+    if module in ("torch", "torch._C"):
+        listed.append("lamina")
+    followed = [home for home in own if home.removeprefix("lamina.") in _FOLLOWED]
+    for home in listed + followed:
+        import_module(home)
+    homes = [module] if packages[0] == "lamina" else []
+    homes += listed + (own[own.index(followed[0]) :][::-1] if followed else [])
+    if module.startswith("torch._C."):  # as in `torch._C._linalg.linalg_norm`
+        name = re.sub(r"^(fft|linalg|special)_", "", name)
+    spellings = name, _RENAMED.get(name, name)
+    return next(filter(None, (_defined(home, spelling) for home in homes for spelling in spellings)), None)

@@ -1,0 +1,1 @@
+"""What the encoders of text and images share: preprocessing, batching, pooling and classification."""

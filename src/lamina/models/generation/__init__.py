@@ -1,0 +1,1 @@
+"""Generating text: the decode loop, the KV cache, sampling, streaming and chat."""

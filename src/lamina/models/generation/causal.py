@@ -1,0 +1,101 @@
+"""What the language models share: checking their inputs, their context and cache, and their output layer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lamina import nn, quant
+from lamina.core import dtypes
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.tensor import Tensor
+from lamina.models.generation.language_model import LanguageModel
+from lamina.models.layers.attention import Batch, Continuation, Span
+from lamina.models.loading.weights import Weight
+from lamina.ops.array.creation import as_tensor
+
+if TYPE_CHECKING:
+    from lamina.models.generation.kv_cache import KVCache
+
+
+class CausalModel(LanguageModel):
+    """A stack of causal attention. A family builds its layers and `lm_head`, and defines `hidden_states`."""
+
+    companion_files = ("generation_config.json",)
+    lm_head: nn.Module
+
+    def __init__(self, config: Any, *, layers: int, key_heads: int, head_dim: int, longest: int) -> None:
+        super().__init__(config)
+        self.vocab_size, self.longest, self.depth = config.vocab_size, longest, layers
+        self._cache_shape, self._context = (layers, key_heads, head_dim), longest
+
+    @property
+    def context(self) -> int:
+        """How many tokens a prompt and its continuation may have together. It can be set to at most `longest`."""
+        return self._context
+
+    @context.setter
+    def context(self, tokens: int) -> None:
+        if not 1 <= tokens <= self.longest:
+            raise ValueError(f"cannot use a context of {tokens:,} tokens: this model's is 1 to {self.longest:,}")
+        self._context = tokens
+
+    def hidden_states(self, ids: Tensor, span: Span) -> Tensor:
+        """What the last layer makes of the tokens that `span` still needs, normalized: (..., tokens, width)."""
+        raise NotImplementedError(f"{type(self).__name__} defines no hidden_states method")
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.lm_head(hidden)
+
+    def forward(self, ids: Any, attention_mask: Any = None) -> Tensor:
+        """The logits of each token's successor, (batch, tokens, vocabulary), for ids of shape (batch, tokens).
+
+        `attention_mask` is 0 at padding, on either side. A padded sequence gets the logits that it would get alone.
+        """
+        name, device = type(self).__name__, self._any_parameter().device
+        if isinstance(ids, str):
+            raise TypeError(f"{name}: expected token ids and got text; model.tokenizer.encode(text) gives its ids")
+        ids = as_tensor(ids, device=device)
+        mask = None if attention_mask is None else as_tensor(attention_mask, device=device)
+        if ids.ndim not in (1, 2) or not ids.numel():
+            raise ShapeError(f"{name}: expected ids of shape (batch, tokens), got {tuple(ids.shape)}")
+        if ids.dtype not in (dtypes.int64, dtypes.int32):
+            raise DTypeError(f"{name}: ids must be int64 or int32, not {ids.dtype}")
+        if mask is not None and mask.shape != ids.shape:
+            raise ShapeError(f"{name}: the ids are {tuple(ids.shape)}, but attention_mask is {tuple(mask.shape)}")
+        if ids.shape[-1] > self.longest:
+            raise ValueError(f"{name}: got {ids.shape[-1]:,} tokens, but the model's context holds {self.longest:,}")
+        if ids.ndim == 1:
+            return self.forward(ids[None], None if mask is None else mask[None])[0]
+        return self.logits(self.hidden_states(ids, Batch(ids, mask)))
+
+    def new_cache(self) -> KVCache:
+        from lamina.models.generation.kv_cache import KVCache
+
+        is_quantized = any(isinstance(module, quant.QuantizedMatrix) for module in self.modules())
+        dtype = dtypes.float16 if is_quantized else dtypes.float32
+        return KVCache(*self._cache_shape, context=self.context, dtype=dtype, device=self._any_parameter().device)
+
+    def logits_after(self, ids: Tensor, start: Tensor, cache: KVCache, *, every: bool = False) -> Tensor:
+        span = Continuation(ids, start, cache, last_layer=None if every else self.depth - 1)
+        return self.logits(self.hidden_states(ids, span)).float()
+
+    def _any_parameter(self) -> Tensor:
+        return next(self.parameters())
+
+    def initialize(self, std: float = 0.02) -> None:
+        """Draw the matrices from a normal distribution, and zero their biases."""
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding) and module.weight.device.type != "meta":
+                nn.init.normal_(module.weight, std=std)
+                if isinstance(module, nn.Linear) and module.bias is not None:
+                    nn.init.zeros_(module.bias)
+
+
+def has_own_head(weights: dict[str, Weight], embedding: str) -> bool:
+    """Whether the output matrix is there and differs from the embedding, which outranks a config that ties them."""
+    head, table = weights.get("lm_head.weight"), weights.get(embedding)
+    if head is None or table is None:
+        return False
+    return (head.type, head.shape) != (table.type, table.shape) or not np.array_equal(head.read(), table.read())

@@ -1,0 +1,1 @@
+"""Low-rank adapters (LoRA), and their files in PEFT's format."""

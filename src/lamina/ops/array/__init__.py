@@ -1,0 +1,1 @@
+"""Making, viewing, joining, indexing and sorting tensors."""

@@ -1,0 +1,203 @@
+"""Stacks, tiles, turns and grids: NumPy's ways to arrange tensors, made of views and joins."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.errors import ShapeError
+from lamina.core.layout import Shape
+from lamina.core.spec import Size, common_device
+from lamina.core.tensor import Tensor
+from lamina.ops.array.conversion import clone, contiguous
+from lamina.ops.array.creation import empty, tensor
+from lamina.ops.array.joining import cat, flip, listed_tensors, repeat, stack
+from lamina.ops.array.views import flatten, movedim, reshape, transpose, view_op
+from lamina.ops.promotion import promoted
+from lamina.ops.registry import method, op
+
+concat = concatenate = cat
+
+
+@view_op
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`."""
+    return transpose(input, axis0, axis1)
+
+
+swapdims, moveaxis = method(transpose, "swapdims"), method(movedim, "moveaxis")
+
+
+@view_op
+def ravel(input: Tensor) -> Tensor:
+    """The elements as a contiguous vector, which is a view if it can be."""
+    return flatten(contiguous(input))
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape that tensors of these shapes broadcast to."""
+    given = [layout.as_shape([shape]) for shape in shapes]
+    if any(size < 0 for shape in given for size in shape):
+        raise ValueError(f"broadcast_shapes: a size cannot be negative, got {given}")
+    return Size(layout.broadcast("broadcast_shapes", *given))
+
+
+@method
+def sum_to_size(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
+    """Sum over the dimensions along which a tensor of this size would broadcast to the input's."""
+    shape, old = layout.as_shape(sizes if size is None else size), input._spec.shape
+    new = len(old) - len(shape)
+    if new < 0 or any(wanted not in (1, own) for wanted, own in zip(shape, old[new:])):
+        raise ShapeError(f"sum_to_size: {shape} does not broadcast to {old}")
+    dims = [dim for dim, own in enumerate(old) if dim < new or shape[dim - new] != own]
+    return reshape(input.sum(dims, keepdim=True), shape) if dims or not shape else input
+
+
+def _unpacked(name: str, tensors: Sequence[Any]) -> list[Tensor]:
+    """The tensors of `f(a, b)` or of `f([a, b])`."""
+    return listed_tensors(name, tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors)
+
+
+def _with_rank(name: str, rank: int, tensors: Sequence[Any], padded: Callable[[Shape], Shape]) -> Any:
+    if not tensors or (len(tensors) == 1 and isinstance(tensors[0], tuple | list) and not tensors[0]):
+        return ()
+    results = [x if x.ndim >= rank else p.reshape(x, shape=padded(x._spec.shape)) for x in _unpacked(name, tensors)]
+    return results[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else tuple(results)
+
+
+def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """Each tensor, with a number as a vector."""
+    return _with_rank("atleast_1d", 1, tensors, lambda shape: (1,))
+
+
+def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """Each tensor, with a number or a vector as a row."""
+    return _with_rank("atleast_2d", 2, tensors, lambda shape: (1, 1, *shape)[-2:])
+
+
+def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """Each tensor, with what `atleast_2d` would make a matrix given a last dimension of size 1."""
+    return _with_rank("atleast_3d", 3, tensors, lambda shape: (1, 1, *shape, 1)[-3:])
+
+
+@op(is_method=False)
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join side by side: vectors end to end, and others along the second dimension."""
+    parts = atleast_1d(listed_tensors("hstack", tensors))
+    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@op(is_method=False)
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the first dimension, with vectors as rows."""
+    return cat(atleast_2d(listed_tensors("vstack", tensors)))
+
+
+row_stack = vstack
+
+
+@op(is_method=False)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the third dimension, after `atleast_3d`."""
+    return cat(atleast_3d(listed_tensors("dstack", tensors)), 2)
+
+
+@op(is_method=False)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the second dimension, with vectors as columns."""
+    return cat([x if x.ndim > 1 else reshape(x, x.numel(), 1) for x in listed_tensors("column_stack", tensors)], 1)
+
+
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with these blocks down its diagonal, and zeros elsewhere. A vector is a row."""
+    if not tensors:
+        return empty(1, 0)
+    blocks = atleast_2d(promoted(*listed_tensors("block_diag", tensors)))
+    if any(x.ndim > 2 for x in blocks):
+        raise ShapeError(f"block_diag: expected at most 2 dimensions, got shapes {[x._spec.shape for x in tensors]}")
+    *starts, width = itertools.accumulate([x.shape[1] for x in blocks], initial=0)
+    return cat(
+        [
+            p.embed(x, shape=(len(x), width), index=((0, len(x), 1), (start, x.shape[1], 1)))
+            for x, start in zip(blocks, starts)
+        ]
+    )
+
+
+@view_op
+def tile(input: Tensor, *counts: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """`repeat`, where leading dimensions without a count have one copy."""
+    repeats = layout.as_shape(counts if dims is None else dims)
+    return repeat(input, (1,) * (input.ndim - len(repeats)) + repeats)
+
+
+def _flipped(name: str, input: Tensor, dim: int) -> Tensor:
+    if input.ndim <= dim:
+        raise ShapeError(f"{name}: expected at least {dim + 1} dimensions, got shape {input._spec.shape}")
+    return flip(input, dim)
+
+
+@view_op
+def flipud(input: Tensor) -> Tensor:
+    """A copy with the rows in reverse order."""
+    return _flipped("flipud", input, 0)
+
+
+@view_op
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with the columns in reverse order."""
+    return _flipped("fliplr", input, 1)
+
+
+@view_op
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned by `k` right angles, from the first of two dimensions towards the second."""
+    rank = input.ndim
+    if len(dims) != 2 or not all(-rank <= dim < rank for dim in dims) or (dims[0] - dims[1]) % rank == 0:
+        raise ShapeError(f"rot90: expected two different dimensions of shape {input._spec.shape}, got {dims}")
+    turns = layout.as_size(k) % 4
+    if turns % 2:
+        return transpose(flip(input, dims[1] if turns == 1 else dims[0]), *dims)
+    return (
+        flip(input, dims) if turns else p.fill(input, dtype=input.dtype, shape=input._spec.shape, device=input.device)
+    )
+
+
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Views of vectors on the grid that they span, one dimension each. With "xy", the first two swap dimensions."""
+    vectors = _unpacked("meshgrid", tensors)
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', not {indexing!r}")
+    if any(x.ndim > 1 for x in vectors):
+        raise ShapeError(f"meshgrid: expected numbers or vectors, got shapes {[x._spec.shape for x in vectors]}")
+    dtypes.require_same("meshgrid", *[x.dtype for x in vectors])
+    common_device("meshgrid", [x._spec for x in vectors])
+    dims = list(range(len(vectors)))
+    if indexing == "xy":
+        dims[:2] = reversed(dims[:2])
+    shape = tuple([vectors[dim].numel() for dim in dims])
+    lines = [reshape(x, layout.replace_at([1] * len(dims), dim, x.numel())) for x, dim in zip(vectors, dims)]
+    return tuple([p.expand(line, shape=shape) for line in lines])
+
+
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take one element from every vector."""
+    if any(x.ndim != 1 for x in listed_tensors("cartesian_prod", tensors)):
+        raise ShapeError(f"cartesian_prod: expected vectors, got shapes {[x._spec.shape for x in tensors]}")
+    return tensors[0] if len(tensors) == 1 else flatten(stack(meshgrid(tensors), -1), 0, -2)
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` of a vector's elements, in the order of `itertools`."""
+    if input.ndim != 1 or r < 0:
+        raise ShapeError(f"combinations: expected a vector and r >= 0, got shape {input._spec.shape} and r={r}")
+    if not r:
+        return clone(input[:0])
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    chosen = np.fromiter(itertools.chain.from_iterable(choose(range(len(input)), r)), np.int64).reshape(-1, r)
+    return input[tensor(chosen, device=input.device)]

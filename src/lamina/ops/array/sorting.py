@@ -1,0 +1,145 @@
+"""Sorting, and running sums and products."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import ShapeError
+from lamina.core.layout import Shape
+from lamina.core.tensor import Tensor
+from lamina.ops.array.conversion import contiguous, converted, widened
+from lamina.ops.array.gathering import gather
+from lamina.ops.array.joining import cat, flip, stack
+from lamina.ops.chunking import by_rows, cuts_along, in_blocks
+from lamina.ops.elementwise.floating_point import logaddexp
+from lamina.ops.reductions.basic import ValuesAndIndices
+from lamina.ops.reductions.cumulative import scanned
+from lamina.ops.registry import op
+from lamina.ops.rules.define import partials, transposes
+
+# `topk` sorts only a part of each row if it keeps one element in this many at most, of a tensor at least this large.
+_SPARSE, _WORTH_SIFTING = 32, 4096
+
+
+def _in_memory_order(input: Tensor, dim: int) -> tuple[Tensor, int, Shape | None]:
+    """The tensor with its dimensions as they lie in memory, the place of `dim` there, and any way back."""
+    spec, dim = input._spec, layout.wrap_dim("sort", dim, input.ndim)
+    if len(spec.strides) != input.ndim or spec.is_contiguous:
+        return input, dim, None
+    order = layout.memory_order(input.ndim, [spec.strides])
+    return input.permute(order), order.index(dim), layout.inverse_permutation(order)
+
+
+@op
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
+    """The indices that sort along `dim`. Equal elements always keep their order, and NaN is the largest."""
+    input, dim, back = _in_memory_order(input, dim)
+    indices = p.argsort(input, dim=dim, descending=bool(descending)) if input.ndim else argsort(input[None])[0]
+    return indices.permute(back) if back else indices
+
+
+@op
+def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> ValuesAndIndices:
+    """The elements in order along `dim`, and where each came from."""
+    input, dim, back = _in_memory_order(input, dim)
+    indices = argsort(input, dim, descending)
+    return ValuesAndIndices(*[x.permute(back) if back else x for x in (gather(input, dim, indices), indices)])
+
+
+@op
+def msort(input: Tensor) -> Tensor:
+    """The elements in order along the first dimension."""
+    return sort(input, 0).values
+
+
+def _contenders(rows: Tensor, k: int, largest: bool) -> Tensor:
+    """The rising indices of a part of each row that holds its top `k`: the `k` best of its blocks, and what is over."""
+    length, device = rows.shape[-1], rows.device
+    size = math.isqrt(length // k)
+    blocks = rows[..., : length - length % size].unflatten(-1, (-1, size))
+    if largest or not rows.is_floating_point():
+        best = blocks.amax(-1) if largest else blocks.amin(-1)
+    else:  # NaN comes last in order, so it is a block's best only if there is nothing else
+        is_nan = blocks != blocks
+        best = p.where(is_nan.all(-1), math.nan, p.where(is_nan, math.inf, blocks).amin(-1))
+    chosen = sort(argsort(best, -1, largest)[..., :k]).values
+    inside = (chosen[..., None] * size + p.positions(shape=(size,), device=device)).flatten(-2)
+    over = p.positions(shape=(length % size,), device=device) + (length - length % size)
+    return cat([inside, over.expand(*rows.shape[:-1], -1)], -1)
+
+
+def _top(rows: Tensor, k: int, largest: bool) -> Tensor:
+    if not k or rows.shape[-1] < _SPARSE * k:
+        return by_rows("topk", lambda block: argsort(block, -1, largest)[..., :k], rows, 8)
+    contenders = _contenders(rows, k, largest)
+    return gather(contenders, -1, argsort(gather(rows, -1, contenders), -1, largest)[..., :k])
+
+
+@op
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+    """The `k` largest or smallest elements along `dim`, in order, and where each came from."""
+    k, length = layout.as_size(k), input.size(dim) if input.ndim else 1
+    if not 0 <= k <= length:
+        raise ShapeError(f"topk: cannot take {k} elements along dimension {dim} of shape {input._spec.shape}")
+    if input.numel() < _WORTH_SIFTING:
+        indices = argsort(input, dim, largest)
+        indices = indices.narrow(dim, 0, k) if input.ndim else indices
+    else:
+        indices = _top(input.detach().movedim(dim, -1), k, largest).movedim(-1, dim)
+    indices = contiguous(indices)
+    return ValuesAndIndices(gather(input, dim, indices), indices)
+
+
+def _running(combine: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    dim = layout.wrap_dim(f"cum{combine}", dim, input.ndim)
+    input = converted(input, dtype or (input.dtype if input.dtype.is_differentiable else dtypes.int64))
+    return p.scan(input, dim=dim, combine=combine) if input.ndim else input.clone()
+
+
+@op(inplace=True)
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running sum along `dim`."""
+    return _running("sum", input, dim, dtype)
+
+
+@op(inplace=True)
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product along `dim`."""
+    return _running("prod", input, dim, dtype)
+
+
+def _scan_jvp(y: Tensor, x: Tensor, dot: Tensor, dim: int, combine: str) -> Tensor:
+    if combine == "sum":
+        return cumsum(dot, dim)
+    # Up to the first zero, each factor can be divided out; from there on, only that zero's own tangent counts.
+    zeros_so_far = cumsum(x == 0, dim)
+    is_first_zero = (x == 0) & (zeros_so_far == 1)
+    before = y * cumsum(p.where(zeros_so_far == 0, dot, 0) / p.where(x == 0, 1, x), dim)
+    return before + cumprod(p.where(is_first_zero, 1, x), dim) * cumsum(p.where(is_first_zero, dot, 0), dim)
+
+
+partials(p.scan, _scan_jvp)
+transposes(p.scan, lambda ct, x, dim, combine: flip(cumsum(flip(ct, dim), dim), dim))
+
+
+@op
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))`, without overflow."""
+    dtypes.require("logcumsumexp", input.dtype, (dtypes.FLOATING, dtypes.COMPLEX))
+    dim = layout.wrap_dim("logcumsumexp", dim, input.ndim)
+    if not input.ndim or input.shape[dim] < 2:
+        return input.clone()
+    if input.dtype.is_complex:  # the order of the sums picks each logarithm's branch, so they go from left to right
+        first, *others = input.unbind(dim)
+        sums = [first]
+        for term in others:
+            sums.append(logaddexp(sums[-1], term))
+        return stack(sums, dim)
+    # No one shift suits every prefix, so the terms are added in pairs.
+    totals, cuts = widened(input), cuts_along(range(input.ndim), dim)
+    totals = in_blocks("logcumsumexp", partial(scanned, logaddexp, dim), [totals], cuts, 4 * totals.nbytes)
+    return converted(totals, input.dtype).contiguous()

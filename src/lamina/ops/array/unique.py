@@ -1,0 +1,95 @@
+"""The distinct elements or slices of a tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lamina.core import dtypes
+from lamina.core.errors import ShapeError
+from lamina.core.tensor import Tensor
+from lamina.ops.array.gathering import coordinates, index_select
+from lamina.ops.array.joining import cat
+from lamina.ops.array.sorting import sort
+from lamina.ops.array.views import existing_dim
+from lamina.ops.checks import require_values
+from lamina.ops.chunking import by_rows
+from lamina.ops.registry import op
+
+# Beyond this many, it pays to look whether int64 keys fit 32 bits, which sort in a quarter of the scratch memory.
+_FEW = 4096
+
+
+def run_starts(x: Tensor) -> Tensor:
+    """Whether each element differs from the one before it in the last dimension. The first does, and so does NaN."""
+    return cat([x.new_ones(x[..., :1].shape, dtype=dtypes.bool), x[..., 1:] != x[..., :-1]], -1)
+
+
+def _ranks(x: Tensor) -> Tensor:
+    """How many distinct values of its row each element is at least as large as."""
+    values, order = sort(x)
+    return order.scatter(-1, order, run_starts(values).cumsum(-1))
+
+
+def _keys(rows: Tensor) -> Tensor:
+    """A number for each row of a matrix, such that they compare as the rows do, element by element.
+
+    The ranks in two neighbouring columns make one number, so each round halves the columns.
+    """
+    columns, base = rows.T, len(rows) + 1
+    while (count := len(columns)) > 1:
+        ranks = by_rows("unique", _ranks, columns, 64)
+        columns = cat([ranks[: count - 1 : 2] * base + ranks[1::2], ranks[count - count % 2 :]])
+    return columns[0]
+
+
+def _sorted_runs(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """The order that sorts a vector, and where its runs then start."""
+    if keys.dtype is dtypes.int64 and len(keys) > _FEW and -(1 << 31) <= int(keys.amin()) <= int(keys.amax()) < 1 << 31:
+        keys = keys.int()
+    keys, order = sort(keys)
+    return order, run_starts(keys)
+
+
+def _distinct(name: str, input: Tensor, dim: int | None, sorts: bool, with_inverse: bool, with_counts: bool) -> Any:
+    require_values(name, input)
+    source, axis = (input.flatten(), 0) if dim is None else (input, existing_dim(name, input, dim))
+    source, length = source.movedim(axis, 0), source._spec.shape[axis]
+    if length and not source.numel():
+        raise ShapeError(f"{name}: the slices of shape {input._spec.shape} along dimension {dim} have no elements")
+    rows = source.detach().reshape(length, -1 if length else 1)
+    if sorts:
+        order, is_start = _sorted_runs(_keys(rows))
+    else:
+        is_start = run_starts(rows.T).any(0)
+    (starts,) = coordinates(is_start)
+    results = [index_select(source, 0, order[starts] if sorts else starts).movedim(0, axis)]
+    if with_inverse:
+        runs = is_start.cumsum(0).sub_(1)
+        inverse = runs.scatter(0, order, runs) if sorts else runs
+        results.append(inverse.reshape(input.shape) if dim is None else inverse)
+    if with_counts:
+        results.append(starts.diff(append=starts.new_full((1,), length)))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@op(out=False)
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `dim`, always in order.
+
+    With them may come the index among those of each element or slice of the input, and how often each appears.
+    """
+    return _distinct("unique", input, dim, True, return_inverse, return_counts)
+
+
+@op(out=False)
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """`unique`, which merges only neighbours that are equal, and keeps the order."""
+    return _distinct("unique_consecutive", input, dim, False, return_inverse, return_counts)

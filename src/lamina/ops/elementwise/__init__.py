@@ -1,0 +1,1 @@
+"""Functions of each element: arithmetic, comparisons, and the functions of `math`."""

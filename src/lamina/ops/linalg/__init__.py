@@ -1,0 +1,1 @@
+"""Matrix products, distances and linear algebra. `lamina.linalg` is the public namespace of the last."""

@@ -1,0 +1,83 @@
+"""What the rules and the functions of linear algebra share: parts of matrices, and batches of them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from lamina.core import dtypes, layout, rules
+from lamina.core import primitives as p
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive
+from lamina.core.primitives import linalg
+from lamina.core.primitives.host import HostPrimitive
+from lamina.core.tensor import Tensor
+from lamina.ops.registry import op
+from lamina.ops.rules.batching import all_batched
+from lamina.ops.rules.elementwise import conjugate
+from lamina.transforms.staging.fused import fused
+
+# Gives a function `out=`, and makes no method of it.
+function = op(is_method=False)
+
+
+def sizes(name: str, a: Tensor, *, is_square: bool = False) -> tuple[Shape, int, int]:
+    """The batch shape, rows and columns of a tensor that LAPACK can take."""
+    if not isinstance(a, Tensor):
+        raise TypeError(f"{name}: expected a tensor, got {type(a).__name__}")
+    return linalg.matrices(name, a._spec, is_square=is_square)
+
+
+def epsilon(x: Tensor) -> float:
+    return dtypes.finfo(x.dtype).eps
+
+
+def real_part(x: Tensor) -> Tensor:
+    return p.real(x) if x.dtype.is_complex else x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    """Unlike `x.mH`, a plain copy if it is complex."""
+    return conjugate(x.mT)
+
+
+def hermitian_part(x: Tensor) -> Tensor:
+    return (x + adjoint(x)) * 0.5
+
+
+def offsets(x: Tensor) -> Any:
+    """For each element of a matrix, its column less its row."""
+    rows, columns = x._spec.shape[-2:]
+    return p.positions(shape=(columns,), device=x.device) - p.positions(shape=(rows, 1), device=x.device)
+
+
+@fused(widen=False)
+def identity_like(x: Tensor) -> Tensor:
+    """One matrix, whatever the batch."""
+    return p.convert(offsets(x) == 0, dtype=x.dtype)
+
+
+@fused(widen=False)
+def unit_lower(x: Tensor) -> Tensor:
+    """The strict lower triangle, under a diagonal of ones."""
+    return p.where(offsets(x) < 0, x, offsets(x) == 0)
+
+
+def in_batch(x: Tensor, batch: Shape, rank: int = 2) -> Tensor:
+    """Broadcast all but the last `rank` dimensions."""
+    shape = (*batch, *x._spec.shape[x.ndim - rank :])
+    return x if shape == x._spec.shape else p.expand(x, shape=shape)
+
+
+def common_batch(name: str, a: Tensor, b: Tensor) -> Shape:
+    return layout.broadcast(f"{name} with batches", a._spec.shape[:-2], b._spec.shape[:-2])
+
+
+def _batch_together(primitive: Primitive, operands: list[Tensor], is_batched: list[bool], **params: Any) -> Any:
+    """Every primitive here takes any batch, as long as all of its operands have it."""
+    return primitive(*all_batched(operands, is_batched), **params)
+
+
+for _primitive in vars(linalg).values():
+    if isinstance(_primitive, HostPrimitive):
+        rules.batching[_primitive] = partial(_batch_together, _primitive)

@@ -1,0 +1,222 @@
+"""Losses that ask for a margin: between scores, or between distances. Their reductions are those of `losses`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.autocast import autocasting
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.tensor import Tensor
+from lamina.ops.array.conversion import converted
+from lamina.ops.array.ranges import arange
+from lamina.ops.checks import require_floats
+from lamina.ops.linalg.distances import pairwise_distance
+from lamina.ops.nn.activations import logsigmoid, relu
+from lamina.ops.nn.losses.elementwise import reduced, reduction_of
+from lamina.ops.nn.losses.loss_calls import reported
+from lamina.ops.promotion import for_arithmetic, quotient_dtype
+from lamina.transforms.staging.fused import fused
+
+
+def _require_one_rank(name: str, *tensors: Tensor) -> None:
+    if len({x.ndim for x in tensors}) > 1:
+        raise ShapeError(f"{name}: expected one number of dimensions, got shapes {[x._spec.shape for x in tensors]}")
+
+
+@reported
+@autocasting
+def soft_margin_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    losses = -logsigmoid(input * converted(target, input.dtype).expand_as(input))
+    return reduced(losses, reduction_of("soft_margin_loss", size_average, reduce, reduction))
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The binary cross-entropy of logits, times `weight`, averaged over the classes along the last dimension."""
+    losses = -(target * logsigmoid(input) + (1 - target) * logsigmoid(-input))
+    losses = (losses if weight is None else losses * weight).sum(input.ndim - 1) / input.shape[-1]
+    return reduced(losses, reduction_of("multilabel_soft_margin_loss", size_average, reduce, reduction))
+
+
+@autocasting
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`max(0, margin - target * (input1 - input2))`, where a target of 1 says that the first should be larger."""
+    _require_one_rank("margin_ranking_loss", input1, input2, target)
+    losses = (-target * (input1 - input2) + float(margin)).clamp_min(0)
+    return reduced(losses, reduction_of("margin_ranking_loss", size_average, reduce, reduction))
+
+
+@autocasting
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """For distances: `input` where the target is 1, and `max(0, margin - input)` where it is -1."""
+    losses = p.where(target != 1, (float(margin) - input).clamp_min(0), 0) + p.where(target != -1, input, 0)
+    return reduced(losses, reduction_of("hinge_embedding_loss", size_average, reduce, reduction))
+
+
+@autocasting
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """For two vectors: `1 - cosine` where the target is 1, and `max(0, cosine - margin)` where it is -1."""
+    name = "cosine_embedding_loss"
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        shapes = [x._spec.shape for x in (input1, input2, target)]
+        raise ShapeError(f"{name}: expected ([N,] D) twice and a target of ([N]), got {shapes}")
+    dtype = dtypes.promote_types(quotient_dtype(input1), quotient_dtype(input2))
+    a, b = for_arithmetic(name, dtype, input1, input2)
+    cosine = (a * b).sum(-1) / (((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)).sqrt()
+    losses = p.where(target == 1, 1 - cosine, p.where(target == -1, (cosine - margin).clamp_min(0), 0))
+    return converted(reduced(losses, reduction_of(name, size_average, reduce, reduction)), dtype)
+
+
+def _triplet_loss(
+    name: str, triplet: tuple[Tensor, ...], distance: Callable[..., Tensor], margin: float, swap: bool, reduction: str
+) -> Tensor:
+    if not margin > 0:
+        raise ValueError(f"{name}: margin must be positive, got {margin}")
+    _require_one_rank(name, *triplet)
+    anchor, positive, negative = triplet
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = p.minimum(far, distance(positive, negative))
+    return reduced((margin + near - far).clamp_min(0), reduction)
+
+
+@autocasting
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_with_distance_loss`, for the `pairwise_distance` of `p` and `eps`."""
+    name, distance = "triplet_margin_loss", partial(pairwise_distance, p=p, eps=eps)
+    reduction = reduction_of(name, size_average, reduce, reduction)
+    return _triplet_loss(name, (anchor, positive, negative), distance, margin, swap, reduction)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, where `d` is by default Euclidean.
+
+    With `swap`, the last distance is taken from the positive if that is nearer.
+    """
+    name = "triplet_margin_with_distance_loss"
+    distance = pairwise_distance if distance_function is None else distance_function
+    reduction = reduction_of(name, None, None, reduction)
+    return _triplet_loss(name, (anchor, positive, negative), distance, margin, swap, reduction)
+
+
+@fused
+def _total_shortfalls(scores: Tensor, times_listed: Tensor) -> Tensor:
+    """It is one kernel, since there is a term for every pair of classes."""
+    labels, others, weights = scores.unsqueeze(2), scores.unsqueeze(1), times_listed.unsqueeze(2)
+    shortfalls = 1 - labels + others
+    return p.where((times_listed.unsqueeze(1) != 0) | (shortfalls <= 0), 0, shortfalls * weights).sum((1, 2))
+
+
+def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
+    require_floats(name, input)
+    if target.dtype is not dtypes.int64:
+        raise DTypeError(f"{name}: class indices must be int64, not {target.dtype}")
+    if input.ndim > 2 or input._spec.shape[-1:] == (0,):
+        raise ShapeError(f"{name}: expected scores of shape ([N,] C) with some classes, got {input._spec.shape}")
+    return input if input.ndim == 2 else input.reshape(1, -1)
+
+
+@autocasting
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`weight[target] * max(0, margin - input[target] + input[i]) ** p`, summed over the other classes `i`, over C."""
+    name = "multi_margin_loss"
+    if p not in (1, 2) or (weight is not None and weight.ndim != 1):
+        raise ValueError(f"{name}: p must be 1 or 2 and the weight a vector, got p={p}")
+    scores = _score_rows(name, input, target)
+    rows, count = scores.shape
+    if target.ndim > 1 or target.numel() != rows or (weight is not None and len(weight) != count):
+        raise ShapeError(
+            f"{name} of {input._spec.shape}: expected {rows} targets, and weights for {count} classes if any"
+        )
+    classes = target.reshape(rows, 1)
+    shortfalls = relu(margin - scores.gather(1, classes) + scores) ** p
+    losses = shortfalls.masked_fill(arange(count, device=input.device) == classes, 0).sum(1) / count
+    if weight is not None:
+        losses = losses * weight[classes[:, 0]]
+    return reduced(losses.reshape(target.shape), reduction_of(name, size_average, reduce, reduction))
+
+
+@autocasting
+def multilabel_margin_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """`max(0, 1 - input[j] + input[i])`, summed over the labels `j` and the other classes `i`, over C.
+
+    Each row of `target` lists its labels, up to the first -1.
+    """
+    name = "multilabel_margin_loss"
+    scores = _score_rows(name, input, target)
+    if target.numel() != input.numel() or (input.ndim == 2 and target.shape != input.shape):
+        raise ShapeError(
+            f"{name}: the target's shape {target._spec.shape} differs from the input's {input._spec.shape}"
+        )
+    labels, count = target.reshape(scores.shape), scores.shape[1]
+    labels = p.checked(labels, (labels >= -1) & (labels < count), message=f"{name}: target {{}} is out of bounds")
+    is_listed = (labels < 0).cumsum(1) == 0
+    times_listed = scores.new_zeros(scores.shape).scatter_add(1, labels.clamp_min(0), converted(is_listed, input.dtype))
+    losses = _total_shortfalls(scores, times_listed) / count
+    return reduced(losses.reshape(input.shape[:-1]), reduction_of(name, size_average, reduce, reduction))

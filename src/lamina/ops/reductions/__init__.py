@@ -1,0 +1,1 @@
+"""Sums, extremes, statistics and running totals along dimensions."""

@@ -1,0 +1,202 @@
+"""Elements chosen by their rank: running extremes, medians, modes and quantiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lamina.autodiff.mutation import is_differentiated
+from lamina.core import dtypes, layout
+from lamina.core import primitives as p
+from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.primitive import Primitive
+from lamina.core.primitives.elementwise import EmptyReduction
+from lamina.core.tensor import Tensor
+from lamina.ops.array.conversion import contiguous
+from lamina.ops.array.gathering import gather, with_a_dim
+from lamina.ops.array.sorting import argsort, sort
+from lamina.ops.array.unique import run_starts
+from lamina.ops.chunking import by_rows
+from lamina.ops.reductions.basic import ValuesAndIndices, axes_of
+from lamina.ops.registry import op
+
+_INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
+
+
+def _places(rows: Tensor) -> Tensor:
+    return p.positions(shape=rows._spec.shape[-1:], device=rows.device)
+
+
+def _running(extreme: Primitive, rows: Tensor) -> Tensor:
+    """The running maximum or minimum along the last dimension.
+
+    That of neighbouring pairs gives every second result, and one more step the others, so the work is linear.
+    """
+    if (length := rows.shape[-1]) < 2:
+        return rows
+    odd = _running(extreme, extreme(rows[..., : length - 1 : 2], rows[..., 1::2]))
+    result = rows.new_empty(rows.shape)
+    result[..., :1], result[..., 1::2] = rows[..., :1], odd
+    result[..., 2::2] = extreme(odd[..., : (length - 1) // 2], rows[..., 2::2])
+    return result
+
+
+def _last_marked(marks: Tensor) -> Tensor:
+    """For each place in the last dimension, the latest one up to it that is marked."""
+    return _running(p.maximum, p.where(marks, _places(marks), 0))
+
+
+def _records(name: str, extreme: Primitive, input: Tensor, dim: int) -> ValuesAndIndices:
+    dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
+    dim = layout.wrap_dim(name, dim, input.ndim)
+    rows = with_a_dim(input.detach()).movedim(dim, -1)
+    indices = by_rows(name, lambda x: _last_marked((x == _running(extreme, x)) | (x != x)), rows, 16)
+    indices = contiguous(indices.movedim(-1, dim)).reshape(input.shape)
+    return ValuesAndIndices(gather(input, dim, indices), indices)
+
+
+@op
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The largest element so far along `dim`, or NaN after one, and the last index that holds it."""
+    return _records("cummax", p.maximum, input, dim)
+
+
+@op
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The smallest element so far along `dim`, or NaN after one, and the last index that holds it."""
+    return _records("cummin", p.minimum, input, dim)
+
+
+def _ranked(
+    name: str, input: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor, Tensor], Tensor | int]
+) -> ValuesAndIndices:
+    """One element of each row along `dim`. `rank(rows, order)` says how many of the row come before it in order."""
+    dim = layout.wrap_dim(name, dim, input.ndim)
+    rows = with_a_dim(input.detach()).movedim(dim, -1)
+    if not rows.shape[-1]:
+        raise EmptyReduction(f"{name}: cannot choose among no elements, in shape {input._spec.shape} along {dim}")
+
+    def chosen_in(rows: Tensor) -> Tensor:
+        chosen = rank(rows, order := argsort(rows))
+        return gather(order, -1, chosen) if isinstance(chosen, Tensor) else order.narrow(-1, chosen, 1).clone()
+
+    indices = by_rows(name, chosen_in, rows, 40)
+    indices = contiguous(indices.movedim(-1, dim))
+    results = gather(input, dim, indices), indices
+    return ValuesAndIndices(*[x if keepdim and input.ndim else x.squeeze(dim) for x in results])
+
+
+@op
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The `k`-th smallest element along `dim`, counting from one, and its index."""
+
+    def rank(rows: Tensor, order: Tensor) -> int:
+        if not 1 <= k <= rows.shape[-1]:
+            raise ShapeError(f"kthvalue: k={k} is out of range for dimension {dim} of shape {input._spec.shape}")
+        return layout.as_size(k) - 1
+
+    return _ranked("kthvalue", input, dim, keepdim, rank)
+
+
+def _numbers_in(rows: Tensor) -> Tensor:
+    """How many elements of each row are not NaN."""
+    return (rows == rows).sum(-1, keepdim=True)
+
+
+def _median(name: str, input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    def rank(rows: Tensor, order: Tensor) -> Tensor:
+        count, length = _numbers_in(rows), rows.shape[-1]
+        if skips_nan:
+            return p.maximum(count - 1, 0) >> 1
+        return p.where(count < length, count, (length - 1) // 2)
+
+    if dim is not None:
+        return _ranked(name, input, dim, keepdim, rank)
+    if not input.numel():
+        return (input.sum() * math.nan).to(input.dtype)
+    middle = _ranked(name, input.flatten(), 0, False, rank).values
+    if not is_differentiated(input):
+        return middle
+    # Equal elements share the gradient, as they do that of `amax`.
+    return p.where((input == middle) | (input.isnan() & middle.isnan()), input, -math.inf).amax()
+
+
+@op
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element in order, the lower one of two, or NaN if there is one; along `dim`, with its index."""
+    return _median("median", input, dim, keepdim, skips_nan=False)
+
+
+@op
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median` of the elements that are not NaN."""
+    return _median("nanmedian", input, dim, keepdim, skips_nan=True)
+
+
+@op
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The commonest element along `dim`, the smallest if there are several, and the last index that holds it."""
+
+    def rank(rows: Tensor, order: Tensor) -> Tensor:
+        return (_places(rows) - _last_marked(run_starts(gather(rows, -1, order)))).argmax(-1, keepdim=True)
+
+    return _ranked("mode", input, dim, keepdim, rank)
+
+
+def _fractions(name: str, q: Tensor | float, input: Tensor) -> Tensor:
+    if not isinstance(q, Tensor):
+        if not 0 <= q <= 1:
+            raise RuntimeError(f"{name}: q must lie between 0 and 1, got {q}")
+        return input.new_full((), q)
+    dtypes.require_same(name, input.dtype, q.dtype)
+    if q.ndim > 1:
+        raise ShapeError(f"{name}: q must be a number or a vector, not of shape {q._spec.shape}")
+    return q
+
+
+def _quantile(
+    name: str, input: Tensor, q: Tensor | float, dim: int | None, keepdim: bool, interpolation: str, skips_nan: bool
+) -> Tensor:
+    if input.dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"{name}: expected float32 or float64 values, got {input.dtype}")
+    if interpolation not in _INTERPOLATIONS:
+        raise RuntimeError(f"{name}: interpolation must be one of {_INTERPOLATIONS}, not {interpolation!r}")
+    if not input.numel():
+        raise EmptyReduction(f"{name}: cannot choose among no elements, in shape {input._spec.shape}")
+    q, axes = _fractions(name, q, input), axes_of(name, input, dim)
+    rows = sort(input.flatten() if dim is None else with_a_dim(input).movedim(dim, -1)).values
+    count, last = _numbers_in(rows), rows.shape[-1] - 1
+    fractions = with_a_dim(q).double() if last >> 24 else with_a_dim(q)  # float32 counts no further
+    ranks = fractions * p.maximum(count - 1, 0) if skips_nan else p.where(count <= last, last, fractions * last)
+
+    def at(whole: Tensor) -> Tensor:
+        message = f"{name}: q must lie between 0 and 1"
+        return gather(rows, -1, p.checked(whole.long(), (q >= 0) & (q <= 1), message=message))
+
+    if interpolation in ("linear", "midpoint"):
+        weight = (ranks - ranks.detach().floor()).to(input.dtype) if interpolation == "linear" else 0.5
+        result = at(ranks.floor()).lerp(at(ranks.ceil()), weight)
+    else:
+        result = at({"lower": p.floor, "higher": p.ceil, "nearest": p.round}[interpolation](ranks))
+    kept = [1 if axis in axes else size for axis, size in enumerate(input.shape) if keepdim or axis not in axes]
+    return contiguous(result).movedim(-1, 0).reshape(*q.shape, *kept)
+
+
+@op
+def quantile(
+    input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """The value a fraction `q` of the way through the sorted elements. A vector of fractions adds a first dimension.
+
+    Between two elements it is "linear", "lower", "higher", "midpoint" or "nearest".
+    """
+    return _quantile("quantile", input, q, dim, keepdim, interpolation, skips_nan=False)
+
+
+@op
+def nanquantile(
+    input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """`quantile` of the elements that are not NaN."""
+    return _quantile("nanquantile", input, q, dim, keepdim, interpolation, skips_nan=True)

@@ -1,0 +1,1 @@
+"""The derivative and batching rules of the factorizations and solvers."""

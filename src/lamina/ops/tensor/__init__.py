@@ -1,0 +1,1 @@
+"""The tensor as a Python object: its methods, protocols, printing, pickling, subclasses, NumPy and DLPack."""

@@ -1,0 +1,1 @@
+"""`finetune`: from a file of records to LoRA adapters, on the Learner."""

@@ -1,0 +1,1 @@
+"""The Learner: its loop and step, its batches, its metrics and its logs."""

@@ -1,0 +1,1 @@
+"""From Python functions to compiled programs: `compile`, `trace` and `@fused`."""

@@ -1,0 +1,116 @@
+"""Where a traced program's roots are on this call: which of them overlap, and which have been given other memory."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Sequence
+from itertools import repeat
+from operator import is_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina.autodiff.conjugate_views import SignedView
+from lamina.core.memory.storage import Storage
+from lamina.core.recording.tracing import listening
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor, Tracer
+from lamina.transforms.staging.trace_recorder import Anchor, Root, TraceError, anchor
+
+
+def overlapping(roots: Sequence[Root], origins: Sequence[Tensor]) -> list[list[tuple[Root, int]]]:
+    """The roots in groups whose bytes overlap, each with its position. Only groups that are written are given."""
+    memories: dict[Storage | None, list[tuple[int, int, int, Root]]] = {}
+    for root, origin in zip(roots, origins):
+        if root.span is not None:
+            storage = origin._storage  # two storages can overlap only if both are shared with another library
+            start = origin._offset + (storage.address if storage.is_shared else 0)
+            entry = start + root.span[0], start + root.span[1], start, root
+            memories.setdefault(None if storage.is_shared else storage, []).append(entry)
+    groups: list[list[tuple[Root, int]]] = []
+    for entries in memories.values():
+        end = None
+        for low, high, start, root in sorted(entries, key=lambda entry: entry[0]):
+            if end is None or low >= end:
+                groups.append([])
+            groups[-1].append((root, start))
+            end = high if end is None else max(end, high)
+    return [group for group in groups if any(root.versions for root, _ in group)]
+
+
+def _layout(spec: Spec) -> tuple[Any, ...]:
+    return spec.dtype, spec.device, spec.shape, spec.strides
+
+
+def _memory(x: Tensor) -> Tensor:
+    return x._bare() if isinstance(x, SignedView) else x
+
+
+def _all_objects() -> list[Any]:
+    """Those that `gc.freeze` has put aside too. If it has since Lamina was imported, this function is one of them."""
+    objects = gc.get_objects()
+    if not any(map(is_, objects, repeat(_all_objects))):
+        gc.unfreeze()
+        objects = gc.get_objects()
+        gc.freeze()
+    return objects
+
+
+class _Holder(NamedTuple):
+    """A tensor, and how it showed its memory."""
+
+    tensor: weakref.ref[Tensor]
+    offset: int
+    spec: Spec
+    is_signed: bool
+
+
+class Holders:
+    """The tensors that showed each closed-over storage after tracing, so that `tensor.data = ...` can be followed.
+
+    Plans see only views and aliases of a weight, so the weight itself is looked for among all objects, once.
+    """
+
+    def __init__(self, origins: Sequence[Tensor]) -> None:
+        self._held: list[list[_Holder]] = [[] for _ in origins]
+        by_storage = {origin._storage: held for origin, held in zip(origins, self._held)}
+        for x in _all_objects() if origins else ():
+            is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor)
+            if is_tensor and (storage := getattr(bare := _memory(x), "_storage", None)) in by_storage:
+                by_storage[storage].append(_Holder(weakref.ref(x), bare._offset, bare._spec, x._is_signed))
+
+    def alive(self) -> list[Tensor]:
+        return [x for held in self._held for entry in held if (x := entry.tensor()) is not None]
+
+    def tracked(self) -> list[Tensor]:
+        return [x for x in self.alive() if x.requires_grad]
+
+    def are_in_place(self, origins: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+        """Whether another recording has the same roots, or equal ones where the function made a constant."""
+        with listening(None):
+            return all(
+                x._storage is y._storage or (not held and np.array_equal(x._storage.bytes(), y._storage.bytes()))
+                for x, y, held in zip(origins, others, self._held, strict=True)
+            )
+
+    def followed(self, name: str, origins: Sequence[Tensor]) -> list[Tensor]:
+        """The origins, each moved to where its tensors are now."""
+        return [self._moved(name, origin, held) for origin, held in zip(origins, self._held)]
+
+    @staticmethod
+    def _moved(name: str, origin: Tensor, held: list[_Holder]) -> Tensor:
+        places = set()
+        for reference, offset, spec, is_signed in held:
+            if (x := reference()) is None:
+                continue
+            if x._is_signed != is_signed:
+                raise TraceError(f"{name} closes over a conjugate's view that now has other memory; trace it again")
+            x = _memory(x)
+            if _layout(x._spec) != _layout(spec):
+                was, now = (f"{each} on {each.device} with strides {each.strides}" for each in (spec, x._spec))
+                raise TraceError(f"{name} closes over a tensor that was {was} and is now {now}; trace it again")
+            places.add((x._storage, x._offset - offset))
+        if len(places) > 1:
+            raise TraceError(f"{name} closes over tensors that no longer share their memory; trace it again")
+        return anchor(*places.pop(), origin) if places else origin

@@ -1,0 +1,240 @@
+"""Recording one call of a function for good: nothing runs, and no tensor that existed before is left changed."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+from lamina.autodiff.tape.nodes import ViewHistory
+from lamina.autodiff.tape.recording import edge_of
+from lamina.base.signals import intercepted
+from lamina.compiler.recorder import Recorder
+from lamina.compiler.segment import Reference, Segment, destinations_start
+from lamina.core import layout
+from lamina.core import primitives as p
+from lamina.core.autocast import autocast_with
+from lamina.core.dispatch import state, unobserved
+from lamina.core.memory.storage import Storage, pending_storage
+from lamina.core.plan import Plan
+from lamina.core.recording.interrupts import handle_apart
+from lamina.core.recording.tracing import listening, tracing
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor, make_tensor
+
+
+class TraceError(RuntimeError):
+    """A function cannot be traced, or a traced function cannot take these arguments."""
+
+
+class Anchor(Tensor):
+    """A trace's own hold on memory, told apart from the tensors that the user holds."""
+
+    __slots__ = ()
+
+
+def anchor(storage: Storage, offset: int, like: Tensor) -> Tensor:
+    held = make_tensor(storage, offset, like._spec, like._counter)
+    held.__class__ = Anchor
+    return held
+
+
+@dataclass(eq=False)
+class Root:
+    """Memory that exists before the program runs: an input's, or that of tensors that the function closes over."""
+
+    # Offsets count from this tensor's.
+    origin: Tensor
+    # The program's arguments that lie in it, by offset.
+    arguments: dict[int, int] = field(default_factory=dict)
+    # The bytes that the steps touch, from the first to past the last.
+    span: tuple[int, int] | None = None
+    # Of each tensor that it is written through, the version counter and the version that it had before.
+    versions: dict[Any, int] = field(default_factory=dict)
+
+    def touch(self, x: Tensor) -> None:
+        low, high = (x._offset + bound * x.dtype.itemsize for bound in layout.span(x._spec.shape, x._spec.strides))
+        self.span = (low, high) if self.span is None else (min(low, self.span[0]), max(high, self.span[1]))
+
+
+class Location(NamedTuple):
+    """A layout in a root, or in a storage that the program creates."""
+
+    is_created: bool
+    number: int
+    offset: int
+    spec: Spec
+
+
+def _no_value() -> NoReturn:
+    if tracing.listener is not None:
+        tracing.listener.refuse_read()
+    raise TraceError("this tensor was made while a function was traced, and has no value; return it from the function")
+
+
+class TraceRecorder(Recorder):
+    """A recorder that never flushes. The first roots are the inputs."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.steps: list[tuple[Any, ...]] = []
+        self.roots: list[Root] = []
+        # A number, or the number of a root and an offset into it.
+        self.arguments: list[Any] = []
+        self._inputs = 0
+        # Whether a write gave a tensor that existed before a new place on the tape.
+        self.tracks_writes = False
+        self._root_numbers: dict[Storage, int] = {}
+        self._created_numbers: dict[Storage, int] = {}
+        # The tensors on roots, by id, each with the history, the edge, the `.grad` and its last addition from before.
+        self._histories: dict[int, tuple[weakref.ref[Tensor], Any, Any, Any, Any]] = {}
+
+    def stand_in(self, spec: Spec, requires_grad: bool) -> Tensor:
+        """The next input."""
+        x = make_tensor(pending_storage(spec.nbytes, _no_value), 0, spec)
+        self._inputs = self._root_number(x) + 1
+        if requires_grad:
+            self.note_history(x.requires_grad_())
+        return x
+
+    def locate(self, x: Tensor) -> Location:
+        if (number := self._created_numbers.get(x._storage)) is not None:
+            return Location(True, number, x._offset, x._spec)
+        return Location(False, self._root_number(x), x._offset, x._spec)
+
+    def _root_number(self, x: Tensor) -> int:
+        if x._storage not in self._root_numbers:
+            self._root_numbers[x._storage] = len(self.roots)
+            self.roots.append(Root(anchor(x._storage, 0, x)))
+        return self._root_numbers[x._storage]
+
+    def _reference(self, x: Any, is_written: bool) -> Reference:
+        if not isinstance(x, Tensor):
+            self.arguments.append(x)
+            return len(self.arguments) - 1
+        is_created, number, offset, _ = self.locate(x)
+        if is_created:
+            return number, offset
+        root = self.roots[number]
+        root.touch(x)
+        if number >= self._inputs:
+            self.note_history(x._history.base if type(x._history) is ViewHistory else x)
+        if is_written:
+            root.versions.setdefault(x._counter, x._version)
+            root.origin._counter = x._counter
+        if offset not in root.arguments:
+            root.arguments[offset] = len(self.arguments)
+            self.arguments.append((number, offset))
+        return root.arguments[offset]
+
+    def note_history(self, x: Tensor) -> None:
+        """Have a tensor get its present history back when the recording ends."""
+        if (known := self._histories.get(id(x))) is None or known[0]() is not x:
+            history = x._history
+            edge, grad, addition = [getattr(history, name, None) for name in ("edge", "grad", "last_addition")]
+            self._histories[id(x)] = weakref.ref(x), history, edge, grad, addition
+
+    def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
+        if self.steps and (first := self.steps[0][0].schedule.device) is not plan.schedule.device:
+            raise TraceError(f"trace: {self.name} computes on {first} and on {plan.schedule.device}; it must use one")
+        start = destinations_start(plan)
+        self.steps.append((plan, *[self._reference(x, position >= start) for position, x in enumerate(operands)]))
+        sources = [*operands]
+        for spec, nbytes in plan.fresh:
+            sources.append(make_tensor(pending_storage(nbytes, _no_value), 0, spec))
+            self._created_numbers[sources[-1]._storage] = len(self._created_numbers)
+        return results_of(plan, sources)
+
+    def flush(self, reason: str | None = None) -> NoReturn:
+        self.refuse_read()
+
+    def refuse_read(self) -> NoReturn:
+        raise TraceError(
+            f"trace: {self.name} reads a tensor's value, as item(), printing, `if`, a mask or a 0-d index does. "
+            "A traced function runs no Python on later calls, so it would keep the first value; use lamina.compile"
+        )
+
+    def refuse_draw(self) -> NoReturn:
+        raise TraceError(
+            f"trace: {self.name} draws random numbers, and would repeat them on every call. "
+            "Pass them as an input, call eval() on a module with dropout, or use lamina.compile"
+        )
+
+    def allocate(self, spec: Spec) -> Tensor:
+        with unobserved():
+            flat = p.fill(0, dtype=spec.dtype, shape=(spec.nbytes // spec.dtype.itemsize,), device=spec.device)
+        return make_tensor(flat._storage, 0, spec)
+
+    def adopt(self, constant: Tensor) -> Tensor:
+        with unobserved():
+            return p.convert(constant, dtype=constant.dtype)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        outer = state.executor, state.observer
+        try:
+            with intercepted(handle_apart), listening(self):  # first, so that no handler's op is recorded
+                try:
+                    state.executor, state.observer = self, None
+                    with autocast_with({}):
+                        yield
+                finally:
+                    state.executor, state.observer = outer
+        finally:
+            sets_grad = self._undo()
+        if sets_grad:
+            raise TraceError(
+                f"trace: {self.name} sets a tensor's .grad, which later calls could not; use autograd.grad"
+            )
+
+    def _undo(self) -> bool:
+        """Put versions and histories back. Says whether a `.grad` had been set."""
+        for root in self.roots:
+            for counter, version in root.versions.items():
+                counter.version = version
+        sets_grad = False
+        for reference, history, edge, grad, addition in self._histories.values():
+            if (x := reference()) is None:
+                continue
+            latest = getattr(history, "last_addition", addition)
+            if latest is not addition and latest[0] != threading.get_ident():  # another thread's backward
+                grad = history.grad
+            sets_grad = sets_grad or (x.grad is not None and x.grad is not grad)
+            self.tracks_writes = self.tracks_writes or (edge_of(x) is not edge and not x.is_leaf)
+            x._history = history
+            if history is not None:
+                history.edge, history.grad = edge, grad
+        self._histories.clear()
+        return sets_grad
+
+    def segment(self, outputs: Sequence[Location]) -> Segment:
+        """The steps, for roots that do not overlap."""
+        steps = self.steps
+        if not any(plan.name.endswith("_backward") for plan, *_ in steps):  # it only infers, whatever the grad mode
+            steps = [(_untracked(plan), *references) for plan, *references in steps]
+        live = sorted({x.number for x in outputs if x.is_created})
+        return Segment(tuple(steps), tuple(live), tuple([group_of([(x, 0)]) for x in self.roots if x.versions]))
+
+
+def _untracked(plan: Plan) -> Plan:
+    plan = copy.copy(plan)
+    plan.is_tracked = False
+    return plan
+
+
+def group_of(roots: Sequence[tuple[Root, int]]) -> tuple[tuple[int, int], ...]:
+    """An entry of `Segment.written`, for roots at these positions in one memory."""
+    placed = [(number, start + offset) for root, start in roots for offset, number in root.arguments.items()]
+    return tuple([(number, position - placed[0][1]) for number, position in placed])
+
+
+def results_of(plan: Plan, sources: Sequence[Any]) -> Any:
+    results = [
+        make_tensor(sources[at]._storage, sources[at]._offset + offset, spec, sources[at]._counter)
+        for at, offset, spec in plan.results
+    ]
+    return tuple(results) if plan.has_many_results else results[0]

@@ -1,0 +1,88 @@
+"""`explain`: what the compiler makes of one call."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from lamina.compiler import runtime
+from lamina.compiler.options import Options
+from lamina.compiler.program import Program
+from lamina.compiler.recorder import Recorder
+from lamina.compiler.segment import Segment
+from lamina.core.graphs.launches import itemized
+from lamina.core.memory.storage import Storage
+from lamina.transforms.staging.compile import options_of
+from lamina.transforms.tools.report import Explanation, ProgramReport, Split
+
+_LIBRARIES = {"lamina", "numpy", *sys.stdlib_module_names}
+# Functions whose names would not tell the user what wanted a value.
+_GO_BETWEENS = ("__call__", "explain", "forward")
+
+
+class _Explainer:
+    """Runs each segment as `compile` would, and takes notes."""
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.explanation, self.recorder = options, Explanation(), Recorder(self.run)
+        self.numbers: dict[Segment, int] = {}
+        self.has_returned = False
+
+    def run(self, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> bool:
+        programs = self.explanation.programs
+        if (number := self.numbers.get(segment)) is None:
+            programs.append(self.compiled(segment))
+            number = self.numbers[segment] = len(programs) - 1
+        programs[number].runs += 1
+        if not self.has_returned:
+            self.explanation.splits.append(_split(number, self.recorder.reason, sys._getframe()))
+        return runtime.run(self.options, segment, arguments, created)
+
+    def compiled(self, segment: Segment) -> ProgramReport:
+        """A cached program has forgotten its graphs, so this builds it anew."""
+        report = ProgramReport([step[0].name for step in segment.steps])
+        if "functionalize" not in self.options.disabled:
+            program = Program(segment, self.options, log=report.passes.__setitem__)
+            runtime.programs.put((segment, self.options), program)
+            report.kernels, report.arena_bytes, _ = itemized(program.schedule)
+            report.weight_kernels = [x for each in program.constants for x in itemized(each.schedule).launches]
+        return report
+
+
+def _split(program: int, reason: str | None, frame: FrameType) -> Split:
+    """Find the innermost line of the user's, and without a `reason`, the function of Lamina's that it called."""
+    reader = "something"
+    while frame.f_back and (module := frame.f_globals.get("__name__") or "").partition(".")[0] in _LIBRARIES:
+        if module.startswith("lamina.") and _is_telling(frame.f_code):
+            reader = f"{frame.f_code.co_qualname}()"
+        frame = frame.f_back
+    reason = reason or f"{reader} needed a value"
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return Split(program, reason, file, line, linecache.getline(file, line, frame.f_globals).strip())
+
+
+def _is_telling(code: CodeType) -> bool:
+    is_private = code.co_name.startswith("_") and not code.co_name.endswith("__")
+    return not (is_private or "<" in code.co_qualname or code.co_name in _GO_BETWEENS)
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Call a function or a module once, compiled, and report what the compiler did. The call's effects are real.
+
+    Printing the report shows each program's graph as captured and after each pass, its kernels and the size of its
+    arena, and every line that split the call into several programs, with the reason. It also has `result`, `programs`,
+    `splits` and `assembly()`. If `function` came from `compile`, the options given there apply.
+    """
+    if not callable(function):
+        raise TypeError(f"explain: expected a function or a module, got {type(function).__name__}")
+    explainer = _Explainer(options_of(function))
+    with explainer.recorder.recording():
+        try:
+            explainer.explanation.result = function(*args, **kwargs)
+        finally:
+            explainer.has_returned = True
+    explanation, explainer.explanation = explainer.explanation, Explanation()  # the recorder's cycle must not hold it
+    return explanation
