@@ -54,7 +54,9 @@ def test_forward_and_both_gradients(algorithm, image, outputs, padding, channels
     shapes = image, (outputs, image[1], 3, 3)
     names = check(lambda x, w: layer(x, w, padding=padding), shapes, channels_last=channels_last)
     assert ("convolution" in names) == (algorithm == "product")
-    assert ("sandwich" in names) == ("convolution_to_filters" not in names) == algorithm.startswith("winograd")
+    assert (
+        ("winograd_transform" in names) == ("convolution_to_filters" not in names) == algorithm.startswith("winograd")
+    )
 
 
 @pytest.mark.parametrize("trains", [True, False])
@@ -68,7 +70,9 @@ def test_one_after_another_with_enclosed_padding(algorithm, trains):
 
 @pytest.mark.parametrize("algorithm", ["winograd 2"], indirect=True)
 def test_a_transposed_layer(algorithm):
-    assert "sandwich" in check(lambda x, w: layer(x, w, F.conv_transpose2d, padding=1), [(2, 3, 5, 4), (3, 8, 3, 3)])
+    assert "winograd_transform" in check(
+        lambda x, w: layer(x, w, F.conv_transpose2d, padding=1), [(2, 3, 5, 4), (3, 8, 3, 3)]
+    )
 
 
 @pytest.mark.parametrize("algorithm", ["winograd 2"], indirect=True)

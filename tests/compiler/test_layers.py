@@ -98,7 +98,7 @@ def check_non_finite(device, where, value):
         return y.detach(), *lamina.autograd.grad(y, leaves, seed)
 
     compilation = Compilation(run)
-    assert compilation.names("choose_convolutions").count("sandwich") == 9
+    assert compilation.names("choose_convolutions").count("winograd_transform") == 9
     for got, wanted in zip(compilation.result, run()):
         assert_same_where_not_finite(got, wanted)
 

@@ -98,7 +98,7 @@ def test_choose_convolutions_takes_winograd_for_many_channels():
     on, off = with_and_without(
         "choose_convolutions", lambda x, w: F.conv2d(x, w, padding=1).relu(), (4, 64, 8, 8), (64, 64, 3, 3)
     )
-    assert "sandwich" in launched(on) and "convolution" not in launched(on) and "convolution" in launched(off)
+    assert "winograd_transform" in launched(on) and "convolution" not in launched(on) and "convolution" in launched(off)
 
 
 def test_pack_weights_packs_what_is_fixed():

@@ -99,7 +99,7 @@ def copies(rng, dtype):
     index = tuple((1, size, step) if rng.random() < 0.7 else (size, size, -1) for size in shape)
     compare(
         rng,
-        p.embed if dtype.is_complex else pick(rng, [p.embed, p.embed_in_lowest]),
+        p.pad if dtype.is_complex else pick(rng, [p.pad, p.pad_with_lowest]),
         x,
         shape=(2, *[step * size + 2 for size in shape]),
         index=(1, *index),
@@ -203,10 +203,10 @@ def convolution(rng, dtype, rank, large=False):
         compare(rng, p.convolution_to_filters, image, result, sliding=sliding, taps=taps, slack=1)
 
 
-def sandwich(rng):
+def winograd_transform(rng):
     matrix = ((1.0, 0.0, -1.0), (0.5, 2.0, 0.0))
     x = values(rng, (3, *random_shape(rng, 1), 3, *random_shape(rng, 1)), lamina.float32)
-    compare(rng, p.sandwich, x, matrix=matrix, dims=(0, 2), slack=1)
+    compare(rng, p.winograd_transform, x, matrix=matrix, dims=(0, 2), slack=1)
 
 
 def attention(rng, dtype, mask, is_causal, drops):

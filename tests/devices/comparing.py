@@ -89,7 +89,7 @@ def laid_out(rng, x, writable=False):
 
 
 def on(device, x):
-    return numpy_views.wrap_array(x, lamina.device(device), is_shared=True) if isinstance(x, np.ndarray) else x
+    return numpy_views.wrap_array(x, lamina.device(device), is_exposed=True) if isinstance(x, np.ndarray) else x
 
 
 def as_list(results):

@@ -45,7 +45,7 @@ def tour():
     cases.ordering(rng, lamina.float32)
     for _ in range(2):
         cases.fusion(rng, large=True)
-        cases.sandwich(rng)
+        cases.winograd_transform(rng)
 
     x, rows = values(rng, (37, 45), lamina.float32), np.array([3, 0, 3])
     compare(rng, lambda x: x.contiguous()[:, ::2].sum(1), x, takes_out=False, slack=1)

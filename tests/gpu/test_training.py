@@ -66,7 +66,7 @@ def test_winograds_convolution(device):
     layer = nn.Sequential(nn.Conv2d(48, 48, 3, padding=1), nn.ReLU()).requires_grad_(False)
     x = lamina.randn(2, 48, 24, 24)
     expected, moved = layer(x), (layer.to(device), x.to(device))
-    assert "sandwich" in str(lamina.explain(*moved))
+    assert "winograd_transform" in str(lamina.explain(*moved))
     assert_close(lamina.compile(moved[0])(moved[1]), expected, 1e-4)
 
 

@@ -48,7 +48,7 @@ def _link(self):
         sides.append(self._prepare(is_joined=True)[0])
     del self.arena
     kernels = _names(
-        [x for each in self.launches if isinstance(each, program.Launch) for x in (each.kernel, each.callee)]
+        [x for each in self.launches if isinstance(each, program.CpuLaunch) for x in (each.kernel, each.callee)]
     )
 
     def run(*arguments):
@@ -73,7 +73,7 @@ def _link(self):
 
 
 def install():
-    program.Program.link = _link
+    program.CpuProgram.link = _link
     program.ALIGNMENT = 1  # of scratch memory
 
 

@@ -78,7 +78,7 @@ def one_of_each(rng, number):
     cases.contraction(rng, dtype, large)
     cases.convolution(rng, lamina.float32, 1 + number % 2)
     cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
-    for case in (cases.sandwich, quantized_product, cached_attention, small_matrices, compiled_layers):
+    for case in (cases.winograd_transform, quantized_product, cached_attention, small_matrices, compiled_layers):
         case(rng)
 
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lamina.autodiff.jvp import as_tuple
-from lamina.autodiff.mutation import Scope, Variable, value_of
+from lamina.autodiff.mutation import MutableTensor, Scope, value_of
 from lamina.autodiff.tape.nodes import Cotangents, History, Node, ViewHistory
 from lamina.autodiff.tape.recording import edge_of, view_history
 from lamina.core import primitives as p
@@ -62,7 +62,7 @@ class SignedView(Tensor):
         memory, (kept, writes) = self._memory[0], vars(self).get("_kept", (None, None))
         if kept is None or writes != (memory.writes, kept._storage.writes):
             values = self._flipped()
-        elif not memory.is_shared or state.executor is not None:
+        elif not memory.is_exposed or state.executor is not None:
             return kept
         elif np.array_equal((values := self._flipped())._storage.bytes(), kept._storage.bytes()):
             return kept  # a caller that asks twice must get one address
@@ -72,7 +72,7 @@ class SignedView(Tensor):
 
     def _operand(self) -> Tensor:
         """A plain tensor with these values and this place on the tape. Nothing may write to it."""
-        values = self._flipped() if self._memory[0].is_shared else alias(self._copy())
+        values = self._flipped() if self._memory[0].is_exposed else alias(self._copy())
         values._history = (edge := edge_of(self)) and History(edge)
         return values
 
@@ -254,7 +254,7 @@ class _Conjugation(Op):
     name, is_view = "conj", True
 
     def __call__(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        if type(x) is Variable and isinstance(scope := state.observer, Scope):
+        if type(x) is MutableTensor and isinstance(scope := state.observer, Scope):
             state.observer = scope.beneath
             try:
                 return scope.process(self, [x], {})

@@ -27,7 +27,7 @@ from lamina.core.tensor import Tensor, Tracer, layers
 class _View(NamedTuple):
     """The result at `position` of an op on `source`."""
 
-    source: Variable
+    source: MutableTensor
     op: Op
     params: dict[str, Any]
     position: int
@@ -40,7 +40,7 @@ def _forwarded(name: str) -> Any:
     Not so where nothing observes, as on another thread: an op would read it there, and lose the tangent.
     """
 
-    def get(variable: Variable) -> Any:
+    def get(variable: MutableTensor) -> Any:
         value = variable.value
         while isinstance(value, Dual) and state.observer is not None:
             value = value_of(value.primal)
@@ -49,7 +49,7 @@ def _forwarded(name: str) -> Any:
     return property(get, lambda variable, new: setattr(variable._untraced(), name, new))
 
 
-class Variable(Tracer):
+class MutableTensor(Tracer):
     """A tensor as the function under a transform sees it. One that outlives its tangents acts as the value beneath."""
 
     __slots__ = ("_root", "_value", "_view", "is_private", "scope", "writes")
@@ -61,7 +61,7 @@ class Variable(Tracer):
         self.writes: int = self._root.writes if self._root is not None else 0
 
     @property
-    def base(self) -> Variable:
+    def base(self) -> MutableTensor:
         return self if self._root is None else self._root
 
     @property
@@ -127,7 +127,7 @@ class Variable(Tracer):
 
 def value_of(x: Any) -> Any:
     """What a variable holds now. Anything else is itself."""
-    return x.value if type(x) is Variable else x
+    return x.value if type(x) is MutableTensor else x
 
 
 def handed_out(x: Any) -> Any:
@@ -152,20 +152,20 @@ class Scope(Observer):
         self.grad_enabled = state.grad_enabled
 
     def variable(self, x: Any) -> Any:
-        return Variable(self, value_of(x)) if isinstance(x, Tensor) else x
+        return MutableTensor(self, value_of(x)) if isinstance(x, Tensor) else x
 
     def private_variable(self, x: Any) -> Any:
         """A variable whose writes never reach the memory of `x`."""
-        return Variable(self, value_of(x), is_private=True) if isinstance(x, Tensor) else x
+        return MutableTensor(self, value_of(x), is_private=True) if isinstance(x, Tensor) else x
 
     def process(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        values = [x.value if type(x) is Variable else x for x in operands]
+        values = [x.value if type(x) is MutableTensor else x for x in operands]
         returned = call_op(op, values, params) if casting.precisions else op(*values, **params)
         if op.is_view and _shares_memory(op, values[0]._spec, params):
-            if type(source := operands[0]) is not Variable:
+            if type(source := operands[0]) is not MutableTensor:
                 return returned  # a view of a tensor from outside is as much outside
             views = (_View(source, op, params, position, state.grad_enabled) for position in count())
-            results = [Variable(self, value_of(x), view) for x, view in zip(as_tuple(returned), views)]
+            results = [MutableTensor(self, value_of(x), view) for x, view in zip(as_tuple(returned), views)]
             return tuple(results) if op.has_many_results else results[0]
         return tuple(map(self.variable, returned)) if isinstance(returned, tuple) else self.variable(returned)
 
@@ -195,13 +195,13 @@ def _shares_memory(op: Op, source: Spec, params: dict[str, Any]) -> bool:
 
 def _can_resize(destination: Tensor, operands: Sequence[Any]) -> bool:
     """An `out=` tensor without elements takes the result's shape."""
-    is_whole = type(destination) is Variable and destination._view is None
+    is_whole = type(destination) is MutableTensor and destination._view is None
     return is_whole and not destination.numel() and not any(destination is x for x in operands)
 
 
 def _is_memory(x: Tensor) -> bool:
     """Whether a write can go to the tensor's memory, where all its views will see it."""
-    if type(x) is not Variable:
+    if type(x) is not MutableTensor:
         return not isinstance(x, Tracer)
     return not (x.base.is_private or x.base.was_written or isinstance(x.base.value, Tracer))
 
@@ -216,7 +216,7 @@ def _unobserved_call(function: Any, /, *arguments: Any, **keywords: Any) -> None
 
 def _assign(name: str, destination: Tensor, value: Tensor) -> None:
     follower = getattr(value, "observer", None)
-    if type(destination) is not Variable or follower not in (None, *observers(destination.base.scope)):
+    if type(destination) is not MutableTensor or follower not in (None, *observers(destination.base.scope)):
         raise RuntimeError(
             f"{name}: cannot write values that a transform is following in place to a tensor of {destination._spec} "
             "from outside it; pass that tensor as a mapped or differentiated argument, or write to a clone"
@@ -235,7 +235,7 @@ def _assign(name: str, destination: Tensor, value: Tensor) -> None:
     base.writes += 1
 
 
-def _path_to_base(variable: Variable) -> Iterator[_View]:
+def _path_to_base(variable: MutableTensor) -> Iterator[_View]:
     while (view := variable._view) is not None:
         yield view
         variable = view.source

@@ -156,7 +156,7 @@ class Recorder:
             self._device = device
         destinations = operands[len(plan.operands) :]
         for x in destinations:
-            if x._storage.outsiders and x._storage.is_shared:  # another library may read it at any moment
+            if x._storage.outsiders and x._storage.is_exposed:  # another library may read it at any moment
                 self.flush(_SHARED_WRITE)
                 return execute_now(plan, operands)
         if (flush := self._flush) is None:
@@ -179,7 +179,7 @@ class Recorder:
                     raise _Unavailable
                 step.append((storage.number, offset))
                 continue
-            if storage.outsiders and storage.is_shared:
+            if storage.outsiders and storage.is_exposed:
                 (storage, offset), known = _snapshot(x, plan), None
             argument = _new(Tensor)  # not `x` itself, since `x.data = ...` must not reach it
             argument._storage = argument._counter = storage

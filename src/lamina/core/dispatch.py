@@ -337,7 +337,7 @@ def grow(name: str, tensor: Tensor, nbytes: int) -> None:
     """Make the storage behind a tensor at least this long, for every view of it."""
     if nbytes <= (storage := tensor._storage).nbytes:
         return
-    if storage.is_shared:
+    if storage.is_exposed:
         raise RuntimeError(f"{name}: a storage that is shared with an array or a process is not resizable; clone it")
     old, new = (intern(dtypes.uint8, tensor.device, (size,)) for size in (storage.nbytes, nbytes))
     larger = allocate(new)._storage

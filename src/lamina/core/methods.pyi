@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
+from lamina.core.memory.numpy_views import Array
 from lamina.core.memory_formats import layout as Layout
 from lamina.core.memory_formats import memory_format as MemoryFormat
-from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Operand, Tensor
 
 class ValuesAndIndices(NamedTuple):

@@ -84,7 +84,7 @@ class StoredTensor:
             values = fetch.file.borrow(fetch.offset, fetch.nbytes).view(dtype.numpy)
         else:
             values = fetch().view(dtype.numpy)
-        return numpy_views.wrap_array(values.reshape(self.shape), resolve(device or "cpu"), is_shared=False)
+        return numpy_views.wrap_array(values.reshape(self.shape), resolve(device or "cpu"), is_exposed=False)
 
 
 def checked_shape(name: str, shape: Sequence[Any]) -> tuple[int, ...]:

@@ -94,10 +94,10 @@ def host_number(state: dict[str, Any], key: str, initial: float) -> Any:
     """
     held = state.get(key, initial)
     is_tensor = isinstance(held, Tensor)
-    if not (is_tensor and held._storage.is_shared and held._spec.dtype in _CELLS and not held.device.is_accelerator):
+    if not (is_tensor and held._storage.is_exposed and held._spec.dtype in _CELLS and not held.device.is_accelerator):
         is_wide = (held.dtype if is_tensor else dtypes.get_default_dtype()) is dtypes.float64
         memory = _CELLS[dtype := dtypes.float64 if is_wide else dtypes.float32](float(held))
-        storage = Storage(ctypes.addressof(memory), dtype.itemsize, memory, is_shared=True)
+        storage = Storage(ctypes.addressof(memory), dtype.itemsize, memory, is_exposed=True)
         held = state[key] = make_tensor(storage, 0, intern(dtype, resolve("cpu"), ()))
     cell = _CELLS[held._spec.dtype].from_address(held._storage.address + held._offset)
     if (journal := current_journal()) is not None:

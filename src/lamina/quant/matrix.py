@@ -86,7 +86,7 @@ class QuantizedMatrix(Module):
         blocks = np.pad(blocks, ((0, -rows % PANEL), (0, 0))) if rows % PANEL else np.ascontiguousarray(blocks)
         packed = cut(blocks.size).reshape(len(blocks) // PANEL, -1, PANEL * format.nbytes)
         _pack(blocks, packed, format)
-        return cls(wrap_array(packed, resolve(device), is_shared=False), type, rows)
+        return cls(wrap_array(packed, resolve(device), is_exposed=False), type, rows)
 
     def blocks(self) -> Array:
         """The bytes that `from_blocks` was given."""

@@ -11,8 +11,8 @@ import lamina
 from lamina.compiler import recorder
 
 
-def is_shared(x):
-    return x._storage.is_shared
+def is_exposed(x):
+    return x._storage.is_exposed
 
 
 @pytest.mark.parametrize(
@@ -29,10 +29,10 @@ def is_shared(x):
 def test_what_was_handed_out_ends_the_sharing_when_it_dies(hand_out):
     x = draw(4)
     outside = hand_out(x)
-    assert is_shared(x)
+    assert is_exposed(x)
     writes = x._storage.writes
     del outside
-    assert not is_shared(x) and x._storage.writes > writes
+    assert not is_exposed(x) and x._storage.writes > writes
 
 
 @pytest.mark.parametrize(
@@ -42,17 +42,17 @@ def test_an_array_that_was_taken_in_is_shared_while_anything_leads_to_it(keep):
     array = np.zeros(6)[1:]
     x, kept = lamina.from_numpy(array), keep(array)
     del array
-    assert is_shared(x)
+    assert is_exposed(x)
     del kept
-    assert not is_shared(x)
+    assert not is_exposed(x)
 
 
 def test_memory_of_an_unknown_owner_stays_shared(tmp_path):
     view = memoryview(bytearray(8))
-    assert is_shared(lamina.frombuffer(view, dtype=lamina.uint8))
-    assert is_shared(lamina.from_file(tmp_path / "bytes", shared=True, size=2))
-    assert not is_shared(lamina.from_file(tmp_path / "bytes", shared=False, size=2))
-    assert is_shared(lamina.from_numpy(lamina.ones(2).numpy()))
+    assert is_exposed(lamina.frombuffer(view, dtype=lamina.uint8))
+    assert is_exposed(lamina.from_file(tmp_path / "bytes", shared=True, size=2))
+    assert not is_exposed(lamina.from_file(tmp_path / "bytes", shared=False, size=2))
+    assert is_exposed(lamina.from_numpy(lamina.ones(2).numpy()))
 
 
 def test_parts_of_a_storage_are_shared_while_the_whole_or_an_overlapping_part_is_used():
@@ -60,19 +60,19 @@ def test_parts_of_a_storage_are_shared_while_the_whole_or_an_overlapping_part_is
     first, second, third, fourth = (lamina.asarray(whole[a:b]) for a, b in ((0, 4), (4, 12), (6, 8), (12, 16)))
     inner = lamina.asarray(fourth.untyped_storage()[1:3])
     third.fill_(99)
-    assert whole[6] == second[2] == 99 and all(map(is_shared, (first, second, third, fourth, inner)))
+    assert whole[6] == second[2] == 99 and all(map(is_exposed, (first, second, third, fourth, inner)))
     del whole
-    assert list(map(is_shared, (first, second, third, fourth, inner))) == [False, True, True, True, True]
+    assert list(map(is_exposed, (first, second, third, fourth, inner))) == [False, True, True, True, True]
     del second, fourth
-    assert not (is_shared(third) or is_shared(inner)) and inner.tolist() == [13, 14]
+    assert not (is_exposed(third) or is_exposed(inner)) and inner.tolist() == [13, 14]
 
 
 def test_a_part_of_an_array_is_shared_while_the_array_is_used():
     array = np.zeros(8, np.uint8)
     part = lamina.asarray(lamina.from_numpy(array).untyped_storage()[2:4])
-    assert is_shared(part)
+    assert is_exposed(part)
     del array
-    assert not is_shared(part)
+    assert not is_exposed(part)
 
 
 def write_by_array(weight):

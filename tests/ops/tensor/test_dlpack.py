@@ -16,8 +16,8 @@ def test_capsules_share_every_dtype(dtype, version):
     assert ("versioned" in repr(capsule)) == bool(version)
     y = lamina.from_dlpack(capsule)
     assert (y.dtype, y.stride(), y.data_ptr(), y.tolist()) == (dtype, x.stride(), x.data_ptr(), x.tolist())
-    assert x._storage.is_shared
-    assert y._storage.is_shared
+    assert x._storage.is_exposed
+    assert y._storage.is_exposed
     with pytest.raises(RuntimeError, match="has not been used"):
         lamina.from_dlpack(capsule)
 
@@ -69,7 +69,7 @@ def test_negative_strides_are_exported_as_a_copy():
 def test_copies():
     x = draw(3)
     assert lamina.from_dlpack(x.__dlpack__(copy=True)).data_ptr() != x.data_ptr()
-    assert not x._storage.is_shared
+    assert not x._storage.is_exposed
     assert lamina.from_dlpack(x, copy=True).data_ptr() != x.data_ptr()
 
 

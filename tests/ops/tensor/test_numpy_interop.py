@@ -84,11 +84,11 @@ def test_numpy_of_a_tracked_tensor_needs_force():
 def test_only_handing_out_memory_marks_it_shared():
     x, y = draw(1), draw(1)
     x.item(), x.tolist(), repr(x), np.array(x), np.asarray(x, np.float32)
-    assert not x._storage.is_shared
+    assert not x._storage.is_exposed
     arrays = x.numpy(), np.asarray(y)
-    assert x._storage.is_shared and y._storage.is_shared
+    assert x._storage.is_exposed and y._storage.is_exposed
     del arrays
-    assert not (x._storage.is_shared or y._storage.is_shared)
+    assert not (x._storage.is_exposed or y._storage.is_exposed)
 
 
 @pytest.mark.parametrize("read", [lamina.Tensor.tolist, lamina.Tensor.numpy, np.from_dlpack])

@@ -53,7 +53,7 @@ def _padded(x: Any, padding: Sequence[tuple[int, int]]) -> Any:
         return x
     margins = [(0, 0), (0, 0), *padding]
     shape = tuple([size + sum(margin) for size, margin in zip(x.shape, margins)])
-    return p.embed(x, shape=shape, index=tuple([(before, size, 1) for size, (before, _) in zip(x.shape, margins)]))
+    return p.pad(x, shape=shape, index=tuple([(before, size, 1) for size, (before, _) in zip(x.shape, margins)]))
 
 
 def _in_whole_tiles(x: Any, padding: Sequence[tuple[int, int]], size: Shape, tile: int) -> Any:

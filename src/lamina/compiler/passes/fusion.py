@@ -16,7 +16,7 @@ from lamina.core.graphs.extent import identity
 from lamina.core.graphs.graph import Graph, Node, Value
 from lamina.core.layout import Shape
 from lamina.core.primitives.elementwise import COSTLY, Reduction
-from lamina.core.primitives.region import Literal, Region, Step, step_for
+from lamina.core.primitives.region import Literal, Region, RegionStep, step_for
 
 # Of the groups that read an operand, which may be thousands, an anchor tries to join only the latest.
 _READERS_TO_TRY = 16
@@ -162,7 +162,7 @@ class _Fuser:
                 inputs.setdefault(value, len(inputs))
 
         numbers: dict[Value, Any] = dict(inputs)
-        steps: list[Step] = []
+        steps: list[RegionStep] = []
         for value, node in inner.items():
             operands = [Literal(repr(x.constant), x.constant) if x.is_literal else numbers[x] for x in node.inputs]
             if node.primitive is p.expand:

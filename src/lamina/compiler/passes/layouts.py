@@ -13,7 +13,7 @@ from lamina.core.graphs.graph import Graph, Hints, Node
 # With fewer channels than this, vectors along them would be mostly empty.
 MANY_CHANNELS = 8
 CONVOLUTIONS = (p.convolution, p.convolution_to_image, p.convolution_to_filters)
-_WRITE_ANYWHERE = (p.fusion, p.sandwich)
+_WRITE_ANYWHERE = (p.fusion, p.winograd_transform)
 
 
 def hinted(node: Node, **hints: Any) -> Node:
@@ -26,13 +26,13 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
     images = {
         root.get(node.inputs[0], node.inputs[0])
         for node in graph.nodes
-        if node.primitive in (p.convolution, p.sandwich) or node.params.get("name") == "convolution"
+        if node.primitive in (p.convolution, p.winograd_transform) or node.params.get("name") == "convolution"
     }
 
     def choose(node: Node) -> Node:
         shape = node.outputs[0].spec.shape
         is_image = node.primitive in (p.convolution, p.convolution_to_image) or (
-            node.primitive is p.embed and node.outputs[0] in images
+            node.primitive is p.pad and node.outputs[0] in images
         )
         if is_image and shape[1] >= MANY_CHANNELS:
             return hinted(node, order=(0, *range(2, len(shape)), 1))
@@ -50,7 +50,7 @@ def enclose(graph: Graph) -> Graph:
     sources = {node.outputs[0]: node.inputs[0] for node in graph.nodes if node.primitive is p.reshape}
     nodes, results = [], set(graph.outputs)
     for node in graph.nodes:
-        is_padding = node.primitive is p.embed and node.hints is not None
+        is_padding = node.primitive is p.pad and node.hints is not None
         is_padding = is_padding and all(type(part) is tuple and part[2] == 1 for part in node.params["index"])
         is_joining = node.primitive in (p.concatenate, p.stack)
         is_row_major = is_joining and node.params["dim"] == 0

@@ -62,19 +62,19 @@ def _transposed(matrix: Matrix) -> Matrix:
 
 def _last_transform(x: Any, matrix: Matrix, dims: tuple[int, int]) -> Any:
     check: dict[str, Any] = {} if x.device.is_accelerator else {"must_be_finite": True}
-    return p.sandwich(x, matrix=matrix, dims=dims, **check)
+    return p.winograd_transform(x, matrix=matrix, dims=dims, **check)
 
 
 def _transformed_tiles(padded: Any, matrix: Matrix, step: int) -> Any:
     size = len(matrix[0])
     windows = p.windows(p.windows(padded, dim=2, size=size, step=step), dim=3, size=size, step=step)
-    return p.sandwich(p.permute(windows, order=(0, 2, 4, 5, 3, 1)), matrix=matrix, dims=(2, 3))
+    return p.winograd_transform(p.permute(windows, order=(0, 2, 4, 5, 3, 1)), matrix=matrix, dims=(2, 3))
 
 
 def transformed_filters(filters: Any, tile: int, *, is_turned: bool) -> Any:
     """From (out, in, 3, 3) to (ξ, ν, in, out), read in the order that it lies in memory."""
     order = (1, 2, 3, 0) if is_turned else (0, 2, 3, 1)
-    transformed = p.sandwich(p.permute(filters, order=order), matrix=TRANSFORMS[tile].filters, dims=(1, 2))
+    transformed = p.winograd_transform(p.permute(filters, order=order), matrix=TRANSFORMS[tile].filters, dims=(1, 2))
     return p.permute(transformed, order=(1, 2, 0, 3) if is_turned else (1, 2, 3, 0))
 
 

@@ -37,9 +37,11 @@ class _Uses:
         return all(x is old and node.primitive.can_overwrite(position, node.params) for position, x in readers)
 
     def may_write_at(self, number: int) -> bool:
-        """A `put` checks its indices before it writes. What `remember` overwrites is past the end of its cache."""
+        """A `put` checks its indices before it writes. What `cache_write` overwrites is past the end of its cache."""
         primitive = self.nodes[number].primitive
-        return number > self.last_check or (number == self.last_check and primitive is p.put) or primitive is p.remember
+        return (
+            number > self.last_check or (number == self.last_check and primitive is p.put) or primitive is p.cache_write
+        )
 
     def updates_in_place(self, value: Value) -> bool:
         """Whether a value is a partial update of one that is not needed afterwards."""

@@ -34,7 +34,7 @@ class Hints(NamedTuple):
     order: tuple[int, ...] | None = None
     # Whether the result takes over the memory of the first operand, which nothing reads afterwards.
     in_place: bool = False
-    # Whether the operands of an `embed`, a `concatenate` or a `stack` are computed inside the result, and need no copy.
+    # Whether the operands of a `pad`, a `concatenate` or a `stack` are computed inside the result, and need no copy.
     encloses: bool = False
     # Which of the device's ways to tile the op, or None for its own choice.
     tiling: int | None = None

@@ -45,7 +45,7 @@ def shared_array(tensor: Tensor) -> Array:
 
     storage = tensor._storage
     storage.check_readable()
-    if not storage.is_shared:
+    if not storage.is_exposed:
         flush_recorded()  # what was recorded may read it
     return view_bytes(lend(storage), tensor._offset, tensor._spec)
 
@@ -56,17 +56,17 @@ def assign(tensor: Tensor, values: Any) -> None:
 
     if tensor.device.is_accelerator:
         with unobserved():
-            source = wrap_array(np.array(values, tensor.dtype.numpy), tensor.device, is_shared=False)
+            source = wrap_array(np.array(values, tensor.dtype.numpy), tensor.device, is_exposed=False)
             overwrite(make_tensor(tensor._storage, tensor._offset, tensor._spec, VersionCounter()), source)
     else:
         as_array(tensor)[...] = values
         tensor._storage.writes += 1
 
 
-def wrap_array(array: Array, device: Device, *, is_shared: bool) -> Tensor:
+def wrap_array(array: Array, device: Device, *, is_exposed: bool) -> Tensor:
     """A tensor on an array's memory, with any strides. On an accelerator it is a copy.
 
-    `is_shared` says that others may hold the array, or its base.
+    `is_exposed` says that others may hold the array, or its base.
     """
     dtype = dtypes.from_numpy(array.dtype)
     if not array.dtype.isnative:
@@ -78,7 +78,7 @@ def wrap_array(array: Array, device: Device, *, is_shared: bool) -> Tensor:
     strides = tuple([stride // dtype.itemsize for stride in array.strides])
     low, high = (bound * dtype.itemsize for bound in layout.span(array.shape, strides))
     storage = Storage(array.__array_interface__["data"][0] + low, high - low, array)
-    if is_shared:
+    if is_exposed:
         storage.owner = lender = Lender(array)
         storage.outsiders = [lender.can_write]
     if device.is_accelerator:

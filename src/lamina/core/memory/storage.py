@@ -67,14 +67,14 @@ class Storage:
     flush: Callable[[], None]
     number: int
 
-    def __init__(self, address: int, nbytes: int, owner: Any, is_shared: bool = False) -> None:
-        """With `is_shared`, it is shared for good."""
+    def __init__(self, address: int, nbytes: int, owner: Any, is_exposed: bool = False) -> None:
+        """With `is_exposed`, it is shared for good."""
         self.address, self.nbytes, self.owner = address, nbytes, owner
-        self.outsiders = [lambda: True] if is_shared else None
+        self.outsiders = [lambda: True] if is_exposed else None
         self.version = self.writes = 0
 
     @property
-    def is_shared(self) -> bool:
+    def is_exposed(self) -> bool:
         """Whether something other than this storage's tensors can still write it."""
         if (outsiders := self.outsiders) is not None and not any(map(call, outsiders)):
             self.writes += 1  # they may have written it

@@ -1,6 +1,6 @@
 """The ops that devices implement. Everything else is composed from them."""
 
-from lamina.core.primitives.compiled import frozen, overlay, restride, sandwich
+from lamina.core.primitives.compiled import frozen, overlay, restride, winograd_transform
 from lamina.core.primitives.elementwise import (
     abs,
     acos,
@@ -83,7 +83,7 @@ from lamina.core.primitives.elementwise import (
     zeta,
 )
 from lamina.core.primitives.indexing import argsort, nonzero, put, scan, scatter_extreme, take
-from lamina.core.primitives.inference import dequantize, quantized_matmul, recall, remember
+from lamina.core.primitives.inference import cache_write, cached_attention, dequantize, quantized_matmul
 from lamina.core.primitives.products import (
     attention,
     attention_backward,
@@ -99,10 +99,10 @@ from lamina.core.primitives.views import (
     concatenate,
     detach,
     diagonal,
-    embed,
-    embed_in_lowest,
     expand,
     overlap_add,
+    pad,
+    pad_with_lowest,
     permute,
     reshape,
     slice,

@@ -48,7 +48,7 @@ def _frozen(x: Spec) -> Views:
 
 
 @primitive
-def sandwich(x: Spec, *, matrix: Matrix, dims: tuple[int, int], must_be_finite: bool = False) -> Type:
+def winograd_transform(x: Spec, *, matrix: Matrix, dims: tuple[int, int], must_be_finite: bool = False) -> Type:
     """`M X Mᵀ` for each small square X that lies along two dimensions. There must be a third.
 
     If it `must_be_finite`, which only `cpu` can check, an infinity or a NaN in the result raises `LinAlgError`.

@@ -71,29 +71,31 @@ def _check_cache(name: str, cache: Spec, start: Spec, x: Spec) -> None:
         raise ShapeError(f"{name}: {x.shape} starting at {start.shape} does not fit a cache of {cache.shape}")
 
 
-def _remember(cache: Spec, key: Spec, value: Spec, start: Spec) -> Type:
+def _cache_write(cache: Spec, key: Spec, value: Spec, start: Spec) -> Type:
     """The cache, with keys and values of shape (tokens, key heads, depth) from `start` on, as far as they fit."""
     for x in (key, value):
-        _check_cache("remember", cache, start, x)
+        _check_cache("cache_write", cache, start, x)
     if key.shape != value.shape or key.shape[1] != cache.shape[1]:
-        raise ShapeError(f"remember: keys {key.shape} and values {value.shape} do not fit a cache of {cache.shape}")
+        raise ShapeError(f"cache_write: keys {key.shape} and values {value.shape} do not fit a cache of {cache.shape}")
     return cache.dtype, cache.shape
 
 
-class _Remember(Primitive):
+class _CacheWrite(Primitive):
     def can_overwrite(self, position: int, params: dict[str, Any]) -> bool:
         return position == 0
 
 
-remember = _Remember("remember", _remember)
+cache_write = _CacheWrite("cache_write", _cache_write)
 
 
 @primitive
-def recall(query: Spec, cache: Spec, start: Spec, scale: Spec, softcap: Spec, *, window: int, is_capped: bool) -> Type:
+def cached_attention(
+    query: Spec, cache: Spec, start: Spec, scale: Spec, softcap: Spec, *, window: int, is_capped: bool
+) -> Type:
     """Causal attention of queries (tokens, heads, depth), the first at position `start`, over a cache.
 
     Each sees its last `window` keys, or all if that is 0. If `is_capped`, a score is `softcap * tanh(score / softcap)`.
     The result is NaN unless every position is inside the cache.
     """
-    _check_cache("recall", cache, start, query)
+    _check_cache("cached_attention", cache, start, query)
     return query.dtype, query.shape

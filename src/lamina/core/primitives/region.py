@@ -24,7 +24,7 @@ class Literal:
     value: Any
 
 
-class Step(NamedTuple):
+class RegionStep(NamedTuple):
     """One op of a region. An integer operand counts through the region's inputs and then its steps."""
 
     primitive: Primitive
@@ -38,10 +38,10 @@ class Step(NamedTuple):
         return self.primitive in CAN_FAIL and not self.dtype.is_floating_point
 
 
-def step_for(primitive: Primitive, operands: Sequence[int | Literal], specs: Sequence[Spec], params: Any) -> Step:
+def step_for(primitive: Primitive, operands: Sequence[int | Literal], specs: Sequence[Spec], params: Any) -> RegionStep:
     if isinstance(primitive, Elementwise):
-        return Step(primitive, tuple(operands), *primitive.signature(*specs, **params), params.get("message", ""))
-    return Step(primitive, tuple(operands), (specs[0].dtype,), primitive.shape_rule(*specs, **params)[0])
+        return RegionStep(primitive, tuple(operands), *primitive.signature(*specs, **params), params.get("message", ""))
+    return RegionStep(primitive, tuple(operands), (specs[0].dtype,), primitive.shape_rule(*specs, **params)[0])
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Region:
     """What a fused kernel computes, without any sizes."""
 
     inputs: tuple[DType, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[RegionStep, ...]
     outputs: tuple[int, ...]
     # The numbers of the steps that reduce.
     reductions: list[int] = field(init=False, compare=False)
@@ -64,7 +64,7 @@ class Region:
     def __hash__(self) -> int:
         return self._hash
 
-    def step(self, number: int) -> Step:
+    def step(self, number: int) -> RegionStep:
         return self.steps[number - len(self.inputs)]
 
     def dtype(self, number: int) -> DType:

@@ -109,24 +109,24 @@ def _slice(x: Spec, *, index: Index) -> Views:
     return [sliced_layout(x, index)]
 
 
-class _Embed(Primitive):
+class _Pad(Primitive):
     def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
         return following(shape, operands if len(operands[0].shape) == len(shape) else ())
 
 
-def _embedding(shape_rule: Callable[..., Type]) -> Primitive:
-    return _Embed(shape_rule.__name__, shape_rule)
+def _padding(shape_rule: Callable[..., Type]) -> Primitive:
+    return _Pad(shape_rule.__name__, shape_rule)
 
 
-@_embedding
-def embed(x: Spec, *, shape: Shape, index: Index) -> Type:
+@_padding
+def pad(x: Spec, *, shape: Shape, index: Index) -> Type:
     """Zeros of `shape`, whose slice at `index` is the operand."""
     return x.dtype, shape
 
 
-@_embedding
-def embed_in_lowest(x: Spec, *, shape: Shape, index: Index) -> Type:
-    """`embed`, with the dtype's lowest value in place of zero: the padding that a maximum ignores."""
+@_padding
+def pad_with_lowest(x: Spec, *, shape: Shape, index: Index) -> Type:
+    """`pad`, with the dtype's lowest value in place of zero: the padding that a maximum ignores."""
     return x.dtype, shape
 
 

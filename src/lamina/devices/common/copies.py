@@ -8,7 +8,7 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Place, following
 from lamina.core.primitive import Primitive
-from lamina.core.primitives.region import Region, Step
+from lamina.core.primitives.region import Region, RegionStep
 from lamina.core.primitives.views import sliced_layout
 from lamina.devices.common.lowered import Lowered, number
 from lamina.devices.common.regions import copy
@@ -28,9 +28,9 @@ def _fill_around(program: Lowered, result: Place, ranges: Sequence[tuple[int, in
         result = result.restrided(layout.replace_at(shape, dim, length), strides, start * strides[dim])
 
 
-def lower_embed(program: Lowered, call: Call) -> None:
+def lower_pad(program: Lowered, call: Call) -> None:
     (source,), (result,), index = call.inputs, call.outputs, call.params["index"]
-    value = 0 if call.primitive is p.embed else dtypes.lowest(result.spec.dtype)
+    value = 0 if call.primitive is p.pad else dtypes.lowest(result.spec.dtype)
     if call.hints.encloses:
         return _fill_around(program, result, [part[:2] for part in index], value)
     if source.spec.numel < result.spec.numel:
@@ -66,7 +66,7 @@ def lower_overlap_add(program: Lowered, call: Call) -> None:
     dtype, size, wide = result.spec.dtype, source.spec.shape[-1], dtypes.widened(result.spec.dtype)
     # A sum of more than two 16-bit floats is kept in float32, and rounded once.
     sums = result if wide is dtype or size <= 2 * step else program.temporary(wide, result.spec.shape)
-    adding = Region((sums.spec.dtype, dtype), (Step(p.add, (0, 1), (wide, wide), sums.spec.dtype),), (2,))
+    adding = Region((sums.spec.dtype, dtype), (RegionStep(p.add, (0, 1), (wide, wide), sums.spec.dtype),), (2,))
     along = sums.spec.strides[dim]
     strides = (*layout.replace_at(sums.spec.strides, dim, along * step), along)
     step = step if source.spec.shape[dim] > 1 else max(size, 1)
@@ -110,8 +110,8 @@ def writing_densely(program: Lowered, place: Place) -> Iterator[Place]:
 
 
 LOWERINGS: dict[Primitive, Callable[[Lowered, Call], None]] = {
-    p.embed: lower_embed,
-    p.embed_in_lowest: lower_embed,
+    p.pad: lower_pad,
+    p.pad_with_lowest: lower_pad,
     p.overlay: lower_overlay,
     p.concatenate: lower_concatenate,
     p.stack: lower_stack,

@@ -7,7 +7,7 @@ from functools import lru_cache
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Call, Place
-from lamina.core.primitives.region import Literal, Region, Step, step_for
+from lamina.core.primitives.region import Literal, Region, RegionStep, step_for
 from lamina.devices.common.lowered import Lowered
 
 
@@ -25,7 +25,7 @@ def lower_fusion(program: Lowered, call: Call) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _of_one_step(step: Step, *inputs: DType) -> Region:
+def _of_one_step(step: RegionStep, *inputs: DType) -> Region:
     return Region(inputs, (step,), (len(inputs),))
 
 
@@ -40,7 +40,7 @@ def lower_single(program: Lowered, call: Call) -> None:
 
 @lru_cache
 def _copying(source: DType, destination: DType) -> Region:
-    return Region((source,), (Step(p.convert, (0,), (destination,), destination),), (1,))
+    return Region((source,), (RegionStep(p.convert, (0,), (destination,), destination),), (1,))
 
 
 def copy(program: Lowered, source: Place, destination: Place) -> None:
@@ -52,7 +52,7 @@ def copy(program: Lowered, source: Place, destination: Place) -> None:
 
 @lru_cache
 def _adding(source: DType, destination: DType) -> Region:
-    return Region((source,), (Step(p.sum, (0,), (source,), destination),), (1,))
+    return Region((source,), (RegionStep(p.sum, (0,), (source,), destination),), (1,))
 
 
 def add_up(program: Lowered, source: Place, destination: Place, axes: tuple[int, ...]) -> None:

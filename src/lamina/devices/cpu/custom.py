@@ -10,7 +10,7 @@ from lamina.devices.common import elements
 from lamina.devices.common.custom import Array, Job
 from lamina.devices.common.spaces import ceil_div
 from lamina.devices.cpu.runtime.launcher import MAX_OPERANDS
-from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -38,7 +38,7 @@ def _custom(k: Builder, body: Callable[..., None], kinds: Any, static: Any, text
     task.done()
 
 
-def launch_custom(program: Program, job: Job) -> None:
+def launch_custom(program: CpuProgram, job: Job) -> None:
     places = job.places
     if len(places) > MAX_OPERANDS:
         raise ValueError(f"{job.name}: cannot run on {len(places)} arrays; the most is {MAX_OPERANDS} arrays")

@@ -11,13 +11,13 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Call, Place, following
 from lamina.core.primitives.indexing import along, out_of_range, selected_shape
-from lamina.core.primitives.region import Literal, Region, Step
+from lamina.core.primitives.region import Literal, Region, RegionStep
 from lamina.devices.common import elements
 from lamina.devices.common.lowered import number
 from lamina.devices.common.regions import copy
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count
 from lamina.devices.cpu.elementwise.loops import run_region
-from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -32,16 +32,16 @@ def _offset_region(index_dtype: DType, dtype: DType) -> Region:
     """(index, lowest, size, stride, offset) -> offset + stride * the checked index, counted from the front."""
     integers, flags, zero = (dtypes.int64,) * 2, (dtypes.bool,) * 2, Literal("0", 0)
     steps = (
-        Step(p.le, (1, 0), integers, dtypes.bool),
-        Step(p.lt, (0, 2), integers, dtypes.bool),
-        Step(p.bitwise_and, (5, 6), flags, dtypes.bool),
-        Step(p.checked, (0, 7), (dtypes.int64, dtypes.bool), dtypes.int64),
-        Step(p.lt, (8, zero), integers, dtypes.bool),
-        Step(p.where, (9, 2, zero), (dtypes.bool, *integers), dtypes.int64),
-        Step(p.add, (8, 10), integers, dtypes.int64),
-        Step(p.mul, (11, 3), integers, dtypes.int64),
-        Step(p.add, (12, 4), integers, dtypes.int64),
-        Step(p.convert, (13,), (dtype,), dtype),
+        RegionStep(p.le, (1, 0), integers, dtypes.bool),
+        RegionStep(p.lt, (0, 2), integers, dtypes.bool),
+        RegionStep(p.bitwise_and, (5, 6), flags, dtypes.bool),
+        RegionStep(p.checked, (0, 7), (dtypes.int64, dtypes.bool), dtypes.int64),
+        RegionStep(p.lt, (8, zero), integers, dtypes.bool),
+        RegionStep(p.where, (9, 2, zero), (dtypes.bool, *integers), dtypes.int64),
+        RegionStep(p.add, (8, 10), integers, dtypes.int64),
+        RegionStep(p.mul, (11, 3), integers, dtypes.int64),
+        RegionStep(p.add, (12, 4), integers, dtypes.int64),
+        RegionStep(p.convert, (13,), (dtype,), dtype),
     )
     return Region((index_dtype, *(dtypes.int64,) * 3, dtype), steps, (14,))
 
@@ -51,7 +51,7 @@ def _without_repeats(index: Place) -> Place:
     return index.restrided([size if stride else min(size, 1) for size, stride in zip(shape, strides)], strides)
 
 
-def _offsets(program: Program, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> Place:
+def _offsets(program: CpuProgram, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> Place:
     """They take 32 bits each where that reaches every element, and are held once where the indices are expanded."""
     whole = layout.broadcast(params["name"], *[index.spec.shape for index in indices])
     indices = [_without_repeats(index) for index in indices]
@@ -100,7 +100,7 @@ def _move(k: Builder, type: ir.Type, direct_type: ir.Type, offset_type: ir.Type,
     task.done()
 
 
-def _launch(program: Program, mode: Mode, indexed: Place, direct: Place, offsets: Place, call: Call) -> None:
+def _launch(program: CpuProgram, mode: Mode, indexed: Place, direct: Place, offsets: Place, call: Call) -> None:
     axes, at, dtype = call.params["axes"], call.params["at"], indexed.spec.dtype
     shape = selected_shape(call.params["name"], indexed.spec.shape, [offsets.spec], axes, at)
     if at is None:
@@ -141,19 +141,19 @@ def _launch(program: Program, mode: Mode, indexed: Place, direct: Place, offsets
     )
 
 
-def lower_take(program: Program, call: Call) -> None:
+def lower_take(program: CpuProgram, call: Call) -> None:
     source, *indices = call.inputs
     _launch(program, "take", source, call.outputs[0], _offsets(program, source, indices, call.params), call)
 
 
-def lower_put(program: Program, call: Call) -> None:
+def lower_put(program: CpuProgram, call: Call) -> None:
     (base, values, *indices), (result,) = call.inputs, call.outputs
     offsets = _offsets(program, result, indices, call.params)
     copy(program, base, result)
     _launch(program, "add" if call.params["adds"] else "set", result, values, offsets, call)
 
 
-def lower_scatter_extreme(program: Program, call: Call) -> None:
+def lower_scatter_extreme(program: CpuProgram, call: Call) -> None:
     (base, index, src), (result,), params = call.inputs, call.outputs, call.params
     selection = call._replace(params=along(params["dim"], params["name"]))
     offsets = _offsets(program, result, [index], selection.params)

@@ -16,13 +16,13 @@ from lamina.devices.cpu.attention import flash, kv_cache
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.elementwise import loops
 from lamina.devices.cpu.products import convolution, packed_weights, quantized_matmul, winograd
-from lamina.devices.cpu.runtime.program import Program
+from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.small_linalg import batches as matrices
 
-LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     **copies.LOWERINGS,
     p.fusion: regions.lower_fusion,
-    p.sandwich: winograd.lower_sandwich,
+    p.winograd_transform: winograd.lower_winograd_transform,
     p.take: indexing.lower_take,
     p.put: partial(index_sums.lower_put, indexing.lower_take, indexing.lower_put),
     p.scatter_extreme: indexing.lower_scatter_extreme,
@@ -36,16 +36,16 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.attention_backward: flash.lower_attention_backward,
     p.dequantize: packed_weights.lower_dequantize,
     p.quantized_matmul: quantized_matmul.lower_quantized_matmul,
-    p.remember: kv_cache.lower_remember,
-    p.recall: kv_cache.lower_recall,
+    p.cache_write: kv_cache.lower_cache_write,
+    p.cached_attention: kv_cache.lower_cached_attention,
     **matrices.LOWERINGS,
 }
 
 
-def lower(schedule: Schedule) -> Program:
-    program = Program(schedule, loops.run_region)
+def lower(schedule: Schedule) -> CpuProgram:
+    program = CpuProgram(schedule, loops.run_region)
     for call in program.calls():
         if not lower_custom(program, call, launch_custom):
-            default = Program.run_on_host if isinstance(call.primitive, HostPrimitive) else regions.lower_single
+            default = CpuProgram.run_on_host if isinstance(call.primitive, HostPrimitive) else regions.lower_single
             LOWERINGS.get(call.primitive, default)(program, call)
     return program

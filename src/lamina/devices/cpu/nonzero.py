@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lamina.core.graphs.schedule import Call
 from lamina.devices.common.spaces import Dim
-from lamina.devices.cpu.runtime.program import Params, Program
+from lamina.devices.cpu.runtime.program import CpuProgram, Params
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -47,7 +47,7 @@ def _nonzero(k: Builder, rank: int) -> None:
     task.done()
 
 
-def lower_nonzero(program: Program, call: Call) -> None:
+def lower_nonzero(program: CpuProgram, call: Call) -> None:
     (mask,), (result,) = call.inputs, call.outputs
     *outer, (length, step) = zip(mask.spec.shape, mask.spec.strides)
     rank, count = result.spec.shape

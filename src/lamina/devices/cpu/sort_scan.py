@@ -10,7 +10,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Call
 from lamina.devices.common import elements
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count
-from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -35,7 +35,7 @@ class _Rows:
             yield self.source + source * self.parts, self.result + result * self.parts
 
 
-def _launch(program: Program, call: Call, rows: Kernel, work_per_element: int, scratch_per_element: int = 0) -> None:
+def _launch(program: CpuProgram, call: Call, rows: Kernel, work_per_element: int, scratch_per_element: int = 0) -> None:
     (source,), (result,), dim = call.inputs, call.outputs, call.params["dim"]
     dims = [Dim(*pair) for pair in zip(source.spec.shape, zip(source.spec.strides, result.spec.strides))]
     row, others = dims[dim], coalesce(layout.replace_at(dims, dim))  # type: ignore[arg-type]
@@ -65,7 +65,7 @@ def _scan(k: Builder, dtype: DType, combine: str) -> None:
     task.done()
 
 
-def lower_scan(program: Program, call: Call) -> None:
+def lower_scan(program: CpuProgram, call: Call) -> None:
     _launch(program, call, _scan(call.inputs[0].spec.dtype, call.params["combine"]), 8)
 
 
@@ -120,7 +120,7 @@ def _argsort(k: Builder, type: ir.Type, descending: bool, words: int, borrows_re
     task.done()
 
 
-def lower_argsort(program: Program, call: Call) -> None:
+def lower_argsort(program: CpuProgram, call: Call) -> None:
     (x,), (result,), dim = call.inputs, call.outputs, call.params["dim"]
     type = elements.STORED[x.spec.dtype]
     words = 1 if type.size <= 4 and x.spec.shape[dim] <= 1 << _INDEX_BITS else 2

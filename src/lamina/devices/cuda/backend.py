@@ -19,7 +19,7 @@ from lamina.devices.cuda.driver import CudaDriver
 from lamina.devices.cuda.memory import Borrowed, CountedMemory
 from lamina.devices.gpu import GpuBackend
 from lamina.devices.gpu.lowering import lower
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 
 
 class CudaBackend(GpuBackend):
@@ -34,7 +34,7 @@ class CudaBackend(GpuBackend):
         taken = DATA_TYPES.keys() - lacked if driver.cublas_version else set()
         self._multiply = partial(products.multiply, dtypes=taken)
 
-    def lower(self, schedule: Schedule) -> Program:
+    def lower(self, schedule: Schedule) -> GpuProgram:
         return lower(schedule, self.memory, self._multiply)
 
     def link(self, schedule: Schedule) -> Callable[..., Any]:
@@ -80,7 +80,7 @@ class CudaBackend(GpuBackend):
 
     def borrow(self, address: int, nbytes: int, lender: object) -> Storage:
         """A storage on memory that another library has on this GPU."""
-        return Storage(address, nbytes, Borrowed(self.memory, lender), is_shared=True)
+        return Storage(address, nbytes, Borrowed(self.memory, lender), is_exposed=True)
 
     def hand_over(self, stream: int | None) -> None:
         """Have another library's stream wait for what was queued. None means that it sees to that itself."""

@@ -18,7 +18,7 @@ from lamina.devices.cuda.cublas import WORKSPACE_BYTES, Cublas, Gemm
 from lamina.devices.cuda.graphs import Replayer
 from lamina.devices.cuda.launches import Launches, Module
 from lamina.devices.gpu.runtime.arguments import GpuKernel
-from lamina.devices.gpu.runtime.driver import Launch, Limits
+from lamina.devices.gpu.runtime.driver import GpuLaunch, Limits
 from lamina.kernel.printers import ptx
 
 # A program of fewer launches than this is queued launch by launch.
@@ -116,7 +116,7 @@ class CudaDriver:
         module: Module = kernel.compiled[self]
         return module
 
-    def link(self, launches: Sequence[Launch]) -> Callable[[Sequence[Any]], None]:
+    def link(self, launches: Sequence[GpuLaunch]) -> Callable[[Sequence[Any]], None]:
         context = self.context
         context.tidy()
         works = [self._loaded(launch.kernel) for launch in launches]

@@ -18,7 +18,7 @@ from lamina.core import precision
 from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.devices.cuda.context import STREAM, Context, call
 from lamina.devices.cuda.cublas import Gemm
-from lamina.devices.cuda.launches import Launches, Step
+from lamina.devices.cuda.launches import CudaStep, Launches
 
 # In a stricter mode, a finalizer that freed another library's memory would spoil the capture.
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
@@ -48,7 +48,7 @@ class _Graph:
         self._stale: set[int] = set()
 
     @contextmanager
-    def _captured(self, product: Step) -> Iterator[Any]:
+    def _captured(self, product: CudaStep) -> Iterator[Any]:
         """A graph of what cuBLAS launches. The legacy stream cannot be captured, so another stands in for it."""
         stream = self._side_stream
         try:

@@ -14,7 +14,7 @@ from lamina.core.errors import DeviceError, Overflow
 from lamina.devices.cuda.context import STREAM, Context, call
 from lamina.devices.cuda.cublas import Cublas, Gemm
 from lamina.devices.gpu.runtime.arguments import GpuKernel
-from lamina.devices.gpu.runtime.driver import Argument, Launch
+from lamina.devices.gpu.runtime.driver import Argument, GpuLaunch
 from lamina.kernel import ir
 from lamina.kernel.printers import ptx
 
@@ -40,7 +40,7 @@ class Module:
             self.function, self.threads = call(cu.cuModuleGetFunction, module, function.name.encode()), function.threads
 
 
-class Step(NamedTuple):
+class CudaStep(NamedTuple):
     """A launch whose arguments are the cells from `start` to before `stop`."""
 
     work: Module | Gemm
@@ -55,9 +55,9 @@ class Launches:
     It copies them as a launch is queued, so the cells can be filled again at once. Callers hold the context's lock.
     """
 
-    def __init__(self, launches: Sequence[Launch], works: Sequence[Module | Gemm], cublas: Cublas | None) -> None:
+    def __init__(self, launches: Sequence[GpuLaunch], works: Sequence[Module | Gemm], cublas: Cublas | None) -> None:
         stops = list(accumulate([len(launch.arguments) for launch in launches]))
-        self.steps = [Step(work, x.groups, n - len(x.arguments), n) for work, x, n in zip(works, launches, stops)]
+        self.steps = [CudaStep(work, x.groups, n - len(x.arguments), n) for work, x, n in zip(works, launches, stops)]
         self._cublas = cublas
         arguments = [argument for launch in launches for argument in launch.arguments]
         self.cells = np.zeros(len(arguments), np.int64)
@@ -89,7 +89,7 @@ class Launches:
         for cell, argument in self._numbers:
             self._put(cell, argument, slots)
 
-    def multiply(self, step: Step, stream: Any) -> None:
+    def multiply(self, step: CudaStep, stream: Any) -> None:
         assert self._cublas is not None and isinstance(step.work, Gemm)
         self._cublas.multiply(step.work, self._words[step.start : step.stop].tolist(), int(stream))
 
@@ -102,7 +102,7 @@ class Launches:
                 table = self._table_address + 8 * start
                 call(cu.cuLaunchKernel, work.function, groups, 1, 1, work.threads, 1, 1, 0, STREAM, table, 0)
 
-    def node(self, step: Step) -> Any:
+    def node(self, step: CudaStep) -> Any:
         """A kernel's launch, as a graph takes it. It refers to the cells, and so does not go stale."""
         assert isinstance(step.work, Module)
         node = cu.CUDA_KERNEL_NODE_PARAMS()

@@ -13,7 +13,7 @@ from lamina.devices.common.spaces import Dim, coalesce, count
 from lamina.devices.cuda.cublas import Gemm, Matrices
 from lamina.devices.gpu.products import contraction
 from lamina.devices.gpu.products.contraction import TILES, A, B, C, Product
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 
 # Below these, the shared tiles have little to lose, and they run the epilogue in the same launch.
 LEAST_SIDE, LEAST_TERMS = 16, 1 << 22
@@ -42,7 +42,7 @@ def _as_matrices(groups: Sequence[list[Dim]], operand: int) -> Matrices | None:
     return None
 
 
-def _views(program: Program, place: Place, groups: Sequence[list[Dim]], operand: int) -> tuple[Place, Place]:
+def _views(program: GpuProgram, place: Place, groups: Sequence[list[Dim]], operand: int) -> tuple[Place, Place]:
     """An operand over its own dimensions, and room for a dense copy of that."""
     dims = [dim for group in groups for dim in group]
     shape = tuple([dim.size for dim in dims])
@@ -65,7 +65,7 @@ def _takes(product: Product, dtypes: Collection[DType]) -> bool:
     )
 
 
-def _multiply_in_cublas(program: Program, product: Product) -> bool:
+def _multiply_in_cublas(program: GpuProgram, product: Product) -> bool:
     """Row-major C = A B is column-major Cᵀ = Bᵀ Aᵀ, so cuBLAS is given B first. Says whether it could be."""
     _, batches, rows, columns, depth, _ = product
     groups = {A: (batches, rows, depth), B: (batches, depth, columns), C: (batches, rows, columns)}
@@ -93,7 +93,7 @@ def _multiply_in_cublas(program: Program, product: Product) -> bool:
     return True
 
 
-def multiply(program: Program, product: Product, dtypes: Collection[DType]) -> None:
+def multiply(program: GpuProgram, product: Product, dtypes: Collection[DType]) -> None:
     """To the autotuner, cuBLAS is one more tiling after the shared ones."""
     if product.tiling == len(TILES):
         product = product._replace(tiling=None)

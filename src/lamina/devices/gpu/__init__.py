@@ -19,7 +19,7 @@ from lamina.devices.gpu.lowering import lower
 from lamina.devices.gpu.products.contraction import TILES
 from lamina.devices.gpu.runtime.driver import Driver
 from lamina.devices.gpu.runtime.memory import Memory
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.devices.gpu.runtime.self_check import require_agreement
 
 # A fused kernel also binds the status and its partial results.
@@ -45,7 +45,7 @@ class GpuBackend:
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return self.memory.allocator(nbytes)
 
-    def lower(self, schedule: Schedule) -> Program:
+    def lower(self, schedule: Schedule) -> GpuProgram:
         """A device that has a library for some products overrides this, and gives `lower` its own `multiply`."""
         return lower(schedule, self.memory)
 

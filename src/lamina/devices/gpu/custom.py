@@ -10,7 +10,7 @@ from typing import Any
 
 from lamina.devices.common.custom import Array, Job
 from lamina.devices.gpu.runtime.arguments import Check, Operand, item
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
@@ -38,7 +38,7 @@ def _custom(k: Builder, items: Value, body: _Body, given: list[tuple[Operand, st
     body.function(k, number, *values, **dict(body.static))
 
 
-def launch_custom(program: Program, job: Job) -> None:
+def launch_custom(program: GpuProgram, job: Job) -> None:
     given = [(x, form, list(map(operator.index, x.spec.shape))) for x, form in zip(job.places, job.forms)]
     check = program.check([(job.error, job.message(array)) for array in range(len(given))])
     program.for_each(_custom, job.items, _Body(job.body, job.static, repr(job.static)), given, check)

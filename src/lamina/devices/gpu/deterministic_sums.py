@@ -10,7 +10,7 @@ from lamina.core.graphs.schedule import Call, Place
 from lamina.devices.common.accumulators import Accumulator
 from lamina.devices.common.spaces import count
 from lamina.devices.gpu.runtime.arguments import Check, Operand, divided, item, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.devices.gpu.sort_scan import lower_argsort
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
@@ -68,7 +68,7 @@ def _add_run(
     sums.store(there, total.result(across_lanes=False))
 
 
-def add_in_order(program: Program, sums: Place, terms: Place, slots: Place, spaces: Spaces) -> None:
+def add_in_order(program: GpuProgram, sums: Place, terms: Place, slots: Place, spaces: Spaces) -> None:
     """`slots` has the slot that each pick adds to, or -1 for a bad index."""
     order, picks, width = program.temporary(dtypes.int32, slots.spec.shape), slots.spec.numel, count(spaces.rest)
     lower_argsort(program, Call(p.argsort, [slots], {"dim": 0, "descending": False}, [order]))

@@ -16,7 +16,7 @@ from lamina.devices.common.copies import dense, writing_densely
 from lamina.devices.common.lowered import number
 from lamina.devices.gpu.elementwise.loops import Lines, lines_of
 from lamina.devices.gpu.runtime.arguments import Check, Operand, divided, item, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import boolean
 from lamina.kernel.math.complex import Complex
@@ -71,7 +71,7 @@ def _factors(length: int) -> list[int]:
     return [*factors, length] if length > 1 or not factors else factors
 
 
-def _transform(program: Program, call: Call, source: Place, result: Place, dim: int, length: int) -> None:
+def _transform(program: GpuProgram, call: Call, source: Place, result: Place, dim: int, length: int) -> None:
     """Along one dimension. The source, or the result, may have only the frequencies that are not negative."""
     is_inverse, factors, done = call.params.get("is_inverse", call.primitive is p.irfft), _factors(length), 1
     if max(factors) > _LARGEST_FACTOR:
@@ -94,7 +94,7 @@ def _transform(program: Program, call: Call, source: Place, result: Place, dim: 
         source, done = target, done * factor
 
 
-def lower_transform(program: Program, call: Call) -> None:
+def lower_transform(program: GpuProgram, call: Call) -> None:
     """The dimension whose signal is real comes first going forward, and last going back."""
     (source,), (result,), dims = call.inputs, call.outputs, call.params["dims"]
     is_real = call.primitive is p.irfft
@@ -112,13 +112,13 @@ def _check_cover(k: Builder, size: Value, cover: Operand, result: Operand, lengt
     result.store(position, value)
 
 
-def lower_checked_cover(program: Program, call: Call) -> None:
+def lower_checked_cover(program: GpuProgram, call: Call) -> None:
     cover, check = dense(program, call.inputs[0]), program.check([(DivisionByZero, p.uncovered(call.params["name"]))])
     for result in writing_densely(program, call.outputs[0]):
         program.for_each(_check_cover, cover.spec.numel, cover, result, cover.spec.shape[-1], check)
 
 
-LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+LOWERINGS: dict[Primitive, Callable[[GpuProgram, Call], None]] = {
     **dict.fromkeys((p.fft, p.rfft, p.irfft), lower_transform),
     p.checked_cover: lower_checked_cover,
 }

@@ -19,7 +19,7 @@ from lamina.devices.gpu.deterministic_sums import Spaces, add_in_order, depends_
 from lamina.devices.gpu.elementwise.loops import walk
 from lamina.devices.gpu.runtime.arguments import Check, Operand, Space, item, offsets
 from lamina.devices.gpu.runtime.guarded_writes import is_update
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Pointer, Value
@@ -106,7 +106,7 @@ def _transfer(source: Operand, start: Value, target: Operand, end: Value) -> Non
 class _Selection:
     """What some indices select of a tensor."""
 
-    def __init__(self, program: Program, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> None:
+    def __init__(self, program: GpuProgram, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> None:
         self.program, self.indexed = program, indexed
         spec, axes, at, name = indexed.spec, params["axes"], params["at"], params["name"]
         self.shape = shape = selected_shape(name, spec.shape, [index.spec for index in indices], axes, at)
@@ -157,12 +157,12 @@ class _Selection:
         add_in_order(self.program, self.indexed, values, listed, Spaces(walk(slots, 1), walk(picks, 1), walk(rest, 2)))
 
 
-def lower_take(program: Program, call: Call) -> None:
+def lower_take(program: GpuProgram, call: Call) -> None:
     source, *indices = call.inputs
     _Selection(program, source, indices, call.params).launch("take", call.outputs[0])
 
 
-def lower_put(program: Program, call: Call) -> None:
+def lower_put(program: GpuProgram, call: Call) -> None:
     (base, values, *indices), (result,) = call.inputs, call.outputs
     selection = _Selection(program, result, indices, call.params)
     if 0 in selection.shape or is_update(program.schedule, result):

@@ -16,9 +16,9 @@ from lamina.devices.gpu.custom import launch_custom
 from lamina.devices.gpu.elementwise import loops
 from lamina.devices.gpu.products import contraction, convolution, quantized_matmul
 from lamina.devices.gpu.runtime.memory import Memory
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 
-LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+LOWERINGS: dict[Primitive, Callable[[GpuProgram, Call], None]] = {
     **copies.LOWERINGS,
     **fft.LOWERINGS,
     p.fusion: regions.lower_fusion,
@@ -32,18 +32,18 @@ LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,
     p.convolution_to_filters: convolution.lower_convolution_to_filters,
-    p.sandwich: convolution.lower_sandwich,
+    p.winograd_transform: convolution.lower_winograd_transform,
     p.attention: flash.lower_attention,
     p.attention_backward: flash.lower_attention_backward,
     p.dequantize: quantized_matmul.lower_dequantize,
     p.quantized_matmul: quantized_matmul.lower_quantized_matmul,
-    p.remember: kv_cache.lower_remember,
-    p.recall: kv_cache.lower_recall,
+    p.cache_write: kv_cache.lower_cache_write,
+    p.cached_attention: kv_cache.lower_cached_attention,
 }
 
 
-def lower(schedule: Schedule, memory: Memory, multiply: Callable[..., None] = contraction.multiply) -> Program:
-    program = Program(schedule, memory, loops.run_region, multiply)
+def lower(schedule: Schedule, memory: Memory, multiply: Callable[..., None] = contraction.multiply) -> GpuProgram:
+    program = GpuProgram(schedule, memory, loops.run_region, multiply)
     for call in program.calls():
         primitive = call.primitive
         program.name = call.params.get("name") or str(call.params.get("region", primitive.name))

@@ -12,7 +12,7 @@ from lamina.devices.common.regions import copy
 from lamina.devices.common.spaces import Dim, ceil_div, dims_of
 from lamina.devices.gpu.elementwise.loops import walk
 from lamina.devices.gpu.runtime.arguments import Operand, Space, item, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.devices.gpu.sort_scan import run_scan
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -57,7 +57,7 @@ def _nonzero(
         found += 1
 
 
-def lower_nonzero(program: Program, call: Call) -> None:
+def lower_nonzero(program: GpuProgram, call: Call) -> None:
     (mask,), (result,) = call.inputs, call.outputs
     (rank, count), shape, length = result.spec.shape, mask.spec.shape, mask.spec.numel
     copy(program, number(-1), result)

@@ -15,7 +15,7 @@ from lamina.devices.common.lowered import number
 from lamina.devices.common.regions import copy
 from lamina.devices.gpu.elementwise.loops import Lines, lines_of
 from lamina.devices.gpu.runtime.arguments import Check, Operand, divided, item, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
@@ -54,7 +54,7 @@ def _collect(k: Builder, size: Value, operands: list[Operand], lines: Lines, is_
     result.store(starts[3] + slot * steps[3], own.get())
 
 
-def lower_scatter_extreme(program: Program, call: Call) -> None:
+def lower_scatter_extreme(program: GpuProgram, call: Call) -> None:
     (base, index, src), (result,), dim = call.inputs, call.outputs, call.params["dim"]
     is_max, slots = call.params["is_max"], base.spec.shape[dim]
     copy(program, number(-1), winners := program.temporary(dtypes.int32, base.spec.shape))

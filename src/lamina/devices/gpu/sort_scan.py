@@ -10,7 +10,7 @@ from lamina.devices.common.accumulators import Accumulator
 from lamina.devices.common.spaces import ceil_div
 from lamina.devices.gpu.elementwise.loops import Lines, lines_of
 from lamina.devices.gpu.runtime.arguments import Operand, divided, item, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
 
@@ -57,7 +57,7 @@ def _sort(
     merged.store(starts[2] + place * steps[2], index)
 
 
-def lower_argsort(program: Program, call: Call) -> None:
+def lower_argsort(program: GpuProgram, call: Call) -> None:
     (x,), (result,), dim = call.inputs, call.outputs, call.params["dim"]
     shape, runs, run = x.spec.shape, None, _FIRST_RUN
     strides = layout.dense_strides(shape, (*[axis for axis in range(len(shape)) if axis != dim], dim))
@@ -97,7 +97,7 @@ def _scan(
         totals.store(starts[2] + piece * steps[2], running.result(across_lanes=False))
 
 
-def run_scan(program: Program, combine: Primitive, x: Place, y: Place, dim: int) -> None:
+def run_scan(program: GpuProgram, combine: Primitive, x: Place, y: Place, dim: int) -> None:
     shape, totals = x.spec.shape, None
     pieces, count = ceil_div(shape[dim], _PIECE), x.spec.numel // shape[dim]
     if pieces > 1:
@@ -107,5 +107,5 @@ def run_scan(program: Program, combine: Primitive, x: Place, y: Place, dim: int)
     program.for_each(_scan, pieces * count, combine, x, y, totals, lines_of([x, y, totals or y], dim, shape), count)
 
 
-def lower_scan(program: Program, call: Call) -> None:
+def lower_scan(program: GpuProgram, call: Call) -> None:
     run_scan(program, getattr(p, call.params["combine"]), call.inputs[0], call.outputs[0], call.params["dim"])

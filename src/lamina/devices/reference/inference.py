@@ -71,7 +71,7 @@ def _slots(cache: Array, positions: Array, depth: int) -> list[tuple[Any, ...]]:
     return [(page, head, 0, of_key), (page, head, 1, (d // PANEL * PAGE + slot) * PANEL + d % PANEL)]
 
 
-def _remember(cache: Array, key: Array, value: Array, start: Array) -> Array:
+def _cache_write(cache: Array, key: Array, value: Array, start: Array) -> Array:
     cache, positions = cache.copy(), start[0] + np.arange(len(key))
     fits = (positions >= 0) & (positions < len(cache) * PAGE)
     for slots, x in zip(_slots(cache, positions[fits], key.shape[2]), (key, value)):
@@ -79,7 +79,9 @@ def _remember(cache: Array, key: Array, value: Array, start: Array) -> Array:
     return cache
 
 
-def _recall(query: Array, cache: Array, start: Array, scale: Array, cap: Array, window: int, is_capped: bool) -> Array:
+def _cached_attention(
+    query: Array, cache: Array, start: Array, scale: Array, cap: Array, window: int, is_capped: bool
+) -> Array:
     tokens, heads, depth = query.shape
     if not 0 <= start[0] <= len(cache) * PAGE - tokens:
         return np.full_like(query, np.nan)
@@ -98,6 +100,6 @@ def _recall(query: Array, cache: Array, start: Array, scale: Array, cap: Array, 
 RULES: dict[Primitive, Callable[..., Any]] = {
     p.dequantize: _dequantize,
     p.quantized_matmul: _quantized_matmul,
-    p.remember: _remember,
-    p.recall: _recall,
+    p.cache_write: _cache_write,
+    p.cached_attention: _cached_attention,
 }

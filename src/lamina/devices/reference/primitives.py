@@ -165,7 +165,7 @@ def _search(find: Callable[..., Array], x: Array, axes: tuple[int, ...]) -> Arra
 
 
 @_rule
-def _embed(x: Array, shape: Shape, index: Index, around: float = 0) -> Array:
+def _pad(x: Array, shape: Shape, index: Index, around: float = 0) -> Array:
     result = np.full(shape, around, x.dtype)
     ranges = [part if isinstance(part, tuple) else (part, 1, 1) for part in index if part is not None]
     places = np.ix_(*[start + step * np.arange(count) for start, count, step in ranges])
@@ -174,8 +174,8 @@ def _embed(x: Array, shape: Shape, index: Index, around: float = 0) -> Array:
 
 
 @_rule
-def _embed_in_lowest(x: Array, shape: Shape, index: Index) -> Array:
-    return _embed(x, shape, index, dtypes.lowest(dtypes.from_numpy(x.dtype)))
+def _pad_with_lowest(x: Array, shape: Shape, index: Index) -> Array:
+    return _pad(x, shape, index, dtypes.lowest(dtypes.from_numpy(x.dtype)))
 
 
 @_rule
@@ -188,7 +188,7 @@ def _overlay(base: Array, values: Array, strides: Shape, offset: int) -> Array:
 
 
 @_rule
-def _sandwich(x: Array, matrix: Any, dims: tuple[int, int]) -> Array:
+def _winograd_transform(x: Array, matrix: Any, dims: tuple[int, int]) -> Array:
     return np.moveaxis(np.array(matrix) @ np.moveaxis(_wide(x), dims, (-2, -1)) @ np.array(matrix).T, (-2, -1), dims)
 
 

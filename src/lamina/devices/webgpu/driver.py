@@ -24,7 +24,7 @@ from lamina.core.errors import DeviceError, OutOfMemoryError, Overflow
 from lamina.core.memory.storage import Bytes
 from lamina.devices.common.spaces import ceil_div, round_up
 from lamina.devices.gpu.runtime.arguments import GpuKernel
-from lamina.devices.gpu.runtime.driver import Launch
+from lamina.devices.gpu.runtime.driver import GpuLaunch
 from lamina.devices.webgpu.adapters import describe, identify, is_software, limits_of, memory_bytes
 from lamina.kernel import ir
 from lamina.kernel.printers.wgsl import GROUPS_IN_A_ROW, print_wgsl
@@ -43,7 +43,7 @@ _LARGEST_FLOAT = 2.0**128 - 2.0**103
 
 
 class _Prepared(NamedTuple):
-    launch: Launch
+    launch: GpuLaunch
     pipeline: Any
     grid: tuple[int, int]
     pack: Callable[..., bytes]
@@ -141,7 +141,7 @@ class WebGpuDriver:
             self._layouts[buffers] = self._device.create_bind_group_layout(entries=entries)
         return self._layouts[buffers]
 
-    def _prepare(self, launch: Launch) -> _Prepared:
+    def _prepare(self, launch: GpuLaunch) -> _Prepared:
         kernel, groups, arguments = launch
         pointers = [n for n, x in enumerate(arguments) if x.type is ir.address]
         if self not in kernel.compiled:
@@ -161,7 +161,7 @@ class WebGpuDriver:
             [n for n, x in enumerate(arguments) if x.slot is not None and x.type is not ir.address],
         )
 
-    def link(self, launches: Sequence[Launch]) -> Callable[[Sequence[Any]], None]:
+    def link(self, launches: Sequence[GpuLaunch]) -> Callable[[Sequence[Any]], None]:
         with self._held():
             return partial(self._enqueue, list(map(self._prepare, launches)))
 

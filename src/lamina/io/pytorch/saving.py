@@ -45,7 +45,7 @@ def _expressible(tensor: Tensor) -> Tensor:
     """The tensor, or a copy if PyTorch has no such view: with a negative stride, or starting between elements."""
     if min(tensor.stride(), default=0) >= 0 and not tensor._offset % tensor.element_size():
         return tensor
-    return numpy_views.wrap_array(numpy_views.as_array(tensor).copy(), tensor.device, is_shared=False)
+    return numpy_views.wrap_array(numpy_views.as_array(tensor).copy(), tensor.device, is_exposed=False)
 
 
 class _Pickler(pickle._Pickler):

@@ -151,7 +151,7 @@ class CursorShelf:
         if cursor.made_for != now:
             del cursor  # so that two caches never exist at once
             return Cursor(model, now)
-        if now.has_hooks or now.is_shared:
+        if now.has_hooks or now.is_exposed:
             cursor.ids.clear()
         return cursor
 

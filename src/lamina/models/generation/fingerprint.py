@@ -30,13 +30,13 @@ class Fingerprint(NamedTuple):
     # A hook is Python that must run for every token, and may do something else each time.
     has_hooks: bool
     # NumPy may write to shared memory unseen.
-    is_shared: bool
+    is_exposed: bool
 
 
 def fingerprint(model: Module) -> Fingerprint:
     parts: list[Any] = [dict(casting.precisions)]
     objects: list[Any] = []
-    device, has_hooks, is_shared, kinds = None, False, False, dict[type, None]()
+    device, has_hooks, is_exposed, kinds = None, False, False, dict[type, None]()
     for module in model.modules():
         parts += weakref.ref(module), type(module)
         objects += [] if is_built_in(module) else [module]
@@ -50,7 +50,7 @@ def fingerprint(model: Module) -> Fingerprint:
             elif isinstance(value, Tensor):
                 storage = value._storage
                 parts.append((weakref.ref(storage), storage.writes, value._offset, value._spec))
-                device, is_shared = device or value.device, is_shared or storage.is_shared
+                device, is_exposed = device or value.device, is_exposed or storage.is_exposed
             elif isinstance(value, Module):
                 parts.append(weakref.ref(value))
             else:
@@ -58,4 +58,4 @@ def fingerprint(model: Module) -> Fingerprint:
     bases = dict.fromkeys(base for kind in kinds for base in kind.__mro__)
     methods = [member for base in bases for member in vars(base).values() if callable(member)]
     objects += [method for method in methods if not is_built_in(method)]
-    return Fingerprint(parts + methods, Snapshot(*objects), device, has_hooks, is_shared)
+    return Fingerprint(parts + methods, Snapshot(*objects), device, has_hooks, is_exposed)

@@ -75,7 +75,9 @@ class KVCache:
             arguments = layer, query, key, value, start
             return in_grad_mode(False, lambda: self.attend(*arguments, scale=scale, window=window, softcap=softcap))
         buffer, wide = self._layers[layer], dtypes.float32
-        p.remember(buffer, converted(key, wide), converted(value, wide), start, out=buffer)
+        p.cache_write(buffer, converted(key, wide), converted(value, wide), start, out=buffer)
         numbers = float(scale), float(softcap)
-        mixed = p.recall(converted(query, wide), buffer, start, *numbers, window=window, is_capped=bool(softcap))
+        mixed = p.cached_attention(
+            converted(query, wide), buffer, start, *numbers, window=window, is_capped=bool(softcap)
+        )
         return converted(mixed, query.dtype)

@@ -121,7 +121,7 @@ def _scaled_exp(logits: Tensor, largest: float, scale: float) -> Tensor:
 def _weights(logits: Array, largest: float, scale: float) -> Array:
     """Probabilities, but for a factor that makes the largest 1."""
     if len(logits) > _NUMPY_EXP_LIMIT:
-        return as_array(_scaled_exp(wrap_array(logits, resolve("cpu"), is_shared=False), largest, scale))
+        return as_array(_scaled_exp(wrap_array(logits, resolve("cpu"), is_exposed=False), largest, scale))
     with np.errstate(over="ignore"):
         return np.exp((logits - largest) * scale)
 

@@ -210,4 +210,4 @@ class Checkpoint:
         # Small tensors are copied, since touching one page of a mapped file brings its neighbours in too.
         if weight.map is not None and DTYPES[weight.type] is dtype and len(weight.shape) > 1:
             return weight.map().to(self.device)
-        return numpy_views.wrap_array(weight.values().astype(dtype.numpy, copy=False), self.device, is_shared=False)
+        return numpy_views.wrap_array(weight.values().astype(dtype.numpy, copy=False), self.device, is_exposed=False)

@@ -57,7 +57,7 @@ class Weight:
         return self.values().astype(np.float32, copy=False)
 
     def tensor(self) -> Tensor:
-        return self.map() if self.map else numpy_views.wrap_array(self.values(), resolve("cpu"), is_shared=False)
+        return self.map() if self.map else numpy_views.wrap_array(self.values(), resolve("cpu"), is_exposed=False)
 
     def reshaped(self, *shape: int) -> Weight:
         """The same rows, grouped in another way."""

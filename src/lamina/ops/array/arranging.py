@@ -123,7 +123,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     *starts, width = itertools.accumulate([x.shape[1] for x in blocks], initial=0)
     return cat(
         [
-            p.embed(x, shape=(len(x), width), index=((0, len(x), 1), (start, x.shape[1], 1)))
+            p.pad(x, shape=(len(x), width), index=((0, len(x), 1), (start, x.shape[1], 1)))
             for x, start in zip(blocks, starts)
         ]
     )

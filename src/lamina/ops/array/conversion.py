@@ -81,7 +81,7 @@ class _Move(Opaque):
             if not self.waits and not self.target.is_accelerator:
                 return (numpy_views.fetched_when_read(clone(x), self.target),)
             dense = x if x._spec.lies_like(x._spec.dense) else clone(x)
-            return (numpy_views.wrap_array(numpy_views.as_array(dense), self.target, is_shared=False),)
+            return (numpy_views.wrap_array(numpy_views.as_array(dense), self.target, is_exposed=False),)
         storage = without_memory(x._storage.nbytes) if self.target.type == "meta" else x._storage
         return (clone(make_tensor(storage, x._offset, intern(x.dtype, self.target, x._spec.shape, x._spec.strides))),)
 

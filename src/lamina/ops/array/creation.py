@@ -59,7 +59,7 @@ def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, 
     array = as_new_array(data, None if dtype is None else dtypes.checked("tensor", dtype))
     if device is None and isinstance(data, Tensor):
         device = data.device
-    return tracked(handed_out(numpy_views.wrap_array(array, resolve(device), is_shared=False)), requires_grad)
+    return tracked(handed_out(numpy_views.wrap_array(array, resolve(device), is_exposed=False)), requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -70,7 +70,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
         and data.dtype.isnative
         and data.flags.writeable
     ):
-        data = numpy_views.wrap_array(data, resolve("cpu"), is_shared=True)
+        data = numpy_views.wrap_array(data, resolve("cpu"), is_exposed=True)
         device = resolve(device)
     return (
         to(data, device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)

@@ -47,7 +47,7 @@ def _diag_embed(input: Tensor, offset: int) -> Tensor:
     if not offset:
         return _on_diagonal(input)
     index = (*[(0, n, 1) for n in batch], (max(-offset, 0), size, 1), (max(offset, 0), size, 1))
-    return p.embed(_on_diagonal(input), shape=(*batch, *[size + abs(offset)] * 2), index=index)
+    return p.pad(_on_diagonal(input), shape=(*batch, *[size + abs(offset)] * 2), index=index)
 
 
 @op(out=False)

@@ -274,7 +274,7 @@ def _where_masked(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """The elements of the source that are left over go to a spare place at the end."""
     size, count = input.numel(), min(input.numel(), source.numel())
     places, values = p.nonzero(mask.flatten(), count=count)[0], p.slice(source.flatten(), index=((0, count, 1),))
-    padded = p.embed(input.flatten(), shape=(size + 1,), index=((0, size, 1),))
+    padded = p.pad(input.flatten(), shape=(size + 1,), index=((0, size, 1),))
     written = p.put(padded, values, places, axes=(0,), at=0, wraps=True, name="masked_scatter", adds=False)
     return p.reshape(p.slice(written, index=((0, size, 1),)), shape=input._spec.shape)
 

@@ -37,7 +37,7 @@ def resized(input: Tensor, dim: int, size: int) -> Tensor:
     old = input._spec.shape[dim]
     if size <= old:
         return input if size == old else narrow(input, dim, 0, size)
-    return p.embed(input, shape=layout.replace_at(input._spec.shape, dim, size), index=along(input, dim, (0, old, 1)))
+    return p.pad(input, shape=layout.replace_at(input._spec.shape, dim, size), index=along(input, dim, (0, old, 1)))
 
 
 def require_tensor(name: str, role: str, value: object) -> None:

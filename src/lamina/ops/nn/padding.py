@@ -31,7 +31,7 @@ def _cropped(input: Tensor, margins: Margins) -> tuple[Tensor, Margins]:
 
 def _surrounded(input: Tensor, margins: Margins) -> Tensor:
     sizes = [(size, *margins.get(dim, (0, 0))) for dim, size in enumerate(input._spec.shape)]
-    return p.embed(input, shape=tuple(map(sum, sizes)), index=tuple([(before, size, 1) for size, before, _ in sizes]))
+    return p.pad(input, shape=tuple(map(sum, sizes)), index=tuple([(before, size, 1) for size, before, _ in sizes]))
 
 
 def _pad_constant(input: Tensor, margins: Margins, value: float | None) -> Tensor:

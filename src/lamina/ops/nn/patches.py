@@ -65,7 +65,7 @@ def _overlaid(patches: Tensor, window: Window, dim: int, size: int) -> Tensor:
     """Add up the windows along `dim`, whose taps are the last dimension, and crop the padding."""
     if window.dilation > 1:
         index = along(patches, patches.ndim - 1, (0, window.taps, window.dilation))
-        patches = p.embed(patches, shape=(*patches._spec.shape[:-1], window.reach), index=index)
+        patches = p.pad(patches, shape=(*patches._spec.shape[:-1], window.reach), index=index)
     total = p.overlap_add(patches, dim=dim, length=size + 2 * window.padding, step=window.stride)
     return total.narrow(dim, window.padding, size)
 

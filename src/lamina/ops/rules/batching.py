@@ -97,7 +97,7 @@ def _expand(operands: list[Tensor], _: Marks, shape: layout.Shape) -> Tensor:
     return p.expand(_aligned(operands[0], len(shape)), shape=(len(operands[0]), *shape))
 
 
-def _embed(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout.Shape, index: Any) -> Tensor:
+def _pad(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout.Shape, index: Any) -> Tensor:
     size = len(operands[0])
     return primitive(*operands, shape=(size, *shape), index=((0, size, 1), *index))
 
@@ -105,8 +105,8 @@ def _embed(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout
 for _primitive in (p.split, p.unbind, p.stack, p.concatenate, p.windows, p.overlap_add, p.argsort, p.scan):
     rules.batching[_primitive] = partial(_along_dim, _primitive)
 rules.batching[p.scatter_extreme] = partial(_along_dim, p.scatter_extreme)
-for _primitive in (p.embed, p.embed_in_lowest):
-    rules.batching[_primitive] = partial(_embed, _primitive)
+for _primitive in (p.pad, p.pad_with_lowest):
+    rules.batching[_primitive] = partial(_pad, _primitive)
 rules.batching[p.expand] = _expand
 rules.batching[p.detach] = lambda xs, _: p.detach(*xs)
 rules.batching[p.frozen] = lambda xs, _: p.frozen(*xs)
@@ -114,7 +114,9 @@ rules.batching[p.bitcast] = lambda xs, _, dtype: p.bitcast(*xs, dtype=dtype)
 rules.batching[p.reshape] = lambda xs, _, shape: p.reshape(*xs, shape=(len(xs[0]), *shape))
 rules.batching[p.permute] = lambda xs, _, order: p.permute(*xs, order=(0, *_next(order)))
 rules.batching[p.slice] = lambda xs, _, index: p.slice(*xs, index=((0, len(xs[0]), 1), *index))
-rules.batching[p.sandwich] = lambda xs, _, matrix, dims: p.sandwich(*xs, matrix=matrix, dims=_next(dims))
+rules.batching[p.winograd_transform] = lambda xs, _, matrix, dims: p.winograd_transform(
+    *xs, matrix=matrix, dims=_next(dims)
+)
 
 
 # Indexing
@@ -224,5 +226,5 @@ def one_by_one(primitive: Primitive, operands: list[Any], is_batched: Marks, **p
 # Attention is its plain composite under any transform, and the compiler writes its own primitives beneath them all.
 for _primitive in (p.attention, p.attention_backward, p.fusion, p.restride, p.overlay):
     rules.batching[_primitive] = partial(one_by_one, _primitive)
-for _primitive in (p.nonzero, p.dequantize, p.remember, p.recall):
+for _primitive in (p.nonzero, p.dequantize, p.cache_write, p.cached_attention):
     rules.batching[_primitive] = partial(one_by_one, _primitive)

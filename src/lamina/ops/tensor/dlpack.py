@@ -206,7 +206,7 @@ def from_dlpack(ext_tensor: Any, *, device: str | Device | None = None, copy: bo
     if is_cuda:
         return to(_on_cuda(array), device=device, copy=bool(copy) or is_read_only)
     if copy:
-        return numpy_views.wrap_array(np.array(array), resolve(device or "cpu"), is_shared=False)
+        return numpy_views.wrap_array(np.array(array), resolve(device or "cpu"), is_exposed=False)
     if not is_read_only:
-        return numpy_views.wrap_array(array, resolve(device or "cpu"), is_shared=True)
+        return numpy_views.wrap_array(array, resolve(device or "cpu"), is_exposed=True)
     return to(copy_of_read_only("from_dlpack", array), device=device)

@@ -23,7 +23,7 @@ _REDUCTIONS = {np.all, np.any, np.amax, np.amin, np.max, np.mean, np.min, np.pro
 def copy_of_read_only(name: str, array: Array) -> Tensor:
     """Any tensor can be written to, and a write to read-only memory would kill the process."""
     warnings.warn(f"{name}: the array is not writable, so the tensor is a copy of it", stacklevel=3)
-    return numpy_views.wrap_array(np.array(array), resolve("cpu"), is_shared=False)
+    return numpy_views.wrap_array(np.array(array), resolve("cpu"), is_exposed=False)
 
 
 def from_numpy(array: Array, /) -> Tensor:
@@ -32,7 +32,7 @@ def from_numpy(array: Array, /) -> Tensor:
         raise TypeError(f"from_numpy: expected an ndarray, got {type(array).__name__}")
     if array.__array_interface__["data"][1]:
         return copy_of_read_only("from_numpy", array)
-    return numpy_views.wrap_array(array, resolve("cpu"), is_shared=True)
+    return numpy_views.wrap_array(array, resolve("cpu"), is_exposed=True)
 
 
 @method
@@ -84,7 +84,7 @@ def __array_wrap__(input: Tensor, array: Array, context: Any = None, return_scal
     """Make `np.exp(tensor)` and the like give tensors, unless NumPy chose a dtype that Lamina lacks."""
     if array.dtype.name not in dtypes.DTYPES:
         return array
-    return numpy_views.wrap_array(array if array.flags.writeable else array.copy(), input.device, is_shared=True)
+    return numpy_views.wrap_array(array if array.flags.writeable else array.copy(), input.device, is_exposed=True)
 
 
 @method

@@ -25,7 +25,7 @@ class _Mapping:
 def _mapped_storage(arena: Any, nbytes: int) -> Storage:
     _send_by_handle()
     mapping = _Mapping(arena)
-    return Storage(mapping.address, nbytes, mapping, is_shared=True)
+    return Storage(mapping.address, nbytes, mapping, is_exposed=True)
 
 
 def _reduce_for_process(storage: Storage) -> tuple[Any, ...]:

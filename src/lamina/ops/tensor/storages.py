@@ -51,7 +51,7 @@ def from_file(
         mapped = np.frombuffer(_mapped(filename, size * dtype.itemsize, bool(shared)), dtype.numpy)
     except (OSError, ValueError) as error:
         raise RuntimeError(f"from_file: cannot map {size} elements of {dtype} from {filename}: {error}") from None
-    return tracked(numpy_views.wrap_array(mapped, resolve("cpu"), is_shared=bool(shared)), requires_grad)
+    return tracked(numpy_views.wrap_array(mapped, resolve("cpu"), is_exposed=bool(shared)), requires_grad)
 
 
 class _Elements:

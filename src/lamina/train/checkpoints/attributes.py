@@ -16,7 +16,7 @@ from lamina.core.tensor import Tensor
 from lamina.nn.module import Module
 from lamina.nn.parameter import Parameter
 from lamina.train.checkpoints.progress import statistics_of
-from lamina.train.learner.step import Step
+from lamina.train.learner.step import TrainingStep
 from lamina.transforms.pytree import map_tensors
 
 # For each layer's name, some of its attributes.
@@ -56,15 +56,15 @@ def _are_equal(a: Any, b: Any) -> bool:
     return len(a) == len(b) and all(map(_are_equal, a, b)) if isinstance(a, list | tuple) else bool(a == b)
 
 
-def _loss_layers(step: Step) -> dict[str, Module]:
+def _loss_layers(step: TrainingStep) -> dict[str, Module]:
     return dict(step.loss.named_modules(prefix="(loss)")) if isinstance(step.loss, Module) else {}
 
 
-def _layers(step: Step) -> dict[str, Module]:
+def _layers(step: TrainingStep) -> dict[str, Module]:
     return _loss_layers(step) | dict(step.model.named_modules())
 
 
-def attributes_of(step: Step) -> Attributes:
+def attributes_of(step: TrainingStep) -> Attributes:
     """Copies of those that are plain and small."""
     of_loss, found = _loss_layers(step), {}
     for path, layer in _layers(step).items():
@@ -77,7 +77,7 @@ def attributes_of(step: Step) -> Attributes:
     return found
 
 
-def drift_since(start: Attributes, step: Step) -> Attributes:
+def drift_since(start: Attributes, step: TrainingStep) -> Attributes:
     """Those that are no longer as they were."""
     found: Attributes = {}
     for path, own in attributes_of(step).items():
@@ -88,7 +88,7 @@ def drift_since(start: Attributes, step: Step) -> Attributes:
 
 
 @contextmanager
-def on_trial(step: Step, attributes: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
+def on_trial(step: TrainingStep, attributes: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
     """Eval mode with some attributes set. Whatever `forward` keeps in the model or the loss is gone afterwards."""
     layers = _layers(step)
     tables = [(table, dict(table)) for layer in layers.values() for table in (layer._buffers, vars(layer))]

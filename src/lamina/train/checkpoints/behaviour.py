@@ -14,7 +14,7 @@ from lamina.train.checkpoints.attributes import Attributes, on_trial
 from lamina.train.checkpoints.summaries import differ, summarize, table_of
 from lamina.train.learner.batches import seeded
 from lamina.train.learner.loaders import Profile
-from lamina.train.learner.step import Step
+from lamina.train.learner.step import TrainingStep
 from lamina.transforms.pytree import map_tensors, tensors_in
 
 _TOLERANCE, _ROUGH_TOLERANCE = 2e-3, 5e-2
@@ -39,7 +39,7 @@ def keeping(tensors: list[Tensor]) -> Iterator[None]:
                 x.copy_(value)
 
 
-def _is_rough(step: Step) -> bool:
+def _is_rough(step: TrainingStep) -> bool:
     """Whether it rounds to fewer bits than float32 has."""
     is_quantized = any(isinstance(layer, QuantizedMatrix) for layer in step.model.modules())
     return is_quantized or bool(step.mixed_precision) or any(x.dtype.itemsize < 4 for x in step.model.parameters())
@@ -51,7 +51,7 @@ def _thinned(output: Any) -> list[Tensor]:
     return [x[:: x.numel() // _MOST_NUMBERS | 1].clone() for x in floats]
 
 
-def _reading(step: Step, batch: Any, attributes: Attributes, seed: int) -> dict[str, Array]:
+def _reading(step: TrainingStep, batch: Any, attributes: Attributes, seed: int) -> dict[str, Array]:
     outputs, found = list[Any](), dict[str, Any]()
     with (
         on_trial(step, attributes),
@@ -67,7 +67,7 @@ def _reading(step: Step, batch: Any, attributes: Attributes, seed: int) -> dict[
     return {name: summarize(value, tolerance, _LOSS_FLOOR) for name, value in found.items()}
 
 
-def behaviour_of(step: Step, batch: Any, attributes: Attributes) -> Profile:
+def behaviour_of(step: TrainingStep, batch: Any, attributes: Attributes) -> Profile:
     """Tables of the model's outputs and of the loss, in eval mode. If they are random, they are read several times."""
     readings, profile = [_reading(step, batch, attributes, 0)], {}
     for seed in range(1, _MOST_READINGS):

@@ -25,7 +25,7 @@ from lamina.train.learner.callbacks import Callback
 from lamina.train.learner.loop import Fit, evaluate
 from lamina.train.learner.metrics import by_name
 from lamina.train.learner.processes import present_team
-from lamina.train.learner.step import Step
+from lamina.train.learner.step import TrainingStep
 
 
 def _check_counts(least: int = 1, **counts: int | None) -> None:
@@ -99,7 +99,7 @@ class Learner:
         self.progress, self.log_every, self.tensorboard = progress, log_every, tensorboard
 
         own_weight = None if batch_weight is length_of else batch_weight  # by default, the loss knows better
-        self._step = Step(
+        self._step = TrainingStep(
             model, optimizer, loss, batch_loss, own_weight, clip_norm, precision, compile, bool(self.metrics)
         )
         self._witness: Witness | None = None  # of the last `fit` that trained

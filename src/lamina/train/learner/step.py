@@ -62,7 +62,7 @@ def _own_loss(model: Module, batch: Any) -> Any:
 
 
 @dataclass
-class Step:
+class TrainingStep:
     """`learn` and `judge`, compiled if asked. The fields are the Learner's options of the same names."""
 
     model: Module

@@ -145,7 +145,7 @@ def _tensor_state(x: Tensor, reads_values: bool) -> tuple[Any, ...]:
     if not reads_values:
         return x.dtype, x.device, x._spec.shape
     storage, unseen = x._storage, None
-    if storage.is_shared and not x.device.is_accelerator:  # as an optimizer's count is
+    if storage.is_exposed and not x.device.is_accelerator:  # as an optimizer's count is
         with listening(None):
             unseen = as_array(x).tobytes()
     return x.dtype, x.device, x._spec.shape, weakref.ref(storage), storage.writes, x._offset, unseen

@@ -294,7 +294,7 @@ class Traced:
         for number, x in enumerate(given):
             for other, y in enumerate(actual) if origins[number] is not x else ():
                 is_written = number in self._written or other in self._written
-                may_overlap = x._storage is y._storage or (x._storage.is_shared and y._storage.is_shared)
+                may_overlap = x._storage is y._storage or (x._storage.is_exposed and y._storage.is_exposed)
                 if other == number or not is_written or not may_overlap or not x._storage.has_memory:
                     continue
                 if x.device.is_accelerator or np.shares_memory(
@@ -314,7 +314,7 @@ class Traced:
         self._check_writes(given, origins)
         self._check_copies(given, origins)
         storages = self._closed_storages.union([x._storage for x in origins[: len(given)]])
-        if len(storages) < len(origins) or any(x._storage.is_shared for x in written):
+        if len(storages) < len(origins) or any(x._storage.is_exposed for x in written):
             groups = overlapping(self._roots, origins)
             if any(len(group) > 1 for group in groups):
                 segment = segment._replace(written=tuple(map(group_of, groups)))
@@ -341,7 +341,7 @@ class Traced:
         program = self._program(segment)
         for constant in program.constants:
             for number in constant.arguments:
-                if isinstance(x := arguments[number], Tensor) and x._storage.is_shared:
+                if isinstance(x := arguments[number], Tensor) and x._storage.is_exposed:
                     x._storage.writes += 1  # another library may have written it
         program.run(arguments, created)
 

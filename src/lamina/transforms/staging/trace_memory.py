@@ -25,9 +25,9 @@ def overlapping(roots: Sequence[Root], origins: Sequence[Tensor]) -> list[list[t
     for root, origin in zip(roots, origins):
         if root.span is not None:
             storage = origin._storage  # two storages can overlap only if both are shared with another library
-            start = origin._offset + (storage.address if storage.is_shared else 0)
+            start = origin._offset + (storage.address if storage.is_exposed else 0)
             entry = start + root.span[0], start + root.span[1], start, root
-            memories.setdefault(None if storage.is_shared else storage, []).append(entry)
+            memories.setdefault(None if storage.is_exposed else storage, []).append(entry)
     groups: list[list[tuple[Root, int]]] = []
     for entries in memories.values():
         end = None

@@ -18,7 +18,7 @@ from lamina.devices.common.regions import copy
 from lamina.devices.common.spaces import ceil_div, round_up
 from lamina.devices.cpu.products.packing import TABLE_SLACK, Matrix, Panels, pack, tabulate_evenly, unpack
 from lamina.devices.cpu.products.tiles import Left, Result, Right, multiply, panel_width
-from lamina.devices.cpu.runtime.program import Program
+from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.task import Task
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -272,7 +272,9 @@ def _attend_backward(k: Builder, variant: _Variant) -> None:
     it.task.done()
 
 
-def _launch(program: Program, attend: Kernel, operands: Sequence[Place], others: Sequence[Place], chunks: int) -> None:
+def _launch(
+    program: CpuProgram, attend: Kernel, operands: Sequence[Place], others: Sequence[Place], chunks: int
+) -> None:
     query, key, value, mask = operands[:4]
     (batch, heads, queries, depth), (_, key_heads, keys, value_depth) = query.spec.shape, value.spec.shape
     longest, itemsize = _longest_table(depth, value_depth), query.spec.dtype.itemsize
@@ -296,13 +298,13 @@ def _variant(operands: Sequence[Place], is_causal: bool) -> _Variant:
     return _Variant(elements.STORED[query.dtype], mask_type, is_causal, len(operands) > 5)
 
 
-def lower_attention(program: Program, call: Call) -> None:
+def lower_attention(program: CpuProgram, call: Call) -> None:
     batch, heads, queries, _ = call.inputs[0].spec.shape
     attend = _attend(_variant(call.inputs, call.params["is_causal"]))
     _launch(program, attend, call.inputs, call.outputs, batch * heads * ceil_div(queries, _QUERIES))
 
 
-def lower_attention_backward(program: Program, call: Call) -> None:
+def lower_attention_backward(program: CpuProgram, call: Call) -> None:
     operands, (of_query, *of_keys) = call.inputs[3:], call.outputs
     # The kernel adds to these a vector at a time.
     sums = [x if x.spec.strides[3] == 1 else program.temporary(x.spec.dtype, x.spec.shape) for x in of_keys]

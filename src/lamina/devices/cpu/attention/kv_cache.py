@@ -14,7 +14,7 @@ from lamina.devices.common.regions import copy
 from lamina.devices.common.spaces import ceil_div, round_up
 from lamina.devices.cpu.products import packed_float_tile
 from lamina.devices.cpu.products.packed_weights import vectors_of
-from lamina.devices.cpu.runtime.program import Program
+from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.task import Task
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, f32, f64, i64
@@ -39,7 +39,7 @@ class _Cache:
 
 
 @kernel
-def _remember(k: Builder, type: Type) -> None:
+def _cache_write(k: Builder, type: Type) -> None:
     task = Task(k)
     cache, head = _Cache(task, type), task.chunk
     keys, values = task.pointer(f32), task.pointer(f32)
@@ -78,7 +78,7 @@ def _to_weights(
 
 
 @kernel
-def _recall(k: Builder, type: Type, height: int, is_capped: bool) -> None:
+def _cached_attention(k: Builder, type: Type, height: int, is_capped: bool) -> None:
     """One tile of the queries that share a key head, over one part of the keys that they see."""
     task, lanes = Task(k), k.target.lanes(f32)
     cache, query, results, logarithms = _Cache(task, type), task.pointer(f32), task.pointer(f32), task.pointer(f32)
@@ -165,14 +165,14 @@ def _join_parts(k: Builder) -> None:
     task.done()
 
 
-def lower_remember(program: Program, call: Call) -> None:
+def lower_cache_write(program: CpuProgram, call: Call) -> None:
     key, value, start = (dense(program, place) for place in call.inputs[1:])
     tokens, heads, depth = key.spec.shape
     for cache in writing_densely(program, call.outputs[0]):
         copy(program, call.inputs[0], cache)
         pages, _, _, page_size = cache.spec.shape
         program.launch(
-            _remember(elements.STORED[cache.spec.dtype]),
+            _cache_write(elements.STORED[cache.spec.dtype]),
             [cache, start, key, value],
             [tokens, depth, pages, heads, page_size],
             chunks=heads,
@@ -180,7 +180,7 @@ def lower_remember(program: Program, call: Call) -> None:
         )
 
 
-def lower_recall(program: Program, call: Call) -> None:
+def lower_cached_attention(program: CpuProgram, call: Call) -> None:
     query, cache, start = (dense(program, place) for place in call.inputs[:3])
     (tokens, heads, depth), (pages, key_heads, _, page_size) = query.spec.shape, cache.spec.shape
     group, window = heads // key_heads, min(call.params["window"] or pages * PAGE, pages * PAGE)
@@ -191,7 +191,7 @@ def lower_recall(program: Program, call: Call) -> None:
     for result in writing_densely(program, call.outputs[0]):
         in_parts = result if parts == 1 else program.temporary(dtypes.float32, (parts, heads, depth))
         program.launch(
-            _recall(elements.STORED[cache.spec.dtype], height, call.params["is_capped"]),
+            _cached_attention(elements.STORED[cache.spec.dtype], height, call.params["is_capped"]),
             [cache, start, query, in_parts, logarithms, *call.inputs[3:]],
             [tokens, depth, pages, key_heads, page_size, group, window, tiles, parts],
             chunks=key_heads * tiles * parts,

@@ -22,7 +22,7 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DivisionByZero, IndexOutOfRange
 from lamina.core.primitives.elementwise import COSTLY
-from lamina.core.primitives.region import Literal, Region, Step
+from lamina.core.primitives.region import Literal, Region, RegionStep
 from lamina.devices.common import elements
 from lamina.devices.common.accumulators import Accumulator
 from lamina.devices.common.elements import Complex, Element
@@ -146,7 +146,7 @@ class _Nest:
     def _active(self) -> Value | None:
         return None if self.count is None else self.k.first_lanes(self.count, self.lanes)
 
-    def _check(self, number: int, step: Step, first: Value, second: Value) -> None:
+    def _check(self, number: int, step: RegionStep, first: Value, second: Value) -> None:
         k, active = self.k, self._active()
         is_bad = ~second if step.primitive is p.checked else second == 0
         if active is not None and is_bad.lanes > 1:

@@ -18,7 +18,7 @@ from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count, dims_of
 from lamina.devices.cpu.elementwise import loop_kernel
 from lamina.devices.cpu.elementwise.loop_kernel import Access
 from lamina.devices.cpu.elementwise.transpose import try_transposing
-from lamina.devices.cpu.runtime.program import CHUNK_WORK, Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import space
 from lamina.kernel.target import host_target
 
@@ -66,7 +66,7 @@ def access(place: Place, step: int, varies_in_reduction: bool = False) -> Access
 
 
 def run_region(
-    program: Program,
+    program: CpuProgram,
     region: Region,
     inputs: Sequence[Place],
     outputs: Sequence[Place],
@@ -101,7 +101,7 @@ def run_region(
 
 
 def _run_in_stages(
-    program: Program,
+    program: CpuProgram,
     region: Region,
     inputs: Sequence[Place],
     outputs: Sequence[Place],
@@ -125,7 +125,7 @@ def _run_in_stages(
 
 
 class _Loops(NamedTuple):
-    program: Program
+    program: CpuProgram
     region: Region
     places: list[Place]
     kept: list[Dim]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lamina.core.graphs.schedule import Place
 from lamina.devices.common.spaces import Dim, ceil_div, count
-from lamina.devices.cpu.runtime.program import CHUNK_WORK, Program
+from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, f32, f64
@@ -35,7 +35,7 @@ def _transpose(k: Builder, type: Type) -> None:
     task.done()
 
 
-def try_transposing(program: Program, source: Place, result: Place, dims: list[Dim]) -> bool:
+def try_transposing(program: CpuProgram, source: Place, result: Place, dims: list[Dim]) -> bool:
     """Copy over `dims`, which are in the result's order, if the source's runs lie along another of them."""
     itemsize = source.spec.dtype.itemsize
     runs = [dim for dim in dims[:-1] if dim.strides[0] == 1 and dim.size >= 8]

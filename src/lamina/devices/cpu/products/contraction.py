@@ -17,7 +17,7 @@ from lamina.devices.cpu.products import blocks
 from lamina.devices.cpu.products.epilogues import take_epilogue
 from lamina.devices.cpu.products.thin import multiply_and_sum, shortest_stride
 from lamina.devices.cpu.products.tiles import TILE_ROWS, panel_width
-from lamina.devices.cpu.runtime.program import CHUNK_WORK, Program
+from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram
 from lamina.devices.cpu.runtime.task import space
 from lamina.devices.cpu.runtime.threads import pool
 from lamina.kernel.target import host_target
@@ -45,7 +45,7 @@ def packed_width(dtype: DType) -> int:
     return panel_width(host_target(), elements.STORED[dtype]) if dtype in (dtypes.float32, dtypes.float64) else 0
 
 
-def lower_contract(program: Program, call: Call) -> None:
+def lower_contract(program: CpuProgram, call: Call) -> None:
     places = [*call.inputs, *call.outputs]
     sizes: dict[int, int] = {}
     strides: dict[int, list[int]] = {}
@@ -60,7 +60,7 @@ def lower_contract(program: Program, call: Call) -> None:
 
 
 def run_product(
-    program: Program, places: Sequence[Place], kept: list[Dim], summed: list[Dim], tiling: int | None
+    program: CpuProgram, places: Sequence[Place], kept: list[Dim], summed: list[Dim], tiling: int | None
 ) -> None:
     """C = the sum of A * B over the `summed` dimensions. Each dimension has a stride for A, B and C.
 
@@ -89,7 +89,7 @@ def run_product(
 
 
 def _run_once_and_repeat(
-    program: Program, places: Sequence[Place], kept: list[Dim], summed: list[Dim], tiling: int | None
+    program: CpuProgram, places: Sequence[Place], kept: list[Dim], summed: list[Dim], tiling: int | None
 ) -> None:
     """Where neither operand varies, as along the gradient of a sum, the result is a copy of one slice."""
     kept = sorted(kept, key=lambda dim: -abs(dim.strides[C]))
@@ -238,7 +238,7 @@ class _Product(NamedTuple):
         entries = sum([count(dims) * (1 + 8 / dims[-1].size) for dims in (self.rows, self.columns)])
         return batches * (cost + entries * _ENTRY / min(batches, 16))
 
-    def run(self, program: Program) -> None:
+    def run(self, program: CpuProgram) -> None:
         """A deep product with a small result is summed in parts. Sizes alone decide how many, and not threads."""
         kept, depth = [*self.batches, *self.rows, *self.columns], count(self.depth)
         # Where A is packed, both operands tend to lie along the depth, and a thread wrote one half of each.
@@ -303,7 +303,7 @@ class _Product(NamedTuple):
         is_a_large, is_b_large = self.packs_a and batches * rows * depth > room, batches * columns * depth > room
         return is_worth_it and is_a_large, is_worth_it and is_b_large
 
-    def _launch(self, program: Program, part_depth: int, part_stride: int) -> None:
+    def _launch(self, program: CpuProgram, part_depth: int, part_stride: int) -> None:
         stored, result = (elements.STORED[self.places[n].spec.dtype] for n in (A, C))
         held, parts = blocks.held_type(stored), ceil_div(count(self.depth), part_depth)
         batches, rows, columns = count(self.batches), count(self.rows), count(self.columns)

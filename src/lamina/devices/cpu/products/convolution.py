@@ -11,7 +11,7 @@ from lamina.core.primitives.products import Sliding
 from lamina.devices.common.copies import padded
 from lamina.devices.common.spaces import Dim, ceil_div
 from lamina.devices.cpu.products.contraction import run_product
-from lamina.devices.cpu.runtime.program import Program
+from lamina.devices.cpu.runtime.program import CpuProgram
 
 
 class _Dims(NamedTuple):
@@ -43,7 +43,7 @@ def _reordered(dims: list[Dim], order: tuple[int, int, int]) -> list[Dim]:
     return [Dim(dim.size, tuple([dim.strides[n] for n in order])) for dim in dims]
 
 
-def lower_convolution(program: Program, call: Call) -> None:
+def lower_convolution(program: CpuProgram, call: Call) -> None:
     (image, filters), (result,), sliding = call.inputs, call.outputs, call.params["sliding"]
     image = padded(program, image, sliding.padding)
     d = _dims(image, filters, result, sliding)
@@ -56,7 +56,7 @@ def lower_convolution(program: Program, call: Call) -> None:
     )
 
 
-def lower_convolution_to_filters(program: Program, call: Call) -> None:
+def lower_convolution_to_filters(program: CpuProgram, call: Call) -> None:
     (image, result), (filters,), sliding = call.inputs, call.outputs, call.params["sliding"]
     image = padded(program, image, sliding.padding)
     d = _dims(image, filters, result, sliding)
@@ -92,7 +92,7 @@ def _phases(size: int, taps: int, stride: int, before: int, dilation: int) -> li
     return phases
 
 
-def lower_convolution_to_image(program: Program, call: Call) -> None:
+def lower_convolution_to_image(program: CpuProgram, call: Call) -> None:
     """One product for each phase of the stride, so that no multiplication is spent on the gaps."""
     (result, filters), (image,), sliding = call.inputs, call.outputs, call.params["sliding"]
     befores = [before for before, _ in sliding.padding]

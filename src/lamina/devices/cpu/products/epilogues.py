@@ -9,7 +9,7 @@ from lamina.core.graphs.schedule import Place
 from lamina.devices.common.spaces import Dim, coalesce, count, dims_of
 from lamina.devices.cpu.elementwise import loop_kernel
 from lamina.devices.cpu.elementwise.loops import access
-from lamina.devices.cpu.runtime.program import Program, flattened
+from lamina.devices.cpu.runtime.program import CpuProgram, flattened
 from lamina.devices.cpu.runtime.task import space
 from lamina.kernel.jit import Kernel
 
@@ -25,7 +25,7 @@ def _is_dense(dims: Sequence[Dim], operand: int) -> bool:
     return all(dim.strides[operand] == count(dims[number + 1 :]) for number, dim in enumerate(dims))
 
 
-def take_epilogue(program: Program, places: Sequence[Place], rows: list[Dim], columns: list[Dim]) -> Fused | None:
+def take_epilogue(program: CpuProgram, places: Sequence[Place], rows: list[Dim], columns: list[Dim]) -> Fused | None:
     """Take over the program's epilogue, if it sees C as the same row-major matrix that the product writes."""
     a, b, c = places
     if program.epilogue is None or not _is_dense([*rows, *columns], 2):

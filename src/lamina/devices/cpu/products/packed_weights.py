@@ -10,7 +10,7 @@ from lamina.core.block_formats import PANEL, BlockFormat
 from lamina.core.graphs.schedule import Call
 from lamina.devices.common.copies import dense, writing_densely
 from lamina.devices.common.spaces import ceil_div
-from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task
 from lamina.kernel.builder import Builder
 from lamina.kernel.dot_products import lookup
@@ -78,7 +78,7 @@ def _dequantize(k: Builder, format: BlockFormat) -> None:
     task.done()
 
 
-def lower_dequantize(program: Program, call: Call) -> None:
+def lower_dequantize(program: CpuProgram, call: Call) -> None:
     packed, rows = (dense(program, place) for place in call.inputs)
     count, columns = call.outputs[0].spec.shape
     per_chunk = items_per_chunk(count, columns)

@@ -27,7 +27,7 @@ from lamina.devices.cpu.products.int8_tile import (
     scheme_for,
 )
 from lamina.devices.cpu.products.packed_weights import Rows, float_type, vectors_of
-from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task
 from lamina.devices.cpu.runtime.threads import pool
 from lamina.kernel.builder import Builder
@@ -187,7 +187,7 @@ def _quantized_matmul(k: Builder, format: BlockFormat, is_few: bool, has_choices
     product.task.done()
 
 
-def lower_quantized_matmul(program: Program, call: Call) -> None:
+def lower_quantized_matmul(program: CpuProgram, call: Call) -> None:
     x, packed, *choices = (dense(program, place) for place in call.inputs)
     format, features, target = call.params["format"], call.params["features"], host_target()
     (rows, depth), (panels, blocks, _) = x.spec.shape, packed.spec.shape

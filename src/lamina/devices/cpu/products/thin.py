@@ -8,12 +8,12 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Place
-from lamina.core.primitives.region import Region, Step
+from lamina.core.primitives.region import Region, RegionStep
 from lamina.devices.common import elements
 from lamina.devices.common.regions import add_up
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count
 from lamina.devices.cpu.elementwise.loops import run_region
-from lamina.devices.cpu.runtime.program import CHUNK_WORK, Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import f64, i64
@@ -26,7 +26,7 @@ _SHORT = 6
 _TABULATED = 1024
 
 
-def multiply_and_sum(program: Program, places: Sequence[Place], kept: list[Dim], summed: list[Dim]) -> None:
+def multiply_and_sum(program: CpuProgram, places: Sequence[Place], kept: list[Dim], summed: list[Dim]) -> None:
     """C = the sum of A * B over the `summed` dimensions. Each dimension has a stride for A, B and C."""
     terms, larger = count(kept) * count(summed), int(places[1].spec.numel > places[0].spec.numel)
     if terms > _TABULATED:
@@ -34,7 +34,10 @@ def multiply_and_sum(program: Program, places: Sequence[Place], kept: list[Dim],
         if sum(map(len, groups)) > 3 and all(dims[-1].size < _SHORT for dims in groups if dims):
             return _by_tables(program, list(places), *groups)
     dtype, result, wide = places[0].spec.dtype, places[2].spec.dtype, dtypes.widened(places[0].spec.dtype)
-    dims, steps = kept + summed, (Step(p.mul, (0, 1), (wide, wide), wide), Step(p.sum, (2,), (wide,), result))
+    dims, steps = (
+        kept + summed,
+        (RegionStep(p.mul, (0, 1), (wide, wide), wide), RegionStep(p.sum, (2,), (wide,), result)),
+    )
     shape = [dim.size for dim in dims]
     shapes = shape, shape, shape[: len(kept)] + [1] * len(summed)
     a, b, c = (place.restrided(shapes[n], [dim.strides[n] for dim in dims]) for n, place in enumerate(places))
@@ -91,7 +94,7 @@ def _offsets(dims: list[Dim], operands: int) -> list[int]:
     return offsets
 
 
-def _by_tables(program: Program, places: list[Place], kept: list[Dim], summed: list[Dim]) -> None:
+def _by_tables(program: CpuProgram, places: list[Place], kept: list[Dim], summed: list[Dim]) -> None:
     """For many short dimensions. Those with the shortest strides are tabulated, so that cache lines are used whole."""
     result, shape = places[2], [dim.size for dim in kept]
     # Many terms for few results are summed in parts, so that threads can share them.
@@ -109,7 +112,7 @@ def _by_tables(program: Program, places: list[Place], kept: list[Dim], summed: l
         _launch(program, places, kept, summed)
 
 
-def _launch(program: Program, places: list[Place], kept: list[Dim], summed: list[Dim]) -> None:
+def _launch(program: CpuProgram, places: list[Place], kept: list[Dim], summed: list[Dim]) -> None:
     inner: tuple[list[Dim], list[Dim]] = [], []
     outer: tuple[list[Dim], list[Dim]] = [], []
     every = [(dim, group) for group, dims in enumerate((kept, summed)) for dim in dims]

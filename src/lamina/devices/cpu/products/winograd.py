@@ -7,7 +7,7 @@ from lamina.core.graphs.schedule import Call
 from lamina.core.primitives.compiled import Matrix
 from lamina.devices.common import elements
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count
-from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import AHEAD_BYTES, Task, space
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import Type, i64
@@ -15,7 +15,7 @@ from lamina.kernel.jit import kernel
 
 
 @kernel
-def _sandwich(
+def _winograd_transform(
     k: Builder, type: Type, matrix: Matrix, must_be_finite: bool, reads_runs: bool, writes_runs: bool
 ) -> None:
     """The half-transformed square waits on the stack, so that each half is a short loop that fits the registers.
@@ -51,7 +51,7 @@ def _sandwich(
     k.finish(k.any(zero_if_finite != 0).to(i64))
 
 
-def lower_sandwich(program: Program, call: Call) -> None:
+def lower_winograd_transform(program: CpuProgram, call: Call) -> None:
     (source,), (result,), matrix, pair = call.inputs, call.outputs, call.params["matrix"], call.params["dims"]
     dims = [Dim(*dim) for dim in zip(result.spec.shape, zip(source.spec.strides, result.spec.strides))]
     others = [dim for number, dim in enumerate(dims) if number not in pair]
@@ -62,12 +62,12 @@ def lower_sandwich(program: Program, call: Call) -> None:
     per_chunk = items_per_chunk(count(squares), work)
     must_be_finite = call.params.get("must_be_finite", False)
     program.launch(
-        _sandwich(
+        _winograd_transform(
             elements.STORED[source.spec.dtype], matrix, must_be_finite, *[stride == 1 for stride in along.strides]
         ),
         [source, result],
         [space(squares, 2), along.size, per_chunk, *dims[pair[0]].strides, *dims[pair[1]].strides, *along.strides],
         chunks=ceil_div(count(squares), per_chunk),
         work=count(squares) * work,
-        failure=(lambda _: LinAlgError("sandwich: the result is not finite")) if must_be_finite else None,
+        failure=(lambda _: LinAlgError("winograd_transform: the result is not finite")) if must_be_finite else None,
     )

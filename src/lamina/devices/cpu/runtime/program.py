@@ -40,7 +40,7 @@ CHUNK_WORK = 1 << 14
 Params = Sequence[int | list[int]]
 
 
-class Launch(NamedTuple):
+class CpuLaunch(NamedTuple):
     kernel: Kernel
     operands: Sequence[Place]
     params: Params
@@ -74,10 +74,10 @@ def items_per_chunk(items: int, work_per_item: int) -> int:
     return max(ceil_div(CHUNK_WORK, work_per_item or 1), items >> 12, 1)
 
 
-class Program(Lowered):
+class CpuProgram(Lowered):
     def __init__(self, schedule: Schedule, run_region: Callable[..., None]) -> None:
         super().__init__(schedule, run_region)
-        self.launches: list[Launch | HostStep] = []
+        self.launches: list[CpuLaunch | HostStep] = []
         self._slots = {buffer: slot for slot, buffer in enumerate(schedule.arguments, FIRST_ARGUMENT_SLOT)}
         self._work = 0
 
@@ -98,7 +98,9 @@ class Program(Lowered):
         threads = min(pool.count, chunks) if work >= 2 * CHUNK_WORK and chunks <= MAX_CHUNKS else 1
         scratch_bytes = round_up(scratch_bytes, ALIGNMENT)
         scratch = self._reserve(scratch_bytes * threads) if scratch_bytes else None
-        self.launches.append(Launch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure, callee))
+        self.launches.append(
+            CpuLaunch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure, callee)
+        )
         self._work += work
 
     def run_on_host(self, call: Call) -> None:
@@ -115,14 +117,14 @@ class Program(Lowered):
             return ZERO_SLOT, place.offset // place.spec.dtype.itemsize
         return self._slots[place.buffer], place.offset
 
-    def _entry(self, launch: Launch, offsets: dict[int, int]) -> list[int]:
+    def _entry(self, launch: CpuLaunch, offsets: dict[int, int]) -> list[int]:
         body = [word for place in launch.operands for word in self._locate(place, offsets)]
         body += flattened(launch.params)
         scratch = 0 if launch.scratch is None else offsets[launch.scratch]
         job = launch.kernel.address, launch.chunks, launch.threads, scratch, launch.scratch_bytes
         return [Entry.WORDS + len(body), *job, len(launch.operands), *body]
 
-    def _table(self, launches: Sequence[Launch], offsets: dict[int, int]) -> bytes:
+    def _table(self, launches: Sequence[CpuLaunch], offsets: dict[int, int]) -> bytes:
         words = [len(launches), self._work >= 2 * CHUNK_WORK]
         for launch in launches:
             words += self._entry(launch, offsets)
@@ -140,12 +142,12 @@ class Program(Lowered):
             self._temporaries, uses if self.schedule.shares_memory else [[n for step in uses for n in step]]
         )
 
-    def _stretch(self, steps: Sequence[Launch | HostStep], offsets: dict[int, int]) -> Callable[..., None]:
+    def _stretch(self, steps: Sequence[CpuLaunch | HostStep], offsets: dict[int, int]) -> Callable[..., None]:
         """A function of the arena's address and the arguments, which runs one host step or any number of launches."""
         if isinstance(first := steps[0], HostStep):
             locations = [self._locate(place, offsets) for place in first.operands]
             return first.linked([(slot - ARENA_SLOT, offset) for slot, offset in locations])
-        kernels = [each for each in steps if isinstance(each, Launch)]
+        kernels = [each for each in steps if isinstance(each, CpuLaunch)]
         launch, failures = partial(launcher(), self._table(kernels, offsets)), [each.failure for each in kernels]
 
         def run(*slots: Any) -> None:
@@ -157,11 +159,11 @@ class Program(Lowered):
     def _prepare(self, *, is_joined: bool) -> tuple[list[Callable[..., None]], int]:
         """The stretches to run in turn, and the arena's size. If `is_joined`, the table is cut at host steps only."""
         offsets, arena_bytes = self.arena()
-        pool.start(max([each.threads for each in self.launches if isinstance(each, Launch)], default=1))
+        pool.start(max([each.threads for each in self.launches if isinstance(each, CpuLaunch)], default=1))
         stretches: list[Callable[..., None]] = []
         for kind, same in groupby(self.launches, type):
             steps = list(same)
-            groups = [steps] if is_joined and kind is Launch else [[each] for each in steps]
+            groups = [steps] if is_joined and kind is CpuLaunch else [[each] for each in steps]
             stretches += [self._stretch(group, offsets) for group in groups]
         return stretches, arena_bytes
 
@@ -180,7 +182,7 @@ class Program(Lowered):
 
         is_simple = len(stretches) == 1 and not (arena_bytes or has_complex_numbers)
         linked: Any = partial(stretches[0], 0) if is_simple else run
-        linked.kernels = [(each.kernel, each.callee) for each in self.launches if isinstance(each, Launch)]
+        linked.kernels = [(each.kernel, each.callee) for each in self.launches if isinstance(each, CpuLaunch)]
         return linked
 
     def itemize(self) -> launches.Itemized:
@@ -207,7 +209,7 @@ class Program(Lowered):
 
 def _boxed(x: Any, device: Device) -> Any:
     """A complex number does not fit a slot, so kernels read it from memory."""
-    return numpy_views.wrap_array(np.array(x), device, is_shared=False) if type(x) is complex else x
+    return numpy_views.wrap_array(np.array(x), device, is_exposed=False) if type(x) is complex else x
 
 
 def _bits(value: int | float) -> int:

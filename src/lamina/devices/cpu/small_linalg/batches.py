@@ -15,7 +15,7 @@ from lamina.core.primitives import linalg
 from lamina.devices.common import regions
 from lamina.devices.common.spaces import Dim, coalesce
 from lamina.devices.cpu.products.contraction import lower_contract
-from lamina.devices.cpu.runtime.program import Program
+from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.devices.cpu.small_linalg import cholesky_lu, householder, jacobi, matmul, matrix_exp
 from lamina.devices.cpu.small_linalg.groups import launch
@@ -41,7 +41,7 @@ def first_failure(k: Builder) -> None:
     task.done()
 
 
-def _check(program: Program, name: str | None, status: Place, describe: Callable[[int], str]) -> None:
+def _check(program: CpuProgram, name: str | None, status: Place, describe: Callable[[int], str]) -> None:
     def failure(found: int) -> Exception:
         position, code = divmod(found, 1 << _STATUS_BITS)
         return linalg.failure(str(name), status.spec.shape, position, describe(code))
@@ -51,42 +51,44 @@ def _check(program: Program, name: str | None, status: Place, describe: Callable
         program.launch(first_failure(), [status], [space(dims, 1)], chunks=1, work=status.spec.numel, failure=failure)
 
 
-def _cholesky(program: Program, a: Place, lower: Place, status: Place, *, name: str | None) -> None:
+def _cholesky(program: CpuProgram, a: Place, lower: Place, status: Place, *, name: str | None) -> None:
     launch(program, cholesky_lu.small_cholesky(a.spec.dtype), [a, lower, status])
     _check(program, name, status, linalg.INDEFINITE.format)
 
 
-def _lu_factor(program: Program, a: Place, *results: Place, name: str | None) -> None:
+def _lu_factor(program: CpuProgram, a: Place, *results: Place, name: str | None) -> None:
     launch(program, cholesky_lu.small_lu(a.spec.dtype), [a, *results])
     _check(program, name, results[2], linalg.SINGULAR.format)
 
 
-def _solve(program: Program, a: Place, b: Place, factors: Place, pivots: Place, x: Place, *, is_adjoint: bool) -> None:
+def _solve(
+    program: CpuProgram, a: Place, b: Place, factors: Place, pivots: Place, x: Place, *, is_adjoint: bool
+) -> None:
     launch(program, cholesky_lu.small_solve(a.spec.dtype, is_adjoint), [factors, pivots, b, x])
 
 
-def _solve_triangular(program: Program, *places: Place, is_upper: bool, is_unit: bool, **_: Any) -> None:
+def _solve_triangular(program: CpuProgram, *places: Place, is_upper: bool, is_unit: bool, **_: Any) -> None:
     launch(program, cholesky_lu.small_solve_triangular(places[0].spec.dtype, is_upper, is_unit), places)
 
 
-def _qr(program: Program, *places: Place, **_: Any) -> None:
+def _qr(program: CpuProgram, *places: Place, **_: Any) -> None:
     launch(program, householder.small_qr(places[0].spec.dtype), places)
 
 
-def _matrix_exp(program: Program, *places: Place) -> None:
+def _matrix_exp(program: CpuProgram, *places: Place) -> None:
     has_slope = len(places) == 3
     series = matrix_exp.small_matrix_exp(places[0].spec.dtype, has_slope)
     launch(program, series, places, _USUAL_SWEEPS, spares=3 if has_slope else 1)
 
 
-def _iterate(program: Program, name: str, rotating: Any, a: Place, *results: Place) -> None:
+def _iterate(program: CpuProgram, name: str, rotating: Any, a: Place, *results: Place) -> None:
     status = program.temporary(dtypes.int32, a.spec.shape[:-2])
     launch(program, rotating, [a, status, *results], _USUAL_SWEEPS)
     problems = {jacobi.NOT_FINITE: linalg.NOT_FINITE, jacobi.NOT_CONVERGED: linalg.NOT_CONVERGED}
     _check(program, name, status, problems.__getitem__)
 
 
-def _eigh(program: Program, a: Place, *results: Place, is_upper: bool, name: str) -> None:
+def _eigh(program: CpuProgram, a: Place, *results: Place, is_upper: bool, name: str) -> None:
     _iterate(program, name, jacobi.small_eigh(a.spec.dtype, is_upper, len(results) > 1), a, *results)
 
 
@@ -98,13 +100,13 @@ def _transposed(x: Place) -> Place:
     return _permuted(x, [*range(len(x.spec.shape) - 2), -1, -2])
 
 
-def _svd(program: Program, a: Place, u: Place, s: Place, vh: Place, core: Place, *, name: str, **_: Any) -> None:
+def _svd(program: CpuProgram, a: Place, u: Place, s: Place, vh: Place, core: Place, *, name: str, **_: Any) -> None:
     if a.spec.shape[-2] < a.spec.shape[-1]:
         a, u, vh = map(_transposed, (a, vh, u))
     _iterate(program, name, jacobi.small_svd(a.spec.dtype, True), a, s, u, vh, core)
 
 
-def _svdvals(program: Program, a: Place, s: Place, *, name: str) -> None:
+def _svdvals(program: CpuProgram, a: Place, s: Place, *, name: str) -> None:
     tall = _transposed(a) if a.spec.shape[-2] < a.spec.shape[-1] else a
     _iterate(program, name, jacobi.small_svd(a.spec.dtype, False), tall, s)
 
@@ -116,7 +118,7 @@ def _are_small(places: Sequence[Place], longest_side: int) -> bool:
     )
 
 
-def _if_small(lower: Callable[..., None], longest_side: int, program: Program, call: Call) -> None:
+def _if_small(lower: Callable[..., None], longest_side: int, program: CpuProgram, call: Call) -> None:
     if _are_small(places := [*call.inputs, *call.outputs], longest_side):
         lower(program, *places, **call.params)
     else:
@@ -137,7 +139,7 @@ def _as_matrix_product(call: Call) -> list[Place] | None:
     return [_permuted(x, [*map(own.index, order)]) for x, own, order in zip(places, labels, orders)]
 
 
-def _contract(program: Program, call: Call) -> None:
+def _contract(program: CpuProgram, call: Call) -> None:
     dtype = call.inputs[0].spec.dtype
     places = _as_matrix_product(call) if dtype in linalg.DTYPES else None
     if places and _are_small(places, _LONGEST_MULTIPLIED_SIDE):
@@ -146,16 +148,16 @@ def _contract(program: Program, call: Call) -> None:
         lower_contract(program, call)
 
 
-def _sylvester(program: Program, call: Call) -> None:
+def _sylvester(program: CpuProgram, call: Call) -> None:
     regions.lower_single(program, Call(p.mul, call.inputs[:2], {}, call.outputs))
 
 
-def _copies(program: Program, call: Call) -> None:
+def _copies(program: CpuProgram, call: Call) -> None:
     for value, result in zip(call.inputs, call.outputs):
         regions.copy(program, value, result)
 
 
-LOWERINGS: dict[Primitive, Callable[[Program, Call], None]] = {
+LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.contract: _contract,
     linalg.cholesky: partial(_if_small, _cholesky, _LONGEST_SIDE),
     linalg.lu_factor: partial(_if_small, _lu_factor, _LONGEST_SIDE),

@@ -10,7 +10,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Place
 from lamina.devices.common import elements
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count
-from lamina.devices.cpu.runtime.program import Program, items_per_chunk
+from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.devices.cpu.small_linalg.entries import Matrix
 from lamina.kernel import ir
@@ -79,7 +79,7 @@ class Groups:
         task.done()
 
 
-def launch(program: Program, kernel: Kernel, places: Sequence[Place], sweeps: int = 1, spares: int = 0) -> None:
+def launch(program: CpuProgram, kernel: Kernel, places: Sequence[Place], sweeps: int = 1, spares: int = 0) -> None:
     """Launch a kernel that has `Groups`, with room for `spares` like its first operand, which is matrices.
 
     Of the others, a vector becomes one row and a number one entry.

@@ -18,7 +18,7 @@ from lamina.devices.common.spaces import ceil_div
 from lamina.devices.gpu.products.contraction import multiply_and_add
 from lamina.devices.gpu.products.tiles import Panel, Sums, Tile, Tiler, in_turn
 from lamina.devices.gpu.runtime.arguments import divided
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.math import exp, log
@@ -246,7 +246,7 @@ def _given(call: Call, operands: list[Place]) -> _Given:
     return _Given(*tensors, scale, dropout, bool(call.params["is_causal"]), *sizes)
 
 
-def _launch(program: Program, build: Any, name: Any, given: _Given, output: Place, *others: Any) -> None:
+def _launch(program: GpuProgram, build: Any, name: Any, given: _Given, output: Place, *others: Any) -> None:
     batch, heads, length, depth = output.spec.shape
     tiles = min(1 << (ceil_div(depth, _SIDE) - 1).bit_length(), _MOST_TILES * 4 // output.spec.dtype.itemsize)
     groups = batch * heads * ceil_div(length, _SIDE) * ceil_div(depth, tiles * _SIDE)
@@ -259,12 +259,12 @@ def _per_query(place: Place) -> _Heads:
     return _Heads(place, place.spec.strides[:3])
 
 
-def lower_attention(program: Program, call: Call) -> None:
+def lower_attention(program: GpuProgram, call: Call) -> None:
     result, log_denominator = call.outputs
     _launch(program, _attend, "result", _given(call, call.inputs), result, _per_query(log_denominator))
 
 
-def lower_attention_backward(program: Program, call: Call) -> None:
+def lower_attention_backward(program: GpuProgram, call: Call) -> None:
     cotangent, result, log_denominator, *operands = call.inputs
     dtype, shape = result.spec.dtype, result.spec.shape
     alignment = program.temporary(dtype, (*shape[:3], 1))

@@ -16,7 +16,7 @@ from lamina.devices.common.regions import copy
 from lamina.devices.common.spaces import ceil_div
 from lamina.devices.gpu.elementwise.loops import Team
 from lamina.devices.gpu.runtime.arguments import THREADS, Operand, divided, item
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.math import exp, tanh
@@ -49,7 +49,7 @@ def _cache(place: Place, depth: int) -> _Cache:
     return _Cache(place, pages * PAGE, heads, page_size, depth)
 
 
-def _remember(k: Builder, size: Value, cache: _Cache, key: Operand, value: Operand, start: Operand) -> None:
+def _cache_write(k: Builder, size: Value, cache: _Cache, key: Operand, value: Operand, start: Operand) -> None:
     element = item(k, size)
     rest, d = divided(element, cache.depth)
     token, head = divided(rest, cache.heads)
@@ -59,11 +59,11 @@ def _remember(k: Builder, size: Value, cache: _Cache, key: Operand, value: Opera
         cache.memory.store(cache.value(position.to(k.index), head, d), value.load(element))
 
 
-def lower_remember(program: Program, call: Call) -> None:
+def lower_cache_write(program: GpuProgram, call: Call) -> None:
     key, value, start = (dense(program, place) for place in call.inputs[1:])
     for result in writing_densely(program, call.outputs[0]):
         copy(program, call.inputs[0], result)
-        program.for_each(_remember, key.spec.numel, _cache(result, key.spec.shape[2]), key, value, start)
+        program.for_each(_cache_write, key.spec.numel, _cache(result, key.spec.shape[2]), key, value, start)
 
 
 class _Queries(NamedTuple):
@@ -78,7 +78,7 @@ class _Queries(NamedTuple):
     width: Any
 
 
-def _recall(k: Builder, queries: _Queries, cache: _Cache, result: Operand) -> None:
+def _cached_attention(k: Builder, queries: _Queries, cache: _Cache, result: Operand) -> None:
     """A group takes one query. Its threads score a key each, and then share out the depth to sum the values."""
     group, thread = k.workgroup(THREADS)
     row, chunk = divided(group, (cache.depth + queries.width - 1) // queries.width)
@@ -121,7 +121,7 @@ def _recall(k: Builder, queries: _Queries, cache: _Cache, result: Operand) -> No
         result.store(row * cache.depth + d, k.select(is_inside, total.state[0] / denominator.state[0], math.nan))
 
 
-def lower_recall(program: Program, call: Call) -> None:
+def lower_cached_attention(program: GpuProgram, call: Call) -> None:
     query, cache, start, scale, softcap = (dense(program, place) for place in call.inputs)
     tokens, heads, depth = query.spec.shape
     width, pages = min(1 << (depth - 1).bit_length(), THREADS), _cache(cache, depth)
@@ -129,4 +129,6 @@ def lower_recall(program: Program, call: Call) -> None:
     queries = _Queries(query, tokens, heads, start, scale, cap, window, width)
     iterations = ceil_div(window or pages.capacity, THREADS) * (depth + width + 16)
     for result in writing_densely(program, call.outputs[0]):
-        program.launch(_recall, tokens * heads * ceil_div(depth, width), queries, pages, result, iterations=iterations)
+        program.launch(
+            _cached_attention, tokens * heads * ceil_div(depth, width), queries, pages, result, iterations=iterations
+        )

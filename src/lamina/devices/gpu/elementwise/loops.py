@@ -23,7 +23,7 @@ from lamina.devices.common.regions import stages
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count, dims_of
 from lamina.devices.gpu.elementwise.evaluation import Evaluation, errors_of, needed_for
 from lamina.devices.gpu.runtime.arguments import THREADS, Check, Operand, Space, computed, divided, item, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Pointer, Value
@@ -198,7 +198,7 @@ def _teams(rows: int, length: int, runs_along_rows: bool) -> _Teams:
 
 
 def reduce_over(
-    program: Program,
+    program: GpuProgram,
     region: Region,
     places: Sequence[Place],
     kept: Sequence[Dim],
@@ -225,7 +225,7 @@ def reduce_over(
 
 
 def run_region(
-    program: Program, region: Region, inputs: Sequence[Place], outputs: Sequence[Place], shape: Shape, axes: Shape
+    program: GpuProgram, region: Region, inputs: Sequence[Place], outputs: Sequence[Place], shape: Shape, axes: Shape
 ) -> None:
     places = [*inputs, *outputs]
     dims, leader = dims_of(places, shape), len(inputs)

@@ -15,14 +15,14 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Call, Place
-from lamina.core.primitives.region import Region, Step
+from lamina.core.primitives.region import Region, RegionStep
 from lamina.devices.common import elements
 from lamina.devices.common.spaces import Dim, ceil_div, count, dims_of, round_up
 from lamina.devices.gpu.elementwise.evaluation import Evaluation
 from lamina.devices.gpu.elementwise.loops import BUSY_GROUPS, reduce_over, walk
 from lamina.devices.gpu.products.tiles import Panel, Tile, Tiler
 from lamina.devices.gpu.runtime.arguments import Operand, Space, divided, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
 
@@ -70,7 +70,7 @@ def product_of(places: tuple[Place, Place, Place], groups: Sequence[list[Dim]], 
     return product.transposed() if _step(rows, C) < _step(columns, C) else product
 
 
-def lower_contract(program: Program, call: Call) -> None:
+def lower_contract(program: GpuProgram, call: Call) -> None:
     a, b, c = places = (*call.inputs, *call.outputs)
     sizes, strides = dict[int, int](), list[dict[int, int]]()
     for place, labels in zip(places, call.params["labels"]):
@@ -87,14 +87,14 @@ def lower_contract(program: Program, call: Call) -> None:
 @lru_cache
 def multiply_and_add(dtype: DType, result: DType | None = None) -> Region:
     wide = dtypes.widened(dtype)
-    steps = Step(p.mul, (0, 1), (wide, wide), wide), Step(p.sum, (2,), (wide,), result or dtype)
+    steps = RegionStep(p.mul, (0, 1), (wide, wide), wide), RegionStep(p.sum, (2,), (wide,), result or dtype)
     return Region((dtype, dtype), steps, (3,))
 
 
 @lru_cache
 def _add(dtype: DType) -> Region:
     wide = dtypes.widened(dtype)
-    return Region((wide,), (Step(p.sum, (0,), (wide,), dtype),), (1,))
+    return Region((wide,), (RegionStep(p.sum, (0,), (wide,), dtype),), (1,))
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def _is_dense(dims: Sequence[Dim], operand: int) -> bool:
     return all(dim.strides[operand] == count(dims[number + 1 :]) for number, dim in enumerate(dims) if dim.size > 1)
 
 
-def _take_epilogue(program: Program, product: Product) -> tuple[dict[str, Any], Any]:
+def _take_epilogue(program: GpuProgram, product: Product) -> tuple[dict[str, Any], Any]:
     """Take over the program's epilogue, if it goes through C once. Gives fields of `_Tiling`, and an argument."""
     (a, b, c), written = product.places, _ordered([*product.batches, *product.rows, *product.columns], C)
     if program.epilogue is None or not _is_dense(written, C):
@@ -188,7 +188,7 @@ def _cost(tile: Tile, batches: int, rows: int, columns: int) -> float:
     return (groups + BUSY_GROUPS / 16) * tile.height * tile.width * (1 + 2 * reads)
 
 
-def multiply(program: Program, product: Product) -> None:
+def multiply(program: GpuProgram, product: Product) -> None:
     a, b, c = product.places
     batches, rows, columns, depth = map(count, product[1:5])
     dtype, kept = c.spec.dtype, [*product.batches, *product.rows, *product.columns]

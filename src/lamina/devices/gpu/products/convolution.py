@@ -18,7 +18,7 @@ from lamina.devices.common.spaces import Dim, ceil_div, count
 from lamina.devices.gpu.elementwise.loops import walk
 from lamina.devices.gpu.products.contraction import product_of
 from lamina.devices.gpu.runtime.arguments import Operand, Space, item, offsets
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import u32
 from lamina.kernel.values import Value
@@ -52,7 +52,7 @@ def _windows(places: Sequence[Place], sliding: Sliding) -> _Windows:
 
 
 def _multiply(
-    program: Program, call: Call, places: Sequence[Place], roles: Sequence[int], groups: Sequence[list[Dim]]
+    program: GpuProgram, call: Call, places: Sequence[Place], roles: Sequence[int], groups: Sequence[list[Dim]]
 ) -> None:
     """`roles` say which of the image, the filters and the result are A, B and C."""
     a, b, c = (places[role] for role in roles)
@@ -72,7 +72,7 @@ def _mend(k: Builder, size: Value, operands: list[Operand], space: Space, depth:
     result.store(target, total.get())
 
 
-def _lower_mending(program: Program, call: Call) -> None:
+def _lower_mending(program: GpuProgram, call: Call) -> None:
     """A thread takes an element of the guess. In the rare case that it is not finite, it sums the products itself."""
     (image, other, guess), (result,), sliding = call.inputs, call.outputs, call.params["sliding"]
     to_filters = call.primitive is p.convolution_to_filters
@@ -91,7 +91,7 @@ def _lower_mending(program: Program, call: Call) -> None:
     program.for_each(_mend, count(space), [image, other, result, guess], space, count(depth), depth)
 
 
-def lower_convolution(program: Program, call: Call) -> None:
+def lower_convolution(program: GpuProgram, call: Call) -> None:
     if len(call.inputs) == 3:
         return _lower_mending(program, call)
     (image, filters), sliding = call.inputs, call.params["sliding"]
@@ -100,7 +100,7 @@ def lower_convolution(program: Program, call: Call) -> None:
     _multiply(program, call, places, (IMAGE, FILTERS, RESULT), (groups, pixels, outputs, inputs))
 
 
-def lower_convolution_to_filters(program: Program, call: Call) -> None:
+def lower_convolution_to_filters(program: GpuProgram, call: Call) -> None:
     if len(call.inputs) == 3:
         return _lower_mending(program, call)
     (image, result), sliding = call.inputs, call.params["sliding"]
@@ -133,7 +133,7 @@ def _phases(size: int, taps: int, stride: int, before: int, dilation: int) -> li
     return phases
 
 
-def lower_convolution_to_image(program: Program, call: Call) -> None:
+def lower_convolution_to_image(program: GpuProgram, call: Call) -> None:
     """A product for each phase of the strides, so that none multiplies the zeros between the result's elements."""
     (result, filters), (image,), sliding = call.inputs, call.outputs, call.params["sliding"]
     befores = [before for before, _ in sliding.padding]
@@ -167,7 +167,7 @@ class _Transform:
     matrix: Matrix
 
 
-def _sandwich(
+def _winograd_transform(
     k: Builder, size: Value, transform: _Transform, x: Operand, y: Operand, space: Space, down: Space, across: Space
 ) -> None:
     matrix, (source, target) = transform.matrix, offsets(space, item(k, size))
@@ -178,11 +178,13 @@ def _sandwich(
             y.store(target + i * down[1] + j * across[1], value)
 
 
-def lower_sandwich(program: Program, call: Call) -> None:
+def lower_winograd_transform(program: GpuProgram, call: Call) -> None:
     """The transforms of Winograd's convolution. A thread takes one square."""
     (source,), (result,), pair = call.inputs, call.outputs, call.params["dims"]
     dims = [Dim(*dim) for dim in zip(result.spec.shape, zip(source.spec.strides, result.spec.strides))]
     others = [dim for number, dim in enumerate(dims) if number not in pair]
     space = walk(sorted(others, key=lambda dim: -abs(dim.strides[1])), 2)
     transform = _Transform(call.params["matrix"])
-    program.for_each(_sandwich, count(space), transform, source, result, space, *[dims[dim].strides for dim in pair])
+    program.for_each(
+        _winograd_transform, count(space), transform, source, result, space, *[dims[dim].strides for dim in pair]
+    )

@@ -22,7 +22,7 @@ from lamina.devices.common.spaces import Dim, ceil_div
 from lamina.devices.gpu.elementwise.loops import Team
 from lamina.devices.gpu.products.contraction import product_of
 from lamina.devices.gpu.runtime.arguments import THREADS, Operand, divided, item
-from lamina.devices.gpu.runtime.program import Program
+from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Pointer, Value
@@ -103,13 +103,13 @@ def _dequantize(
         result.store(position * format.size + first + 4 * i, k.select(is_inside, weight, math.nan))
 
 
-def _unpack(program: Program, format: BlockFormat, packed: Place, rows: Place, result: Place) -> None:
+def _unpack(program: GpuProgram, format: BlockFormat, packed: Place, rows: Place, result: Place) -> None:
     panels, blocks, _ = packed.spec.shape
     threads = rows.spec.numel * blocks * min(format.size, 4)
     program.for_each(_dequantize, threads, format, packed, rows, result, panels, blocks)
 
 
-def lower_dequantize(program: Program, call: Call) -> None:
+def lower_dequantize(program: GpuProgram, call: Call) -> None:
     packed, rows = (dense(program, place) for place in call.inputs)
     for result in writing_densely(program, call.outputs[0]):
         _unpack(program, call.params["format"], packed, rows, result)
@@ -156,7 +156,7 @@ def _times_rows(
         result.store(row * features + feature, k.select(is_inside, accumulator.state[0], math.nan))
 
 
-def lower_quantized_matmul(program: Program, call: Call) -> None:
+def lower_quantized_matmul(program: GpuProgram, call: Call) -> None:
     (x, packed, *chosen), format = (dense(program, place) for place in call.inputs), call.params["format"]
     (rows, features), (panels, blocks, _) = call.outputs[0].spec.shape, packed.spec.shape
     columns = blocks * format.size

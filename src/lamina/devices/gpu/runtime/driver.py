@@ -46,7 +46,7 @@ class Argument(NamedTuple):
         return getattr(number, self.part) if self.part else number
 
 
-class Launch(NamedTuple):
+class GpuLaunch(NamedTuple):
     kernel: GpuKernel
     groups: int
     arguments: list[Argument]
@@ -77,7 +77,7 @@ class Driver(Protocol):
     def read(self, address: int, nbytes: int) -> Bytes:
         """Wait for the work that was queued, and copy from any address."""
 
-    def link(self, launches: Sequence[Launch]) -> Callable[[Sequence[Any]], None]:
+    def link(self, launches: Sequence[GpuLaunch]) -> Callable[[Sequence[Any]], None]:
         """Compile the kernels. The function that this gives queues the launches, given the slots."""
 
     def synchronize(self) -> None:

@@ -14,8 +14,8 @@ from lamina.core.graphs.schedule import Call, Place, Schedule
 from lamina.core.primitives.region import step_for
 from lamina.devices.common import copies
 
-# What `remember` overwrites is past the end of its cache, so it needs no guard.
-_WRITE_DIRECTLY = (p.put, p.remember, *copies.LOWERINGS)
+# What `cache_write` overwrites is past the end of its cache, so it needs no guard.
+_WRITE_DIRECTLY = (p.put, p.cache_write, *copies.LOWERINGS)
 
 
 def is_update(schedule: Schedule, place: Place) -> bool:

@@ -17,7 +17,7 @@ from lamina.devices.common.arena import plan_memory
 from lamina.devices.common.lowered import Lowered
 from lamina.devices.common.spaces import ceil_div
 from lamina.devices.gpu.runtime.arguments import THREADS, Check, GpuKernel, kernel_for, number_type, outline
-from lamina.devices.gpu.runtime.driver import FIRST_ARENA_SLOT, STATUS_SLOT, Argument, Launch
+from lamina.devices.gpu.runtime.driver import FIRST_ARENA_SLOT, STATUS_SLOT, Argument, GpuLaunch
 from lamina.devices.gpu.runtime.guarded_writes import is_update, with_guardable_updates
 from lamina.devices.gpu.runtime.memory import Memory
 from lamina.kernel import ir
@@ -33,7 +33,7 @@ class _Step(NamedTuple):
     leaves: list[int | Place]
 
 
-class Program(Lowered):
+class GpuProgram(Lowered):
     def __init__(
         self, schedule: Schedule, memory: Memory, run_region: Callable[..., None], multiply: Callable[..., None]
     ) -> None:
@@ -121,14 +121,14 @@ class Program(Lowered):
             Argument(ir.address, slot, start + leaf.offset, (low * spec.dtype.itemsize, high * spec.dtype.itemsize))
         ]
 
-    def finished(self) -> tuple[list[Launch], list[int]]:
+    def finished(self) -> tuple[list[GpuLaunch], list[int]]:
         """The launches as a driver takes them, and the size of each arena."""
         placed, sizes = self._arenas()
         homes = {n: (FIRST_ARENA_SLOT + arena, offset) for n, (arena, offset) in placed.items()}
         homes |= {n: (slot, 0) for slot, n in enumerate(self.schedule.arguments, FIRST_ARENA_SLOT + len(sizes))}
         homes[_STATUS_BUFFER] = STATUS_SLOT, 0
         return [
-            Launch(kernel, groups, [argument for leaf in leaves for argument in self._arguments(leaf, homes)])
+            GpuLaunch(kernel, groups, [argument for leaf in leaves for argument in self._arguments(leaf, homes)])
             for kernel, groups, leaves in self.launches
         ], sizes
 

@@ -38,7 +38,7 @@ class _Operands:
         self._device, self._random = device, np.random.default_rng(0)
 
     def of(self, values: Array) -> Tensor:
-        return wrap_array(values, self._device, is_shared=False)
+        return wrap_array(values, self._device, is_exposed=False)
 
     def floats(self, *shape: int) -> Tensor:
         return self.of(self._random.standard_normal(shape, np.float32))

@@ -37,7 +37,7 @@ _LONG_ROW = 32
 # A window of at most this many taps is compared tap by tap, in straight-line code.
 _UNROLLED_TAPS = 9
 
-partials(p.embed_in_lowest, lambda y, x, dot, **params: p.embed(dot, **params))
+partials(p.pad_with_lowest, lambda y, x, dot, **params: p.pad(dot, **params))
 
 
 class Window(NamedTuple):
@@ -91,8 +91,8 @@ def _windows(name: str, rank: int, input: Tensor, *arguments: Any) -> Windows:
     return _checked_windows(name, rank, *[tuple(x) if type(x) is list else x for x in arguments])
 
 
-def unfolded(input: Tensor, windows: Windows, embed: Primitive) -> Tensor:
-    """A view with the dimensions (..., *windows, *taps), of a copy that `embed` padded if it had to."""
+def unfolded(input: Tensor, windows: Windows, pad: Primitive) -> Tensor:
+    """A view with the dimensions (..., *windows, *taps), of a copy that `pad` padded if it had to."""
     leading, sizes = input._spec.shape[: -len(windows)], input._spec.shape[-len(windows) :]
     if any(size < 1 or window.count(size) < 1 for window, size in zip(windows, sizes)):
         raise ShapeError(f"pooling of {input._spec.shape}: a window of {[x.reach for x in windows]} does not fit")
@@ -103,7 +103,7 @@ def unfolded(input: Tensor, windows: Windows, embed: Primitive) -> Tensor:
         kept = [min(size, length - window.padding) for window, size, length in zip(windows, sizes, needed)]
         index = (*[(0, size, 1) for size in leading], *[(window.padding, n, 1) for window, n in zip(windows, kept)])
         inside = p.slice(input, index=tuple([(0, size, 1) for size in (*leading, *kept)]))
-        input = embed(inside, shape=(*leading, *needed), index=index)
+        input = pad(inside, shape=(*leading, *needed), index=index)
     for dim, window in enumerate(windows, len(leading)):
         input = p.windows(input, dim=dim, size=window.reach, step=window.stride)
     if all(window.dilation == 1 for window in windows):  # backward would hold a slice's gradient for every tap
@@ -138,12 +138,12 @@ def _largest(view: Tensor, taps: Shape) -> tuple[Tensor, Tensor]:
 
 @fused(widen=False)
 def _pooled_values(input: Tensor, windows: Windows) -> Tensor:
-    return _largest(unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))[0]
+    return _largest(unfolded(input, windows, p.pad_with_lowest), tuple([window.taps for window in windows]))[0]
 
 
 @fused(widen=False)
 def _max_pool(input: Tensor, windows: Windows) -> tuple[Tensor, Tensor]:
-    values, winner = _largest(unfolded(input, windows, p.embed_in_lowest), tuple([window.taps for window in windows]))
+    values, winner = _largest(unfolded(input, windows, p.pad_with_lowest), tuple([window.taps for window in windows]))
     index: Any = 0
     for dim, (window, start) in enumerate(zip(windows, _starts(values, windows))):
         tap = p.fmod(p.trunc_divide(winner, math.prod([later.taps for later in windows[dim + 1 :]])), window.taps)
@@ -191,7 +191,7 @@ def _avg_pool(input: Tensor, windows: Windows, counts_padding: bool, divisor: in
     if input.dtype is not dtypes.int64:
         dtypes.require("avg_pool", input.dtype, (dtypes.FLOATING,))
     divide = p.div if input.dtype.is_floating_point else p.trunc_divide
-    view, rank = unfolded(input, windows, p.embed), len(windows)
+    view, rank = unfolded(input, windows, p.pad), len(windows)
     total = view.sum(tuple(range(-rank, 0)))
     if divisor or not any(window.ceil_mode or (window.padding and not counts_padding) for window in windows):
         return divide(total, divisor or math.prod([window.taps for window in windows]))
