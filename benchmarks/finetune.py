@@ -17,7 +17,7 @@ import numpy as np
 from report import describe_machine, new_parser, peak_resident_bytes, positive, print_row, write_json
 from sides import SETTLING_SECONDS
 
-RANK, RATE, IGNORED = 16, 1e-4, -100
+RANK, RATE, IGNORE_INDEX = 16, 1e-4, -100
 
 
 def in_lamina(options, rows):
@@ -60,12 +60,12 @@ def in_peft(options, rows):
 
     def step(number):
         ids = [torch.tensor(ids) for ids, _ in rows[number]]
-        labels = [torch.tensor(np.where(is_learned, ids, IGNORED)) for ids, is_learned in rows[number]]
+        labels = [torch.tensor(np.where(is_learned, ids, IGNORE_INDEX)) for ids, is_learned in rows[number]]
         if not options.padded:
             batch = {"input_ids": ids, "labels": labels, "position_ids": [torch.arange(len(x)) for x in ids]}
             batch = {name: torch.cat(parts)[None] for name, parts in batch.items()}
         else:  # padding on the right needs no mask, and that is faster
-            batch = {"input_ids": padded(ids), "labels": padded(labels, padding_value=IGNORED)}
+            batch = {"input_ids": padded(ids), "labels": padded(labels, padding_value=IGNORE_INDEX)}
         loss = model(**batch, use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(adapters, 1.0)

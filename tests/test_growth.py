@@ -10,7 +10,6 @@ from support import assert_close, draw
 import lamina
 from lamina.compiler.passes.fusion import fuse
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.memory.pool import host_pool
 from lamina.devices.common.arena import plan_memory
 from lamina.devices.reference import primitives as reference
@@ -58,7 +57,7 @@ def test_fusing_is_linear_when_every_step_reads_one_bias():
     [lambda f, xs: lamina.autograd.grad(f(*xs), xs), lambda f, xs: lamina.func.jacrev(f, (0, 1, 2))(*xs)],
 )
 def test_the_backward_of_stack_goes_through_its_operands_once(differentiate, monkeypatch):
-    monkeypatch.delitem(rules.transpose, p.stack)  # it takes all the operands, for each of them
+    monkeypatch.setattr(p.stack, "transpose_rule", None)  # it takes all the operands, for each of them
     weights, parts = draw(2, 3), [draw(2, seed=n).requires_grad_() for n in range(3)]
     for n, gradient in enumerate(differentiate(lambda *xs: (lamina.stack(xs, 1) * weights).sum(), parts)):
         assert_close(gradient, weights[:, n])

@@ -29,9 +29,9 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
+from lamina.core.memory.numpy_views import Array
 from lamina.core.memory_formats import layout as Layout
 from lamina.core.memory_formats import memory_format as MemoryFormat
-from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Operand, Tensor
 
 class ValuesAndIndices(NamedTuple):
@@ -81,7 +81,7 @@ class TensorMethods:
 def replacements() -> dict[str, str]:
     """How the stub spells the names that it cannot import from a floor above, or that its own methods hide."""
     spellings = {"T": "Self", "Generator": "Any"} | {name: f"builtins.{name}" for name in ("bool", "int", "float")}
-    for path in sorted((PACKAGE / "functions").glob("*.py")):
+    for path in sorted((PACKAGE / "ops").rglob("*.py")):
         spellings |= dict(re.findall(r"^(\w+): TypeAlias = (.+)$", path.read_text(encoding="utf-8"), re.MULTILINE))
     return spellings
 

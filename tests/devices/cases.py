@@ -9,8 +9,9 @@ from devices.comparing import REAL, assert_agrees, broadcastable, compare, on, p
 import lamina
 from lamina.core import primitives as p
 from lamina.core.primitive import PRIMITIVES
-from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise, Reduction
+from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 from lamina.core.primitives.products import Sliding
+from lamina.core.primitives.reductions import Reduction
 
 REDUCTIONS = [x for x in PRIMITIVES.values() if isinstance(x, Reduction)]
 ELEMENTWISE = [x for x in PRIMITIVES.values() if isinstance(x, Elementwise) and x not in (p.convert, p.fill, p.checked)]

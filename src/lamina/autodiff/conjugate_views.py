@@ -17,8 +17,8 @@ from lamina.autodiff.mutation import MutableTensor, Scope, value_of
 from lamina.autodiff.tape.nodes import Cotangents, History, Node, ViewHistory
 from lamina.autodiff.tape.recording import edge_of, view_history
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.dispatch import Op, check_fits, dispatch, overwrite, state, unobserved
+from lamina.core.hooks import hooks
 from lamina.core.memory.storage import Storage
 from lamina.core.recording.tracing import tracing
 from lamina.core.recording.undo import keep_item
@@ -272,5 +272,5 @@ class _Conjugation(Op):
 
 
 conjugation = _Conjugation()
-rules.transpose[conjugation] = lambda index, cotangent, x: p.conj(cotangent)
-rules.hooks.dispatch_signed, rules.hooks.write_signed = _dispatch, _write
+conjugation.transpose_rule = lambda index, cotangent, x: p.conj(cotangent)
+hooks.dispatch_signed, hooks.write_signed = _dispatch, _write

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from typing import Any
 
 from lamina.autodiff.cotangents import grown_to
-from lamina.core import rules
 from lamina.core.dispatch import Observer, Op
 from lamina.core.errors import AutogradError
 from lamina.core.opaque import Opaque, Optionals
@@ -46,13 +45,13 @@ class Jvp(Observer):
         primals, tangents = zip(*map(self.split, operands)) if operands else ((), ())
         if all(tangent is None for tangent in tangents):
             return op(*operands, **params)
-        if op.is_composite and op not in rules.jvp:
+        if op.is_composite and op.jvp_rule is None:
             return self.inline(op, operands, params)
         result = op(*primals, **params)
         if not any(x._spec.dtype.is_differentiable for x in as_tuple(result)):
             return result
-        if op in rules.choosing:
-            dots = rules.choosing[op](op, primals, params).tangents(self, primals, result, tangents)
+        if op.choosing_rule is not None:
+            dots = op.choosing_rule(op, primals, params).tangents(self, primals, result, tangents)
             return tuple(map(self.pair, result, dots))
         with self.put_off or nullcontext():
             return self._paired(op, result, primals, tangents, params)
@@ -61,9 +60,9 @@ class Jvp(Observer):
         if isinstance(op, Opaque):
             dots = self.opaque_tangents(op, primals, result, tangents)
             return tuple([x if n in op.constants else self.pair(x, dots[n]) for n, x in enumerate(result)])
-        if op not in rules.jvp:
+        if op.jvp_rule is None:
             raise AutogradError(f"the derivative of {op.name} is not implemented")
-        tangent = rules.jvp[op](result, *primals, *tangents, **params)
+        tangent = op.jvp_rule(result, *primals, *tangents, **params)
         if isinstance(result, tuple):
             return tuple(map(self.pair, result, tangent or [None] * len(result)))
         return self.pair(result, tangent)

@@ -21,7 +21,7 @@ from lamina.core.tensor import Tensor
 
 
 class Choosing(Opaque):
-    """One call of a primitive in `rules.choosing`. Only its first operand has a derivative."""
+    """One call of a primitive with a `choosing_rule`. Only its first operand has a derivative."""
 
     # While looking ahead, `backward` keeps its choice for `jvp`. It is told whether what follows is real, as a loss is.
     is_looking_ahead = False

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 from lamina.autodiff.cotangents import shrunk_to
 from lamina.autodiff.jvp import as_tuple, push_forward
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.dispatch import Observer, Op
 from lamina.core.errors import AutogradError
 from lamina.core.graphs.graph import Value
@@ -37,7 +36,7 @@ class Tangent(Tracer):
 
 def transpose(op: Op, index: int, cotangent: Any, operands: Sequence[Any], params: dict[str, Any]) -> Tensor:
     """The cotangent of one operand of a linear op."""
-    result = rules.transpose[op](index, cotangent, *operands, **params) if op in rules.transpose else NotImplemented
+    result = op.transpose_rule(index, cotangent, *operands, **params) if op.transpose_rule else NotImplemented
     if result is NotImplemented:
         raise AutogradError(f"a JVP rule passes a tangent to {op.name}, which is not linear in it")
     return shrunk_to(result, operands[index]._spec)

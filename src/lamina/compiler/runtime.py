@@ -11,12 +11,12 @@ from lamina.compiler.program import Program
 from lamina.compiler.recorder import NotCompiled
 from lamina.compiler.segment import Segment
 from lamina.compiler.verification import verify
-from lamina.core.dispatch import Profiler, state
+from lamina.core.dispatch import Profiler, plan_cache, state
 from lamina.core.graphs.launches import abridged
 from lamina.core.memory.storage import Storage
 
 # A program holds tables and no buffers: its arena is taken from the pool on each run.
-programs: BoundedCache[Program] = BoundedCache("compiled plans", 512)
+programs: BoundedCache[Program] = plan_cache("compiled plans", 512)
 
 
 def program_for(segment: Segment, options: Options) -> Program:

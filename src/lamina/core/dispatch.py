@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -17,32 +17,34 @@ from lamina.core.errors import DTypeError, MixedDevices, ShapeError
 from lamina.core.graphs.extent import Extent, substitute
 from lamina.core.graphs.graph import Graph, Value
 from lamina.core.graphs.schedule import Schedule, check_writable
+from lamina.core.hooks import hooks
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 from lamina.core.recording.tracing import Tracing
-from lamina.core.rules import hooks
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.tensor import Tensor, Tracer, allocate, make_tensor, point_at, spec_of
 
-if TYPE_CHECKING:
-    from lamina.core.recording.undo import Journal
-
 NO_PARAMS: dict[str, Any] = {}
-plans: BoundedCache[Plan] = BoundedCache("plans", 1 << 14)
+_plan_caches: list[BoundedCache[Any]] = []
+
+
+def plan_cache(name: str, limit: int) -> BoundedCache[Any]:
+    """A cache of plans, or of what is made from them, which `forget_plans` clears."""
+    _plan_caches.append(BoundedCache(name, limit))
+    return _plan_caches[-1]
 
 
 def forget_plans() -> None:
     """For when a setting that plans depend on has changed."""
-    for name, cache in BoundedCache.named.items():
-        if name.endswith("plans"):
-            cache.clear()
+    for cache in _plan_caches:
+        cache.clear()
+
+
+plans: BoundedCache[Plan] = plan_cache("plans", 1 << 14)
 
 
 class Executor(Protocol):
     """Beneath the observers and the tape, takes the plans that would otherwise run at once."""
-
-    # Where to note what must be taken back if one of those plans fails.
-    journal: Journal | None
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any: ...
 
@@ -199,6 +201,15 @@ class Op:
     is_composite = False
     # Whether it is a composite that a user wrote, and whose derivative is that of its parts.
     is_users = False
+
+    # How it behaves under each transform. The primitives get these in `ops/rules`, which says what each is given.
+    jvp_rule: Callable[..., Any] | None = None
+    transpose_rule: Callable[..., Any] | None = None
+    batching_rule: Callable[..., Any] | None = None
+    # `rule(op, operands, params)` is an `Opaque` for a call whose derivative depends on what becomes of its results.
+    choosing_rule: Callable[..., Any] | None = None
+    # Whether it is linear in all its floating-point operands together. The tape then calls its transpose as it is.
+    is_linear = False
 
     __call__ = bind
 
@@ -359,7 +370,5 @@ def deliver(name: str, result: Tensor, destination: Tensor, *, may_resize: bool)
 
 def overwrite(destination: Tensor, source: Any) -> Tensor:
     """Copy a tensor or a number into `destination`, broadcasting and converting it."""
-    from lamina.core.primitives import fill
-
     spec = destination._spec
-    return fill(source, out=destination, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+    return hooks.fill(source, out=destination, dtype=spec.dtype, shape=spec.shape, device=spec.device)

@@ -59,7 +59,3 @@ class AutogradError(RuntimeError):
 
 # What an op can raise because of its operands' values, which is to say after it has been recorded.
 VALUE_ERRORS = (IndexError, ZeroDivisionError, LinAlgError)
-
-
-def how_to_install(extra: str) -> str:
-    return f'Lamina\'s `{extra}` extra: run `pip install ".[{extra}]"` in a checkout of Lamina'

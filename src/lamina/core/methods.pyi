@@ -112,7 +112,7 @@ class TensorMethods:
         """`addr`, in place."""
     def adjoint(self) -> Tensor:
         """The conjugate, with the last two dimensions exchanged."""
-    def all(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
+    def all(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether every element is other than zero."""
     def allclose(
         self,
@@ -122,15 +122,15 @@ class TensorMethods:
         equal_nan: builtins.bool = False,
     ) -> builtins.bool:
         """Whether `isclose` holds everywhere."""
-    def amax(self, dim: Dims = (), keepdim: builtins.bool = False) -> Tensor:
+    def amax(self, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
         """The largest element, or NaN if there is one."""
-    def amin(self, dim: Dims = (), keepdim: builtins.bool = False) -> Tensor:
+    def amin(self, dim: builtins.int | Sequence[builtins.int] | None = (), keepdim: builtins.bool = False) -> Tensor:
         """The smallest element, or NaN if there is one."""
     def aminmax(self, *, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> MinAndMax:
         """The smallest and the largest element."""
     def angle(self) -> Tensor:
         """The angle in the complex plane, from -π to π. That of a negative real number is π."""
-    def any(self, dim: Dims = None, keepdim: builtins.bool = False) -> Tensor:
+    def any(self, dim: builtins.int | Sequence[builtins.int] | None = None, keepdim: builtins.bool = False) -> Tensor:
         """Whether some element is other than zero."""
     def apply_(self, callable: Callable[..., Any]) -> Tensor:
         """Overwrite each element with `callable(element)`."""
@@ -328,7 +328,7 @@ class TensorMethods:
         """The hyperbolic cosine."""
     def cosh_(self) -> Tensor:
         """`cosh`, in place."""
-    def count_nonzero(self, dim: Dims = None) -> Tensor:
+    def count_nonzero(self, dim: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
         """How many elements are other than zero."""
     def cov(
         self, *, correction: builtins.int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
@@ -364,6 +364,8 @@ class TensorMethods:
         """The same memory, hidden from autodiff altogether: writing to it does not even invalidate saved tensors."""
     @data.setter
     def data(self, data: Tensor) -> None: ...
+    def data_ptr(self) -> builtins.int:
+        """The address of the first element. Asking for it counts as a write, since one may follow."""
     def deg2rad(self) -> Tensor:
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
@@ -829,7 +831,7 @@ class TensorMethods:
         """The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
     def logit_(self, eps: builtins.float | None = None) -> Tensor:
         """`logit`, in place."""
-    def logsumexp(self, dim: Dims, keepdim: builtins.bool = False) -> Tensor:
+    def logsumexp(self, dim: builtins.int | Sequence[builtins.int] | None, keepdim: builtins.bool = False) -> Tensor:
         """`log(sum(exp(input)))`, without overflow."""
     def long(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int64."""
@@ -877,7 +879,13 @@ class TensorMethods:
         """The larger, or NaN if either is."""
     def maximum_(self, other: Operand) -> Tensor:
         """`maximum`, in place."""
-    def mean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DType | None = None) -> Tensor:
+    def mean(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """The average."""
     def median(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
         """The middle element in order, the lower one of two, or NaN if there is one; along `dim`, with its index."""
@@ -938,7 +946,13 @@ class TensorMethods:
         neginf: builtins.float | None = None,
     ) -> Tensor:
         """`nan_to_num`, in place."""
-    def nanmean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DType | None = None) -> Tensor:
+    def nanmean(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """The average of the elements that are not NaN."""
     def nanmedian(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
         """`median` of the elements that are not NaN."""
@@ -951,7 +965,13 @@ class TensorMethods:
         interpolation: str = "linear",
     ) -> Tensor:
         """`quantile` of the elements that are not NaN."""
-    def nansum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DType | None = None) -> Tensor:
+    def nansum(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """The sum of the elements that are not NaN."""
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         """`length` slices along `dim`, from `start` on."""
@@ -976,13 +996,13 @@ class TensorMethods:
         """`neg`, in place."""
     def nelement(self) -> builtins.int:
         """The number of elements."""
-    def new(self, *args: Any, size: Sequence[builtins.int] | None = None, device: DeviceLike = None) -> Tensor:
+    def new(self, *args: Any, size: Sequence[builtins.int] | None = None, device: str | Device | None = None) -> Tensor:
         """A tensor with this one's dtype and device: a copy of a sequence, or of these sizes and not initialised."""
     def new_empty(
         self,
-        *sizes: Sizes,
+        *sizes: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
-        device: DeviceLike = None,
+        device: str | Device | None = None,
         layout: Layout | None = None,
         pin_memory: builtins.bool = False,
         memory_format: MemoryFormat | None = None,
@@ -995,7 +1015,7 @@ class TensorMethods:
         stride: Sequence[builtins.int],
         *,
         dtype: DType | None = None,
-        device: DeviceLike = None,
+        device: str | Device | None = None,
         requires_grad: builtins.bool = False,
         layout: Layout | None = None,
         pin_memory: builtins.bool = False,
@@ -1008,7 +1028,7 @@ class TensorMethods:
         fill_value: Operand,
         *,
         dtype: DType | None = None,
-        device: DeviceLike = None,
+        device: str | Device | None = None,
         requires_grad: builtins.bool = False,
         layout: Layout | None = None,
         pin_memory: builtins.bool = False,
@@ -1017,9 +1037,9 @@ class TensorMethods:
         """`full`, with this tensor's dtype and device."""
     def new_ones(
         self,
-        *sizes: Sizes,
+        *sizes: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
-        device: DeviceLike = None,
+        device: str | Device | None = None,
         layout: Layout | None = None,
         pin_memory: builtins.bool = False,
         memory_format: MemoryFormat | None = None,
@@ -1031,7 +1051,7 @@ class TensorMethods:
         data: Any,
         *,
         dtype: DType | None = None,
-        device: DeviceLike = None,
+        device: str | Device | None = None,
         requires_grad: builtins.bool = False,
         layout: Layout | None = None,
         pin_memory: builtins.bool = False,
@@ -1040,9 +1060,9 @@ class TensorMethods:
         """`tensor`, with this tensor's dtype and device."""
     def new_zeros(
         self,
-        *sizes: Sizes,
+        *sizes: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
-        device: DeviceLike = None,
+        device: str | Device | None = None,
         layout: Layout | None = None,
         pin_memory: builtins.bool = False,
         memory_format: MemoryFormat | None = None,
@@ -1060,7 +1080,7 @@ class TensorMethods:
     def norm(
         self,
         p: builtins.float | str | None = "fro",
-        dim: Dims = None,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
         dtype: DType | None = None,
     ) -> Tensor:
@@ -1364,7 +1384,7 @@ class TensorMethods:
         """`squeeze`, of the tensor itself."""
     def std(
         self,
-        dim: Dims = None,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
         unbiased: builtins.bool | None = None,
         keepdim: builtins.bool = False,
         *,
@@ -1399,7 +1419,13 @@ class TensorMethods:
         """`input - alpha * other`. Older programs write `sub(input, alpha, other)`."""
     def subtract_(self, other: Operand, *older: Tensor, alpha: Operand = 1) -> Tensor:
         """`sub`, in place."""
-    def sum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: DType | None = None) -> Tensor:
+    def sum(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """The sum. Integers and booleans sum to int64."""
     def sum_to_size(
         self, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = None
@@ -1542,7 +1568,7 @@ class TensorMethods:
         """The bytes that this tensor is a view of."""
     def var(
         self,
-        dim: Dims = None,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
         unbiased: builtins.bool | None = None,
         keepdim: builtins.bool = False,
         *,

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from lamina.core.dispatch import Op, state
 from lamina.core.errors import AutogradError
-from lamina.core.rules import hooks
+from lamina.core.hooks import hooks
 from lamina.core.tensor import Tensor
 
 Optionals: TypeAlias = Sequence[Tensor | None]

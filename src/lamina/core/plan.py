@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lamina.base.system import fork_lock
 from lamina.core.device import resolve
 from lamina.core.graphs.graph import Graph
 from lamina.core.graphs.schedule import Schedule
-from lamina.core.memory.numpy_views import as_array
 from lamina.core.recording.tracing import listening
 from lamina.core.replacements import following_revisions, replacements
 from lamina.core.spec import Spec, common_device
@@ -100,7 +101,8 @@ class Plan:
 def _number(run: Runner, operands: Sequence[Any]) -> Any:
     """It is computed from Python numbers alone, so a trace may read it."""
     with listening(None):
-        return as_array(run(operands)).item()
+        result = run(operands)
+        return np.frombuffer(result._storage.bytes(), result.dtype.numpy, 1, result._offset).item()
 
 
 def launcher_for(schedule: Schedule) -> Callable[..., Any] | None:

@@ -15,7 +15,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 
 class Primitive(Op):
-    """An op that every device implements.
+    """An op that every device implements. Its derivative is in `ops/rules`, and its kernels in `devices`.
 
     `shape_rule(*specs, **params)` gives the result's `(dtype, shape)`, or a list of those if there are many.
     A view also has `view_rule(spec, **params)`, which gives each result's `(strides, offset)`, or None if the operand
@@ -25,6 +25,10 @@ class Primitive(Op):
     # Whether it can be part of a fused kernel.
     is_fusable = False
     is_built_in = True
+    # Whether it takes tens of instructions for each element.
+    is_costly = False
+    # The two that a schedule must know: `reshape` keeps the row-major order, and `positions` takes no memory.
+    is_reshape = is_positions = False
     view_rule: Callable[..., Any] | None = None
 
     def __init__(self, name: str, shape_rule: Callable[..., Any], *, has_many_results: bool = False) -> None:

@@ -103,15 +103,6 @@ class Tensor(TensorMethods):
         """Where the first element lies in the storage, in elements."""
         return self._offset // self._spec.dtype.itemsize
 
-    def data_ptr(self) -> int:
-        """The address of the first element. Asking for it counts as a write, since one may follow."""
-        from lamina.core.dispatch import flush_recorded
-
-        if tracing.listener is None:
-            flush_recorded()
-        self._storage.writes += 1
-        return self._storage.address + self._offset
-
     def element_size(self) -> int:
         """Bytes per element."""
         return self._spec.dtype.itemsize

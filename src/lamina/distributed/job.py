@@ -17,7 +17,7 @@ from functools import cache
 from typing import Any
 
 from lamina.base import system
-from lamina.core.errors import how_to_install
+from lamina.base.extras import how_to_install
 from lamina.devices.cpu.runtime import threads
 from lamina.distributed.launch import describe_job, job_size
 

@@ -1,7 +1,7 @@
 """Every tensor function, with the derivative and batching rules of its primitives."""
 
 import lamina.devices
-from lamina.ops import einsum
+from lamina.ops import einsum, rules
 from lamina.ops.array import (
     arranging,
     as_strided,
@@ -28,8 +28,6 @@ from lamina.ops.nn import activations, convolution
 from lamina.ops.nn.pooling import max_avg
 from lamina.ops.random import distributions
 from lamina.ops.reductions import basic, differences, histograms, moments, order_statistics, segments
-from lamina.ops.rules import batching, elementwise
-from lamina.ops.rules.linalg import close_values, factorizations
 from lamina.ops.special import bessel, gamma, polynomials, statistics, waves
 from lamina.ops.spellings import aliases, tensor_types, top_level_linalg, view_copies
 from lamina.ops.tensor import (

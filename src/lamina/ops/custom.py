@@ -9,12 +9,11 @@ from typing import Any, Self, TypeVar, overload
 
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.jvp import as_tuple
-from lamina.core import rules
 from lamina.core.dispatch import as_operand, flush_recorded, forget_plans
 from lamina.core.errors import AutogradError
 from lamina.core.primitive import PRIMITIVES, Primitive
 from lamina.core.primitives.custom import CustomElementwise, CustomKernel
-from lamina.core.primitives.elementwise import COSTLY, Elementwise
+from lamina.core.primitives.elementwise import Elementwise
 from lamina.core.replacements import Implementation, replacements
 from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor, spec_of
@@ -29,7 +28,7 @@ _WHOLE_KERNELS = ("argsort", "contract", "scan")
 # Copies, checks and random bits, which the library's own guarantees rest on, and ops that only complex numbers use.
 _IRREPLACEABLE = ("checked", "complex", "conj", "convert", "fill", "imag", "real", "threefry")
 
-# How many revisions of an op keep their rules.
+# How many revisions of an op keep their primitives, and so their plans.
 _MAX_PRIMITIVES = 256
 
 
@@ -61,15 +60,10 @@ class _CustomOp(Watched):
         if (known := self._primitives.get(revision)) is not None:
             return known
         if len(self._primitives) >= _MAX_PRIMITIVES:
-            oldest = self._primitives.pop(next(iter(self._primitives)))
-            COSTLY.discard(oldest)
-            for table in (rules.jvp, rules.transpose, rules.batching):
-                table.pop(oldest, None)
+            self._primitives.pop(next(iter(self._primitives)))
         primitive = self._primitives[revision] = self._define(partial(self._build, revision, static))
         primitive.reference = self._reference
-        for table, rule in (rules.jvp, self._jvp), (rules.transpose, self._transpose):
-            if rule is not None:
-                table[primitive] = rule
+        primitive.jvp_rule, primitive.transpose_rule = self._jvp, self._transpose
         return primitive
 
     def _build(self, revision: Revision, static: Any, k: Builder, /, *values: Any, **keywords: Any) -> Any:
@@ -117,8 +111,7 @@ class ElementwiseOp(_CustomOp):
 
     def _define(self, body: Callable[..., Any]) -> CustomElementwise:
         primitive = CustomElementwise(self._name, body, self._takes_integers)
-        rules.batching[primitive] = partial(batch_elementwise, primitive)
-        COSTLY.add(primitive)
+        primitive.batching_rule = batch_elementwise
         return primitive
 
     def __call__(self, *operands: Operand, out: Tensor | None = None) -> Tensor:
@@ -147,7 +140,7 @@ class _Tangents(Primitive):
     def __init__(self, name: str, rule: Callable[..., Any]) -> None:
         super().__init__(name, lambda *specs, count, **_: [(x.dtype, x.shape) for x in specs[:count]])
         self.has_many_results, self.rule = True, rule
-        rules.transpose[self] = self._transpose
+        self.transpose_rule = self._transpose
 
     def graph_for(self, specs: Sequence[Spec], params: dict[str, Any]) -> Any:
         raise AutogradError(f"{self.name} has a vjp, and forward mode needs a jvp")
@@ -182,7 +175,7 @@ class KernelOp(_CustomOp):
 
     def _define(self, body: Callable[..., Any]) -> CustomKernel:
         primitive = CustomKernel(self._name, Implementation(body, self._items), self._results)
-        rules.batching[primitive] = partial(one_by_one, primitive)
+        primitive.batching_rule = one_by_one
         return primitive
 
     def __call__(self, *operands: Operand, **keywords: Any) -> Any:

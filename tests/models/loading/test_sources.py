@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import huggingface_hub.constants
 import pytest
 
+from lamina.base.extras import require
 from lamina.io import FormatError, gguf
-from lamina.models.extras import require
 from lamina.models.loading import hub as fetching
 from lamina.models.loading.file_selection import choose_checkpoint, choose_gguf
 from lamina.models.loading.sources import SourceError, resolve
@@ -137,7 +137,9 @@ def test_a_prefix_always_means_the_hub(hub, prefix):
 
 
 def test_local_files_do_not_import_the_hub_client(tmp_path):
-    program = "import sys; from lamina.models.tokenizers import tokenizer; tokenizer.resolve(sys.argv[1]); print(*sys.modules)"
+    program = (
+        "import sys; from lamina.models.tokenizers import tokenizer as t; t.resolve(sys.argv[1]); print(*sys.modules)"
+    )
     modules = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True, check=True)
     assert not {"huggingface_hub", "tokenizers", "jinja2"} & set(modules.stdout.split())
 
@@ -281,10 +283,10 @@ def test_a_missing_library_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
     monkeypatch.delitem(sys.modules, "PIL.Image", raising=False)
     with pytest.raises(ImportError, match=r'pillow.*pip install ".\[models\]"'):
-        require("PIL.Image")
+        require("PIL.Image", "models")
 
 
 def test_a_tokenizers_library_with_another_api_is_named(monkeypatch):
     monkeypatch.setattr("tokenizers.__version__", "1.0.0")
     with pytest.raises(ImportError, match=r"tokenizers 1\.0\.0 has another API"):
-        require("tokenizers")
+        require("tokenizers", "models")

@@ -10,7 +10,6 @@ import lamina
 import lamina.quant
 from lamina.autodiff.jvp import as_tuple
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.primitive import PRIMITIVES
 from lamina.core.primitives.products import Sliding
 from lamina.nn import functional as F
@@ -18,7 +17,7 @@ from lamina.nn import functional as F
 
 def test_no_primitive_lacks_a_rule():
     """One without tensor operands has nothing to batch."""
-    assert [name for name, x in PRIMITIVES.items() if x not in rules.batching and x is not p.positions] == []
+    assert [name for name, x in PRIMITIVES.items() if not x.batching_rule and x is not p.positions] == []
 
 
 def index(x, size=3):

@@ -8,7 +8,6 @@ import lamina
 from lamina.autodiff.jvp import as_tuple, push_forward
 from lamina.autograd import grad, gradcheck, gradgradcheck
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.primitive import PRIMITIVES
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.primitives.products import Sliding
@@ -94,7 +93,7 @@ COMPLEX_CASES = [
 
 def test_every_rule_is_covered():
     # The rules of factorizations and transforms are tested through their functions, which choose a gauge.
-    with_rules = {name for name, x in PRIMITIVES.items() if x in rules.jvp and not isinstance(x, HostPrimitive)}
+    with_rules = {name for name, x in PRIMITIVES.items() if x.jvp_rule and not isinstance(x, HostPrimitive)}
     # Finite differences say nothing of these: they cut the derivative off, or round their input.
     assert with_rules - {name for name, *_ in CASES + COMPLEX_CASES} <= {"detach", "bitcast", "quantized_matmul"}
 

@@ -7,7 +7,7 @@ from lamina.models import add_adapters
 from lamina.nn import functional as F
 from lamina.train.finetuning import answer_loss as module
 from lamina.train.finetuning.examples import Example
-from lamina.train.finetuning.packing import IGNORED, Packs
+from lamina.train.finetuning.packing import IGNORE_INDEX, Packs
 
 
 def examples_of(lengths):
@@ -21,7 +21,7 @@ def test_packs_have_every_label_once_and_few_shapes():
     assert len(set(packs.shapes)) == 2
     assert sum(tokens for tokens, _ in packs.shapes) < 1.04 * packs.tokens
     labels = np.concatenate([pack.labels.numpy() for pack in packs])
-    assert sorted(labels[labels != IGNORED]) == sorted(np.concatenate([x.ids[x.is_learned] for x in examples]))
+    assert sorted(labels[labels != IGNORE_INDEX]) == sorted(np.concatenate([x.ids[x.is_learned] for x in examples]))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_packed_and_chunked_it_is_the_loss_of_each_example_alone(family, checkpo
     assert sum(tokens for tokens, _ in packs.shapes) > packs.tokens  # so that padding is tested too
     actual, expected = sum(module.answer_loss(model, pack, checkpointing) * pack.label_count() for pack in packs), 0
     for ids, is_learned in examples:
-        labels = lamina.tensor(np.where(is_learned, ids, IGNORED)[1:], device="reference")
+        labels = lamina.tensor(np.where(is_learned, ids, IGNORE_INDEX)[1:], device="reference")
         expected = expected + F.cross_entropy(model(ids[:-1].tolist()), labels, reduction="sum")
     assert actual.item() == pytest.approx(expected.item(), rel=1e-5)
     for ours, theirs in zip(*[lamina.autograd.grad(loss / 3, adapters) for loss in (actual, expected)]):

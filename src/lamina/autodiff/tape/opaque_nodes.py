@@ -9,8 +9,8 @@ from lamina.autodiff.tape.nodes import Cotangents, History, Node
 from lamina.autodiff.tape.recording import edge_of
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
+from lamina.core.hooks import hooks
 from lamina.core.opaque import Opaque
-from lamina.core.rules import hooks
 from lamina.core.tensor import Tensor, alias
 
 

@@ -13,14 +13,15 @@ from lamina.autodiff.tape.accumulation import lock_of
 from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Leaf, Node, Steps, ViewHistory, is_packing
 from lamina.autodiff.tape.op_nodes import DerivedOp, DirectNode, LinearNode, SliceNode
 from lamina.base.bounded_cache import BoundedCache
-from lamina.core import layout, rules
+from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform, without_autocast
-from lamina.core.dispatch import Op, check_fits, execute, overwrite, plan_for, plans, state, unobserved
+from lamina.core.dispatch import Op, check_fits, execute, overwrite, plan_cache, plan_for, plans, state, unobserved
 from lamina.core.errors import AutogradError
+from lamina.core.hooks import hooks
 from lamina.core.tensor import Tensor, alias, spec_of
 
-_derived: BoundedCache[DerivedOp] = BoundedCache("tracked plans", 1 << 13)
+_derived: BoundedCache[DerivedOp] = plan_cache("tracked plans", 1 << 13)
 
 
 def edge_of(x: Any) -> Edge | None:
@@ -55,7 +56,7 @@ def base_of(view: ViewHistory) -> Tensor:
 def _move(tensor: Tensor, edge: Edge | None) -> None:
     """Give a tensor a new place on the tape. If it retains its gradient, that is the new one's."""
     history = tensor._history = tensor._history or History(None)
-    if history.edge and (hooks := history.edge[0].hooks) and hooks.retained.pop(history.edge[1], None) and edge:
+    if history.edge and (old := history.edge[0].hooks) and old.retained.pop(history.edge[1], None) and edge:
         edge[0].all_hooks().retained[edge[1]] = weakref.ref(tensor)
     history.edge = edge
 
@@ -77,14 +78,14 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         edge = history and (history.edge if type(history) is History else edge_of(operand))
         edges.append(edge)
         needs += needs + (edge is not None)  # a bit for each operand
-    is_linear = op in rules.linear
+    is_linear = op.is_linear
     if needs and not is_linear and not op.is_view:
         parts.append(needs)
         if (derived := _derived.get(key := tuple(parts))) is None:
-            if op in rules.choosing:
-                return rules.hooks.record_opaque(rules.choosing[op](op, operands, params), operands)
+            if op.choosing_rule is not None:
+                return hooks.record_opaque(op.choosing_rule(op, operands, params), operands)
             specs = [spec_of(x) for x in operands]
-            derivative, sizes = rules.hooks.derive(op, specs, params, tuple([edge is not None for edge in edges]))
+            derivative, sizes = hooks.derive(op, specs, params, tuple([edge is not None for edge in edges]))
             derived = _derived.put(key, DerivedOp(derivative, sizes, specs))
         return derived.record(operands, edges)
 
@@ -237,4 +238,4 @@ def record_write(op: Op, operands: Sequence[Any], params: dict[str, Any], destin
     return True
 
 
-rules.hooks.record, rules.hooks.record_write = record, record_write
+hooks.record, hooks.record_write = record, record_write

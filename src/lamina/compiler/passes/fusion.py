@@ -15,7 +15,7 @@ from lamina.core import primitives as p
 from lamina.core.graphs.extent import identity
 from lamina.core.graphs.graph import Graph, Node, Value
 from lamina.core.layout import Shape
-from lamina.core.primitives.elementwise import COSTLY, Reduction
+from lamina.core.primitives.reductions import Reduction
 from lamina.core.primitives.region import Literal, Region, RegionStep, step_for
 
 # Of the groups that read an operand, which may be thousands, an anchor tries to join only the latest.
@@ -105,7 +105,7 @@ class _Fuser:
     def _is_worth_keeping(self, node: Node, reads: set[Value]) -> bool:
         """Whether computing a value again for each of its users would cost more than reading it."""
         (result,) = node.outputs
-        if node.primitive in COSTLY or not self.costly.isdisjoint(node.inputs):
+        if node.primitive.is_costly or not self.costly.isdisjoint(node.inputs):
             self.costly.add(result)
         if result.spec.is_number or node.primitive is p.expand:
             return False

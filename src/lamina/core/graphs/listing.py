@@ -9,7 +9,6 @@ from lamina.base import graphviz
 
 if TYPE_CHECKING:
     from lamina.core.graphs.graph import Graph, Hints, Node, Value
-    from lamina.core.primitives.region import Region
 
 Namer: TypeAlias = "Callable[[Value], str]"
 
@@ -29,7 +28,7 @@ def call_lines(
     line = f"{results} = {name}({', '.join([*operands, *keywords])})"
     if region is None:
         return [line + _comment(hints)]
-    return [f"{line}:{_comment(hints)}", *indented(_region_lines(region, operands))]
+    return [f"{line}:{_comment(hints)}", *indented(region.lines(operands))]
 
 
 def _comment(hints: Hints | None) -> str:
@@ -37,19 +36,6 @@ def _comment(hints: Hints | None) -> str:
         return ""
     chosen = {key: hint for key, hint in hints._asdict().items() if hint is not hints._field_defaults[key]}
     return "  # " + ", ".join([key if x is True else f"{key}={x}" for key, x in chosen.items()]) if chosen else ""
-
-
-def _region_lines(region: Region, inputs: Sequence[str]) -> list[str]:
-    """A line for each step. An operand that the step converts is written as `float32(x)`."""
-    names, lines = [*inputs, *[f"t{number}" for number in range(len(region.steps))]], []
-    for number, step in enumerate(region.steps):
-        operands = [
-            x.text if not isinstance(x, int) else names[x] if region.dtype(x) is dtype else f"{dtype.name}({names[x]})"
-            for x, dtype in zip(step.operands, step.operand_dtypes, strict=True)
-        ]
-        operands += [f"message={step.message!r}"] if step.message else []
-        lines.append(f"t{number}: {step.dtype.name} = {step.primitive.name}({', '.join(operands)})")
-    return [*lines, f"yield {', '.join([names[x] for x in region.outputs])}"]
 
 
 def _declared(values: Iterable[Value], name: Namer) -> str:

@@ -10,6 +10,7 @@ from lamina.core.device import device as Device
 from lamina.core.errors import ShapeError
 from lamina.core.graphs.extent import substitute
 from lamina.core.graphs.graph import Graph, Hints, Node, Value
+from lamina.core.hooks import hooks
 from lamina.core.layout import Shape
 from lamina.core.spec import Spec, intern
 
@@ -85,11 +86,9 @@ class Schedule:
         return Place(number, 0, spec)
 
     def copy(self, source: Place, destination: Place | None = None) -> Place:
-        from lamina.core.primitives import convert
-
         destination = destination or self.create(intern(source.spec.dtype, self.device, source.spec.shape))
         if 0 not in source.spec.shape:
-            self.calls.append(Call(convert, [source], {"dtype": destination.spec.dtype}, [destination]))
+            self.calls.append(Call(hooks.convert, [source], {"dtype": destination.spec.dtype}, [destination]))
         return destination
 
     def lay_out(self, graph: Graph, sizes: Sequence[Any], operands: list[Place], destinations: list[Place]) -> None:
@@ -121,7 +120,7 @@ class Schedule:
         for node in reversed(graph.nodes):
             if node.hints and node.hints.encloses:
                 wanted |= self._enclosure(node)
-            elif node.primitive.name == "reshape" and node.primitive.is_built_in:
+            elif node.primitive.is_reshape:
                 place, shape = wanted.get(node.outputs[0]), node.inputs[0].spec.shape
                 if place and place.spec.is_contiguous:
                     wanted.setdefault(node.inputs[0], place.restrided(shape, layout.dense_strides(shape)))
@@ -153,7 +152,7 @@ class Schedule:
         self, node: Node, inputs: list[Place], params: dict[str, Any], shapes: list[Shape], wanted: dict[Value, Place]
     ) -> list[Place]:
         primitive = node.primitive
-        if primitive.name == "positions" and primitive.is_built_in:
+        if primitive.is_positions:
             return [Place(POSITIONS, 0, intern(node.outputs[0].spec.dtype, self.device, shapes[0]))]
         if primitive.view_rule is not None:
             source = inputs[0]

@@ -10,6 +10,7 @@ import numpy as np
 from lamina.base.system import fork_lock
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
+from lamina.core.dispatch import flush_recorded, overwrite, unobserved
 from lamina.core.memory.sharing import Lender, lend
 from lamina.core.memory.storage import PendingStorage, Storage, VersionCounter, pending_storage
 from lamina.core.recording.tracing import tracing
@@ -41,8 +42,6 @@ def as_array(tensor: Tensor) -> Array:
 
 def shared_array(tensor: Tensor) -> Array:
     """A tensor's memory for another library, which may write it for as long as it keeps the array or a view of it."""
-    from lamina.core.dispatch import flush_recorded
-
     storage = tensor._storage
     storage.check_readable()
     if not storage.is_exposed:
@@ -52,8 +51,6 @@ def shared_array(tensor: Tensor) -> Array:
 
 def assign(tensor: Tensor, values: Any) -> None:
     """Write an array or a number into a tensor on any device, unseen by autodiff."""
-    from lamina.core.dispatch import overwrite, unobserved
-
     if tensor.device.is_accelerator:
         with unobserved():
             source = wrap_array(np.array(values, tensor.dtype.numpy), tensor.device, is_exposed=False)

@@ -1,15 +1,12 @@
 """The ops that devices implement. Everything else is composed from them."""
 
+from lamina.core.primitives.attention import attention, attention_backward, cache_write, cached_attention
 from lamina.core.primitives.compiled import frozen, overlay, restride, winograd_transform
 from lamina.core.primitives.elementwise import (
     abs,
     acos,
     acosh,
     add,
-    amax,
-    amin,
-    argmax,
-    argmin,
     asin,
     asinh,
     atan,
@@ -60,7 +57,6 @@ from lamina.core.primitives.elementwise import (
     neg,
     positions,
     pow,
-    prod,
     real,
     remainder,
     round,
@@ -73,7 +69,6 @@ from lamina.core.primitives.elementwise import (
     sinh,
     sqrt,
     sub,
-    sum,
     tan,
     tanh,
     threefry,
@@ -82,16 +77,10 @@ from lamina.core.primitives.elementwise import (
     where,
     zeta,
 )
-from lamina.core.primitives.indexing import argsort, nonzero, put, scan, scatter_extreme, take
-from lamina.core.primitives.inference import cache_write, cached_attention, dequantize, quantized_matmul
-from lamina.core.primitives.products import (
-    attention,
-    attention_backward,
-    contract,
-    convolution,
-    convolution_to_filters,
-    convolution_to_image,
-)
+from lamina.core.primitives.indexing import argsort, nonzero, put, scatter_extreme, take
+from lamina.core.primitives.products import contract, convolution, convolution_to_filters, convolution_to_image
+from lamina.core.primitives.quantized import dequantize, quantized_matmul
+from lamina.core.primitives.reductions import amax, amin, argmax, argmin, prod, scan, sum
 from lamina.core.primitives.region import fusion
 from lamina.core.primitives.views import (
     bitcast,

@@ -29,7 +29,7 @@ def describe(specs: Sequence[Spec]) -> list[Description]:
 
 
 class CustomElementwise(Elementwise):
-    is_built_in = False
+    is_built_in, is_costly = False, True
     reference: Callable[..., Any] | None = None
 
     def __init__(self, name: str, body: Callable[..., Any], takes_integers: bool) -> None:

@@ -1,4 +1,4 @@
-"""Primitives that compute each element from the operands' elements at the same position, and reductions.
+"""Primitives that compute each element from the operands' elements at the same position.
 
 They broadcast and promote their operands themselves, so an eager op needs no other step.
 """
@@ -12,16 +12,17 @@ from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import DimensionError, DTypeError, ShapeError
+from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.graphs.schedule import following
+from lamina.core.hooks import hooks
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
 from lamina.core.spec import Spec, result_type
 
 Signature = tuple[tuple[DType, ...], DType]
 
-_ANY, _REAL = (BOOLEAN, INTEGER, FLOATING, COMPLEX), (BOOLEAN, INTEGER, FLOATING)
-_NUMERIC, _REAL_NUMERIC, _BITS = (INTEGER, FLOATING, COMPLEX), (INTEGER, FLOATING), (BOOLEAN, INTEGER)
+_ANY, REAL = (BOOLEAN, INTEGER, FLOATING, COMPLEX), (BOOLEAN, INTEGER, FLOATING)
+NUMERIC, _REAL_NUMERIC, _BITS = (INTEGER, FLOATING, COMPLEX), (INTEGER, FLOATING), (BOOLEAN, INTEGER)
 
 
 class Elementwise(Primitive):
@@ -71,7 +72,7 @@ def _floating(name: str) -> Elementwise:
 
 
 def _real_floating(name: str) -> Elementwise:
-    return _arithmetic(name, _REAL, gives_floats=True)
+    return _arithmetic(name, REAL, gives_floats=True)
 
 
 def _comparison(name: str, categories: tuple[int, ...]) -> Elementwise:
@@ -98,8 +99,8 @@ def _elementwise(signature: Callable[..., Signature]) -> Elementwise:
 
 
 add, mul, conj = (_arithmetic(name, _ANY) for name in ("add", "mul", "conj"))
-sub, neg, pow = (_arithmetic(name, _NUMERIC) for name in ("sub", "neg", "pow"))
-maximum, minimum, sign = (_arithmetic(name, _REAL) for name in ("maximum", "minimum", "sign"))
+sub, neg, pow = (_arithmetic(name, NUMERIC) for name in ("sub", "neg", "pow"))
+maximum, minimum, sign = (_arithmetic(name, REAL) for name in ("maximum", "minimum", "sign"))
 floor, ceil, round, trunc = (_arithmetic(name, _REAL_NUMERIC) for name in ("floor", "ceil", "round", "trunc"))
 floor_divide, trunc_divide = (_arithmetic(name, _REAL_NUMERIC) for name in ("floor_divide", "trunc_divide"))
 # A divisor is rounded to the result's dtype, or else a remainder could round up to it.
@@ -119,8 +120,8 @@ erfcx, erfinv, ndtri, i0e, i1e = map(_real_floating, ("erfcx", "erfinv", "ndtri"
 lgamma, digamma, zeta = map(_real_floating, ("lgamma", "digamma", "zeta"))
 
 eq, ne = (_comparison(name, _ANY) for name in ("eq", "ne"))
-lt, le = (_comparison(name, _REAL) for name in ("lt", "le"))
-abs, real, imag = _to_real("abs", _NUMERIC), _to_real("real", (COMPLEX,)), _to_real("imag", (COMPLEX,))
+lt, le = (_comparison(name, REAL) for name in ("lt", "le"))
+abs, real, imag = _to_real("abs", NUMERIC), _to_real("real", (COMPLEX,)), _to_real("imag", (COMPLEX,))
 
 
 @_elementwise
@@ -158,10 +159,12 @@ def checked(index: Spec, is_valid: Spec, *, message: str) -> Signature:
     return (dtypes.int64, dtypes.bool), dtypes.int64
 
 
-# These take tens of instructions.
+# Those that are routines of the kernel language, and not single instructions.
 COSTLY = {exp, exp2, expm1, log, log2, log10, log1p, erf, erfc, sigmoid, hypot, pow, threefry}
 COSTLY |= {sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh}
 COSTLY |= {erfcx, erfinv, ndtri, i0e, i1e, lgamma, digamma, zeta}
+for _primitive in COSTLY:
+    _primitive.is_costly = True
 
 # These raise on some integer values.
 CAN_FAIL = {checked, floor_divide, trunc_divide, remainder, fmod}
@@ -173,29 +176,5 @@ def positions(*, shape: Shape, device: Device) -> tuple[DType, Shape]:
     return dtypes.int64, shape
 
 
-class Reduction(Primitive):
-    """Combines the elements along `axes`, which keep size 1. Indices count through those axes in row-major order."""
-
-    is_fusable = True
-
-    def __init__(
-        self, name: str, categories: tuple[int, ...], *, has_identity: bool, gives_index: bool = False
-    ) -> None:
-        super().__init__(name, self._shape_rule)
-        self.categories, self.has_identity, self.gives_index = categories, has_identity, gives_index
-
-    def _shape_rule(self, x: Spec, *, axes: tuple[int, ...]) -> tuple[DType, Shape]:
-        dtypes.require(self.name, x.dtype, self.categories)
-        if not self.has_identity and any(x.shape[axis] == 0 for axis in axes):
-            raise EmptyReduction(f"{self.name}: cannot reduce over no elements, in shape {x.shape} along {axes}")
-        shape = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
-        return dtypes.int64 if self.gives_index else x.dtype, shape
-
-
-class EmptyReduction(DimensionError, RuntimeError):
-    """PyTorch raises either built-in, depending on whether a dimension was named."""
-
-
-sum, prod = (Reduction(name, _NUMERIC, has_identity=True) for name in ("sum", "prod"))
-amax, amin = (Reduction(name, _REAL, has_identity=False) for name in ("amax", "amin"))
-argmax, argmin = (Reduction(name, _REAL, has_identity=False, gives_index=True) for name in ("argmax", "argmin"))
+positions.is_positions = True
+hooks.convert, hooks.fill = convert, fill

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.core import dtypes, layout
-from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
+from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, IndexOutOfRange, ShapeError
 from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
@@ -97,10 +97,3 @@ def argsort(x: Spec, *, dim: int, descending: bool) -> Type:
     """The order that sorts along `dim`. It is stable, and NaN is the largest value."""
     dtypes.require("sort", x.dtype, (BOOLEAN, INTEGER, FLOATING))
     return dtypes.int64, x.shape
-
-
-@primitive
-def scan(x: Spec, *, dim: int, combine: str) -> Type:
-    """The running "sum" or "prod" along `dim`. Floats accumulate in float64."""
-    dtypes.require(f"cum{combine}", x.dtype, (INTEGER, FLOATING, COMPLEX))
-    return x.dtype, x.shape

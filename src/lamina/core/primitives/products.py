@@ -1,4 +1,4 @@
-"""The coarse primitives that sum products: contraction, convolution and attention."""
+"""The coarse primitives that sum products: contraction and convolution."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lamina.core import dtypes, layout, memory_formats
-from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
-from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.dtypes import COMPLEX, FLOATING, INTEGER
+from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
 from lamina.core.primitives.views import Type
@@ -17,7 +17,7 @@ from lamina.core.spec import Spec
 Labels: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
 
-def _require_one_dtype(name: str, categories: tuple[int, ...], first: Spec, *others: Spec) -> None:
+def require_one_dtype(name: str, categories: tuple[int, ...], first: Spec, *others: Spec) -> None:
     dtypes.require_same(name, first.dtype, *[other.dtype for other in others])
     dtypes.require(name, first.dtype, categories)
 
@@ -28,7 +28,7 @@ def contract(a: Spec, b: Spec, *, labels: Labels, name: str, unrounded: bool = F
 
     Those sums are the result if it is `unrounded`.
     """
-    _require_one_dtype(name, (INTEGER, FLOATING, COMPLEX), a, b)
+    require_one_dtype(name, (INTEGER, FLOATING, COMPLEX), a, b)
     sizes = dict(zip(labels[0], a.shape, strict=True))
     for label, size in zip(labels[1], b.shape, strict=True):
         if sizes.setdefault(label, size) != size:
@@ -74,7 +74,7 @@ def _convolution(shape_rule: Callable[..., Type]) -> Primitive:
 @_convolution
 def convolution(image: Spec, filters: Spec, *guess: Spec, sliding: Sliding) -> Type:
     """On a GPU the compiler may give a `guess` of the result, of which only what is not finite is computed again."""
-    _require_one_dtype("convolution", (INTEGER, FLOATING), image, filters)
+    require_one_dtype("convolution", (INTEGER, FLOATING), image, filters)
     described = f"convolution of {image.shape} with filters {filters.shape}"
     if image.shape[1] != filters.shape[1] * sliding.groups or filters.shape[0] % sliding.groups:
         raise ShapeError(f"{described}: the channels do not match in {sliding.groups} group(s)")
@@ -87,7 +87,7 @@ def convolution(image: Spec, filters: Spec, *guess: Spec, sliding: Sliding) -> T
 @_convolution
 def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size: Shape) -> Type:
     """The transpose of `convolution` in its image, whose spatial size is `size`."""
-    _require_one_dtype("conv_transpose", (INTEGER, FLOATING), result, filters)
+    require_one_dtype("conv_transpose", (INTEGER, FLOATING), result, filters)
     described = f"conv_transpose of {result.shape} with filters {filters.shape}"
     if result.shape[1] != filters.shape[0] or filters.shape[0] % sliding.groups:
         raise ShapeError(f"{described}: the channels do not match in {sliding.groups} group(s)")
@@ -100,55 +100,3 @@ def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size:
 def convolution_to_filters(image: Spec, result: Spec, *guess: Spec, sliding: Sliding, taps: Shape) -> Type:
     """The transpose of `convolution` in its filters, whose spatial size is `taps`."""
     return image.dtype, (result.shape[1], image.shape[1] // sliding.groups, *taps)
-
-
-class _Attention(Primitive):
-    """Results keep the query's order of heads and positions, so that merging the heads again needs no copy."""
-
-    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
-        query = operands[0 if self is attention else 3]
-        heads_are_inner = len(shape) == 4 and 0 < query.strides[1] < query.strides[2]
-        return layout.dense_strides(shape, (0, 2, 1, 3) if heads_are_inner else None)
-
-
-def _attention(shape_rule: Callable[..., list[Type]]) -> Primitive:
-    return _Attention(shape_rule.__name__, shape_rule, has_many_results=True)
-
-
-@_attention
-def attention(
-    query: Spec, key: Spec, value: Spec, mask: Spec, scale: Spec, *dropout: Spec, is_causal: bool
-) -> list[Type]:
-    """Softmax attention without the matrix of scores, and the log of each query's softmax denominator.
-
-    `query` is (batch, heads, queries, depth); `key` and `value` are (batch, key heads, keys, depth), and consecutive
-    heads share a key head. All three are float32 or float64. `mask` is the number True, or a tensor that broadcasts to
-    (batch, heads, queries, keys): False hides a key, and a float is added to the score. A query that sees no key gives
-    zeros, and a log-denominator of infinity.
-
-    `dropout` is nothing, or the numbers (probability, seed, offset): a weight is dropped where `random.uniform` at
-    `offset` plus its row-major position is below the probability.
-    """
-    _require_one_dtype("scaled_dot_product_attention", (FLOATING,), query, key, value)
-    batch, heads, queries, depth = query.shape
-    described = f"scaled_dot_product_attention of query {query.shape}, key {key.shape} and value {value.shape}"
-    if key.shape[3] != depth or key.shape[:3] != value.shape[:3] or key.shape[0] != batch:
-        raise ShapeError(f"{described}: the sizes do not match")
-    if 0 in (*query.shape, *key.shape, *value.shape):
-        raise ShapeError(f"{described}: the fused kernel needs operands with elements")
-    if heads % key.shape[1]:
-        raise ShapeError(f"{described}: the key heads must divide the query heads")
-    if mask.dtype.category != BOOLEAN and mask.dtype is not query.dtype:
-        raise DTypeError(f"scaled_dot_product_attention: the mask must be boolean or {query.dtype}, not {mask.dtype}")
-    scores = (batch, heads, queries, key.shape[2])
-    if layout.broadcast("scaled_dot_product_attention's scores and mask", scores, mask.shape) != scores:
-        raise ShapeError(f"{described}: a mask of shape {mask.shape} does not broadcast to {scores}")
-    return [(query.dtype, (batch, heads, queries, value.shape[3])), (query.dtype, (batch, heads, queries))]
-
-
-@_attention
-def attention_backward(
-    cotangent: Spec, result: Spec, log_denominator: Spec, query: Spec, key: Spec, value: Spec, *rest: Spec, **_: Any
-) -> list[Type]:
-    """The cotangents of `attention`'s query, key and value, given that of its result, its results and its operands."""
-    return [(x.dtype, x.shape) for x in (query, key, value)]

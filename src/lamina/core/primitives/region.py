@@ -11,7 +11,8 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
-from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise, Reduction
+from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
+from lamina.core.primitives.reductions import Reduction
 from lamina.core.primitives.views import Type
 from lamina.core.spec import Spec
 
@@ -82,6 +83,22 @@ class Region:
         steps = [self.step(number) for number in order[len(taken) :]]
         steps = [step._replace(operands=tuple([moved.get(x, x) for x in step.operands])) for step in steps]
         return Region(tuple(map(self.dtype, taken)), tuple(steps), tuple([moved[x] for x in outputs])), taken
+
+    def lines(self, inputs: Sequence[str]) -> list[str]:
+        """A line for each step. An operand that the step converts is written as `float32(x)`."""
+        names, lines = [*inputs, *[f"t{number}" for number in range(len(self.steps))]], []
+        for number, step in enumerate(self.steps):
+            operands = [
+                x.text
+                if not isinstance(x, int)
+                else names[x]
+                if self.dtype(x) is dtype
+                else f"{dtype.name}({names[x]})"
+                for x, dtype in zip(step.operands, step.operand_dtypes, strict=True)
+            ]
+            operands += [f"message={step.message!r}"] if step.message else []
+            lines.append(f"t{number}: {step.dtype.name} = {step.primitive.name}({', '.join(operands)})")
+        return [*lines, f"yield {', '.join([names[x] for x in self.outputs])}"]
 
     def __repr__(self) -> str:
         return "{" + " ".join(step.primitive.name for step in self.steps) + "}"

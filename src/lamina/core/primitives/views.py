@@ -49,6 +49,9 @@ def reshape(x: Spec, *, shape: Shape) -> Type:
     return x.dtype, shape
 
 
+reshape.is_reshape = True
+
+
 @view_rule(reshape)
 def _reshape(x: Spec, *, shape: Shape) -> Views | None:
     strides = layout.reshaped_strides(x.shape, x.strides, shape)

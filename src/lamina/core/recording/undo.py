@@ -70,7 +70,7 @@ class Journal:
 
 def current_journal() -> Journal | None:
     """This thread's journal, if an op is recorded that could yet fail."""
-    if (executor := state.executor) is None or (journal := executor.journal) is None:
+    if (executor := state.executor) is None or (journal := getattr(executor, "journal", None)) is None:
         return None
     return journal if journal.steps else None
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Place, following
-from lamina.core.primitive import Primitive
 from lamina.core.primitives.region import Region, RegionStep
 from lamina.core.primitives.views import sliced_layout
 from lamina.devices.common.lowered import Lowered, number
@@ -107,13 +106,3 @@ def writing_densely(program: Lowered, place: Place) -> Iterator[Place]:
     written = place if place.spec.is_contiguous else program.temporary(place.spec.dtype, place.spec.shape)
     yield written
     copy(program, written, place)
-
-
-LOWERINGS: dict[Primitive, Callable[[Lowered, Call], None]] = {
-    p.pad: lower_pad,
-    p.pad_with_lowest: lower_pad,
-    p.overlay: lower_overlay,
-    p.concatenate: lower_concatenate,
-    p.stack: lower_stack,
-    p.overlap_add: lower_overlap_add,
-}

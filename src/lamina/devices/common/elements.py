@@ -145,7 +145,7 @@ def _rounding(name: str) -> Callable[[Value], Value]:
 
 
 _REAL: dict[Primitive, Callable[..., Element]] = {
-    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.threefry} if primitive.is_built_in},
+    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.threefry}},
     p.pow: _pow,
     p.threefry: threefry,
     p.add: lambda a, b: a | b if a.type is ir.boolean else a + b,

@@ -1,4 +1,7 @@
-"""Which code lowers which primitive."""
+"""Which code lowers which primitive on the CPU.
+
+Of those that are not listed, an elementwise op or a reduction runs as a region of one step, and the rest in SciPy.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from functools import partial
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Schedule
 from lamina.core.primitive import Primitive
+from lamina.core.primitives import linalg
 from lamina.core.primitives.host import HostPrimitive
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
@@ -15,12 +19,23 @@ from lamina.devices.cpu import indexing, nonzero, sort_scan
 from lamina.devices.cpu.attention import flash, kv_cache
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.elementwise import loops
-from lamina.devices.cpu.products import convolution, packed_weights, quantized_matmul, winograd
+from lamina.devices.cpu.products import contraction, convolution, packed_weights, quantized_matmul, winograd
 from lamina.devices.cpu.runtime.program import CpuProgram
-from lamina.devices.cpu.small_linalg import batches as matrices
+from lamina.devices.cpu.small_linalg import batches
+
+
+def _lower_contract(program: CpuProgram, call: Call) -> None:
+    if not batches.lower_product(program, call):
+        contraction.lower_contract(program, call)
+
 
 LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
-    **copies.LOWERINGS,
+    p.pad: copies.lower_pad,
+    p.pad_with_lowest: copies.lower_pad,
+    p.overlay: copies.lower_overlay,
+    p.concatenate: copies.lower_concatenate,
+    p.stack: copies.lower_stack,
+    p.overlap_add: copies.lower_overlap_add,
     p.fusion: regions.lower_fusion,
     p.winograd_transform: winograd.lower_winograd_transform,
     p.take: indexing.lower_take,
@@ -29,6 +44,7 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.nonzero: nonzero.lower_nonzero,
     p.argsort: sort_scan.lower_argsort,
     p.scan: sort_scan.lower_scan,
+    p.contract: _lower_contract,
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,
     p.convolution_to_filters: convolution.lower_convolution_to_filters,
@@ -38,7 +54,22 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.quantized_matmul: quantized_matmul.lower_quantized_matmul,
     p.cache_write: kv_cache.lower_cache_write,
     p.cached_attention: kv_cache.lower_cached_attention,
-    **matrices.LOWERINGS,
+    linalg.cholesky: batches.lower_cholesky,
+    linalg.lu_factor: batches.lower_lu_factor,
+    linalg.solve: batches.lower_solve,
+    linalg.solve_triangular: batches.lower_solve_triangular,
+    linalg.qr: batches.lower_qr,
+    linalg.eigh: batches.lower_eigh,
+    linalg.eigvalsh: batches.lower_eigh,
+    linalg.svd: batches.lower_svd,
+    linalg.svdvals: batches.lower_svdvals,
+    linalg.matrix_exp: batches.lower_matrix_exp,
+    linalg.matrix_exp_slope: batches.lower_matrix_exp,
+    linalg.sylvester: batches.lower_sylvester,
+    linalg.determinant: batches.lower_as_copies,
+    linalg.cofactors: batches.lower_as_copies,
+    linalg.log_determinant: batches.lower_as_copies,
+    linalg.pseudo_inverse: batches.lower_as_copies,
 }
 
 

@@ -7,7 +7,8 @@ import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from lamina.core.errors import DeviceError, how_to_install
+from lamina.base.extras import how_to_install
+from lamina.core.errors import DeviceError
 
 if TYPE_CHECKING:
     from lamina.devices.cuda.backend import CudaBackend

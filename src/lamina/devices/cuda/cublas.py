@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
+from lamina.base.extras import how_to_install
 from lamina.core import dtypes, precision
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import DeviceError, OutOfMemoryError, how_to_install
+from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.devices.gpu.runtime.arguments import GpuKernel
 
 # What NVIDIA recommends for Hopper, and more than enough for older GPUs.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver as cu
 
-from lamina.core.errors import DeviceError, Overflow
+from lamina.core.errors import DeviceError
 from lamina.devices.cuda.context import STREAM, Context, call
 from lamina.devices.cuda.cublas import Cublas, Gemm
 from lamina.devices.gpu.runtime.arguments import GpuKernel
@@ -19,7 +19,6 @@ from lamina.kernel import ir
 from lamina.kernel.printers import ptx
 
 _MOST_PARAMETER_BYTES = 4096
-_LARGEST_FLOAT = 2.0**128 - 2.0**103
 _pack_single, _pack_double = struct.Struct("<f").pack_into, struct.Struct("<d").pack_into
 
 
@@ -76,11 +75,9 @@ class Launches:
         if argument.type is ir.f64:
             _pack_double(self._words, 8 * cell, number)
         elif argument.type is ir.f32:
-            _pack_single(self._words, 8 * cell, number if abs(number) < _LARGEST_FLOAT else number * float("inf"))
-        elif -(1 << 63) <= number < 1 << 63:
-            self._words[cell] = int(number)
+            _pack_single(self._words, 8 * cell, number)
         else:
-            raise Overflow(f"the integer {number} does not fit 64 bits")
+            self._words[cell] = int(number)
 
     def fill(self, slots: Any) -> None:
         words = self._words

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Literal
 
 from lamina.core import dtypes, layout
 from lamina.core.errors import DivisionByZero
 from lamina.core.graphs.schedule import Call, Place
-from lamina.core.primitive import Primitive
 from lamina.core.primitives import fft as p
 from lamina.devices.common import elements
 from lamina.devices.common.copies import dense, writing_densely
@@ -116,9 +114,3 @@ def lower_checked_cover(program: GpuProgram, call: Call) -> None:
     cover, check = dense(program, call.inputs[0]), program.check([(DivisionByZero, p.uncovered(call.params["name"]))])
     for result in writing_densely(program, call.outputs[0]):
         program.for_each(_check_cover, cover.spec.numel, cover, result, cover.spec.shape[-1], check)
-
-
-LOWERINGS: dict[Primitive, Callable[[GpuProgram, Call], None]] = {
-    **dict.fromkeys((p.fft, p.rfft, p.irfft), lower_transform),
-    p.checked_cover: lower_checked_cover,
-}

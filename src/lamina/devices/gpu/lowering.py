@@ -1,4 +1,4 @@
-"""Which schedule runs which primitive."""
+"""Which code lowers which primitive on a GPU. An elementwise op or a reduction runs as a region of one step."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import partial
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Schedule
 from lamina.core.primitive import Primitive
+from lamina.core.primitives import fft as fourier
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
 from lamina.devices.gpu import fft, indexing, nonzero, scatter_extreme, sort_scan
@@ -19,8 +20,14 @@ from lamina.devices.gpu.runtime.memory import Memory
 from lamina.devices.gpu.runtime.program import GpuProgram
 
 LOWERINGS: dict[Primitive, Callable[[GpuProgram, Call], None]] = {
-    **copies.LOWERINGS,
-    **fft.LOWERINGS,
+    p.pad: copies.lower_pad,
+    p.pad_with_lowest: copies.lower_pad,
+    p.overlay: copies.lower_overlay,
+    p.concatenate: copies.lower_concatenate,
+    p.stack: copies.lower_stack,
+    p.overlap_add: copies.lower_overlap_add,
+    **dict.fromkeys((fourier.fft, fourier.rfft, fourier.irfft), fft.lower_transform),
+    fourier.checked_cover: fft.lower_checked_cover,
     p.fusion: regions.lower_fusion,
     p.take: indexing.lower_take,
     p.put: partial(index_sums.lower_put, indexing.lower_take, indexing.lower_put),

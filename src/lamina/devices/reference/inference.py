@@ -12,7 +12,7 @@ from lamina.core import primitives as p
 from lamina.core.block_formats import PANEL, BlockFormat
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitive import Primitive
-from lamina.core.primitives.inference import PAGE
+from lamina.core.primitives.attention import PAGE
 
 
 class _Blocks(NamedTuple):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from lamina.core.errors import DeviceError, how_to_install
+from lamina.base.extras import how_to_install
+from lamina.core.errors import DeviceError
 from lamina.devices.gpu import GpuBackend
 
 

@@ -20,7 +20,7 @@ import wgpu
 
 from lamina.base.bounded_cache import BoundedCache
 from lamina.base.signals import uninterrupted
-from lamina.core.errors import DeviceError, OutOfMemoryError, Overflow
+from lamina.core.errors import DeviceError, OutOfMemoryError
 from lamina.core.memory.storage import Bytes
 from lamina.devices.common.spaces import ceil_div, round_up
 from lamina.devices.gpu.runtime.arguments import GpuKernel
@@ -39,7 +39,6 @@ _LAUNCHES_TO_SUBMIT, _SUBMISSIONS_TO_WAIT = 64, 64
 # Copies go through staging memory, this much at a time.
 _STAGED_BYTES = 1 << 26
 _FORMATS = {ir.address: "I", ir.i32: "i", ir.i64: "q", ir.f32: "f"}
-_LARGEST_FLOAT = 2.0**128 - 2.0**103
 
 
 class _Prepared(NamedTuple):
@@ -156,7 +155,7 @@ class WebGpuDriver:
             kernel.compiled[self],
             (min(groups, GROUPS_IN_A_ROW), ceil_div(groups, GROUPS_IN_A_ROW)),
             partial(struct.Struct(f"{block.format}{spare}x").pack, groups, 0),
-            [0 if x.slot is not None else _fitting(x.number(()), x.type) for x in arguments],
+            [0 if x.slot is not None else x.number(()) for x in arguments],
             pointers,
             [n for n, x in enumerate(arguments) if x.slot is not None and x.type is not ir.address],
         )
@@ -191,7 +190,7 @@ class WebGpuDriver:
             window, values[n] = self._window(slots[slot] + offset, span)  # type: ignore[index]
             windows.append(window)
         for n in step.numbers:
-            values[n] = _fitting(arguments[n].number(slots), arguments[n].type)
+            values[n] = arguments[n].number(slots)
         return self._bindings.get(key := tuple(windows)) or self._bind(key), step.pack(*values)
 
     def _enqueue(self, steps: list[_Prepared], slots: Sequence[Any]) -> None:
@@ -227,11 +226,3 @@ class WebGpuDriver:
 
     def synchronize(self) -> None:
         self.read(1 << _OFFSET_BITS, 4)  # of the first buffer, which is the status
-
-
-def _fitting(number: Any, type: ir.Type) -> Any:
-    if type is ir.f32:
-        return number if abs(number) < _LARGEST_FLOAT else number * float("inf")
-    if not -(1 << 63) <= number < 1 << 63:
-        raise Overflow(f"the integer {number} does not fit 64 bits")
-    return number

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
+from lamina.base.extras import require
 from lamina.core.memory.numpy_views import Array
-from lamina.models.extras import require
 from lamina.models.loading.config import ModelError, option, refuse_unless
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _LONGEST_SIDE = 8192
 
 def open_image(image: ImageLike, mode: str = "RGB") -> Image:
     """A file or a Pillow image as a viewer shows it: upright, in 8 bits, and on white where it is transparent."""
-    pillow = require("PIL.Image")
+    pillow = require("PIL.Image", "models")
     if isinstance(image, pillow.Image):
         return _as_shown(image, mode)
     if not isinstance(image, str | os.PathLike):
@@ -41,12 +41,12 @@ def open_image(image: ImageLike, mode: str = "RGB") -> Image:
 
 
 def _as_shown(image: Image, mode: str) -> Image:
-    pillow = require("PIL.Image")
+    pillow = require("PIL.Image", "models")
     if not image.width or not image.height:
         raise ValueError(f"the image is empty: {image.width} by {image.height} pixels")
     if image.mode == "F":
         raise ValueError("floating-point pixels have no agreed range; convert the image to 8 or 16 bits")
-    image = require("PIL.ImageOps").exif_transpose(image)
+    image = require("PIL.ImageOps", "models").exif_transpose(image)
     if image.mode.startswith("I"):  # 16 bits, which Pillow's own conversion would clip and not scale
         image = pillow.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:

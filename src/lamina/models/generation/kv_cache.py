@@ -8,7 +8,7 @@ from lamina.core import primitives as p
 from lamina.core.device import ACCELERATORS, resolve
 from lamina.core.device import device as Device
 from lamina.core.dispatch import state
-from lamina.core.primitives.inference import PAGE, page_size
+from lamina.core.primitives.attention import PAGE, page_size
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.ops.array.conversion import converted

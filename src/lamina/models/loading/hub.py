@@ -7,8 +7,8 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from lamina.base.extras import require
 from lamina.io.atomic import write_atomically
-from lamina.models.extras import require
 from lamina.models.loading.file_selection import SourceError, choose_checkpoint, choose_gguf, holds_only_gguf
 
 # Seconds to wait for the list of files: few, when there is a cached copy to use instead.
@@ -18,7 +18,7 @@ _TOKEN_ADVICE = "run `hf auth login`, or set HF_TOKEN to a token from https://hu
 
 def fetch(repository: str, tag: str | None, revision: str | None) -> tuple[Path, str | None]:
     """Bring the needed files up to date. Returns their folder, and the GGUF file in it if the model is one."""
-    hub = require("huggingface_hub")
+    hub = require("huggingface_hub", "models")
     copy = _cached_snapshot(repository, revision or "main")
     cached = _cached_model(copy, repository, tag) if copy else None
     known_whole = copy and cached and _listing_path(copy).is_file()
@@ -53,7 +53,7 @@ def _gguf_among(files: list[str]) -> str | None:
 
 def _ask_for_listing(repository: str, revision: str | None, patience: float) -> tuple[str, list[str]]:
     """The commit and its files. This asks on a thread, as the client's timeout misses a name lookup that hangs."""
-    api = require("huggingface_hub").HfApi()
+    api = require("huggingface_hub", "models").HfApi()
     answer: Future[Any] = Future()
 
     def ask() -> None:
@@ -68,7 +68,7 @@ def _ask_for_listing(repository: str, revision: str | None, patience: float) -> 
 
 
 def _cached_snapshot(repository: str, revision: str) -> Path | None:
-    root = Path(require("huggingface_hub.constants").HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
+    root = Path(require("huggingface_hub.constants", "models").HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
     reference = root / "refs" / revision
     snapshot = root / "snapshots" / (reference.read_text().strip() if reference.is_file() else revision)
     return snapshot if snapshot.is_dir() else None
@@ -76,7 +76,9 @@ def _cached_snapshot(repository: str, revision: str) -> Path | None:
 
 def _listing_path(snapshot: Path) -> Path:
     """Where a commit's list of files is kept, which tells a whole copy from a part of one without the network."""
-    return Path(require("huggingface_hub.constants").HF_ASSETS_CACHE, "lamina", "listings", "default", snapshot.name)
+    return Path(
+        require("huggingface_hub.constants", "models").HF_ASSETS_CACHE, "lamina", "listings", "default", snapshot.name
+    )
 
 
 def _remember_listing(snapshot: Path, listing: list[str]) -> None:
@@ -98,7 +100,7 @@ def _cached_model(snapshot: Path, repository: str, tag: str | None) -> list[str]
 
 
 def _explained(error: Exception, repository: str, revision: str | None) -> SourceError:
-    errors = require("huggingface_hub.errors")
+    errors = require("huggingface_hub.errors", "models")
     # The client reports a refused download as a file that is not in the cache, with the refusal as its cause.
     if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
         error = error.__cause__

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from lamina.models.extras import require
+from lamina.base.extras import require
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -25,7 +25,7 @@ def checked_messages(messages: Messages) -> Messages:
 def render(template: str, messages: Messages, **variables: Any) -> str:
     """The text that a template makes of a conversation."""
     checked_messages(messages)
-    jinja = require("jinja2")
+    jinja = require("jinja2", "models")
     from lamina.models.tokenizers import template_sandbox
 
     defaults = {"tools": None, "documents": None, "raise_exception": _refuse}
@@ -35,7 +35,7 @@ def render(template: str, messages: Messages, **variables: Any) -> str:
         raise
     except jinja.TemplateSyntaxError as error:
         raise TemplateError(f"the chat template is damaged at line {error.lineno}: {error.message}") from None
-    except require("jinja2.sandbox").SecurityError as error:
+    except require("jinja2.sandbox", "models").SecurityError as error:
         raise TemplateError(f"the chat template does what its sandbox forbids: {error}") from None
     except Exception as error:  # A template is a program, and can fail as any can.
         raise TemplateError(f"the chat template failed: {type(error).__name__}: {error}") from error

@@ -4,7 +4,7 @@ import struct
 from collections import defaultdict
 from typing import Any
 
-from lamina.models.extras import require
+from lamina.base.extras import require
 from lamina.models.loading.sources import Source
 from lamina.models.tokenizers import pre_tokenizers, vocabularies
 from lamina.models.tokenizers.vocabularies import Pipeline, TokenizerError, TokenType
@@ -31,7 +31,7 @@ def read(source: Source) -> tuple[Pipeline, dict[str, Any]]:
     named = _DEFAULTS.get(family, {}) | {role: _content(settings[role]) for role in ROLES if role in settings}
 
     if (text := source.text("tokenizer.json")) is not None:
-        pipeline = require("tokenizers").Tokenizer.from_str(text)
+        pipeline = require("tokenizers", "models").Tokenizer.from_str(text)
     elif source.file("vocab.json") and source.file("merges.txt"):
         pipeline = _byte_level(source, family, settings)
     elif source.file("vocab.txt"):
@@ -73,7 +73,7 @@ def _content(token: Any) -> str | None:
 
 
 def _add_listed_tokens(pipeline: Pipeline, source: Source, settings: dict[str, Any]) -> None:
-    added = require("tokenizers").AddedToken
+    added = require("tokenizers", "models").AddedToken
     listed = {index: {"content": token} for token, index in (source.json("added_tokens.json") or {}).items()}
     listed |= {int(index): entry for index, entry in (settings.get("added_tokens_decoder") or {}).items()}
     present = pipeline.get_added_tokens_decoder()
@@ -93,7 +93,7 @@ def _add_listed_tokens(pipeline: Pipeline, source: Source, settings: dict[str, A
 def _add_ends(pipeline: Pipeline, family: str, settings: dict[str, Any], named: dict[str, str]) -> None:
     """Only tokenizer.json says for itself which tokens surround a text."""
     ids = {role: pipeline.token_to_id(token) for role, token in named.items()}
-    processors = require("tokenizers").processors
+    processors = require("tokenizers", "models").processors
     if "cls_token" in ids and "sep_token" in ids:
         ends = [(named[role], ids[role]) for role in ("sep_token", "cls_token")]
         kind = processors.RobertaProcessing if family == "roberta" else processors.BertProcessing
@@ -105,7 +105,7 @@ def _add_ends(pipeline: Pipeline, family: str, settings: dict[str, Any], named: 
 
 
 def _byte_level(source: Source, family: str, settings: dict[str, Any]) -> Pipeline:
-    library = require("tokenizers")
+    library = require("tokenizers", "models")
     lines = (source.text("merges.txt") or "").split("\n")
     merges = [line for line in lines if line and not line.startswith("#version")]
     if family in ("gpt2", "roberta"):
@@ -123,7 +123,7 @@ def _byte_level(source: Source, family: str, settings: dict[str, Any]) -> Pipeli
 def _word_piece(source: Source, family: str, settings: dict[str, Any], unknown: str | None) -> Pipeline:
     if family not in ("", "bert", "distilbert", "electra", "mobilebert"):
         raise TokenizerError(f"{source.name} needs a tokenizer.json: how {family!r} splits words is not known")
-    library = require("tokenizers")
+    library = require("tokenizers", "models")
     words = (source.text("vocab.txt") or "").removesuffix("\n").split("\n")
     if unknown not in words:
         raise ValueError(f"vocab.txt lacks {unknown}")
@@ -140,7 +140,7 @@ def _word_piece(source: Source, family: str, settings: dict[str, Any], unknown: 
 
 def _sentence_piece(data: bytes, settings: dict[str, Any]) -> Pipeline:
     """Build from SentencePiece's `ModelProto`. The numbers are those of its fields."""
-    library = require("tokenizers")
+    library = require("tokenizers", "models")
     if not data.startswith(b"\n"):
         raise ValueError("tokenizer.model is not a SentencePiece model. One in tiktoken's form needs a tokenizer.json")
     model = _fields(data)

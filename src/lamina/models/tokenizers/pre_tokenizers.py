@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lamina.models.extras import require
+from lamina.base.extras import require
 from lamina.models.tokenizers.vocabularies import TokenizerError
 
 
@@ -15,7 +15,7 @@ class PreTokenizer:
     adds_bos: bool = False  # Unless the file says otherwise.
 
     def build(self) -> Any:
-        library = require("tokenizers")
+        library = require("tokenizers", "models")
         stages = library.pre_tokenizers
         cuts = [stages.Split(library.Regex(pattern), "isolated") for pattern in self.patterns]
         return stages.Sequence([*cuts, stages.ByteLevel(add_prefix_space=False, use_regex=False)])

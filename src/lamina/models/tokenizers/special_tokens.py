@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple, SupportsIndex
 
-from lamina.models.extras import require
+from lamina.base.extras import require
 from lamina.models.tokenizers.vocabularies import Pipeline
 
 # Digits come through a template's filters unchanged.
@@ -176,7 +176,7 @@ class Markers:
     @cached_property
     def _without_markers(self) -> tuple[Pipeline, dict[int, int]]:
         """A pipeline that shares the vocabulary, and the model's id for each of its own added tokens."""
-        library = require("tokenizers")
+        library = require("tokenizers", "models")
         pipeline = library.Tokenizer(self._pipeline.model)
         for stage in "normalizer", "pre_tokenizer":
             if getattr(self._pipeline, stage) is not None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
-from lamina.models.extras import require
+from lamina.base.extras import require
 
 Pipeline = Any  # tokenizers.Tokenizer, which is imported late.
 SPACE = "▁"  # How SentencePiece writes a space.
@@ -41,7 +41,7 @@ def reporting_damage(name: object) -> Iterator[None]:
 
 def byte_level(vocabulary: dict[str, int], merges: Iterable[Any], splitter: Any, whole_words: bool = False) -> Pipeline:
     """BPE over bytes, as in GPT-2. With `whole_words`, a word that is in the vocabulary skips the merges."""
-    library = require("tokenizers")
+    library = require("tokenizers", "models")
     pipeline = library.Tokenizer(library.models.BPE(vocabulary, pairs(merges), ignore_merges=whole_words))
     pipeline.pre_tokenizer, pipeline.decoder = splitter, library.decoders.ByteLevel()
     return pipeline
@@ -59,7 +59,7 @@ def sentence_piece(
     pieces: Sequence[str], scores: Sequence[float], types: Sequence[int], *, space_prefix: bool, unigram: bool = False
 ) -> Pipeline:
     """SentencePiece's BPE or unigram model. The text's start, and the text after a special token, gain a space."""
-    library = require("tokenizers")
+    library = require("tokenizers", "models")
     normalizers, decoders = library.normalizers, library.decoders
     unknown = types.index(TokenType.UNKNOWN) if TokenType.UNKNOWN in types else None
     has_bytes = TokenType.BYTE in types
@@ -96,7 +96,7 @@ def _merges_by_score(pieces: Sequence[str], scores: Sequence[float], types: Sequ
 
 def compose_first(pipeline: Pipeline) -> None:
     """Bring text to Unicode's form NFC before anything else is done to it."""
-    normalizers = require("tokenizers").normalizers
+    normalizers = require("tokenizers", "models").normalizers
     others = [] if pipeline.normalizer is None else [pipeline.normalizer]
     pipeline.normalizer = normalizers.Sequence([normalizers.NFC(), *others])
 
@@ -108,7 +108,7 @@ def composes(pipeline: Pipeline) -> bool:
 
 def mark_tokens(pipeline: Pipeline, tokens: Sequence[str], types: Sequence[int], greedy: Iterable[str] = ()) -> None:
     """Have control and user-defined tokens matched whole in text. `greedy` ones swallow the whitespace after them."""
-    added, greedy = require("tokenizers").AddedToken, set(greedy)
+    added, greedy = require("tokenizers", "models").AddedToken, set(greedy)
     special = {TokenType.UNKNOWN.value: True, TokenType.CONTROL.value: True, TokenType.USER_DEFINED.value: False}
     pipeline.add_tokens(
         [
@@ -123,7 +123,7 @@ def surround(pipeline: Pipeline, first: int | None, last: int | None) -> None:
     """Have `add_special_tokens` put these ids before and after a text."""
     ends = {name: index for name, index in (("first", first), ("last", last)) if index is not None}
     template = [name for name in ("first", "$A", "last") if name == "$A" or name in ends]
-    pipeline.post_processor = require("tokenizers").processors.TemplateProcessing(
+    pipeline.post_processor = require("tokenizers", "models").processors.TemplateProcessing(
         single=template,
         pair=template + [f"{name.replace('$A', '$B')}:1" for name in template],
         special_tokens=[

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from lamina.autodiff.conjugate_views import Conjugate, SignedView, conjugation, 
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.tape.nodes import Cotangents, Node, ViewHistory
 from lamina.autodiff.tape.recording import base_of, edge_of, view_history
-from lamina.core import dtypes, layout, rules
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError, ShapeError
@@ -20,7 +19,6 @@ from lamina.core.tensor import Tensor, Tracer, make_tensor, untraced
 from lamina.ops.array.conversion import clone
 from lamina.ops.checks import holds
 from lamina.ops.registry import op
-from lamina.ops.rules.define import linear
 from lamina.transforms.staging.fused import fused
 
 
@@ -75,7 +73,7 @@ def whole_storage(x: Tensor) -> Tensor:
     return make_tensor(x._storage, 0, intern(x.dtype, x.device, (length,)), x._counter)
 
 
-def _placed(x: Tensor, window: Window, memory: Tensor, start: int = 0, adds: bool = False) -> Tensor:
+def placed_in(x: Tensor, window: Window, memory: Tensor, start: int = 0, adds: bool = False) -> Tensor:
     """A copy of a vector that holds the memory from `start` on, with `x` in a window."""
     places = window.on(p.positions(shape=memory._spec.shape, device=x.device), start)
     return p.put(memory, x, places, axes=(0,), at=0, wraps=False, name="as_strided", adds=adds)
@@ -84,7 +82,7 @@ def _placed(x: Tensor, window: Window, memory: Tensor, start: int = 0, adds: boo
 def _shares(x: Tensor, own: Window) -> Tensor:
     """For each element of a tensor, how many of its elements lie at the same place."""
     (start, stop), one = own.span, p.fill(1, dtype=dtypes.real_of(x.dtype), shape=(), device=x.device)
-    return own.on(_placed(one, own, one.new_zeros(stop - start), start, adds=True), start)
+    return own.on(placed_in(one, own, one.new_zeros(stop - start), start, adds=True), start)
 
 
 def _flat(base: Tensor, window: Window) -> Tensor | None:
@@ -99,12 +97,12 @@ def _traced_copy(input: Tensor, window: Window) -> Tensor:
     own = _window_of(input)
     start, stop = own.span
     none = zeros(Spec(dtypes.bool, input.device, (stop - start,)))
-    is_own = _placed(none.new_ones(()), own, none, start)
+    is_own = placed_in(none.new_ones(()), own, none, start)
     if not (window.lies_within(start, stop) and holds(window.on(is_own, start))):
         raise NotImplementedError("as_strided: under a transform, Lamina lacks views beyond a tensor's own elements")
-    memory = _placed(input, own, empty := input.new_zeros(stop - start), start)
+    memory = placed_in(input, own, empty := input.new_zeros(stop - start), start)
     if own.may_overlap and input.dtype.is_differentiable:
-        memory = _with_derivative_of(memory, _placed(input / _shares(input, own), own, empty, start, adds=True))
+        memory = _with_derivative_of(memory, placed_in(input / _shares(input, own), own, empty, start, adds=True))
     return window.on(memory, start)
 
 
@@ -134,12 +132,12 @@ class _StridedNode(Node):
         (window, own, *base), (cotangent,) = self.layouts, cotangents
         start, stop = min(x.span[0] for x in self.layouts), max(x.span[1] for x in self.layouts)
         empty = zeros(Spec(cotangent.dtype, cotangent.device, (stop - start,)))
-        memory = _placed(cotangent, window, empty, start, adds=True)
+        memory = placed_in(cotangent, window, empty, start, adds=True)
         gradient = own.on(memory, start)
         gradient = gradient / _shares(gradient, own) if own.may_overlap else gradient
         if self.counter is None or self.counter.version == self.version:
             return [gradient, None][: len(wanted)]
-        return gradient, base[0].on(_placed(memory.new_zeros(()), own, memory, start), start)
+        return gradient, base[0].on(placed_in(memory.new_zeros(()), own, memory, start), start)
 
     def name(self) -> str:
         return "AsStridedBackward"
@@ -197,19 +195,5 @@ def as_strided_scatter(
     length = untraced(input)._storage.nbytes // input.dtype.itemsize
     if not window.lies_within(0, length):
         raise ShapeError(f"as_strided_scatter: {window} does not fit a storage of {length} elements")
-    memory = _placed(input, own, input.new_zeros(max(own.span[1], window.span[1])))
-    return own.on(_placed(src.to(input.dtype), window, memory))
-
-
-def _unstride(cotangent: Tensor, x: Tensor, **window: Any) -> Tensor:
-    memory = zeros(Spec(x.dtype, x.device, (x.numel(),)))
-    return p.reshape(_placed(cotangent, Window(**window), memory, adds=True), shape=x._spec.shape)
-
-
-def _restride_each(operands: list[Tensor], is_batched: Any, shape: Shape, strides: Shape, offset: int) -> Tensor:
-    (items,) = operands
-    return p.restride(items, shape=(len(items), *shape), strides=(math.prod(items.shape[1:]), *strides), offset=offset)
-
-
-linear(p.restride, _unstride)
-rules.batching[p.restride] = _restride_each
+    memory = placed_in(input, own, input.new_zeros(max(own.span[1], window.span[1])))
+    return own.on(placed_in(src.to(input.dtype), window, memory))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lamina.core import layout, rules
+from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.errors import ShapeError
@@ -10,7 +10,6 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import clone
 from lamina.ops.array.views import flatten, movedim
 from lamina.ops.registry import method, op
-from lamina.ops.rules.define import linear
 from lamina.transforms.staging.fused import fused
 
 
@@ -35,7 +34,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return p.diagonal(matrices)
 
 
-def _on_diagonal(values: Tensor) -> Tensor:
+def on_diagonal(values: Tensor) -> Tensor:
     *batch, size = values._spec.shape
     rows, columns = (p.positions(shape=shape, device=values.device) for shape in ((size, 1), (size,)))
     return p.where(p.eq(rows, columns), p.reshape(values, shape=(*batch, 1, size)), False)
@@ -45,9 +44,9 @@ def _on_diagonal(values: Tensor) -> Tensor:
 def _diag_embed(input: Tensor, offset: int) -> Tensor:
     *batch, size = input._spec.shape
     if not offset:
-        return _on_diagonal(input)
+        return on_diagonal(input)
     index = (*[(0, n, 1) for n in batch], (max(-offset, 0), size, 1), (max(offset, 0), size, 1))
-    return p.pad(_on_diagonal(input), shape=(*batch, *[size + abs(offset)] * 2), index=index)
+    return p.pad(on_diagonal(input), shape=(*batch, *[size + abs(offset)] * 2), index=index)
 
 
 @op(out=False)
@@ -91,7 +90,3 @@ def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tens
             part = diagonal(part)
         part.fill_(fill_value)
     return input
-
-
-linear(p.diagonal, lambda ct, x: _on_diagonal(ct))
-rules.batching[p.diagonal] = lambda xs, _: p.diagonal(*xs)

@@ -4,34 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from lamina.autodiff.cotangents import zeros
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives.indexing import along
-from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous, converted
 from lamina.ops.array.views import existing_dim
 from lamina.ops.checks import require_values
 from lamina.ops.registry import op
-from lamina.ops.rules.define import linear
-
-
-def _untake(cotangent: Tensor, source: Tensor, *indices: Tensor, **params: Any) -> Tensor:
-    return p.put(zeros(source._spec), cotangent, *indices, adds=True, **params)
-
-
-def _unput_base(cotangent: Tensor, base: Tensor, values: Tensor, *indices: Tensor, adds: bool, **params: Any) -> Tensor:
-    return (
-        cotangent
-        if adds
-        else p.put(cotangent, zeros(Spec(base.dtype, base.device, ())), *indices, adds=False, **params)
-    )
-
-
-linear(p.take, _untake)
-linear(p.put, _unput_base, lambda ct, base, values, *indices, adds, **params: p.take(ct, *indices, **params))
 
 
 def take_along(name: str, input: Tensor, dim: int, index: Tensor) -> Tensor:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from lamina.core import dtypes, layout, memory_formats, rules
+from lamina.core import dtypes, layout, memory_formats
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous, converted
-from lamina.ops.array.views import along, existing_dim
+from lamina.ops.array.views import existing_dim
 from lamina.ops.registry import method, op
-from lamina.ops.rules.define import linear
 from lamina.transforms.staging.fused import fused
 
 # Each part's cotangent starts after the parts before it, so backward is quadratic in their number.
@@ -65,17 +64,6 @@ def _have_channels_last(parts: Sequence[Tensor]) -> bool:
     return parts[0].ndim in (4, 5) and all(
         memory_formats.suggested(x._spec.shape, x._spec.strides) is not memory_formats.contiguous_format for x in parts
     )
-
-
-def _unjoin(index: int, cotangent: Tensor, *parts: Tensor, dim: int) -> Tensor:
-    start = sum([part._spec.shape[dim] for part in parts[:index]])
-    return p.slice(cotangent, index=along(cotangent, dim, (start, parts[index]._spec.shape[dim], 1)))
-
-
-linear(p.concatenate)
-linear(p.stack)
-rules.transpose[p.concatenate] = _unjoin
-rules.transpose[p.stack] = lambda index, ct, *parts, dim: p.slice(ct, index=along(ct, dim, index))
 
 
 @op(out=False)

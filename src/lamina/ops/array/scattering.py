@@ -18,7 +18,6 @@ from lamina.ops.array.gathering import along_one, corner_of, take_along, with_a_
 from lamina.ops.chunking import Cut, in_blocks
 from lamina.ops.reductions.cumulative import scanned
 from lamina.ops.registry import method, op, with_numpy_names
-from lamina.ops.rules.define import jvp_rule
 from lamina.transforms.staging.fused import fused
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
@@ -40,14 +39,14 @@ def _written(name: str, result: Tensor, input: Tensor, out: Tensor | None) -> Te
     return out if out is result else deliver(name, result, out, may_resize=out is not input)
 
 
-def _put_along(name: str, base: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool, out: Any = None) -> Tensor:
+def put_along(name: str, base: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool, out: Any = None) -> Tensor:
     return p.put(base, values, index, axes=(dim,), at=None, wraps=False, name=name, adds=adds, out=out)
 
 
-def _counts(name: str, like: Tensor, dim: int, index: Tensor) -> Tensor:
+def index_counts(name: str, like: Tensor, dim: int, index: Tensor) -> Tensor:
     """How often the index names each element."""
     none, one = zeros(Spec(dtypes.int64, like.device, like._spec.shape)), index.new_ones((), dtype=dtypes.int64)
-    return _put_along(name, none, dim, index, one, True)
+    return put_along(name, none, dim, index, one, True)
 
 
 @fused(widen=False)
@@ -61,23 +60,7 @@ def _products(name: str, dim: int, like: Tensor, index: Tensor, src: Tensor) -> 
     index, src = (take_along(name, x, dim, order).movedim(dim, 0) for x in (index, src))
     src = scanned(_product_in_run, 0, src, index)
     ends = p.concatenate(p.where(index[:-1] != index[1:], src[:-1], False), src[-1:], dim=0)
-    return _put_along(name, zeros(like._spec), dim, index.movedim(0, dim), ends.movedim(0, dim), True)
-
-
-@jvp_rule(p.scatter_extreme)
-def _extremes_jvp(
-    y: Tensor, input: Tensor, index: Tensor, src: Tensor, *dots: Any, dim: int, is_max: bool, with_self: bool, name: str
-) -> Tensor:
-    """Ties share equally. As in PyTorch, an equal element of `input` takes a share even if it was left out."""
-    input_dot, _, src_dot = dots
-    input_wins, src_wins = input == y, src == take_along(name, y, dim, index)
-    ties = _put_along(name, converted(input_wins, y.dtype), dim, index, converted(src_wins, y.dtype), True)
-    if not with_self:
-        input_wins = _counts(name, input, dim, index) == 0
-    total = zeros(y._spec) if input_dot is None else p.where(input_wins, input_dot, 0)
-    if src_dot is not None:
-        total = _put_along(name, total, dim, index, p.where(src_wins, src_dot, 0), True)
-    return total / ties
+    return put_along(name, zeros(like._spec), dim, index.movedim(0, dim), ends.movedim(0, dim), True)
 
 
 def _reduced(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, with_self: bool) -> Tensor:
@@ -87,12 +70,12 @@ def _reduced(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor, red
         return p.scatter_extreme(input, index, src, dim=dim, is_max=reduce == "amax", with_self=with_self, name=name)
     if reduce != "sum" and dtypes.widened(input.dtype) is not input.dtype:
         return converted(_reduced(name, widened(input), dim, index, widened(src), reduce, with_self), input.dtype)
-    counts = _counts(name, input, dim, index)
+    counts = index_counts(name, input, dim, index)
     if reduce == "prod":
         cuts = [Cut(axis, (axis,) * 3) for axis in range(src.ndim) if axis != dim]
         products = in_blocks(name, partial(_products, name, dim), (input.detach(), index, src), cuts, 64 * src.numel())
         return p.where(counts == 0, input, input * products if with_self else products)
-    total = _put_along(name, input if with_self else p.where(counts == 0, input, False), dim, index, src, True)
+    total = put_along(name, input if with_self else p.where(counts == 0, input, False), dim, index, src, True)
     if reduce == "sum":
         return total
     divide = p.div if input.dtype.is_differentiable else p.floor_divide
@@ -116,7 +99,7 @@ def _scatter(
 
     def write(base: Tensor, out: Tensor | None) -> Tensor:
         if reduce is None or (reduce == "sum" and with_self):
-            return _put_along(name, base, dim, index, values, reduce is not None, out)
+            return put_along(name, base, dim, index, values, reduce is not None, out)
         operand = clone(base) if out is base else base  # backward may need the values that are about to be overwritten
         result = _reduced(name, operand, dim, index, values.expand_as(index), reduce, with_self)
         return _written(name, result, base, out)

@@ -13,13 +13,12 @@ from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous, converted, widened
 from lamina.ops.array.gathering import gather
-from lamina.ops.array.joining import cat, flip, stack
+from lamina.ops.array.joining import cat, stack
 from lamina.ops.chunking import by_rows, cuts_along, in_blocks
 from lamina.ops.elementwise.floating_point import logaddexp
 from lamina.ops.reductions.basic import ValuesAndIndices
 from lamina.ops.reductions.cumulative import scanned
 from lamina.ops.registry import op
-from lamina.ops.rules.define import partials, transposes
 
 # `topk` sorts only a part of each row if it keeps one element in this many at most, of a tensor at least this large.
 _SPARSE, _WORTH_SIFTING = 32, 4096
@@ -110,20 +109,6 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`."""
     return _running("prod", input, dim, dtype)
-
-
-def _scan_jvp(y: Tensor, x: Tensor, dot: Tensor, dim: int, combine: str) -> Tensor:
-    if combine == "sum":
-        return cumsum(dot, dim)
-    # Up to the first zero, each factor can be divided out; from there on, only that zero's own tangent counts.
-    zeros_so_far = cumsum(x == 0, dim)
-    is_first_zero = (x == 0) & (zeros_so_far == 1)
-    before = y * cumsum(p.where(zeros_so_far == 0, dot, 0) / p.where(x == 0, 1, x), dim)
-    return before + cumprod(p.where(is_first_zero, 1, x), dim) * cumsum(p.where(is_first_zero, dot, 0), dim)
-
-
-partials(p.scan, _scan_jvp)
-transposes(p.scan, lambda ct, x, dim, combine: flip(cumsum(flip(ct, dim), dim), dim))
 
 
 @op

@@ -6,16 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
-from lamina.autodiff.cotangents import zeros
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
-from lamina.core.layout import Shape
-from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.ops.array.views import existing_dim, narrow, view_op
 from lamina.ops.registry import method, op, with_numpy_names
-from lamina.ops.rules.define import linear
 
 
 @op(out=False, is_method=False)
@@ -131,24 +127,3 @@ def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Ten
 def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
     """`tensor_split` of the third dimension. Sections must be equal."""
     return _split_evenly("dsplit", input, indices_or_sections, 2, rank=3)
-
-
-def _unsplit(cotangents: list[Tensor | None], x: Tensor, sizes: Shape, dim: int) -> Tensor:
-    def filled(cotangent: Tensor | None, size: int) -> Tensor:
-        return (
-            zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim, size)))
-            if cotangent is None
-            else cotangent
-        )
-
-    return p.concatenate(*map(filled, cotangents, sizes), dim=dim)
-
-
-linear(p.split, _unsplit)
-linear(
-    p.unbind,
-    lambda cts, x, dim: p.stack(
-        *[zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim))) if ct is None else ct for ct in cts],
-        dim=dim,
-    ),
-)

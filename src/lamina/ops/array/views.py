@@ -15,7 +15,6 @@ from lamina.core.primitives.views import Index
 from lamina.core.tensor import Tensor
 from lamina.ops.array.view_cache import remembered
 from lamina.ops.registry import attribute, method, op, with_numpy_names
-from lamina.ops.rules.define import linear, no_derivative
 
 view_op = op(out=False)
 
@@ -255,13 +254,3 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     if not input.ndim:
         return select(unfold(unsqueeze(input, 0), 0, size, step), 0, 0)
     return p.windows(input, dim=dim, size=layout.as_size(size), step=layout.as_size(step))
-
-
-no_derivative(p.bitcast)
-linear(p.reshape, lambda ct, x, shape: p.reshape(ct, shape=x._spec.shape))
-linear(p.permute, lambda ct, x, order: p.permute(ct, order=layout.inverse_permutation(order)))
-linear(p.expand, lambda ct, x, shape: ct)
-linear(p.slice, lambda ct, x, index: p.pad(ct, shape=x._spec.shape, index=index))
-linear(p.pad, lambda ct, x, shape, index: p.slice(ct, index=index))
-linear(p.windows, lambda ct, x, dim, size, step: p.overlap_add(ct, dim=dim, length=x._spec.shape[dim], step=step))
-linear(p.overlap_add, lambda ct, x, dim, length, step: p.windows(ct, dim=dim, size=x._spec.shape[-1], step=step))

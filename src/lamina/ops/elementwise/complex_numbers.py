@@ -6,14 +6,13 @@ import math
 
 from lamina.autodiff.conjugate_views import Conjugate, Negative, SignedView, conjugation, plain
 from lamina.autodiff.mutation import value_of
-from lamina.core import dtypes, rules
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor
 from lamina.ops.array.views import T, mT
 from lamina.ops.registry import METHODS, attribute, op
-from lamina.ops.rules.define import linear
 from lamina.ops.tensor.subclasses import disabled_torch_function
 from lamina.transforms.staging.fused import fused
 
@@ -166,8 +165,3 @@ def H(input: Tensor) -> Tensor:
 
 
 SignedView.__torch_function__ = staticmethod(disabled_torch_function)  # type: ignore[method-assign]
-linear(p.view_as_real, lambda ct, x: p.view_as_complex(ct))
-linear(p.view_as_complex, lambda ct, x: p.view_as_real(ct))
-linear(p.complex_part, lambda ct, x, is_imaginary: p.complex(0.0, ct) if is_imaginary else ct)
-for _view in (p.view_as_real, p.view_as_complex, p.complex_part):
-    rules.batching[_view] = lambda xs, _, view=_view, **params: view(*xs, **params)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Protocol
+from typing import Any, Protocol
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -159,3 +159,7 @@ def isinf(input: Tensor) -> Tensor:
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     return ~(isinf(input) | isnan(input))
+
+
+def conjugate(x: Any) -> Any:
+    return p.conj(x) if spec_of(x).dtype.is_complex else x

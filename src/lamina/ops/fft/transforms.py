@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-import lamina.ops.rules.fft  # noqa: F401
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import autocasting

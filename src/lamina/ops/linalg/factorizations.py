@@ -13,8 +13,7 @@ from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.ops.array.joining import triu
-from lamina.ops.linalg.matrices import adjoint, function, identity_like, sizes, unit_lower
-from lamina.ops.rules.linalg.factorizations import divide_left
+from lamina.ops.linalg.matrices import adjoint, divide_left, function, identity_like, sizes, unit_lower
 from lamina.transforms.staging.fused import fused
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import Any
 
-from lamina.core import dtypes, layout, rules
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
 from lamina.core.dtypes import dtype as DType
@@ -15,30 +14,9 @@ from lamina.core.primitives.products import Labels
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.chunking import Cut, in_blocks
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.registry import op
-from lamina.ops.rules import define as derivative_rules
-from lamina.ops.rules.elementwise import conjugate
 from lamina.transforms.staging.fused import fused
-
-
-def _transpose_left(ct: Tensor, a: Tensor, b: Tensor, labels: Labels, name: str, **_: Any) -> Tensor:
-    return p.contract(converted(ct, b.dtype), conjugate(b), labels=(labels[2], labels[1], labels[0]), name=name)
-
-
-def _transpose_right(ct: Tensor, a: Tensor, b: Tensor, labels: Labels, name: str, **_: Any) -> Tensor:
-    return p.contract(conjugate(a), converted(ct, a.dtype), labels=(labels[0], labels[2], labels[1]), name=name)
-
-
-derivative_rules.bilinear(p.contract, _transpose_left, _transpose_right)
-
-
-def _batch_contract(operands: list[Tensor], is_batched: list[bool], labels: Labels, **params: Any) -> Tensor:
-    batch = max([label for group in labels for label in group], default=0) + 1
-    grown = [(batch, *group) if has else group for group, has in zip(labels, [*is_batched, True])]
-    return p.contract(*operands, labels=tuple(grown), **params)
-
-
-rules.batching[p.contract] = _batch_contract
 
 _ROW, _INNER, _COLUMN = range(3)
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
-from lamina.core import dtypes, layout, rules
+from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.layout import Shape
-from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
-from lamina.core.primitives.host import HostPrimitive
 from lamina.core.tensor import Tensor
+from lamina.ops.array.gathering import take_along
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.registry import op
-from lamina.ops.rules.batching import all_batched
-from lamina.ops.rules.elementwise import conjugate
 from lamina.transforms.staging.fused import fused
 
 # Gives a function `out=`, and makes no method of it.
@@ -73,11 +70,16 @@ def common_batch(name: str, a: Tensor, b: Tensor) -> Shape:
     return layout.broadcast(f"{name} with batches", a._spec.shape[:-2], b._spec.shape[:-2])
 
 
-def _batch_together(primitive: Primitive, operands: list[Tensor], is_batched: list[bool], **params: Any) -> Any:
-    """Every primitive here takes any batch, as long as all of its operands have it."""
-    return primitive(*all_batched(operands, is_batched), **params)
+def divide_left(a: Tensor, b: Tensor, *, is_upper: bool, is_unit: bool = False, is_whole: bool = False) -> Tensor:
+    """`inv(a) @ b`"""
+    return linalg.solve_triangular(a, b, is_upper=is_upper, is_unit=is_unit, is_whole=is_whole)
 
 
-for _primitive in vars(linalg).values():
-    if isinstance(_primitive, HostPrimitive):
-        rules.batching[_primitive] = partial(_batch_together, _primitive)
+def divide_right(b: Tensor, a: Tensor, *, is_upper: bool, is_unit: bool = False) -> Tensor:
+    """`b @ inv(a)`"""
+    return divide_left(a.mT, b.mT, is_upper=not is_upper, is_unit=is_unit).mT
+
+
+def reordered(x: Tensor, order: Tensor) -> Tensor:
+    """Each matrix's rows in the given order."""
+    return take_along("lu_solve", x, x.ndim - 2, p.expand(order[..., None], shape=x._spec.shape))

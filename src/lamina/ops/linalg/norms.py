@@ -15,11 +15,11 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
 from lamina.ops.array.joining import stack
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.linalg.matrices import function, sizes
 from lamina.ops.linalg.solvers import invert
 from lamina.ops.linalg.spectra import svdvals
 from lamina.ops.reductions import basic
-from lamina.ops.rules.elementwise import conjugate
 
 Dims = int | Sequence[int] | None
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)

@@ -16,13 +16,20 @@ from lamina.ops.array.conversion import converted, widened
 from lamina.ops.array.diagonals import diagonal
 from lamina.ops.array.sorting import argsort
 from lamina.ops.elementwise.complex_numbers import sgn
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.linalg.factorizations import check_pivots, without_derivative
 from lamina.ops.linalg.matrices import adjoint as adjoint_of
-from lamina.ops.linalg.matrices import common_batch, function, identity_like, in_batch, sizes
+from lamina.ops.linalg.matrices import (
+    common_batch,
+    divide_left,
+    divide_right,
+    function,
+    identity_like,
+    in_batch,
+    reordered,
+    sizes,
+)
 from lamina.ops.registry import op
-from lamina.ops.rules.elementwise import conjugate
-from lamina.ops.rules.linalg.determinants import determinant, swap_sign
-from lamina.ops.rules.linalg.factorizations import divide_left, divide_right, reordered
 from lamina.transforms.staging.fused import fused
 
 
@@ -197,3 +204,19 @@ def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tens
     if math.prod(shape) != n or A.numel() != n * n:
         raise ShapeError(f"linalg.tensorsolve: A of shape {A._spec.shape} is not square for B of shape {B._spec.shape}")
     return _solve("linalg.tensorsolve", A.reshape(n, n), B.reshape(n), True, True)[0].reshape(shape)
+
+
+@fused(widen=False)
+def swap_sign(pivots: Tensor) -> Tensor:
+    """The determinant of `lu_factor`'s permutation."""
+    is_swapped = pivots != p.positions(shape=pivots._spec.shape[-1:], device=pivots.device) + 1
+    return 1 - 2 * (is_swapped.sum(-1) & 1)
+
+
+def determinant(a: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
+    return linalg.determinant(signed_product(factors, pivots), a, factors, pivots)
+
+
+@fused(widen=False)
+def signed_product(factors: Tensor, pivots: Tensor) -> Tensor:
+    return diagonal(factors, 0, -2, -1).prod(-1) * p.convert(swap_sign(pivots), dtype=factors.dtype) + 0

@@ -16,34 +16,7 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
 from lamina.ops.nn.spatial import PerDimension, is_batched, laid_out, per_channel, per_dimension, with_gradient_laid_out
 from lamina.ops.registry import named
-from lamina.ops.rules.define import bilinear
 from lamina.transforms.staging.fused import fused
-
-
-def _convolved_like(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
-    """An image with much output padding has room for more positions than `result` had."""
-    return p.slice(p.convolution(image, filters, sliding=sliding), index=tuple([(0, n, 1) for n in result._spec.shape]))
-
-
-def _to_image(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
-    return p.convolution_to_image(result, filters, sliding=sliding, size=image._spec.shape[2:])
-
-
-def _to_filters(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
-    return p.convolution_to_filters(image, result, sliding=sliding, taps=filters._spec.shape[2:])
-
-
-bilinear(p.convolution, _to_image, _to_filters)
-bilinear(
-    p.convolution_to_image,
-    lambda image, result, filters, sliding, size: _convolved_like(result, image, filters, sliding),
-    lambda image, result, filters, sliding, size: _to_filters(result, image, filters, sliding),
-)
-bilinear(
-    p.convolution_to_filters,
-    lambda filters, image, result, sliding, taps: _to_image(result, image, filters, sliding),
-    lambda filters, image, result, sliding, taps: _convolved_like(result, image, filters, sliding),
-)
 
 
 def _biased(primitive: Primitive, image: Tensor, filters: Tensor, bias: Tensor | None, **params: Any) -> Tensor:

@@ -9,9 +9,9 @@ from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.checks import holds
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.reductions.basic import Dims, amax, amin, mean, std, var
 from lamina.ops.registry import op
-from lamina.ops.rules.elementwise import conjugate
 
 
 class MinAndMax(NamedTuple):

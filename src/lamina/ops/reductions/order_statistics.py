@@ -11,7 +11,7 @@ from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitive import Primitive
-from lamina.core.primitives.elementwise import EmptyReduction
+from lamina.core.primitives.reductions import EmptyReduction
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
 from lamina.ops.array.gathering import gather, with_a_dim

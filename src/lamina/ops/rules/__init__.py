@@ -1,1 +1,20 @@
-"""Each primitive's derivative (JVP and transpose) and batching rule, in a file named as in `core/primitives`."""
+"""Each primitive's derivative and batching rule, in a file that is named as the primitive's in `core/primitives`.
+
+`define` has the ways to state a derivative, and `batching` those to state a batching rule. A function that is made of
+primitives needs no rule. The few `@fused` ones that have a derivative of their own keep it beside them.
+"""
+
+from lamina.ops.rules import (
+    attention,
+    compiled,
+    elementwise,
+    fft,
+    indexing,
+    products,
+    quantized,
+    reductions,
+    region,
+    special,
+    views,
+)
+from lamina.ops.rules.linalg import close_values, determinants, factorizations, spectra

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 from lamina.autodiff.cotangents import zeros
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.dispatch import Op
 from lamina.core.tensor import Tensor, spec_of
 
@@ -22,7 +21,7 @@ def jvp_rule(op: Op) -> Callable[[Rule], Rule]:
     """`rule(result, *operands, *tangents, **params)`. A tangent of None is zero, and so is a result of None."""
 
     def register(rule: Rule) -> Rule:
-        rules.jvp[op] = rule
+        op.jvp_rule = rule
         return rule
 
     return register
@@ -43,7 +42,7 @@ def partials(op: Op, *terms: Rule | None) -> None:
 def no_derivative(*ops: Op) -> None:
     """These ops are constant wherever they have a derivative."""
     for op in ops:
-        rules.jvp[op] = lambda result, *_, **__: None
+        op.jvp_rule = lambda result, *_, **__: None
 
 
 def transposes(op: Op, *per_operand: Rule | None) -> None:
@@ -51,14 +50,14 @@ def transposes(op: Op, *per_operand: Rule | None) -> None:
 
     Of that operand, a rule may use the dtype and shape only.
     """
-    rules.transpose[op] = lambda index, /, *arguments, **params: (
+    op.transpose_rule = lambda index, /, *arguments, **params: (
         NotImplemented if (rule := per_operand[index]) is None else rule(*arguments, **params)
     )
 
 
 def linear(op: Op, *per_operand: Rule | None) -> None:
     """The op is linear in its floating-point operands together, so it is its own JVP. Give its `transposes`."""
-    rules.linear.add(op)
+    op.is_linear = True
     transposes(op, *per_operand)
 
     @jvp_rule(op)
@@ -76,3 +75,12 @@ def bilinear(op: Op, of_first: Rule, of_second: Rule) -> None:
         op, lambda y, a, b, dot, **params: op(dot, b, **params), lambda y, a, b, dot, **params: op(a, dot, **params)
     )
     transposes(op, of_first, of_second)
+
+
+def unimplemented(name: str) -> Rule:
+    """A term of `partials` that raises."""
+
+    def refuse(*_: object, **__: object) -> Tensor:
+        raise NotImplementedError(f"the derivative of {name} by its first argument is not implemented")
+
+    return refuse

@@ -1,4 +1,4 @@
-"""The derivatives of the elementwise primitives and the reductions. `y` is the result, and `dot` a tangent.
+"""The rules of the elementwise primitives. `y` is the result, and `dot` a tangent.
 
 A rule reads the result exactly where PyTorch's does, since that decides what may be overwritten before backward.
 Repeating the op on the same operands counts as reading it.
@@ -11,13 +11,17 @@ from collections.abc import Callable
 from typing import Any
 
 from lamina.core import primitives as p
-from lamina.core.primitive import Primitive
-from lamina.core.tensor import Tensor, spec_of
-from lamina.ops.rules.define import linear, no_derivative, partials, transposes
-
-
-def conjugate(x: Any) -> Any:
-    return p.conj(x) if spec_of(x).dtype.is_complex else x
+from lamina.core.primitive import PRIMITIVES, Primitive
+from lamina.core.primitives.elementwise import Elementwise
+from lamina.core.tensor import Tensor
+from lamina.ops.elementwise.unary import conjugate
+from lamina.ops.rules.batching import (
+    batch_elementwise,
+    batching,
+)
+from lamina.ops.rules.define import linear, partials, transposes, unimplemented
+from lamina.ops.special.bessel import I1_OVER_X, even_series, near_and_far
+from lamina.ops.special.statistics import ROOT_PI
 
 
 def _slope(primitive: Primitive, slope: Callable[[Tensor, Tensor], Any]) -> None:
@@ -29,7 +33,6 @@ def _flat(y: Tensor, *arguments: Any) -> Tensor:
     return p.where(False, arguments[-1], 0)
 
 
-no_derivative(p.detach)
 for _step in (p.sign, p.floor, p.ceil, p.round, p.trunc):
     partials(_step, _flat)
 for _step in (p.floor_divide, p.trunc_divide):
@@ -128,25 +131,21 @@ partials(p.hypot, lambda y, a, b, dot: dot * p.div(a, y), lambda y, a, b, dot: d
 partials(p.copysign, lambda y, a, b, dot: dot * _ratio(y, a), _flat)
 partials(p.remainder, lambda y, a, b, dot: dot, lambda y, a, b, dot: dot * -p.floor_divide(a, b))
 partials(p.fmod, lambda y, a, b, dot: dot, lambda y, a, b, dot: dot * -p.trunc_divide(a, b))
+partials(p.erfinv, lambda y, x, dot: dot * (p.exp(p.erfinv(x) * p.erfinv(x)) * (ROOT_PI / 2)))
+partials(p.erfcx, lambda y, x, dot: dot * (2 * x * y - 2 / ROOT_PI))
+partials(p.ndtri, lambda y, x, dot: dot * (p.exp(0.5 * y * y) * math.sqrt(2 * math.pi)))
 
 
-def _extreme(y: Tensor, x: Tensor, dot: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """Ties share the derivative evenly."""
-    is_extreme = (x == y) | (x != x)
-    return p.sum(p.where(is_extreme, dot, 0), axes=axes) / p.sum(p.convert(is_extreme, dtype=x.dtype), axes=axes)
+def _i1e_tangent(y: Tensor, x: Tensor, dot: Tensor) -> Tensor:
+    is_near, near, far = near_and_far(x)
+    over_x = p.where(is_near, even_series(near, I1_OVER_X) * p.exp(-p.abs(near)), y / far)
+    return dot * (p.i0e(x) - p.sign(x) * y - over_x)
 
 
-def _prod(y: Tensor, x: Tensor, dot: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """Each element's slope is the product of the others; zeros are left out of the division and multiplied back."""
-    is_zero = x == 0
-    nonzero, zero = p.where(is_zero, 1, x), p.where(is_zero, x, 0)
-    count = p.where(is_zero, 1, 0)
-    other_zeros = p.sum(count, axes=axes) - count
-    of_zeros = p.where(other_zeros == 0, 1, p.where(other_zeros == 1, p.sum(zero, axes=axes) - zero, 0))
-    return p.sum(dot * (p.prod(nonzero, axes=axes) / nonzero * of_zeros), axes=axes)
+partials(p.i0e, lambda y, x, dot: dot * (p.i1e(x) - p.sign(x) * y))
+partials(p.i1e, _i1e_tangent)
+partials(p.lgamma, lambda y, x, dot: dot * p.digamma(x))
+partials(p.digamma, lambda y, x, dot: dot * p.zeta(2, x))
+partials(p.zeta, unimplemented("zeta"), lambda y, s, q, dot: dot * (p.zeta(p.add(s, 1), q) * p.neg(s)))
 
-
-linear(p.sum, lambda ct, x, axes: p.expand(ct, shape=x._spec.shape))
-partials(p.amax, _extreme)
-partials(p.amin, _extreme)
-partials(p.prod, _prod)
+batching(batch_elementwise, *[x for x in PRIMITIVES.values() if isinstance(x, Elementwise)])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from lamina.core import primitives as p
-from lamina.core import rules
-from lamina.core.primitive import Primitive
 from lamina.core.primitives import fft
 from lamina.core.tensor import Tensor
+from lamina.ops.rules.batching import (
+    along_dims,
+    batching,
+    unchanged,
+)
 from lamina.ops.rules.define import linear, partials
 from lamina.transforms.staging.fused import fused
 
@@ -33,15 +33,10 @@ def _irfft_adjoint(cotangent: Tensor, x: Tensor, dims: Dims, length: int, power:
     return _weighted(fft.rfft(cotangent, dims=dims, power=power), length, 2.0, dims[-1])
 
 
-def _batched(transform: Primitive) -> Callable[..., Any]:
-    return lambda xs, _, dims, **params: transform(*xs, dims=tuple([dim + 1 for dim in dims]), **params)
-
-
 linear(fft.fft, lambda ct, x, is_inverse, **params: fft.fft(ct, is_inverse=not is_inverse, **params))
 linear(fft.rfft, _rfft_adjoint)
 linear(fft.irfft, _irfft_adjoint)
-for _transform in (fft.fft, fft.rfft, fft.irfft):
-    rules.batching[_transform] = _batched(_transform)
 
 partials(fft.checked_cover, lambda y, x, dot, name: dot)
-rules.batching[fft.checked_cover] = lambda xs, _, name: fft.checked_cover(*xs, name=name)
+batching(along_dims, fft.fft, fft.rfft, fft.irfft)
+batching(unchanged, fft.checked_cover)

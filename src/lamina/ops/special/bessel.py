@@ -9,29 +9,28 @@ from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.ops.elementwise.unary import as_float, unary
 from lamina.ops.registry import op
-from lamina.ops.rules.define import partials
 from lamina.transforms.staging.fused import fused
 
 i0e = unary(p.i0e, "`exp(-|input|) * i0(input)`, without overflow.", is_method=False)
 i1e = unary(p.i1e, "`exp(-|input|) * i1(input)`, without overflow.", is_method=False)
 
 
-def _even_series(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def even_series(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     total = x * x * coefficients[-1]
     for coefficient in reversed(coefficients[1:-1]):
         total = (total + coefficient) * (x * x)
     return total + coefficients[0]
 
 
-def _near_and_far(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def near_and_far(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Where a series must replace a quotient by `x`, whose derivatives cancel; and a harmless `x` for each form."""
     is_near = p.abs(x.detach()) < 0.25
     return is_near, p.where(is_near, x, 0), p.where(is_near, 1, x)
 
 
 def _sine_over_angle(x: Tensor) -> Tensor:
-    is_near, near, far = _near_and_far(x)
-    series = _even_series(near, [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)])
+    is_near, near, far = near_and_far(x)
+    series = even_series(near, [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)])
     return p.where(is_near, series, p.sin(far) / far)
 
 
@@ -68,7 +67,7 @@ def i1(input: Tensor) -> Tensor:
     return _unscaled(p.i1e(x := as_float("i1", input)), x)
 
 
-_I1_OVER_X = [0.5 / (4**n * math.factorial(n) * math.factorial(n + 1)) for n in range(8)]
+I1_OVER_X = [0.5 / (4**n * math.factorial(n) * math.factorial(n + 1)) for n in range(8)]
 
 
 @i0.jvp
@@ -78,15 +77,5 @@ def _(result: Tensor, input: Tensor, dot: Tensor) -> Tensor:
 
 @i1.jvp
 def _(result: Tensor, input: Tensor, dot: Tensor) -> Tensor:
-    is_near, near, far = _near_and_far(input)
-    return dot * (i0(input) - p.where(is_near, _even_series(near, _I1_OVER_X), result / far))
-
-
-def _i1e_tangent(y: Tensor, x: Tensor, dot: Tensor) -> Tensor:
-    is_near, near, far = _near_and_far(x)
-    over_x = p.where(is_near, _even_series(near, _I1_OVER_X) * p.exp(-p.abs(near)), y / far)
-    return dot * (p.i0e(x) - p.sign(x) * y - over_x)
-
-
-partials(p.i0e, lambda y, x, dot: dot * (p.i1e(x) - p.sign(x) * y))
-partials(p.i1e, _i1e_tangent)
+    is_near, near, far = near_and_far(input)
+    return dot * (i0(input) - p.where(is_near, even_series(near, I1_OVER_X), result / far))

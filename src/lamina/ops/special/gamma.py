@@ -11,8 +11,6 @@ from lamina.core.tensor import Operand, Tensor
 from lamina.ops.elementwise.arithmetic import as_first
 from lamina.ops.elementwise.unary import as_float, as_floats, unary
 from lamina.ops.registry import method, op
-from lamina.ops.rules.define import Rule, partials
-from lamina.ops.special.statistics import xlogy
 from lamina.transforms.staging.fused import fused, fused_arithmetic
 
 lgamma = unary(p.lgamma, "The logarithm of the gamma function's magnitude.")
@@ -83,21 +81,3 @@ def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
 def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(input, other)`, accurate where that is small."""
     return _incomplete_gamma(as_first(input, other), other, True, out=out)
-
-
-def _incomplete_gamma_tangent(y: Tensor, a: Tensor, x: Tensor, dot: Tensor, is_upper: bool) -> Tensor:
-    density = p.exp(xlogy(a - 1, x) - x - p.lgamma(a))
-    return dot * (-density if is_upper else density)
-
-
-def _missing(name: str) -> Rule:
-    def refuse(*_: object, **__: object) -> Tensor:
-        raise NotImplementedError(f"the derivative of {name} by its first argument is not implemented")
-
-    return refuse
-
-
-partials(p.lgamma, lambda y, x, dot: dot * p.digamma(x))
-partials(p.digamma, lambda y, x, dot: dot * p.zeta(2, x))
-partials(p.zeta, _missing("zeta"), lambda y, s, q, dot: dot * (p.zeta(p.add(s, 1), q) * p.neg(s)))
-partials(incomplete_gamma, _missing("gammainc"), _incomplete_gamma_tangent)

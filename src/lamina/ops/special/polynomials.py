@@ -9,7 +9,6 @@ from lamina.core.tensor import Operand, Tensor
 from lamina.ops.elementwise.arithmetic import as_first
 from lamina.ops.elementwise.unary import as_floats
 from lamina.ops.registry import named
-from lamina.ops.rules.define import partials
 from lamina.transforms.staging.fused import fused_arithmetic
 
 
@@ -43,10 +42,3 @@ hermite_polynomial_h = _named("hermite_polynomial_h", "Hermite's polynomial, as 
 hermite_polynomial_he = _named("hermite_polynomial_he", "Hermite's polynomial, as probabilists scale it")
 laguerre_polynomial_l = _named("laguerre_polynomial_l", "Laguerre's polynomial")
 legendre_polynomial_p = _named("legendre_polynomial_p", "Legendre's polynomial")
-
-
-def _tangent(y: Tensor, x: Tensor, degree: Tensor, dot: Tensor, family: str, derivative: int) -> Tensor:
-    return dot * orthogonal_polynomial(x, degree, family=family, derivative=derivative + 1)
-
-
-partials(orthogonal_polynomial, _tangent, None)

@@ -10,18 +10,13 @@ from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.ops.elementwise.arithmetic import as_first
 from lamina.ops.elementwise.unary import as_float, unary
 from lamina.ops.registry import op
-from lamina.ops.rules.define import partials
 from lamina.transforms.staging.fused import fused, fused_arithmetic
 
-_ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
+_ROOT_HALF, ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
 
 erfinv = unary(p.erfinv, "The inverse of `erf`.")
 erfcx = unary(p.erfcx, "`exp(input ** 2) * erfc(input)`, without overflow.", is_method=False)
 ndtri = unary(p.ndtri, "The inverse of `ndtr`.", is_method=False)
-
-partials(p.erfinv, lambda y, x, dot: dot * (p.exp(p.erfinv(x) * p.erfinv(x)) * (_ROOT_PI / 2)))
-partials(p.erfcx, lambda y, x, dot: dot * (2 * x * y - 2 / _ROOT_PI))
-partials(p.ndtri, lambda y, x, dot: dot * (p.exp(0.5 * y * y) * math.sqrt(2 * math.pi)))
 
 
 @fused

@@ -6,7 +6,6 @@ from lamina.core.primitives import special
 from lamina.core.tensor import Tensor
 from lamina.ops.elementwise.unary import Unary, as_float
 from lamina.ops.registry import named
-from lamina.ops.rules.define import partials
 from lamina.transforms.staging.fused import fused
 
 
@@ -31,20 +30,3 @@ modified_bessel_k0 = _bessel("modified_bessel_k0", "k", 0, "The modified Bessel 
 modified_bessel_k1 = _bessel("modified_bessel_k1", "k", 1, "The modified Bessel function of the second kind, order 1.")
 scaled_modified_bessel_k0 = _bessel("scaled_modified_bessel_k0", "scaled_k", 0, "`exp(input)` times K₀.")
 scaled_modified_bessel_k1 = _bessel("scaled_modified_bessel_k1", "scaled_k", 1, "`exp(input)` times K₁.")
-
-
-def _bessel_tangent(y: Tensor, x: Tensor, dot: Tensor, kind: str, order: int) -> Tensor:
-    slope = -special.bessel(x, kind=kind, order=order + 1)
-    if order:
-        below = special.bessel(x, kind=kind, order=order - 1)
-        slope = 0.5 * (slope + below if kind in ("j", "y") else slope - below)
-    return dot * (slope + y if kind == "scaled_k" else slope)
-
-
-def _airy_tangent(y: Tensor, x: Tensor, dot: Tensor, is_slope: bool) -> Tensor:
-    other = special.airy(x, is_slope=not is_slope)
-    return dot * (x * other if is_slope else other)
-
-
-partials(special.bessel, _bessel_tangent)
-partials(special.airy, _airy_tangent)

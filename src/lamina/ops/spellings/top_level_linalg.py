@@ -13,10 +13,9 @@ from lamina.core.tensor import Tensor
 from lamina.ops.einsum import multi_dot
 from lamina.ops.linalg import factorizations, norms, solvers, spectra
 from lamina.ops.linalg.factorizations import QR
-from lamina.ops.linalg.matrices import adjoint, identity_like, sizes
+from lamina.ops.linalg.matrices import adjoint, divide_left, identity_like, sizes
 from lamina.ops.reductions.basic import Dims, norm
 from lamina.ops.registry import op
-from lamina.ops.rules.linalg.factorizations import divide_left
 
 
 class USV(NamedTuple):

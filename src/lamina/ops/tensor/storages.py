@@ -16,6 +16,7 @@ from lamina.core.dispatch import flush_recorded
 from lamina.core.dtypes import dtype as DType
 from lamina.core.memory import numpy_views
 from lamina.core.memory.sharing import Parts
+from lamina.core.recording.tracing import tracing
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.ops.array.creation import DeviceLike, dtype_or, empty, tensor, tracked
@@ -177,3 +178,12 @@ def untyped_storage(input: Tensor) -> Any:
 def storage(input: Tensor) -> Any:
     """The elements that this tensor is a view of."""
     return TypedStorage.behind(input, input.dtype)
+
+
+@method
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element. Asking for it counts as a write, since one may follow."""
+    if tracing.listener is None:
+        flush_recorded()
+    self._storage.writes += 1
+    return self._storage.address + self._offset

@@ -18,7 +18,7 @@ from lamina.ops.registry import METHODS, method
 from lamina.ops.tensor.pickling import make_leaf
 
 # These make or copy the object itself, or answer another library.
-_UNSEEN = {"__new__", "__copy__", "__deepcopy__", "__reduce_ex__", "__repr__", "__format__", "as_subclass"}
+_UNSEEN = {"data_ptr", "__new__", "__copy__", "__deepcopy__", "__reduce_ex__", "__repr__", "__format__", "as_subclass"}
 _UNSEEN |= {"__array__", "__array_function__", "__array_wrap__", "__dlpack__", "__dlpack_device__"}
 # The properties that are seen: those that give views.
 _VIEWS = {"H", "T", "data", "imag", "mH", "mT", "real"}

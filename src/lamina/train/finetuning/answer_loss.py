@@ -9,8 +9,9 @@ from lamina.models.generation.causal import CausalModel
 from lamina.models.layers.attention import Packed
 from lamina.nn import Linear
 from lamina.nn import functional as F
+from lamina.ops.nn.losses.classification import IGNORE_INDEX
 from lamina.quant import QuantizedLinear
-from lamina.train.finetuning.packing import IGNORED, Pack
+from lamina.train.finetuning.packing import Pack
 from lamina.transforms.staging.compile import split_program
 
 # This many logits exist at a time.
@@ -41,7 +42,7 @@ def answer_loss(model: CausalModel, pack: Pack, checkpointing: bool = False) -> 
 def _chunk_loss(model: CausalModel, hidden: Tensor, labels: Tensor) -> Tensor:
     """The gradient is taken at once, so that the logits are neither kept for backward nor computed twice."""
     cut = hidden.detach().requires_grad_()
-    loss = F.cross_entropy(model.logits(cut).float(), labels, ignore_index=IGNORED, reduction="sum")
+    loss = F.cross_entropy(model.logits(cut).float(), labels, ignore_index=IGNORE_INDEX, reduction="sum")
     if not loss.requires_grad:
         return loss
     weights = [x for x in model.lm_head.parameters() if x.requires_grad]

@@ -13,9 +13,9 @@ import numpy as np
 from lamina.core.device import device as Device
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import tensor
+from lamina.ops.nn.losses.classification import IGNORE_INDEX
 from lamina.train.finetuning.examples import Example
 
-IGNORED = -100
 # A batch takes the shape of a longer one if it fills this share of it.
 _LEAST_FILL = 0.8
 
@@ -29,7 +29,7 @@ class Pack(NamedTuple):
     labels: Tensor
 
     def label_count(self) -> Tensor:
-        return (self.labels != IGNORED).sum()
+        return (self.labels != IGNORE_INDEX).sum()
 
 
 def _tokens(row: Sequence[Example]) -> int:
@@ -85,6 +85,6 @@ class Packs(Sequence[Pack]):
         positions = np.concatenate([np.arange(len(example.ids) - 1) for example in row])
         places = np.flatnonzero(np.concatenate([example.is_learned[1:] for example in row]))
         labels = np.concatenate([example.ids[1:] for example in row])[places]
-        padded = (ids, tokens, 0), (positions, tokens, 0), (places, count, 0), (labels, count, IGNORED)
+        padded = (ids, tokens, 0), (positions, tokens, 0), (places, count, 0), (labels, count, IGNORE_INDEX)
         arrays = [np.pad(x, (0, size - len(x)), constant_values=fill) for x, size, fill in padded]
         return Pack(*[tensor(x, device=self.device) for x in arrays])

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from lamina.train.learner.logs import require
+from lamina.base.extras import require
 
 Values: TypeAlias = Iterator[tuple[str, Any]]
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from lamina.core.memory.numpy_views import as_array
 from lamina.core.tensor import Tensor
+from lamina.ops.nn.losses.classification import IGNORE_INDEX
 from lamina.ops.nn.losses.elementwise import reduction_of
 from lamina.ops.nn.losses.loss_calls import LossCall
-from lamina.train.learner.metrics import IGNORED
 from lamina.transforms.pytree import tensors_in
 
 
@@ -54,7 +54,7 @@ def _term(call: LossCall) -> _Term:
     if "ignore_index" in given and not target.is_floating_point():
         return _Term(reduction, result, target.numel(), target, given["ignore_index"], given["weight"])
     weights = given["weight"] if call.name in ("mse_loss", "l1_loss") else None
-    return _Term(reduction, result, max(given["input"].numel(), target.numel()), None, IGNORED, weights)
+    return _Term(reduction, result, max(given["input"].numel(), target.numel()), None, IGNORE_INDEX, weights)
 
 
 class Weighing:
@@ -66,7 +66,7 @@ class Weighing:
         self.terms = [term for term in terms if term.labels is not None] or terms
         # Whether the loss was not divided at all, so that the losses of batches add up.
         self.is_sum = any(call.result is loss and term.reduction == "sum" for call, term in zip(calls, terms))
-        self.ignored = self.terms[0].ignored if terms else IGNORED
+        self.ignored = self.terms[0].ignored if terms else IGNORE_INDEX
 
     def weight(self) -> float:
         """Reading labels that a compiled step computes splits it, so this is asked for as late as can be."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
+from lamina.base.extras import require
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
 from lamina.nn.module import Module
@@ -85,7 +86,7 @@ class Learner:
         if tensorboard and directory is None:
             raise ValueError("Learner: tensorboard=True needs a directory")
         if tensorboard:
-            logs.require("tensorboardX", "tensorboard")
+            require("tensorboardX", "tensorboard")
 
         if isinstance(model, DistributedDataParallel):  # the Learner shares the gradients itself
             model = model.module

@@ -5,21 +5,12 @@ from __future__ import annotations
 import json
 import math
 import os
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from lamina.core.errors import how_to_install
+from lamina.base.extras import require
 
 _COUNTERS = ("kind", "step", "epoch", "seconds")
-
-
-def require(module: str, extra: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ImportError(f"this needs {module}, which comes with {how_to_install(extra)}") from error
 
 
 class Log:

@@ -12,8 +12,7 @@ import numpy as np
 from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 from lamina.nn import functional as F
-
-IGNORED = -100  # the class that `cross_entropy` passes over
+from lamina.ops.nn.losses.classification import IGNORE_INDEX
 
 
 class Metric:
@@ -54,7 +53,7 @@ def _rows(name: str, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 def _counted(values: Tensor, classes: Tensor) -> tuple[Array, Array]:
     """The rows that are not to be ignored."""
     labels = classes.numpy(force=True)
-    return values.numpy(force=True)[labels != IGNORED], labels[labels != IGNORED]
+    return values.numpy(force=True)[labels != IGNORE_INDEX], labels[labels != IGNORE_INDEX]
 
 
 class Accuracy(Metric):
@@ -200,14 +199,14 @@ class Tally:
         self.loss = self.weight = 0.0
         self.parts: dict[str, list[Array]] = {name: [] for name in metrics}
 
-    def add(self, loss: float, weight: float, output: Any, target: Any, ignored: int = IGNORED) -> None:
+    def add(self, loss: float, weight: float, output: Any, target: Any, ignored: int = IGNORE_INDEX) -> None:
         """`ignored` is the label that the loss passed over, as the named metrics then do."""
         if weight:
             self.loss += loss * weight
             self.weight += weight
         for name, metric in self.metrics.items():
-            is_renamed = ignored != IGNORED and isinstance(metric, Accuracy | _PerClass | AUROC | Perplexity)
-            labels = target.long().masked_fill(target == ignored, IGNORED) if is_renamed else target
+            is_renamed = ignored != IGNORE_INDEX and isinstance(metric, Accuracy | _PerClass | AUROC | Perplexity)
+            labels = target.long().masked_fill(target == ignored, IGNORE_INDEX) if is_renamed else target
             self._keep(name, metric.measure(output, labels))
 
     def _keep(self, name: str, measured: Any) -> None:

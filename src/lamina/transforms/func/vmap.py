@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 from lamina.autodiff.mutation import Scope, handed_out, value_of
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.device import device as Device
 from lamina.core.dispatch import Observer, Op, observers, overwrite, state, unobserved
 from lamina.core.graphs.graph import Value
@@ -101,10 +100,10 @@ class Vmap(Observer):
             if (own := op.batch(self, operands)) is not None:
                 return own
             return tuple(map(self.wrap, _Mapped(op, self, is_batched)(*batches)))
-        if not isinstance(op, Primitive) or op not in rules.batching:
+        if not isinstance(op, Primitive) or op.batching_rule is None:
             raise NotImplementedError(f"vmap: {op.name} has no batching rule")
         op.node([Value(spec_of(x)) for x in operands], params)  # so that an error speaks of an item's shape
-        results = rules.batching[op](batches, is_batched, **params)
+        results = op.batching_rule(op, batches, is_batched, **params)
         return tuple([Batched(self, x) for x in results]) if op.has_many_results else Batched(self, results)
 
 

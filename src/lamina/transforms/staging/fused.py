@@ -11,7 +11,7 @@ from operator import itemgetter
 from types import MethodType, NoneType
 from typing import Any, TypeAlias, overload
 
-from lamina.core import autocast, dtypes, rules
+from lamina.core import autocast, dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import Op, dispatch
 from lamina.core.graphs.graph import Graph
@@ -109,7 +109,7 @@ class Fused(Watched):
 
         if self._surroundings is not None:
             self._surroundings.add(rule)
-        rules.jvp[self.op], self.op.is_users = adapted, False
+        self.op.jvp_rule, self.op.is_users = adapted, False
         return rule
 
     def running(self, static: tuple[Any, ...]) -> AbstractContextManager[Any]:

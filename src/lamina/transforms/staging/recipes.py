@@ -15,12 +15,12 @@ from lamina.base.signals import intercepted
 from lamina.compiler.capture import Capture, Placeholder
 from lamina.compiler.passes.fusion import fuse, without_detach
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.device import resolve
 from lamina.core.dispatch import Op, unobserved
 from lamina.core.graphs.extent import Extents, identity
 from lamina.core.graphs.graph import Graph, Value
-from lamina.core.primitives.elementwise import Reduction
+from lamina.core.hooks import hooks
+from lamina.core.primitives.reductions import Reduction
 from lamina.core.recording.interrupts import handle_apart
 from lamina.core.spec import Spec, common_device
 
@@ -143,7 +143,7 @@ def _derive(
     joint, seeds = capture.graph(list(gradients.values())), capture.inputs[len(inputs) :]
 
     # A rule that computes a result again from the operands means for it not to be saved.
-    readable = [*inputs, *[value for value, x in zip(outputs, results) if op in rules.jvp and x.is_read]]
+    readable = [*inputs, *[value for value, x in zip(outputs, results) if op.jvp_rule and x.is_read]]
     _, read = joint.needed_for(joint.outputs, readable)
     saved_operands = [index for index, x in enumerate(inputs) if x in read]
     saved_results = [index for index, x in enumerate(outputs) if x in read and x in readable[len(inputs) :]]
@@ -176,4 +176,4 @@ def derive(op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: tuple[b
     return _recipe(op, specs, params, needs, partial(_derive, op, params, needs))
 
 
-rules.hooks.derive = derive
+hooks.derive = derive

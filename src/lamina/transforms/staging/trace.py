@@ -20,7 +20,7 @@ from lamina.compiler.program import Program
 from lamina.compiler.recorder import Recorder
 from lamina.compiler.segment import Segment
 from lamina.core.device import device as Device
-from lamina.core.dispatch import execute, overwrite, state, unobserved
+from lamina.core.dispatch import execute, overwrite, plan_cache, state, unobserved
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.graph import Graph
 from lamina.core.graphs.schedule import check_writable, following
@@ -37,7 +37,7 @@ from lamina.transforms.staging.trace_memory import Holders, overlapping
 from lamina.transforms.staging.trace_recorder import Location, TraceError, TraceRecorder, anchor, group_of
 
 # Kept here and not on the function, so that they go when a setting that plans depend on changes.
-_programs: BoundedCache[Program] = BoundedCache("traced plans", 512)
+_programs: BoundedCache[Program] = plan_cache("traced plans", 512)
 
 
 @overload

@@ -16,12 +16,11 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from lamina.base.bounded_cache import BoundedCache
 from lamina.core.determinism import determinism
-from lamina.core.dispatch import flush_recorded, state
+from lamina.core.dispatch import flush_recorded, plan_cache, state
 from lamina.core.graphs import launches
 from lamina.core.graphs.launches import Itemized
 from lamina.core.graphs.schedule import Schedule
 from lamina.core.plan import Plan
-from lamina.core.recording.undo import Journal
 from lamina.kernel import jit
 from lamina.transforms.tools.events import Event, Total, chrome_trace, duration_text, table
 
@@ -40,13 +39,11 @@ _APART = ("compile", "overhead")
 _NO_DETAILS: Mapping[str, Any] = MappingProxyType({})
 
 # Schedules taken apart, with the name and the details of each launch's event.
-_itemized: BoundedCache[tuple[Itemized, list[tuple[str, Mapping[str, Any]]]]] = BoundedCache("profiled plans", 4096)
+_itemized: BoundedCache[tuple[Itemized, list[tuple[str, Mapping[str, Any]]]]] = plan_cache("profiled plans", 4096)
 
 
 class Profile:
     """The times of what one thread ran inside a `with` block. `profile()` makes one."""
-
-    journal: Journal | None = None  # it puts nothing off
 
     def __init__(self, max_events: int) -> None:
         self._events: deque[Event] = deque(maxlen=max_events)

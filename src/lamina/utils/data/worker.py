@@ -85,7 +85,7 @@ class Failure:
 class _BatchPickler(ForkingPickler):
     def reducer_override(self, x: Any) -> Any:
         """A row of a large tensor goes without the other rows."""
-        if not isinstance(x, Tensor) or x._storage.nbytes <= 2 * x.nbytes or x.is_exposed():
+        if not isinstance(x, Tensor) or x._storage.nbytes <= 2 * x.nbytes or x.is_shared():
             return NotImplemented
         return point_at(Tensor.__copy__(x), Tensor.clone(Tensor.detach(x))).__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 

@@ -1,6 +1,6 @@
 """`torch.utils.tensorboard`, through tensorboardX, whose writer has the same methods."""
 
-from lamina.core.errors import how_to_install
+from lamina.base.extras import how_to_install
 
 try:
     from tensorboardX import FileWriter, SummaryWriter

@@ -7,7 +7,7 @@ import math
 from lamina.core import dtypes
 from lamina.core.block_formats import PANEL
 from lamina.core.graphs.schedule import Call
-from lamina.core.primitives.inference import PAGE
+from lamina.core.primitives.attention import PAGE
 from lamina.devices.common import elements
 from lamina.devices.common.copies import dense, writing_densely
 from lamina.devices.common.regions import copy

@@ -21,7 +21,6 @@ from typing import NamedTuple
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DivisionByZero, IndexOutOfRange
-from lamina.core.primitives.elementwise import COSTLY
 from lamina.core.primitives.region import Literal, Region, RegionStep
 from lamina.devices.common import elements
 from lamina.devices.common.accumulators import Accumulator
@@ -59,7 +58,7 @@ def lanes_for(region: Region, vector_bits: int) -> int:
 
 
 def costly_steps(region: Region) -> list[int]:
-    return [n for n, step in enumerate(region.steps, len(region.inputs)) if step.primitive in COSTLY]
+    return [n for n, step in enumerate(region.steps, len(region.inputs)) if step.primitive.is_costly]
 
 
 def failure(region: Region, message: str | None, status: int) -> Exception:

@@ -10,11 +10,9 @@ from typing import Any
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Place
-from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
 from lamina.devices.common import regions
 from lamina.devices.common.spaces import Dim, coalesce
-from lamina.devices.cpu.products.contraction import lower_contract
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.devices.cpu.small_linalg import cholesky_lu, householder, jacobi, matmul, matrix_exp
@@ -51,31 +49,56 @@ def _check(program: CpuProgram, name: str | None, status: Place, describe: Calla
         program.launch(first_failure(), [status], [space(dims, 1)], chunks=1, work=status.spec.numel, failure=failure)
 
 
-def _cholesky(program: CpuProgram, a: Place, lower: Place, status: Place, *, name: str | None) -> None:
+def _are_small(places: Sequence[Place], longest_side: int) -> bool:
+    batch = places[0].spec.shape[:-2]
+    return math.prod(batch) >= _SHORTEST_BATCH and all(
+        x.buffer >= 0 and 0 < size <= longest_side for x in places for size in x.spec.shape[len(batch) :]
+    )
+
+
+def _if_small(longest_side: int) -> Callable[[Callable[..., None]], Callable[[CpuProgram, Call], None]]:
+    """Make a lowering of a function of a call's places. Where a batch is short or its matrices large, LAPACK runs."""
+
+    def choose(lower: Callable[..., None], program: CpuProgram, call: Call) -> None:
+        if _are_small(places := [*call.inputs, *call.outputs], longest_side):
+            lower(program, *places, **call.params)
+        else:
+            program.run_on_host(call)
+
+    return lambda lower: partial(choose, lower)
+
+
+@_if_small(_LONGEST_SIDE)
+def lower_cholesky(program: CpuProgram, a: Place, lower: Place, status: Place, *, name: str | None) -> None:
     launch(program, cholesky_lu.small_cholesky(a.spec.dtype), [a, lower, status])
     _check(program, name, status, linalg.INDEFINITE.format)
 
 
-def _lu_factor(program: CpuProgram, a: Place, *results: Place, name: str | None) -> None:
+@_if_small(_LONGEST_SIDE)
+def lower_lu_factor(program: CpuProgram, a: Place, *results: Place, name: str | None) -> None:
     launch(program, cholesky_lu.small_lu(a.spec.dtype), [a, *results])
     _check(program, name, results[2], linalg.SINGULAR.format)
 
 
-def _solve(
+@_if_small(_LONGEST_SIDE)
+def lower_solve(
     program: CpuProgram, a: Place, b: Place, factors: Place, pivots: Place, x: Place, *, is_adjoint: bool
 ) -> None:
     launch(program, cholesky_lu.small_solve(a.spec.dtype, is_adjoint), [factors, pivots, b, x])
 
 
-def _solve_triangular(program: CpuProgram, *places: Place, is_upper: bool, is_unit: bool, **_: Any) -> None:
+@_if_small(_LONGEST_SIDE)
+def lower_solve_triangular(program: CpuProgram, *places: Place, is_upper: bool, is_unit: bool, **_: Any) -> None:
     launch(program, cholesky_lu.small_solve_triangular(places[0].spec.dtype, is_upper, is_unit), places)
 
 
-def _qr(program: CpuProgram, *places: Place, **_: Any) -> None:
+@_if_small(_LONGEST_SIDE)
+def lower_qr(program: CpuProgram, *places: Place, **_: Any) -> None:
     launch(program, householder.small_qr(places[0].spec.dtype), places)
 
 
-def _matrix_exp(program: CpuProgram, *places: Place) -> None:
+@_if_small(_LONGEST_ITERATED_SIDE)
+def lower_matrix_exp(program: CpuProgram, *places: Place) -> None:
     has_slope = len(places) == 3
     series = matrix_exp.small_matrix_exp(places[0].spec.dtype, has_slope)
     launch(program, series, places, _USUAL_SWEEPS, spares=3 if has_slope else 1)
@@ -88,7 +111,8 @@ def _iterate(program: CpuProgram, name: str, rotating: Any, a: Place, *results: 
     _check(program, name, status, problems.__getitem__)
 
 
-def _eigh(program: CpuProgram, a: Place, *results: Place, is_upper: bool, name: str) -> None:
+@_if_small(_LONGEST_ITERATED_SIDE)
+def lower_eigh(program: CpuProgram, a: Place, *results: Place, is_upper: bool, name: str) -> None:
     _iterate(program, name, jacobi.small_eigh(a.spec.dtype, is_upper, len(results) > 1), a, *results)
 
 
@@ -100,29 +124,19 @@ def _transposed(x: Place) -> Place:
     return _permuted(x, [*range(len(x.spec.shape) - 2), -1, -2])
 
 
-def _svd(program: CpuProgram, a: Place, u: Place, s: Place, vh: Place, core: Place, *, name: str, **_: Any) -> None:
+@_if_small(_LONGEST_ITERATED_SIDE)
+def lower_svd(
+    program: CpuProgram, a: Place, u: Place, s: Place, vh: Place, core: Place, *, name: str, **_: Any
+) -> None:
     if a.spec.shape[-2] < a.spec.shape[-1]:
         a, u, vh = map(_transposed, (a, vh, u))
     _iterate(program, name, jacobi.small_svd(a.spec.dtype, True), a, s, u, vh, core)
 
 
-def _svdvals(program: CpuProgram, a: Place, s: Place, *, name: str) -> None:
+@_if_small(_LONGEST_ITERATED_SIDE)
+def lower_svdvals(program: CpuProgram, a: Place, s: Place, *, name: str) -> None:
     tall = _transposed(a) if a.spec.shape[-2] < a.spec.shape[-1] else a
     _iterate(program, name, jacobi.small_svd(a.spec.dtype, False), tall, s)
-
-
-def _are_small(places: Sequence[Place], longest_side: int) -> bool:
-    batch = places[0].spec.shape[:-2]
-    return math.prod(batch) >= _SHORTEST_BATCH and all(
-        x.buffer >= 0 and 0 < size <= longest_side for x in places for size in x.spec.shape[len(batch) :]
-    )
-
-
-def _if_small(lower: Callable[..., None], longest_side: int, program: CpuProgram, call: Call) -> None:
-    if _are_small(places := [*call.inputs, *call.outputs], longest_side):
-        lower(program, *places, **call.params)
-    else:
-        program.run_on_host(call)
 
 
 def _as_matrix_product(call: Call) -> list[Place] | None:
@@ -139,40 +153,20 @@ def _as_matrix_product(call: Call) -> list[Place] | None:
     return [_permuted(x, [*map(own.index, order)]) for x, own, order in zip(places, labels, orders)]
 
 
-def _contract(program: CpuProgram, call: Call) -> None:
+def lower_product(program: CpuProgram, call: Call) -> bool:
+    """Lower a contraction if it is a long batch of tiny matrix products, and give whether it was."""
     dtype = call.inputs[0].spec.dtype
     places = _as_matrix_product(call) if dtype in linalg.DTYPES else None
-    if places and _are_small(places, _LONGEST_MULTIPLIED_SIDE):
-        launch(program, matmul.small_product(dtype), places)
-    else:
-        lower_contract(program, call)
+    if not places or not _are_small(places, _LONGEST_MULTIPLIED_SIDE):
+        return False
+    launch(program, matmul.small_product(dtype), places)
+    return True
 
 
-def _sylvester(program: CpuProgram, call: Call) -> None:
+def lower_sylvester(program: CpuProgram, call: Call) -> None:
     regions.lower_single(program, Call(p.mul, call.inputs[:2], {}, call.outputs))
 
 
-def _copies(program: CpuProgram, call: Call) -> None:
+def lower_as_copies(program: CpuProgram, call: Call) -> None:
     for value, result in zip(call.inputs, call.outputs):
         regions.copy(program, value, result)
-
-
-LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
-    p.contract: _contract,
-    linalg.cholesky: partial(_if_small, _cholesky, _LONGEST_SIDE),
-    linalg.lu_factor: partial(_if_small, _lu_factor, _LONGEST_SIDE),
-    linalg.solve: partial(_if_small, _solve, _LONGEST_SIDE),
-    linalg.solve_triangular: partial(_if_small, _solve_triangular, _LONGEST_SIDE),
-    linalg.qr: partial(_if_small, _qr, _LONGEST_SIDE),
-    linalg.eigh: partial(_if_small, _eigh, _LONGEST_ITERATED_SIDE),
-    linalg.eigvalsh: partial(_if_small, _eigh, _LONGEST_ITERATED_SIDE),
-    linalg.svd: partial(_if_small, _svd, _LONGEST_ITERATED_SIDE),
-    linalg.svdvals: partial(_if_small, _svdvals, _LONGEST_ITERATED_SIDE),
-    linalg.matrix_exp: partial(_if_small, _matrix_exp, _LONGEST_ITERATED_SIDE),
-    linalg.matrix_exp_slope: partial(_if_small, _matrix_exp, _LONGEST_ITERATED_SIDE),
-    linalg.sylvester: _sylvester,
-    linalg.determinant: _copies,
-    linalg.cofactors: _copies,
-    linalg.log_determinant: _copies,
-    linalg.pseudo_inverse: _copies,
-}

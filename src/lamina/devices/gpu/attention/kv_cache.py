@@ -1,4 +1,4 @@
-"""Writing a paged cache of keys and values, and attending over it. `core/primitives/inference.py` has the layout."""
+"""Writing a paged cache of keys and values, and attending over it. `core/primitives/quantized.py` has the layout."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.block_formats import PANEL
 from lamina.core.graphs.schedule import Call, Place
-from lamina.core.primitives.inference import PAGE
+from lamina.core.primitives.attention import PAGE
 from lamina.devices.common.accumulators import Accumulator
 from lamina.devices.common.copies import dense, writing_densely
 from lamina.devices.common.regions import copy

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from lamina.core.errors import Overflow
 from lamina.core.memory.storage import Bytes
 from lamina.devices.gpu.runtime.arguments import GpuKernel
+from lamina.kernel import ir
 from lamina.kernel.ir import Type
 from lamina.kernel.target import Target
 
 # A program runs on a list of slots: the address of the status, that of each arena, and then its own arguments, with an
 # address for a tensor and a Python number as it is.
 STATUS_SLOT, FIRST_ARENA_SLOT = 0, 1
+
+_OVERFLOWS_FLOAT32 = 2.0**128 - 2.0**103
 
 
 class Limits(NamedTuple):
@@ -42,8 +46,14 @@ class Argument(NamedTuple):
     part: str | None = None
 
     def number(self, slots: Sequence[Any]) -> Any:
+        """The value as `struct` can pack it: a float that is too large for its type is infinite."""
         number = self.value if self.slot is None else slots[self.slot]
-        return getattr(number, self.part) if self.part else number
+        number = getattr(number, self.part) if self.part else number
+        if self.type is ir.f32:
+            return number if abs(number) < _OVERFLOWS_FLOAT32 else number * float("inf")
+        if self.type is not ir.f64 and not -(1 << 63) <= number < 1 << 63:
+            raise Overflow(f"the integer {number} does not fit 64 bits")
+        return number
 
 
 class GpuLaunch(NamedTuple):

@@ -12,10 +12,9 @@ import copy
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Place, Schedule
 from lamina.core.primitives.region import step_for
-from lamina.devices.common import copies
 
 # What `cache_write` overwrites is past the end of its cache, so it needs no guard.
-_WRITE_DIRECTLY = (p.put, p.cache_write, *copies.LOWERINGS)
+_WRITE_DIRECTLY = (p.put, p.cache_write, p.pad, p.pad_with_lowest, p.overlay, p.concatenate, p.stack, p.overlap_add)
 
 
 def is_update(schedule: Schedule, place: Place) -> bool:

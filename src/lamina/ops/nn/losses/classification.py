@@ -25,6 +25,9 @@ from lamina.ops.nn.spatial import per_channel
 from lamina.ops.promotion import common_dtype, promoted
 from lamina.transforms.staging.fused import fused, fused_arithmetic
 
+# The label that the losses pass over, unless they are given another.
+IGNORE_INDEX = -100
+
 
 class Mismatch(ShapeError, ValueError):
     """PyTorch raises either built-in, depending on which size is wrong."""
@@ -89,7 +92,7 @@ def nll_loss(
     target: Tensor,
     weight: Tensor | None = None,
     size_average: bool | None = None,
-    ignore_index: int = -100,
+    ignore_index: int = IGNORE_INDEX,
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
@@ -153,7 +156,7 @@ def cross_entropy(
     target: Tensor,
     weight: Tensor | None = None,
     size_average: bool | None = None,
-    ignore_index: int = -100,
+    ignore_index: int = IGNORE_INDEX,
     reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
@@ -207,5 +210,5 @@ def linear_cross_entropy(
     if linear_bias is not None and linear_bias._spec.shape != shape[:-1]:
         raise ShapeError(f"linear_cross_entropy: expected a bias of shape {shape[:-1]}, got {linear_bias._spec.shape}")
     flat = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
-    logits, ignored = flat.unflatten(-1, shape[:-1]), -100 if ignore_index is None else ignore_index
+    logits, ignored = flat.unflatten(-1, shape[:-1]), IGNORE_INDEX if ignore_index is None else ignore_index
     return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)

@@ -29,15 +29,12 @@ from lamina.ops.nn.spatial import (
     with_gradient_laid_out,
 )
 from lamina.ops.registry import named
-from lamina.ops.rules.define import partials
 from lamina.transforms.staging.fused import fused
 
 # A row of this many elements is quicker to copy whole than element by element.
 _LONG_ROW = 32
 # A window of at most this many taps is compared tap by tap, in straight-line code.
 _UNROLLED_TAPS = 9
-
-partials(p.pad_with_lowest, lambda y, x, dot, **params: p.pad(dot, **params))
 
 
 class Window(NamedTuple):

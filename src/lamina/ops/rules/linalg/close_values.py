@@ -9,7 +9,6 @@ from lamina.autodiff.cotangents import shrunk_to
 from lamina.autodiff.look_ahead import Choosing
 from lamina.autodiff.transposition import LinearPart, Tangent
 from lamina.core import primitives as p
-from lamina.core import rules
 from lamina.core.dispatch import Op, state
 from lamina.core.graphs.graph import Graph
 from lamina.core.opaque import Optionals
@@ -131,4 +130,5 @@ class _Decomposition(Choosing):
         return self.rule.push(merged, tangents[0], *saved)
 
 
-rules.choosing.update(dict.fromkeys(_RULES, _Decomposition))
+for _primitive in _RULES:
+    _primitive.choosing_rule = _Decomposition

@@ -10,29 +10,13 @@ from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.ops.array.diagonals import diagonal
 from lamina.ops.array.joining import cat
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.linalg.matrices import adjoint, epsilon, identity_like, in_batch, offsets, real_part
+from lamina.ops.linalg.solvers import signed_product
 from lamina.ops.rules.define import jvp_rule
-from lamina.ops.rules.elementwise import conjugate
-from lamina.transforms.staging.fused import fused
 
 # Stands in for a zero pivot if the whole matrix is zero. Its reciprocal fits a float32.
 _SMALLEST_PIVOT = 1e-30
-
-
-@fused(widen=False)
-def swap_sign(pivots: Tensor) -> Tensor:
-    """The determinant of `lu_factor`'s permutation."""
-    is_swapped = pivots != p.positions(shape=pivots._spec.shape[-1:], device=pivots.device) + 1
-    return 1 - 2 * (is_swapped.sum(-1) & 1)
-
-
-def determinant(a: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
-    return linalg.determinant(_signed_product(factors, pivots), a, factors, pivots)
-
-
-@fused(widen=False)
-def _signed_product(factors: Tensor, pivots: Tensor) -> Tensor:
-    return diagonal(factors, 0, -2, -1).prod(-1) * p.convert(swap_sign(pivots), dtype=factors.dtype) + 0
 
 
 def _log_slope(a: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
@@ -48,7 +32,7 @@ def _determinant(y: Tensor, value: Tensor, a: Tensor, factors: Tensor, pivots: T
     # The cofactors are continuous, so a singular matrix has those of a neighbour within rounding.
     nudge = p.maximum(p.abs(factors).amax((-2, -1), keepdim=True) * epsilon(a), _SMALLEST_PIVOT)
     factors = p.where((offsets(a) == 0) & (factors == 0), nudge, factors)
-    cofactors = _signed_product(factors, pivots)[..., None, None] * _log_slope(p.detach(a), factors, pivots)
+    cofactors = signed_product(factors, pivots)[..., None, None] * _log_slope(p.detach(a), factors, pivots)
     return (dots[1] * linalg.cofactors(cofactors, a, factors, pivots)).sum((-2, -1))
 
 
@@ -68,7 +52,7 @@ def _slope_by_svd(u: Tensor, products: Tensor, vh: Tensor, dot: Tensor) -> Tenso
     turned = adjoint(u) @ dot @ adjoint(vh)
     on_diagonal = (products * diagonal(turned, 0, -2, -1)[..., None, :]).sum(-1, keepdim=True)
     inner = p.where(offsets(dot) == 0, on_diagonal, -products * turned.mT)
-    phase = _signed_product(*linalg.lu_factor(u @ vh, name=None)[:2])
+    phase = signed_product(*linalg.lu_factor(u @ vh, name=None)[:2])
     return phase[..., None, None] * (conjugate(u) @ inner @ conjugate(vh))
 
 

@@ -9,27 +9,14 @@ from typing import Any
 
 from lamina.autodiff.cotangents import zeros
 from lamina.core import primitives as p
+from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
+from lamina.core.primitives.host import HostPrimitive
 from lamina.core.tensor import Tensor
-from lamina.ops.array.gathering import take_along
 from lamina.ops.array.joining import cat, tril, triu
-from lamina.ops.linalg.matrices import adjoint, offsets, unit_lower
+from lamina.ops.linalg.matrices import adjoint, divide_left, divide_right, offsets, reordered, unit_lower
+from lamina.ops.rules.batching import Marks, all_batched, batching
 from lamina.ops.rules.define import jvp_rule, partials, transposes
-
-
-def divide_left(a: Tensor, b: Tensor, *, is_upper: bool, is_unit: bool = False, is_whole: bool = False) -> Tensor:
-    """`inv(a) @ b`"""
-    return linalg.solve_triangular(a, b, is_upper=is_upper, is_unit=is_unit, is_whole=is_whole)
-
-
-def divide_right(b: Tensor, a: Tensor, *, is_upper: bool, is_unit: bool = False) -> Tensor:
-    """`b @ inv(a)`"""
-    return divide_left(a.mT, b.mT, is_upper=not is_upper, is_unit=is_unit).mT
-
-
-def reordered(x: Tensor, order: Tensor) -> Tensor:
-    """Each matrix's rows in the given order."""
-    return take_along("lu_solve", x, x.ndim - 2, p.expand(order[..., None], shape=x._spec.shape))
 
 
 def _residual(b_dot: Tensor | None, a_dot: Tensor | None, x: Tensor) -> Any:
@@ -148,3 +135,11 @@ def _exp_curvature(y: Tensor, a: Tensor, direction: Tensor, dot: Tensor) -> Tens
 partials(linalg.matrix_exp, lambda y, a, dot: linalg.matrix_exp_slope(a, dot))
 partials(linalg.matrix_exp_slope, _exp_curvature, lambda y, a, direction, dot: linalg.matrix_exp_slope(a, dot))
 transposes(linalg.matrix_exp_slope, None, lambda ct, a, direction: linalg.matrix_exp_slope(adjoint(a), ct))
+
+
+def _batch_together(primitive: Primitive, operands: list[Tensor], is_batched: Marks, **params: Any) -> Any:
+    """Every primitive here takes any batch, as long as all of its operands have it."""
+    return primitive(*all_batched(operands, is_batched), **params)
+
+
+batching(_batch_together, *[x for x in vars(linalg).values() if isinstance(x, HostPrimitive)])

@@ -17,9 +17,9 @@ from lamina.core import primitives as p
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.ops.array.diagonals import diagonal
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.linalg.matrices import adjoint, hermitian_part, real_part
 from lamina.ops.rules.define import jvp_rule, partials, transposes
-from lamina.ops.rules.elementwise import conjugate
 from lamina.ops.rules.linalg.factorizations import with_complement
 from lamina.transforms.staging.fused import fused
 

@@ -1,0 +1,88 @@
+"""The rules of views, and of the copies that pad and join. All but `detach` and `bitcast` are linear."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lamina.autodiff.cotangents import zeros
+from lamina.core import layout
+from lamina.core import primitives as p
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive
+from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor
+from lamina.ops.array.diagonals import on_diagonal
+from lamina.ops.array.views import along
+from lamina.ops.rules.batching import (
+    Marks,
+    aligned,
+    along_dim,
+    batching,
+    shifted,
+    unchanged,
+)
+from lamina.ops.rules.define import linear, no_derivative, partials
+
+no_derivative(p.detach, p.bitcast)
+linear(p.reshape, lambda ct, x, shape: p.reshape(ct, shape=x._spec.shape))
+linear(p.permute, lambda ct, x, order: p.permute(ct, order=layout.inverse_permutation(order)))
+linear(p.expand, lambda ct, x, shape: ct)
+linear(p.slice, lambda ct, x, index: p.pad(ct, shape=x._spec.shape, index=index))
+linear(p.pad, lambda ct, x, shape, index: p.slice(ct, index=index))
+linear(p.windows, lambda ct, x, dim, size, step: p.overlap_add(ct, dim=dim, length=x._spec.shape[dim], step=step))
+linear(p.overlap_add, lambda ct, x, dim, length, step: p.windows(ct, dim=dim, size=x._spec.shape[-1], step=step))
+partials(p.pad_with_lowest, lambda y, x, dot, **params: p.pad(dot, **params))
+
+
+def _unjoin(index: int, cotangent: Tensor, *parts: Tensor, dim: int) -> Tensor:
+    start = sum([part._spec.shape[dim] for part in parts[:index]])
+    return p.slice(cotangent, index=along(cotangent, dim, (start, parts[index]._spec.shape[dim], 1)))
+
+
+linear(p.concatenate)
+linear(p.stack)
+p.concatenate.transpose_rule = _unjoin
+p.stack.transpose_rule = lambda index, ct, *parts, dim: p.slice(ct, index=along(ct, dim, index))
+
+
+def _unsplit(cotangents: list[Tensor | None], x: Tensor, sizes: Shape, dim: int) -> Tensor:
+    def filled(cotangent: Tensor | None, size: int) -> Tensor:
+        return (
+            zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim, size)))
+            if cotangent is None
+            else cotangent
+        )
+
+    return p.concatenate(*map(filled, cotangents, sizes), dim=dim)
+
+
+linear(p.split, _unsplit)
+linear(
+    p.unbind,
+    lambda cts, x, dim: p.stack(
+        *[zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim))) if ct is None else ct for ct in cts],
+        dim=dim,
+    ),
+)
+linear(p.diagonal, lambda ct, x: on_diagonal(ct))
+linear(p.view_as_real, lambda ct, x: p.view_as_complex(ct))
+linear(p.view_as_complex, lambda ct, x: p.view_as_real(ct))
+linear(p.complex_part, lambda ct, x, is_imaginary: p.complex(0.0, ct) if is_imaginary else ct)
+
+
+def _batch_expand(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout.Shape) -> Tensor:
+    return primitive(aligned(operands[0], len(shape)), shape=(len(operands[0]), *shape))
+
+
+def _batch_pad(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout.Shape, index: Any) -> Tensor:
+    size = len(operands[0])
+    return primitive(*operands, shape=(size, *shape), index=((0, size, 1), *index))
+
+
+batching(along_dim, p.split, p.unbind, p.stack, p.concatenate, p.windows, p.overlap_add)
+batching(_batch_expand, p.expand)
+batching(_batch_pad, p.pad, p.pad_with_lowest)
+batching(unchanged, p.detach, p.bitcast, p.diagonal, p.view_as_real, p.view_as_complex, p.complex_part)
+batching(lambda op, xs, _, shape: op(*xs, shape=(len(xs[0]), *shape)), p.reshape)
+batching(lambda op, xs, _, order: op(*xs, order=(0, *shifted(order))), p.permute)
+batching(lambda op, xs, _, index: op(*xs, index=((0, len(xs[0]), 1), *index)), p.slice)
