@@ -62,7 +62,7 @@ lint: .venv/has-dev ## check style, types and the direction of imports
 	$(BIN)/lint-imports
 
 docs: .venv/has-docs ## build the manual into site/
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python tools/build_manual.py
 
 bench: .venv/has-lamina ## time Lamina, beside PyTorch if test-peers has installed it
 	$(BIN)/python benchmarks/peak.py --json build/peaks.json

@@ -68,5 +68,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_navigation_lists_every_page():
-    listed = re.findall(r"[\w-]+\.md$", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"), re.MULTILINE)
+    listed = re.findall(r'"([\w-]+\.md)"', (ROOT / "zensical.toml").read_text(encoding="utf-8"))
     assert sorted(listed) == [page.name for page in MANUAL]

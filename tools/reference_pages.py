@@ -1,7 +1,7 @@
-"""A MkDocs hook that writes the API reference from docstrings, a page for each public module.
+"""The API reference that build_manual.py adds to the manual: a page of docstrings for each public module.
 
-It looks at the imported objects. A reader of the source, such as mkdocstrings, misses a third of the functions, since
-their in-place forms, aliases and methods are made at import.
+It looks at the imported objects. A reader of the source misses a third of the functions, since their in-place forms,
+aliases and methods are made at import.
 """
 
 from __future__ import annotations
@@ -11,11 +11,10 @@ import re
 import textwrap
 from collections.abc import Iterator
 from functools import cache, cached_property
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
 from public_api import INTERNAL_MEMBERS, MODULES, SECTIONS, exports, modules_of
 
 import lamina
@@ -125,15 +124,14 @@ def tensor_page() -> Iterator[str]:
         yield from [f"## `{name}` {{ #{name} }}", _member(name, member)]
 
 
-def on_config(config: MkDocsConfig) -> None:
-    """Add the pages to the last section of the navigation."""
+def navigation() -> list[dict[str, list[str]]]:
     sections = {section: modules_of(section) for section in SECTIONS}
     sections["Tensors"].insert(1, TENSOR)
-    (reference,) = config.nav[-1].values()
-    reference += [{section: [f"api/{name}.md" for name in names]} for section, names in sections.items()]
+    return [{section: [f"api/{name}.md" for name in names]} for section, names in sections.items()]
 
 
-def on_files(files: Files, config: MkDocsConfig) -> None:
+def write(docs: Path) -> None:
+    (docs / "api").mkdir()
     pages = {module: module_page(module) for module in MODULES} | {TENSOR: tensor_page()}
     for name, parts in pages.items():
-        files.append(File.generated(config, f"api/{name}.md", content="\n\n".join(filter(None, parts))))
+        (docs / f"api/{name}.md").write_text("\n\n".join(filter(None, parts)), encoding="utf-8")
