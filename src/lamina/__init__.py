@@ -64,12 +64,15 @@ from lamina.ops.array.arranging import (
     concat,
     concatenate,
     dstack,
+    flip,
     fliplr,
     flipud,
     hstack,
     meshgrid,
     moveaxis,
     ravel,
+    repeat_interleave,
+    roll,
     rot90,
     row_stack,
     swapaxes,
@@ -94,7 +97,7 @@ from lamina.ops.array.creation import (
     zeros,
     zeros_like,
 )
-from lamina.ops.array.diagonals import diag, diag_embed, diagflat, diagonal
+from lamina.ops.array.diagonals import diag, diag_embed, diagflat, diagonal, tril, triu
 from lamina.ops.array.gathering import (
     argwhere,
     gather,
@@ -105,9 +108,9 @@ from lamina.ops.array.gathering import (
     take,
     take_along_dim,
 )
-from lamina.ops.array.index_generators import repeat_interleave, tril_indices, triu_indices, unravel_index
+from lamina.ops.array.index_generators import tril_indices, triu_indices, unravel_index
 from lamina.ops.array.indexing import index_put, index_put_
-from lamina.ops.array.joining import cat, flip, roll, stack, tril, triu
+from lamina.ops.array.joining import cat, stack
 from lamina.ops.array.ranges import arange, linspace, logspace, range
 from lamina.ops.array.scattering import (
     index_add,
@@ -121,7 +124,7 @@ from lamina.ops.array.scattering import (
     scatter_reduce,
 )
 from lamina.ops.array.searching import bucketize, isin, searchsorted
-from lamina.ops.array.sorting import argsort, cumprod, cumsum, logcumsumexp, msort, sort, topk
+from lamina.ops.array.sorting import argsort, msort, sort, topk
 from lamina.ops.array.splitting import (
     chunk,
     dsplit,
@@ -230,8 +233,6 @@ from lamina.ops.elementwise.floating_point import (
     logaddexp,
     logaddexp2,
     nan_to_num,
-    nanmean,
-    nansum,
     nextafter,
     rad2deg,
     signbit,
@@ -287,14 +288,24 @@ from lamina.ops.linalg.factorizations import lu_unpack
 from lamina.ops.linalg.low_rank import lobpcg, pca_lowrank, svd_lowrank
 from lamina.ops.linalg.matmul import bilinear, bmm, dot, inner, matmul, mm, mv, outer, vdot
 from lamina.ops.linalg.solvers import det, matrix_exp, matrix_power, slogdet
-from lamina.ops.nn.activation_forms import celu_, rrelu, rrelu_, selu_, threshold_
-from lamina.ops.nn.activations import celu, hardshrink, log_softmax, prelu, relu, relu_, selu, softmax, threshold
+from lamina.ops.nn.activations import (
+    celu,
+    celu_,
+    hardshrink,
+    prelu,
+    relu,
+    relu_,
+    rrelu,
+    rrelu_,
+    selu,
+    selu_,
+    threshold,
+    threshold_,
+)
 from lamina.ops.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from lamina.ops.nn.convolution_gradients import conv_tbc, convolution
 from lamina.ops.nn.fake_quantization import fake_quantize_per_channel_affine, fake_quantize_per_tensor_affine
 from lamina.ops.nn.normalization import cosine_similarity, rms_norm
 from lamina.ops.nn.patches import channel_shuffle, pixel_shuffle, pixel_unshuffle
-from lamina.ops.nn.pooling.fractional import max_pool1d_with_indices
 from lamina.ops.nn.pooling.max_avg import adaptive_avg_pool1d, avg_pool1d, max_pool1d, max_pool2d, max_pool3d
 from lamina.ops.nn.recurrent.calls import (
     gru,
@@ -306,6 +317,7 @@ from lamina.ops.nn.recurrent.calls import (
     rnn_tanh,
     rnn_tanh_cell,
 )
+from lamina.ops.nn.softmax import log_softmax, softmax
 from lamina.ops.random import distributions as _sampling
 from lamina.ops.random.basic import (
     bernoulli,
@@ -340,25 +352,16 @@ from lamina.ops.reductions.basic import (
     max,
     mean,
     min,
-    norm,
     prod,
     std,
     sum,
     var,
 )
+from lamina.ops.reductions.cumulative import cummax, cummin, cumprod, cumsum, logcumsumexp
 from lamina.ops.reductions.differences import cumulative_trapezoid, diff, gradient, trapezoid, trapz
 from lamina.ops.reductions.histograms import bincount, histc, histogram, histogramdd
-from lamina.ops.reductions.moments import aminmax, corrcoef, cov, std_mean, var_mean
-from lamina.ops.reductions.order_statistics import (
-    cummax,
-    cummin,
-    kthvalue,
-    median,
-    mode,
-    nanmedian,
-    nanquantile,
-    quantile,
-)
+from lamina.ops.reductions.moments import aminmax, corrcoef, cov, nanmean, nansum, std_mean, var_mean
+from lamina.ops.reductions.order_statistics import kthvalue, median, mode, nanmedian, nanquantile, quantile
 from lamina.ops.reductions.segments import segment_reduce
 from lamina.ops.settings import (
     are_deterministic_algorithms_enabled,
@@ -454,6 +457,7 @@ from lamina.ops.spellings.aliases import (
     xlogy_,
     zero_,
 )
+from lamina.ops.spellings.nn_functional import max_pool1d_with_indices
 from lamina.ops.spellings.tensor_types import (
     BFloat16Tensor,
     BoolTensor,
@@ -479,6 +483,7 @@ from lamina.ops.spellings.top_level_linalg import (
     logdet,
     lu,
     lu_solve,
+    norm,
     nuclear_norm,
     orgqr,
     ormqr,
@@ -496,6 +501,8 @@ from lamina.ops.spellings.top_level_nn import (
     batch_norm,
     binary_cross_entropy_with_logits,
     constant_pad_nd,
+    conv_tbc,
+    convolution,
     cosine_embedding_loss,
     ctc_loss,
     dropout,

@@ -2,7 +2,7 @@
 
 from lamina.ops.elementwise.unary import erf, erfc, exp2, expm1, log1p, round
 from lamina.ops.elementwise.unary import sigmoid as expit
-from lamina.ops.nn.activations import log_softmax, softmax
+from lamina.ops.nn.softmax import log_softmax, softmax
 from lamina.ops.reductions.basic import logsumexp
 from lamina.ops.special.bessel import i0, i0e, i1, i1e, sinc, spherical_bessel_j0
 from lamina.ops.special.gamma import digamma, polygamma, zeta

@@ -33,7 +33,7 @@ def test_a_product_is_near_that_with_the_dequantized_matrix(type):
 
 
 def test_gradients_reach_the_input_and_the_bias(device, monkeypatch):
-    monkeypatch.setattr(lamina.ops.nn.quantized_linear, "_SLAB", 16 * 256)
+    monkeypatch.setattr(lamina.ops.rules.quantized, "_SLAB", 16 * 256)
     layer = QuantizedLinear(matrix_of(device=device), inputs(40, device=device))
     x, cotangent = inputs(5, 256, device=device).requires_grad_(), inputs(5, 40, device=device)
     layer(x).backward(cotangent)

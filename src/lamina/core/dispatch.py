@@ -210,6 +210,9 @@ class Op:
     choosing_rule: Callable[..., Any] | None = None
     # Whether it is linear in all its floating-point operands together. The tape then calls its transpose as it is.
     is_linear = False
+    # Whether autocast converts its operands, and to what. None stands for the low precision.
+    is_autocast = False
+    autocast_dtype: dtypes.dtype | None = None
 
     __call__ = bind
 

@@ -24,7 +24,7 @@ from lamina.ops.array.creation import zeros_like
 from lamina.ops.array.ranges import arange
 from lamina.ops.checks import holds
 from lamina.ops.elementwise.arithmetic import where
-from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.nn.activations import log_sigmoid
 from lamina.ops.random.distributions import binomial, poisson
 from lamina.ops.special.statistics import xlog1py, xlogy
 
@@ -55,7 +55,7 @@ class Trials(Distribution):
 
     def _log_chance(self, successes: Operand, failures: Operand) -> Tensor:
         """Of one order of outcomes."""
-        return logsigmoid(self.logits) * successes + logsigmoid(-self.logits) * failures
+        return log_sigmoid(self.logits) * successes + log_sigmoid(-self.logits) * failures
 
     def _noise(self, sample_shape: Shape) -> Tensor:
         return self._param.new_empty(self._extended_shape(sample_shape)).uniform_()
@@ -86,7 +86,7 @@ class Bernoulli(Trials, ExponentialFamily):
         return enumerated(self, arange(2, dtype=self._param.dtype, device=self._param.device), expand)
 
     def _log_normalizer(self, x: Tensor) -> Tensor:
-        return -logsigmoid(-x)
+        return -log_sigmoid(-x)
 
 
 class Geometric(Trials):

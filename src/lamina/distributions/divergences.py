@@ -22,7 +22,7 @@ from lamina.ops.array.creation import full_like
 from lamina.ops.checks import holds
 from lamina.ops.elementwise.arithmetic import where
 from lamina.ops.linalg.solvers import solve_triangular
-from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.nn.activations import log_sigmoid
 from lamina.ops.special.statistics import xlogy
 from lamina.transforms.staging.fused import fused_arithmetic
 
@@ -42,8 +42,8 @@ def _term(p_chance: Tensor, q_chance: Tensor, log_ratio: Tensor) -> Tensor:
 
 @_within(Bernoulli)
 def _bernoulli(p: Bernoulli, q: Bernoulli) -> Tensor:
-    ones = _term(p.probs, q.probs, logsigmoid(p.logits) - logsigmoid(q.logits))
-    return ones + _term(1 - p.probs, 1 - q.probs, logsigmoid(-p.logits) - logsigmoid(-q.logits))
+    ones = _term(p.probs, q.probs, log_sigmoid(p.logits) - log_sigmoid(q.logits))
+    return ones + _term(1 - p.probs, 1 - q.probs, log_sigmoid(-p.logits) - log_sigmoid(-q.logits))
 
 
 @_within(Categorical)

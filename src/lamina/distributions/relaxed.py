@@ -13,7 +13,7 @@ from lamina.distributions.counts import Trials
 from lamina.distributions.distribution import SCALAR, Shape, checked
 from lamina.distributions.transforms import ExpTransform, SigmoidTransform
 from lamina.distributions.utils import clamp_probs, probs_to_logits
-from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.nn.activations import log_sigmoid
 
 
 def _log(x: Any) -> Any:
@@ -42,7 +42,7 @@ class LogitRelaxedBernoulli(Trials):
 
     def log_prob(self, value: Tensor) -> Tensor:
         noise = checked(self, value) * self.temperature - self.logits
-        return logsigmoid(noise) + logsigmoid(-noise) + _log(self.temperature)
+        return log_sigmoid(noise) + log_sigmoid(-noise) + _log(self.temperature)
 
 
 class ExpRelaxedCategorical(OverCategories):

@@ -3,47 +3,40 @@
 from lamina.ops.elementwise.unary import sigmoid, tanh
 from lamina.ops.linalg.distances import pairwise_distance, pdist
 from lamina.ops.linalg.matmul import bilinear, linear
-from lamina.ops.nn.activation_forms import (
-    celu_,
-    elu_,
-    gumbel_softmax,
-    hardtanh_,
-    leaky_relu_,
-    log_softmax,
-    logsigmoid,
-    rrelu,
-    rrelu_,
-    selu_,
-    softmax,
-    softmin,
-    threshold_,
-)
 from lamina.ops.nn.activations import (
     celu,
+    celu_,
     elu,
+    elu_,
     gelu,
     glu,
     hardshrink,
     hardsigmoid,
     hardswish,
     hardtanh,
+    hardtanh_,
     leaky_relu,
+    leaky_relu_,
+    logsigmoid,
     mish,
     prelu,
     relu,
     relu6,
     relu_,
+    rrelu,
+    rrelu_,
     selu,
+    selu_,
     silu,
     softplus,
     softshrink,
     softsign,
     tanhshrink,
     threshold,
+    threshold_,
 )
 from lamina.ops.nn.attention import scaled_dot_product_attention
 from lamina.ops.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from lamina.ops.nn.convolution_gradients import conv_tbc
 from lamina.ops.nn.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
 from lamina.ops.nn.embedding import embedding, one_hot
 from lamina.ops.nn.embedding_bag import embedding_bag
@@ -85,24 +78,8 @@ from lamina.ops.nn.normalization import (
 )
 from lamina.ops.nn.padding import pad
 from lamina.ops.nn.patches import channel_shuffle, fold, pixel_shuffle, pixel_unshuffle, unfold
-from lamina.ops.nn.pooling.fractional import (
-    adaptive_max_pool1d_with_indices,
-    adaptive_max_pool2d_with_indices,
-    adaptive_max_pool3d_with_indices,
-    fractional_max_pool2d,
-    fractional_max_pool2d_with_indices,
-    fractional_max_pool3d,
-    fractional_max_pool3d_with_indices,
-    lp_pool1d,
-    lp_pool2d,
-    lp_pool3d,
-    max_pool1d_with_indices,
-    max_pool2d_with_indices,
-    max_pool3d_with_indices,
-    max_unpool1d,
-    max_unpool2d,
-    max_unpool3d,
-)
+from lamina.ops.nn.pooling.fractional import fractional_max_pool2d, fractional_max_pool3d
+from lamina.ops.nn.pooling.lp_pool import lp_pool1d, lp_pool2d, lp_pool3d
 from lamina.ops.nn.pooling.max_avg import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -117,6 +94,21 @@ from lamina.ops.nn.pooling.max_avg import (
     max_pool2d,
     max_pool3d,
 )
+from lamina.ops.nn.pooling.unpool import max_unpool1d, max_unpool2d, max_unpool3d
+from lamina.ops.nn.softmax import gumbel_softmax, softmin
+from lamina.ops.spellings.nn_functional import (
+    adaptive_max_pool1d_with_indices,
+    adaptive_max_pool2d_with_indices,
+    adaptive_max_pool3d_with_indices,
+    fractional_max_pool2d_with_indices,
+    fractional_max_pool3d_with_indices,
+    log_softmax,
+    max_pool1d_with_indices,
+    max_pool2d_with_indices,
+    max_pool3d_with_indices,
+    softmax,
+)
+from lamina.ops.spellings.top_level_nn import conv_tbc
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -1,4 +1,4 @@
-"""Every tensor function, with the derivative and batching rules of its primitives."""
+"""Every tensor function. The modules that define methods of `Tensor` are imported here, and those are then attached."""
 
 import lamina.devices
 from lamina.ops import einsum, rules
@@ -24,10 +24,9 @@ from lamina.ops.array import (
 from lamina.ops.elementwise import arithmetic, comparison, complex_numbers, floating_point, gcd_lcm, unary
 from lamina.ops.fft import stft
 from lamina.ops.linalg import addmm, distances, matmul
-from lamina.ops.nn import activations, convolution
-from lamina.ops.nn.pooling import max_avg
+from lamina.ops.nn import activations, softmax
 from lamina.ops.random import distributions
-from lamina.ops.reductions import basic, differences, histograms, moments, order_statistics, segments
+from lamina.ops.reductions import basic, cumulative, differences, histograms, moments, order_statistics, segments
 from lamina.ops.special import bessel, gamma, polynomials, statistics, waves
 from lamina.ops.spellings import aliases, tensor_types, top_level_linalg, view_copies
 from lamina.ops.tensor import (

@@ -8,7 +8,6 @@ from functools import cache, wraps
 from typing import Any, TypeVar, overload
 
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
 from lamina.core.dispatch import deliver, state
 from lamina.core.tensor import Tensor
 from lamina.transforms.staging.fused import Fused
@@ -146,6 +145,7 @@ def op(
     converts_for_out: bool = False,
     is_method: bool = True,
     aliases: Sequence[str] = (),
+    autocast: Callable[[Any], Any] | None = None,
 ) -> Callable[[F], F]: ...
 def op(
     function: Any = None,
@@ -156,17 +156,19 @@ def op(
     converts_for_out: bool = False,
     is_method: bool = True,
     aliases: Sequence[str] = (),
+    autocast: Callable[[Any], Any] | None = None,
 ) -> Any:
     """Define a tensor function, and its method under its own name and its `aliases`.
 
     A function that has a parameter `out`, as every fused one does, writes its result there directly. For any other,
     `out=` is added unless `out` is False, and it copies. The dtype of `out` is then the default of a keyword `dtype`;
     with `converts_for_out`, the first operand takes it. With `inplace`, there is also a method with an underscore.
+    `autocast` is `in_low_precision` or `in_full_precision`, for a function whose arguments autocast converts.
     """
 
     def define(function: Any) -> Any:
         public = _with_out(function, converts_for_out) if out and not _takes_out(function) else function
-        public = public if isinstance(function, Fused) else autocasting(public)  # the observer sees a fused one
+        public = autocast(public) if autocast else public
         for name in (function.__name__, *aliases) if is_method else ():
             method(public, name)
             if inplace:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from lamina.core.primitive import Primitive
+
+# What computes one. It takes an array for each result, which it fills, and then one for each operand, with any strides.
+Routine: TypeAlias = Callable[..., None]
 
 
 class HostPrimitive(Primitive):

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 from lamina.core.graphs.schedule import Call
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitives import fft as transforms
 from lamina.core.primitives.special import SpecialFunction
 from lamina.devices.scipy.threads import load_scipy
-
-# Takes an array for each of a call's results, which it fills, and then one for each operand. They have any strides.
-Routine: TypeAlias = Callable[..., None]
 
 
 def routine_for(call: Call, threads: int) -> Callable[[Sequence[Array]], None]:

@@ -19,9 +19,9 @@ from lamina.core.graphs.schedule import Call
 from lamina.core.layout import Shape
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitives import fft as p
+from lamina.core.primitives.host import Routine
 from lamina.core.spec import Spec
 from lamina.devices.cpu.runtime.threads import pool
-from lamina.devices.scipy import Routine
 
 _SLAB_BYTES, _ELEMENTS_PER_THREAD = 1 << 19, 1 << 16
 # SciPy puts neighbouring signals in the lanes of a vector, so a slab of single ones would be slower.

@@ -13,7 +13,7 @@ from lamina.core.errors import IndexOutOfRange
 from lamina.core.graphs.schedule import Call
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitives import linalg as p
-from lamina.devices.scipy import Routine
+from lamina.core.primitives.host import Routine
 from lamina.devices.scipy.close_values import merged_pairs, without_slopes
 from lamina.devices.scipy.threads import BlasThreads
 

@@ -11,7 +11,7 @@ from scipy import special
 from lamina.core.graphs.schedule import Call
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitives import special as p
-from lamina.devices.scipy import Routine
+from lamina.core.primitives.host import Routine
 
 # A function works on this many elements at a time, so that its intermediates stay in the cache.
 _PIECE = 1 << 15

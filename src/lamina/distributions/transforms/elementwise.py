@@ -14,7 +14,7 @@ from lamina.distributions.distribution import Distribution, Shape
 from lamina.distributions.transforms.base import Transform
 from lamina.distributions.utils import _sum_rightmost, broadcast_all
 from lamina.ops.array.creation import full_like
-from lamina.ops.nn.activations import logsigmoid, softplus
+from lamina.ops.nn.activations import log_sigmoid, softplus
 
 
 def inside_unit_interval(x: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ class SigmoidTransform(_Rising):
         return y.log() - (-y).log1p()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return logsigmoid(x) + logsigmoid(-x)
+        return log_sigmoid(x) + log_sigmoid(-x)
 
 
 class SoftplusTransform(_Rising):
@@ -69,7 +69,7 @@ class SoftplusTransform(_Rising):
         return y + (-(-y).expm1()).log()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return logsigmoid(x)
+        return log_sigmoid(x)
 
 
 class TanhTransform(_Rising):
@@ -84,7 +84,7 @@ class TanhTransform(_Rising):
         return y.atanh()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return 2 * (math.log(2) - x + logsigmoid(2 * x))
+        return 2 * (math.log(2) - x + log_sigmoid(2 * x))
 
 
 class CumulativeDistributionTransform(_Rising):

@@ -13,7 +13,7 @@ from lamina.distributions.utils import triangle_side, tril_matrix_to_vec, vec_to
 from lamina.ops.array.creation import eye
 from lamina.ops.array.ranges import arange
 from lamina.ops.linalg.factorizations import cholesky
-from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.nn.activations import log_sigmoid
 from lamina.ops.nn.padding import pad
 
 
@@ -88,7 +88,7 @@ class StickBreakingTransform(Transform):
         return pieces.log() - (1 - pieces.cumsum(-1)).clamp(finfo(y.dtype).tiny).log() + _log_pieces_left(pieces)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return (logsigmoid(_log_pieces_left(x) - x) + y[..., :-1].log()).sum(-1)
+        return (log_sigmoid(_log_pieces_left(x) - x) + y[..., :-1].log()).sum(-1)
 
     def forward_shape(self, shape: Shape) -> Shape:
         return Size((*shape[:-1], _last_size(self, shape) + 1))

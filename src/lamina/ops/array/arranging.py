@@ -1,4 +1,4 @@
-"""Stacks, tiles, turns and grids: NumPy's ways to arrange tensors, made of views and joins."""
+"""Flips, rolls, repeats, tiles and grids, and NumPy's ways to stack tensors."""
 
 from __future__ import annotations
 
@@ -14,12 +14,15 @@ from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.spec import Size, common_device
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import clone, contiguous
+from lamina.ops.array.conversion import clone, contiguous, converted
 from lamina.ops.array.creation import empty, tensor
-from lamina.ops.array.joining import cat, flip, listed_tensors, repeat, stack
-from lamina.ops.array.views import flatten, movedim, reshape, transpose, view_op
+from lamina.ops.array.gathering import index_select
+from lamina.ops.array.joining import cat, listed_tensors, stack
+from lamina.ops.array.scattering import index_add
+from lamina.ops.array.views import existing_dim, flatten, movedim, reshape, transpose, view_op
+from lamina.ops.checks import require_values
 from lamina.ops.promotion import promoted
-from lamina.ops.registry import method, op
+from lamina.ops.registry import method, op, with_numpy_names
 
 concat = concatenate = cat
 
@@ -201,3 +204,84 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     chosen = np.fromiter(itertools.chain.from_iterable(choose(range(len(input)), r)), np.int64).reshape(-1, r)
     return input[tensor(chosen, device=input.device)]
+
+
+@op(out=False)
+def flip(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """A copy with the elements reversed along some dimensions."""
+    flipped = layout.wrap_dims("flip", layout.as_shape(order if dims is None else dims), input.ndim)
+    index = [
+        (size - 1, size, -1) if dim in flipped and size else (0, size, 1) for dim, size in enumerate(input._spec.shape)
+    ]
+    return p.convert(p.slice(input, index=tuple(index)), dtype=input.dtype)
+
+
+@op(out=False)
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
+    """A copy with the elements moved on along `dims`, or in row-major order; those that leave come back in front."""
+    if dims is None or dims in ((), []):
+        return p.reshape(roll(input.flatten(), shifts, 0), shape=input._spec.shape)
+    steps, axes = layout.as_shape([shifts]), layout.as_shape([dims])
+    if len(steps) != len(axes):
+        raise ShapeError(f"roll: shifts {shifts} and dims {dims} are not as many")
+    for step, dim in zip(steps, axes):
+        size = input._spec.shape[dim := existing_dim("roll", input, dim)]
+        moved = step % size if size else 0
+        input = cat(p.split(input, sizes=(size - moved, moved), dim=dim)[::-1], dim)
+    return input
+
+
+@method
+def repeat(input: Tensor, *counts: int | Sequence[int], repeats: Sequence[int] | None = None) -> Tensor:
+    """Copies of the whole tensor, this many along each dimension."""
+    times = layout.as_shape(counts if repeats is None else repeats)
+    if len(times) < input.ndim or any(count < 0 for count in times):
+        raise ShapeError(f"repeat of {input._spec.shape} by {times}: expected a count for every dimension")
+    sizes = (1,) * (len(times) - input.ndim) + input._spec.shape
+    spaced = p.reshape(input, shape=tuple([n for size in sizes for n in (1, size)]))
+    copies = p.fill(
+        spaced, dtype=input.dtype, shape=tuple([n for pair in zip(times, sizes) for n in pair]), device=input.device
+    )
+    return p.reshape(copies, shape=tuple([count * size for count, size in zip(times, sizes)]))
+
+
+def owners(name: str, counts: Tensor, total: int | None = None) -> Tensor:
+    """Each index of a vector as often as its count says. Their `total` is read from the values unless it is given."""
+    dtypes.require(name, counts.dtype, (dtypes.INTEGER,))
+    if counts.ndim != 1:
+        raise ShapeError(f"{name}: expected a vector of counts, got shape {counts._spec.shape}")
+    ends = p.checked(counts, counts >= 0, message=f"{name}: a count cannot be negative, got {{}}").cumsum(0)
+    found = ends[-1:].sum()
+    if total is None:
+        require_values(name, counts)
+        total = int(found)
+    found = p.checked(found, found == total, message=f"{name}: the counts add up to {{}}, and not to {total}")
+    # An element belongs to the run after all those that have ended.
+    ended = index_add(ends.new_zeros(total + 1), 0, p.minimum(ends, found), ends.new_ones(()).expand_as(ends))
+    return ended[:total].cumsum(0)
+
+
+@op(out=False)
+@with_numpy_names
+def repeat_interleave(
+    input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice along `dim`, or each element, as many times over as `repeats` says.
+
+    Given only a vector of counts, each of its indices that many times. `output_size` saves reading their sum.
+    """
+    if repeats is None:
+        return converted(owners("repeat_interleave", input, output_size), input.dtype)
+    if dim is None:
+        input, dim = input.flatten(), 0
+    shape = input._spec.shape
+    size = shape[dim := existing_dim("repeat_interleave", input, dim)]
+    if isinstance(repeats, Tensor):
+        if repeats._spec.shape not in ((), (1,), (size,)):
+            raise ShapeError(f"repeat_interleave: counts of shape {repeats._spec.shape} do not fit {size} slices")
+        return index_select(input, dim, owners("repeat_interleave", repeats.expand(size), output_size))
+    if (count := layout.as_size(repeats)) < 0 or output_size not in (None, size * count):
+        raise ShapeError(f"repeat_interleave: cannot repeat {size} slices {count} times, with {output_size=}")
+    spread = layout.replace_at(shape, dim, size, count)
+    copies = p.fill(input.unsqueeze(dim + 1), dtype=input.dtype, shape=spread, device=input.device)
+    return p.reshape(copies, shape=layout.replace_at(shape, dim, size * count))

@@ -1,13 +1,15 @@
-"""Reading diagonals, and making matrices from them."""
+"""Diagonals and triangles: reading them, and making matrices from them."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from lamina.core import layout
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import clone
+from lamina.ops.array.conversion import clone, contiguous
 from lamina.ops.array.views import flatten, movedim
 from lamina.ops.registry import method, op
 from lamina.transforms.staging.fused import fused
@@ -72,7 +74,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
 
 
 @method
-@autocasting
+@in_full_precision
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
@@ -90,3 +92,26 @@ def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tens
             part = diagonal(part)
         part.fill_(fill_value)
     return input
+
+
+@fused(widen=False)
+def _triangle(input: Tensor, diagonal: Tensor | int, is_upper: bool) -> Tensor:
+    if input.ndim < 2:
+        raise ShapeError(
+            f"{'triu' if is_upper else 'tril'}: expected at least 2 dimensions, got shape {input._spec.shape}"
+        )
+    rows, columns = input._spec.shape[-2:]
+    offset: Any = p.positions(shape=(columns,), device=input.device) - p.positions(shape=(rows, 1), device=input.device)
+    return p.where(offset >= diagonal if is_upper else offset <= diagonal, input, False)
+
+
+@op(inplace=True)
+def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Zero what lies above a diagonal of the last two dimensions."""
+    return _triangle(contiguous(input) if out is None else input, diagonal, False, out=out)
+
+
+@op(inplace=True)
+def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Zero what lies below a diagonal of the last two dimensions."""
+    return _triangle(contiguous(input) if out is None else input, diagonal, True, out=out)

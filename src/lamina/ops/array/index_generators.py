@@ -1,4 +1,4 @@
-"""Functions whose work is to count out indices: repeats of elements, triangles, and positions in a shape."""
+"""Tensors of indices: those of a triangle, and the coordinates of positions in a shape."""
 
 from __future__ import annotations
 
@@ -12,54 +12,7 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import DeviceLike, dtype_or, factory
-from lamina.ops.array.gathering import index_select
 from lamina.ops.array.ranges import arange
-from lamina.ops.array.scattering import index_add
-from lamina.ops.array.views import existing_dim
-from lamina.ops.checks import require_values
-from lamina.ops.registry import op, with_numpy_names
-
-
-def owners(name: str, counts: Tensor, total: int | None = None) -> Tensor:
-    """Each index of a vector as often as its count says. Their `total` is read from the values unless it is given."""
-    dtypes.require(name, counts.dtype, (dtypes.INTEGER,))
-    if counts.ndim != 1:
-        raise ShapeError(f"{name}: expected a vector of counts, got shape {counts._spec.shape}")
-    ends = p.checked(counts, counts >= 0, message=f"{name}: a count cannot be negative, got {{}}").cumsum(0)
-    found = ends[-1:].sum()
-    if total is None:
-        require_values(name, counts)
-        total = int(found)
-    found = p.checked(found, found == total, message=f"{name}: the counts add up to {{}}, and not to {total}")
-    # An element belongs to the run after all those that have ended.
-    ended = index_add(ends.new_zeros(total + 1), 0, p.minimum(ends, found), ends.new_ones(()).expand_as(ends))
-    return ended[:total].cumsum(0)
-
-
-@op(out=False)
-@with_numpy_names
-def repeat_interleave(
-    input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
-) -> Tensor:
-    """Each slice along `dim`, or each element, as many times over as `repeats` says.
-
-    Given only a vector of counts, each of its indices that many times. `output_size` saves reading their sum.
-    """
-    if repeats is None:
-        return converted(owners("repeat_interleave", input, output_size), input.dtype)
-    if dim is None:
-        input, dim = input.flatten(), 0
-    shape = input._spec.shape
-    size = shape[dim := existing_dim("repeat_interleave", input, dim)]
-    if isinstance(repeats, Tensor):
-        if repeats._spec.shape not in ((), (1,), (size,)):
-            raise ShapeError(f"repeat_interleave: counts of shape {repeats._spec.shape} do not fit {size} slices")
-        return index_select(input, dim, owners("repeat_interleave", repeats.expand(size), output_size))
-    if (count := layout.as_size(repeats)) < 0 or output_size not in (None, size * count):
-        raise ShapeError(f"repeat_interleave: cannot repeat {size} slices {count} times, with {output_size=}")
-    spread = layout.replace_at(shape, dim, size, count)
-    copies = p.fill(input.unsqueeze(dim + 1), dtype=input.dtype, shape=spread, device=input.device)
-    return p.reshape(copies, shape=layout.replace_at(shape, dim, size * count))
 
 
 def _elements_below(rows: int, columns: int, offset: int) -> int:

@@ -1,23 +1,19 @@
-"""Sorting, and running sums and products."""
+"""Sorting: `sort`, `argsort` and `topk`."""
 
 from __future__ import annotations
 
 import math
-from functools import partial
 
-from lamina.core import dtypes, layout
+from lamina.core import layout
 from lamina.core import primitives as p
-from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import contiguous, converted, widened
+from lamina.ops.array.conversion import contiguous
 from lamina.ops.array.gathering import gather
-from lamina.ops.array.joining import cat, stack
-from lamina.ops.chunking import by_rows, cuts_along, in_blocks
-from lamina.ops.elementwise.floating_point import logaddexp
+from lamina.ops.array.joining import cat
+from lamina.ops.chunking import by_rows
 from lamina.ops.reductions.basic import ValuesAndIndices
-from lamina.ops.reductions.cumulative import scanned
 from lamina.ops.registry import op
 
 # `topk` sorts only a part of each row if it keeps one element in this many at most, of a tensor at least this large.
@@ -91,40 +87,3 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
         indices = _top(input.detach().movedim(dim, -1), k, largest).movedim(-1, dim)
     indices = contiguous(indices)
     return ValuesAndIndices(gather(input, dim, indices), indices)
-
-
-def _running(combine: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    dim = layout.wrap_dim(f"cum{combine}", dim, input.ndim)
-    input = converted(input, dtype or (input.dtype if input.dtype.is_differentiable else dtypes.int64))
-    return p.scan(input, dim=dim, combine=combine) if input.ndim else input.clone()
-
-
-@op(inplace=True)
-def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """The running sum along `dim`."""
-    return _running("sum", input, dim, dtype)
-
-
-@op(inplace=True)
-def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """The running product along `dim`."""
-    return _running("prod", input, dim, dtype)
-
-
-@op
-def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    """`log(cumsum(exp(input)))`, without overflow."""
-    dtypes.require("logcumsumexp", input.dtype, (dtypes.FLOATING, dtypes.COMPLEX))
-    dim = layout.wrap_dim("logcumsumexp", dim, input.ndim)
-    if not input.ndim or input.shape[dim] < 2:
-        return input.clone()
-    if input.dtype.is_complex:  # the order of the sums picks each logarithm's branch, so they go from left to right
-        first, *others = input.unbind(dim)
-        sums = [first]
-        for term in others:
-            sums.append(logaddexp(sums[-1], term))
-        return stack(sums, dim)
-    # No one shift suits every prefix, so the terms are added in pairs.
-    totals, cuts = widened(input), cuts_along(range(input.ndim), dim)
-    totals = in_blocks("logcumsumexp", partial(scanned, logaddexp, dim), [totals], cuts, 4 * totals.nbytes)
-    return converted(totals, input.dtype).contiguous()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lamina.base.bounded_cache import BoundedCache
+from lamina.core.autocast import LowPrecisionProduct
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
 from lamina.ops.einsum import paths
@@ -15,6 +16,7 @@ from lamina.ops.einsum.equations import EquationError, Notation, from_sublists, 
 from lamina.ops.einsum.networks import Network
 
 _networks: BoundedCache[Network] = BoundedCache("einsums", 1024)
+_EINSUM = LowPrecisionProduct("einsum")
 
 
 def _network(name: str, equation: str | Notation, shapes: Sequence[Shape], optimize: Any) -> Network:
@@ -58,7 +60,7 @@ def einsum(*args: Any, optimize: Any = "auto") -> Tensor:
     of opt_einsum's strategies, one of its optimizers, a path such as `[(1, 2), (0, 1)]`, or False for left to right.
     """
     equation, operands = _equation_and_operands(args)
-    return contract("einsum", equation, operands, paths.checked(optimize))
+    return contract(_EINSUM, equation, operands, paths.checked(optimize))
 
 
 @dataclass(frozen=True)
@@ -76,5 +78,5 @@ class EinsumPlan:
 def einsum_plan(*args: Any, optimize: Any = "auto") -> EinsumPlan:
     """What `einsum` would do with these arguments. It computes nothing, so the operands can be on the meta device."""
     equation, operands = _equation_and_operands(args)
-    network = _network("einsum", equation, shapes_of("einsum_plan", operands), paths.checked(optimize))
+    network = _network(_EINSUM, equation, shapes_of("einsum_plan", operands), paths.checked(optimize))
     return EinsumPlan(paths.as_path(network.pairs), network.operations(), network.largest)

@@ -11,6 +11,7 @@ import numpy as np
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import LowPrecisionProduct
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.tensor import Tensor
@@ -57,7 +58,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, axes: Any = None) -> Tenso
             raise ShapeError(f"tensordot of {left} and {right}: dimensions {dim} and {partner} differ in size")
         of_b[partner] = dim
     output = tuple([label for label in (*of_a, *of_b) if label not in summed])
-    return contract("tensordot", Notation((tuple(of_a), tuple(of_b)), output), (a, b))
+    return contract(LowPrecisionProduct("tensordot"), Notation((tuple(of_a), tuple(of_b)), output), (a, b))
 
 
 @op
@@ -107,4 +108,4 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     terms = ((*first, 1), *[(n, n + 1) for n in range(1, count - 1)], (count - 1, *last))
     sizes = (*(rows or (1,)), *[shape[0] for shape in shapes[1:]], *(columns or (1,)))
     groups = _cheapest_chain(tuple(map(operator.index, sizes)))
-    return contract("multi_dot", Notation(terms, (*first, *last), groups), tensors)
+    return contract(LowPrecisionProduct("multi_dot"), Notation(terms, (*first, *last), groups), tensors)

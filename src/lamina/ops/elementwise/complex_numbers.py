@@ -8,7 +8,7 @@ from lamina.autodiff.conjugate_views import Conjugate, Negative, SignedView, con
 from lamina.autodiff.mutation import value_of
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor
 from lamina.ops.array.views import T, mT
@@ -30,6 +30,7 @@ def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     return p.complex(real, imag, out=out)
 
 
+@in_full_precision
 @fused(widen=False)
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """A complex tensor from magnitudes and angles."""
@@ -132,7 +133,7 @@ def view_as_real(input: Tensor) -> Tensor:
     return p.view_as_real(input)
 
 
-@autocasting
+@in_full_precision
 def view_as_complex(input: Tensor) -> Tensor:
     """A real tensor whose last dimension holds the two parts side by side, as a complex view."""
     result = p.view_as_complex(input)

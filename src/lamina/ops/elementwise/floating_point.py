@@ -8,12 +8,10 @@ from typing import NamedTuple
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import COMPLEX, FLOATING
-from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.ops.array.conversion import converted
 from lamina.ops.elementwise import arithmetic
 from lamina.ops.elementwise.unary import as_float
-from lamina.ops.reductions.basic import Dims
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused, fused_arithmetic
 
@@ -190,21 +188,3 @@ def nan_to_num(
         largest if posinf is None else float(posinf),
         -largest if neginf is None else float(neginf),
     )
-
-
-@fused(widen=False)
-def _without_nan(input: Tensor) -> Tensor:
-    return p.where(input != input, False, input)
-
-
-@op
-def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    """The sum of the elements that are not NaN."""
-    return _without_nan(input).sum(dim, keepdim, dtype=dtype)
-
-
-@op
-def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    """The average of the elements that are not NaN."""
-    dtypes.require("nanmean", input.dtype, (FLOATING, COMPLEX))
-    return nansum(input, dim, keepdim, dtype=dtype) / (input == input).sum(dim, keepdim)

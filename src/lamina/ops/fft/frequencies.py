@@ -11,9 +11,9 @@ from lamina.core.dispatch import deliver
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
+from lamina.ops.array.arranging import roll
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import DeviceLike, dtype_or, positions_in, shaped, tracked
-from lamina.ops.array.joining import roll
 from lamina.ops.array.views import existing_dim
 from lamina.ops.fft.transforms import require_tensor
 from lamina.ops.placement import placed

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives.fft import checked_cover
 from lamina.core.tensor import Tensor
@@ -44,7 +45,7 @@ def _framing(
     return _Framing(size, hop, pad(window, margins) if width < size else window, margins)
 
 
-@op(out=False)
+@op(out=False, autocast=in_full_precision)
 def stft(
     input: Tensor,
     n_fft: int,

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import deliver
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives import fft as fourier
@@ -108,7 +108,9 @@ def _delivered(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     return deliver(name, result, out, may_resize=True)
 
 
-def _family(kind: _Kind) -> tuple[Callable[..., Tensor], Callable[..., Tensor], Callable[..., Tensor]]:
+def _family(
+    kind: _Kind, *, is_hermitian: bool = False
+) -> tuple[Callable[..., Tensor], Callable[..., Tensor], Callable[..., Tensor]]:
     """Functions such as `fft`, `fft2` and `fftn`."""
 
     @with_numpy_names
@@ -141,12 +143,18 @@ def _family(kind: _Kind) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
             kind.name + suffix,
             f"{kind.summary}\n\nOver {extent}; the input is cut or padded with zeros to fit.",
         )
-    return autocasting(family[0]), autocasting(family[1]), autocasting(family[2])
+    if is_hermitian:  # PyTorch's autocast passes over their forms of several dimensions
+        return in_full_precision(over_one), *family[1:]
+    return in_full_precision(over_one), in_full_precision(family[1]), in_full_precision(family[2])
 
 
 fft, fft2, fftn = _family(_Kind("fft", "The discrete Fourier transform.", False))
 ifft, ifft2, ifftn = _family(_Kind("ifft", "The inverse discrete Fourier transform.", True))
 rfft, rfft2, rfftn = _family(_Kind("rfft", "The first half of a real signal's spectrum.", False, takes_real=True))
 irfft, irfft2, irfftn = _family(_Kind("irfft", "A real signal, from half of its spectrum.", True, gives_real=True))
-hfft, hfft2, hfftn = _family(_Kind("hfft", "The real spectrum, from half a Hermitian signal.", False, gives_real=True))
-ihfft, ihfft2, ihfftn = _family(_Kind("ihfft", "Half a Hermitian signal, from its spectrum.", True, takes_real=True))
+hfft, hfft2, hfftn = _family(
+    _Kind("hfft", "The real spectrum, from half a Hermitian signal.", False, gives_real=True), is_hermitian=True
+)
+ihfft, ihfft2, ihfftn = _family(
+    _Kind("ihfft", "Half a Hermitian signal, from its spectrum.", True, takes_real=True), is_hermitian=True
+)

@@ -1,4 +1,4 @@
-"""Products that are added to a tensor, as in BLAS: `beta * input + alpha * product`.
+"""`addmm` and its kin, as in BLAS: `beta * input + alpha * product`.
 
 If `beta` is 0, the values of `input` are ignored, NaN and all.
 """
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.autocast import in_low_precision
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor, spec_of
@@ -64,7 +65,7 @@ def _with_product(
     return _accumulated(name, converted(input, out_dtype), of_ranks(name, a, b, ranks, unrounded=True), dtype, *factors)
 
 
-@op(inplace=True)
+@op(inplace=True, autocast=in_low_precision)
 @_with_older_order
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, out_dtype: DType | None = None, beta: Operand = 1, alpha: Operand = 1
@@ -80,7 +81,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: 
     return _with_product("addmv", input, mat, vec, (2, 1), None, beta, alpha)
 
 
-@op(inplace=True)
+@op(inplace=True, autocast=in_low_precision)
 @_with_older_order
 def baddbmm(
     input: Tensor,
@@ -95,7 +96,7 @@ def baddbmm(
     return _with_product("baddbmm", input, batch1, batch2, (3, 3), out_dtype, beta, alpha)
 
 
-@op(inplace=True)
+@op(inplace=True, autocast=in_low_precision)
 @_with_older_order
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     """`beta * input + alpha * (batch1 @ batch2).sum(0)`"""

@@ -8,15 +8,16 @@ from functools import partial
 from lamina.autodiff.mutation import is_differentiated
 from lamina.core import dtypes, layout
 from lamina.core import primitives as prims
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
 from lamina.ops.array.creation import positions_in, shaped
 from lamina.ops.chunking import Cut, in_blocks
-from lamina.ops.reductions.basic import norm, safe_sqrt
+from lamina.ops.reductions.basic import safe_sqrt
 from lamina.ops.registry import op
+from lamina.ops.spellings.top_level_linalg import norm
 from lamina.transforms.staging.fused import fused
 
 # For each `compute_mode`, how many rows either operand may have before Euclidean distances come from a product.
@@ -47,7 +48,7 @@ def _from_product(x1: Tensor, x2: Tensor) -> Tensor:
     return safe_sqrt(prims.where(squares < 0, 0, squares))
 
 
-@autocasting
+@in_full_precision
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The `p`-norm distance from each row of `x1` to each row of `x2`: (..., P, M) and (..., R, M) give (..., P, R)."""
     if compute_mode not in _DIRECT_ROWS:

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from lamina.autodiff.tape.recording import with_direct_vjp
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.ops.array.joining import triu
+from lamina.ops.array.diagonals import triu
 from lamina.ops.linalg.matrices import adjoint, divide_left, function, identity_like, sizes, unit_lower
+from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
 
 
@@ -89,13 +91,13 @@ def factor_cholesky(name: str, a: Tensor, upper: bool, checks: bool) -> Cholesky
     return CholeskyAndInfo(adjoint(factor) if upper else factor, status)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular `L` with `A = L @ L.mH`, or with `upper` its adjoint. Only that triangle of `A` is read."""
     return factor_cholesky("linalg.cholesky", A, upper, True).L
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyAndInfo:
     """`cholesky`, and in place of an error the order of the first leading minor that is not positive, or 0."""
     return factor_cholesky("linalg.cholesky_ex", A, upper, check_errors)
@@ -167,7 +169,7 @@ def ldl_factor_ex(A: Tensor, *, hermitian: bool = False, check_errors: bool = Fa
     return LDLFactorsAndInfo(*_ldl("linalg.ldl_factor_ex", A, hermitian, check_errors))
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """`A = Q @ R`: orthonormal columns and an upper triangle. Q is square in mode "complete", and empty in mode "r".
 
@@ -194,7 +196,7 @@ def reflect(name: str, packed: Tensor, tau: Tensor, x: Tensor, *, is_adjoint: bo
     return x - scaled @ divide_left(coupling, adjoint(vectors) @ x, is_upper=True, is_unit=True)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     """The first columns of the product of the reflectors below `A`'s diagonal, as `geqrf` leaves them."""
     _, m, n = sizes("linalg.householder_product", A)

@@ -7,7 +7,7 @@ from functools import cache
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.autocast import in_full_precision
+from lamina.core.autocast import LowPrecisionProduct, in_full_precision, in_low_precision
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives.products import Labels
@@ -19,6 +19,7 @@ from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
 
 _ROW, _INNER, _COLUMN = range(3)
+_MATMUL, _MM, _BMM, _INNER_PRODUCT, _LINEAR = map(LowPrecisionProduct, ("matmul", "mm", "bmm", "inner", "linear"))
 
 
 @cache
@@ -57,7 +58,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
             _without_broadcast(input, left, right_sizes),
             _without_broadcast(other, right, left_sizes),
         )
-    return p.contract(input, other, labels=(left, right, result), name="matmul", out=out)
+    return p.contract(input, other, labels=(left, right, result), name=_MATMUL, out=out)
 
 
 def product_of(name: str, a: Tensor, b: Tensor, labels: Labels, unrounded: bool, out: Tensor | None = None) -> Tensor:
@@ -96,7 +97,7 @@ def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     if not input.ndim or not other.ndim:
         return p.mul(input, other, out=out)
     left, right = tuple(range(1, input.ndim)), tuple(range(input.ndim, input.ndim + other.ndim - 1))
-    return p.contract(input, other, labels=((*left, 0), (*right, 0), left + right), name="inner", out=out)
+    return p.contract(input, other, labels=((*left, 0), (*right, 0), left + right), name=_INNER_PRODUCT, out=out)
 
 
 @op
@@ -117,13 +118,13 @@ def widens(name: str, input: Tensor, out_dtype: DType | None) -> bool:
 @op
 def mm(input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
-    return of_ranks("mm", input, mat2, (2, 2), out, unrounded=widens("mm", input, out_dtype))
+    return of_ranks(_MM, input, mat2, (2, 2), out, unrounded=widens("mm", input, out_dtype))
 
 
 @op
 def bmm(input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """The products of two batches of matrices."""
-    return of_ranks("bmm", input, mat2, (3, 3), out, unrounded=widens("bmm", input, out_dtype))
+    return of_ranks(_BMM, input, mat2, (3, 3), out, unrounded=widens("bmm", input, out_dtype))
 
 
 @op
@@ -134,6 +135,7 @@ def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     return p.mul(input[:, None], vec2, out=out)
 
 
+@in_low_precision
 @fused(widen=False)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`"""
@@ -144,7 +146,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     batch, features = tuple(range(3, input.ndim + 2)), (_COLUMN,) * (weight.ndim - 1)
     labels = (*batch, _INNER), (*features, _INNER), (*batch, *features)
     # A GPU would have to write float32 sums to memory and read them again, which can take as long as the product.
-    product = product_of("linear", input, weight, labels, bias is not None and not input.device.is_accelerator)
+    product = product_of(_LINEAR, input, weight, labels, bias is not None and not input.device.is_accelerator)
     if bias is None:
         return product
     return converted(product + p.expand(bias, shape=product._spec.shape), dtypes.promote_types(input.dtype, bias.dtype))

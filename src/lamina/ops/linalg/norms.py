@@ -9,6 +9,7 @@ from typing import Any
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision, in_low_precision
 from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
@@ -20,6 +21,7 @@ from lamina.ops.linalg.matrices import function, sizes
 from lamina.ops.linalg.solvers import invert
 from lamina.ops.linalg.spectra import svdvals
 from lamina.ops.reductions import basic
+from lamina.ops.registry import op
 
 Dims = int | Sequence[int] | None
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -42,7 +44,7 @@ def vector_norm(
         raise TypeError(f"{name}: the order must be a real number, not {ord!r}")
     if (ord < 0 or ord == math.inf) and any(not x._spec.shape[axis] for axis in basic.axes_of(name, x, dim)):
         raise ShapeError(f"{name}: an empty dimension of {x._spec.shape} has no norm of order {ord}")
-    return basic.norm(x, ord, dim, keepdim)
+    return basic.p_norm(x, ord, dim, keepdim)
 
 
 def _check_order(name: str, order: Any) -> None:
@@ -69,7 +71,7 @@ def matrix_norm(
     if x.ndim < 2 or len(dim) != 2 or len(axes := {layout.wrap_dim(name, axis, x.ndim): 0 for axis in dim}) != 2:
         raise ShapeError(f"{name}: expected two different dimensions of {x._spec.shape}, got {tuple(dim)}")
     if ord == "fro":
-        return basic.norm(x, 2, tuple(axes), keepdim)
+        return basic.p_norm(x, 2, tuple(axes), keepdim)
     moved = x.movedim(tuple(axes), (-2, -1))
     if ord in ("nuc", 2, -2):
         result = svdvals(moved).sum(-1) if ord == "nuc" else _extreme(svdvals(moved), ord)
@@ -92,7 +94,7 @@ def norm(
     return vector_norm(A, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """The condition number, `matrix_norm(A, p) * matrix_norm(inv(A), p)`. It is infinite for a singular matrix."""
     order: Any = 2 if p is None else p
@@ -109,7 +111,7 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     return product.masked_fill(is_singular, math.inf)
 
 
-@function
+@op(is_method=False, autocast=in_low_precision)
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The sum of `conj(x) * y` along `dim`."""
     dtypes.require("linalg.vecdot", x.dtype, (FLOATING, COMPLEX))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
@@ -76,7 +77,7 @@ def _solve(name: str, a: Tensor, b: Tensor, left: bool, checks: bool) -> tuple[T
     return x[..., 0] if is_vector else x if left else adjoint_of(x), status
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The `X` with `A @ X = B`, or else `X @ A = B`. `B` may be a vector, or one for each matrix."""
     return _solve("linalg.solve", A, B, left, True)[0]
@@ -95,13 +96,13 @@ def invert(name: str, a: Tensor, checks: bool = True) -> InverseAndInfo:
     return InverseAndInfo(linalg.solve(a, eye, factors, pivots, is_adjoint=False), status)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def inv(A: Tensor) -> Tensor:
     """The inverse. To multiply by it, `solve` is faster and more accurate."""
     return invert("linalg.inv", A).inverse
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseAndInfo:
     """`inv`, and in place of an error the position from 1 of the first zero pivot, or 0."""
     return invert("linalg.inv_ex", A, check_errors)
@@ -115,7 +116,7 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
     return divide_left(a, b, **params) if left else divide_right(b, a, **params)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
     """`solve` with the results of `lu_factor`, for their matrix or its adjoint."""
     check_pivots(name := "linalg.lu_solve", LU, pivots)
@@ -185,7 +186,7 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
     return power
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     """The inverse of the matrix whose rows are the first `ind` dimensions; the two groups of dimensions swap places."""
     rows, columns = A._spec.shape[:ind], A._spec.shape[ind:]
@@ -194,7 +195,7 @@ def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     return invert("linalg.tensorinv", A.reshape(n, n)).inverse.reshape((*columns, *rows))
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tensor:
     """The `X` with `tensordot(A, X, X.ndim) = B`, once `dims` of `A` are moved to its end."""
     if dims:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from lamina.autodiff.mutation import is_differentiated
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import state
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
@@ -15,6 +16,7 @@ from lamina.core.tensor import Tensor
 from lamina.ops.checks import holds
 from lamina.ops.linalg.matrices import adjoint, common_batch, epsilon, function, in_batch, real_part, sizes
 from lamina.ops.linalg.solvers import holds_vectors
+from lamina.ops.registry import op
 
 Tolerance = float | Tensor | None
 
@@ -49,7 +51,7 @@ def _hermitian(name: str, a: Tensor, triangle: str) -> dict[str, Any]:
     return {"is_upper": triangle in "Uu", "name": name}
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def eigh(A: Tensor, UPLO: str = "L", *, as_matrix: bool = False) -> Eigenpairs:
     """The ascending eigenvalues of the Hermitian matrix with this triangle, and its eigenvectors as columns.
 
@@ -59,21 +61,21 @@ def eigh(A: Tensor, UPLO: str = "L", *, as_matrix: bool = False) -> Eigenpairs:
     return Eigenpairs(core if as_matrix else values, vectors)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`. The vectors are computed only if a derivative needs them."""
     params = _hermitian("linalg.eigvalsh", A, UPLO)
     return linalg.eigh(A, **params)[0] if _needs_vectors(A) else linalg.eigvalsh(A, **params)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def eig(A: Tensor) -> Eigenpairs:
     """The complex eigenvalues of any square matrix, in no order, and its eigenvectors as columns of length one."""
     sizes("linalg.eig", A, is_square=True)
     return Eigenpairs(*linalg.eig(A, name="linalg.eig"))
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def eigvals(A: Tensor) -> Tensor:
     """The eigenvalues of `eig`."""
     sizes(name := "linalg.eigvals", A, is_square=True)
@@ -86,7 +88,7 @@ def _check_driver(name: str, a: Tensor, driver: str | None) -> None:
         raise RuntimeError(f"{name}: driver={driver!r} names a CUDA routine; leave it out")
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None, as_matrix: bool = False) -> SVD:
     """`A = U @ diag(S) @ Vh`, with `S` descending. `U` and `Vh` are square if `full_matrices`.
 
@@ -97,7 +99,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None, as_
     return SVD(u, core if as_matrix else s, vh)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, descending."""
     _check_driver(name := "linalg.svdvals", A, driver)
@@ -136,7 +138,7 @@ def _cutoff(a: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) -> Any:
     return p.maximum(values.amax(-1, keepdim=True) * rtol, 0 if atol is None else atol)
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def matrix_rank(
     A: Tensor, tol: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
 ) -> Tensor:
@@ -171,7 +173,7 @@ def pinv(
     return _inverted(A, u, values, v, size > _cutoff(A, size, atol, rtol if rcond is None else rcond))
 
 
-@function
+@op(is_method=False, autocast=in_full_precision)
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
     """The shortest `X` that minimizes `norm(A @ X - B)`.
 

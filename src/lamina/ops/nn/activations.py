@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.autocast import in_low_precision
 from lamina.core.dtypes import COMPLEX, FLOATING, INTEGER
-from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.views import existing_dim
 from lamina.ops.checks import require_floats
-from lamina.ops.nn.spatial import laid_out, per_channel
-from lamina.ops.reductions.basic import axes_of, count_along
+from lamina.ops.nn.spatial import per_channel
+from lamina.ops.random import basic
+from lamina.ops.random.generators import Generator, reserve
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
 
@@ -85,7 +85,7 @@ def _prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _leaky_relu(input, p.reshape(weight, shape=()) if weight.numel() == 1 else per_channel(weight, input.ndim))
 
 
-@op(out=False)
+@op(out=False, autocast=in_low_precision)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with learned slopes: one, or one for each channel along dimension 1."""
     if input.dtype is not weight.dtype:
@@ -201,13 +201,13 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @fused
-def logsigmoid(input: Tensor) -> Tensor:
+def log_sigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, without overflow."""
     require_floats("logsigmoid", input)
     return p.minimum(input, 0) - p.log1p(p.exp(-p.abs(input)))
 
 
-@logsigmoid.jvp
+@log_sigmoid.jvp
 def _(result: Tensor, input: Tensor, dot: Tensor) -> Tensor:
     return dot * p.sigmoid(-input)
 
@@ -250,6 +250,9 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return _threshold(input, number(threshold), number(value), out=input if inplace else None)
 
 
+_threshold_at = threshold  # for `threshold_`, whose parameter hides the name
+
+
 @fused
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
@@ -261,67 +264,75 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * p.sigmoid(gates)
 
 
-def _below_peak(name: str, input: Tensor, axes: tuple[int, ...]) -> Tensor:
-    require_floats(name, input)
-    return input - p.amax(input, axes=axes) if count_along(input, axes) else input
+def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`elu`, in place."""
+    return elu(input, alpha, True)
+
+
+def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(sigmoid(input))`, without overflow. As in PyTorch, it is row-major whatever the input is."""
+    result = log_sigmoid(input, out=out)
+    return result.contiguous() if out is None else result
+
+
+def selu_(input: Tensor) -> Tensor:
+    """`selu`, in place."""
+    return selu(input, True)
+
+
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`celu`, in place."""
+    return celu(input, alpha, True)
+
+
+def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`hardtanh`, in place."""
+    return hardtanh(input, min_val, max_val, True)
+
+
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`leaky_relu`, in place."""
+    return leaky_relu(input, negative_slope, True)
+
+
+def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
+    """`threshold`, in place."""
+    return _threshold_at(input, threshold, value, True)
 
 
 @fused
-def _softmax(input: Tensor, dim: int) -> Tensor:
-    axes = axes_of("softmax", input, dim)
-    weights = p.exp(_below_peak("softmax", input, axes))
-    return weights * (1 / p.sum(weights, axes=axes))
+def _rrelu(input: Tensor, seed: Tensor, offset: Tensor, lower: float, width: float) -> Tensor:
+    require_floats("rrelu", input)
+    return p.where(
+        input > 0, input, input * (lower + width * converted(basic.uniform(input, seed, offset), input.dtype))
+    )
 
 
-@_softmax.jvp
-def _(result: Tensor, input: Tensor, dim: int, dot: Tensor) -> Tensor:
-    weighted = dot * result
-    return weighted - result * p.sum(weighted, axes=axes_of("softmax", input, dim))
-
-
-@fused
-def _log_softmax(input: Tensor, dim: int) -> Tensor:
-    axes = axes_of("log_softmax", input, dim)
-    shifted = _below_peak("log_softmax", input, axes)
-    return shifted - p.log(p.sum(p.exp(shifted), axes=axes))
-
-
-@_log_softmax.jvp
-def log_softmax_tangent(result: Tensor, input: Tensor, dim: int, dot: Tensor) -> Tensor:
-    return dot - p.sum(dot * p.exp(result), axes=axes_of("log_softmax", input, dim))
-
-
-def implicit_dim(name: str, input: Tensor, stacklevel: int = 3) -> int:
-    dim = 0 if input.ndim in (0, 1, 3) else 1
-    warnings.warn(f"{name}: no dim was given, so dim={dim} is used; pass it explicitly", stacklevel=stacklevel)
-    return dim
-
-
-@op
-def softmax(
+def rrelu(
     input: Tensor,
-    dim: int | None = None,
-    dtype: DType | None = None,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
     *,
-    axis: int | None = None,
-    out: Tensor | None = None,
+    generator: Generator | None = None,
 ) -> Tensor:
-    """Exponentiate and normalize along `dim`, so that each slice sums to one."""
-    dim = axis if dim is None else dim
-    result = _softmax(converted(input, dtype), implicit_dim("softmax", input) if dim is None else dim, out=out)
-    return laid_out(result) if out is None else result
+    """`leaky_relu` with each slope drawn evenly from `lower` to `upper` in training, and with their mean otherwise."""
+    if not lower <= upper:
+        raise RuntimeError(f"rrelu: lower {lower} is greater than upper {upper}")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    draw = reserve(generator, input.numel(), input.device)
+    result = _rrelu(input, *draw, float(lower), float(upper - lower), out=input if inplace else None)
+    return result if inplace else result.contiguous()
 
 
-@op
-def log_softmax(
+def rrelu_(
     input: Tensor,
-    dim: int | None = None,
-    dtype: DType | None = None,
-    *,
-    axis: int | None = None,
-    out: Tensor | None = None,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Generator | None = None,
 ) -> Tensor:
-    """`log(softmax(input, dim))`, without overflow."""
-    dim = axis if dim is None else dim
-    result = _log_softmax(converted(input, dtype), implicit_dim("log_softmax", input) if dim is None else dim, out=out)
-    return laid_out(result) if out is None else result
+    """`rrelu`, in place."""
+    return rrelu(input, lower, upper, training, True, generator=generator)

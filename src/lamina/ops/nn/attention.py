@@ -9,7 +9,7 @@ from typing import Any
 from lamina.autodiff.tape.recording import with_direct_vjp
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_low_precision
 from lamina.core.dispatch import state
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor, alias
@@ -97,7 +97,7 @@ def _in_four_dimensions(
     return [*[flattened(x, batch, own) for x in (query, key, value)], mask], leading
 
 
-@autocasting
+@in_low_precision
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

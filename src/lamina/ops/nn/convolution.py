@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from lamina.core import primitives as p
+from lamina.core.autocast import in_low_precision
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
@@ -40,11 +41,13 @@ def _by_parts(primitive: Primitive, image: Tensor, filters: Tensor, **params: An
     return p.complex(convolve(a, c) - convolve(b, d), convolve(a, d) + convolve(b, c))
 
 
+@in_low_precision
 @fused(widen=False)
 def _convolution(image: Tensor, filters: Tensor, bias: Tensor | None, sliding: Sliding) -> Tensor:
     return _biased(p.convolution, image, filters, bias, sliding=sliding)
 
 
+@in_low_precision
 @fused(widen=False)
 def _conv_transpose(input: Tensor, filters: Tensor, bias: Tensor | None, sliding: Sliding, extra: Shape) -> Tensor:
     size = tuple(

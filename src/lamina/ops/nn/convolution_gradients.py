@@ -1,4 +1,4 @@
-"""Convolution under other arguments, and its gradients as functions."""
+"""The gradients of a convolution as functions, for `nn.grad`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 from lamina.core import layout
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitives.products import Sliding
@@ -15,32 +14,6 @@ from lamina.core.tensor import Tensor
 from lamina.ops.nn import convolution as c
 from lamina.ops.nn.spatial import PerDimension
 from lamina.ops.registry import named
-
-
-def convolution(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: PerDimension,
-    padding: PerDimension,
-    dilation: PerDimension,
-    transposed: bool,
-    output_padding: PerDimension,
-    groups: int,
-) -> Tensor:
-    """The convolution, or the transposed one, of as many dimensions as the weight has taps."""
-    if not 3 <= weight.ndim <= 5:
-        raise ShapeError(f"convolution: expected a weight of 3 to 5 dimensions, got shape {weight._spec.shape}")
-    if transposed:
-        spread = (c.conv_transpose1d, c.conv_transpose2d, c.conv_transpose3d)[weight.ndim - 3]
-        return spread(input, weight, bias, stride, padding, output_padding, groups, dilation)
-    return (c.conv1d, c.conv2d, c.conv3d)[weight.ndim - 3](input, weight, bias, stride, padding, dilation, groups)
-
-
-@autocasting
-def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
-    """`conv1d` of (time, batch, in) with filters (taps, in, out)."""
-    return c.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1).contiguous()
 
 
 def _checked(name: str, rank: int, image: Shape, filters: Shape, result: Tensor, *settings: Any) -> Sliding:

@@ -9,7 +9,7 @@ from functools import reduce
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
@@ -86,7 +86,7 @@ def _grid_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, alig
     return p.reshape(p.sum(terms, axes=tuple(range(2, 2 + rank))), shape=(batch, channels, *grid._spec.shape[1:-1]))
 
 
-@autocasting
+@in_full_precision
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:

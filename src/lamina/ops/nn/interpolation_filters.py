@@ -1,4 +1,4 @@
-"""Resizing one dimension with a filter of several taps: cubic, against aliasing, and in fixed point for bytes."""
+"""Bicubic and antialiased resizing of one dimension, and its fixed-point form for bytes."""
 
 from __future__ import annotations
 

@@ -17,7 +17,8 @@ from lamina.ops.nn.padding import pad
 from lamina.ops.nn.pooling.max_avg import avg_pool2d
 from lamina.ops.nn.spatial import laid_out, per_channel, with_gradient_laid_out
 from lamina.ops.promotion import promoted
-from lamina.ops.reductions.basic import Axes, Dims, count_along, norm
+from lamina.ops.reductions.basic import Axes, Dims, count_along
+from lamina.ops.spellings.top_level_linalg import norm
 from lamina.transforms.staging.fused import fused, fused_arithmetic, keeping_order
 
 

@@ -1,4 +1,4 @@
-"""Functions that combine elements along dimensions."""
+"""The common reductions: sums, extremes, means and variances."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
 from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
@@ -63,7 +64,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType 
     return _reduce(input, p.sum, axes_of("sum", input, dim), keepdim, dtype and dtypes.checked("sum", dtype))
 
 
-@op
+@op(autocast=in_full_precision)
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product. Integers and booleans multiply to int64."""
     return _reduce(input, p.prod, axes_of("prod", input, dim), keepdim, dtype and dtypes.checked("prod", dtype))
@@ -265,13 +266,6 @@ def _norm(input: Tensor, order: object, axes: Axes, keepdim: bool) -> Tensor:
     return _finish(result, axes, keepdim)
 
 
-@op
-def norm(
-    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
-) -> Tensor:
-    """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc", `linalg.matrix_norm`."""
-    if isinstance(p, str) and p != "fro":
-        from lamina.ops.linalg import norms  # which is built on this module
-
-        return norms.norm(input, p, dim, keepdim, dtype=dtype)
-    return _norm(converted(input, dtype), 2.0 if p in (None, "fro") else float(p), axes_of("norm", input, dim), keepdim)
+def p_norm(input: Tensor, order: float, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The norm of the elements along `dim`, taken as one vector."""
+    return _norm(input, float(order), axes_of("norm", input, dim), keepdim)

@@ -1,4 +1,4 @@
-"""Statistics that come in pairs, and covariances."""
+"""Statistics that come in pairs or pass over NaN, and covariances."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.dtypes import COMPLEX, FLOATING
+from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.checks import holds
 from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.reductions.basic import Dims, amax, amin, mean, std, var
 from lamina.ops.registry import op
+from lamina.transforms.staging.fused import fused
 
 
 class MinAndMax(NamedTuple):
@@ -102,3 +105,21 @@ def corrcoef(input: Tensor) -> Tensor:
     found = covariances / deviations[:, None] / deviations
     # Rounding may carry a coefficient just past 1.
     return p.complex(found.real.clamp(-1, 1), found.imag.clamp(-1, 1)) if found.is_complex() else found.clamp(-1, 1)
+
+
+@fused(widen=False)
+def _without_nan(input: Tensor) -> Tensor:
+    return p.where(input != input, False, input)
+
+
+@op
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return _without_nan(input).sum(dim, keepdim, dtype=dtype)
+
+
+@op
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The average of the elements that are not NaN."""
+    dtypes.require("nanmean", input.dtype, (FLOATING, COMPLEX))
+    return nansum(input, dim, keepdim, dtype=dtype) / (input == input).sum(dim, keepdim)

@@ -1,4 +1,4 @@
-"""Elements chosen by their rank: running extremes, medians, modes and quantiles."""
+"""Elements chosen by their rank: medians, modes and quantiles."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 from lamina.autodiff.mutation import is_differentiated
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
-from lamina.core.primitive import Primitive
 from lamina.core.primitives.reductions import EmptyReduction
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
@@ -19,53 +19,10 @@ from lamina.ops.array.sorting import argsort, sort
 from lamina.ops.array.unique import run_starts
 from lamina.ops.chunking import by_rows
 from lamina.ops.reductions.basic import ValuesAndIndices, axes_of
+from lamina.ops.reductions.cumulative import last_marked, places_along
 from lamina.ops.registry import op
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
-
-
-def _places(rows: Tensor) -> Tensor:
-    return p.positions(shape=rows._spec.shape[-1:], device=rows.device)
-
-
-def _running(extreme: Primitive, rows: Tensor) -> Tensor:
-    """The running maximum or minimum along the last dimension.
-
-    That of neighbouring pairs gives every second result, and one more step the others, so the work is linear.
-    """
-    if (length := rows.shape[-1]) < 2:
-        return rows
-    odd = _running(extreme, extreme(rows[..., : length - 1 : 2], rows[..., 1::2]))
-    result = rows.new_empty(rows.shape)
-    result[..., :1], result[..., 1::2] = rows[..., :1], odd
-    result[..., 2::2] = extreme(odd[..., : (length - 1) // 2], rows[..., 2::2])
-    return result
-
-
-def _last_marked(marks: Tensor) -> Tensor:
-    """For each place in the last dimension, the latest one up to it that is marked."""
-    return _running(p.maximum, p.where(marks, _places(marks), 0))
-
-
-def _records(name: str, extreme: Primitive, input: Tensor, dim: int) -> ValuesAndIndices:
-    dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
-    dim = layout.wrap_dim(name, dim, input.ndim)
-    rows = with_a_dim(input.detach()).movedim(dim, -1)
-    indices = by_rows(name, lambda x: _last_marked((x == _running(extreme, x)) | (x != x)), rows, 16)
-    indices = contiguous(indices.movedim(-1, dim)).reshape(input.shape)
-    return ValuesAndIndices(gather(input, dim, indices), indices)
-
-
-@op
-def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
-    """The largest element so far along `dim`, or NaN after one, and the last index that holds it."""
-    return _records("cummax", p.maximum, input, dim)
-
-
-@op
-def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
-    """The smallest element so far along `dim`, or NaN after one, and the last index that holds it."""
-    return _records("cummin", p.minimum, input, dim)
 
 
 def _ranked(
@@ -139,7 +96,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
     """The commonest element along `dim`, the smallest if there are several, and the last index that holds it."""
 
     def rank(rows: Tensor, order: Tensor) -> Tensor:
-        return (_places(rows) - _last_marked(run_starts(gather(rows, -1, order)))).argmax(-1, keepdim=True)
+        return (places_along(rows) - last_marked(run_starts(gather(rows, -1, order)))).argmax(-1, keepdim=True)
 
     return _ranked("mode", input, dim, keepdim, rank)
 
@@ -183,7 +140,7 @@ def _quantile(
     return contiguous(result).movedim(-1, 0).reshape(*q.shape, *kept)
 
 
-@op
+@op(autocast=in_full_precision)
 def quantile(
     input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
@@ -194,7 +151,7 @@ def quantile(
     return _quantile("quantile", input, q, dim, keepdim, interpolation, skips_nan=False)
 
 
-@op
+@op(autocast=in_full_precision)
 def nanquantile(
     input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:

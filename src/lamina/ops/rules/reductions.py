@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.ops.array.joining import flip
-from lamina.ops.array.sorting import cumprod, cumsum
+from lamina.ops.array.arranging import flip
+from lamina.ops.reductions.cumulative import cumprod, cumsum
 from lamina.ops.rules.batching import (
     along_dim,
     batching,

@@ -12,8 +12,8 @@ from typing import Any
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
-from lamina.ops.reductions.basic import norm
 from lamina.ops.registry import METHODS, named
+from lamina.ops.spellings.top_level_linalg import norm
 
 # These apply the method of their name, and have an in-place form.
 _METHODS = """abs acos add asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp lgamma log

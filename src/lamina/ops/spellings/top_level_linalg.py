@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.autocast import in_full_precision
+from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.ops.array.conversion import converted
 from lamina.ops.einsum import multi_dot
 from lamina.ops.linalg import factorizations, norms, solvers, spectra
 from lamina.ops.linalg.factorizations import QR
 from lamina.ops.linalg.matrices import adjoint, divide_left, identity_like, sizes
-from lamina.ops.reductions.basic import Dims, norm
+from lamina.ops.reductions.basic import Dims, p_norm
 from lamina.ops.registry import op
 
 
@@ -34,7 +37,7 @@ class TriangularSolution(NamedTuple):
     cloned_coefficient: Tensor
 
 
-@op
+@op(autocast=in_full_precision)
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> USV:
     """`linalg.svd`, thin by default, with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     batch, m, n = sizes("svd", input)
@@ -44,26 +47,26 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> USV:
     return USV(u, s, adjoint(vh))
 
 
-@op
+@op(autocast=in_full_precision)
 def qr(input: Tensor, some: bool = True) -> QR:
     """`linalg.qr`, reduced if `some` and else complete."""
     return factorizations.qr(input, "reduced" if some else "complete")
 
 
-@op
+@op(autocast=in_full_precision)
 def geqrf(input: Tensor) -> Reflectors:
     """LAPACK's compact QR: `R` with Householder reflectors beneath it, and their scales. It has no derivative."""
     sizes("geqrf", input)
     return Reflectors(*factorizations.without_derivative("geqrf", linalg.householder, input))
 
 
-@op
+@op(autocast=in_full_precision)
 def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     """`linalg.householder_product`"""
     return factorizations.householder_product(input, input2)
 
 
-@op
+@op(autocast=in_full_precision)
 def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     """`input3` multiplied from one side by the square `Q` that `geqrf`'s results stand for, or by its adjoint."""
     _, m, _ = sizes("ormqr", input)
@@ -75,7 +78,7 @@ def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, tran
     return adjoint(factorizations.reflect("ormqr", input, input2, adjoint(input3), is_adjoint=not transpose))
 
 
-@op
+@op(autocast=in_full_precision)
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """`linalg.cholesky`"""
     return factorizations.factor_cholesky("cholesky", input, upper, True).L
@@ -88,20 +91,20 @@ def _by_cholesky(name: str, factor: Tensor, b: Tensor, upper: bool) -> Tensor:
     return divide_left(adjoint(lower), half, is_upper=True, is_whole=True)
 
 
-@op
+@op(autocast=in_full_precision)
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
     return _by_cholesky("cholesky_solve", input2, input, upper)
 
 
-@op
+@op(autocast=in_full_precision)
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of the matrix with this Cholesky factor."""
     sizes("cholesky_inverse", input, is_square=True)
     return _by_cholesky("cholesky_inverse", input, identity_like(p.detach(input)), upper)
 
 
-@op
+@op(autocast=in_full_precision)
 def triangular_solve(
     input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> TriangularSolution:
@@ -117,19 +120,19 @@ def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, 
     return factorizations.factor_lu("lu", A, pivot, False)[: 3 if get_infos else 2]
 
 
-@op
+@op(autocast=in_full_precision)
 def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """`linalg.lu_solve`, with the right-hand sides first."""
     return solvers.lu_solve(LU_data, LU_pivots, b)
 
 
-@op
+@op(autocast=in_full_precision)
 def inverse(input: Tensor) -> Tensor:
     """`linalg.inv`"""
     return solvers.invert("inverse", input).inverse
 
 
-@op
+@op(autocast=in_full_precision)
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`"""
     return spectra.pinv(input, rcond)
@@ -177,3 +180,13 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     count = len(x) if N is None else N
     powers = norms.vander(x, N=max(count, 2))[:, :count]
     return (powers if increasing else powers.flip(1)).contiguous()
+
+
+@op
+def norm(
+    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc", `linalg.matrix_norm`."""
+    if isinstance(p, str) and p != "fro":
+        return norms.norm(input, p, dim, keepdim, dtype=dtype)
+    return p_norm(converted(input, dtype), 2 if p is None or isinstance(p, str) else p, dim, keepdim)

@@ -7,14 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from lamina.core.autocast import in_low_precision
+from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
+from lamina.ops.nn import convolution as c
 from lamina.ops.nn import dropout as dropping
 from lamina.ops.nn import embedding as embeddings
 from lamina.ops.nn import grid_sample, normalization
 from lamina.ops.nn.losses import ctc, elementwise, likelihoods, margins
 from lamina.ops.nn.padding import pad as padded
-from lamina.ops.nn.pooling.fractional import adaptive_max_pool1d_with_indices
+from lamina.ops.nn.spatial import PerDimension
 from lamina.ops.registry import named
+from lamina.ops.spellings.nn_functional import adaptive_max_pool1d_with_indices
 
 
 def _chosen(role: str, choices: Sequence[str], number: int) -> str:
@@ -195,3 +199,29 @@ def ctc_loss(
 ) -> Tensor:
     """`nn.functional.ctc_loss`."""
     return ctc.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
+
+
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PerDimension,
+    padding: PerDimension,
+    dilation: PerDimension,
+    transposed: bool,
+    output_padding: PerDimension,
+    groups: int,
+) -> Tensor:
+    """The convolution, or the transposed one, of as many dimensions as the weight has taps."""
+    if not 3 <= weight.ndim <= 5:
+        raise ShapeError(f"convolution: expected a weight of 3 to 5 dimensions, got shape {weight._spec.shape}")
+    if transposed:
+        spread = (c.conv_transpose1d, c.conv_transpose2d, c.conv_transpose3d)[weight.ndim - 3]
+        return spread(input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return (c.conv1d, c.conv2d, c.conv3d)[weight.ndim - 3](input, weight, bias, stride, padding, dilation, groups)
+
+
+@in_low_precision
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    """`conv1d` of (time, batch, in) with filters (taps, in, out)."""
+    return c.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1).contiguous()

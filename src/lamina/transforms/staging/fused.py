@@ -11,7 +11,7 @@ from operator import itemgetter
 from types import MethodType, NoneType
 from typing import Any, TypeAlias, overload
 
-from lamina.core import autocast, dtypes
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import Op, dispatch
 from lamina.core.graphs.graph import Graph
@@ -64,9 +64,7 @@ class Fused(Watched):
         self.is_operand = [bool(_OPERAND_ANNOTATION.search(str(x.annotation))) for x in parameters]
         self._sorter = lru_cache(256)(partial(_sorter, self.is_operand))
         self.op = _Bound(self)
-        if is_built_in(function):
-            autocast.enlist(self.op)
-        else:
+        if not is_built_in(function):
             self._surroundings, self.op.is_users = Surroundings(function), True
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import state
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
@@ -18,9 +18,9 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.checks import require_floats
 from lamina.ops.linalg.matmul import linear
-from lamina.ops.nn.activations import log_softmax, log_softmax_tangent
 from lamina.ops.nn.losses.elementwise import reduced, reduction_of
 from lamina.ops.nn.losses.loss_calls import reported
+from lamina.ops.nn.softmax import log_softmax, log_softmax_tangent
 from lamina.ops.nn.spatial import per_channel
 from lamina.ops.promotion import common_dtype, promoted
 from lamina.transforms.staging.fused import fused, fused_arithmetic
@@ -86,7 +86,7 @@ def _nll_loss(
 
 
 @reported
-@autocasting
+@in_full_precision
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -150,7 +150,7 @@ def _soft_cross_entropy(scores: Tensor, target: Tensor, weight: Tensor | None, d
 
 
 @reported
-@autocasting
+@in_full_precision
 def cross_entropy(
     input: Tensor,
     target: Tensor,

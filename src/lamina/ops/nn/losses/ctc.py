@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
@@ -93,7 +93,7 @@ def _states(targets: Tensor, lengths: list[int], blank: int) -> Tensor:
     return pad(pad(labels[..., None], (1, 0), value=blank).flatten(1), (0, 1), value=blank)
 
 
-@autocasting
+@in_full_precision
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -9,13 +9,13 @@ import warnings
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import unobserved
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor, untraced
 from lamina.ops.array.conversion import converted
 from lamina.ops.checks import holds, require_floats
-from lamina.ops.nn.activations import logsigmoid
+from lamina.ops.nn.activations import log_sigmoid
 from lamina.ops.nn.losses.loss_calls import reported
 from lamina.ops.promotion import common_dtype, promoted
 from lamina.transforms.staging.fused import fused, fused_arithmetic
@@ -60,7 +60,7 @@ def _mse_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
 
 
 @reported
-@autocasting
+@in_full_precision
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -84,7 +84,7 @@ def _l1_loss(error: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
 
 
 @reported
-@autocasting
+@in_full_precision
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -109,7 +109,7 @@ def _huber_loss(
 
 
 @reported
-@autocasting
+@in_full_precision
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -123,7 +123,7 @@ def huber_loss(
 
 
 @reported
-@autocasting
+@in_full_precision
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -183,7 +183,7 @@ def _are_probabilities(input: Tensor, target: Tensor) -> Tensor:
 
 
 @reported
-@autocasting
+@in_full_precision
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -208,13 +208,13 @@ def _binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: str
 ) -> Tensor:
     input, target, pos_weight = promoted(input, target, pos_weight)
-    log_of_one = logsigmoid(input)
+    log_of_one = log_sigmoid(input)
     losses = (1 - target) * input - (log_of_one if pos_weight is None else log_of_one * (1 + (pos_weight - 1) * target))
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
 @reported
-@autocasting
+@in_full_precision
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -243,7 +243,7 @@ def _kl_div(input: Tensor, target: Tensor, reduction: str) -> Tensor:
 
 
 @reported
-@autocasting
+@in_full_precision
 def kl_div(
     input: Tensor,
     target: Tensor,

@@ -6,7 +6,7 @@ import math
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import ones_like
@@ -16,7 +16,7 @@ from lamina.ops.nn.losses.loss_calls import reported
 
 
 @reported
-@autocasting
+@in_full_precision
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,

@@ -7,14 +7,14 @@ from functools import partial
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.ranges import arange
 from lamina.ops.checks import require_floats
 from lamina.ops.linalg.distances import pairwise_distance
-from lamina.ops.nn.activations import logsigmoid, relu
+from lamina.ops.nn.activations import log_sigmoid, relu
 from lamina.ops.nn.losses.elementwise import reduced, reduction_of
 from lamina.ops.nn.losses.loss_calls import reported
 from lamina.ops.promotion import for_arithmetic, quotient_dtype
@@ -27,12 +27,12 @@ def _require_one_rank(name: str, *tensors: Tensor) -> None:
 
 
 @reported
-@autocasting
+@in_full_precision
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     """`log(1 + exp(-target * input))`, for targets of 1 and -1."""
-    losses = -logsigmoid(input * converted(target, input.dtype).expand_as(input))
+    losses = -log_sigmoid(input * converted(target, input.dtype).expand_as(input))
     return reduced(losses, reduction_of("soft_margin_loss", size_average, reduce, reduction))
 
 
@@ -45,12 +45,12 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of logits, times `weight`, averaged over the classes along the last dimension."""
-    losses = -(target * logsigmoid(input) + (1 - target) * logsigmoid(-input))
+    losses = -(target * log_sigmoid(input) + (1 - target) * log_sigmoid(-input))
     losses = (losses if weight is None else losses * weight).sum(input.ndim - 1) / input.shape[-1]
     return reduced(losses, reduction_of("multilabel_soft_margin_loss", size_average, reduce, reduction))
 
 
-@autocasting
+@in_full_precision
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -66,7 +66,7 @@ def margin_ranking_loss(
     return reduced(losses, reduction_of("margin_ranking_loss", size_average, reduce, reduction))
 
 
-@autocasting
+@in_full_precision
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -80,7 +80,7 @@ def hinge_embedding_loss(
     return reduced(losses, reduction_of("hinge_embedding_loss", size_average, reduce, reduction))
 
 
-@autocasting
+@in_full_precision
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -115,7 +115,7 @@ def _triplet_loss(
     return reduced((margin + near - far).clamp_min(0), reduction)
 
 
-@autocasting
+@in_full_precision
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -171,7 +171,7 @@ def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
-@autocasting
+@in_full_precision
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -200,7 +200,7 @@ def multi_margin_loss(
     return reduced(losses.reshape(target.shape), reduction_of(name, size_average, reduce, reduction))
 
 
-@autocasting
+@in_full_precision
 def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:

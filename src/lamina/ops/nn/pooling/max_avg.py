@@ -1,4 +1,4 @@
-"""Pooling: a reduction over a view of each window."""
+"""Max and average pooling, plain and adaptive: a reduction over a view of each window."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.autocast import autocasting, is_under_transform
+from lamina.core.autocast import in_full_precision, is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
@@ -320,7 +320,8 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         return as_image(pooled, input)
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
-    return [autocasting(named(function, f"{function.__name__}{rank}d")) for function in functions]
+    functions = [named(function, f"{function.__name__}{rank}d") for function in functions]
+    return list(map(in_full_precision, functions)) if rank == 3 else functions
 
 
 max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _pools(1)
