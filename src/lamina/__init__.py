@@ -1,5 +1,6 @@
 """Lamina: tensors, autodiff and deep learning with PyTorch's API, in Python down to the vector instruction."""
 
+import sys
 from importlib import import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
@@ -13,6 +14,9 @@ from lamina.autodiff.grad_mode import (
     set_grad_enabled,
 )
 from lamina.autodiff.tape.anomalies import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
+from lamina.base.old_paths import OldPathFinder
+from lamina.base.public_names import new_instance as new_instance
+from lamina.base.public_names import publish
 from lamina.core.device import device, get_default_device, set_default_device
 from lamina.core.dtypes import (
     bfloat16,
@@ -552,6 +556,8 @@ from lamina.ops.spellings.view_copies import (
 from lamina.ops.tensor.attributes import get_device, is_complex, is_floating_point, is_inference, is_signed, is_tensor
 from lamina.ops.tensor.dlpack import from_dlpack
 from lamina.ops.tensor.numpy_interop import from_numpy, numel
+from lamina.ops.tensor.pickling import restore_storage as restore_storage
+from lamina.ops.tensor.pickling import restore_tensor as restore_tensor
 from lamina.ops.tensor.printing import set_printoptions
 from lamina.ops.tensor.protocols import is_nonzero
 from lamina.ops.tensor.resizing import as_strided_, is_same_size, resize_as_
@@ -663,6 +669,10 @@ else:
         if name == "alias_torch":
             return import_module("lamina.compat").alias_torch
         raise AttributeError(f"module 'lamina' has no attribute {name!r}; if PyTorch has it, Lamina lacks it")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *[name for name in globals() if name.startswith("__")]]
 
 
 __all__ = [
@@ -1353,3 +1363,10 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+# Pickles name these as members of this module, and those of earlier releases name modules that are gone.
+publish(globals(), [*__all__, "new_instance", "restore_storage", "restore_tensor"])
+publish(globals(), ["_sample_dirichlet", "_standard_gamma", "_standard_gamma_grad"])
+for _class in (Tensor, Size, Generator, UntypedStorage, device, dtype, layout, memory_format):
+    _class.__module__ = __name__
+sys.meta_path.append(OldPathFinder())

@@ -1,5 +1,6 @@
 """Discrete Fourier transforms, as in `torch.fft`, differentiable to any order."""
 
+from lamina.base.public_names import publish
 from lamina.ops.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from lamina.ops.fft.transforms import (
     fft,
@@ -46,3 +47,4 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+publish(globals(), __all__)

@@ -1,5 +1,6 @@
 """Linear algebra on batches of real or complex matrices, differentiable to any order."""
 
+from lamina.base.public_names import publish
 from lamina.core.errors import LinAlgError
 from lamina.ops.einsum import multi_dot
 from lamina.ops.linalg.factorizations import (
@@ -88,3 +89,4 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+publish(globals(), __all__)

@@ -1,5 +1,6 @@
 """Special functions, as in `torch.special`."""
 
+from lamina.base.public_names import publish
 from lamina.ops.elementwise.unary import erf, erfc, exp2, expm1, log1p, round
 from lamina.ops.elementwise.unary import sigmoid as expit
 from lamina.ops.nn.softmax import log_softmax, softmax
@@ -97,3 +98,4 @@ __all__ = [
     "xlogy",
     "zeta",
 ]
+publish(globals(), __all__)

@@ -15,12 +15,14 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from lamina.base.public_names import published
 from lamina.ops.tensor import subclasses
 from lamina.transforms.staging.fused import Fused
 
 _MODULES = ("torch", "torch._VF", "torch.fft", "torch.linalg", "torch.nn.functional", "torch.special")
-# These are given tensors, and ask nobody in PyTorch either.
+# These ask nobody in PyTorch either. Others that are never given a tensor need not be listed.
 _UNSEEN = {"as_tensor", "asarray", "from_dlpack", "is_storage", "is_tensor", "tensor"}
+_UNSEEN |= {"compile", "is_autocast_enabled", "is_grad_enabled", "vmap"}
 
 _asking: dict[Callable[..., Any], Callable[..., Any]] = {}
 _is_on = False
@@ -37,17 +39,12 @@ def _that_asks(function: Callable[..., Any], path: str, name: str) -> Callable[.
     return call
 
 
-def _is_of_tensors(name: str, value: Any) -> bool:
-    is_function = isinstance(value, FunctionType | Fused) and value.__module__.startswith("lamina.ops.")
-    return is_function and name not in _UNSEEN
-
-
 def update(module: ModuleType) -> None:
     """Give a module of the alias the functions that ask, if it is time to."""
     if not _is_on or module.__name__ not in _MODULES:
         return
     for name, value in list(vars(module).items()):
-        if _is_of_tensors(name, value):
+        if isinstance(value, FunctionType | Fused) and value in published and name not in _UNSEEN:
             if value not in _asking:
                 _asking[value] = _that_asks(value, module.__name__, name)
             setattr(module, name, _asking[value])

@@ -1,5 +1,6 @@
 """What the layers compute, as functions without state."""
 
+from lamina.base.public_names import publish
 from lamina.ops.elementwise.unary import sigmoid, tanh
 from lamina.ops.linalg.distances import pairwise_distance, pdist
 from lamina.ops.linalg.matmul import bilinear, linear
@@ -240,3 +241,4 @@ __all__ = [
     "upsample_bilinear",
     "upsample_nearest",
 ]
+publish(globals(), __all__)

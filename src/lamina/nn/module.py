@@ -7,6 +7,7 @@ from operator import methodcaller
 from typing import Any, ClassVar, Self, TypeVar
 
 from lamina.autodiff.grad_mode import no_grad
+from lamina.base.public_names import new_instance, public_name
 from lamina.core import dtypes, memory_formats
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
@@ -73,6 +74,11 @@ class Module(Hooked, Stateful):
     def __dir__(self) -> list[str]:
         names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
         return sorted(name for name in names if not name[0].isdigit())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A class of Lamina's goes by its public name."""
+        reduced, name = super().__reduce_ex__(protocol), public_name(type(self))
+        return (new_instance, name, *reduced[2:]) if name and not isinstance(reduced, str) else reduced
 
     def __getstate__(self) -> dict[str, Any]:
         state = without_copies(vars(self))

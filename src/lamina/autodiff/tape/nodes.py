@@ -57,6 +57,7 @@ class Stowed:
 class RemovableHandle:
     """Takes a hook off again: its `id` is the hook's key in `hooks_dict`, and in any `extra_dict` of its settings."""
 
+    __module__ = "lamina.utils.hooks"  # where pickles look for it
     _ids = count()
 
     def __init__(

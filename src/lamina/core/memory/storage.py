@@ -136,7 +136,7 @@ class Storage:
 
 
 def without_memory(nbytes: int) -> Storage:
-    """A storage of the meta device. Pickles name this function."""
+    """A storage of the meta device."""
     return Storage(0, nbytes, None)
 
 

@@ -19,10 +19,10 @@ from lamina.core.tensor import Tensor, allocate
 from lamina.io.errors import FormatError
 from lamina.io.kinds import START_BYTES, require_kind
 from lamina.io.pytorch.archive import Archive
+from lamina.io.pytorch.counterparts import counterpart
 from lamina.io.pytorch.dtype_names import STORAGE_NAMES
 from lamina.io.pytorch.legacy import LegacyArchive
 from lamina.io.pytorch.objects import completed, trusted_name
-from lamina.io.pytorch.public_names import counterpart
 from lamina.io.pytorch.unpickling import RestrictedUnpickler, from_items
 from lamina.ops.tensor.pickling import make_leaf
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
+from lamina.base.public_names import new_instance, public_name
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.dtypes import uint8
@@ -16,7 +18,6 @@ from lamina.core.memory.storage import Storage
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor, alias
 from lamina.io.pytorch.dtype_names import STORAGE_NAMES
-from lamina.io.pytorch.public_names import public_name
 from lamina.io.pytorch.version import TorchVersion
 
 
@@ -69,6 +70,11 @@ class _Pickler(pickle._Pickler):
             self.write(pickle.GLOBAL + f"{obj.module}\n{obj.name}\n".encode())  # type: ignore[attr-defined]
         else:
             super().save(obj, save_persistent_id)  # type: ignore[misc]
+
+    def save_reduce(self, func: Any, args: Any, *rest: Any, obj: Any = None) -> None:
+        if func is new_instance:  # `load` builds a class that is allowed only if the pickle itself names it
+            func, args = copyreg.__newobj__, (type(obj),)  # type: ignore[attr-defined]
+        super().save_reduce(func, args, *rest, obj=obj)  # type: ignore[misc]
 
     def persistent_id(self, obj: Any) -> Any:
         if not isinstance(obj, _Record):

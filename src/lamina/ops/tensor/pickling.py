@@ -27,9 +27,11 @@ def make_leaf(cls: type[T], storage: Storage, offset: int, spec: Spec, requires_
     return leaf
 
 
-# Pickles name the next two functions, so their names and parameters must stay.
+# Pickles name the next two functions as members of `lamina`, so their names and parameters must stay.
 def restore_storage(contents: Any) -> Storage:
-    """A new storage with the bytes of a buffer."""
+    """A new storage with the bytes of a buffer, or for the meta device, of a size."""
+    if isinstance(contents, int):
+        return without_memory(contents)
     source = np.frombuffer(contents, np.uint8)
     return host_pool.allocator(source.size)().fill(source)
 
@@ -49,9 +51,7 @@ def _copied(storage: Storage, device: Device) -> Storage:
 
 
 def reduce_storage(storage: Storage) -> tuple[Any, ...]:
-    return (
-        (restore_storage, (storage.bytes().tobytes(),)) if storage.has_memory else (without_memory, (storage.nbytes,))
-    )
+    return restore_storage, (storage.bytes().tobytes() if storage.has_memory else storage.nbytes,)
 
 
 copyreg.pickle(Storage, reduce_storage)

@@ -52,6 +52,7 @@ class Fused(Watched):
     """See `fused`. Calling it takes the function's own arguments, and `out=`."""
 
     __name__: str
+    __qualname__: str
 
     def __init__(self, function: Callable[..., Any], widen: bool, promotes: bool = False) -> None:
         update_wrapper(self, function)
@@ -89,7 +90,7 @@ class Fused(Watched):
 
     def __reduce__(self) -> str:
         """As a function is, it is pickled by name and is its own copy."""
-        return self.function.__qualname__
+        return self.__qualname__
 
     def jvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
         """Give the function its own derivative, for stability, for kinks, or so that it saves its result.

@@ -1,4 +1,4 @@
-"""The names under which files know Lamina's classes and functions. They are public ones, so the source can move.
+"""Which of Lamina's classes and functions a file means by one of PyTorch's names, or by one of Lamina's.
 
 A file's word imports only the modules that are listed here. Others are looked into if they are loaded already.
 """
@@ -6,13 +6,11 @@ A file's word imports only the modules that are listed here. Others are looked i
 from __future__ import annotations
 
 import re
-import sys
 from importlib import import_module
-from itertools import accumulate
 from typing import Any
 
-# Public modules that export what is not defined under them.
-_FACADES = ("lamina.nn.functional", "lamina.utils.hooks", "lamina.linalg", "lamina.fft", "lamina.special")
+from lamina.base import old_paths
+from lamina.base.public_names import defined, packages_of
 
 # For a module or a package that a file may name, the module that has the same things under the same names.
 _MOVED = {
@@ -43,31 +41,11 @@ _RENAMED = {
 }
 
 
-def _packages(module: str) -> list[str]:
-    """A module and the packages above it, outermost first."""
-    return list(accumulate(module.split("."), "{}.{}".format))
-
-
-def _defined(module: str, name: str) -> Any:
-    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    return found if _is_laminas(found) else None
-
-
-def _is_laminas(obj: Any) -> bool:
-    return callable(obj) and str(getattr(obj, "__module__", "")).partition(".")[0] == "lamina"
-
-
-def public_name(obj: Any) -> tuple[str, str] | None:
-    """The module and the name by which to save one of Lamina's classes or functions. None for anything else."""
-    if not _is_laminas(obj) or not isinstance(name := getattr(obj, "__name__", None), str):
-        return None
-    *packages, own = _packages(obj.__module__)
-    return next(((home, name) for home in (*packages, *_FACADES, own) if _defined(home, name) is obj), None)
-
-
 def counterpart(module: str, name: str) -> Any:
     """The class or function of Lamina's that a file means by one of Lamina's names or of PyTorch's, or else None."""
-    packages = _packages(module)
+    if module in old_paths.HOMES:
+        return getattr(import_module(module), name, None)
+    packages = packages_of(module)
     own = ["lamina" + package.removeprefix("torch") for package in packages]
     listed = [_MOVED[package] for package in packages if package in _MOVED]
     if module in ("torch", "torch._C"):
@@ -80,4 +58,4 @@ def counterpart(module: str, name: str) -> Any:
     if module.startswith("torch._C."):  # as in `torch._C._linalg.linalg_norm`
         name = re.sub(r"^(fft|linalg|special)_", "", name)
     spellings = name, _RENAMED.get(name, name)
-    return next(filter(None, (_defined(home, spelling) for home in homes for spelling in spellings)), None)
+    return next(filter(None, (defined(home, spelling) for home in homes for spelling in spellings)), None)

@@ -1,0 +1,54 @@
+"""The names by which pickles know Lamina's functions and classes. They are public ones, so the source can move."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from itertools import accumulate
+from pkgutil import resolve_name
+from typing import Any
+
+published: set[Any] = set()
+
+
+def publish(namespace: dict[str, Any], names: Iterable[str]) -> None:
+    """Have the functions among a public module's `names` give that module as their own, unless another came first.
+
+    Classes keep the module that defines them, where `inspect` and editors look for their source.
+    """
+    for name in names:
+        if callable(x := namespace.get(name)) and not isinstance(x, type) and x not in published:
+            published.add(x)
+            x.__module__ = namespace["__name__"]
+            x.__qualname__ = x.__name__ if namespace.get(x.__name__) is x else name
+
+
+def packages_of(module: str) -> list[str]:
+    """A module and the packages above it, outermost first."""
+    return list(accumulate(module.split("."), "{}.{}".format))
+
+
+def defined(module: str, name: str) -> Any:
+    """One of Lamina's classes or functions in a module that is loaded already, or else None."""
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return found if _is_laminas(found) else None
+
+
+def _is_laminas(obj: Any) -> bool:
+    return callable(obj) and str(getattr(obj, "__module__", "")).partition(".")[0] == "lamina"
+
+
+def public_name(obj: Any) -> tuple[str, str] | None:
+    """The module and the name by which to save one of Lamina's classes or functions. None for anything else."""
+    if not _is_laminas(obj) or not isinstance(name := getattr(obj, "__qualname__", None), str):
+        return None
+    for home in packages_of(own := obj.__module__):
+        if name in getattr(sys.modules.get(home), "__all__", ()) and getattr(sys.modules[home], name) is obj:
+            return home, name
+    return (own, name) if defined(own, name) is obj else None
+
+
+def new_instance(module: str, name: str) -> Any:
+    """An instance that has yet to be given its state. Pickles name this function as `lamina.new_instance`."""
+    cls = resolve_name(f"{module}:{name}")
+    return cls.__new__(cls)
