@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from support import array, assert_close, draw
@@ -227,3 +230,15 @@ def test_replacing_a_product():
         assert_close(a @ b, 2 * product)
         assert_close(compiled(), 2 * product + 1)
     assert_close(a @ b, product)
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_an_op_that_is_dropped_is_freed(is_fused):
+    op = lamina.fused(lambda x: x * 2) if is_fused else custom.elementwise(lambda k, x: x * 2)
+    op.jvp(lambda y, x, dot: dot * 2)
+    op(lamina.ones(2, requires_grad=True)).sum().backward()
+    alive = weakref.ref(op)
+    del op
+    lamina.caches.clear()
+    gc.collect()
+    assert alive() is None

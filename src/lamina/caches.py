@@ -41,7 +41,7 @@ def statistics() -> Statistics:
 
 
 def clear(disk: bool = False) -> None:
-    """Empty every cache in memory and free the idle buffers. With `disk`, delete the stored kernels too.
+    """Empty the caches that `statistics` lists, and free the idle buffers. With `disk`, delete the stored kernels too.
 
     No result changes: whatever is needed again is made again.
     """

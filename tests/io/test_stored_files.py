@@ -1,10 +1,11 @@
 """Files that earlier versions wrote must keep loading, so none in `stored/` is ever written again.
 
 `expected.json` has what each gave on the day that it was written. A new version of a format adds a file beside the old.
-The others of the kind are `stored.pt`, `legacy.bin` and `../train/format_1.pt`.
+The others of the kind are `stored.pt`, `legacy.bin` and `../train/checkpoints/format_1.pt`.
 """
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +48,23 @@ def language_model(path, adapter=None):
     return model([model.tokenizer.encode("the é")])[0, -1, ::20]
 
 
+def whole_models(of_text, of_images):
+    ids, pixels = lamina.tensor([[1, 2, 3]], device="reference"), draw(1, 3, 4, 4, dtype=lamina.float32)
+    return lamina.cat([m(ids).flatten()[-2:] for m in of_text] + [m(pixels).flatten()[-2:] for m in of_images])
+
+
+def plain_pickle(path):
+    loaded = pickle.loads(path.read_bytes())
+    view, parameter, meta, format, generator, largest, lazy, compiled = loaded["kept"]
+    assert view.tolist() == [[0, 3], [1, 4], [2, 5]] and view.stride() == (1, 3) and parameter.requires_grad
+    assert meta.is_meta and format is lamina.channels_last and generator.initial_seed() == 7 and largest.values == 2
+    assert lazy(X).shape == (2, 3, 2) and compiled(X).equal(X)
+    return lamina.cat([whole_models(loaded["text"], loaded["images"]), loaded["layer"](X)[0, 0]])
+
+
 READERS = {
+    "models.pt": lambda path: whole_models(*lamina.load(path, weights_only=False)),
+    "objects.pickle": plain_pickle,
     **dict.fromkeys(["tensors.safetensors", "tensors.npz", "tensors_2.gguf", "tensors_3.gguf"], tensors),
     **dict.fromkeys(["sharded", "split"], tensors),
     "module.pt": module,

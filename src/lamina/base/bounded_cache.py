@@ -1,12 +1,21 @@
-"""The one kind of cache that Lamina keeps in memory: bounded, counted and clearable."""
+"""The caches that `lamina.caches` reports on: bounded, counted and clearable."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from itertools import islice
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 V = TypeVar("V")
+
+_memoized: list[Any] = []
+
+
+def memoized(function: Callable[..., V]) -> Callable[..., V]:
+    """`lru_cache`, for a function whose arguments may hold a user's op. It is cleared with the other caches."""
+    _memoized.append(lru_cache(4096)(function))
+    return _memoized[-1]
 
 
 class CacheStatistics(NamedTuple):
@@ -50,6 +59,8 @@ class BoundedCache(Generic[V]):
     def clear_all(cls) -> None:
         for cache in list(cls.named.values()):
             cache.clear()
+        for function in _memoized:
+            function.cache_clear()
 
     def statistics(self) -> CacheStatistics:
         return CacheStatistics(len(self._entries), self.limit, self._misses, self._evictions)

@@ -11,9 +11,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from lamina.base.bounded_cache import BoundedCache
+from lamina.base.tracebacks import hide_own_frames
 from lamina.core import dtypes
 from lamina.core.device import device as Device
-from lamina.core.errors import DTypeError, MixedDevices, ShapeError
+from lamina.core.errors import OPERAND_ERRORS, DTypeError, MixedDevices, ShapeError
 from lamina.core.graphs.extent import Extent, substitute
 from lamina.core.graphs.graph import Graph, Value
 from lamina.core.graphs.schedule import Schedule, check_writable
@@ -149,8 +150,9 @@ def dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) 
         if may_be_tracked and state.grad_enabled:
             return hooks.record(op, operands, params, parts)
         plan = plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
-    except MixedDevices:
-        if (moved := _with_scalars_moved(operands, out)) is None:
+    except OPERAND_ERRORS as error:
+        if not isinstance(error, MixedDevices) or (moved := _with_scalars_moved(operands, out)) is None:
+            hide_own_frames(error)
             raise
         return dispatch(op, moved, params, out)
     if state.executor is None or not plan.has_work:  # `execute`, spelled out

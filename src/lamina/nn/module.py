@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from lamina.autodiff.grad_mode import no_grad
 from lamina.base.public_names import new_instance, public_name
+from lamina.base.tracebacks import hide_own_frames
 from lamina.core import dtypes, memory_formats
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
+from lamina.core.errors import OPERAND_ERRORS
 from lamina.core.recording.undo import keep_item
 from lamina.core.tensor import Tensor
 from lamina.nn.calling import call_with_hooks
@@ -98,9 +100,14 @@ class Module(Hooked, Stateful):
     forward: Callable[..., Any] = _no_forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._is_intercepted:
-            return self._wrapped_call_impl(*args, **kwargs)
-        return self.forward(*args, **kwargs)
+        try:
+            if self._is_intercepted:
+                return self._wrapped_call_impl(*args, **kwargs)
+            return self.forward(*args, **kwargs)
+        except OPERAND_ERRORS as error:
+            if hide_own_frames(error) and public_name(type(self)) and not hasattr(error, "__notes__"):
+                error.add_note(f"in {type(self).__name__}({self.extra_repr()})")
+            raise
 
     def _wrapped_call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._compiled_call_impl is not None:

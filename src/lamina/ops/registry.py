@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any, TypeVar, overload
 
+from lamina.base.tracebacks import hide_own_frames
 from lamina.core import primitives as p
 from lamina.core.dispatch import deliver, state
+from lamina.core.errors import OPERAND_ERRORS
 from lamina.core.tensor import Tensor
 from lamina.transforms.staging.fused import Fused
 
@@ -97,6 +99,9 @@ def _with_out(function: Callable[..., Any], converts: bool) -> Callable[..., Any
                 results = _in_dtype_of(out, function, converts, *args, **kwargs)
             else:
                 results = function(*args, **kwargs)
+        except OPERAND_ERRORS as error:
+            hide_own_frames(error)
+            raise
         except AttributeError as error:
             if isinstance(error.obj, Tensor) or not any(error.obj is x for x in (*args, *kwargs.values())):
                 raise

@@ -68,6 +68,13 @@ def _convolution(shape_rule: Callable[..., Type]) -> Primitive:
     return _Convolution(shape_rule.__name__, shape_rule)
 
 
+def _check_channels(described: str, given: int, expected: int, filters: int, groups: int) -> None:
+    if given != expected:
+        raise ShapeError(f"{described}: expected an input of {expected} channels, but it has {given}")
+    if filters % groups:
+        raise ShapeError(f"{described}: {filters} channels do not divide into {groups} groups")
+
+
 # Images are (batch, channels, *size); filters are (output channels, input channels per group, *taps).
 
 
@@ -76,8 +83,7 @@ def convolution(image: Spec, filters: Spec, *guess: Spec, sliding: Sliding) -> T
     """On a GPU the compiler may give a `guess` of the result, of which only what is not finite is computed again."""
     require_one_dtype("convolution", (INTEGER, FLOATING), image, filters)
     described = f"convolution of {image.shape} with filters {filters.shape}"
-    if image.shape[1] != filters.shape[1] * sliding.groups or filters.shape[0] % sliding.groups:
-        raise ShapeError(f"{described}: the channels do not match in {sliding.groups} group(s)")
+    _check_channels(described, image.shape[1], filters.shape[1] * sliding.groups, filters.shape[0], sliding.groups)
     size = sliding.output_size(image.shape[2:], filters.shape[2:])
     if any(extent < 1 for extent in (*size, *filters.shape[2:])):
         raise ShapeError(f"{described}: the filter must have taps, and fit in the padded input")
@@ -89,8 +95,7 @@ def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size:
     """The transpose of `convolution` in its image, whose spatial size is `size`."""
     require_one_dtype("conv_transpose", (INTEGER, FLOATING), result, filters)
     described = f"conv_transpose of {result.shape} with filters {filters.shape}"
-    if result.shape[1] != filters.shape[0] or filters.shape[0] % sliding.groups:
-        raise ShapeError(f"{described}: the channels do not match in {sliding.groups} group(s)")
+    _check_channels(described, result.shape[1], filters.shape[0], filters.shape[0], sliding.groups)
     if any(extent < 1 for extent in (*size, *filters.shape[2:])):
         raise ShapeError(f"{described}: the filter must have taps, and the result's size {size} must be positive")
     return result.dtype, (result.shape[0], filters.shape[1] * sliding.groups, *size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from lamina.base.bounded_cache import memoized
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Call, Place
@@ -24,7 +25,7 @@ def lower_fusion(program: Lowered, call: Call) -> None:
     program.run_region(call.params["region"], call.inputs, call.outputs, call.params["space"], call.params["axes"])
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def _of_one_step(step: RegionStep, *inputs: DType) -> Region:
     return Region(inputs, (step,), (len(inputs),))
 

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from itertools import repeat
 from typing import NamedTuple
 
+from lamina.base.bounded_cache import memoized
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import POSITIONS, Place, following
@@ -41,7 +42,7 @@ class _Traits(NamedTuple):
     only_copies: bool
 
 
-@lru_cache(maxsize=4096)
+@memoized
 def _traits(region: Region) -> _Traits:
     costly, stages = len(loop_kernel.costly_steps(region)), regions.stages(region)
     finds_index = any(step.primitive in (p.argmax, p.argmin) for step in region.steps)
@@ -246,7 +247,7 @@ def _advanced(place: Place, elements: int) -> Place:
     return place._replace(offset=place.offset + elements * place.spec.dtype.itemsize)
 
 
-@lru_cache(maxsize=1024)
+@memoized
 def _halves(region: Region, inner: tuple[int, ...]) -> tuple[Region, Region]:
     """A region that gives partial results and the outputs numbered in `inner`, and one that finishes the job.
 
