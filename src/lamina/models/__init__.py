@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lamina.models.architectures.bert import Bert
-    from lamina.models.architectures.gpt2 import GPT2, GPT2Config
+    from lamina.models.architectures.gpt2 import GPT2
+    from lamina.models.architectures.gpt2_config import GPT2Config
     from lamina.models.architectures.llama import Llama
     from lamina.models.architectures.llama_config import LlamaConfig
     from lamina.models.architectures.resnet import ResNet

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,10 @@ from lamina.core.memory.numpy_views import Array, as_array
 from lamina.core.tensor import Tensor
 from lamina.models.eval_mode import inferring
 from lamina.models.generation.fingerprint import fingerprint
+from lamina.models.generation.kv_cache import KVCache
 from lamina.models.generation.language_model import LanguageModel
 from lamina.ops.array.creation import tensor
 from lamina.ops.nn.losses.classification import cross_entropy
-
-if TYPE_CHECKING:
-    from lamina.models.generation.kv_cache import KVCache
 
 __all__ = ["Perplexity", "perplexity"]
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from lamina import nn
 from lamina.models.loading.config import ModelError
 from lamina.models.loading.file_selection import SourceError
-from lamina.models.loading.saving import Files, files_of_tokenizer, json_file, write_folder
+from lamina.models.loading.saving import Files, json_file, write_folder
 from lamina.models.loading.weights import Weight, weights_of
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Pretrained(nn.Module):
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """The source's tokenizer, which is loaded when it is first used. Another may be assigned."""
-        from lamina.models.tokenizers.tokenizer import load_tokenizer
+        from lamina.models.tokenizers.loading import load_tokenizer
 
         if self.source is None:
             raise ModelError(f"this {type(self).__name__} was not loaded from files, so it has no tokenizer")
@@ -65,7 +65,7 @@ class Pretrained(nn.Module):
         if not os.path.exists(Path(folder, "config.json").expanduser()):  # so no other model has left them there
             files = {name: content for name, content in files.items() if content is not None}
         if self._has_tokenizer():
-            files |= files_of_tokenizer(self.tokenizer)
+            files |= self.tokenizer._files()
         tensors = {name: weight.tensor() for name, weight in self.published_weights().items()}
 
         floats = {tensor.dtype.name for tensor in tensors.values() if tensor.is_floating_point()}

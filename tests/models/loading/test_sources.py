@@ -138,7 +138,7 @@ def test_a_prefix_always_means_the_hub(hub, prefix):
 
 def test_local_files_do_not_import_the_hub_client(tmp_path):
     program = (
-        "import sys; from lamina.models.tokenizers import tokenizer as t; t.resolve(sys.argv[1]); print(*sys.modules)"
+        "import sys; from lamina.models.tokenizers import loading as t; t.resolve(sys.argv[1]); print(*sys.modules)"
     )
     modules = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True, check=True)
     assert not {"huggingface_hub", "tokenizers", "jinja2"} & set(modules.stdout.split())

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.architectures.llama_config import LlamaConfig
-from lamina.models.generation.causal import CausalModel, has_own_head
+from lamina.models.causal_model import has_own_head
+from lamina.models.generation.language_model import LanguageModel
 from lamina.models.layers.attention import Span, soft_capped
-from lamina.models.layers.experts import Experts, MixtureOfExperts, Router, join_experts, split_experts
+from lamina.models.layers.experts import Experts, MixtureOfExperts, Router
 from lamina.models.layers.mlp import GatedPerceptron
 from lamina.models.layers.rotary import Rotation
-from lamina.models.loading.weights import Weight, weights_of
+from lamina.models.loading.weights import Weight, join_experts, split_experts, weights_of
 from lamina.ops.array.creation import DeviceLike, zeros
 from lamina.transforms.staging.fused import fused
 
@@ -140,7 +141,7 @@ class Stack(nn.Module):
         return self.norm(x)
 
 
-class Llama(CausalModel):
+class Llama(LanguageModel):
     """A language model of the Llama kind. Built from a config, it has random weights."""
 
     config: LlamaConfig

@@ -6,27 +6,25 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lamina.autodiff.grad_mode import in_grad_mode
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.memory.numpy_views import Array, as_array, assign
 from lamina.core.tensor import Tensor
+from lamina.models.causal_model import CausalModel
 from lamina.models.eval_mode import inferring
 from lamina.models.generation.fingerprint import Fingerprint, fingerprint
+from lamina.models.generation.kv_cache import KVCache
 from lamina.ops.array.creation import tensor
 from lamina.transforms.staging.trace import Traced, trace
-
-if TYPE_CHECKING:
-    from lamina.models.generation.kv_cache import KVCache
-    from lamina.models.generation.language_model import LanguageModel
 
 # A prompt is read in pieces of this many tokens, which bounds the memory that activations take.
 PREFILL_TOKENS = 512
 
 
-def _logits(model: LanguageModel, cache: KVCache, ids: Tensor, start: Tensor) -> Tensor:
+def _logits(model: CausalModel, cache: KVCache, ids: Tensor, start: Tensor) -> Tensor:
     return model.logits_after(ids, start, cache).float()
 
 
@@ -36,7 +34,7 @@ class Cursor:
     `ids` shrinks before the cache is written and grows after, so an interruption leaves nothing wrong in it.
     """
 
-    def __init__(self, model: LanguageModel, made_for: Fingerprint) -> None:
+    def __init__(self, model: CausalModel, made_for: Fingerprint) -> None:
         self.made_for = made_for
         self.ids: list[int] = []
         self._cache = model.new_cache()
@@ -46,7 +44,7 @@ class Cursor:
     def _tensor(self, numbers: Sequence[int]) -> Tensor:
         return tensor(numbers, dtype=dtypes.int64, device=self.made_for.device)
 
-    def keep_prefix_of(self, model: LanguageModel, prompt: Sequence[int]) -> int:
+    def keep_prefix_of(self, model: CausalModel, prompt: Sequence[int]) -> int:
         """Forget all but what the prompt starts with, short of its last token. Says how many tokens are left."""
         if (context := model._context_for(len(prompt))) != self._cache.context:  # as with LongRoPE's other divisors
             self.ids.clear()
@@ -61,7 +59,7 @@ class Cursor:
         if not self._cache.reserve(len(self.ids) + count):
             self._step = step
 
-    def read(self, model: LanguageModel, ids: Sequence[int]) -> Array:
+    def read(self, model: CausalModel, ids: Sequence[int]) -> Array:
         """Append tokens, eagerly, and return the logits after the last."""
         self._make_room(len(ids))
         for first in range(0, len(ids), PREFILL_TOKENS):
@@ -70,7 +68,7 @@ class Cursor:
             self.ids += piece
         return as_array(logits)[0]
 
-    def step(self, model: LanguageModel, token: int) -> Array:
+    def step(self, model: CausalModel, token: int) -> Array:
         """Append one token by the traced program, and return the logits after it."""
         if len(self.ids) == self._cache.context:
             ids = [*self.ids, token]
@@ -101,21 +99,21 @@ class ForwardCursor:
         self._ids: list[int] = []
         self._device = device
 
-    def keep_prefix_of(self, model: LanguageModel, prompt: Sequence[int]) -> int:
+    def keep_prefix_of(self, model: CausalModel, prompt: Sequence[int]) -> int:
         return 0
 
-    def read(self, model: LanguageModel, ids: Sequence[int]) -> Array:
+    def read(self, model: CausalModel, ids: Sequence[int]) -> Array:
         self._ids += ids
         logits = inferring(model, model, tensor([self._ids], device=self._device))
         if not isinstance(logits, Tensor) or logits.ndim != 3:
             raise TypeError(f"to generate, this {type(model).__name__} must give logits, (batch, tokens, vocabulary)")
         return as_array(logits[0, -1].float()).copy()
 
-    def step(self, model: LanguageModel, token: int) -> Array:
+    def step(self, model: CausalModel, token: int) -> Array:
         return self.read(model, [token])
 
 
-def _is_own(model: LanguageModel, method: Any) -> bool:
+def _is_own(model: CausalModel, method: Any) -> bool:
     """Whether a model's method is Lamina's, and wraps no other."""
     if isinstance(method, MethodType) and method.__self__ is model:
         method = method.__func__
@@ -124,7 +122,7 @@ def _is_own(model: LanguageModel, method: Any) -> bool:
     return "__wrapped__" not in vars(method) or _is_own(model, vars(method)["__wrapped__"])
 
 
-def _needs_forward(model: LanguageModel) -> bool:
+def _needs_forward(model: CausalModel) -> bool:
     """`logits_after` stands in for a model's `forward`, and knows nothing of a new one, or of a hook on it."""
     is_hooked = any(map(vars(model).get, ["_forward_pre_hooks", "_forward_hooks"]))
     return is_hooked or (not _is_own(model, model.forward) and _is_own(model, model.logits_after))
@@ -142,7 +140,7 @@ class CursorShelf:
     def __reduce__(self) -> tuple[Any, ...]:
         return CursorShelf, ()
 
-    def _take(self, model: LanguageModel) -> Cursor:
+    def _take(self, model: CausalModel) -> Cursor:
         now = fingerprint(model)
         try:
             cursor = self._idle.pop()
@@ -156,7 +154,7 @@ class CursorShelf:
         return cursor
 
     @contextmanager
-    def borrow(self, model: LanguageModel) -> Iterator[Cursor | ForwardCursor]:
+    def borrow(self, model: CausalModel) -> Iterator[Cursor | ForwardCursor]:
         if _needs_forward(model):
             yield ForwardCursor(fingerprint(model).device)
             return

@@ -1,4 +1,4 @@
-"""`LanguageModel`: generating, streaming and chatting, for any model that can say what follows some tokens."""
+"""`LanguageModel`: generating, streaming and chatting, for any causal model."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from contextlib import closing
 from functools import cached_property
 from numbers import Integral
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
 from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
+from lamina.models.causal_model import CausalModel
 from lamina.models.generation.decoding import CursorShelf
 from lamina.models.generation.logits_processors import check_count
 from lamina.models.generation.sampling import Sampler
@@ -25,10 +26,6 @@ from lamina.models.generation.sampling_defaults import (
 )
 from lamina.models.generation.streaming import Report, StopStrings, Stream
 from lamina.models.loading.saving import Files, json_file
-from lamina.models.pretrained import Pretrained
-
-if TYPE_CHECKING:
-    from lamina.models.generation.kv_cache import KVCache
 
 Ids = Sequence[int] | Tensor | Array
 Message = Mapping[str, Any]
@@ -56,26 +53,10 @@ class Options(TypedDict, total=False):
     ignore_eos: bool
 
 
-class LanguageModel(Pretrained):
-    """A model that continues a sequence of tokens.
+class LanguageModel(CausalModel):
+    """A causal model that generates. A family builds its layers and `lm_head`, and defines `hidden_states`."""
 
-    A family provides `context`, `vocab_size`, `forward`, `new_cache` and `logits_after`.
-    """
-
-    context: int
-    vocab_size: int
-
-    def new_cache(self) -> KVCache:
-        """An empty cache for one sequence."""
-        raise NotImplementedError(f"{type(self).__name__} defines no new_cache method")
-
-    def logits_after(self, ids: Tensor, start: Tensor, cache: KVCache, *, every: bool = False) -> Tensor:
-        """Put `ids` in the cache from position `start` on, and return the logits after the last, or after every one."""
-        raise NotImplementedError(f"{type(self).__name__} defines no logits_after method")
-
-    def _context_for(self, length: int) -> int:
-        """The `context` with which a cache computes what `forward` does for a sequence of this length."""
-        return self.context
+    companion_files = ("generation_config.json",)
 
     @cached_property
     def sampling_defaults(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.models.architectures.gpt2 import GPT2Config
+from lamina.models.architectures.gpt2_config import GPT2Config
 from lamina.models.architectures.llama_config import LlamaConfig
 from lamina.models.architectures.llama_families import VARIANTS
 from lamina.models.gguf import rope

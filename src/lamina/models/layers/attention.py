@@ -7,17 +7,15 @@ queries, keys and values, each (..., tokens, heads, head_dim), to the `Span`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from lamina.core import dtypes
 from lamina.core.tensor import Tensor
+from lamina.models.generation.kv_cache import KVCache
 from lamina.nn import functional as F
 from lamina.ops.array.ranges import arange
 from lamina.transforms.staging.fused import fused
 from lamina.utils.checkpoint import checkpoint
-
-if TYPE_CHECKING:
-    from lamina.models.generation.kv_cache import KVCache
 
 
 @fused

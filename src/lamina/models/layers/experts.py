@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
-
-import numpy as np
-
 from lamina import nn, quant
 from lamina.core.block_formats import PANEL
 from lamina.core.tensor import Tensor
 from lamina.models.layers.mlp import gated
-from lamina.models.loading.config import ModelError
-from lamina.models.loading.weights import Weight, stacked
 from lamina.nn import functional as F
 from lamina.ops.array.creation import DeviceLike, empty
 from lamina.ops.array.joining import cat
@@ -82,40 +75,3 @@ class MixtureOfExperts(nn.Module):
         tokens = x.reshape(-1, x.shape[-1])
         weights, experts = self.gate(tokens)
         return (self.experts(tokens, experts) * weights[..., None]).sum(1).view(x.shape)
-
-
-def join_experts(weights: Mapping[str, Weight]) -> dict[str, Weight]:
-    """Stack the experts as `Experts` holds them. Files have a matrix for each, or arrays of three dimensions."""
-    joined: dict[str, Weight] = {}
-    numbered: dict[str, dict[int, Weight]] = {}
-    for name, weight in weights.items():
-        if match := re.fullmatch(r"(.*\.experts)\.([0-9]{1,9})(\..*)", name):
-            numbered.setdefault(match[1] + match[3], {})[int(match[2])] = weight
-        elif ".experts." not in name or len(weight.shape) != 3:
-            joined[name] = weight
-        else:
-            count, rows, columns = weight.shape
-            matrix, name = weight.reshaped(count * rows, columns), name.removesuffix(".weight") + ".weight"
-            if "gate_up_proj" in name:
-                gate, up = np.array_split(np.arange(count * rows).reshape(count, rows), 2, axis=1)
-                joined[name.replace("gate_up", "gate")] = matrix.with_rows(gate.ravel())
-                joined[name.replace("gate_up", "up")] = matrix.with_rows(up.ravel())
-            else:
-                joined[name] = matrix
-    for name, parts in numbered.items():
-        if absent := [number for number in range(len(parts)) if number not in parts]:
-            raise ModelError(f"the checkpoint lacks expert {absent[0]} of {name}")
-        joined[name] = stacked(name, [parts[number] for number in range(len(parts))])
-    return joined
-
-
-def split_experts(weights: Mapping[str, Weight], count: int) -> dict[str, Weight]:
-    """A matrix for each of `count` experts, as they are published."""
-    split = {}
-    for name, weight in weights.items():
-        if ".experts." not in name:
-            split[name] = weight
-            continue
-        for number, part in enumerate(np.split(weight.values(), count)):
-            split[name.replace(".experts.", f".experts.{number}.")] = Weight.of(part)
-    return split

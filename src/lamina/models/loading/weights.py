@@ -1,9 +1,10 @@
-"""Weights on their way between a file and a module. Each is read only when it is needed, so one at a time."""
+"""Lazy weights, rearranged between a file's layout and a module's. Each is read when it is needed, one at a time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,14 +78,6 @@ class Weight:
         return Weight(self.shape, "F32", lambda: _rows_of(self.floats() + np.float32(amount)))
 
 
-def stacked(name: str, parts: Sequence[Weight]) -> Weight:
-    """Matrices of one shape and type, one under another."""
-    if len({(part.shape, part.type) for part in parts}) != 1 or len(parts[0].shape) != 2:
-        raise ModelError(f"the parts of {name} should be matrices of one shape and type")
-    rows, columns = parts[0].shape
-    return Weight((len(parts) * rows, columns), parts[0].type, lambda: np.concatenate([x.read() for x in parts]))
-
-
 def _merged(layer: LoRALinear) -> dict[str, Weight]:
     base, shape = layer.base_layer, (layer.out_features, layer.in_features)
     base_type = base.matrix.type if isinstance(base, quant.QuantizedLinear) else None
@@ -116,3 +109,48 @@ def weights_of(root: nn.Module) -> dict[str, Weight]:
                 seen.add(id(tensor))
                 found[f"{path}.{name}" if path else name] = Weight.of(tensor)
     return found
+
+
+def _stacked(name: str, parts: Sequence[Weight]) -> Weight:
+    """Matrices of one shape and type, one under another."""
+    if len({(part.shape, part.type) for part in parts}) != 1 or len(parts[0].shape) != 2:
+        raise ModelError(f"the parts of {name} should be matrices of one shape and type")
+    rows, columns = parts[0].shape
+    return Weight((len(parts) * rows, columns), parts[0].type, lambda: np.concatenate([x.read() for x in parts]))
+
+
+def join_experts(weights: Mapping[str, Weight]) -> dict[str, Weight]:
+    """Stack the experts as `Experts` holds them. Files have a matrix for each, or arrays of three dimensions."""
+    joined: dict[str, Weight] = {}
+    numbered: dict[str, dict[int, Weight]] = {}
+    for name, weight in weights.items():
+        if match := re.fullmatch(r"(.*\.experts)\.([0-9]{1,9})(\..*)", name):
+            numbered.setdefault(match[1] + match[3], {})[int(match[2])] = weight
+        elif ".experts." not in name or len(weight.shape) != 3:
+            joined[name] = weight
+        else:
+            count, rows, columns = weight.shape
+            matrix, name = weight.reshaped(count * rows, columns), name.removesuffix(".weight") + ".weight"
+            if "gate_up_proj" in name:
+                gate, up = np.array_split(np.arange(count * rows).reshape(count, rows), 2, axis=1)
+                joined[name.replace("gate_up", "gate")] = matrix.with_rows(gate.ravel())
+                joined[name.replace("gate_up", "up")] = matrix.with_rows(up.ravel())
+            else:
+                joined[name] = matrix
+    for name, parts in numbered.items():
+        if absent := [number for number in range(len(parts)) if number not in parts]:
+            raise ModelError(f"the checkpoint lacks expert {absent[0]} of {name}")
+        joined[name] = _stacked(name, [parts[number] for number in range(len(parts))])
+    return joined
+
+
+def split_experts(weights: Mapping[str, Weight], count: int) -> dict[str, Weight]:
+    """A matrix for each of `count` experts, as they are published."""
+    split = {}
+    for name, weight in weights.items():
+        if ".experts." not in name:
+            split[name] = weight
+            continue
+        for number, part in enumerate(np.split(weight.values(), count)):
+            split[name.replace(".experts.", f".experts.{number}.")] = Weight.of(part)
+    return split

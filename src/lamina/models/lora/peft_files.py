@@ -19,7 +19,7 @@ from lamina.io.staging import recover
 from lamina.models.architectures.gpt2 import GPT2
 from lamina.models.architectures.llama import Llama, own_name
 from lamina.models.encoders.encoder import Encoder
-from lamina.models.generation.causal import CausalModel
+from lamina.models.generation.language_model import LanguageModel
 from lamina.models.loading.checkpoint import some_of
 from lamina.models.loading.config import ModelError, option
 from lamina.models.loading.saving import json_file, write_folder
@@ -55,7 +55,7 @@ def save_adapters(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     source = getattr(model, "source", None)
     config = {
         "peft_type": "LORA",
-        "task_type": "CAUSAL_LM" if isinstance(model, CausalModel) else None,
+        "task_type": "CAUSAL_LM" if isinstance(model, LanguageModel) else None,
         "base_model_name_or_path": source.name if isinstance(source, Source) else None,
         "r": rank,
         "lora_alpha": alpha,

@@ -1,15 +1,14 @@
-"""Text to token ids and back."""
+"""`Tokenizer`: from text and conversations to token ids, and back."""
 
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import cycle, takewhile
+from pathlib import Path
 from typing import Any
 
-from lamina.models.loading.saving import files_of_tokenizer, write_folder
-from lamina.models.loading.sources import Source, resolve
-from lamina.models.tokenizers import files
+from lamina.models.loading.saving import Files, json_file, write_folder
 from lamina.models.tokenizers.chat_template import (
     Messages,
     TemplateError,
@@ -17,29 +16,12 @@ from lamina.models.tokenizers.chat_template import (
     render,
     with_fitting_arguments,
 )
-from lamina.models.tokenizers.files import ROLES
 from lamina.models.tokenizers.special_tokens import Markers, quotes_in, untagged
-from lamina.models.tokenizers.vocabularies import Pipeline, reporting_damage
+from lamina.models.tokenizers.vocabularies import Pipeline
 
+ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 _QUESTION, _REPLY = "A question", "An answer to look for"
-
-
-def load_tokenizer(source: Source | str | os.PathLike[str]) -> "Tokenizer":
-    """The tokenizer of a folder, a GGUF file or a hub repository."""
-    source = resolve(source)
-    if source.gguf_file is not None:
-        from lamina.models.gguf.tokenizer_metadata import from_metadata
-
-        return from_metadata(source.gguf_file.metadata, source.name)
-    with reporting_damage(source.name):
-        pipeline, settings = files.read(source)
-        config = source.json("config.json") or {}
-        stops = []
-        for holder in (config, config.get("text_config"), source.json("generation_config.json")):
-            ids = (holder or {}).get("eos_token_id")
-            stops += ids if isinstance(ids, list) else [] if ids is None else [ids]
-        return Tokenizer(pipeline, settings, files.read_templates(source, settings), stops)
 
 
 class Tokenizer:
@@ -188,7 +170,25 @@ class Tokenizer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write files that `load_tokenizer` and `transformers` read."""
-        write_folder(folder, files_of_tokenizer(self))
+        write_folder(folder, self._files())
+
+    def _files(self) -> Files:
+        # These would override the new files, which hold all that they said.
+        files: Files = dict.fromkeys(
+            ["special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "additional_chat_templates/*.jinja"]
+        )
+        if self.chat_template is None:
+            files["chat_template.json"] = None
+        for name, template in self.templates.items():
+            other = f"additional_chat_templates/{Path(name).name}.jinja"
+            files["chat_template.jinja" if name == "default" else other] = template.encode()
+        settings = {key: value for key, value in self.settings.items() if key not in ("chat_template", "auto_map")}
+        # The generic class takes tokenizer.json as it is, where a model's own class would rebuild parts of it.
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        return files | {
+            "tokenizer.json": self.pipeline.to_str().encode(),
+            "tokenizer_config.json": json_file(settings),
+        }
 
 
 class StreamDecoder:

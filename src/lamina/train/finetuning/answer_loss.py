@@ -5,7 +5,7 @@ from __future__ import annotations
 from lamina.autodiff.grad_mode import is_grad_enabled
 from lamina.autodiff.tape.engine import grad
 from lamina.core.tensor import Tensor
-from lamina.models.generation.causal import CausalModel
+from lamina.models.causal_model import CausalModel
 from lamina.models.layers.attention import Packed
 from lamina.nn import Linear
 from lamina.nn import functional as F

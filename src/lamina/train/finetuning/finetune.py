@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamina.models.generation.causal import CausalModel
+from lamina.models.causal_model import CausalModel
 from lamina.models.layers.experts import Experts
 from lamina.models.lora.layers import adapters_in, add_adapters
 from lamina.models.lora.peft_files import CONFIG, save_adapters

@@ -1,15 +1,15 @@
-"""Reading a tokenizer from a model's folder, in any of the forms in which they are published."""
+"""`load_tokenizer`, and reading each of the forms in which a model's folder may hold a tokenizer."""
 
+import os
 import struct
 from collections import defaultdict
 from typing import Any
 
 from lamina.base.extras import require
-from lamina.models.loading.sources import Source
+from lamina.models.loading.sources import Source, resolve
 from lamina.models.tokenizers import pre_tokenizers, vocabularies
-from lamina.models.tokenizers.vocabularies import Pipeline, TokenizerError, TokenType
-
-ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+from lamina.models.tokenizers.tokenizer import ROLES, Tokenizer
+from lamina.models.tokenizers.vocabularies import Pipeline, TokenizerError, TokenType, reporting_damage
 
 # Older checkpoints leave their special tokens to the defaults of a class in `transformers`.
 _BERT = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
@@ -21,7 +21,24 @@ _DEFAULTS |= {"llama": _LLAMA, "mistral": _LLAMA}
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def read(source: Source) -> tuple[Pipeline, dict[str, Any]]:
+def load_tokenizer(source: Source | str | os.PathLike[str]) -> Tokenizer:
+    """The tokenizer of a folder, a GGUF file or a hub repository."""
+    source = resolve(source)
+    if source.gguf_file is not None:
+        from lamina.models.gguf.tokenizer_metadata import from_metadata
+
+        return from_metadata(source.gguf_file.metadata, source.name)
+    with reporting_damage(source.name):
+        pipeline, settings = _read(source)
+        config = source.json("config.json") or {}
+        stops = []
+        for holder in (config, config.get("text_config"), source.json("generation_config.json")):
+            ids = (holder or {}).get("eos_token_id")
+            stops += ids if isinstance(ids, list) else [] if ids is None else [ids]
+        return Tokenizer(pipeline, settings, _read_templates(source, settings), stops)
+
+
+def _read(source: Source) -> tuple[Pipeline, dict[str, Any]]:
     """The pipeline and the settings, in which each of `ROLES` is a token of the vocabulary or is absent."""
     settings = source.json("tokenizer_config.json") or {}
     if "added_tokens_decoder" not in settings:
@@ -53,7 +70,7 @@ def read(source: Source) -> tuple[Pipeline, dict[str, Any]]:
     return pipeline, {key: value for key, value in settings.items() if key not in ROLES} | roles
 
 
-def read_templates(source: Source, settings: dict[str, Any]) -> dict[str, str]:
+def _read_templates(source: Source, settings: dict[str, Any]) -> dict[str, str]:
     """The chat templates by name. Files of their own come before those in a configuration."""
     listed = settings.get("chat_template") or (source.json("chat_template.json") or {}).get("chat_template") or {}
     if isinstance(listed, list):

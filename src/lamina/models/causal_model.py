@@ -1,8 +1,8 @@
-"""What the language models share: checking their inputs, their context and cache, and their output layer."""
+"""`CausalModel`: the forward pass that the language models share, over a batch or with a KV cache."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +10,16 @@ from lamina import nn, quant
 from lamina.core import dtypes
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.models.generation.language_model import LanguageModel
+from lamina.models.generation.kv_cache import KVCache
 from lamina.models.layers.attention import Batch, Continuation, Span
 from lamina.models.loading.weights import Weight
+from lamina.models.pretrained import Pretrained
 from lamina.ops.array.creation import as_tensor
 
-if TYPE_CHECKING:
-    from lamina.models.generation.kv_cache import KVCache
 
+class CausalModel(Pretrained):
+    """A stack of causal attention. Families derive from `LanguageModel`, which adds generation."""
 
-class CausalModel(LanguageModel):
-    """A stack of causal attention. A family builds its layers and `lm_head`, and defines `hidden_states`."""
-
-    companion_files = ("generation_config.json",)
     lm_head: nn.Module
 
     def __init__(self, config: Any, *, layers: int, key_heads: int, head_dim: int, longest: int) -> None:
@@ -40,6 +37,10 @@ class CausalModel(LanguageModel):
         if not 1 <= tokens <= self.longest:
             raise ValueError(f"cannot use a context of {tokens:,} tokens: this model's is 1 to {self.longest:,}")
         self._context = tokens
+
+    def _context_for(self, length: int) -> int:
+        """The `context` with which a cache computes what `forward` does for a sequence of this length."""
+        return self.context
 
     def hidden_states(self, ids: Tensor, span: Span) -> Tensor:
         """What the last layer makes of the tokens that `span` still needs, normalized: (..., tokens, width)."""
@@ -71,13 +72,13 @@ class CausalModel(LanguageModel):
         return self.logits(self.hidden_states(ids, Batch(ids, mask)))
 
     def new_cache(self) -> KVCache:
-        from lamina.models.generation.kv_cache import KVCache
-
+        """An empty cache for one sequence."""
         is_quantized = any(isinstance(module, quant.QuantizedMatrix) for module in self.modules())
         dtype = dtypes.float16 if is_quantized else dtypes.float32
         return KVCache(*self._cache_shape, context=self.context, dtype=dtype, device=self._any_parameter().device)
 
     def logits_after(self, ids: Tensor, start: Tensor, cache: KVCache, *, every: bool = False) -> Tensor:
+        """Put `ids` in the cache from position `start` on, and return the logits after the last, or after every one."""
         span = Continuation(ids, start, cache, last_layer=None if every else self.depth - 1)
         return self.logits(self.hidden_states(ids, span)).float()
 
