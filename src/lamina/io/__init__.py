@@ -1,4 +1,4 @@
-"""Files of tensors: safetensors, GGUF, NumPy's and PyTorch's."""
+"""Files of tensors: safetensors, GGUF, NumPy's and PyTorch's. Also atomic writes, and reading text."""
 
 from lamina.io import gguf
 from lamina.io.errors import FormatError

@@ -10,7 +10,7 @@ from typing import Any
 
 from lamina.core.device import device as Device
 from lamina.core.tensor import Tensor
-from lamina.io import gguf, index, npy, safetensors
+from lamina.io import gguf, npy, safetensors, shard_index
 from lamina.io.atomic import Writer, write_atomically
 from lamina.io.errors import FormatError, naming
 from lamina.io.kinds import START_BYTES, Kind, file_kind, kind_of
@@ -50,7 +50,7 @@ def _open_file(path: Path) -> dict[str, StoredTensor]:
         kind = kind_of(file.start(START_BYTES))
         if kind in _READERS:
             return _READERS[kind](file)
-        places = index.read(file) if kind == "json" else None
+        places = shard_index.read(file) if kind == "json" else None
     return gguf.read(path).tensors if places is None else _open_shards(path, places)
 
 
@@ -148,4 +148,4 @@ def safetensors_writers(
     writers: dict[str, Writer] = {
         shard.name: partial(safetensors.write, tensors=run, metadata=metadata) for shard, run in shards.items()
     }
-    return writers if len(runs) == 1 else writers | {index_path(path).name: partial(index.write, shards=shards)}
+    return writers if len(runs) == 1 else writers | {index_path(path).name: partial(shard_index.write, shards=shards)}

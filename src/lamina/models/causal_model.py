@@ -11,7 +11,7 @@ from lamina.core import dtypes
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.models.generation.kv_cache import KVCache
-from lamina.models.layers.attention import Batch, Continuation, Span
+from lamina.models.layers.attention_spans import Batch, Continuation, Span
 from lamina.models.loading.weights import Weight
 from lamina.models.pretrained import Pretrained
 from lamina.ops.array.creation import as_tensor

@@ -18,7 +18,7 @@ from models.checkpoints import (
 import lamina
 from lamina.models import Llama, LlamaConfig, ModelError
 from lamina.models.generation.sampling import Sampler
-from lamina.models.layers.attention import Packed
+from lamina.models.layers.attention_spans import Packed
 from lamina.models.layers.rotary import Rope
 from lamina.models.perplexity import perplexity
 from lamina.nn import functional as F

@@ -1,7 +1,8 @@
-"""BERT, with DistilBERT, RoBERTa and XLM-R as configurations."""
+"""BERT and the names of its tensors in files. DistilBERT, RoBERTa and XLM-R are configurations of it."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, Self
@@ -9,7 +10,7 @@ from typing import Any, Self
 from lamina import nn
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.models.architectures.bert_config import BertConfig, published_names, respelled
+from lamina.models.architectures.bert_config import BertConfig
 from lamina.models.encoders import sentence_pooling
 from lamina.models.encoders.encoder import Encoder
 from lamina.models.encoders.text_batches import Row, encoded_or_cut, in_batches, listed
@@ -22,6 +23,48 @@ from lamina.models.loading.saving import Files
 from lamina.nn import functional as F
 from lamina.ops.array.creation import DeviceLike, empty, zeros_like
 from lamina.ops.array.ranges import arange
+
+# For each layer of `Bert`: its name in the files of BERT and RoBERTa, and in DistilBERT's.
+_BODY = {
+    "tokens": ("embeddings.word_embeddings",) * 2,
+    "positions": ("embeddings.position_embeddings",) * 2,
+    "segments": ("embeddings.token_type_embeddings",) * 2,
+    "norm": ("embeddings.LayerNorm",) * 2,
+    "blocks.{}.query": ("encoder.layer.{}.attention.self.query", "transformer.layer.{}.attention.q_lin"),
+    "blocks.{}.key": ("encoder.layer.{}.attention.self.key", "transformer.layer.{}.attention.k_lin"),
+    "blocks.{}.value": ("encoder.layer.{}.attention.self.value", "transformer.layer.{}.attention.v_lin"),
+    "blocks.{}.output": ("encoder.layer.{}.attention.output.dense", "transformer.layer.{}.attention.out_lin"),
+    "blocks.{}.attention_norm": ("encoder.layer.{}.attention.output.LayerNorm", "transformer.layer.{}.sa_layer_norm"),
+    "blocks.{}.up": ("encoder.layer.{}.intermediate.dense", "transformer.layer.{}.ffn.lin1"),
+    "blocks.{}.down": ("encoder.layer.{}.output.dense", "transformer.layer.{}.ffn.lin2"),
+    "blocks.{}.perceptron_norm": ("encoder.layer.{}.output.LayerNorm", "transformer.layer.{}.output_layer_norm"),
+    "pooler": ("pooler.dense",) * 2,
+}
+_HEAD_NAMES = {
+    ("distilbert", "sequence"): {"pooler": "pre_classifier"},
+    ("roberta", "sequence"): {"pooler": "classifier.dense", "classifier": "classifier.out_proj"},
+    **{(family, "span"): {"classifier": "qa_outputs"} for family in ("bert", "distilbert", "roberta")},
+    ("bert", "masked"): {
+        "transform": "cls.predictions.transform.dense",
+        "transform_norm": "cls.predictions.transform.LayerNorm",
+        "classifier.weight": "cls.predictions.decoder.weight",
+        "classifier.bias": "cls.predictions.bias",
+    },
+    ("distilbert", "masked"): {
+        "transform": "vocab_transform",
+        "transform_norm": "vocab_layer_norm",
+        "classifier": "vocab_projector",
+    },
+    ("roberta", "masked"): {
+        "transform": "lm_head.dense",
+        "transform_norm": "lm_head.layer_norm",
+        "classifier.weight": "lm_head.decoder.weight",
+        "classifier.bias": "lm_head.bias",
+    },
+}
+# Counters that older files hold, the next-sentence head of pretraining, and a second name for the tied bias.
+_NEVER_USED = re.compile(r"embeddings\.(position|token_type)_ids|cls\.seq_relationship\..*|.*\.decoder\.bias")
+_MASKED_HEAD = ("cls.predictions.", "lm_head.", "vocab_")
 
 
 class Bert(Encoder):
@@ -75,7 +118,10 @@ class Bert(Encoder):
         return checkpoint.build(cls, config, has_pooler)._fill(checkpoint, respell)
 
     def _published_names(self) -> dict[str, str]:
-        return published_names(self.config)
+        family, head = self.config.family, self.config.head
+        prefix = f"{family}." if head else ""
+        body = {own: prefix + names[family == "distilbert"] for own, names in _BODY.items()}
+        return body | _HEAD_NAMES.get((family, head or ""), {})
 
     def hidden_states(
         self, ids: Tensor, attention_mask: Tensor | None = None, token_type_ids: Tensor | None = None
@@ -150,7 +196,7 @@ class Bert(Encoder):
     def classify(self, texts: str | Iterable[str | tuple[str, str]], top_k: int | None = 5) -> Any:
         """For each text or pair of texts, its `top_k` likeliest (label, probability). A string gives one such list.
 
-        A text that is too long for the model is judged by its beginning, with a warning.
+        A text that is too long for the model is classified by its beginning, with a warning.
         """
         if self.config.head == "token":
             raise ModelError("this model labels each token and not a whole text; call it on token ids for the logits")
@@ -161,3 +207,12 @@ class Bert(Encoder):
 
     def _infer(self, compute: Callable[..., Tensor], rows: list[Row]) -> Tensor:
         return inferring(self, in_batches, compute, rows, self.config.pad_token_id, self.norm.weight.device)
+
+
+def respelled(config: BertConfig, name: str) -> str | None:
+    """A tensor's name without the model's prefix and TensorFlow's words, or None if the config has no use for it."""
+    name = name.removeprefix(f"{config.family}.").replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+    is_left_over = (config.head != "masked" and name.startswith(_MASKED_HEAD)) or (
+        (config.family, config.head) == ("roberta", "sequence") and name.startswith("pooler.")
+    )
+    return None if is_left_over or _NEVER_USED.fullmatch(name) else name

@@ -1,8 +1,7 @@
-"""How the files of BERT, DistilBERT, RoBERTa and XLM-R spell one model's settings and tensors."""
+"""The configuration of BERT, and how DistilBERT, RoBERTa and XLM-R spell it in `config.json`."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -93,61 +92,3 @@ class BertConfig(BlockConfig):
                 raw["classifier_dropout"] = self.hidden_dropout_prob
             raw.update({name: raw.pop(own) for own, name in _DISTILBERT_OPTIONS.items()})
         return raw
-
-
-# For each layer of `Bert`: its name in the files of BERT and RoBERTa, and in DistilBERT's.
-_BODY = {
-    "tokens": ("embeddings.word_embeddings",) * 2,
-    "positions": ("embeddings.position_embeddings",) * 2,
-    "segments": ("embeddings.token_type_embeddings",) * 2,
-    "norm": ("embeddings.LayerNorm",) * 2,
-    "blocks.{}.query": ("encoder.layer.{}.attention.self.query", "transformer.layer.{}.attention.q_lin"),
-    "blocks.{}.key": ("encoder.layer.{}.attention.self.key", "transformer.layer.{}.attention.k_lin"),
-    "blocks.{}.value": ("encoder.layer.{}.attention.self.value", "transformer.layer.{}.attention.v_lin"),
-    "blocks.{}.output": ("encoder.layer.{}.attention.output.dense", "transformer.layer.{}.attention.out_lin"),
-    "blocks.{}.attention_norm": ("encoder.layer.{}.attention.output.LayerNorm", "transformer.layer.{}.sa_layer_norm"),
-    "blocks.{}.up": ("encoder.layer.{}.intermediate.dense", "transformer.layer.{}.ffn.lin1"),
-    "blocks.{}.down": ("encoder.layer.{}.output.dense", "transformer.layer.{}.ffn.lin2"),
-    "blocks.{}.perceptron_norm": ("encoder.layer.{}.output.LayerNorm", "transformer.layer.{}.output_layer_norm"),
-    "pooler": ("pooler.dense",) * 2,
-}
-_HEAD_NAMES = {
-    ("distilbert", "sequence"): {"pooler": "pre_classifier"},
-    ("roberta", "sequence"): {"pooler": "classifier.dense", "classifier": "classifier.out_proj"},
-    **{(family, "span"): {"classifier": "qa_outputs"} for family in ("bert", "distilbert", "roberta")},
-    ("bert", "masked"): {
-        "transform": "cls.predictions.transform.dense",
-        "transform_norm": "cls.predictions.transform.LayerNorm",
-        "classifier.weight": "cls.predictions.decoder.weight",
-        "classifier.bias": "cls.predictions.bias",
-    },
-    ("distilbert", "masked"): {
-        "transform": "vocab_transform",
-        "transform_norm": "vocab_layer_norm",
-        "classifier": "vocab_projector",
-    },
-    ("roberta", "masked"): {
-        "transform": "lm_head.dense",
-        "transform_norm": "lm_head.layer_norm",
-        "classifier.weight": "lm_head.decoder.weight",
-        "classifier.bias": "lm_head.bias",
-    },
-}
-# Counters that older files hold, the next-sentence head of pretraining, and a second name for the tied bias.
-_NEVER_USED = re.compile(r"embeddings\.(position|token_type)_ids|cls\.seq_relationship\..*|.*\.decoder\.bias")
-_MASKED_HEAD = ("cls.predictions.", "lm_head.", "vocab_")
-
-
-def published_names(config: BertConfig) -> dict[str, str]:
-    prefix = f"{config.family}." if config.head else ""
-    body = {own: prefix + names[config.family == "distilbert"] for own, names in _BODY.items()}
-    return body | _HEAD_NAMES.get((config.family, config.head or ""), {})
-
-
-def respelled(config: BertConfig, name: str) -> str | None:
-    """A tensor's name without the model's prefix and TensorFlow's words, or None if the config has no use for it."""
-    name = name.removeprefix(f"{config.family}.").replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-    is_left_over = (config.head != "masked" and name.startswith(_MASKED_HEAD)) or (
-        (config.family, config.head) == ("roberta", "sequence") and name.startswith("pooler.")
-    )
-    return None if is_left_over or _NEVER_USED.fullmatch(name) else name

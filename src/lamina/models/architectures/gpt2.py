@@ -12,7 +12,7 @@ from lamina.core.tensor import Tensor
 from lamina.models.architectures.gpt2_config import GPT2Config
 from lamina.models.causal_model import has_own_head
 from lamina.models.generation.language_model import LanguageModel
-from lamina.models.layers.attention import Span
+from lamina.models.layers.attention_spans import Span
 from lamina.models.layers.mlp import ACTIVATIONS
 from lamina.models.loading.weights import Weight, weights_of
 from lamina.ops.array.creation import DeviceLike

@@ -11,7 +11,7 @@ from lamina.core.tensor import Tensor
 from lamina.models.architectures.llama_config import LlamaConfig
 from lamina.models.causal_model import has_own_head
 from lamina.models.generation.language_model import LanguageModel
-from lamina.models.layers.attention import Span, soft_capped
+from lamina.models.layers.attention_spans import Span, soft_capped
 from lamina.models.layers.experts import Experts, MixtureOfExperts, Router
 from lamina.models.layers.mlp import GatedPerceptron
 from lamina.models.layers.rotary import Rotation

@@ -10,8 +10,8 @@ from typing import Any, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.encoders.encoder import EncoderConfig, read_head, read_labels
+from lamina.models.encoders.image_encoder import ImageEncoder
 from lamina.models.encoders.image_processing import Preprocessing
-from lamina.models.encoders.vision import ImageEncoder
 from lamina.models.layers.mlp import ACTIVATIONS
 from lamina.models.loading.checkpoint import Checkpoint
 from lamina.models.loading.config import ModelError, option, refuse_unless

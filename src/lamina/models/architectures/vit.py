@@ -10,7 +10,7 @@ from typing import Any, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.encoders.encoder import read_head, read_labels
-from lamina.models.encoders.vision import ImageEncoder
+from lamina.models.encoders.image_encoder import ImageEncoder
 from lamina.models.layers.encoder_block import BlockConfig, EncoderBlock
 from lamina.models.loading.checkpoint import Checkpoint
 from lamina.models.loading.config import ModelError

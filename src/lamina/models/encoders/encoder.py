@@ -1,4 +1,4 @@
-"""What BERT, ResNet and ViT share: a config with labels, and weights that their files know by other names."""
+"""`Encoder` and its config, the bases of BERT, ResNet and ViT: labels, and the names of weights in files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a GGUF file spells a model, as tables that are read in both directions.
+"""The names of a model's metadata keys and tensors in GGUF, as tables that are read in both directions.
 
 `config_from` and `weights_from` read a file, and `to_gguf` gives what to write. Names on this side are those of the
 modules, which are transformers' too.
@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from lamina.models.architectures.gpt2_config import GPT2Config
-from lamina.models.architectures.llama_config import LlamaConfig
-from lamina.models.architectures.llama_families import VARIANTS
+from lamina.models.architectures.llama_config import VARIANTS, LlamaConfig
 from lamina.models.gguf import rope
 from lamina.models.layers.mlp import ACTIVATIONS
 from lamina.models.loading.config import ModelError, option

@@ -1,1 +1,1 @@
-"""The parts that language models are made of."""
+"""The layers that the architectures share: attention, MLPs, experts, RoPE and the encoder block."""

@@ -13,7 +13,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
-from lamina.models.layers.attention import Span
+from lamina.models.layers.attention_spans import Span
 from lamina.models.loading.config import ModelError, option
 from lamina.ops.array.creation import tensor
 from lamina.ops.array.joining import cat

@@ -6,7 +6,7 @@ from lamina.autodiff.grad_mode import is_grad_enabled
 from lamina.autodiff.tape.engine import grad
 from lamina.core.tensor import Tensor
 from lamina.models.causal_model import CausalModel
-from lamina.models.layers.attention import Packed
+from lamina.models.layers.attention_spans import Packed
 from lamina.nn import Linear
 from lamina.nn import functional as F
 from lamina.ops.nn.losses.classification import IGNORE_INDEX

@@ -1,4 +1,4 @@
-"""What models of images share: preparing the images, and naming what is in them."""
+"""`ImageEncoder`, the base of ResNet and ViT: `preprocess` and `classify`."""
 
 from __future__ import annotations
 

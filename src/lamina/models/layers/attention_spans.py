@@ -1,4 +1,4 @@
-"""Where the tokens of one call lie, and so what each of them attends to.
+"""Causal attention over a `Span` of tokens: a padded batch, packed sequences, or those that follow a KV cache.
 
 A layer does not know whether it works on a batch of whole sequences or continues the one in a cache. It hands its
 queries, keys and values, each (..., tokens, heads, head_dim), to the `Span`.
@@ -25,6 +25,8 @@ def soft_capped(x: Tensor, cap: float) -> Tensor:
 
 
 class Span(Protocol):
+    """Where the tokens of one call lie, and so what each of them attends to."""
+
     # Each token's place in its sequence, (..., tokens), and the most tokens that a sequence may come to hold.
     positions: Tensor
     length: int
