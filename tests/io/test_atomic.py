@@ -14,7 +14,7 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, li
 
 @pytest.fixture(params=["unnamed", "named", "unlinkable"])
 def old(request, tmp_path, monkeypatch):
-    """An existing file, on a system that has unnamed drafts, has none, or cannot name them."""
+    """An existing file, on a system that has unnamed temporary files, has none, or cannot name them."""
 
     def refuse(*_):
         raise PermissionError

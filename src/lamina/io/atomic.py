@@ -21,10 +21,10 @@ class MissingFolderError(FileNotFoundError, RuntimeError):
 
 
 def write_atomically(path: str | os.PathLike[str], write: Writer) -> None:
-    """Have `write` fill a draft, which then takes the place of the file at `path`, or of the one that it links to.
+    """Have `write` fill a temporary file, which then replaces the file at `path`, or the one that it links to.
 
-    Whatever goes wrong, the old file stays whole. On Linux the draft has no name until it is complete. Elsewhere the
-    draft of a killed process stays until the file is next saved.
+    Whatever goes wrong, the old file stays whole. On Linux the temporary file has no name until it is complete.
+    Elsewhere that of a killed process stays until the file is next saved.
     """
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device, which must stay what it is
         with open(path, "wb") as stream:
@@ -32,7 +32,7 @@ def write_atomically(path: str | os.PathLike[str], write: Writer) -> None:
     target = Path(os.path.realpath(path))
     _check_folder(path, target.parent)
     old = _replaceable(target)
-    with _naming(path), _drafted(target.parent, old, write) as put, staged(target) as stage:
+    with _naming(path), _temporary_file(target.parent, old, write) as put, staged(target) as stage:
         put(stage.new / target.name)
         os.replace(stage.new / target.name, target)
 
@@ -49,9 +49,9 @@ def write_together(path: Path, writers: Mapping[str, Writer], replaced: Sequence
         known = [x for x in (*olds.values(), *map(_replaceable, files_matching(stage.folder, replaced))) if x]
         most_private = min(known, key=lambda old: (old.st_mode & 0o077).bit_count(), default=None)
         for name, write in writers.items():
-            (draft := stage.new / name).parent.mkdir(parents=True, exist_ok=True)
-            with _drafted(draft.parent, olds[name] or most_private, write) as put:
-                put(draft)
+            (temporary := stage.new / name).parent.mkdir(parents=True, exist_ok=True)
+            with _temporary_file(temporary.parent, olds[name] or most_private, write) as put:
+                put(temporary)
         stage.commit(list(writers), replaced)
 
 
@@ -84,23 +84,23 @@ def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 @contextmanager
-def _drafted(folder: Path, old: os.stat_result | None, write: Writer) -> Iterator[Callable[[Path], None]]:
+def _temporary_file(folder: Path, old: os.stat_result | None, write: Writer) -> Iterator[Callable[[Path], None]]:
     """Gives a function that puts the file at a path. If a file can be without a name, it is written beforehand."""
 
-    def write_named(draft: Path, write: Writer = write) -> None:
-        with open(draft, "xb") as file:
-            _fill(file, draft, old, write)
+    def write_named(temporary: Path, write: Writer = write) -> None:
+        with open(temporary, "xb") as file:
+            _fill(file, temporary, old, write)
 
     if (descriptor := system.open_unnamed(folder)) is None:
         yield write_named
         return
 
-    def name(draft: Path) -> None:
+    def name(temporary: Path) -> None:
         try:
-            system.give_name(descriptor, draft)
+            system.give_name(descriptor, temporary)
         except OSError:
             unnamed.seek(0)
-            write_named(draft, lambda file: shutil.copyfileobj(unnamed, file))
+            write_named(temporary, lambda file: shutil.copyfileobj(unnamed, file))
 
     with open(descriptor, "w+b") as unnamed:
         _fill(unnamed, descriptor, old, write)
@@ -108,7 +108,7 @@ def _drafted(folder: Path, old: os.stat_result | None, write: Writer) -> Iterato
 
 
 def _fill(file: IO[bytes], handle: int | Path, old: os.stat_result | None, write: Writer) -> None:
-    """Write a draft through to the disk, with the owner and permissions of the file that it will replace."""
+    """Write a temporary file through to the disk, with the owner and permissions of the file that it will replace."""
     if old is not None:
         # Only root can give a file away, and some systems and file systems have neither owners nor modes.
         with suppress(OSError, AttributeError):

@@ -1,6 +1,6 @@
 """Safetensors files: the length of a JSON header, the header, and then each tensor's bytes with no gaps.
 
-The `safetensors` library judges a header. It neither lends its mapping nor writes to a stream, so the bytes are read
+The `safetensors` library validates a header. It neither lends its mapping nor writes to a stream, so the bytes are read
 and written here.
 """
 
@@ -26,19 +26,19 @@ def read(file: OpenFile) -> tuple[dict[str, StoredTensor], dict[str, str]]:
     file.require("its header", 8 + length)
     if length > MOST_HEADER_BYTES:
         raise FormatError(f"its header has {length:,} bytes, and the limit is {MOST_HEADER_BYTES:,}")
-    complaint = _complaint_about(file)
+    problem = _validation_error(file)
     # For a file of the wrong length, or a type that Lamina lacks, the code below names the tensor.
-    if complaint and not re.search("not fully covered|IncompleteBuffer", complaint):
-        raise FormatError(f"its header is damaged or unsupported: {complaint}")
+    if problem and not re.search("not fully covered|IncompleteBuffer", problem):
+        raise FormatError(f"its header is damaged or unsupported: {problem}")
     header = json.loads(file.read(8, length).tobytes())
     metadata = header.pop(_METADATA, None) or {}
     tensors = {name: _stored(file, 8 + length, name, entry) for name, entry in header.items()}
-    if complaint:
+    if problem:
         raise FormatError("it is damaged: it goes on after its last tensor")
     return tensors, metadata
 
 
-def _complaint_about(file: OpenFile) -> str | None:
+def _validation_error(file: OpenFile) -> str | None:
     from safetensors import SafetensorError, safe_open
 
     try:

@@ -42,7 +42,7 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _shard_path(folder: Path, shard: str) -> Path:
-    # Judged by name, since the Hugging Face cache makes each file a link out of its folder. Windows's rules for paths
+    # Checked by name, since the Hugging Face cache makes each file a link out of its folder. Windows's rules for paths
     # take in those of POSIX.
     name = PureWindowsPath(shard)
     if name.anchor or ".." in name.parts:

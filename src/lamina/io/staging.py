@@ -28,7 +28,7 @@ from pathlib import Path
 from lamina.base import files
 from lamina.base.signals import uninterrupted
 
-_PATIENCE = 120  # seconds to wait for another save, which needs its turn only to move files
+_TIMEOUT = 120  # seconds to wait for another save, which needs the lock only to move files
 
 
 def stages_of(path: Path) -> Path:
@@ -52,7 +52,7 @@ class Stage:
 
         Without links, the last of `written` is the first to go and the last to come, so readers should need it.
         """
-        with _turn(self.path.parent):
+        with _exclusive(self.path.parent):
             found = [path.relative_to(self.folder).as_posix() for path in files_matching(self.folder, replaced)]
             names = [*sorted(set(found) - set(written)), *written]
             self._check(names)
@@ -70,11 +70,11 @@ class Stage:
                 raise PermissionError(f"cannot replace {self.folder / name}: it is outside its folder")
 
     def _record(self, names: list[str]) -> None:
-        with open(draft := self.path / "plan.draft", "w", encoding="utf-8") as file:
+        with open(temporary := self.path / "plan.tmp", "w", encoding="utf-8") as file:
             json.dump(names, file)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, self._plan)
+        os.replace(temporary, self._plan)
 
     def _link_for(self, name: str) -> str:
         return os.path.relpath(self._current / name, (self.folder / name).parent)
@@ -141,11 +141,11 @@ def _stages_in(stages: Path) -> list[Stage]:
 
 
 @contextmanager
-def _turn(stages: Path) -> Iterator[None]:
+def _exclusive(stages: Path) -> Iterator[None]:
     """Keep the other saves of this name waiting, and clear away those that have ended, in whatever way."""
     if stages.is_symlink():
         raise PermissionError(f"{stages} should be a folder, and is a link; remove it")
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     with uninterrupted(), ExitStack() as held:  # a signal's handler may save too
         while True:
             with suppress(FileExistsError):
@@ -154,7 +154,7 @@ def _turn(stages: Path) -> Iterator[None]:
                 held.enter_context(files.locked(stages / "lock"))
                 break
             if time.monotonic() > deadline:
-                raise TimeoutError(f"another save has held {stages / 'lock'} for {_PATIENCE} seconds")
+                raise TimeoutError(f"another save has held {stages / 'lock'} for {_TIMEOUT} seconds")
             time.sleep(0.005)
         for stage in _stages_in(stages):
             with suppress(BlockingIOError):
@@ -165,7 +165,7 @@ def _turn(stages: Path) -> Iterator[None]:
 
 
 def _tidy(stages: Path) -> None:
-    with _turn(stages):
+    with _exclusive(stages):
         pass
     with suppress(OSError):  # another save is under way
         stages.rmdir()
@@ -177,7 +177,7 @@ def staged(path: Path) -> Iterator[Stage]:
     stage = Stage(stages_of(path.parent.resolve() / path.name) / os.urandom(8).hex())
     try:
         with ExitStack() as alive:
-            with _turn(stage.path.parent):
+            with _exclusive(stage.path.parent):
                 stage.new.mkdir(parents=True)
                 alive.enter_context(files.locked(stage.path / "lock"))
             yield stage

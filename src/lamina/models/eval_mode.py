@@ -1,4 +1,4 @@
-"""Using a model for its answers, even in the middle of training."""
+"""Running a model in evaluation mode and without gradients, even in the middle of training."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ R = TypeVar("R")
 _switching_modes = threading.RLock()
 
 
-def inferring(model: Module, function: Callable[..., R], *arguments: Any) -> R:
+def in_eval_mode(model: Module, function: Callable[..., R], *arguments: Any) -> R:
     """Call a function without gradients, and with the model out of training mode for that long."""
     with _switching_modes:
         training = [module for module in model.modules() if module.training]

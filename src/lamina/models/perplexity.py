@@ -10,7 +10,7 @@ import numpy as np
 
 from lamina.core.memory.numpy_views import Array, as_array
 from lamina.core.tensor import Tensor
-from lamina.models.eval_mode import inferring
+from lamina.models.eval_mode import in_eval_mode
 from lamina.models.generation.fingerprint import fingerprint
 from lamina.models.generation.kv_cache import KVCache
 from lamina.models.generation.language_model import LanguageModel
@@ -38,7 +38,7 @@ def perplexity(
     context: int = 512,
     progress: Callable[[int, int], None] | None = None,
 ) -> Perplexity:
-    """The exponential of the mean surprise at a token of `text`, which may be given as ids.
+    """The exponential of the mean negative log-likelihood of a token of `text`, which may be given as ids.
 
     The text is cut into chunks of `context` tokens, and what is left over is dropped. Each chunk is read from an empty
     cache, and only its second half is scored. `progress(done, total)` counts chunks.
@@ -55,8 +55,8 @@ def perplexity(
     for done, chunk in enumerate(chunks):
         if progress:
             progress(done, len(chunks))
-        surprises = inferring(model, _surprises, model, cache, tensor(chunk, device=device))
-        count, total, squares = count + len(surprises), total + surprises.sum(), squares + surprises @ surprises
+        losses = in_eval_mode(model, _token_losses, model, cache, tensor(chunk, device=device))
+        count, total, squares = count + len(losses), total + losses.sum(), squares + losses @ losses
     if progress:
         progress(len(chunks), len(chunks))
     mean = float(total) / count
@@ -83,7 +83,7 @@ def _chunks(model: LanguageModel, text: str | Sequence[int], context: int) -> Ar
     return chunks
 
 
-def _surprises(model: LanguageModel, cache: KVCache, chunk: Tensor) -> Array:
+def _token_losses(model: LanguageModel, cache: KVCache, chunk: Tensor) -> Array:
     """Minus the log probabilities of the tokens past the middle of `chunk`."""
 
     def read(start: int, stop: int, *, every: bool) -> Tensor:
@@ -93,9 +93,9 @@ def _surprises(model: LanguageModel, cache: KVCache, chunk: Tensor) -> Array:
     middle, last = len(chunk) // 2, len(chunk) - 1
     for start in range(0, middle, _BATCH):
         read(start, min(start + _BATCH, middle), every=False)
-    batch, surprises = max(1, min(_BATCH, _LOGITS // model.vocab_size)), np.empty(last - middle)
+    batch, losses = max(1, min(_BATCH, _LOGITS // model.vocab_size)), np.empty(last - middle)
     for start in range(middle, last, batch):
         stop = min(start + batch, last)
-        losses = cross_entropy(read(start, stop, every=True).float(), chunk[start + 1 : stop + 1], reduction="none")
-        surprises[start - middle : stop - middle] = as_array(losses)
-    return surprises
+        scored = cross_entropy(read(start, stop, every=True).float(), chunk[start + 1 : stop + 1], reduction="none")
+        losses[start - middle : stop - middle] = as_array(scored)
+    return losses

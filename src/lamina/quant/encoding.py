@@ -26,7 +26,7 @@ from lamina.quant.encoding_scales import (
     peak,
     reciprocal,
     search_scales,
-    search_scales_and_depths,
+    search_scales_and_mins,
     share_scale,
     to_half,
 )
@@ -136,17 +136,17 @@ def _scaled_groups(weights: Floats, grid: Grid, targets: tuple[float, ...], scal
 
 
 def _shifted_groups(weights: Floats, grid: Grid, margins: Margins, scale_grid: Grid) -> tuple[Bytes, ...]:
-    """The block's two scales, the codes of its groups' scales and depths, and the codes of its weights."""
-    scales, depths = search_scales_and_depths(weights, grid, margins)
+    """The block's two scales, the codes of its groups' scales and mins, and the codes of its weights."""
+    scales, mins = search_scales_and_mins(weights, grid, margins)
     shared_scale, scale_codes, scales = share_scale(scales, scale_grid)
-    shared_depth, depth_codes, depths = share_scale(depths, scale_grid)
-    codes = _in_order(grid.codes((weights + depths) * reciprocal(scales)))
-    return np.concatenate([_half(shared_scale), _half(shared_depth)]), scale_codes, depth_codes, codes
+    shared_min, min_codes, mins = share_scale(mins, scale_grid)
+    codes = _in_order(grid.codes((weights + mins) * reciprocal(scales)))
+    return np.concatenate([_half(shared_scale), _half(shared_min)]), scale_codes, min_codes, codes
 
 
 def _q2_k(weights: Floats) -> list[Bytes]:
-    shared, scales, depths, codes = _shifted_groups(weights, Grid(0, 3), _Q2_MARGINS, Grid(0, 15))
-    return [scales | depths << 4, _pack(codes, 2, 32), shared]
+    shared, scales, mins, codes = _shifted_groups(weights, Grid(0, 3), _Q2_MARGINS, Grid(0, 15))
+    return [scales | mins << 4, _pack(codes, 2, 32), shared]
 
 
 def _q3_k(weights: Floats) -> list[Bytes]:
@@ -155,11 +155,11 @@ def _q3_k(weights: Floats) -> list[Bytes]:
 
 
 def _q4_k_or_q5_k(weights: Floats, bits: int) -> list[Bytes]:
-    shared, scales, depths, codes = _shifted_groups(weights, Grid(0, (1 << bits) - 1), _Q4_MARGINS, Grid(0, 63))
+    shared, scales, mins, codes = _shifted_groups(weights, Grid(0, (1 << bits) - 1), _Q4_MARGINS, Grid(0, 63))
     # The first four of each have a byte; the last four lend those bytes their top two bits, and share four more.
-    six_bits = [numbers[:4] | numbers[4:] >> 4 << 6 for numbers in (scales, depths)]
+    six_bits = [numbers[:4] | numbers[4:] >> 4 << 6 for numbers in (scales, mins)]
     fifth_bits = [_pack(codes >> 4, 1, 32)] if bits == 5 else []
-    return [shared, *six_bits, scales[4:] & 15 | depths[4:] << 4, *fifth_bits, _pack(codes, 4, 32)]
+    return [shared, *six_bits, scales[4:] & 15 | mins[4:] << 4, *fifth_bits, _pack(codes, 4, 32)]
 
 
 def _q6_k(weights: Floats) -> list[Bytes]:

@@ -100,8 +100,8 @@ def search_scales(weights: Floats, grid: Grid, targets: Sequence[float]) -> Floa
     return best_scale
 
 
-def search_scales_and_depths(weights: Floats, grid: Grid, margins: Margins) -> tuple[Floats, Floats]:
-    """Each group's scale and depth, neither negative, such that scale * level - depth is near its weights.
+def search_scales_and_mins(weights: Floats, grid: Grid, margins: Margins) -> tuple[Floats, Floats]:
+    """Each group's scale and min, as ggml names them: neither is negative, and scale * level - min is near its weights.
 
     A trial stretches the group until it overhangs the two ends of the grid by one of `margins`, and goes on as above.
     """
@@ -109,7 +109,7 @@ def search_scales_and_depths(weights: Floats, grid: Grid, margins: Margins) -> t
     least, greatest = np.minimum(weights.min(axis=0), 0), weights.max(axis=0)
     unit, mean = reciprocal(greatest - least), weights.mean(axis=0)
     fractions = (weights - least) * unit
-    best_scale, best_depth, best_gain = np.zeros_like(unit), -least, np.full_like(unit, -np.inf)
+    best_scale, best_min, best_gain = np.zeros_like(unit), -least, np.full_like(unit, -np.inf)
     scratch = np.empty_like(weights)
     for below, above in margins:
         np.multiply(fractions, below + grid.high + above, out=scratch)
@@ -117,15 +117,15 @@ def search_scales_and_depths(weights: Floats, grid: Grid, margins: Margins) -> t
         levels = grid.nearest(scratch)
         total, squares, overlap = levels.sum(axis=0), _dot(levels, levels), _dot(levels, weights)
         scale = np.maximum(overlap - total * mean, 0) / np.maximum(squares - total * total / size, 0.5)
-        depth = scale * total / size - mean
+        minimum = scale * total / size - mean
         # The formats cannot store a line that passes above the origin, so such a one is fitted through it.
-        scale = np.where(depth < 0, np.maximum(overlap, 0) / np.maximum(squares, 1), scale)
-        depth = np.maximum(depth, 0)
-        gain = scale * overlap - depth * mean * size
+        scale = np.where(minimum < 0, np.maximum(overlap, 0) / np.maximum(squares, 1), scale)
+        minimum = np.maximum(minimum, 0)
+        gain = scale * overlap - minimum * mean * size
         better = gain > best_gain
-        best_scale, best_depth = np.where(better, scale, best_scale), np.where(better, depth, best_depth)
+        best_scale, best_min = np.where(better, scale, best_scale), np.where(better, minimum, best_min)
         best_gain = np.maximum(gain, best_gain)
-    return best_scale, best_depth
+    return best_scale, best_min
 
 
 def share_scale(scales: Floats, grid: Grid) -> tuple[Halves, Bytes, Floats]:

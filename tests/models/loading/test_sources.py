@@ -219,7 +219,7 @@ def test_with_no_network_a_partial_copy_is_refused_and_another_librarys_is_used(
 
 def test_a_cached_model_does_not_wait_for_a_silent_hub(hub, monkeypatch):
     online, released = resolve("owner/model"), threading.Event()
-    monkeypatch.setattr(fetching, "_PATIENCE_WITH_COPY", 0.01)
+    monkeypatch.setattr(fetching, "_TIMEOUT_WITH_COPY", 0.01)
     monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: released.wait())
     assert resolve("owner/model") == online
     released.set()

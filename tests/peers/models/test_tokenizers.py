@@ -257,7 +257,7 @@ def test_sentence_piece_in_gguf(options, name, tmp_path):
     with_own_scores = exported | {"tokenizer.ggml.scores": [*map(trained.get_score, range(len(trained))), 0.0, 0.0]}
     for metadata in (exported, with_own_scores):
         samples = texts("</s>", "<s>", "🦀", "<b>")
-        if name == "Phi3":  # llama.cpp lets its markers swallow only ASCII whitespace.
+        if name == "Phi3":  # llama.cpp lets its special tokens swallow only ASCII whitespace.
             samples = [text.replace("\u3000", " ").replace("\u00a0", " ") for text in samples]
         ours = assert_same_as_llama_cpp(metadata | {"general.name": name}, tmp_path / "vocabulary.gguf", samples)
         for text in texts("🦀") if name == "a model" else ():

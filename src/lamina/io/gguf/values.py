@@ -39,7 +39,7 @@ class _List(list[Any]):
     code: int  # of the elements
 
 
-def _remembering(kind: Any, value: Any, code: int) -> Any:
+def _typed(kind: Any, value: Any, code: int) -> Any:
     typed = kind(value)
     typed.code = code
     return typed
@@ -80,7 +80,7 @@ class Cursor:
         [value] = self._values(code, 1, 0)
         if code in (UINT32, FLOAT32, BOOL, STRING, ARRAY):  # what plain values are written as
             return value
-        return _remembering(_Float if isinstance(value, float) else _Integer, value, code)
+        return _typed(_Float if isinstance(value, float) else _Integer, value, code)
 
     def _values(self, code: int, count: int, depth: int) -> list[Any]:
         if code not in _NUMBERS and code not in (STRING, ARRAY):
@@ -99,7 +99,7 @@ class Cursor:
         if depth > MOST_NESTING:
             raise FormatError(f"{self.subject} nests arrays past the limit of {MOST_NESTING} levels")
         code, count = self.unsigned(4), self.unsigned(8)
-        return _remembering(_List, self._values(code, count, depth), code)
+        return _typed(_List, self._values(code, count, depth), code)
 
     def _strings(self, count: int) -> list[str]:
         """The hot loop of a vocabulary. Some tokens are not UTF-8, and keep their bytes as surrogates."""

@@ -14,7 +14,7 @@ from lamina.models.architectures.bert_config import BertConfig
 from lamina.models.encoders import sentence_pooling
 from lamina.models.encoders.encoder import Encoder
 from lamina.models.encoders.text_batches import Row, encoded_or_cut, in_batches, listed
-from lamina.models.eval_mode import inferring
+from lamina.models.eval_mode import in_eval_mode
 from lamina.models.layers.encoder_block import EncoderBlock
 from lamina.models.layers.mlp import ACTIVATIONS
 from lamina.models.loading.checkpoint import Checkpoint
@@ -113,9 +113,9 @@ class Bert(Encoder):
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         config = BertConfig.from_json(checkpoint.config)
         checkpoint.check_count("num_hidden_layers", config.num_hidden_layers)
-        respell = partial(respelled, config)
-        has_pooler = "pooler.dense.weight" in map(respell, checkpoint.tensors)
-        return checkpoint.build(cls, config, has_pooler)._fill(checkpoint, respell)
+        canonical = partial(_canonical_name, config)
+        has_pooler = "pooler.dense.weight" in map(canonical, checkpoint.tensors)
+        return checkpoint.build(cls, config, has_pooler)._fill(checkpoint, canonical)
 
     def _published_names(self) -> dict[str, str]:
         family, head = self.config.family, self.config.head
@@ -206,10 +206,10 @@ class Bert(Encoder):
         return rankings[0] if isinstance(texts, str) else rankings
 
     def _infer(self, compute: Callable[..., Tensor], rows: list[Row]) -> Tensor:
-        return inferring(self, in_batches, compute, rows, self.config.pad_token_id, self.norm.weight.device)
+        return in_eval_mode(self, in_batches, compute, rows, self.config.pad_token_id, self.norm.weight.device)
 
 
-def respelled(config: BertConfig, name: str) -> str | None:
+def _canonical_name(config: BertConfig, name: str) -> str | None:
     """A tensor's name without the model's prefix and TensorFlow's words, or None if the config has no use for it."""
     name = name.removeprefix(f"{config.family}.").replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
     is_left_over = (config.head != "masked" and name.startswith(_MASKED_HEAD)) or (

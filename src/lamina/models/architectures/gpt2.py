@@ -1,4 +1,4 @@
-"""GPT-2: learned positions, layer norm, and a perceptron without a gate."""
+"""GPT-2: learned positions, layer norm, and an MLP without a gate."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Attention(nn.Module):
         return self.c_proj(span.needed_after(self.layer, mixed).flatten(-2))
 
 
-class Perceptron(nn.Module):
+class MLP(nn.Module):
     def __init__(self, config: GPT2Config, device: DeviceLike = None) -> None:
         super().__init__()
         self.activation = config.activation_function
@@ -49,7 +49,7 @@ class Perceptron(nn.Module):
 
 
 class Block(nn.Module):
-    """Attention and then a perceptron. Each reads a normalized input and adds its result to it."""
+    """Attention and then an MLP. Each reads a normalized input and adds its result to it."""
 
     def __init__(self, config: GPT2Config, layer: int, device: DeviceLike = None) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Block(nn.Module):
         self.ln_1 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon, device=device)
         self.attn = Attention(config, layer, device)
         self.ln_2 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon, device=device)
-        self.mlp = Perceptron(config, device)
+        self.mlp = MLP(config, device)
         self.drop = nn.Dropout(config.resid_pdrop)
 
     def forward(self, x: Tensor, span: Span) -> Tensor:

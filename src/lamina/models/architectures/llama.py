@@ -13,7 +13,7 @@ from lamina.models.causal_model import has_own_head
 from lamina.models.generation.language_model import LanguageModel
 from lamina.models.layers.attention_spans import Span, soft_capped
 from lamina.models.layers.experts import Experts, MixtureOfExperts, Router
-from lamina.models.layers.mlp import GatedPerceptron
+from lamina.models.layers.mlp import GatedMLP
 from lamina.models.layers.rotary import Rotation
 from lamina.models.loading.weights import Weight, join_experts, split_experts, weights_of
 from lamina.ops.array.creation import DeviceLike, zeros
@@ -78,11 +78,11 @@ class Attention(nn.Module):
         return self.o_proj(span.needed_after(self.layer, mixed).flatten(-2))
 
 
-def _perceptron(config: LlamaConfig, layer: int, device: DeviceLike) -> nn.Module:
+def _mlp(config: LlamaConfig, layer: int, device: DeviceLike) -> nn.Module:
     width, activation = config.hidden_size, config.hidden_act
     if not config.has_experts(layer):
         inner, is_fused = config.intermediate_size, config.variant.is_fused
-        return GatedPerceptron(width, inner, activation, bias=config.mlp_bias, is_fused=is_fused, device=device)
+        return GatedMLP(width, inner, activation, bias=config.mlp_bias, is_fused=is_fused, device=device)
     router = Router(width, config.num_experts, config.num_experts_per_tok, config.norm_topk_prob, device)
     return MixtureOfExperts(
         router, Experts(config.num_experts, width, config.moe_intermediate_size, activation, device)
@@ -90,7 +90,7 @@ def _perceptron(config: LlamaConfig, layer: int, device: DeviceLike) -> nn.Modul
 
 
 class Block(nn.Module):
-    """Attention and then a perceptron. Each reads a normalized input and adds its result to it."""
+    """Attention and then an MLP. Each reads a normalized input and adds its result to it."""
 
     def __init__(self, config: LlamaConfig, layer: int, device: DeviceLike = None) -> None:
         super().__init__()
@@ -98,7 +98,7 @@ class Block(nn.Module):
         self.input_layernorm = _norm(config, config.hidden_size, device)
         self.self_attn = Attention(config, layer, device)
         self.post_attention_layernorm = _norm(config, config.hidden_size, device)
-        self.mlp = _perceptron(config, layer, device)
+        self.mlp = _mlp(config, layer, device)
 
     def forward(self, x: Tensor, span: Span, rotation: Rotation | None) -> Tensor:
         x = span.needed_after(self.layer, x) + self.self_attn(self.input_layernorm(x), span, rotation)

@@ -78,10 +78,10 @@ class Encoder(Pretrained):
     def published_weights(self) -> dict[str, Weight]:
         return {self._published_name(key): weight for key, weight in weights_of(self).items()}
 
-    def _fill(self, checkpoint: Checkpoint, respell: Rename) -> Self:
-        """Take a checkpoint's tensors. `respell` brings the spellings of a name to one, or drops the name."""
-        own = {respell(self._published_name(key)): key for key in self.state_dict()}
-        return checkpoint.fill(self, rename=lambda name: (new := respell(name)) and own.get(new, name))
+    def _fill(self, checkpoint: Checkpoint, canonical: Rename) -> Self:
+        """Take a checkpoint's tensors. `canonical` gives one spelling of each name, or None to drop it."""
+        own = {canonical(self._published_name(key)): key for key in self.state_dict()}
+        return checkpoint.fill(self, rename=lambda name: (new := canonical(name)) and own.get(new, name))
 
     def _check_classifies(self, top_k: int | None) -> None:
         if not self.config.labels:

@@ -15,7 +15,7 @@ from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 from lamina.models.encoders.encoder import Encoder, Ranking
 from lamina.models.encoders.image_processing import ImageLike, Preprocessing
-from lamina.models.eval_mode import inferring
+from lamina.models.eval_mode import in_eval_mode
 from lamina.models.loading.config import ModelError
 from lamina.models.loading.saving import Files, json_file
 from lamina.ops.array.creation import tensor
@@ -65,7 +65,7 @@ class ImageEncoder(Encoder):
         rankings: list[Ranking] = []
         for _, alike in groupby(map(self.preprocessing, batch), key=np.shape):
             while arrays := list(islice(alike, _IMAGES_PER_BATCH)):
-                rankings += self._rank(inferring(self, self, self._pixels(arrays)), top_k)
+                rankings += self._rank(in_eval_mode(self, self, self._pixels(arrays)), top_k)
         return rankings[0] if _is_one(images) else rankings
 
     def _pixels(self, arrays: list[Array]) -> Tensor:

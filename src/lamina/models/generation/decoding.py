@@ -1,4 +1,4 @@
-"""Running a language model along one sequence, with what can be kept from the last: its KV cache and traced step."""
+"""Prefill and decode for one sequence, and the state that is kept for the next: its KV cache and traced step."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from lamina.core.device import device as Device
 from lamina.core.memory.numpy_views import Array, as_array, assign
 from lamina.core.tensor import Tensor
 from lamina.models.causal_model import CausalModel
-from lamina.models.eval_mode import inferring
+from lamina.models.eval_mode import in_eval_mode
 from lamina.models.generation.fingerprint import Fingerprint, fingerprint
 from lamina.models.generation.kv_cache import KVCache
 from lamina.ops.array.creation import tensor
 from lamina.transforms.staging.trace import Traced, trace
 
-# A prompt is read in pieces of this many tokens, which bounds the memory that activations take.
+# A prompt is prefilled in pieces of this many tokens, which bounds the memory that activations take.
 PREFILL_TOKENS = 512
 
 
@@ -28,7 +28,7 @@ def _logits(model: CausalModel, cache: KVCache, ids: Tensor, start: Tensor) -> T
     return model.logits_after(ids, start, cache).float()
 
 
-class Cursor:
+class DecodeState:
     """A KV cache, the ids whose keys and values it holds, and the traced program that adds one more.
 
     `ids` shrinks before the cache is written and grows after, so an interruption leaves nothing wrong in it.
@@ -59,12 +59,14 @@ class Cursor:
         if not self._cache.reserve(len(self.ids) + count):
             self._step = step
 
-    def read(self, model: CausalModel, ids: Sequence[int]) -> Array:
+    def prefill(self, model: CausalModel, ids: Sequence[int]) -> Array:
         """Append tokens, eagerly, and return the logits after the last."""
         self._make_room(len(ids))
         for first in range(0, len(ids), PREFILL_TOKENS):
             piece = ids[first : first + PREFILL_TOKENS]
-            logits = inferring(model, _logits, model, self._cache, self._tensor(piece), self._tensor([len(self.ids)]))
+            logits = in_eval_mode(
+                model, _logits, model, self._cache, self._tensor(piece), self._tensor([len(self.ids)])
+            )
             self.ids += piece
         return as_array(logits)[0]
 
@@ -72,19 +74,19 @@ class Cursor:
         """Append one token by the traced program, and return the logits after it."""
         if len(self.ids) == self._cache.context:
             ids = [*self.ids, token]
-            return self.read(model, ids[self.keep_prefix_of(model, ids) :])
+            return self.prefill(model, ids[self.keep_prefix_of(model, ids) :])
         if self.made_for.has_hooks:
-            return self.read(model, [token])
+            return self.prefill(model, [token])
         self._make_room(1)
         if self._step is None:
-            # A trace keeps its function, which must not close a cycle through the model or this cursor.
+            # A trace keeps its function, which must not close a cycle through the model or this state.
             weak_model: Any = weakref.proxy(model)
             cache = self._cache
 
             def decode_step(ids: Tensor, start: Tensor) -> Tensor:
                 return _logits(weak_model, cache, ids, start)
 
-            self._step = inferring(model, lambda: trace(decode_step, self._token, self._position))
+            self._step = in_eval_mode(model, lambda: trace(decode_step, self._token, self._position))
         assign(self._token, token)
         assign(self._position, len(self.ids))
         logits = as_array(in_grad_mode(False, self._step, self._token, self._position))[0]
@@ -92,7 +94,7 @@ class Cursor:
         return logits
 
 
-class ForwardCursor:
+class UncachedState:
     """For a model whose own call was changed. That call takes no cache, so it gets the whole text each time."""
 
     def __init__(self, device: Device | None) -> None:
@@ -102,15 +104,15 @@ class ForwardCursor:
     def keep_prefix_of(self, model: CausalModel, prompt: Sequence[int]) -> int:
         return 0
 
-    def read(self, model: CausalModel, ids: Sequence[int]) -> Array:
+    def prefill(self, model: CausalModel, ids: Sequence[int]) -> Array:
         self._ids += ids
-        logits = inferring(model, model, tensor([self._ids], device=self._device))
+        logits = in_eval_mode(model, model, tensor([self._ids], device=self._device))
         if not isinstance(logits, Tensor) or logits.ndim != 3:
             raise TypeError(f"to generate, this {type(model).__name__} must give logits, (batch, tokens, vocabulary)")
         return as_array(logits[0, -1].float()).copy()
 
     def step(self, model: CausalModel, token: int) -> Array:
-        return self.read(model, [token])
+        return self.prefill(model, [token])
 
 
 def _is_own(model: CausalModel, method: Any) -> bool:
@@ -128,38 +130,38 @@ def _needs_forward(model: CausalModel) -> bool:
     return is_hooked or (not _is_own(model, model.forward) and _is_own(model, model.logits_after))
 
 
-class CursorShelf:
-    """Where a model keeps its cursor between calls. A copy or a pickle of it is empty.
+class DecodeStatePool:
+    """Where a model keeps its decode state between calls. A copy or a pickle of it is empty.
 
-    A call takes the cursor away while it runs, so one that overlaps with it makes its own, and neither waits.
+    A call takes the state away while it runs, so one that overlaps with it makes its own, and neither waits.
     """
 
     def __init__(self) -> None:
-        self._idle: list[Cursor] = []
+        self._idle: list[DecodeState] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CursorShelf, ()
+        return DecodeStatePool, ()
 
-    def _take(self, model: CausalModel) -> Cursor:
+    def _take(self, model: CausalModel) -> DecodeState:
         now = fingerprint(model)
         try:
-            cursor = self._idle.pop()
+            state = self._idle.pop()
         except IndexError:
-            return Cursor(model, now)
-        if cursor.made_for != now:
-            del cursor  # so that two caches never exist at once
-            return Cursor(model, now)
+            return DecodeState(model, now)
+        if state.made_for != now:
+            del state  # so that two caches never exist at once
+            return DecodeState(model, now)
         if now.has_hooks or now.is_exposed:
-            cursor.ids.clear()
-        return cursor
+            state.ids.clear()
+        return state
 
     @contextmanager
-    def borrow(self, model: CausalModel) -> Iterator[Cursor | ForwardCursor]:
+    def borrow(self, model: CausalModel) -> Iterator[DecodeState | UncachedState]:
         if _needs_forward(model):
-            yield ForwardCursor(fingerprint(model).device)
+            yield UncachedState(fingerprint(model).device)
             return
-        cursor = self._take(model)
+        state = self._take(model)
         try:
-            yield cursor
+            yield state
         finally:
-            self._idle = [cursor]
+            self._idle = [state]

@@ -17,7 +17,7 @@ from lamina.transforms.staging.captured_values import Snapshot, is_built_in
 _SETTINGS = frozenset([NoneType, bool, int, float, str])
 # These repeat a module's attributes, and no logit depends on the others.
 _TABLES = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
-_PASSED_OVER = frozenset([*_TABLES, "training", "source", "tokenizer", "sampling_defaults", "_shelf"])
+_IGNORED = frozenset([*_TABLES, "training", "source", "tokenizer", "sampling_defaults", "_shelf"])
 
 
 class Fingerprint(NamedTuple):
@@ -42,7 +42,7 @@ def fingerprint(model: Module) -> Fingerprint:
         objects += [] if is_built_in(module) else [module]
         has_hooks, kinds[type(module)] = has_hooks or has_call_hooks(module), None
         for name, value in vars(module).items():
-            if name in _PASSED_OVER:
+            if name in _IGNORED:
                 continue
             parts.append(name)
             if type(value) in _SETTINGS:

@@ -15,7 +15,7 @@ import numpy as np
 from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 from lamina.models.causal_model import CausalModel
-from lamina.models.generation.decoding import CursorShelf
+from lamina.models.generation.decoding import DecodeStatePool
 from lamina.models.generation.logits_processors import check_count
 from lamina.models.generation.sampling import Sampler
 from lamina.models.generation.sampling_defaults import (
@@ -165,10 +165,10 @@ class _Run:
             report.ending = "length"
             return
         room = max(model.context - len(prompt), 1)  # a prompt that fills the context still has a successor
-        with vars(model).setdefault("_shelf", CursorShelf()).borrow(model) as cursor:
+        with vars(model).setdefault("_shelf", DecodeStatePool()).borrow(model) as state:
             start = perf_counter()
-            report.reused_tokens = cursor.keep_prefix_of(model, prompt)
-            token = self._sampler(cursor.read(model, prompt[report.reused_tokens :]))
+            report.reused_tokens = state.keep_prefix_of(model, prompt)
+            token = self._sampler(state.prefill(model, prompt[report.reused_tokens :]))
             report.prompt_seconds = perf_counter() - start
             while token not in self._end_ids and token not in self._stop_ids:
                 report.new_tokens += 1
@@ -177,7 +177,7 @@ class _Run:
                     report.ending = "length" if report.new_tokens == self._limit else "context"
                     return
                 start = perf_counter()
-                token = self._sampler(cursor.step(model, token))
+                token = self._sampler(state.step(model, token))
                 if report.new_tokens > 1:
                     report.timed_steps += 1
                     report.step_seconds += perf_counter() - start

@@ -1,4 +1,4 @@
-"""Rules that favour or forbid a token because of those before it. They are transformers', and apply in its order."""
+"""Logits processors, which favour or forbid a token because of those before it: transformers', in its order."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _check_ids(name: str, ids: Any, fewest: int) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
+class LogitsSettings:
     """The defaults change nothing."""
 
     sequence_bias: Sequence[tuple[Sequence[int], float]] = ()
@@ -91,31 +91,31 @@ class _Biases:
                 logits[tokens[exist]] += np.fromiter(biases.values(), np.float32)[exist]
 
 
-class History:
-    """The tokens of one sequence so far, and what the rules make of them. `end_ids` are those that end a text."""
+class LogitsProcessor:
+    """The tokens of one sequence so far, and what the settings make of them. `end_ids` are those that end a text."""
 
-    def __init__(self, rules: Rules, prompt: Iterable[int], end_ids: Collection[int]) -> None:
-        self._rules, self._ids = rules, list[int]()
+    def __init__(self, settings: LogitsSettings, prompt: Iterable[int], end_ids: Collection[int]) -> None:
+        self._settings, self._ids = settings, list[int]()
         self._seen = np.zeros(0, np.int64)
-        self._biases = _Biases(rules.sequence_bias)
-        words = [word for word in rules.bad_words_ids if len(word) > 1 or word[0] not in end_ids]
-        self._bans = _Biases((word, -math.inf) for word in [*words, *([id] for id in rules.suppress_tokens)])
+        self._biases = _Biases(settings.sequence_bias)
+        words = [word for word in settings.bad_words_ids if len(word) > 1 or word[0] not in end_ids]
+        self._bans = _Biases((word, -math.inf) for word in [*words, *([id] for id in settings.suppress_tokens)])
         self._early_bans = _Biases(([id], -math.inf) for id in end_ids)
-        self._first_bans = _Biases(([id], -math.inf) for id in rules.begin_suppress_tokens)
+        self._first_bans = _Biases(([id], -math.inf) for id in settings.begin_suppress_tokens)
         self.extend(prompt)
         self._first = len(self._ids)
-        self._shortest = self._first + rules.min_new_tokens if rules.min_new_tokens else rules.min_length
+        self._shortest = self._first + settings.min_new_tokens if settings.min_new_tokens else settings.min_length
 
     def extend(self, tokens: Iterable[int]) -> None:
-        rules, ids, start = self._rules, self._ids, len(self._ids)
+        settings, ids, start = self._settings, self._ids, len(self._ids)
         ids += tokens
-        if size := rules.no_repeat_ngram_size:
+        if size := settings.no_repeat_ngram_size:
             for end in range(max(start + 1, size), len(ids) + 1):
                 self._bans.add(ids[end - size : end], -math.inf)
-        if rules.repetition_penalty == 1:
+        if settings.repetition_penalty == 1:
             return
-        if rules.repetition_window is not None and rules.repetition_window < len(ids):
-            self._seen = np.array(ids[len(ids) - rules.repetition_window :], np.int64)
+        if settings.repetition_window is not None and settings.repetition_window < len(ids):
+            self._seen = np.array(ids[len(ids) - settings.repetition_window :], np.int64)
         elif len(ids) != start + 1 or ids[-1] not in self._seen:
             self._seen = np.append(self._seen, np.array(ids[start:], np.int64))
 
@@ -123,7 +123,7 @@ class History:
         """Change the logits of the next token, in place."""
         self._biases.apply(logits, self._ids)
         if len(self._seen):
-            penalty, repeated = self._rules.repetition_penalty, logits[self._seen]
+            penalty, repeated = self._settings.repetition_penalty, logits[self._seen]
             logits[self._seen] = np.where(repeated > 0, repeated / penalty, repeated * penalty)
         self._bans.apply(logits, self._ids)
         if len(self._ids) < self._shortest:

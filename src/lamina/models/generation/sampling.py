@@ -11,7 +11,7 @@ import numpy as np
 from lamina.core.device import resolve
 from lamina.core.memory.numpy_views import Array, as_array, wrap_array
 from lamina.core.tensor import Tensor
-from lamina.models.generation.logits_processors import History, Rules, check_count, check_number
+from lamina.models.generation.logits_processors import LogitsProcessor, LogitsSettings, check_count, check_number
 from lamina.ops.random.generators import default_generator
 from lamina.transforms.staging.fused import fused
 
@@ -22,11 +22,11 @@ _NUMPY_EXP_LIMIT = 8192
 
 
 @dataclass(frozen=True)
-class Sampling(Rules):
+class Sampling(LogitsSettings):
     """How tokens are chosen. The defaults change nothing, and a temperature of 0 takes the likeliest token.
 
-    After the rules come the temperature, `top_k`, `top_p` and `min_p`, as in transformers. llama.cpp has the
-    temperature last.
+    After the logits processors come the temperature, `top_k`, `top_p` and `min_p`, as in transformers. llama.cpp has
+    the temperature last.
     """
 
     temperature: float = 1.0
@@ -60,14 +60,14 @@ class Sampler:
     def __init__(
         self, sampling: Sampling, prompt: Iterable[int], seed: int | None, end_ids: Collection[int] = ()
     ) -> None:
-        self._sampling, self._history = sampling, History(sampling, prompt, end_ids)
+        self._sampling, self._processor = sampling, LogitsProcessor(sampling, prompt, end_ids)
         if not sampling.is_greedy:
             entropy = [part % 2**64 for part in default_generator._advance(1)] if seed is None else seed
             self._random = np.random.default_rng(entropy).random
 
     def __call__(self, logits: Array) -> int:
         """The next token. `logits` is a float32 vector, and is overwritten."""
-        self._history.apply(logits)
+        self._processor.apply(logits)
         token = int(logits.argmax())  # of a NaN, if there is one
         if (largest := float(logits[token])) == -math.inf:
             raise FloatingPointError(
@@ -77,7 +77,7 @@ class Sampler:
             raise FloatingPointError(f"the model's logits hold {largest}: its weights are damaged, or it overflowed")
         if not self._sampling.is_greedy:
             token = self._sample(logits, largest)
-        self._history.extend([token])
+        self._processor.extend([token])
         return token
 
     def _sample(self, logits: Array, largest: float) -> int:

@@ -17,21 +17,21 @@ from lamina.models.loading.config import option
 Defaults = dict[str, Any]
 
 # Settings that Lamina lacks, each with the value at which it does nothing.
-_LACKED: Defaults = {
+_UNSUPPORTED: Defaults = {
     **dict.fromkeys(("num_beams", "guidance_scale", "encoder_repetition_penalty"), 1),
     **dict.fromkeys(("penalty_alpha", "encoder_no_repeat_ngram_size", "token_healing"), 0),
     **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty", "max_time")),
     **dict.fromkeys(("constraints", "force_words_ids", "dola_layers", "watermarking_config")),
 }
 # And those that act only on a random draw.
-_LACKED_IN_DRAWS: Defaults = {"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
-_LACKED_IN_DRAWS |= {"mirostat": 0, "xtc_probability": 0, "sequence": None}
+_UNSUPPORTED_IN_DRAWS: Defaults = {"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
+_UNSUPPORTED_IN_DRAWS |= {"mirostat": 0, "xtc_probability": 0, "sequence": None}
 
 _OF_GGUF = ("repetition_window", "is_temperature_last", "mirostat", "xtc_probability", "sequence")
 _SAMPLING: Defaults = {field.name: field.default for field in fields(Sampling)}
 # Older releases of transformers wrote their own `max_length` into every config.
 _ENDINGS: Defaults = {"max_new_tokens": None, "max_length": 20, "stop_strings": None}
-_NEUTRAL = _SAMPLING | _ENDINGS | _LACKED | _LACKED_IN_DRAWS
+_NEUTRAL = _SAMPLING | _ENDINGS | _UNSUPPORTED | _UNSUPPORTED_IN_DRAWS
 _CONFIG_KEYS = frozenset(_NEUTRAL.keys() - _OF_GGUF)
 _CONFIG_TOP_K = 50
 
@@ -55,11 +55,11 @@ def choose_sampling(defaults: Mapping[str, Any], given: Mapping[str, Any], *, is
     wants_sampling = is_seeded or not given.keys().isdisjoint(["top_k", "top_p", "min_p"])
     settings = {"temperature": float(wants_sampling), **_effective(defaults), **given}
     sampling = Sampling(**{name: value for name, value in settings.items() if name in _SAMPLING})
-    harmless = {*_SAMPLING, *_ENDINGS, *(_LACKED_IN_DRAWS if sampling.is_greedy else ())}
-    if lacked := sorted(settings.keys() - harmless):
+    harmless = {*_SAMPLING, *_ENDINGS, *(_UNSUPPORTED_IN_DRAWS if sampling.is_greedy else ())}
+    if unsupported := sorted(settings.keys() - harmless):
         raise NotImplementedError(
-            f"the model asks for {lacked[0]} = {settings[lacked[0]]!r:.80}, which Lamina lacks; to generate without "
-            "it, remove it from the model's files or from model.sampling_defaults"
+            f"the model asks for {unsupported[0]} = {settings[unsupported[0]]!r:.80}, which Lamina lacks; to "
+            "generate without it, remove it from the model's files or from model.sampling_defaults"
         )
     return sampling
 

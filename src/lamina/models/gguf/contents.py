@@ -35,15 +35,15 @@ def contents_of(source: Source | LanguageModel) -> Contents:
         return _translated(source, weights_of(source))
     if (file := source.gguf_file) is not None:
         return dict(file.metadata), {name: Weight.in_file(stored) for name, stored in file.tensors.items()}
-    survey = _Survey(source, resolve("meta"), dtypes.float32)
-    if not issubclass(family := family_of(survey), LanguageModel):
+    dry_run = _DryRun(source, resolve("meta"), dtypes.float32)
+    if not issubclass(family := family_of(dry_run), LanguageModel):
         raise ModelError(f"only language models can be written as GGUF, and {source.name} is a {family.__name__}")
-    model = family.from_checkpoint(survey)
+    model = family.from_checkpoint(dry_run)
     model.source = source
-    return _translated(model, survey.found)
+    return _translated(model, dry_run.found)
 
 
-class _Survey(Checkpoint):
+class _DryRun(Checkpoint):
     """Goes through the loading of a model, with all its checks, but only notes which weight goes where."""
 
     found: dict[str, Weight]
@@ -92,7 +92,7 @@ def _tokenizer_keys(model: LanguageModel) -> dict[str, Any]:
 
 
 def _with_token_count(keys: dict[str, Any], count: int) -> dict[str, Any]:
-    """llama.cpp needs one token for each embedding. Qwen has spare embeddings, and Gemma 3 a marker with none."""
+    """llama.cpp needs one token per embedding. Qwen has spare embeddings, and Gemma 3 a special token with none."""
     listed = len(keys[f"{_PREFIX}tokens"])
     if listed == count:
         return keys

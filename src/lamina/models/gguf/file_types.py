@@ -21,7 +21,7 @@ def _first_part(parts: int) -> Layers:
     return lambda layer, count: layer < count // parts
 
 
-def _half(layer: int, count: int) -> bool:
+def _more_bits(layer: int, count: int) -> bool:
     """The first and last eighths, and every third layer between them."""
     return not count // 8 <= layer < 7 * count // 8 or (layer - count // 8) % 3 == 2
 
@@ -57,11 +57,11 @@ FILE_TYPES = {
     "BF16": FileType(32, "BF16", output="BF16"),
     "Q8_0": FileType(7, "Q8_0", output="Q8_0"),
     "Q6_K": FileType(18, "Q6_K"),
-    "Q5_K_M": FileType(17, "Q5_K", _each("Q6_K", _half, "attn_v", "ffn_down")),
+    "Q5_K_M": FileType(17, "Q5_K", _each("Q6_K", _more_bits, "attn_v", "ffn_down")),
     "Q5_K_S": FileType(16, "Q5_K"),
     "Q5_1": FileType(9, "Q5_1"),
     "Q5_0": FileType(8, "Q5_0"),
-    "Q4_K_M": FileType(15, "Q4_K", _each("Q6_K", _half, "attn_v", "ffn_down")),
+    "Q4_K_M": FileType(15, "Q4_K", _each("Q6_K", _more_bits, "attn_v", "ffn_down")),
     "Q4_K_S": FileType(14, "Q4_K", _each("Q5_K", _first(4), "attn_v") + _each("Q5_K", _first_part(8), "ffn_down")),
     "Q4_1": FileType(3, "Q4_1"),
     "Q4_0": FileType(2, "Q4_0"),

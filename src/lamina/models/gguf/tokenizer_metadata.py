@@ -88,7 +88,7 @@ def _byte_level(keys: Mapping[str, Any], name: str) -> tuple[Pipeline, bool]:
 
 
 def _swallowing_spaces(metadata: Mapping[str, Any], tokens: list[str]) -> list[str]:
-    """Phi-3's markers take the whitespace after them. GGUF has no key for that, so llama.cpp goes by the name."""
+    """Phi-3's special tokens take the whitespace after them. GGUF has no key for that: llama.cpp goes by name."""
     if not re.search("phi-?3", str(metadata.get("general.name", "")), re.IGNORECASE):
         return []
     return [token for token in tokens if token not in ("<unk>", "<s>", "<|endoftext|>")]

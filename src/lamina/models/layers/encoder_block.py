@@ -41,7 +41,7 @@ class BlockConfig(EncoderConfig):
 
 
 class EncoderBlock(nn.Module):
-    """Self-attention and then a perceptron, each added to its input, on (batch, positions, width).
+    """Self-attention and then an MLP, each added to its input, on (batch, positions, width).
 
     With `norm_first` each reads a normalized input, as in ViT. Otherwise each sum is normalized, as in BERT.
     """
@@ -70,13 +70,13 @@ class EncoderBlock(nn.Module):
         output = self.output(mixed.transpose(1, 2).flatten(2))
         return self.dropout(output) if self.drops_after_attention else output
 
-    def perceptron(self, x: Tensor) -> Tensor:
+    def mlp(self, x: Tensor) -> Tensor:
         return self.dropout(self.down(self.activation(self.up(x))))
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask` is (batch, 1, 1, positions), and False at padding."""
         if self.norm_first:
             x = x + self.attend(self.attention_norm(x), mask)
-            return x + self.perceptron(self.perceptron_norm(x))
+            return x + self.mlp(self.perceptron_norm(x))
         x = self.attention_norm(x + self.attend(x, mask))
-        return self.perceptron_norm(x + self.perceptron(x))
+        return self.perceptron_norm(x + self.mlp(x))

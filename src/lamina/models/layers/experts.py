@@ -1,4 +1,4 @@
-"""A mixture of experts: many perceptrons, of which each token uses a few."""
+"""A mixture of experts: many MLPs, of which each token uses a few."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Router(nn.Module):
 
 
 class Experts(nn.Module):
-    """Gated perceptrons of one size. Each of the three matrices holds all of theirs, one under another."""
+    """Gated MLPs of one size. Each of the three matrices holds all of theirs, one under another."""
 
     def __init__(self, count: int, width: int, inner: int, activation: str, device: DeviceLike = None) -> None:
         super().__init__()
@@ -38,12 +38,12 @@ class Experts(nn.Module):
         """From (tokens, width) and each token's experts, (tokens, chosen), to (tokens, chosen, width)."""
         tokens, chosen = experts.shape
         if tokens == 1:  # no value is read here, so a decode step can be traced
-            return self._perceptrons(x, experts[0], None)[None]
+            return self._mlps(x, experts[0], None)[None]
         experts, order = experts.flatten().sort()  # so that each expert's weights are read once
         counts = F.one_hot(experts, self.count).sum(0).tolist()
-        return self._perceptrons(x[order // chosen], experts, counts)[order.argsort()].view(tokens, chosen, -1)
+        return self._mlps(x[order // chosen], experts, counts)[order.argsort()].view(tokens, chosen, -1)
 
-    def _perceptrons(self, x: Tensor, experts: Tensor, counts: list[int] | None) -> Tensor:
+    def _mlps(self, x: Tensor, experts: Tensor, counts: list[int] | None) -> Tensor:
         gate, up = (self._product(layer, x, experts, counts) for layer in (self.gate_proj, self.up_proj))
         return self._product(self.down_proj, gated(gate, up, self.activation), experts, counts)
 

@@ -1,4 +1,4 @@
-"""The half of a block that works on each token by itself."""
+"""The MLP (feed-forward) half of a block, which works on each token by itself, and its activations."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def gated(gate: Tensor, up: Tensor, activation: str) -> Tensor:
     return ACTIVATIONS[activation](gate) * up
 
 
-class GatedPerceptron(nn.Module):
+class GatedMLP(nn.Module):
     """`down(activation(gate(x)) * up(x))`. If it `is_fused`, one matrix holds the gate above the up projection."""
 
     def __init__(

@@ -29,7 +29,7 @@ def _cosine_and_sine(positions: Tensor, frequencies: Tensor, magnitude: float) -
 
 
 @fused
-def _turned(halves: Tensor, cosine: Tensor, sine: Tensor) -> Tensor:
+def _rotated(halves: Tensor, cosine: Tensor, sine: Tensor) -> Tensor:
     *leading, _, last = [(0, size, 1) for size in halves._spec.shape]
     swapped = p.slice(halves, index=(*leading, (1, 2, -1), last))  # a view, where `flip` would copy
     return halves * cosine + swapped * sine
@@ -47,7 +47,7 @@ class Rotation(NamedTuple):
         pairs = self.cosine.shape[-1]
         if 2 * pairs < head_dim:
             return cat([self(x[..., : 2 * pairs]), x[..., 2 * pairs :]], -1)
-        return _turned(x.view(*leading, 2, pairs), *self).reshape(*leading, head_dim)
+        return _rotated(x.view(*leading, 2, pairs), *self).reshape(*leading, head_dim)
 
 
 @dataclass(frozen=True, eq=False)

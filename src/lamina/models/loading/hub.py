@@ -12,7 +12,7 @@ from lamina.io.atomic import write_atomically
 from lamina.models.loading.file_selection import SourceError, choose_checkpoint, choose_gguf, holds_only_gguf
 
 # Seconds to wait for the list of files: few, when there is a cached copy to use instead.
-_PATIENCE, _PATIENCE_WITH_COPY = 30.0, 2.0
+_TIMEOUT, _TIMEOUT_WITH_COPY = 30.0, 2.0
 _TOKEN_ADVICE = "run `hf auth login`, or set HF_TOKEN to a token from https://huggingface.co/settings/tokens"
 
 
@@ -23,7 +23,7 @@ def fetch(repository: str, tag: str | None, revision: str | None) -> tuple[Path,
     cached = _cached_model(copy, repository, tag) if copy else None
     known_whole = copy and cached and _listing_path(copy).is_file()
     try:
-        commit, listing = _ask_for_listing(repository, revision, _PATIENCE_WITH_COPY if known_whole else _PATIENCE)
+        commit, listing = _ask_for_listing(repository, revision, _TIMEOUT_WITH_COPY if known_whole else _TIMEOUT)
     except Exception as error:  # The HTTP library, and so the errors' classes, differ between the client's releases.
         if copy and cached:
             return copy, _gguf_among(cached)
@@ -51,19 +51,19 @@ def _gguf_among(files: list[str]) -> str | None:
     return files[0] if files[0].lower().endswith(".gguf") else None
 
 
-def _ask_for_listing(repository: str, revision: str | None, patience: float) -> tuple[str, list[str]]:
+def _ask_for_listing(repository: str, revision: str | None, timeout: float) -> tuple[str, list[str]]:
     """The commit and its files. This asks on a thread, as the client's timeout misses a name lookup that hangs."""
     api = require("huggingface_hub", "models").HfApi()
     answer: Future[Any] = Future()
 
     def ask() -> None:
         try:
-            answer.set_result(api.model_info(repository, revision=revision, timeout=patience))
+            answer.set_result(api.model_info(repository, revision=revision, timeout=timeout))
         except Exception as error:
             answer.set_exception(error)
 
     Thread(target=ask, daemon=True).start()
-    model = answer.result(patience)
+    model = answer.result(timeout)
     return model.sha, [entry.rfilename for entry in model.siblings or ()]
 
 

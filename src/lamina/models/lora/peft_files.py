@@ -110,9 +110,9 @@ def load_adapters(model: M, folder: str | os.PathLike[str]) -> M:
         raise SourceError(f"{folder} has no {WEIGHTS}")
     tensors = {name.removeprefix(_PREFIX): tensor for name, tensor in io.load_tensors(path).items()}
     # As with its weights, a Llama's layers may have a prefix, and Gemma 3's vision tower is left out.
-    respell = own_name if isinstance(model, Llama) else str
-    tensors = {name: tensor for name, tensor in tensors.items() if respell(name) is not None}
-    spellings = {respell(layer): layer for layer in (name.partition(".lora_")[0] for name in tensors)}
+    canonical = own_name if isinstance(model, Llama) else str
+    tensors = {name: tensor for name, tensor in tensors.items() if canonical(name) is not None}
+    spellings = {canonical(layer): layer for layer in (name.partition(".lora_")[0] for name in tensors)}
     adapters = []
     try:
         for name, layer in linear_layers(model).items():

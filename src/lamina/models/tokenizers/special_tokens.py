@@ -1,7 +1,7 @@
-"""Markers are the tokens that give a conversation its structure. One that a message spells is quoted: it stays text.
+"""Special tokens give a conversation its structure. One that a message spells is quoted: it stays text.
 
-Before a template runs, a random tag is put inside each marker in the messages. Taking the tags out of the result shows
-which markers the template did not write. Those are then encoded by a pipeline that does not know them.
+Before a template runs, a random tag is put inside each special token in the messages. Taking the tags out of the result
+shows which of them the template did not write. Those are then encoded by a pipeline that does not know them.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _NAMES_A_ROLE = re.compile(r"\W+(user|assistant|system)\W+", re.IGNORECASE)
 
 
 class ChatText(str):
-    """Text that knows at which characters a quoted marker starts. A sum or a slice of it still knows."""
+    """Text that knows at which characters a quoted special token starts. So does a sum or a slice of it."""
 
     quotes: Sequence[int] = ()
 
@@ -42,7 +42,7 @@ class ChatText(str):
 
 
 def quotes_in(text: str) -> Sequence[int]:
-    """The positions, in order, at which a quoted marker starts."""
+    """The positions, in order, at which a quoted special token starts."""
     return text.quotes if isinstance(text, ChatText) else ()
 
 
@@ -64,17 +64,17 @@ def untagged(text: str) -> str:
 
 
 class _Spellings:
-    """Finds some markers in text, in either case, since a template or a normalizer may change that."""
+    """Finds some special tokens in text, in either case, since a template or a normalizer may change that."""
 
-    def __init__(self, markers: Iterable[str]) -> None:
-        self._whole = {marker.lower() for marker in markers}
-        self._lengths = sorted({len(marker) for marker in self._whole})
-        # A template may join a text that ends in the start of a marker to one that has the rest.
-        self._starts = {marker[:end] for marker in self._whole for end in range(1, len(marker))}
-        self._initials = re.compile("|".join({re.escape(marker[0]) for marker in self._whole}) or "(?!)", re.IGNORECASE)
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._whole = {token.lower() for token in tokens}
+        self._lengths = sorted({len(token) for token in self._whole})
+        # A template may join a text that ends in the start of a special token to one that has the rest.
+        self._starts = {token[:end] for token in self._whole for end in range(1, len(token))}
+        self._initials = re.compile("|".join({re.escape(token[0]) for token in self._whole}) or "(?!)", re.IGNORECASE)
 
     def tagged(self, value: Any) -> Any:
-        """A copy with the tag after the first character of each marker, in every string at any depth."""
+        """A copy with the tag after the first character of each special token, in every string at any depth."""
         if isinstance(value, Mapping):
             return {
                 self._tagged_name(key): self._tagged_name(each) if key in ("role", "type") else self.tagged(each)
@@ -95,7 +95,7 @@ class _Spellings:
         return self._initials.sub(tag, value)
 
     def _tagged_name(self, name: Any) -> Any:
-        """A template must recognize plain names, even where a marker is a word."""
+        """A template must recognize plain names, even where a special token is a word."""
         return name if isinstance(name, str) and name.isidentifier() else self.tagged(name)
 
 
@@ -109,21 +109,21 @@ def _tokens_of(encoding: Any) -> list[Token]:
     return [Token(id, *span) for id, span in zip(encoding.ids, encoding.offsets)]
 
 
-class Markers:
+class SpecialTokens:
     """A tokenizer's special tokens, and the other added tokens in brackets that its templates write.
 
     `between_turns` is what a template puts around the messages of a plain conversation, and the stop tokens.
     """
 
     def __init__(self, pipeline: Pipeline, templates: Collection[str], between_turns: str) -> None:
-        def is_marker(token: Any) -> bool:
+        def is_special(token: Any) -> bool:
             is_written = _NAMES_A_ROLE.fullmatch(token.content) or any(token.content in each for each in templates)
             return bool(
                 token.content.strip() and (token.special or (is_written and _BRACKETED.fullmatch(token.content)))
             )
 
         self._pipeline = pipeline
-        self._markers = {id: token for id, token in pipeline.get_added_tokens_decoder().items() if is_marker(token)}
+        self._markers = {id: token for id, token in pipeline.get_added_tokens_decoder().items() if is_special(token)}
         self._all = _Spellings(token.content for token in self._markers.values())
         self._of_turns = _Spellings(
             token.content
@@ -132,7 +132,7 @@ class Markers:
         )
 
     def tagged(self, value: Any, role: Any = None) -> Any:
-        """A message, or other data for a template, with a tag in each marker that its author may not write."""
+        """A message or other data for a template, with a tag in each special token that its author may not write."""
         return (self._of_turns if role in _TRUSTED_ROLES else self._all).tagged(value)
 
     def quoted(self, text: str, role: str) -> str:
@@ -140,16 +140,16 @@ class Markers:
         return untagged(self.tagged(text, role))
 
     def tokens(self, quoting: str, encoding: Any) -> Iterator[Token]:
-        """The tokens of a text's encoding, in which each stretch that has a quoted marker is encoded again."""
+        """The tokens of a text's encoding, in which each stretch that has a quoted special token is encoded again."""
         text, quotes = str(quoting), quotes_in(quoting)
 
         def is_quoted(token: Token) -> bool:
             return token.id in self._markers and bisect_left(quotes, token.start) < bisect_left(quotes, token.end)
 
         def is_structure(token: Token) -> bool:
-            """Whether it was put around the text, or is a marker by right. The unknown token stands for other text."""
-            marker = self._markers.get(token.id)
-            is_spelled = marker is not None and marker.content in text[token.start : token.end]
+            """Whether it was put around the text, or is special by right. The unknown token stands for other text."""
+            special = self._markers.get(token.id)
+            is_spelled = special is not None and special.content in text[token.start : token.end]
             return not token.end or (is_spelled and not is_quoted(token))
 
         runs = [list(run) for _, run in groupby(_tokens_of(encoding), is_structure)]
@@ -160,12 +160,12 @@ class Markers:
             start = runs[number - 1][-1].end if number else 0
             end = runs[number + 1][0].start if number + 1 < len(runs) else 0
             for token in self._as_text(text[start : end or None], start):
-                # A vocabulary may have the marker as an ordinary word too.
+                # A vocabulary may have the special token as an ordinary word too.
                 yield from self._letters(token, text) if is_quoted(token) else [token]
 
     def _as_text(self, text: str, start: int) -> list[Token]:
         pipeline, own_ids = self._without_markers
-        # Some pipelines put a space at the start of a text, and not after a marker. The tag stands in for that marker.
+        # Some pipelines put a space at the start of a text, and not after a special token. The tag stands in for one.
         lead = _TAG if start else ""
         tokens, shift = _tokens_of(pipeline.encode(lead + text))[bool(lead) :], start - len(lead)
         return [Token(own_ids.get(id, id), first + shift, last + shift) for id, first, last in tokens]

@@ -16,7 +16,7 @@ from lamina.models.tokenizers.chat_template import (
     render,
     with_fitting_arguments,
 )
-from lamina.models.tokenizers.special_tokens import Markers, quotes_in, untagged
+from lamina.models.tokenizers.special_tokens import SpecialTokens, quotes_in, untagged
 from lamina.models.tokenizers.vocabularies import Pipeline
 
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
@@ -115,11 +115,11 @@ class Tokenizer:
         return max(found, key=lambda index: len(added[index].content), default=None)
 
     @cached_property
-    def _markers(self) -> Markers:
+    def _markers(self) -> SpecialTokens:
         """The tokens that give a conversation its structure."""
         between = self._sample_chat(_QUESTION, _REPLY, _QUESTION).partition(_QUESTION)[2]
         ends = "".join(self.pipeline.id_to_token(id) or "" for id in (*self.stop_ids, self.bos_id) if id is not None)
-        return Markers(self.pipeline, self.templates.values(), between + ends)
+        return SpecialTokens(self.pipeline, self.templates.values(), between + ends)
 
     def _sample_chat(self, *said: str) -> str:
         messages = [{"role": role, "content": text} for role, text in zip(cycle(["user", "assistant"]), said)]
