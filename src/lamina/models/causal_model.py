@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from lamina import nn, quant
 from lamina.core import dtypes
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.models.generation.kv_cache import KVCache
 from lamina.models.layers.attention_spans import Batch, Continuation, Span
-from lamina.models.loading.weights import Weight
 from lamina.models.pretrained import Pretrained
-from lamina.ops.array.creation import as_tensor
+from lamina.ops.array.creation import DeviceLike, as_tensor
 
 
 class CausalModel(Pretrained):
@@ -26,6 +23,12 @@ class CausalModel(Pretrained):
         super().__init__(config)
         self.vocab_size, self.longest, self.depth = config.vocab_size, longest, layers
         self._cache_shape, self._context = (layers, key_heads, head_dim), longest
+
+    def _add_lm_head(self, embedding: nn.Embedding, device: DeviceLike) -> None:
+        is_tied = self.config.tie_word_embeddings
+        self.lm_head = nn.Linear(embedding.embedding_dim, self.vocab_size, False, "meta" if is_tied else device)
+        if is_tied:
+            self.lm_head.weight = embedding.weight
 
     @property
     def context(self) -> int:
@@ -92,11 +95,3 @@ class CausalModel(Pretrained):
                 nn.init.normal_(module.weight, std=std)
                 if isinstance(module, nn.Linear) and module.bias is not None:
                     nn.init.zeros_(module.bias)
-
-
-def has_own_head(weights: dict[str, Weight], embedding: str) -> bool:
-    """Whether the output matrix is there and differs from the embedding, which outranks a config that ties them."""
-    head, table = weights.get("lm_head.weight"), weights.get(embedding)
-    if head is None or table is None:
-        return False
-    return (head.type, head.shape) != (table.type, table.shape) or not np.array_equal(head.read(), table.read())

@@ -76,6 +76,5 @@ def quantize(module: Module, type: str = "Q8_0", *, skip: Iterable[str] = ()) ->
 
     for name, layer in layers:  # only now, so that an error leaves the module as it was
         if name and layer in replacements:
-            parent, _, attribute = name.rpartition(".")
-            setattr(module.get_submodule(parent), attribute, replacements[layer].train(layer.training))
+            module.set_submodule(name, replacements[layer].train(layer.training))
     return replacements.get(module, module)

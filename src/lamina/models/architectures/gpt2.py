@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.architectures.gpt2_config import GPT2Config
-from lamina.models.causal_model import has_own_head
 from lamina.models.generation.language_model import LanguageModel
 from lamina.models.layers.attention_spans import Span
 from lamina.models.layers.mlp import ACTIVATIONS
-from lamina.models.loading.weights import Weight, weights_of
+from lamina.models.loading.weights import Weight, has_own_head, weights_of
 from lamina.ops.array.creation import DeviceLike
 
 if TYPE_CHECKING:
@@ -92,10 +91,7 @@ class GPT2(LanguageModel):
         heads, head_dim = config.n_head, config.n_embd // config.n_head
         super().__init__(config, layers=config.n_layer, key_heads=heads, head_dim=head_dim, longest=config.n_positions)
         self.transformer = Stack(config, device)
-        is_tied = config.tie_word_embeddings
-        self.lm_head = nn.Linear(config.n_embd, config.vocab_size, False, "meta" if is_tied else device)
-        if is_tied:
-            self.lm_head.weight = self.transformer.wte.weight
+        self._add_lm_head(self.transformer.wte, device)
         self.initialize()
 
     def hidden_states(self, ids: Tensor, span: Span) -> Tensor:
@@ -109,7 +105,7 @@ class GPT2(LanguageModel):
         weights = _transposed(weights) if checkpoint.source.gguf is None else weights
         if config.tie_word_embeddings and has_own_head(weights, "transformer.wte.weight"):
             config = replace(config, tie_word_embeddings=False)
-        return checkpoint.fill(checkpoint.build(cls, config), weights=weights)
+        return checkpoint.fill(checkpoint.build(cls, config), weights)
 
     def published_weights(self) -> dict[str, Weight]:
         return _transposed(weights_of(self))

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Self
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.architectures.llama_config import LlamaConfig
-from lamina.models.causal_model import has_own_head
 from lamina.models.generation.language_model import LanguageModel
 from lamina.models.layers.attention_spans import Span, soft_capped
 from lamina.models.layers.experts import Experts, MixtureOfExperts, Router
 from lamina.models.layers.mlp import GatedMLP
 from lamina.models.layers.rotary import Rotation
-from lamina.models.loading.weights import Weight, join_experts, split_experts, weights_of
+from lamina.models.loading.weights import Weight, has_own_head, join_experts, split_experts, weights_of
 from lamina.ops.array.creation import DeviceLike, zeros
 from lamina.transforms.staging.fused import fused
 
@@ -152,10 +151,7 @@ class Llama(LanguageModel):
         # A text that outgrows LongRoPE's short divisors must be read again, so that takes a larger `context`.
         self.context = min(config.rope.short_context or longest, longest)
         self.model = Stack(config, device)
-        is_tied = config.tie_word_embeddings
-        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, False, "meta" if is_tied else device)
-        if is_tied:
-            self.lm_head.weight = self.model.embed_tokens.weight
+        self._add_lm_head(self.model.embed_tokens, device)
         self.initialize()
 
     def _context_for(self, length: int) -> int:
@@ -176,7 +172,7 @@ class Llama(LanguageModel):
         weights = join_experts(checkpoint.weights(own_name))
         if config.tie_word_embeddings and has_own_head(weights, "model.embed_tokens.weight"):
             config = replace(config, tie_word_embeddings=False)
-        return checkpoint.fill(checkpoint.build(cls, config), weights=weights)
+        return checkpoint.fill(checkpoint.build(cls, config), weights)
 
     def published_weights(self) -> dict[str, Weight]:
         return split_experts(weights_of(self), self.config.num_experts)

@@ -12,7 +12,7 @@ from lamina.core.tensor import Tensor
 from lamina.models.encoders.encoder import EncoderConfig, read_head, read_labels
 from lamina.models.encoders.image_encoder import ImageEncoder
 from lamina.models.encoders.image_processing import Preprocessing
-from lamina.models.layers.mlp import ACTIVATIONS
+from lamina.models.layers.mlp import ACTIVATIONS, check_activation
 from lamina.models.loading.checkpoint import Checkpoint
 from lamina.models.loading.config import ModelError, option, refuse_unless
 from lamina.nn import functional as F
@@ -61,7 +61,7 @@ class ResNetConfig(EncoderConfig):
         super().__post_init__()
         self.require_positive("num_channels", "embedding_size")
         refuse_unless(vars(self), "layer_type", "basic", "bottleneck")
-        refuse_unless(vars(self), "hidden_act", *ACTIVATIONS)
+        check_activation("hidden_act", self.hidden_act)
         if len(self.depths) != len(self.hidden_sizes) or min(self.depths + self.hidden_sizes, default=0) < 1:
             raise ModelError("the config's depths and hidden_sizes should each have a positive number for every stage")
 

@@ -81,7 +81,7 @@ class Encoder(Pretrained):
     def _fill(self, checkpoint: Checkpoint, canonical: Rename) -> Self:
         """Take a checkpoint's tensors. `canonical` gives one spelling of each name, or None to drop it."""
         own = {canonical(self._published_name(key)): key for key in self.state_dict()}
-        return checkpoint.fill(self, rename=lambda name: (new := canonical(name)) and own.get(new, name))
+        return checkpoint.fill(self, checkpoint.weights(lambda name: (new := canonical(name)) and own.get(new, name)))
 
     def _check_classifies(self, top_k: int | None) -> None:
         if not self.config.labels:

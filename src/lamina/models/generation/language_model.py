@@ -253,13 +253,9 @@ def _checked_prompt(model: LanguageModel, ids: list[int]) -> list[int]:
 
 
 def _split_stops(stop: Any) -> tuple[list[str], frozenset[int]]:
-    stops = (
-        []
-        if stop is None
-        else list(stop)
-        if isinstance(stop, Iterable) and not isinstance(stop, str | bytes)
-        else [stop]
-    )
+    if stop is None:
+        return [], frozenset()
+    stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str | bytes) else [stop]
     for each in stops:
         if not (isinstance(each, str) or _is_id(each)):
             raise TypeError(f"stop takes strings and token ids, got {each!r}")

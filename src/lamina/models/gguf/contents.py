@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lamina.core import dtypes
 from lamina.core.device import resolve
 from lamina.core.dtypes import dtype as DType
@@ -21,12 +19,9 @@ from lamina.models.loading.config import ModelError
 from lamina.models.loading.load import family_of
 from lamina.models.loading.sources import Source
 from lamina.models.loading.weights import Weight, weights_of
-from lamina.models.tokenizers.vocabularies import TokenType
 from lamina.ops.array.creation import empty
 
 Contents = tuple[dict[str, Any], dict[str, Weight]]
-
-_PREFIX = "tokenizer.ggml."
 
 
 def contents_of(source: Source | LanguageModel) -> Contents:
@@ -85,26 +80,7 @@ def _sampling_keys(model: LanguageModel) -> dict[str, Any]:
 def _tokenizer_keys(model: LanguageModel) -> dict[str, Any]:
     if not model._has_tokenizer():
         warnings.warn("the model has no tokenizer, so the file will take token ids and no text", stacklevel=5)
-        return {f"{_PREFIX}model": "none"}
+        return {"tokenizer.ggml.model": "none"}
     from lamina.models.gguf.tokenizer_metadata import metadata_for
 
-    return _with_token_count(metadata_for(model.tokenizer), model.vocab_size)
-
-
-def _with_token_count(keys: dict[str, Any], count: int) -> dict[str, Any]:
-    """llama.cpp needs one token per embedding. Qwen has spare embeddings, and Gemma 3 a special token with none."""
-    listed = len(keys[f"{_PREFIX}tokens"])
-    if listed == count:
-        return keys
-    types = list(keys.get(f"{_PREFIX}token_type", [TokenType.NORMAL] * listed))
-    if TokenType.NORMAL in types[count:]:
-        raise ModelError(f"the tokenizer has {listed:,} tokens, but the model has embeddings for {count:,}")
-    spare = range(listed, count)
-    fitted: dict[str, Any] = {
-        "tokens": [*keys[f"{_PREFIX}tokens"][:count], *(f"[PAD{index}]" for index in spare)],
-        "token_type": np.array(types[:count] + [TokenType.UNUSED] * len(spare), np.int32),
-    }
-    if (scores := keys.get(f"{_PREFIX}scores")) is not None:
-        fitted["scores"] = np.array([*scores[:count], *[min(scores)] * len(spare)], np.float32)
-    kept = {key: value for key, value in keys.items() if not key.endswith("_token_id") or value < count}
-    return kept | {_PREFIX + key: value for key, value in fitted.items()}
+    return metadata_for(model.tokenizer, model.vocab_size)

@@ -18,12 +18,13 @@ from lamina import quant
 from lamina.core.memory.numpy_views import Array
 from lamina.io import gguf
 from lamina.io.shards import earlier_files
+from lamina.io.stored import DTYPES
 from lamina.models.generation.language_model import LanguageModel
 from lamina.models.gguf.contents import contents_of
 from lamina.models.gguf.file_types import FALLBACKS, FILE_TYPES, FileType, file_type_named
 from lamina.models.loading import sources
 from lamina.models.loading.config import ModelError
-from lamina.models.loading.weights import DTYPES, Weight
+from lamina.models.loading.weights import Weight
 from lamina.quant.encoding import encode
 
 _FLOATS = ("F32", "F16", "BF16")

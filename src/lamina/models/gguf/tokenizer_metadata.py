@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.models.loading.config import ModelError
 from lamina.models.tokenizers import pre_tokenizers, vocabularies
 from lamina.models.tokenizers.tokenizer import Tokenizer
 from lamina.models.tokenizers.vocabularies import SPACE, Pipeline, TokenizerError, TokenType
@@ -95,12 +96,34 @@ def _swallowing_spaces(metadata: Mapping[str, Any], tokens: list[str]) -> list[s
 
 
 def metadata_for(tokenizer: Tokenizer, vocab_size: int | None = None) -> dict[str, Any]:
-    """The `tokenizer.*` keys that make llama.cpp tokenize the same way, padded to a model's `vocab_size` tokens."""
-    if tokenizer.gguf_metadata is not None:
-        return dict(tokenizer.gguf_metadata)
+    """The `tokenizer.*` keys that make llama.cpp tokenize the same way, fitted to a model's `vocab_size` tokens."""
+    keys = _translated(tokenizer) if tokenizer.gguf_metadata is None else dict(tokenizer.gguf_metadata)
+    return keys if vocab_size is None else _with_token_count(keys, vocab_size)
+
+
+def _with_token_count(keys: dict[str, Any], count: int) -> dict[str, Any]:
+    """llama.cpp needs one token per embedding. Qwen has spare embeddings, and Gemma 3 a special token with none."""
+    listed = len(keys[f"{_PREFIX}tokens"])
+    if listed == count:
+        return keys
+    types = list(keys.get(f"{_PREFIX}token_type", [TokenType.NORMAL] * listed))
+    if TokenType.NORMAL in types[count:]:
+        raise ModelError(f"the tokenizer has {listed:,} tokens, but the model has embeddings for {count:,}")
+    spare = range(listed, count)
+    fitted: dict[str, Any] = {
+        "tokens": [*keys[f"{_PREFIX}tokens"][:count], *(f"[PAD{index}]" for index in spare)],
+        "token_type": np.array(types[:count] + [TokenType.UNUSED] * len(spare), np.int32),
+    }
+    if (scores := keys.get(f"{_PREFIX}scores")) is not None:
+        fitted["scores"] = np.array([*scores[:count], *[min(scores)] * len(spare)], np.float32)
+    kept = {key: value for key, value in keys.items() if not key.endswith("_token_id") or value < count}
+    return kept | {_PREFIX + key: value for key, value in fitted.items()}
+
+
+def _translated(tokenizer: Tokenizer) -> dict[str, Any]:
     pipeline = tokenizer.pipeline
     model = json.loads(pipeline.to_str())["model"]
-    tokens, types = _listed(tokenizer, model, max(vocab_size or 0, tokenizer.vocab_size))
+    tokens, types = _listed(tokenizer, model)
     if model["type"] != "BPE":
         raise TokenizerError(f"a {model['type']} tokenizer cannot be written to GGUF: only BPE can")
     merges = vocabularies.pairs(model["merges"])
@@ -126,10 +149,10 @@ def metadata_for(tokenizer: Tokenizer, vocab_size: int | None = None) -> dict[st
     return {_PREFIX + key: value for key, value in keys.items()} | templates
 
 
-def _listed(tokenizer: Tokenizer, model: dict[str, Any], count: int) -> tuple[list[str], list[TokenType]]:
+def _listed(tokenizer: Tokenizer, model: dict[str, Any]) -> tuple[list[str], list[TokenType]]:
     added = tokenizer.pipeline.get_added_tokens_decoder()
     tokens, types = [], []
-    for index in range(count):
+    for index in range(tokenizer.vocab_size):
         token = added[index].content if index in added else tokenizer.pipeline.id_to_token(index)
         if token is None:
             token, kind = f"[PAD{index}]", TokenType.UNUSED

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.encoders.encoder import EncoderConfig
-from lamina.models.layers.mlp import ACTIVATIONS
+from lamina.models.layers.mlp import ACTIVATIONS, check_activation
 from lamina.models.loading.config import ModelError, refuse_unless
 from lamina.nn import functional as F
 from lamina.ops.array.creation import DeviceLike
@@ -35,7 +35,7 @@ class BlockConfig(EncoderConfig):
         for name in ("hidden_dropout_prob", "attention_probs_dropout_prob"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ModelError(f"the config's {name} should be from 0 to 1, but is {getattr(self, name)}")
-        refuse_unless(vars(self), "hidden_act", *ACTIVATIONS)
+        check_activation("hidden_act", self.hidden_act)
         refuse_unless(self.original, "head_dim", self.hidden_size // self.num_attention_heads)
         refuse_unless(self.original, "pruned_heads", {})
 

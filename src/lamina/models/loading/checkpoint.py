@@ -17,12 +17,12 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.memory import numpy_views
 from lamina.core.tensor import Tensor
+from lamina.io.stored import DTYPES, StoredTensor
 from lamina.models.loading.config import ModelError
-from lamina.models.loading.weights import DTYPES, Weight
+from lamina.models.loading.weights import Weight
 from lamina.ops.random.generators import get_rng_state, set_rng_state
 
 if TYPE_CHECKING:
-    from lamina.io.stored import StoredTensor
     from lamina.models.loading.sources import Source
 
 M = TypeVar("M", bound=nn.Module)
@@ -97,7 +97,7 @@ class Checkpoint:
     def _stored(self) -> dict[str, Weight]:
         return {name: Weight.in_file(stored) for name, stored in self.tensors.items()}
 
-    def weights(self, rename: Rename | None = None) -> dict[str, Weight]:
+    def weights(self, rename: Rename) -> dict[str, Weight]:
         """The tensors under the names that `transformers` gives them, whatever the format, and then renamed."""
         weights = self._stored
         if self.source.gguf_file is not None:
@@ -106,7 +106,7 @@ class Checkpoint:
             weights = gguf_names.weights_from(self.config, weights)
         renamed: dict[str, Weight] = {}
         for name, weight in weights.items():
-            if (new := rename(name) if rename else name) in renamed:
+            if (new := rename(name)) in renamed:
                 raise ModelError(f"{self.source.name} holds two tensors for {new}")
             if new is not None:
                 renamed[new] = weight
@@ -127,13 +127,12 @@ class Checkpoint:
         finally:
             set_rng_state(state)  # nothing was drawn, but the generator moved on
 
-    def fill(self, module: M, *, rename: Rename | None = None, weights: Mapping[str, Weight] | None = None) -> M:
-        """Give a module the checkpoint's tensors, or else these `weights`. Each must be used, and none be missing.
+    def fill(self, module: M, weights: Mapping[str, Weight]) -> M:
+        """Give a module these of the checkpoint's `weights`. Each must be used, and none be missing.
 
         Tied parameters stay tied, and need one of their names. An `nn.Linear` or `nn.Embedding` whose matrix stays
         packed is replaced by its quantized form, so a family calls such layers and does not read their `weight`.
         """
-        weights = self.weights(rename) if weights is None else weights
         ties: dict[int, list[_Slot]] = {}
         for path, owner in module.named_modules(remove_duplicate=False):
             for name, tensor in owner._own_state():
@@ -155,12 +154,11 @@ class Checkpoint:
                 setattr(slot.owner, slot.name, value)
         for slots, matrix in matrices:  # last, so that their biases are there
             for slot in slots:
-                parent, _, child = slot.key.removesuffix(".weight").rpartition(".")
                 is_linear = isinstance(slot.owner, nn.Linear)
                 layer = (
                     quant.QuantizedLinear(matrix, slot.owner.bias) if is_linear else quant.QuantizedEmbedding(matrix)
                 )
-                setattr(module.get_submodule(parent), child, layer)
+                module.set_submodule(slot.key.removesuffix(".weight"), layer)
         return module
 
     def _check(self, family: str, ties: list[list[_Slot]], weights: Mapping[str, Weight]) -> None:

@@ -76,9 +76,8 @@ def _cached_snapshot(repository: str, revision: str) -> Path | None:
 
 def _listing_path(snapshot: Path) -> Path:
     """Where a commit's list of files is kept, which tells a whole copy from a part of one without the network."""
-    return Path(
-        require("huggingface_hub.constants", "models").HF_ASSETS_CACHE, "lamina", "listings", "default", snapshot.name
-    )
+    assets = require("huggingface_hub.constants", "models").HF_ASSETS_CACHE
+    return Path(assets, "lamina", "listings", "default", snapshot.name)
 
 
 def _remember_listing(snapshot: Path, listing: list[str]) -> None:

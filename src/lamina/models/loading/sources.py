@@ -17,8 +17,6 @@ from lamina.io.staging import recover
 from lamina.models.loading import hub
 from lamina.models.loading.file_selection import SourceError, choose_gguf, holds_only_gguf
 
-__all__ = ["Source", "SourceError", "resolve"]
-
 _HUB_PREFIX = re.compile(r"hf://|(https?://)?(hf|huggingface)\.co/")
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<tag>[\w./-]+))?", re.ASCII)
 _FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".json", ".pt", ".pth")

@@ -50,9 +50,8 @@ class Weight:
         """The elements, in their own dtype, or in float32 if they are quantized."""
         if self.type in DTYPES:
             return self.read().view(DTYPES[self.type].numpy).reshape(self.shape)
-        return numpy_views.as_array(quant.QuantizedMatrix.from_blocks(self.read(), self.type).dequantize()).reshape(
-            self.shape
-        )
+        matrix = quant.QuantizedMatrix.from_blocks(self.read(), self.type)
+        return numpy_views.as_array(matrix.dequantize()).reshape(self.shape)
 
     def floats(self) -> Array:
         return self.values().astype(np.float32, copy=False)
@@ -76,6 +75,14 @@ class Weight:
 
     def plus(self, amount: float) -> Weight:
         return Weight(self.shape, "F32", lambda: _rows_of(self.floats() + np.float32(amount)))
+
+
+def has_own_head(weights: Mapping[str, Weight], embedding: str) -> bool:
+    """Whether the output matrix is there and differs from the embedding, which outranks a config that ties them."""
+    head, table = weights.get("lm_head.weight"), weights.get(embedding)
+    if head is None or table is None:
+        return False
+    return (head.type, head.shape) != (table.type, table.shape) or not np.array_equal(head.read(), table.read())
 
 
 def _merged(layer: LoRALinear) -> dict[str, Weight]:
