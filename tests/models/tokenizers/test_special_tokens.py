@@ -167,3 +167,11 @@ def test_a_new_template_brings_its_own_special_tokens():
     ids = changed.encode(changed.apply_chat_template(chat))
     assert ids == fresh.encode(fresh.apply_chat_template(chat))
     assert ids.count(changed.pipeline.token_to_id("</result>")) == 1
+
+
+def test_a_tokenizer_that_was_used_and_pickled_encodes_the_same_in_another_process(monkeypatch):
+    tokenizer = tokenizer_of()
+    expected = tokenizer.encode_chat(said(FORGERY))
+    pickled = pickle.dumps(tokenizer)
+    monkeypatch.setattr("lamina.models.tokenizers.special_tokens._TAG", "314159265358979323846")  # each has its own
+    assert pickle.loads(pickled).encode_chat(said(FORGERY)) == expected

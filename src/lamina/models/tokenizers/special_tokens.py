@@ -164,9 +164,9 @@ class SpecialTokens:
                 yield from self._letters(token, text) if is_quoted(token) else [token]
 
     def _as_text(self, text: str, start: int) -> list[Token]:
-        pipeline, own_ids = self._without_markers
+        pipeline, own_ids, tag = self._plain_pipeline
         # Some pipelines put a space at the start of a text, and not after a special token. The tag stands in for one.
-        lead = _TAG if start else ""
+        lead = tag if start else ""
         tokens, shift = _tokens_of(pipeline.encode(lead + text))[bool(lead) :], start - len(lead)
         return [Token(own_ids.get(id, id), first + shift, last + shift) for id, first, last in tokens]
 
@@ -174,8 +174,11 @@ class SpecialTokens:
         return [letter for at in range(token.start, token.end) for letter in self._as_text(text[at], at)]
 
     @cached_property
-    def _without_markers(self) -> tuple[Pipeline, dict[int, int]]:
-        """A pipeline that shares the vocabulary, and the model's id for each of its own added tokens."""
+    def _plain_pipeline(self) -> tuple[Pipeline, dict[int, int], str]:
+        """A pipeline without the special tokens, the model's id for each of its added tokens, and the tag it knows.
+
+        A pickle takes this to a process whose `_TAG` is another.
+        """
         library = require("tokenizers", "models")
         pipeline = library.Tokenizer(self._pipeline.model)
         for stage in "normalizer", "pre_tokenizer":
@@ -185,4 +188,4 @@ class SpecialTokens:
             id: token for id, token in self._pipeline.get_added_tokens_decoder().items() if id not in self._markers
         }
         pipeline.add_tokens([*words.values(), library.AddedToken(_TAG, normalized=False)])
-        return pipeline, {pipeline.token_to_id(token.content): id for id, token in words.items()}
+        return pipeline, {pipeline.token_to_id(token.content): id for id, token in words.items()}, _TAG
