@@ -33,7 +33,7 @@ def training_step(t, model, optimizer):
     return step
 
 
-def perceptron(t):
+def mlp(t):
     nn = t.nn
     return nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 10))
 
@@ -81,7 +81,7 @@ def transformer(t, vocabulary=96, width=192, heads=6, layers=3, context=96):
             super().__init__()
             self.before = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
             self.after = nn.Linear(width, width)
-            self.perceptron = nn.Sequential(
+            self.mlp = nn.Sequential(
                 nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
             )
 
@@ -89,7 +89,7 @@ def transformer(t, vocabulary=96, width=192, heads=6, layers=3, context=96):
             query, key, value = self.before(x).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
             mixed = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
             x = x + self.after(mixed.transpose(1, 2).flatten(2))
-            return x + self.perceptron(x)
+            return x + self.mlp(x)
 
     class Positions(nn.Module):
         def __init__(self):

@@ -135,7 +135,7 @@ LINALG = {
 TOKENS = partial(integers, high=96, shape=(8, 96))
 
 MODELS = {
-    "perceptron, training": training(networks.perceptron, partial(normal, shape=(96, 784)), 96, adamw),
+    "MLP, training": training(networks.mlp, partial(normal, shape=(96, 784)), 96, adamw),
     "small CNN, training": training(networks.small_cnn, partial(normal, shape=(48, 3, 32, 32)), 48, sgd),
     "transformer, training": training(networks.transformer, TOKENS, 8 * 96, adamw),
     "LSTM, training": training(networks.recurrent, partial(normal, shape=(24, 40, 48)), 24, adamw),

@@ -18,7 +18,7 @@ ROUNDS = 9
 
 
 def batch_for(name):
-    if name == "perceptron":
+    if name == "mlp":
         return lamina.randn(128, 784), lamina.randint(10, (128,))
     return lamina.randint(96, (8, 96)), lamina.randint(96, (8 * 96,))
 
@@ -84,5 +84,5 @@ if __name__ == "__main__":
         scaling()
     else:
         describe_machine(lamina.get_num_threads())
-        learner_overhead("perceptron", 30)
+        learner_overhead("mlp", 30)
         learner_overhead("transformer", 3)
