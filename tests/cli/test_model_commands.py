@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import lamina.models
 from lamina.cli import chat as chat_command
 from lamina.cli.app import app
-from lamina.cli.reading import read_all
+from lamina.cli.inputs import read_all
 from lamina.cli.reporting import progress_bar
 from lamina.models.generation.conversation import Conversation
 from lamina.models.loading.load import load

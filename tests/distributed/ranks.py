@@ -115,7 +115,7 @@ def a_parameter_of_one_rank():
 def the_learner(folder):
     options = {"dropout": 0, "metrics": ["auroc"], "progress": False}
     together, alone = runs.learner(**options), runs.learner(**options)
-    alone._team = lamina.train.learner.processes.Team()
+    alone._process_group = lamina.train.learner.process_group.TrainingGroup()
     for run, batch in (together, 4), (alone, 12):
         run.fit(DataLoader(runs.data(24), batch), 2, DataLoader(runs.data(10), 4))
     assert_close(together.model.state_dict(), alone.model.state_dict(), rtol=0, atol=1e-5)
@@ -150,7 +150,7 @@ def ranks_count_their_labels():
         nn.CrossEntropyLoss(reduction="sum"),
     ):
         together, alone = plain_learner(loss=loss, accumulate=2), plain_learner(loss=loss)
-        alone._team = lamina.train.learner.processes.Team()
+        alone._process_group = lamina.train.learner.process_group.TrainingGroup()
         validation = DataLoader(labelled, 2, sampler=DistributedSampler(labelled))
         together.fit(DataLoader(labelled, 2, sampler=range(14)), 2, validation)
         alone.fit(DataLoader(labelled, 12), 2, DataLoader(labelled, 14))

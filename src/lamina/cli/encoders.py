@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from lamina.cli import options
-from lamina.cli.reading import read_items
+from lamina.cli.inputs import read_items
 from lamina.cli.reporting import MODEL_ERRORS, one_line_errors, progress_bar
 
 # Results are printed after this many inputs.

@@ -73,11 +73,12 @@ def finetune(
     with one_line_errors(*MODEL_ERRORS), _advising_options():
         from lamina import train
         from lamina.train.finetuning.records import read_records
-        from lamina.train.learner.processes import present_team
+        from lamina.train.learner.process_group import current_process_group
 
         if validation is not None and held_out is not None:
             raise ValueError("give --held-out or --validation, not both")
-        team, records = present_team(), read_records(data, encoding)  # before the model, which may be a long download
+        # These can fail, so they come before the model, which may be a long download.
+        group, records = current_process_group(), read_records(data, encoding)
         tests = read_records(validation, encoding) if validation else 0.1 if held_out is None else held_out
         output = output or Path("adapter" if str(data) == "-" else f"{data.stem}-adapter")
         result = train.finetune(
@@ -98,7 +99,7 @@ def finetune(
             resume=resume,
             seed=seed,
         )
-        if team.rank:
+        if group.rank:
             return
         losses = f"loss {result.loss:.3f}"
         if result.held_out_loss is not None:

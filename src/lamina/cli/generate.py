@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lamina.cli import options
-from lamina.cli.reading import read_all, require_input
+from lamina.cli.inputs import read_all, require_input
 from lamina.cli.reporting import MODEL_ERRORS, describe_ending, describe_speed, note, one_line_errors
 
 

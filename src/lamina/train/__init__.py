@@ -1,4 +1,4 @@
-"""Training that can be watched, lost and taken up again."""
+"""The Learner, a training loop with progress, logs and checkpoints to resume from, and LoRA fine-tuning on it."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -14,7 +14,8 @@ import lamina
 from lamina import nn
 from lamina.nn import functional as F
 from lamina.train import Callback, Learner, ResumeError
-from lamina.train.learner.loaders import profile_of, profiles_differ
+from lamina.train.checkpoints.data_fingerprints import fingerprint_loader
+from lamina.train.checkpoints.fingerprints import any_differ
 from lamina.utils.data import DataLoader, Dataset, IterableDataset, SubsetRandomSampler, TensorDataset, default_collate
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process.*fork:DeprecationWarning")
@@ -256,8 +257,8 @@ def test_a_short_stream_that_shuffles_itself_is_no_change():
         def __iter__(self):
             return iter(self.own.permutation(self.x).reshape(2, -1))
 
-    profiles = [profile_of(Shuffling(), is_training=True) for _ in range(12)]
-    assert not any(profiles_differ(*pair) for pair in combinations(profiles, 2))
+    fingerprints = [fingerprint_loader(Shuffling(), is_training=True) for _ in range(12)]
+    assert not any(any_differ(*pair) for pair in combinations(fingerprints, 2))
 
 
 def test_a_model_without_a_loss_in_eval_mode_is_known_by_its_output(tmp_path):

@@ -3,17 +3,17 @@ import math
 import pytest
 
 import lamina
-from lamina.train.learner.metrics import Tally, by_name
+from lamina.train.learner.metrics import Totals, by_name
 
 LOGITS = lamina.tensor([[3, 2, 1], [3, 2, 1], [1, 3, 2], [1, 2, 3], [2, 1, 3], [9, 0, 0]], device="reference").float()
 LABELS = lamina.tensor([0, 1, 1, 2, 1, -100], device="reference")
 
 
 def measured(metrics, output, target, sizes):
-    tally = Tally(by_name(metrics))
+    totals = Totals(by_name(metrics))
     for batch in zip(output.split(sizes), target.split(sizes)):
-        tally.add(1.0, len(batch[0]), *batch)
-    return {name: value for name, value in tally.values().items() if name != "loss"}
+        totals.add(1.0, len(batch[0]), *batch)
+    return {name: value for name, value in totals.values().items() if name != "loss"}
 
 
 @pytest.mark.parametrize("sizes", [6, [1, 4, 1]])

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lamina.core.tensor import Tensor
-from lamina.train.checkpoints.attributes import Attributes, attributes_of, drift_since, storable
-from lamina.train.checkpoints.behaviour import behaviour_of, copied, keeping
-from lamina.train.checkpoints.progress import Progress, load_weights, outside_parameters
-from lamina.train.checkpoints.summaries import differ, summarize, table_of
-from lamina.train.learner.batches import seeded
-from lamina.train.learner.loaders import Profile, is_stream, profile_of, profiles_differ
+from lamina.train.checkpoints.data_fingerprints import DataFingerprints
+from lamina.train.checkpoints.fingerprints import Fingerprints, differ, fingerprint_of, summarize
+from lamina.train.checkpoints.model_fingerprints import (
+    Attributes,
+    attributes_of,
+    copied,
+    drift_since,
+    fingerprint_model,
+    restoring,
+)
+from lamina.train.checkpoints.save_restore import load_weights, outside_parameters
+from lamina.train.checkpoints.schema import is_storable, storable
+from lamina.train.learner.batches import is_stream, seeded
+from lamina.train.learner.state import LearnerState, Progress
 from lamina.transforms.pytree import map_tensors
-
-if TYPE_CHECKING:
-    from lamina.train.learner.learner import Learner
 
 _SENTENCES = {
     "loader.data": "the training data is not the same",
@@ -23,53 +28,28 @@ _SENTENCES = {
     "forward": "the model's forward gives other results from the same weights and batch",
     "loss.value": "the loss gives another value from the same weights and batch",
 }
-WITNESSED = frozenset(_SENTENCES)
-
-
-def _is_storable(value: Any) -> bool:
-    """Whether it loads from a file without running code."""
-    if type(value) in (list, tuple, dict):
-        return all(map(_is_storable, [*value, *value.values()] if type(value) is dict else value))
-    return type(value) in (Tensor, bool, int, float, str, type(None))
+FINGERPRINTED = frozenset(_SENTENCES)
 
 
 def _tensors(batch: Any) -> list[Tensor]:
     found: list[Tensor] = []
-    map_tensors(batch, lambda x: found.append(storable(x)) or x)  # type: ignore[func-returns-value]
+    map_tensors(batch, lambda x: found.append(storable(x, copies=True)) or x)  # type: ignore[func-returns-value]
     return found
 
 
-class Witness:
-    """Keeps what one process has seen of the data and the model, for the checkpoints of one `fit`."""
+class ChangeDetector:
+    """Keeps one process's fingerprints of the data and the model, for the checkpoints of one `fit`."""
 
-    def __init__(self, learner: Learner, loader: Any, validation: Any) -> None:
+    def __init__(self, learner: LearnerState, loader: Any, validation: Any) -> None:
         self.learner = learner
         self.attributes = {} if learner.directory is None else attributes_of(learner._step)
-        self.loaders = {"loader.data": loader} | ({} if validation is None else {"validation": validation})
-        self.data: dict[str, Profile] = {}
+        self.data = DataFingerprints(loader, validation)
         self.batch: Any = None
 
-    def look_at_data(self, streams: bool) -> None:
-        """A stream may be good for one pass only, so it is left alone until it has made one."""
-        for name, loader in self.loaders.items():
-            if streams or not is_stream(loader):
-                self._profile(name)
+    def data_changes(self, saved: Mapping[str, Fingerprints]) -> dict[str, str]:
+        return {name: _SENTENCES[name] for name in self.data.changed_since(saved)}
 
-    def _profile(self, name: str) -> Profile:
-        if name not in self.data:
-            self.data[name] = profile_of(self.loaders[name], is_training=name != "validation")
-        return self.data[name]
-
-    def data_state(self) -> dict[str, Profile]:
-        return {name: self.data.get(name, {}) for name in self.loaders}
-
-    def data_changes(self, saved: Mapping[str, Profile]) -> dict[str, str]:
-        changed = [
-            name for name in self.loaders if saved.get(name) and profiles_differ(saved[name], self._profile(name))
-        ]
-        return {name: _SENTENCES[name] for name in [*changed, *saved.keys() ^ self.loaders.keys()]}
-
-    def see(self, batch: Any) -> None:
+    def keep_first_batch(self, batch: Any) -> None:
         if self.batch is None:
             self.batch = copied(batch)
 
@@ -79,23 +59,23 @@ class Witness:
             return None
         drift = drift_since(self.attributes, self.learner._step)
         return {
-            "batch": self.batch if (is_whole := _is_storable(self.batch)) else None,
+            "batch": self.batch if (is_whole := is_storable(self.batch)) else None,
             "tensors": [] if is_whole else _tensors(self.batch),
-            "summary": table_of([[summarize(self.batch)]]),
+            "summary": fingerprint_of([[summarize(self.batch)]]),
             "attributes": drift,
-            "results": behaviour_of(self.learner._step, self.batch, drift),
+            "results": fingerprint_model(self.learner._step, self.batch, drift),
         }
 
     def _stored_batch(self, stored: Mapping[str, Any]) -> Any:
         """The batch itself, or a new one with its tensors. None if that differs in some other way."""
-        if stored["batch"] is not None or hasattr(loader := self.loaders["loader.data"], "__next__"):
+        if stored["batch"] is not None or hasattr(loader := self.data.loaders["loader.data"], "__next__"):
             return stored["batch"]
-        if is_stream(loader) and not self.data.get("loader.data"):
+        if is_stream(loader) and not self.data.taken.get("loader.data"):
             return None
         with seeded(loader, 0):
             fresh, tensors = next(iter(loader), None), iter(stored["tensors"])
         batch = map_tensors(fresh, lambda x: next(tensors, x).to(x.device))
-        return None if differ(stored["summary"], table_of([[summarize(batch)]])) else batch
+        return None if differ(stored["summary"], fingerprint_of([[summarize(batch)]])) else batch
 
     def model_changes(self, saved: Mapping[str, Any]) -> dict[str, str]:
         """Try a checkpoint's weights on its batch. The model has its own weights again afterwards."""
@@ -103,7 +83,7 @@ class Witness:
         if stored is None or (batch := self._stored_batch(stored)) is None:
             return {}
         # Callbacks may change a loss as the run goes, in ways that cannot be seen.
-        old = {name: table for name, table in stored["results"].items() if name == "forward" or not learner.callbacks}
+        old = {name: x for name, x in stored["results"].items() if name == "forward" or not learner.callbacks}
         weights = [x for name, x in learner.model.state_dict().items() if name in saved["model"]]
         # What an earlier `fit` has set still differs from what a new process has.
         for path, names in stored["attributes"].items():
@@ -112,10 +92,10 @@ class Witness:
         trials: list[Attributes] = [stored["attributes"], {}] if stored["attributes"] else [{}]
         progress, learner._progress = learner._progress, Progress.from_state(saved)
         try:
-            with keeping([x for x in weights if isinstance(x, Tensor)] + outside_parameters(learner)):
+            with restoring([x for x in weights if isinstance(x, Tensor)] + outside_parameters(learner)):
                 load_weights(learner, saved)
                 for attributes in trials:
-                    new = behaviour_of(learner._step, batch, attributes)
+                    new = fingerprint_model(learner._step, batch, attributes)
                     if not (changed := [name for name in old if name not in new or differ(old[name], new[name])]):
                         self.batch = batch
                         return {}

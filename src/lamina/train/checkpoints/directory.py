@@ -12,14 +12,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lamina.base import system
 from lamina.io.atomic import write_atomically
 from lamina.io.staging import clear_killed_saves
-from lamina.ops.array.creation import tensor
 from lamina.serialization import UnreadableFileError, load, save
-from lamina.train.checkpoints.contents import first_flaw
+from lamina.train.checkpoints.schema import first_flaw, storable
 
 FORMAT = 2
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.pt")
@@ -28,15 +25,6 @@ _OURS = re.compile(rf"run\.json|metrics\.jsonl|best\.pt|tensorboard|{_CHECKPOINT
 
 class ResumeError(RuntimeError):
     """A run cannot use a directory, and has left it as it was."""
-
-
-def _storable(value: Any) -> Any:
-    """NumPy's values become Lamina's and Python's, which load without running code."""
-    if isinstance(value, np.ndarray | np.generic):
-        return tensor(value, device="cpu") if isinstance(value, np.ndarray) else value.item()
-    if type(value) is dict:
-        return {key: _storable(item) for key, item in value.items()}
-    return type(value)(map(_storable, value)) if type(value) in (list, tuple) else value
 
 
 class RunDirectory:
@@ -93,7 +81,7 @@ class RunDirectory:
         return None, damaged
 
     def tidy(self, damaged: list[Path]) -> None:
-        """Mark damaged checkpoints, so that they do not count among those kept, and drop drafts of killed saves."""
+        """Mark damaged checkpoints, so that `keep` does not count them, and drop temporary files of killed saves."""
         for path in damaged:
             path.replace(f"{path}.damaged")
         clear_killed_saves(self.path)
@@ -114,7 +102,7 @@ class RunDirectory:
 
     def write(self, state: dict[str, Any], is_best: bool) -> None:
         """Old checkpoints go only once the new one is whole. The best comes first, since a resumed run redoes it."""
-        stored = {"lamina_checkpoint": FORMAT, **_storable(state)}
+        stored = {"lamina_checkpoint": FORMAT, **storable(state)}
         if is_best:
             save(stored, self.best)
         save(stored, self.path / f"checkpoint-{state['step']:08}.pt")

@@ -12,6 +12,7 @@ import numpy as np
 from lamina.core.dtypes import dtype
 from lamina.core.tensor import Tensor
 from lamina.nn.module import Module
+from lamina.train.learner.batches import count_of
 
 # What a schedule counts, as against what it was told.
 _PROGRESS = {"last_epoch", "base_lrs", "best", "num_bad_epochs", "cooldown_counter", "optimizer", "T_cur", "T_i"}
@@ -61,13 +62,6 @@ def of_loader(loader: Any) -> dict[str, Any]:
         "loader.samples": count_of(dataset),
         **{f"loader.{name}": plain(getattr(loader, name, None)) for name in ("batch_size", "sampler", "drop_last")},
     }
-
-
-def count_of(items: Any) -> int | None:
-    try:
-        return len(items)
-    except TypeError:
-        return None
 
 
 def weights_of(model: Module) -> dict[str, str]:

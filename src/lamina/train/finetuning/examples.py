@@ -11,9 +11,9 @@ import numpy as np
 
 from lamina.core.memory.numpy_views import Array
 from lamina.models.tokenizers.tokenizer import Tokenizer
+from lamina.train.finetuning.conversations import conversations
 from lamina.train.finetuning.lost_words import check_tokens
 from lamina.train.finetuning.records import DataError, Record
-from lamina.train.finetuning.turns import conversations
 
 
 class Example(NamedTuple):

@@ -25,7 +25,7 @@ from lamina.train.finetuning.examples import Examples, tokenize
 from lamina.train.finetuning.packing import Pack, Packs
 from lamina.train.finetuning.records import Data, DataError, read_records
 from lamina.train.learner.learner import Learner
-from lamina.train.learner.processes import present_team
+from lamina.train.learner.process_group import current_process_group
 from lamina.train.warmup import rate_factor
 from lamina.utils.data import DataLoader
 
@@ -33,7 +33,7 @@ _MOST_HELD_OUT = 200
 # Unless the epochs are given, a small set is gone through until it has made this many steps.
 _STEPS, _LEAST_EPOCHS = 24, 3
 # The learning rate times the model's width: 7e-4 for 576, and 1e-4 for 4,096.
-_RATE_TIMES_WIDTH = 0.4
+_LR_TIMES_WIDTH = 0.4
 
 
 class FineTuned(NamedTuple):
@@ -77,13 +77,13 @@ def finetune(
     prompts in the model's template. Options that are None are chosen to suit the model and the data.
     """
     _check(model, epochs, lr, max_length, batch_tokens, held_out)
-    directory, team = Path(directory).expanduser(), present_team()
+    directory, group = Path(directory).expanduser(), current_process_group()
     run = directory / "checkpoints"
     if resume and (directory / CONFIG).exists() and not run.exists():
         raise ResumeError(f"{directory} holds an adapter and no checkpoints; resume=False replaces it")
 
     def note(text: str) -> None:
-        if progress and team.rank == 0:
+        if progress and group.rank == 0:
             print(text, file=sys.stderr, flush=True)
 
     records, max_length = read_records(data), min(max_length, model.context)
@@ -109,14 +109,14 @@ def finetune(
 
     manual_seed(seed)
     _adapt(model, rank=rank, alpha=alpha, dropout=dropout, targets=targets)
-    adapters, steps = [x for x in model.parameters() if x.requires_grad], math.ceil(len(packs) / team.size)
+    adapters, steps = [x for x in model.parameters() if x.requires_grad], math.ceil(len(packs) / group.size)
     epochs = epochs or max(math.ceil(_STEPS / steps), _LEAST_EPOCHS)
-    lr = lr or _RATE_TIMES_WIDTH / model.lm_head.in_features
+    lr = lr or _LR_TIMES_WIDTH / model.lm_head.in_features
     if checkpointing is None:
         checkpointing = needs_checkpointing(model, packs.shapes[0][0])
     note(
         f"Training {sum(x.numel() for x in adapters):,} parameters for {_counted(epochs, 'epoch')} of "
-        f"{_counted(steps, 'step')}, at a rate of {lr:.2g}{', with activation checkpointing' * checkpointing}"
+        f"{_counted(steps, 'step')}, at a learning rate of {lr:.2g}{', with activation checkpointing' * checkpointing}"
     )
 
     optimizer = AdamW(adapters, lr, weight_decay=0)
@@ -145,7 +145,7 @@ def finetune(
     validation: DataLoader[Pack] | None = DataLoader(tests, None) if tests else None
     before = None if validation is None else learner.evaluate(validation)["loss"]
     *_, last = learner.fit(DataLoader(packs, None, shuffle=True), epochs, validation)
-    team.lead(lambda: save_adapters(model, directory))
+    group.on_rank_zero(lambda: save_adapters(model, directory))
     model.eval()
     is_chat = chat and any(record.messages for record in records)
     return FineTuned(last["loss"], last.get("validation_loss"), before, truncated, is_chat, empty)

@@ -1,1 +1,1 @@
-"""The Learner: its loop and step, its batches, its metrics and its logs."""
+"""The Learner: its loop and step, its batches and process group, its metrics and its logs."""

@@ -57,7 +57,7 @@ def _term(call: LossCall) -> _Term:
     return _Term(reduction, result, max(given["input"].numel(), target.numel()), None, IGNORE_INDEX, weights)
 
 
-class Weighing:
+class BatchWeight:
     """A batch's weight, from the loss functions that were called for it. Among several, those over labels decide."""
 
     def __init__(self, loss: Tensor, calls: Sequence[LossCall], batch: Any) -> None:

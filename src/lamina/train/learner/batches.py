@@ -1,11 +1,12 @@
-"""An epoch's batches, in a way that can be taken up again at any point.
+"""Loaders, their random state, and an epoch's batches in a way that can be resumed at any point.
 
-No loader can be asked where it is. But its order follows from the random state, so a resumed run goes back to the state
-in which the epoch began, and reads past the batches that it has had.
+A DataLoader does not expose its position. But its order follows from the random state, so a resumed run goes back to
+the state in which the epoch began, and reads past the batches that it has had.
 """
 
 from __future__ import annotations
 
+import copy
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lamina.ops.random.generators import Generator, default_generator
-from lamina.utils.data import DataLoader
+from lamina.utils.data import DataLoader, IterableDataset
 
 _END = object()
 
@@ -77,7 +78,7 @@ def set_epoch(loader: Any, epoch: int) -> None:
             holder._iterator = None
 
 
-class Feed:
+class Batches:
     """One pass over a loader. With `saved`, from `state_dict`, it goes on where that one stood."""
 
     def __init__(self, loader: Iterable[Any], epoch: int, saved: dict[str, Any] | None = None) -> None:
@@ -122,3 +123,27 @@ class Feed:
 
     def state_dict(self) -> dict[str, Any]:
         return {"start": self._start, "fetches": self.fetches, "draws": dict(self._draws)}
+
+
+def is_indexed(loader: Any) -> bool:
+    """Whether it is a `DataLoader` that loads just what its samplers ask for."""
+    is_ordinary = isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__
+    return is_ordinary and not isinstance(loader.dataset, IterableDataset)
+
+
+def is_stream(loader: Any) -> bool:
+    """Whether a look at its batches may use them up."""
+    return not (is_indexed(loader) or isinstance(loader, list | tuple))
+
+
+def copy_loader(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
+    """A copy, which may have other samplers."""
+    vars(other := copy.copy(loader)).update(attributes, _iterator=None)
+    return other
+
+
+def count_of(items: Any) -> int | None:
+    try:
+        return len(items)
+    except TypeError:
+        return None

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
@@ -17,15 +18,15 @@ from lamina.nn.parallel import DistributedDataParallel
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
 from lamina.optim.optimizer import Optimizer
 from lamina.train.checkpoints import settings
-from lamina.train.checkpoints.changes import Witness
 from lamina.train.checkpoints.directory import RunDirectory
-from lamina.train.checkpoints.progress import Progress
 from lamina.train.learner import logs
 from lamina.train.learner.batch_weights import length_of
 from lamina.train.learner.callbacks import Callback
-from lamina.train.learner.loop import Fit, evaluate
+from lamina.train.learner.loop import Fit, Hooks, evaluate
 from lamina.train.learner.metrics import by_name
-from lamina.train.learner.processes import present_team
+from lamina.train.learner.process_group import current_process_group
+from lamina.train.learner.sharding import shard
+from lamina.train.learner.state import LearnerState, Progress
 from lamina.train.learner.step import TrainingStep
 
 
@@ -35,12 +36,14 @@ def _check_counts(least: int = 1, **counts: int | None) -> None:
             raise ValueError(f"Learner: {name} must be a whole number of at least {least}, not {count!r}")
 
 
-class Learner:
+class Learner(LearnerState):
     """Trains a model, shows how it goes, and with a `directory` picks up where it stopped when it is run again.
 
     A batch is `(inputs..., target)`, and its loss is `loss(model(*inputs), target)`. For any other kind, give
     `batch_loss(model, batch)`, or neither if the model returns its own loss. `docs/learner.md` has every option.
     """
+
+    callbacks: list[Callback]
 
     def __init__(
         self,
@@ -103,29 +106,13 @@ class Learner:
         self._step = TrainingStep(
             model, optimizer, loss, batch_loss, own_weight, clip_norm, precision, compile, bool(self.metrics)
         )
-        self._witness: Witness | None = None  # of the last `fit` that trained
-        self._expected_changes: set[str] = set()  # settings that follow from `epochs`, and need no `accept_changes`
-        self._progress, self._team = Progress(), present_team()
+        self._last_data, self._expected_changes = None, set()
+        self._progress, self._process_group = Progress(), current_process_group()
         options: dict[str, Any] = {"accumulate": accumulate, "clip_norm": clip_norm, "mixed_precision": precision}
         options |= {"schedule_every": self.schedule_every, "monitor": monitor, "patience": patience}
         options |= {f"config.{name}": value for name, value in (config or {}).items()}
-        # They are noted now, because training changes the rates.
+        # They are noted now, because training changes the learning rates.
         self._settings = settings.of_learner(model, optimizer, schedule, loss or batch_loss, options)
-
-    @property
-    def step(self) -> int:
-        """How many updates the run has made."""
-        return self._progress.step
-
-    @property
-    def epoch(self) -> int:
-        """How many epochs the run has finished."""
-        return self._progress.epoch
-
-    @property
-    def history(self) -> list[dict[str, Any]]:
-        """A record of each finished epoch: its loss, metrics, rate and time, and those of validation."""
-        return self._progress.history
 
     def fit(
         self,
@@ -144,16 +131,13 @@ class Learner:
                 )
         stream = sys.stdout if self.progress is True else self.progress or None
         resume, self.resume = self.resume if resume is None else resume, True
-        Fit(self, loader, validation, epochs, stream).run(resume)
+        hooks = Hooks(self._on_start, self._on_step, self._on_epoch)
+        Fit(self, hooks, loader, validation, epochs, stream).run(resume)
         return self.history
 
     def evaluate(self, loader: Iterable[Any]) -> dict[str, float]:
         """The loss and the metrics on some batches, in eval mode."""
-        return evaluate(self, self._team.shard(loader, is_training=False))
-
-    def stop(self) -> None:
-        """For a callback: finish the run. An epoch that is under way is cut short, validated and saved."""
-        self._progress.is_stopped = True
+        return evaluate(self, shard(loader, self._process_group, is_training=False))
 
     def load_best(self) -> dict[str, Any]:
         """Give the model the weights of the epoch in which `monitor` was best, and return that epoch's record."""
@@ -165,5 +149,18 @@ class Learner:
         return dict(best["history"][-1])
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A Matplotlib figure of the loss, the metrics and the rate, also saved to `path` if that is given."""
+        """A Matplotlib figure of the loss, the metrics and the learning rate, also saved to `path` if that is given."""
         return logs.plot(self.history if self.directory is None else logs.read_log(self.directory), path)
+
+    def _on_start(self, stack: ExitStack) -> None:
+        for callback in self.callbacks:
+            callback.on_start(self)
+            stack.callback(callback.on_end, self)
+
+    def _on_step(self, loss: float) -> None:
+        for callback in self.callbacks:
+            callback.on_step(self, loss)
+
+    def _on_epoch(self, record: dict[str, Any]) -> None:
+        for callback in self.callbacks:
+            callback.on_epoch(self, record)

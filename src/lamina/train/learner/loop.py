@@ -1,4 +1,4 @@
-"""One call of `Learner.fit`: taking the run up, the loop, and its checkpoints."""
+"""One call of `Learner.fit`: resuming the run, the loop, and its checkpoints."""
 
 from __future__ import annotations
 
@@ -7,30 +7,38 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from lamina.nn.module import Module
 from lamina.ops.random.generators import initial_seed, manual_seed
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
 from lamina.train.checkpoints import settings
-from lamina.train.checkpoints.changes import WITNESSED, Witness
+from lamina.train.checkpoints.changes import FINGERPRINTED, ChangeDetector
 from lamina.train.checkpoints.directory import ResumeError, RunDirectory
-from lamina.train.checkpoints.progress import Progress, first_bad_weight, missing_from, restore, state_of, statistics_of
-from lamina.train.learner.batches import Feed, random_state, set_random_state
+from lamina.train.checkpoints.save_restore import first_bad_weight, missing_from, restore, state_of
+from lamina.train.learner.batches import Batches, count_of, random_state, set_random_state
+from lamina.train.learner.buffers import running_statistics
 from lamina.train.learner.display import Display, describe
 from lamina.train.learner.logs import Log
-from lamina.train.learner.metrics import Tally
+from lamina.train.learner.metrics import Totals
+from lamina.train.learner.sharding import shard
 from lamina.train.learner.signals import Interruption
+from lamina.train.learner.state import LearnerState, Progress
 from lamina.version import __version__
-
-if TYPE_CHECKING:
-    from lamina.train.learner.learner import Learner
 
 
 class NonFiniteLoss(FloatingPointError, RuntimeError):
     """The loss or a weight became NaN or infinite, at the update that `step` counts from 1."""
 
     step: int
+
+
+class Hooks(NamedTuple):
+    """Each calls the Learner's callbacks. `start` leaves their `on_end` on the stack."""
+
+    start: Callable[[ExitStack], None]
+    step: Callable[[float], None]
+    epoch: Callable[[dict[str, Any]], None]
 
 
 class _Interrupted(Exception):
@@ -50,38 +58,40 @@ def _evaluating(model: Module, loader: Any) -> Iterator[None]:
             layer.training = mode
 
 
-def _pooled(learner: Learner, tally: Tally) -> dict[str, float]:
-    total = Tally(learner.metrics)
-    for state in learner._team.gather(tally.state_dict()):
-        total.merge(state)
-    return total.values()
+def _pooled(learner: LearnerState, totals: Totals) -> dict[str, float]:
+    pooled = Totals(learner.metrics)
+    for state in learner._process_group.all_gather(totals.state_dict()):
+        pooled.merge(state)
+    return pooled.values()
 
 
-def evaluate(learner: Learner, loader: Iterable[Any], check: Callable[[], None] = lambda: None) -> dict[str, float]:
-    tally = Tally(learner.metrics)
+def evaluate(learner: LearnerState, loader: Any, check: Callable[[], None] = lambda: None) -> dict[str, float]:
+    totals = Totals(learner.metrics)
     with _evaluating(learner.model, loader):
         for batch in loader:
             check()
-            loss, weight, _, output, target, ignored = learner._step.judge(batch)
-            tally.add(loss.item(), weight(), output, target, ignored)
-    return _pooled(learner, tally)
+            loss, weight, _, output, target, ignored = learner._step.evaluate(batch)
+            totals.add(loss.item(), weight(), output, target, ignored)
+    return _pooled(learner, totals)
 
 
 class Fit:
-    def __init__(self, learner: Learner, loader: Any, validation: Any, epochs: int, stream: TextIO | None) -> None:
-        self.learner, self.team, self.epochs = learner, learner._team, epochs
-        self.given, self.loader = loader, self.team.shard(loader, is_training=True)
-        self.validation = None if validation is None else self.team.shard(validation, is_training=False)
+    def __init__(
+        self, learner: LearnerState, hooks: Hooks, loader: Any, validation: Any, epochs: int, stream: TextIO | None
+    ) -> None:
+        self.learner, self.hooks, self.group, self.epochs = learner, hooks, learner._process_group, epochs
+        self.given, self.loader = loader, shard(loader, self.group, is_training=True)
+        self.validation = None if validation is None else shard(validation, self.group, is_training=False)
         self.monitor = self._checked_monitor()
-        self.settings = learner._settings | settings.of_loader(loader) | {"processes": self.team.size}
-        self.witness = Witness(learner, loader, validation)
+        self.settings = learner._settings | settings.of_loader(loader) | {"processes": self.group.size}
+        self.detector = ChangeDetector(learner, loader, validation)
         self.weights = settings.weights_of(learner.model)
         self.directory = None if learner.directory is None else RunDirectory(learner.directory, learner.keep)
-        self.display = Display(stream if self.team.rank == 0 else None)
+        self.display = Display(stream if self.group.rank == 0 else None)
         self.interruption = Interruption()
         self.log: Log | None = None
-        self.feed: Feed | None = None
-        self.tally, self.unlogged = Tally(learner.metrics), list[float]()
+        self.batches: Batches | None = None
+        self.totals, self.unlogged = Totals(learner.metrics), list[float]()
         self.last_good: dict[str, Any] = {}  # stands in for the checkpoints of a run that has no directory
 
     def _checked_monitor(self) -> str:
@@ -94,7 +104,7 @@ class Fit:
     def run(self, resume: bool) -> None:
         with ExitStack() as stack:
             stack.enter_context(self.interruption)
-            saved = self._take_up(stack, resume)
+            saved = self._load_newest(stack, resume)
             if self._is_finished():
                 how = "stopped early" if self.learner._progress.is_stopped else "finished"
                 where = f" in {self.directory.path}" if self.directory else ""
@@ -111,34 +121,34 @@ class Fit:
             self.interruption.deliver()
 
     def _is_finished(self) -> bool:
-        return self.feed is None and (self.learner.epoch >= self.epochs or self.learner._progress.is_stopped)
+        return self.batches is None and (self.learner.epoch >= self.epochs or self.learner._progress.is_stopped)
 
-    def _take_up(self, stack: ExitStack, resume: bool) -> dict[str, Any] | None:
+    def _load_newest(self, stack: ExitStack, resume: bool) -> dict[str, Any] | None:
         """Go back to the newest checkpoint, and give it. Whatever is refused is refused before anything is written."""
         if not resume:
             self.learner._progress = Progress()
         if (directory := self.directory) is None:
             self._check_repeat()
             return None
-        self.team.lead(lambda: stack.enter_context(directory.held()))
-        self.witness.look_at_data(streams=False)
-        if not resume and (folder := self.team.lead(directory.set_aside)):
+        self.group.on_rank_zero(lambda: stack.enter_context(directory.held()))
+        self.detector.data.take(streams=False)
+        if not resume and (folder := self.group.on_rank_zero(directory.set_aside)):
             self.display.say(f"Starting anew. The earlier run is now in {folder}.")
-        saved, damaged = self.team.lead(directory.newest)
+        saved, damaged = self.group.on_rank_zero(directory.newest)
         if saved is not None:
             self._resume(directory, saved)
-        self.team.lead(lambda: directory.tidy(damaged))
+        self.group.on_rank_zero(lambda: directory.tidy(damaged))
         return saved
 
     def _check_repeat(self) -> None:
         """Without a directory, a run may go on with other data, but must not pass its results off as those of that."""
-        if (last := self.learner._witness) is not None and self.learner.epoch and self._is_finished():
-            last.look_at_data(streams=True)
-            self._accept(changed := self._of_any_process(self.witness.data_changes(last.data_state())), "the last fit")
+        if (last := self.learner._last_data) is not None and self.learner.epoch and self._is_finished():
+            last.take(streams=True)
+            self._accept(changed := self._of_any_process(self.detector.data_changes(last.state_dict())), "the last fit")
             self._adopt(changed)
 
     def _of_any_process(self, changed: dict[str, str]) -> dict[str, str]:
-        return {name: sentence for theirs in self.team.gather(changed) for name, sentence in theirs.items()}
+        return {name: sentence for theirs in self.group.all_gather(changed) for name, sentence in theirs.items()}
 
     def _accept(self, changed: dict[str, str], since: str, expected: Iterable[str] = ()) -> None:
         if changed.keys() - {*self.learner._expected_changes, *expected} and not self.learner.accept_changes:
@@ -159,7 +169,7 @@ class Fit:
             progress.best, progress.best_epoch = None, progress.epoch
         if is_incomparable or "patience" in changed:
             progress.is_stopped = False
-        if changed.keys() & WITNESSED and not self._is_finished():
+        if changed.keys() & FINGERPRINTED and not self._is_finished():
             progress.stage_start = progress.epoch
         if is_incomparable and progress.history and self._is_finished():
             last = {name: x for name, x in progress.history[-1].items() if not name.startswith("validation_")}
@@ -169,20 +179,20 @@ class Fit:
         if differences := settings.changes(saved["weights"], self.weights):
             raise ResumeError(f"{directory.path} holds a different model: {settings.listed(differences, 3)}")
         changed, since = settings.changes(saved["settings"], self.settings), f"the run in {directory.path} was saved"
-        own = saved["processes"][self.team.rank % len(saved["processes"])]
+        own = saved["processes"][self.group.rank % len(saved["processes"])]
         # A script may call `fit` in stages, each with data of its own. When it is run again, the early ones are past.
         progress = Progress.from_state(saved)
         is_past = self.epochs <= progress.stage_start
         is_next_stage = 0 < self.learner.step == progress.step and self.epochs > progress.epoch
-        expected = WITNESSED if is_next_stage and not progress.is_stopped else ()
+        expected = FINGERPRINTED if is_next_stage and not progress.is_stopped else ()
         if "data" in own and "processes" not in changed and not is_past:
-            changed |= self._of_any_process(self.witness.data_changes(own["data"]))
+            changed |= self._of_any_process(self.detector.data_changes(own["data"]))
         self._accept(changed, since, expected)
         if missing := missing_from(saved, self.learner, changed):
             raise ResumeError(f"the checkpoint in {directory.path} lacks {missing[0]!r}")
         try:
-            if not is_past:
-                changed |= self.team.gather(self.witness.model_changes(saved))[0]  # it is the first process's batch
+            if not is_past:  # the stored batch is the first process's
+                changed |= self.group.all_gather(self.detector.model_changes(saved))[0]
             self._accept(changed, since, expected)
             restore(self.learner, saved, changed)
             self.learner.model.load_state_dict(own["buffers"], strict=False)
@@ -191,14 +201,14 @@ class Fit:
         except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
             raise ResumeError(f"the checkpoint in {directory.path} does not fit this Learner: {error}") from error
         set_random_state(self.loader, own["random"])
-        if self.team.rank >= len(saved["processes"]):
-            manual_seed((initial_seed() + self.team.rank) % 2**64)
-        self.team.seed, self.unlogged = saved["order_seed"], saved["unlogged"]
-        self.loader = self.team.shard(self.given, is_training=True)
+        if self.group.rank >= len(saved["processes"]):
+            manual_seed((initial_seed() + self.group.rank) % 2**64)
+        self.group.seed, self.unlogged = saved["order_seed"], saved["unlogged"]
+        self.loader = shard(self.given, self.group, is_training=True)
         is_reordered = any(name.startswith(("loader", "processes")) for name in changed)
         if own["feed"] is not None and not is_reordered and self.learner.epoch < self.epochs:
-            self.feed = Feed(self.loader, self.learner.epoch, own["feed"])
-            self.tally.merge(own["tally"])
+            self.batches = Batches(self.loader, self.learner.epoch, own["feed"])
+            self.totals.merge(own["tally"])
         self._adopt(changed | settings.changes({"epochs": saved["epochs"]}, {"epochs": self.epochs}))
         if not self._is_finished():
             self.display.say(f"Resuming {directory.path} at step {saved['step']}, in epoch {saved['epoch'] + 1}.")
@@ -206,43 +216,41 @@ class Fit:
     def _begin(self, stack: ExitStack, saved: dict[str, Any] | None) -> None:
         learner, directory = self.learner, self.directory
         learner.model.train()
-        learner._step.join(self.team, is_new=saved is None)
-        learner._witness = self.witness
+        learner._step.prepare(self.group, is_new=saved is None)
+        learner._last_data = self.detector.data
         learner.optimizer.zero_grad()
         self.origin = perf_counter() - learner._progress.seconds
         if directory is not None:
             description = {"lamina": __version__, "epochs": self.epochs, "settings": self.settings}
-            self.team.lead(lambda: directory.describe(description))
+            self.group.on_rank_zero(lambda: directory.describe(description))
         self.saved_at = perf_counter()
         if saved is None:
             self._save()
-        if directory is not None and self.team.rank == 0:
+        if directory is not None and self.group.rank == 0:
             self.log = Log(directory.log, saved["log_size"] if saved else 0, learner.step, learner.tensorboard)
             stack.callback(self.log.close)
-        batches = settings.count_of(self.loader)
-        self.display.start(learner.step, batches and math.ceil(batches / learner.accumulate) * self.epochs)
+        count = count_of(self.loader)
+        self.display.start(learner.step, count and math.ceil(count / learner.accumulate) * self.epochs)
         stack.callback(self.display.stop)
-        for callback in learner.callbacks:
-            callback.on_start(learner)
-            stack.callback(callback.on_end, learner)
+        self.hooks.start(stack)
 
     def _epoch(self) -> None:
-        learner = self.learner
-        feed = self.feed = self.feed or Feed(self.loader, learner.epoch)
+        learner, group = self.learner, self.group
+        batches = self.batches = self.batches or Batches(self.loader, learner.epoch)
         try:
-            while not learner._progress.is_stopped and (batches := self.team.even_out(feed.take(learner.accumulate))):
-                self._step(batches)
+            while not learner._progress.is_stopped and (taken := group.pad_batches(batches.take(learner.accumulate))):
+                self._step(taken)
         except RuntimeError as error:  # a signal to the whole job also ends the loader's workers
-            if isinstance(error, NonFiniteLoss) or not self.interruption.received or self.team.size > 1:
+            if isinstance(error, NonFiniteLoss) or not self.interruption.received or group.size > 1:
                 raise
             raise _Interrupted from error
-        figures = _pooled(learner, self.tally)
+        figures = _pooled(learner, self.totals)
         if math.isnan(figures["loss"]):
             raise ValueError(f"fit: the loader gave no samples, or none with a label, in epoch {learner.epoch + 1}")
-        self.team.share_buffers(learner.model)
+        group.broadcast_buffers(learner.model)
         figures |= self._validate(self._check_alone)
         if self.directory is not None:
-            self.witness.look_at_data(streams=True)
+            self.detector.data.take(streams=True)
         self._close_epoch(self._record("epoch", figures))
 
     def _validate(self, check: Callable[[], None] = lambda: None) -> dict[str, float]:
@@ -251,47 +259,46 @@ class Fit:
 
     def _check_alone(self) -> None:
         """Several processes have to agree to stop, which they do at the next step."""
-        if self.interruption.received and self.team.size == 1:
+        if self.interruption.received and self.group.size == 1:
             raise _Interrupted
 
     def _step(self, batches: list[tuple[Any, bool]]) -> None:
-        learner, team, total, whole = self.learner, self.team, 0.0, 0.0
+        learner, group, total, whole = self.learner, self.group, 0.0, 0.0
         if self.directory is not None:
-            self.witness.see(batches[0][0])
+            self.detector.keep_first_batch(batches[0][0])
         for number, (batch, counts) in enumerate(batches, 1):
             outcome = learner._step.learn(batch, whole, counts, number == len(batches))
             loss, weight = outcome.loss.item(), outcome.weight()
             if counts:
-                self.tally.add(loss, weight, outcome.output, outcome.target, outcome.ignored)
+                self.totals.add(loss, weight, outcome.output, outcome.target, outcome.ignored)
             if weight:  # a batch without labels has no loss
                 total, whole = total + loss * weight, whole + weight
         now = perf_counter()
-        total, whole, received, is_due = team.add_up(
+        total, whole, received, is_due = group.all_reduce(
             total, whole, self.interruption.received, now - self.saved_at >= learner.checkpoint_seconds
         )
         learner._progress.step += 1
         mean = total / whole if whole else math.nan
         if not math.isfinite(total):
-            self._give_up(f"the loss is {mean}")
+            self._roll_back(f"the loss is {mean}")
         if whole:
             self._note(mean, now)
         if learner.schedule is not None and learner.schedule_every == "step":
             learner.schedule.step()
-        for callback in learner.callbacks:
-            callback.on_step(learner, mean)
         if learner.callbacks:
-            learner._progress.is_stopped = any(team.add_up(learner._progress.is_stopped))
+            self.hooks.step(mean)
+            learner._progress.is_stopped = any(group.all_reduce(learner._progress.is_stopped))
         if received:
-            self.interruption.received = max(team.gather(self.interruption.received))
+            self.interruption.received = max(group.all_gather(self.interruption.received))
             raise _Interrupted
         if is_due:
             self._save()
 
     def _record(self, kind: str, figures: dict[str, float]) -> dict[str, Any]:
         learner = self.learner
-        rate, seconds = learner.optimizer.param_groups[0].get("lr"), round(perf_counter() - self.origin, 3)
+        lr, seconds = learner.optimizer.param_groups[0].get("lr"), round(perf_counter() - self.origin, 3)
         place = {"kind": kind, "epoch": learner.epoch + 1, "step": learner.step}
-        return place | figures | {"lr": settings.plain(rate), "seconds": seconds}
+        return place | figures | {"lr": settings.plain(lr), "seconds": seconds}
 
     def _note(self, loss: float, now: float) -> None:
         progress = self.learner._progress
@@ -305,7 +312,7 @@ class Fit:
     def _close_epoch(self, record: dict[str, Any]) -> None:
         learner, progress, value = self.learner, self.learner._progress, record[self.monitor]
         progress.epoch += 1
-        self.feed, self.tally = None, Tally(learner.metrics)
+        self.batches, self.totals = None, Totals(learner.metrics)
         metric = learner.metrics.get(self.monitor.removeprefix("validation_"))
         sign = -1 if metric is not None and metric.higher_is_better else 1
         if not math.isnan(value) and (progress.best is None or sign * value < sign * progress.best):
@@ -313,13 +320,12 @@ class Fit:
         if learner.schedule is not None and learner.schedule_every == "epoch":
             learner.schedule.step(*[value] * isinstance(learner.schedule, ReduceLROnPlateau))
         progress.history.append(record)
-        for callback in learner.callbacks:
-            callback.on_epoch(learner, record)
+        self.hooks.epoch(record)
         self.display.say(describe(record, self.epochs))
         if learner.patience and progress.epoch - progress.best_epoch >= learner.patience:
             self.display.say(f"Stopping early: {self.monitor} has not improved since epoch {progress.best_epoch}.")
             learner.stop()
-        progress.is_stopped = any(self.team.add_up(progress.is_stopped))
+        progress.is_stopped = any(self.group.all_reduce(progress.is_stopped))
         if self.log is not None:
             self.log.write(record)
         self._save(is_best=progress.best_epoch == progress.epoch)
@@ -328,24 +334,24 @@ class Fit:
         self.learner._progress.seconds = perf_counter() - self.origin
         state = state_of(self.learner)
         if (name := first_bad_weight(state["model"])) is not None:
-            self._give_up(f"{name} holds NaN")
+            self._roll_back(f"{name} holds NaN")
         if (directory := self.directory) is None:
             self.last_good = copy.deepcopy(state)
         else:
-            feed = self.feed and self.feed.state_dict()
-            own = {"random": random_state(self.loader), "feed": feed, "tally": self.tally.state_dict()}
-            own["data"] = self.witness.data_state()
-            own["buffers"] = statistics_of(self.learner.model) if self.team.rank else {}
-            state |= {"processes": self.team.gather(own), "epochs": self.epochs, "settings": self.settings}
-            state |= {"weights": self.weights, "order_seed": self.team.seed, "behaviour": self.witness.model_state()}
+            position = self.batches and self.batches.state_dict()
+            own = {"random": random_state(self.loader), "feed": position, "tally": self.totals.state_dict()}
+            own["data"] = self.detector.data.state_dict()
+            own["buffers"] = running_statistics(self.learner.model) if self.group.rank else {}
+            state |= {"processes": self.group.all_gather(own), "epochs": self.epochs, "settings": self.settings}
+            state |= {"weights": self.weights, "order_seed": self.group.seed, "behaviour": self.detector.model_state()}
             state |= {"log_size": self.log.size if self.log else 0, "unlogged": self.unlogged}
-            self.team.lead(lambda: directory.write(state, is_best))
+            self.group.on_rank_zero(lambda: directory.write(state, is_best))
         self.saved_at = perf_counter()
 
-    def _give_up(self, what: str) -> None:
+    def _roll_back(self, what: str) -> None:
         """The update has been made by now, so the model goes back to the last checkpoint."""
         message, step = f"{what} at step {self.learner.step}, in epoch {self.learner.epoch + 1}", self.learner.step
-        if good := self.last_good if self.directory is None else self.team.lead(self.directory.newest)[0]:
+        if good := self.last_good if self.directory is None else self.group.on_rank_zero(self.directory.newest)[0]:
             restore(self.learner, good, {})
             message += f". The model and the optimizer are back at step {good['step']}, the last that was saved"
         error = NonFiniteLoss(message)

@@ -191,7 +191,7 @@ def by_name(metrics: Iterable[Any] | Mapping[str, Any] | str) -> dict[str, Metri
     return named
 
 
-class Tally:
+class Totals:
     """The loss and the metrics of a pass so far."""
 
     def __init__(self, metrics: dict[str, Metric]) -> None:
@@ -224,7 +224,7 @@ class Tally:
         return {"loss": self.loss, "weight": self.weight, "parts": {name: [*x] for name, x in self.parts.items()}}
 
     def merge(self, state: dict[str, Any]) -> None:
-        """Count what another tally had as well."""
+        """Count what other totals had as well."""
         self.loss += state["loss"]
         self.weight += state["weight"]
         for name in self.metrics:

@@ -17,9 +17,8 @@ class Interruption:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                if (
-                    signal.getsignal(number) is not None
-                ):  # None is a handler from outside Python, which cannot be put back
+                # None is a handler from outside Python, which cannot be put back.
+                if signal.getsignal(number) is not None:
                     self._handlers[number] = signal.signal(number, self._note)
         return self
 

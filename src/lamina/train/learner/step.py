@@ -16,14 +16,14 @@ from lamina.nn.utils import clip_grad_norm_
 from lamina.ops.nn.losses.loss_calls import loss_calls
 from lamina.optim.grad_scaler import GradScaler
 from lamina.optim.optimizer import Optimizer
-from lamina.train.learner.batch_weights import Weighing
-from lamina.train.learner.processes import Team
+from lamina.train.learner.batch_weights import BatchWeight
+from lamina.train.learner.process_group import TrainingGroup
 from lamina.transforms.autocast import autocast
 from lamina.transforms.pytree import map_tensors
 from lamina.transforms.staging.compile import compile
 
 _TARGET_KEYS = "target", "labels", "label"
-_AS_IT_IS = nullcontext()
+_NO_AUTOCAST = nullcontext()
 
 
 class Outcome(NamedTuple):
@@ -63,7 +63,7 @@ def _own_loss(model: Module, batch: Any) -> Any:
 
 @dataclass
 class TrainingStep:
-    """`learn` and `judge`, compiled if asked. The fields are the Learner's options of the same names."""
+    """`learn` and `evaluate`, compiled if asked. The fields are the Learner's options of the same names."""
 
     model: Module
     optimizer: Optimizer
@@ -77,14 +77,14 @@ class TrainingStep:
 
     def __post_init__(self) -> None:
         self.scaler = GradScaler(self.device.type) if self.mixed_precision is dtypes.float16 else None
-        self.team = Team()
-        self.average_gradients: Callable[[], None] = lambda: None  # over the team
+        self.process_group = TrainingGroup()
+        self.average_gradients: Callable[[], None] = lambda: None  # over the process group
         mode = self.compile if isinstance(self.compile, str) else None
         self.learn = compile(self._learn, mode=mode, disable=not self.compile)
-        self.judge = compile(self._judge, mode=mode, disable=not self.compile)
+        self.evaluate = compile(self._evaluate, mode=mode, disable=not self.compile)
 
-    def join(self, team: Team, is_new: bool) -> None:
-        self.team, self.average_gradients = team, team.join(self.model, is_new)
+    def prepare(self, process_group: TrainingGroup, is_new: bool) -> None:
+        self.process_group, self.average_gradients = process_group, process_group.prepare(self.model, is_new)
 
     def _parameters(self) -> Iterator[Tensor]:
         return (x for group in self.optimizer.param_groups for x in group["params"])
@@ -97,7 +97,7 @@ class TrainingStep:
         """A `weight` holds in place of the one that the loss implies."""
         if (device := self.device).type != "cpu":
             batch = map_tensors(batch, lambda x: x.to(device))
-        with autocast(device.type, self.mixed_precision) if self.mixed_precision else _AS_IT_IS:
+        with autocast(device.type, self.mixed_precision) if self.mixed_precision else _NO_AUTOCAST:
             if self.loss is None:
                 with loss_calls() as calls:
                     result = (self.batch_loss or _own_loss)(self.model, batch)
@@ -113,11 +113,11 @@ class TrainingStep:
         if self.keeps_outputs and output is None:
             raise TypeError("metrics need outputs: pass loss=, or have batch_loss return (loss, output, target)")
         output, target = (map_tensors(output, Tensor.detach), target) if self.keeps_outputs else (None, None)
-        weighing = Weighing(loss, calls, batch)
+        implied = BatchWeight(loss, calls, batch)
         if weight is not None:
-            return Outcome(loss, lambda: weight, False, output, target, weighing.ignored)
-        is_sum = weighing.is_sum or getattr(self.loss, "reduction", None) == "sum"
-        return Outcome(loss, weighing.weight, is_sum, output, target, weighing.ignored)
+            return Outcome(loss, lambda: weight, False, output, target, implied.ignored)
+        is_sum = implied.is_sum or getattr(self.loss, "reduction", None) == "sum"
+        return Outcome(loss, implied.weight, is_sum, output, target, implied.ignored)
 
     def _given_weight(self, batch: Any) -> float | None:
         return None if self.batch_weight is None else float(self.batch_weight(batch))
@@ -149,8 +149,8 @@ class TrainingStep:
 
     def _share_gradients(self, earlier: float, last: Outcome) -> None:
         """Give every process the gradients of all their batches joined."""
-        if (size := self.team.size) > 1:
-            (whole,) = self.team.add_up(own := earlier + last.weight())
+        if (size := self.process_group.size) > 1:
+            (whole,) = self.process_group.all_reduce(own := earlier + last.weight())
             self._scale_gradients(size if last.is_sum else own * size / (whole or 1))
             self.average_gradients()
 
@@ -166,6 +166,6 @@ class TrainingStep:
             self.scaler.update()
         self.optimizer.zero_grad()  # gradients that do not outlive the program need no memory of their own
 
-    def _judge(self, batch: Any) -> Outcome:
+    def _evaluate(self, batch: Any) -> Outcome:
         with no_grad():
             return self.forward(batch, self._given_weight(batch))

@@ -1,7 +1,7 @@
-"""Telling whether two sets of values are the same, from a few numbers about each.
+"""Fingerprints: telling whether two sets of values are the same, from a summary of a few numbers about each value.
 
 A hash would change with the last bit, and with every draw of an augmentation. So each value is read several times, and
-two sets differ only if they lie further from each other than their own readings do, and than rounding explains.
+two sets differ only if they lie further from each other than their own repeats do, and than rounding explains.
 """
 
 from __future__ import annotations
@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import combinations, product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
+
+# Each is under a name that says how it was taken. Only those of one name can be compared.
+Fingerprints: TypeAlias = dict[str, Any]
 
 # A summary has a row for each array in a value: its size, its tolerance, and then its statistics.
 _SIZE, _TOLERANCE, _MAGNITUDE, _WIDTH = 0, 1, 2, 8
@@ -78,10 +81,10 @@ def _with_rows(summaries: Array, count: int) -> Array:
     return np.concatenate([summaries, np.zeros((*summaries.shape[:-2], missing, _WIDTH))], -2)
 
 
-def table_of(readings: Sequence[Sequence[Array]]) -> Array:
-    """From the summaries of equally many readings of each value, an array of (readings, values, rows, statistics)."""
-    rows = max(len(summary) for summaries in readings for summary in summaries)
-    return np.array([[_with_rows(summary, rows) for summary in summaries] for summaries in readings]).swapaxes(0, 1)
+def fingerprint_of(repeats: Sequence[Sequence[Array]]) -> Array:
+    """From the summaries of equally many repeats of each value, an array of (repeats, values, rows, statistics)."""
+    rows = max(len(summary) for summaries in repeats for summary in summaries)
+    return np.array([[_with_rows(summary, rows) for summary in summaries] for summaries in repeats]).swapaxes(0, 1)
 
 
 def _distance(a: Array, b: Array) -> Array:
@@ -91,14 +94,18 @@ def _distance(a: Array, b: Array) -> Array:
 
 
 def differ(first: Any, second: Any) -> bool:
-    """Whether two tables are of different values, as far as both go."""
-    tables = np.asarray(first), np.asarray(second)
-    count, rows = min(x.shape[1] for x in tables), max(x.shape[2] for x in tables)
-    old, new = (_with_rows(x[:, :count], rows) for x in tables)
+    """Whether two fingerprints are of different values, as far as both go."""
+    both = np.asarray(first), np.asarray(second)
+    count, rows = min(x.shape[1] for x in both), max(x.shape[2] for x in both)
+    old, new = (_with_rows(x[:, :count], rows) for x in both)
     between = np.mean([_distance(*pair) for pair in product(old, new)], 0)
-    within = [_distance(*pair) for table in (old, new) for pair in combinations(table, 2)]
+    within = [_distance(*pair) for each in (old, new) for pair in combinations(each, 2)]
     return bool((between > _MARGIN * sum(within) / max(len(within), 1)).any())
 
 
-def is_table(value: Any) -> bool:
+def is_fingerprint(value: Any) -> bool:
     return isinstance(value, Tensor) and value.ndim == 4 and value.shape[3] == _WIDTH and all(value.shape[:2])
+
+
+def any_differ(old: Fingerprints, new: Fingerprints) -> bool:
+    return any(differ(old[name], new[name]) for name in old.keys() & new.keys())

@@ -1,71 +1,40 @@
-"""How far a run has come, and the checkpoint that holds that with everything else that resuming needs."""
+"""Saving a Learner's state into a checkpoint's dictionary, and restoring it from one."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lamina.compiler import tuning
 from lamina.core.tensor import Tensor
-from lamina.nn.module import Module
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
-from lamina.quant import QuantizedMatrix
-
-if TYPE_CHECKING:
-    from lamina.train.learner.learner import Learner
+from lamina.train.learner.buffers import quantized_weights
+from lamina.train.learner.state import LearnerState, Progress
 
 
-@dataclass
-class Progress:
-    step: int = 0
-    epoch: int = 0  # how many are finished
-    seconds: float = 0.0
-    history: list[dict[str, Any]] = field(default_factory=list)
-    best: float | None = None
-    best_epoch: int = 0
-    is_stopped: bool = False
-    stage_start: int = 0  # how many epochs were finished when it last went on with other data or another `forward`
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Progress:
-        return cls(**{name: copy(state[name]) for name in vars(cls()) if name in state})
-
-
-def _stateful(learner: Learner) -> dict[str, Any]:
+def _stateful(learner: LearnerState) -> dict[str, Any]:
     callbacks = {f"callback {n} {type(x).__name__}": x for n, x in enumerate(learner.callbacks)}
     parts = {"optimizer": learner.optimizer, "schedule": learner.schedule, "scaler": learner._step.scaler} | callbacks
     return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
 
 
-def _quantized(model: Module) -> set[Tensor]:
-    return {layer.packed for layer in model.modules() if isinstance(layer, QuantizedMatrix)}
-
-
-def statistics_of(model: Module) -> dict[str, Tensor]:
-    """The buffers that training may change, which quantized weights are not."""
-    constant = _quantized(model)
-    return {name: x for name, x in model.named_buffers() if x not in constant}
-
-
-def saved_weights(learner: Learner) -> dict[str, Any]:
+def saved_weights(learner: LearnerState) -> dict[str, Any]:
     state = learner.model.state_dict()
     if not learner.save_frozen:
-        frozen = _quantized(learner.model) | {x for x in learner.model.parameters() if not x.requires_grad}
+        frozen = quantized_weights(learner.model) | {x for x in learner.model.parameters() if not x.requires_grad}
         for name, x in learner.model.state_dict(keep_vars=True).items():
             if isinstance(x, Tensor) and x in frozen:
                 state.pop(name, None)
     return state
 
 
-def outside_parameters(learner: Learner) -> list[Tensor]:
+def outside_parameters(learner: LearnerState) -> list[Tensor]:
     """What the optimizer trains beside the model, such as a loss's temperature."""
     inside = set(learner.model.parameters())
     return [x.detach() for group in learner.optimizer.param_groups for x in group["params"] if x not in inside]
 
 
-def load_weights(learner: Learner, state: Mapping[str, Any]) -> None:
+def load_weights(learner: LearnerState, state: Mapping[str, Any]) -> None:
     learner.model.load_state_dict(state["model"], strict=False)
     own, saved = outside_parameters(learner), state.get("outside", [])
     if [x.shape for x in own] == [x.shape for x in saved]:  # otherwise the optimizer has changed, or the file is old
@@ -79,14 +48,14 @@ def first_bad_weight(weights: Mapping[str, Any]) -> str | None:
     return next((name for name, x in floats if x.isnan().any()), None)
 
 
-def state_of(learner: Learner) -> dict[str, Any]:
+def state_of(learner: LearnerState) -> dict[str, Any]:
     """What all processes have in common."""
     parts = {name: part.state_dict() for name, part in _stateful(learner).items()}
     weights = {"model": saved_weights(learner), "outside": outside_parameters(learner)}
     return {**vars(learner._progress), **weights, **parts, "tuning": dict(tuning.record)}
 
 
-def missing_from(state: Mapping[str, Any], learner: Learner, changed: Mapping[str, str]) -> list[str]:
+def missing_from(state: Mapping[str, Any], learner: LearnerState, changed: Mapping[str, str]) -> list[str]:
     """What `restore` would pass over in silence. Weights may be left out only if they are, or may have been, frozen."""
     frozen = {name for name, x in learner.model.named_parameters(remove_duplicate=False) if not x.requires_grad}
     missing = [name for name in state["weights"] if name not in state["model"] and name not in frozen]
@@ -94,7 +63,7 @@ def missing_from(state: Mapping[str, Any], learner: Learner, changed: Mapping[st
     return (missing if learner.save_frozen and not changed else []) + ["schedule"] * is_unscheduled
 
 
-def restore(learner: Learner, state: Mapping[str, Any], changed: Mapping[str, str]) -> None:
+def restore(learner: LearnerState, state: Mapping[str, Any], changed: Mapping[str, str]) -> None:
     """Go back to a state. Where a setting has `changed`, the new one holds."""
     load_weights(learner, state)
     learner._progress = Progress.from_state(state)
@@ -115,7 +84,7 @@ def restore(learner: Learner, state: Mapping[str, Any], changed: Mapping[str, st
         _catch_up(learner)
 
 
-def _catch_up(learner: Learner) -> None:
+def _catch_up(learner: LearnerState) -> None:
     """Take a new schedule through the steps that the run has had."""
     schedule, progress = learner.schedule, learner._progress
     if isinstance(schedule, ReduceLROnPlateau):

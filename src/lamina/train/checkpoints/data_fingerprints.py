@@ -1,24 +1,21 @@
-"""Looking into a loader, and at samples of what it loads, without changing what it will give."""
+"""Fingerprints of a loader's data, from samples that are read without changing what it will give."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
-from lamina.train.checkpoints.settings import count_of
-from lamina.train.checkpoints.summaries import differ, size_of, summarize, table_of
-from lamina.train.learner.batches import seeded, set_epoch
+from lamina.train.checkpoints.fingerprints import Fingerprints, any_differ, fingerprint_of, size_of, summarize
+from lamina.train.learner.batches import copy_loader, count_of, is_indexed, is_stream, seeded, set_epoch
 from lamina.utils.data import (
     DataLoader,
-    IterableDataset,
     Subset,
     SubsetRandomSampler,
     TensorDataset,
@@ -27,31 +24,11 @@ from lamina.utils.data import (
 )
 from lamina.utils.data.sampler import one_pass
 
-# Tables of summaries, each under a name that says how it was read. Only those of one name can be compared.
-Profile: TypeAlias = dict[str, Any]
-
 # Reading a dataset ends at whichever of these comes first.
 _MOST_SAMPLES, _MOST_NUMBERS, _MOST_SECONDS = 1024, 1 << 23, 5
-# Below `_FEW` values, it takes more readings of each to tell chance from change.
-_READINGS, _MORE_READINGS, _FEW = 3, 8, 16
+# Below `_FEW` values, it takes more repeats of each to tell chance from change.
+_REPEATS, _MORE_REPEATS, _FEW = 3, 8, 16
 _BLOCKS, _STREAM_BATCHES = 256, 8
-
-
-def is_indexed(loader: Any) -> bool:
-    """Whether it is a `DataLoader` that loads just what its samplers ask for."""
-    is_ordinary = isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__
-    return is_ordinary and not isinstance(loader.dataset, IterableDataset)
-
-
-def is_stream(loader: Any) -> bool:
-    """Whether a look at its batches may use them up."""
-    return not (is_indexed(loader) or isinstance(loader, list | tuple))
-
-
-def altered(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
-    """A copy, which may have other samplers."""
-    vars(other := copy.copy(loader)).update(attributes, _iterator=None)
-    return other
 
 
 def _spread(items: Sequence[Any]) -> list[Any]:
@@ -65,10 +42,10 @@ def _is_in_memory(dataset: Any) -> bool:
     return _is_in_memory(dataset.dataset) if type(dataset) is Subset else type(dataset) is TensorDataset
 
 
-def read_samples(loader: DataLoader[Any], groups: Sequence[Sequence[Any]], collates: bool = False) -> Profile:
+def read_samples(loader: DataLoader[Any], groups: Sequence[Sequence[Any]], collates: bool = False) -> Fingerprints:
     """Read groups of samples several times, as far as the limits allow, and in a worker if the loader has any."""
-    times, readings = _READINGS if len(groups) >= _FEW else _MORE_READINGS, list[list[Array]]()
-    reader = altered(
+    times, repeats = _REPEATS if len(groups) >= _FEW else _MORE_REPEATS, list[list[Array]]()
+    reader = copy_loader(
         loader,
         batch_sampler=[group for group in groups for _ in range(times)],
         collate_fn=loader.collate_fn if collates else list,
@@ -79,15 +56,15 @@ def read_samples(loader: DataLoader[Any], groups: Sequence[Sequence[Any]], colla
     with seeded(loader, 0), suppress(Exception):
         batches, numbers, deadline = iter(reader), 0, perf_counter() + _MOST_SECONDS
         for _ in groups:
-            readings.append([summarize(next(batches)) for _ in range(times)])
-            numbers += size_of(readings[-1][0])
-            if len(readings) >= _FEW and (numbers > _MOST_NUMBERS or perf_counter() > deadline):
+            repeats.append([summarize(next(batches)) for _ in range(times)])
+            numbers += size_of(repeats[-1][0])
+            if len(repeats) >= _FEW and (numbers > _MOST_NUMBERS or perf_counter() > deadline):
                 break
-    return {"collated" if collates else "samples": table_of(readings)} if readings else {}
+    return {"collated" if collates else "samples": fingerprint_of(repeats)} if repeats else {}
 
 
 def _read_once(values: Iterable[Any]) -> Array:
-    return table_of([[summarize(value)] for value in values])
+    return fingerprint_of([[summarize(value)] for value in values])
 
 
 def _indices(sampler: Any, dataset: Any) -> Sequence[int]:
@@ -99,39 +76,39 @@ def _indices(sampler: Any, dataset: Any) -> Sequence[int]:
     return range(count_of(dataset) or 0)
 
 
-def _of_dataset(loader: DataLoader[Any]) -> Profile:
+def _of_dataset(loader: DataLoader[Any]) -> Fingerprints:
     sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
     indices = _indices(sampler, loader.dataset)
     weights = sampler.weights if isinstance(sampler, WeightedRandomSampler) else None
-    profile = {"choice": _read_once([(len(indices), _spread(indices or [0]), weights)])}
+    found = {"choice": _read_once([(len(indices), _spread(indices or [0]), weights)])}
     if not indices:
-        return profile
+        return found
     chosen = _spread(indices)
     if _is_in_memory(loader.dataset):
         size = -(-len(indices) // _BLOCKS)
         blocks = [indices[start : start + size] for start in range(0, len(indices), size)]
         with seeded(loader, 0):
-            profile["blocks"] = _read_once(DataLoader(loader.dataset, batch_sampler=blocks))
+            found["blocks"] = _read_once(DataLoader(loader.dataset, batch_sampler=blocks))
     else:
-        profile |= read_samples(loader, [[index] for index in chosen])
+        found |= read_samples(loader, [[index] for index in chosen])
     if loader.batch_sampler is not None and loader.collate_fn is not default_collate:
         pairs = [list(pair) for pair in zip(chosen[::2], chosen[1::2])]
-        profile |= read_samples(loader, pairs[:_FEW], collates=True)
-    return profile
+        found |= read_samples(loader, pairs[:_FEW], collates=True)
+    return found
 
 
-def _of_stream(loader: Iterable[Any]) -> Profile:
+def _of_stream(loader: Iterable[Any]) -> Fingerprints:
     passes = []
-    for seed in range(_MORE_READINGS):
+    for seed in range(_MORE_REPEATS):
         with seeded(loader, seed):
             passes.append([summarize(batch) for batch in islice(one_pass(loader), _STREAM_BATCHES)])
-        if len(passes) >= _READINGS and len(passes[0]) == _STREAM_BATCHES:
+        if len(passes) >= _REPEATS and len(passes[0]) == _STREAM_BATCHES:
             break
-    readings = list(zip(*passes))
-    return {f"batches of {getattr(loader, 'batch_size', None)}": table_of(readings)} if readings else {}
+    repeats = list(zip(*passes))
+    return {f"batches of {getattr(loader, 'batch_size', None)}": fingerprint_of(repeats)} if repeats else {}
 
 
-def profile_of(loader: Any, is_training: bool) -> Profile:
+def fingerprint_loader(loader: Any, is_training: bool) -> Fingerprints:
     """What tells a loader's data from other data. It does not depend on the shuffling."""
     if is_training:
         with seeded(loader, 0):  # a dataset may draw its epoch's samples there
@@ -143,5 +120,27 @@ def profile_of(loader: Any, is_training: bool) -> Profile:
     return {} if hasattr(loader, "__next__") else _of_stream(loader)
 
 
-def profiles_differ(old: Profile, new: Profile) -> bool:
-    return any(differ(old[name], new[name]) for name in old.keys() & new.keys())
+class DataFingerprints:
+    """Those of a run's loaders, each taken once."""
+
+    def __init__(self, loader: Any, validation: Any) -> None:
+        self.loaders = {"loader.data": loader} | ({} if validation is None else {"validation": validation})
+        self.taken: dict[str, Fingerprints] = {}
+
+    def take(self, streams: bool) -> None:
+        """A stream may be good for one pass only, so it is left alone until it has made one."""
+        for name, loader in self.loaders.items():
+            if streams or not is_stream(loader):
+                self._of(name)
+
+    def _of(self, name: str) -> Fingerprints:
+        if name not in self.taken:
+            self.taken[name] = fingerprint_loader(self.loaders[name], is_training=name != "validation")
+        return self.taken[name]
+
+    def state_dict(self) -> dict[str, Fingerprints]:
+        return {name: self.taken.get(name, {}) for name in self.loaders}
+
+    def changed_since(self, saved: Mapping[str, Fingerprints]) -> list[str]:
+        changed = [name for name in self.loaders if saved.get(name) and any_differ(saved[name], self._of(name))]
+        return [*changed, *saved.keys() ^ self.loaders.keys()]
