@@ -38,7 +38,7 @@ def check(requirement: str, folder: Path) -> None:
 
     output = lamina("demo", "--steps", "20", "--length", "60")
     print(output, lamina("info"), sep="\n")
-    losses = [float(loss) for loss in re.findall(r"^step .* loss (\S+)", output, re.MULTILINE)]
+    losses = [float(loss) for loss in re.findall(r"^epoch .* loss (\S+)", output, re.MULTILINE)]
     if not losses[-1] < losses[0] - 0.5:
         sys.exit(f"the demo's loss went from {losses[0]} to {losses[-1]}")
 

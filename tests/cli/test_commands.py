@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 
 import lamina
 from lamina.cli.app import app
-from lamina.cli.reporting import follow_training
 
 # A job in the background inherits Ctrl-C ignored.
 INTERRUPTIBLE = (
@@ -78,7 +77,7 @@ def test_the_demo_learns_a_file_and_repeats_under_one_seed_in_any_output_encodin
     again, errors = start(*arguments, PYTHONIOENCODING="ascii").communicate(timeout=120)
     assert (losses_in(again), errors) == (losses, "")
     assert again.endswith(sample.encode("ascii", "replace").decode() + "\n")
-    assert losses_in(invoke("demo", rhyme, "--steps", 1, "--length", 1, "--seed", 1).output) != losses[:1]
+    assert losses_in(invoke(*arguments, "--seed", 1).output)[0] != losses[0]
 
 
 @pytest.mark.parametrize(
@@ -99,23 +98,24 @@ def test_options_out_of_range_are_refused(option):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
 def test_ctrl_c_ends_the_demo_without_a_traceback(rhyme):
-    with start("demo", rhyme, "--steps", "5000") as process:
-        next(line for line in process.stdout if line.startswith("step"))
+    with start("demo", rhyme, "--steps", "500") as process:
+        next(line for line in process.stdout if line.startswith("epoch"))
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[1] == "lamina: interrupted\n"
     assert process.returncode == 130
 
 
-def test_a_pipe_gets_plain_lines_of_recent_mean_losses(capsys):
-    follow_training(map(float, range(105, 0, -1)), 105)
-    lines = [line.split()[:4] for line in capsys.readouterr().out.splitlines()]
-    assert len(lines) == 12
-    assert lines[0] == ["step", "1/105", "loss", "105.000"]
-    assert lines[-1] == ["step", "105/105", "loss", "10.500"]
+@pytest.mark.parametrize(("steps", "epochs"), [(1, 1), (11, 1), (12, 6)])
+def test_a_pipe_gets_a_plain_line_an_epoch_and_no_file_is_written(rhyme, monkeypatch, steps, epochs):
+    monkeypatch.chdir(rhyme.parent)
+    lines = invoke("demo", rhyme, "--steps", steps, "--length", 1).output.split("\n\n")[1].splitlines()
+    ends = [re.fullmatch(r"epoch (\d+/\d+)  loss \S+  \S+ s", line) for line in lines if "  step " not in line]
+    assert [end[1] for end in ends] == [f"{epoch}/{epochs}" for epoch in range(1, epochs + 1)]
+    assert list(rhyme.parent.iterdir()) == [rhyme]
 
 
-def test_a_terminal_gets_a_bar(capsys, monkeypatch):
+def test_a_terminal_gets_a_bar(rhyme, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    follow_training([2.0, 1.0], 2)
-    assert "━" in capsys.readouterr().out
+    output = invoke("demo", rhyme, "--steps", 12, "--length", 1).output
+    assert "━" in output and "step 12/12" in output

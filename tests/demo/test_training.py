@@ -4,7 +4,7 @@ from lamina.demo.training import BATCH, CONTEXT, CharacterTrainer
 from lamina.train.warmup import rate_factor
 
 
-def test_the_rate_rises_and_then_falls_to_a_tenth():
+def test_the_learning_rate_rises_and_then_falls_to_a_tenth():
     factors = [rate_factor(step, 1000) for step in range(1001)]
     assert factors.index(max(factors)) == 49
     assert (factors[0], factors[500], factors[1000]) == pytest.approx((0.02, 0.55, 0.1))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lamina.cli import options
-from lamina.cli.reporting import follow_training, one_line_errors
+from lamina.cli.reporting import one_line_errors
 from lamina.core.device import resolve
 from lamina.core.errors import NoValues, OutOfMemoryError
 from lamina.devices.cpu.runtime.threads import get_num_threads
@@ -48,5 +48,5 @@ def demo(
             end="\n\n",
             flush=True,
         )
-        follow_training(trainer.train(steps), steps)
+        trainer.train(steps)
         print(f"\nSample:\n{trainer.sample(length)}", flush=True)

@@ -2,22 +2,19 @@
 
 import sys
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pickle import UnpicklingError
-from statistics import fmean
-from time import perf_counter
 from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 if TYPE_CHECKING:
     from lamina.models.generation.streaming import Report
 
-_LINES, _STEPS_AVERAGED = 10, 20
+_LINES = 10
 # What a file, the hub, a missing extra, an option or the machine can cause. Anything else is a bug, with a traceback.
 MODEL_ERRORS = (OSError, ValueError, UnpicklingError, ImportError, RuntimeError, FloatingPointError, MemoryError)
 
@@ -51,22 +48,6 @@ def one_line_errors(*expected: type[Exception]) -> Iterator[None]:
     except KeyboardInterrupt:
         print("lamina: interrupted", file=sys.stderr)
         raise typer.Exit(130) from None
-
-
-def follow_training(losses: Iterable[float], steps: int) -> None:
-    """Print the recent mean loss now and then. A terminal also gets a bar beneath those lines."""
-    console, start = Console(highlight=False), perf_counter()
-    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    recent: deque[float] = deque(maxlen=_STEPS_AVERAGED)
-    bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
-    task = bar.add_task("compiling", total=steps)
-    with bar if console.is_interactive else nullcontext():
-        for step, loss in enumerate(losses, 1):
-            recent.append(loss)
-            summary = f"loss {fmean(recent):.3f}"
-            bar.update(task, completed=step, description=summary)
-            if step in (1, steps) or step % max(steps // _LINES, 1) == 0:
-                console.out(f"step {step:>{len(str(steps))}}/{steps}  {summary}  {perf_counter() - start:5.1f} s")
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from lamina.transforms.staging.compile import compile
 
 
 class Block(nn.Module):
-    """Causal self-attention and then a perceptron. Each reads a normalized input, and adds its result to it.
+    """Causal self-attention and then an MLP. Each reads a normalized input, and adds its result to it.
 
     The last layer of each starts at zero, so that a new block changes nothing and training takes off sooner.
     """

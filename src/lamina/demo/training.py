@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from lamina.core.tensor import Tensor
 from lamina.demo.gpt import GPT
 from lamina.demo.text import TextError, number_characters
 from lamina.nn import functional as F
-from lamina.nn.utils import clip_grad_norm_
 from lamina.ops.array.creation import DeviceLike, tensor
 from lamina.ops.array.ranges import arange
 from lamina.ops.random.basic import randint
 from lamina.ops.random.generators import manual_seed
 from lamina.optim.adam import AdamW
 from lamina.optim.lr_scheduler import LambdaLR
+from lamina.train.learner.learner import Learner
 from lamina.train.warmup import rate_factor
-from lamina.transforms.staging.compile import compile
+from lamina.utils.data import DataLoader
 
 BATCH, CONTEXT = 12, 64
+
+
+def _loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
 class CharacterTrainer:
@@ -39,25 +41,13 @@ class CharacterTrainer:
         places = randint(0, len(self.tokens) - CONTEXT, (BATCH, 1), device=device) + arange(CONTEXT, device=device)
         return self.tokens[places], self.tokens[places + 1]
 
-    def train(self, steps: int) -> Iterator[float]:
-        """Take the steps one by one, and give each one's loss in nats a character."""
-        parameters = list(self.model.parameters())
-        optimizer = AdamW(parameters, lr=3e-3, betas=(0.9, 0.99))
+    def train(self, steps: int) -> None:
+        """Train, and show the loss in nats a character. The steps go in up to ten equal epochs, with a line each."""
+        epochs = max(count for count in range(1, 11) if steps % count == 0)
+        optimizer = AdamW(self.model.parameters(), lr=3e-3, betas=(0.9, 0.99))
         schedule = LambdaLR(optimizer, lambda step: rate_factor(step, steps))
-
-        @compile
-        def step(inputs: Tensor, targets: Tensor) -> Tensor:
-            loss = F.cross_entropy(self.model(inputs).flatten(0, 1), targets.flatten())
-            loss.backward()
-            clip_grad_norm_(parameters, 1.0)
-            optimizer.step()
-            optimizer.zero_grad()  # gradients that do not outlive the program need no memory of their own
-            return loss.detach()
-
-        for _ in range(steps):
-            loss = step(*self.batch())
-            schedule.step()
-            yield float(loss)
+        learner = Learner(self.model, optimizer, _loss, schedule=schedule, clip_norm=1.0)
+        learner.fit(DataLoader(range(steps // epochs), None, collate_fn=lambda _: self.batch()), epochs)
 
     def sample(self, length: int, temperature: float = 0.7) -> str:
         """What the model would write after the end of the text."""
