@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from lamina.cli import options
-from lamina.cli.reporting import MODEL_ERRORS, describe_ending, describe_speed, note, one_line_errors
+from lamina.cli.reporting import MODEL_ERRORS, describe_ending, describe_generation, note, one_line_errors
 from lamina.io.text import read_lines
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def chat(
         from lamina.models.generation.conversation import Conversation
 
         conversation = Conversation(
-            options.open_language_model(model, revision, quantization, context, adapter, device),
+            options.open_language_model(model, revision, quantization, adapter, context=context, device=device),
             system,
             **options.limit(max_new_tokens),
             temperature=temperature,
@@ -133,8 +133,7 @@ def _answer(conversation: "Conversation", message: str, is_typed: bool) -> None:
         for piece in reply:
             print(piece, end="", flush=True)
     print(flush=True)
-    ending = describe_ending(reply.report)
     if is_typed:
-        note("; ".join(filter(None, [describe_speed(reply.report), ending])) + "\n")
-    elif ending:
+        note(describe_generation(reply.report) + "\n")
+    elif ending := describe_ending(reply.report):
         note(ending)

@@ -22,9 +22,7 @@ def demo(
         int, typer.Option(min=0, max=2**32 - 1, help="Decides the first weights, the batches and the sample.")
     ] = 0,
     length: Annotated[int, typer.Option(min=1, help="How many characters the sample has.")] = 500,
-    encoding: Annotated[
-        str | None, typer.Option(help="The file's encoding.", show_default="UTF-8, UTF-16 or UTF-32")
-    ] = None,
+    encoding: options.Encoding = None,
     device: options.Device = "cpu",
 ) -> None:
     """Train a small GPT on a text, and print what it writes."""

@@ -82,7 +82,7 @@ def finetune(
         tests = read_records(validation, encoding) if validation else 0.1 if held_out is None else held_out
         output = output or Path("adapter" if str(data) == "-" else f"{data.stem}-adapter")
         result = train.finetune(
-            options.open_language_model(model, revision, quantization, None, adapter),
+            options.open_language_model(model, revision, quantization, adapter),
             records,
             output,
             epochs=epochs,

@@ -8,7 +8,7 @@ import typer
 
 from lamina.cli import options
 from lamina.cli.inputs import read_all, require_input
-from lamina.cli.reporting import MODEL_ERRORS, describe_ending, describe_speed, note, one_line_errors
+from lamina.cli.reporting import MODEL_ERRORS, describe_generation, note, one_line_errors
 
 
 def generate(
@@ -41,7 +41,7 @@ def generate(
             prompt = read_all(file, encoding).removesuffix("\n")  # `echo` and editors add one
         elif file is not None:
             raise ValueError("give --prompt or --file, not both")
-        loaded = options.open_language_model(model, revision, quantization, context, adapter, device)
+        loaded = options.open_language_model(model, revision, quantization, adapter, context=context, device=device)
         stream = (loaded.stream_chat if chat else loaded.stream)(
             [{"role": "user", "content": prompt}] if chat else prompt,
             **options.limit(max_new_tokens),
@@ -61,4 +61,4 @@ def generate(
                 print(piece, end="", flush=True)
         finally:
             print(flush=True)
-        note("; ".join(filter(None, [describe_speed(stream.report), describe_ending(stream.report)])))
+        note(describe_generation(stream.report))

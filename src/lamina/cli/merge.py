@@ -34,7 +34,7 @@ def merge(
         replaced = earlier_files(output) if is_gguf else []
         if not force and (replaced or (output.is_dir() and any(output.iterdir()))):
             raise FileExistsError(f"{replaced[0] if replaced else output} exists; add --force to replace it")
-        loaded = options.open_language_model(model, revision, None, None, adapter)
+        loaded = options.open_language_model(model, revision, None, adapter)
         if is_gguf:
             with progress_bar("merging") as progress:
                 export_gguf(loaded, output, file_type, progress=progress)

@@ -81,20 +81,7 @@ def open_model(source: str, ability: str, **options: Any) -> Any:
 
 
 def open_language_model(
-    source: str,
-    revision: str | None,
-    quantization: str | None,
-    context: int | None,
-    adapter: Path | None = None,
-    device: str = "cpu",
+    source: str, revision: str | None, quantization: str | None, adapter: Path | None, **options: Any
 ) -> Any:
-    quantization = quantization or "stored"
-    return open_model(
-        source,
-        "generate",
-        revision=revision,
-        quantization=quantization,
-        context=context,
-        adapter=adapter,
-        device=device,
-    )
+    options = {"device": "cpu", "quantization": quantization or "stored"} | options
+    return open_model(source, "generate", revision=revision, adapter=adapter, **options)

@@ -27,7 +27,7 @@ def perplexity(
 
         require_input(text_file, "a text file")
         text = read_all(text_file, encoding)
-        loaded = options.open_language_model(model, revision, quantization, None, adapter)
+        loaded = options.open_language_model(model, revision, quantization, adapter)
         with progress_bar("predicting") as progress:
             result = perplexity(loaded, text, context=context, progress=progress)
         print(f"perplexity {result.value:.4f} +/- {result.error:.4f} over {result.tokens:,} tokens", flush=True)

@@ -86,8 +86,8 @@ def _tokens(count: int) -> str:
     return f"{count:,} token{'s' * (count != 1)}"
 
 
-def describe_speed(report: "Report") -> str:
-    """The lengths of a generation's prompt and output, and how fast each went."""
+def describe_generation(report: "Report") -> str:
+    """The lengths of a generation's prompt and output, how fast each went, and why it was cut short, if it was."""
     prompt, output = f"prompt: {_tokens(report.prompt_tokens)}", f"output: {_tokens(report.new_tokens)}"
     if report.reused_tokens:
         prompt += f" ({report.reused_tokens:,} cached)"
@@ -95,7 +95,7 @@ def describe_speed(report: "Report") -> str:
         prompt += f" in {report.prompt_seconds:.2f} s"
     if report.step_seconds:
         output += f", {report.timed_steps / report.step_seconds:,.1f} tokens/s"
-    return f"{prompt}; {output}"
+    return "; ".join(filter(None, [prompt, output, describe_ending(report)]))
 
 
 def describe_ending(report: "Report") -> str:

@@ -40,10 +40,7 @@ def hand_over(arguments: Sequence[str]) -> None:
         return
     if not arguments[1].startswith("-") and _names_a_model(arguments[1]):
         name = shlex.quote(arguments[1])
-        print(
-            f"lamina: `run` runs Python programs, and found none at {name}. For a model, try `lamina chat {name}`, "
-            "which takes a Hugging Face name, a folder or a GGUF file",
-            file=sys.stderr,
-        )
+        advice = f"For a model, try `lamina chat {name}`, which takes a Hugging Face name, a folder or a GGUF file"
+        print(f"lamina: `run` runs Python programs, and found none at {name}. {advice}", file=sys.stderr)
         sys.exit(2)
     run_python(arguments[1:])

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-    codecs.BOM_UTF8: "UTF-8",
-}
+# UTF-32's little-endian mark starts with UTF-16's.
+_BYTE_ORDER_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
 _HEAD_BYTES = 4096
 _LINE_BREAK = re.compile("\r+\n|[\r\v\f\x85\u2028\u2029]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -36,9 +31,8 @@ def python_reference() -> str:
 
 
 def _guess_encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
+    if head.startswith(_BYTE_ORDER_MARKS):
+        return json.detect_encoding(head).upper().removesuffix("-SIG")
     # Without a mark, UTF-16 shows by the zero bytes of its spaces and Latin letters, which all fall on one side.
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) // 20 + 10 * min(even, odd):

@@ -14,7 +14,7 @@ import lamina
 from lamina import nn
 from lamina.nn import functional as F
 from lamina.train import Callback, Learner, ResumeError
-from lamina.train.checkpoints.data_fingerprints import fingerprint_loader
+from lamina.train.checkpoints.data_changes import fingerprint_loader
 from lamina.train.checkpoints.fingerprints import any_differ
 from lamina.utils.data import DataLoader, Dataset, IterableDataset, SubsetRandomSampler, TensorDataset, default_collate
 

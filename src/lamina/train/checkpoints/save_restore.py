@@ -7,8 +7,9 @@ from typing import Any
 
 from lamina.compiler import tuning
 from lamina.core.tensor import Tensor
+from lamina.nn.module import Module
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
-from lamina.train.learner.buffers import quantized_weights
+from lamina.quant import QuantizedMatrix
 from lamina.train.learner.state import LearnerState, Progress
 
 
@@ -21,7 +22,7 @@ def _stateful(learner: LearnerState) -> dict[str, Any]:
 def saved_weights(learner: LearnerState) -> dict[str, Any]:
     state = learner.model.state_dict()
     if not learner.save_frozen:
-        frozen = quantized_weights(learner.model) | {x for x in learner.model.parameters() if not x.requires_grad}
+        frozen = _quantized_weights(learner.model) | {x for x in learner.model.parameters() if not x.requires_grad}
         for name, x in learner.model.state_dict(keep_vars=True).items():
             if isinstance(x, Tensor) and x in frozen:
                 state.pop(name, None)
@@ -93,3 +94,13 @@ def _catch_up(learner: LearnerState) -> None:
     elif schedule is not None:
         for _ in range((progress.step if learner.schedule_every == "step" else progress.epoch) - schedule.last_epoch):
             schedule.step()
+
+
+def _quantized_weights(model: Module) -> set[Tensor]:
+    return {layer.packed for layer in model.modules() if isinstance(layer, QuantizedMatrix)}
+
+
+def running_statistics(model: Module) -> dict[str, Tensor]:
+    """The buffers that training may change, which quantized weights are not."""
+    constant = _quantized_weights(model)
+    return {name: x for name, x in model.named_buffers() if x not in constant}

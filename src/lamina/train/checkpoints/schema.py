@@ -62,7 +62,7 @@ _CHECKPOINT = {
 _FINGERPRINTS = Each(str, is_fingerprint)
 _FORMAT_2 = {
     "processes": [{"data": Each(str, _FINGERPRINTS)}],
-    "behaviour": Maybe(  # from `ChangeDetector.model_state`
+    "behaviour": Maybe(  # from `ModelChangeDetector`
         {
             "batch": object,
             "tensors": [Tensor],

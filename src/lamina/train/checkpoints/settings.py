@@ -16,6 +16,13 @@ from lamina.train.learner.batches import count_of
 
 # What a schedule counts, as against what it was told.
 _PROGRESS = {"last_epoch", "base_lrs", "best", "num_bad_epochs", "cooldown_counter", "optimizer", "T_cur", "T_i"}
+# What is compared by its fingerprints, and how a change in it is told.
+FINGERPRINTED = {
+    "loader.data": "the training data is not the same",
+    "validation": "the validation set is not the same",
+    "forward": "the model's forward gives other results from the same weights and batch",
+    "loss.value": "the loss gives another value from the same weights and batch",
+}
 
 
 def plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Checking that no word of a record is lost on the way to its tokens."""
+"""Checking that neither the chat template nor the tokenizer drops a word of a record."""
 
 from __future__ import annotations
 
@@ -17,10 +17,6 @@ _WORD = re.compile(r'\w+|[^\w\s"\\]')
 _THINK_TAG = re.compile("</?think>")
 
 
-class LostWord(ValueError):
-    """A chat template or a tokenizer has dropped some of a record."""
-
-
 def end_of_words(said: str, text: str, start: int, what: str) -> int:
     """Where the last word of `said` ends in `text`, which must have them all in order from `start` on."""
     if (at := text.find(said := said.strip(), start)) >= 0:
@@ -31,7 +27,7 @@ def end_of_words(said: str, text: str, start: int, what: str) -> int:
                 start = at + len(spelling)
                 break
         else:
-            raise LostWord(f"the chat template leaves out {what}: {word!r:.40} does not reach the model")
+            raise ValueError(f"the chat template leaves out {what}: {word!r:.40} does not reach the model")
     return start
 
 
@@ -84,5 +80,5 @@ def check_tokens(tokenizer: Tokenizer, text: str, ids: Sequence[int]) -> None:
     kept, start = "".join(folded(decoded).split()), 0
     for word in _WORD.findall(folded(text)):
         if (start := kept.find(word, start)) < 0:
-            raise LostWord(f"the tokenizer has no tokens for {word!r:.40}")
+            raise ValueError(f"the tokenizer has no tokens for {word!r:.40}")
         start += len(word)

@@ -13,11 +13,11 @@ from lamina.nn.module import Module
 from lamina.ops.random.generators import initial_seed, manual_seed
 from lamina.optim.lr_scheduler import ReduceLROnPlateau
 from lamina.train.checkpoints import settings
-from lamina.train.checkpoints.changes import FINGERPRINTED, ChangeDetector
+from lamina.train.checkpoints.data_changes import DataChangeDetector
 from lamina.train.checkpoints.directory import ResumeError, RunDirectory
-from lamina.train.checkpoints.save_restore import first_bad_weight, missing_from, restore, state_of
+from lamina.train.checkpoints.model_changes import ModelChangeDetector
+from lamina.train.checkpoints.save_restore import first_bad_weight, missing_from, restore, running_statistics, state_of
 from lamina.train.learner.batches import Batches, count_of, random_state, set_random_state
-from lamina.train.learner.buffers import running_statistics
 from lamina.train.learner.display import Display, describe
 from lamina.train.learner.logs import Log
 from lamina.train.learner.metrics import Totals
@@ -84,7 +84,8 @@ class Fit:
         self.validation = None if validation is None else shard(validation, self.group, is_training=False)
         self.monitor = self._checked_monitor()
         self.settings = learner._settings | settings.of_loader(loader) | {"processes": self.group.size}
-        self.detector = ChangeDetector(learner, loader, validation)
+        self.data = DataChangeDetector(loader, validation)
+        self.forward = ModelChangeDetector(learner, self.data)
         self.weights = settings.weights_of(learner.model)
         self.directory = None if learner.directory is None else RunDirectory(learner.directory, learner.keep)
         self.display = Display(stream if self.group.rank == 0 else None)
@@ -131,7 +132,7 @@ class Fit:
             self._check_repeat()
             return None
         self.group.on_rank_zero(lambda: stack.enter_context(directory.held()))
-        self.detector.data.take(streams=False)
+        self.data.take(streams=False)
         if not resume and (folder := self.group.on_rank_zero(directory.set_aside)):
             self.display.say(f"Starting anew. The earlier run is now in {folder}.")
         saved, damaged = self.group.on_rank_zero(directory.newest)
@@ -144,11 +145,12 @@ class Fit:
         """Without a directory, a run may go on with other data, but must not pass its results off as those of that."""
         if (last := self.learner._last_data) is not None and self.learner.epoch and self._is_finished():
             last.take(streams=True)
-            self._accept(changed := self._of_any_process(self.detector.data_changes(last.state_dict())), "the last fit")
+            self._accept(changed := self._data_changes(last.state_dict()), "the last fit")
             self._adopt(changed)
 
-    def _of_any_process(self, changed: dict[str, str]) -> dict[str, str]:
-        return {name: sentence for theirs in self.group.all_gather(changed) for name, sentence in theirs.items()}
+    def _data_changes(self, saved: dict[str, Any]) -> dict[str, str]:
+        """Those that any process finds."""
+        return {name: text for found in self.group.all_gather(self.data.changes(saved)) for name, text in found.items()}
 
     def _accept(self, changed: dict[str, str], since: str, expected: Iterable[str] = ()) -> None:
         if changed.keys() - {*self.learner._expected_changes, *expected} and not self.learner.accept_changes:
@@ -169,7 +171,7 @@ class Fit:
             progress.best, progress.best_epoch = None, progress.epoch
         if is_incomparable or "patience" in changed:
             progress.is_stopped = False
-        if changed.keys() & FINGERPRINTED and not self._is_finished():
+        if changed.keys() & settings.FINGERPRINTED and not self._is_finished():
             progress.stage_start = progress.epoch
         if is_incomparable and progress.history and self._is_finished():
             last = {name: x for name, x in progress.history[-1].items() if not name.startswith("validation_")}
@@ -184,15 +186,15 @@ class Fit:
         progress = Progress.from_state(saved)
         is_past = self.epochs <= progress.stage_start
         is_next_stage = 0 < self.learner.step == progress.step and self.epochs > progress.epoch
-        expected = FINGERPRINTED if is_next_stage and not progress.is_stopped else ()
+        expected = settings.FINGERPRINTED if is_next_stage and not progress.is_stopped else ()
         if "data" in own and "processes" not in changed and not is_past:
-            changed |= self._of_any_process(self.detector.data_changes(own["data"]))
+            changed |= self._data_changes(own["data"])
         self._accept(changed, since, expected)
         if missing := missing_from(saved, self.learner, changed):
             raise ResumeError(f"the checkpoint in {directory.path} lacks {missing[0]!r}")
         try:
             if not is_past:  # the stored batch is the first process's
-                changed |= self.group.all_gather(self.detector.model_changes(saved))[0]
+                changed |= self.group.all_gather(self.forward.changes(saved))[0]
             self._accept(changed, since, expected)
             restore(self.learner, saved, changed)
             self.learner.model.load_state_dict(own["buffers"], strict=False)
@@ -217,7 +219,7 @@ class Fit:
         learner, directory = self.learner, self.directory
         learner.model.train()
         learner._step.prepare(self.group, is_new=saved is None)
-        learner._last_data = self.detector.data
+        learner._last_data = self.data
         learner.optimizer.zero_grad()
         self.origin = perf_counter() - learner._progress.seconds
         if directory is not None:
@@ -247,10 +249,10 @@ class Fit:
         figures = _pooled(learner, self.totals)
         if math.isnan(figures["loss"]):
             raise ValueError(f"fit: the loader gave no samples, or none with a label, in epoch {learner.epoch + 1}")
-        group.broadcast_buffers(learner.model)
+        group.broadcast_buffers(list(running_statistics(learner.model).values()))
         figures |= self._validate(self._check_alone)
         if self.directory is not None:
-            self.detector.data.take(streams=True)
+            self.data.take(streams=True)
         self._close_epoch(self._record("epoch", figures))
 
     def _validate(self, check: Callable[[], None] = lambda: None) -> dict[str, float]:
@@ -265,7 +267,7 @@ class Fit:
     def _step(self, batches: list[tuple[Any, bool]]) -> None:
         learner, group, total, whole = self.learner, self.group, 0.0, 0.0
         if self.directory is not None:
-            self.detector.keep_first_batch(batches[0][0])
+            self.forward.keep_first_batch(batches[0][0])
         for number, (batch, counts) in enumerate(batches, 1):
             outcome = learner._step.learn(batch, whole, counts, number == len(batches))
             loss, weight = outcome.loss.item(), outcome.weight()
@@ -340,10 +342,10 @@ class Fit:
         else:
             position = self.batches and self.batches.state_dict()
             own = {"random": random_state(self.loader), "feed": position, "tally": self.totals.state_dict()}
-            own["data"] = self.detector.data.state_dict()
+            own["data"] = self.data.state_dict()
             own["buffers"] = running_statistics(self.learner.model) if self.group.rank else {}
             state |= {"processes": self.group.all_gather(own), "epochs": self.epochs, "settings": self.settings}
-            state |= {"weights": self.weights, "order_seed": self.group.seed, "behaviour": self.detector.model_state()}
+            state |= {"weights": self.weights, "order_seed": self.group.seed, "behaviour": self.forward.state_dict()}
             state |= {"log_size": self.log.size if self.log else 0, "unlogged": self.unlogged}
             self.group.on_rank_zero(lambda: directory.write(state, is_best))
         self.saved_at = perf_counter()

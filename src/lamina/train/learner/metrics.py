@@ -33,16 +33,12 @@ class Metric:
         return float(total[0] / total[1]) if total[1] else math.nan
 
 
-def _is_binary(output: Tensor, target: Tensor) -> bool:
-    return output.numel() == target.numel()
-
-
 def _rows(name: str, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Logits as (rows, classes), and each row's class. The classes lie in dimension 1 or in the last.
 
     One logit for each label is a choice between classes 0 and 1.
     """
-    if _is_binary(output, target):
+    if output.numel() == target.numel():
         return F.pad(output.reshape(-1, 1), (1, 0)), target.flatten().float().round().long()
     for dim in (1, output.ndim - 1) if output.ndim > 1 else ():
         if (*output.shape[:dim], *output.shape[dim + 1 :]) == target.shape:

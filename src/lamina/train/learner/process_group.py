@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lamina.core.tensor import Tensor
 from lamina.distributed import groups, launch
 from lamina.distributed.gradients import copy_from_first, in_buckets
 from lamina.distributed.job import job
@@ -14,7 +15,6 @@ from lamina.distributed.objects import gathered, shared
 from lamina.nn.module import Module
 from lamina.nn.parallel import DistributedDataParallel
 from lamina.ops.random.generators import initial_seed, manual_seed
-from lamina.train.learner.buffers import running_statistics
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class TrainingGroup:
         """A step's batches, each with whether it counts. All processes get equally many, so that they stay in step."""
         return [(batch, True) for batch in batches]
 
-    def broadcast_buffers(self, model: Module) -> None:
+    def broadcast_buffers(self, buffers: list[Tensor]) -> None:
         """Give every process the first one's running statistics."""
 
     def all_reduce(self, *numbers: float) -> tuple[float, ...]:
@@ -69,8 +69,8 @@ class DistributedGroup(TrainingGroup):
             spare = shared("Learner", spare, counts.index(max(counts)), self.world)
         return super().pad_batches(batches) + [(batch, False) for batch in spare * (int(max(counts)) - len(batches))]
 
-    def broadcast_buffers(self, model: Module) -> None:
-        for bucket in in_buckets(list(running_statistics(model).values()), _BUCKET_BYTES):
+    def broadcast_buffers(self, buffers: list[Tensor]) -> None:
+        for bucket in in_buckets(buffers, _BUCKET_BYTES):
             copy_from_first(bucket, self.world)
 
     def all_reduce(self, *numbers: float) -> tuple[float, ...]:

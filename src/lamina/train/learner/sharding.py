@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lamina.train.checkpoints import settings
-from lamina.train.checkpoints.data_fingerprints import read_samples
+from lamina.train.checkpoints.data_changes import read_samples
 from lamina.train.checkpoints.fingerprints import any_differ, differ, fingerprint_of, summarize
 from lamina.train.learner.batches import (
     Wrapper,

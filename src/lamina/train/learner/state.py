@@ -10,7 +10,7 @@ from typing import Any
 
 from lamina.nn.module import Module
 from lamina.optim.optimizer import Optimizer
-from lamina.train.checkpoints.data_fingerprints import DataFingerprints
+from lamina.train.checkpoints.data_changes import DataChangeDetector
 from lamina.train.learner.metrics import Metric
 from lamina.train.learner.process_group import TrainingGroup
 from lamina.train.learner.step import TrainingStep
@@ -55,7 +55,7 @@ class LearnerState:
     _progress: Progress
     _process_group: TrainingGroup
     _settings: dict[str, Any]
-    _last_data: DataFingerprints | None  # of the last `fit` that trained
+    _last_data: DataChangeDetector | None  # of the last `fit` that trained
     _expected_changes: set[str]  # settings that follow from `epochs`, and need no `accept_changes`
 
     @property

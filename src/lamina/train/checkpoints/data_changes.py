@@ -1,4 +1,4 @@
-"""Fingerprints of a loader's data, from samples that are read without changing what it will give."""
+"""Noticing that a run's data has changed, from samples that are read without changing what its loaders will give."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from lamina.core.memory.numpy_views import Array
 from lamina.core.tensor import Tensor
 from lamina.train.checkpoints.fingerprints import Fingerprints, any_differ, fingerprint_of, size_of, summarize
+from lamina.train.checkpoints.settings import FINGERPRINTED
 from lamina.train.learner.batches import copy_loader, count_of, is_indexed, is_stream, seeded, set_epoch
 from lamina.utils.data import (
     DataLoader,
@@ -120,8 +121,8 @@ def fingerprint_loader(loader: Any, is_training: bool) -> Fingerprints:
     return {} if hasattr(loader, "__next__") else _of_stream(loader)
 
 
-class DataFingerprints:
-    """Those of a run's loaders, each taken once."""
+class DataChangeDetector:
+    """Keeps one process's fingerprints of a run's loaders, each taken once."""
 
     def __init__(self, loader: Any, validation: Any) -> None:
         self.loaders = {"loader.data": loader} | ({} if validation is None else {"validation": validation})
@@ -141,6 +142,6 @@ class DataFingerprints:
     def state_dict(self) -> dict[str, Fingerprints]:
         return {name: self.taken.get(name, {}) for name in self.loaders}
 
-    def changed_since(self, saved: Mapping[str, Fingerprints]) -> list[str]:
+    def changes(self, saved: Mapping[str, Fingerprints]) -> dict[str, str]:
         changed = [name for name in self.loaders if saved.get(name) and any_differ(saved[name], self._of(name))]
-        return [*changed, *saved.keys() ^ self.loaders.keys()]
+        return {name: FINGERPRINTED[name] for name in [*changed, *saved.keys() ^ self.loaders.keys()]}
