@@ -6,9 +6,9 @@ from support import assert_close, draw
 
 import lamina
 from lamina import nn
+from lamina.compiler.lazy_recorder import LazyRecorder
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
-from lamina.compiler.recorder import Recorder
 from lamina.compiler.runtime import programs
 from lamina.devices.cpu.lowering import lower
 from lamina.nn import functional as F
@@ -59,7 +59,7 @@ class Compilation:
 
     def __init__(self, function, *arguments, without=()):
         self.graphs, self.options = {}, Options(frozenset(without))
-        with Recorder(self._run).recording():
+        with LazyRecorder(self._run).recording():
             self.result = function(*arguments)
 
     def _run(self, segment, arguments, created):

@@ -1,169 +1,48 @@
-"""Recording plans instead of running them, until a value is needed.
-
-The Python runs on every call, so nothing that it decides can go stale. What it recorded is the key of a program.
-"""
+"""What `compile` and `trace` share: noting plans as the steps of a segment, and handing back pending results."""
 
 from __future__ import annotations
 
-import ctypes
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from operator import call
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 from weakref import ref
 
-from lamina.base.signals import Delivery, deliver, intercepted, put_off, uninterrupted
-from lamina.compiler.early_checks import Verdict, foresight_for
-from lamina.compiler.segment import Segment, replay
-from lamina.compiler.try_blocks import Caller
-from lamina.core import layout
-from lamina.core.device import device as Device
-from lamina.core.dispatch import execute_now, state
-from lamina.core.memory.numpy_views import as_array
-from lamina.core.memory.storage import PendingStorage, ReorderedStorage, Storage, make_pending
+from lamina.compiler.segment import Segment
+from lamina.core.memory.storage import PendingStorage, Storage
 from lamina.core.plan import Plan, results_from
-from lamina.core.recording.interrupts import handle_apart
-from lamina.core.recording.undo import Journal
 from lamina.core.spec import NUMBER_SPECS
-from lamina.core.tensor import Tensor, make_tensor
+from lamina.core.tensor import Tensor
 
-# run(segment, arguments, created) leaves the segment's live storages in `created`, by number. If it gives False,
-# or raises `NotCompiled`, it has changed nothing, and the ops are to run one by one.
-Run: TypeAlias = Callable[[Segment, list[Any], dict[int, Storage]], bool]
-
-# Compilation takes time in proportion, so a longer stretch is cut here.
-MAX_STEPS = 20_000
-
-_TOO_LONG = "the program reached the limit on its number of ops"
-_OTHER_DEVICE = "the next op is on another device"
-_BAD_INDEX = "an op was about to fail"
-_IN_TRY = "an op that may fail is in a try block"
-_SHARED_WRITE = "an op writes memory that is shared with NumPy or DLPack"
-_SHARED_READ = "an op reads much memory that is shared with NumPy or DLPack"
-
-# Copying this much costs about as much as ending a program.
-_CHEAP_COPY_BYTES = 1 << 18
-
-
-class NotCompiled(Exception):
-    """There is no program for a segment. The cause is raised once the ops have run without one."""
-
-
-class _Unavailable(Exception):
-    """An operand is pending outside this segment: reordered, on another thread, or for ever because it failed."""
-
-
-class _NotCopied(Exception):
-    """A shared operand is too large to be worth a copy, so the op must run before any more Python does."""
-
-
-class _ThisThread(threading.local):
-    # While it runs a segment, a thread waits for no other, since that one may be waiting for it.
-    is_running = False
-
-
-_thread = _ThisThread()
 _new = object.__new__
 
 
 class Recorder:
-    """An executor that puts plans off. `run` is given each segment."""
-
-    journal: Journal | None = None
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        # Why the latest segment was cut short, unless it was for a value.
-        self.reason: str | None = None
-        self._lock: Any = threading.RLock()  # another thread may read a pending tensor
-        self._signals: list[Delivery] = []  # those that came while this thread held the lock
-        self._thread: threading.Thread | None = None  # the one that is in `recording`
-        self._caller: Caller | None = None
-        self._flush: Callable[[], None] | None = None
-        self._device: Device | None = None
-        self._reset()
+    """The base of the executors that record. Its hooks leave the memory that existed before as it is."""
 
     def _reset(self) -> None:
         self._steps: list[tuple[Any, ...]] = []
-        self.journal = Journal(self._steps)
         self._arguments: list[Any] = []
         self._created: list[ref[PendingStorage]] = []
         self._existing: dict[Storage, dict[int, int]] = {}  # each storage's arguments, by offset
         self._written: dict[Storage, None] = {}
-        self._begun = 0, 0, 0  # how many steps, arguments and created storages there were when the last step began
 
-    def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
-        try:
-            foresight = plan.foresight
-        except AttributeError:
-            foresight = plan.foresight = foresight_for(plan)
-        if foresight is not None and self._runs_at_once(foresight.verdict(operands, not self._steps)):
-            return execute_now(plan, operands)
-        try:
-            with self._lock:
-                try:
-                    return self._record(plan, operands)
-                except _Unavailable:
-                    self._drop_unfinished_step()
-                except _NotCopied:
-                    self._drop_unfinished_step()
-                    self.flush(_SHARED_READ)
-                    return execute_now(plan, operands)
-                except BaseException:
-                    self._drop_unfinished_step()
-                    raise
-        finally:
-            if self._signals:
-                self._deliver_signals()
-        if any(isinstance(x, Tensor) and type(x._storage) is ReorderedStorage for x in operands):
-            return self.execute(plan, self._in_eager_order(plan, operands))
-        for x in operands:
-            if isinstance(x, Tensor):
-                x._storage.address  # noqa: B018  (outside the lock, which the other thread may need)
-        return self.execute(plan, operands)
+    def _on_pending_elsewhere(self) -> None:
+        """An operand is pending outside this segment. Unless this raises, it becomes an argument."""
 
-    def _runs_at_once(self, verdict: Verdict) -> bool:
-        """If it is for the sake of the op's error, what was recorded before it runs first."""
-        if verdict is Verdict.FAILS:
-            self.flush(_BAD_INDEX)
-        elif verdict is Verdict.MAY_FAIL and self._caller is not None and self._caller.has_entered_try():
-            self.flush(_IN_TRY)
-        else:
-            return verdict is Verdict.RUN
-        return True
+    def _snapshot(self, x: Tensor, plan: Plan) -> tuple[Storage, int]:
+        """The storage and the offset at which to read an operand that another library can write."""
+        return x._storage, x._offset
 
-    def _in_eager_order(self, plan: Plan, operands: Sequence[Any]) -> list[Any]:
-        """Record the copies that reordered operands stand for. A destination needs its own memory, so it gets it."""
-        for x in operands[len(plan.operands) :]:
-            if type(x._storage) is ReorderedStorage:
-                x._storage.address  # noqa: B018
-        restored = list(operands)
-        for position, x in enumerate(operands):
-            if (
-                isinstance(x, Tensor)
-                and type(x._storage) is ReorderedStorage
-                and type(owner := x._storage.owner) is tuple
-            ):
-                restored[position] = make_tensor(self.execute(owner[0], owner[1:])._storage, x._offset, x._spec)
-        return restored
+    @staticmethod
+    def _on_write(storage: Storage, flush: Callable[[], None]) -> None:
+        """The step writes the storage of an argument."""
 
-    def _record(self, plan: Plan, operands: Sequence[Any]) -> Any:
-        """Every op of every call comes through here, so this spells `pending_storage` and `make_tensor` out."""
-        if (device := plan.schedule.device) is not self._device or len(self._steps) >= MAX_STEPS:
-            self.flush(_TOO_LONG if device is self._device else _OTHER_DEVICE)
-            self._device = device
-        destinations = operands[len(plan.operands) :]
-        for x in destinations:
-            if x._storage.outsiders and x._storage.is_exposed:  # another library may read it at any moment
-                self.flush(_SHARED_WRITE)
-                return execute_now(plan, operands)
-        if (flush := self._flush) is None:
-            flush = self._flush = self.journal.flush = self.flush  # type: ignore[union-attr]
+    def _record(self, plan: Plan, operands: Sequence[Any], flush: Callable[[], None]) -> Any:
+        """Add a step. Its results call `flush` for their values, and that object marks them as this segment's.
+
+        Every op of every call comes through here, so this spells `pending_storage` and `make_tensor` out.
+        """
         step: list[Any] = [plan]
         arguments, existing, created = self._arguments, self._existing, self._created
-        self._begun = len(self._steps), len(arguments), len(created)
         for x in operands:
             if type(x) in NUMBER_SPECS:
                 step.append(len(arguments))
@@ -175,12 +54,13 @@ class Recorder:
                     step.append(known[offset])
                     continue
             elif type(storage) is not Storage:
-                if type(storage) is not PendingStorage or storage.flush is not flush:
-                    raise _Unavailable
-                step.append((storage.number, offset))
-                continue
+                if type(storage) is PendingStorage and storage.flush is flush:
+                    step.append((storage.number, offset))
+                    continue
+                self._on_pending_elsewhere()
             if storage.outsiders and storage.is_exposed:
-                (storage, offset), known = _snapshot(x, plan), None
+                storage, offset = self._snapshot(x, plan)
+                known = existing.get(storage)
             argument = _new(Tensor)  # not `x` itself, since `x.data = ...` must not reach it
             argument._storage = argument._counter = storage
             argument._offset = offset
@@ -192,10 +72,10 @@ class Recorder:
                 existing[storage] = {offset: number}
             else:
                 known[offset] = number
-        for x in destinations:
+        for x in (destinations := operands[len(plan.operands) :]):
             if (storage := x._storage) in existing:
                 self._written[storage] = None
-                make_pending(storage, flush)
+                self._on_write(storage, flush)
         results: Any = []
         for spec, nbytes in plan.fresh:
             result = _new(Tensor)
@@ -216,141 +96,14 @@ class Recorder:
             results = results_from([*operands, *results], plan.results, plan.is_all_new)
         return tuple(results) if plan.has_many_results else results[0]
 
-    def _drop_unfinished_step(self) -> None:
-        """Forget the arguments and storages that no recorded step has."""
-        with self._lock:
-            steps, arguments, created = self._begun
-            if len(self._steps) > steps:
-                return
-            for x in self._arguments[arguments:]:
-                if isinstance(x, Tensor) and (known := self._existing.get(x._storage)) is not None:
-                    known.pop(x._offset, None)
-                    if not known:
-                        self._settle([x._storage])
-                        self._written.pop(x._storage, None)
-                        del self._existing[x._storage]
-            del self._arguments[arguments:], self._created[created:]
-            self._flush = self._flush if self._steps else None
-
-    def _settle(self, written: Iterable[Storage]) -> None:
-        for storage in written:
-            if getattr(storage, "flush", None) is self._flush is not None:  # another thread may have written it since
-                storage.__class__ = Storage
-
-    def flush(self, reason: str | None = None) -> None:
-        """Run what was recorded. Signals wait for that, or tensors that the caller already holds would get no value."""
-        if _thread.is_running:
-            return
-        try:
-            with nullcontext() if self._intercepts() or not self._steps else uninterrupted(), self._lock:
-                if self._steps:
-                    self._run_segment(reason)
-        finally:
-            if self._signals:
-                self._deliver_signals()
-
-    def _run_segment(self, reason: str | None) -> None:
-        live = {storage.number: storage for storage in filter(None, map(call, self._created))}
-        written = [_from_first(self._existing[storage]) for storage in self._written]
-        segment, arguments = Segment(tuple(self._steps), tuple(live), tuple(written)), self._arguments
-        journal: Any = self.journal
-        self._settle(changed := self._written)
-        self._flush = None  # what is pending now and stays so has failed, and is no part of the next segment
-        self.reason = reason
-        self._reset()
-        created: dict[int, Storage] = {}
-        failed = [0]  # the step that raised, which is the first one unless more is known
-        executor, state.executor, _thread.is_running = state.executor, None, True
-        try:
-            try:
-                has_run = self.run(segment, arguments, created)
-            except NotCompiled as error:
-                _replay(segment, arguments, created, journal, failed)
-                raise error.__cause__ from None  # type: ignore[misc]
-            if has_run:
-                failed.clear()
-            else:
-                _replay(segment, arguments, created, journal, failed)
-        finally:
-            _thread.is_running = False
-            for each in changed:  # another thread may have packed it since the write was recorded
-                each.writes += 1
-            for number, computed in created.items():
-                if number in live:
-                    live[number].settle(computed)
-            try:
-                if failed:
-                    journal.undo(failed[0], created)
-            finally:
-                state.executor = executor
-
-    def _intercepts(self) -> bool:
-        return self._thread is threading.current_thread()
-
-    def _relay(self, handler: Any, number: int, frame: Any) -> None:
-        """A handler must not meet a step that is half recorded, or a segment that is half run."""
-        if self._lock._is_owned():
-            put_off(self._signals, partial(handle_apart, handler), number, frame)
-        else:
-            handle_apart(handler, number, frame)
-
-    def _deliver_signals(self) -> None:
-        if not self._lock._is_owned():
-            deliver(self._signals)
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        """Record in this block, and flush at its end, whether or not it raises."""
-        with intercepted(self._relay):
-            outer, state.executor, is_abandoned = state.executor, self, False
-            try:
-                self._thread, self._caller = threading.current_thread(), Caller()
-                if outer is not None:
-                    outer.flush()
-                yield
-            except GeneratorExit:
-                # Ctrl-C may have left this generator to the collector, where a call could swallow the next Ctrl-C.
-                # What is pending runs when it is read.
-                is_abandoned = True
-                raise
-            finally:
-                if state.executor is self:
-                    state.executor = outer
-                try:
-                    if not is_abandoned:
-                        self.flush()
-                finally:
-                    self._thread = self._caller = None
+    def _segment(self, live: Iterable[int]) -> Segment:
+        written = map(offsets_from_first, map(self._existing.__getitem__, self._written))
+        return Segment(tuple(self._steps), tuple(live), tuple(written))
 
 
-def _replay(
-    segment: Segment, arguments: list[Any], created: dict[int, Storage], journal: Journal, failed: list[int]
-) -> None:
-    """Run a segment op by op, keeping what the journal may need. `failed` is left with the step that raised."""
-    failed.clear()
-    replay(segment._replace(live=(*segment.live, *journal.needed())), arguments, created, failed.append)
-
-
-def _from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
-    """The arguments on one storage, each with its offset from the first."""
+def offsets_from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
+    """An entry of `Segment.written`, from the arguments on one storage by their offsets."""
     if len(arguments) == 1:
         return ((*arguments.values(), 0),)  # type: ignore[return-value]
     first = next(iter(arguments))
     return tuple([(number, offset - first) for offset, number in arguments.items()])
-
-
-def _snapshot(x: Tensor, plan: Plan) -> tuple[Storage, int]:
-    """A private copy of memory that another library may write before the program runs, and the offset in it."""
-    spec, low, high = x._spec, 0, x._spec.nbytes
-    if high > max(_CHEAP_COPY_BYTES, sum([nbytes for _, nbytes in plan.fresh])):
-        raise _NotCopied
-    if not spec.is_row_major:
-        low, high = (bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides))
-    copy = x.device.backend.allocator(high - low)()
-    if (memory := copy.device_memory) is not None:
-        memory.copy(x._storage.address + x._offset + low, copy.address, high - low)
-    elif high - low <= 2 * spec.numel * spec.dtype.itemsize:
-        ctypes.memmove(copy.address, x._storage.address + x._offset + low, high - low)
-    else:  # the gaps are left untouched
-        as_array(make_tensor(copy, -low, spec))[...] = as_array(x)
-    return copy, -low

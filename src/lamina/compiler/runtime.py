@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from typing import Any
 
 from lamina.base.bounded_cache import BoundedCache
+from lamina.compiler.lazy_recorder import NotCompiled
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
-from lamina.compiler.recorder import NotCompiled
 from lamina.compiler.segment import Segment
 from lamina.compiler.verification import verify
 from lamina.core.dispatch import Profiler, plan_cache, state

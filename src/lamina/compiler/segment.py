@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
 from lamina.core.dispatch import execute_now
@@ -40,43 +42,42 @@ def destinations_start(plan: Plan) -> int:
     return len(plan.graph.inputs)
 
 
-def run_step(
-    plan: Plan, operands: list[tuple[Reference, Spec]], arguments: Sequence[Any], created: Any, first: int
-) -> None:
-    """Run one step as eager code would, and add the storages that it creates to `created`."""
-
-    def find(reference: Reference, spec: Spec) -> Any:
-        if isinstance(reference, tuple):
-            return make_tensor(created[reference[0]], reference[1], spec)
-        argument = arguments[reference]
-        return make_tensor(argument._storage, argument._offset, spec) if isinstance(argument, Tensor) else argument
-
-    results = execute_now(plan, [find(*operand) for operand in operands])
-    for result, (position, _, _) in zip(results if plan.has_many_results else [results], plan.results):
-        if position >= len(operands):
-            created[first + position - len(operands)] = result._storage
+def resolve(arguments: Sequence[Any], created: dict[int, Storage], reference: Reference, spec: Spec) -> Any:
+    """The tensor or the number that a step's reference stands for."""
+    if isinstance(reference, tuple):
+        return make_tensor(created[reference[0]], reference[1], spec)
+    x = arguments[reference]
+    return make_tensor(x._storage, x._offset, spec, x._counter) if isinstance(x, Tensor) else x
 
 
 def replay(
     segment: Segment,
     arguments: Sequence[Any],
     created: dict[int, Storage],
-    on_failure: Callable[[int], None] = lambda step: None,
+    execute: Callable[[Plan, Sequence[Any]], Any] = execute_now,
+    on_failure: Callable[[int], None] | None = None,
 ) -> None:
-    """Run a segment step by step, leaving its live storages in `created`.
+    """Run a segment op by op, leaving its live storages in `created`.
 
-    If a step fails, its error is raised at the end. Meanwhile nothing is written in place any more, but new tensors
-    that do not depend on the failure are still computed, since the program that recorded them may hold them.
+    `on_failure` is told the first step that fails, whose error is then raised only at the end. Meanwhile nothing is
+    written in place any more, but new tensors that do not depend on the failure are still computed, since the Python
+    that recorded them may hold them.
     """
-    steps, live = list(segment.walk()), set(segment.live)
+    steps, live, find = list(segment.walk()), set(segment.live), partial(resolve, arguments, created)
     last_use = {x[0]: n for n, (_, operands, _) in enumerate(steps) for x, _ in operands if isinstance(x, tuple)}
     failure: Exception | None = None
     for number, (plan, operands, first) in enumerate(steps):
         used = {x[0] for x, _ in operands if isinstance(x, tuple)}
         if failure is None or (used <= created.keys() and not operands[destinations_start(plan) :]):
             try:
-                run_step(plan, operands, arguments, created, first)
+                results = execute(plan, list(starmap(find, operands)))
+                for index, (position, _, _) in enumerate(plan.results):
+                    if position >= len(operands):  # a new buffer, and not a destination
+                        result = results[index] if plan.has_many_results else results
+                        created[first + position - len(operands)] = result._storage
             except Exception as error:
+                if on_failure is None:
+                    raise
                 if failure is None:
                     failure = error
                     on_failure(number)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
-from lamina.compiler.segment import Segment, destinations_start, replay
+from lamina.compiler.segment import Segment, destinations_start, replay, resolve
 from lamina.core import dtypes
 from lamina.core.errors import VALUE_ERRORS
 from lamina.core.memory.numpy_views import Array, as_array
@@ -40,13 +40,7 @@ def _results(segment: Segment, arguments: list[Any], created: dict[int, Storage]
     plan, operands, first = step
     places: list[tuple[Any, Spec]] = operands[destinations_start(plan) :]
     places += [((first + at - len(operands), offset), spec) for at, offset, spec in plan.results if at >= len(operands)]
-    return [
-        make_tensor(created[x[0]], x[1], spec)
-        if isinstance(x, tuple)
-        else make_tensor(arguments[x]._storage, arguments[x]._offset, spec)
-        for x, spec in places
-        if not isinstance(x, tuple) or x[0] in segment.live
-    ]
+    return [resolve(arguments, created, x, spec) for x, spec in places if type(x) is int or x[0] in segment.live]
 
 
 def _difference(plain: Tensor, optimized: Tensor) -> float | None:

@@ -8,7 +8,7 @@ import pytest
 from support import assert_close, draw
 
 import lamina
-from lamina.compiler import recorder
+from lamina.compiler.lazy_recorder import LazyRecorder
 
 
 def is_exposed(x):
@@ -96,8 +96,8 @@ def test_a_packed_weight_follows_a_write_from_outside(write):
 @pytest.mark.parametrize("rows", [2, 50_000])
 def test_a_read_of_shared_memory_does_not_see_a_later_write(rows, monkeypatch):
     """A small operand is copied. With a large one, the op runs at once."""
-    copies, snapshot = [], recorder._snapshot
-    monkeypatch.setattr(recorder, "_snapshot", lambda *given: copies.append(snapshot(*given)) or copies[-1])
+    copies, snapshot = [], LazyRecorder._snapshot
+    monkeypatch.setattr(LazyRecorder, "_snapshot", lambda *given: copies.append(snapshot(*given)) or copies[-1])
     array = np.ones((rows, 2))
     shared = lamina.from_numpy(array)
 

@@ -11,7 +11,7 @@ from support import array, assert_close, draw
 
 import lamina
 from lamina import nn
-from lamina.compiler import recorder
+from lamina.compiler import lazy_recorder
 from lamina.core.dispatch import state
 from lamina.nn import functional as F
 from lamina.transforms.func.vmap import vmap
@@ -241,7 +241,7 @@ def test_ops_on_two_devices():
 
 
 def test_a_long_program_is_cut(monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_STEPS", 7)
+    monkeypatch.setattr(lazy_recorder, "MAX_STEPS", 7)
     eager, fast = twins(mlp())
     assert_close(lamina.compile(fast.step)(*batch()), eager.step(*batch()))
     assert_same_state(fast.model, eager.model)

@@ -12,7 +12,8 @@ from support import assert_close, draw
 from test_processes import needs_fork, run
 
 import lamina
-from lamina.compiler import recorder, runtime
+from lamina.compiler import runtime
+from lamina.compiler.lazy_recorder import LazyRecorder
 from lamina.core.dispatch import state
 from lamina.core.memory.storage import PendingStorage
 
@@ -94,7 +95,7 @@ def test_an_interrupted_op_is_no_part_of_the_program(monkeypatch):
 
     def function(x, y):
         x.add_(1)
-        monkeypatch.setattr(recorder, "make_pending", interrupt)
+        monkeypatch.setattr(LazyRecorder, "_on_write", interrupt)
         y.add_(x, alpha=2)
 
     x, y = (lamina.zeros(2, device="reference") for _ in range(2))

@@ -253,6 +253,13 @@ def test_inside_compile_and_trace():
     assert outer(x).tolist() == [30, 30]
 
 
+def test_an_op_with_two_destinations_inside_compile():
+    both = lamina.fused(lambda x: (x + 1, x * 3))
+    x, a, b = (lamina.ones(2, device="reference") for _ in range(3))
+    lamina.compile(trace(lambda x: both(x, out=(a, b)), x))(x)
+    assert (a.tolist(), b.tolist()) == ([2, 2], [3, 3])
+
+
 def test_clearing_the_caches_changes_nothing():
     x = draw(2)
     traced = trace(lamina.neg, x)

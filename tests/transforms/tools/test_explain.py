@@ -8,7 +8,7 @@ from support import assert_close, draw
 
 import lamina
 from lamina import nn
-from lamina.compiler import recorder
+from lamina.compiler import lazy_recorder
 from lamina.compiler.options import PASSES
 from lamina.core.dispatch import state
 
@@ -120,7 +120,7 @@ def test_a_split_gives_its_reason(cause, reason):
 
 
 def test_the_limit_on_ops_is_a_reason(monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_STEPS", 2)
+    monkeypatch.setattr(lazy_recorder, "MAX_STEPS", 2)
     (split,) = lamina.explain(chain, draw(3)).splits
     assert "limit" in split.reason
     assert split.text == "return (x * scale).exp() + x"

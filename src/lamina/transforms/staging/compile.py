@@ -10,6 +10,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from lamina.autodiff.tape.nodes import Leaf
 from lamina.autodiff.tape.recording import edge_of
+from lamina.compiler.lazy_recorder import LazyRecorder
 from lamina.compiler.options import Options, checked_passes
 from lamina.compiler.recorder import Recorder
 from lamina.compiler.runtime import run
@@ -38,7 +39,7 @@ def _recording(options: Options) -> AbstractContextManager[None]:
     """Inside another recording, the ops belong to that."""
     if isinstance(state.executor, Recorder):
         return nullcontext()
-    return Recorder(partial(run, options)).recording()
+    return LazyRecorder(partial(run, options)).recording()
 
 
 def fusion(
@@ -54,7 +55,7 @@ def fusion(
 
 def split_program(reason: str) -> None:
     """Run what `compile` has recorded so far. Within one program, work that is repeated is done once, and kept."""
-    if type(state.executor) is Recorder:
+    if type(state.executor) is LazyRecorder:
         state.executor.flush(reason)
 
 

@@ -18,7 +18,7 @@ from lamina.compiler.options import Options
 from lamina.compiler.passes.functionalize import functionalize
 from lamina.compiler.program import Program
 from lamina.compiler.recorder import Recorder
-from lamina.compiler.segment import Segment
+from lamina.compiler.segment import Segment, replay
 from lamina.core.device import device as Device
 from lamina.core.dispatch import execute, overwrite, plan_cache, state, unobserved
 from lamina.core.dtypes import dtype as DType
@@ -152,7 +152,7 @@ class Traced:
     def _record(self, recorder: TraceRecorder) -> None:
         self._result_nest, self._results, self._had_gradient = self._traced_by(recorder)
         self._tracked_writes = recorder.tracks_writes
-        self._segment, self._roots, self._sources = recorder.segment(self._results), recorder.roots, recorder.arguments
+        self._segment, self._roots, self._sources = recorder.segment(self._results), recorder.roots, recorder.sources()
         self._from_inputs = [
             (number, *source)
             for number, source in enumerate(self._sources)
@@ -244,7 +244,7 @@ class Traced:
             _, results, _ = self._traced_by(recorder := TraceRecorder(self._gradients.name))
         if not (
             [x[:3] for x in results] == [x[:3] for x in self._results]
-            and repr(recorder.arguments) == repr(self._sources)
+            and repr(recorder.sources()) == repr(self._sources)
             and _described(recorder.segment(results)) == _described(self._segment)
             and self._holders.are_in_place(self._closed, [root.origin for root in recorder.roots[len(self._specs) :]])
         ):
@@ -336,7 +336,7 @@ class Traced:
     def _run(self, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> None:
         if (executor := state.executor) is not None:
             if isinstance(executor, Recorder) and segment is self._segment:
-                return _record_again(segment, arguments, created)
+                return replay(segment, arguments, created, execute)  # its steps then fuse with their neighbours
             executor.flush()
         program = self._program(segment)
         for constant in program.constants:
@@ -344,18 +344,3 @@ class Traced:
                 if isinstance(x := arguments[number], Tensor) and x._storage.is_exposed:
                     x._storage.writes += 1  # another library may have written it
         program.run(arguments, created)
-
-
-def _record_again(segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> None:
-    """Hand the steps to the recording that is under way, where they fuse with their neighbours."""
-
-    def find(reference: Any, spec: Spec) -> Any:
-        if isinstance(reference, tuple):
-            return make_tensor(created[reference[0]], reference[1], spec)
-        return _view(x, 0, spec) if isinstance(x := arguments[reference], Tensor) else x
-
-    for plan, operands, first in segment.walk():
-        results = execute(plan, [find(*operand) for operand in operands])
-        for result, (position, _, _) in zip(results if plan.has_many_results else [results], plan.results):
-            if position >= len(operands):
-                created[first + position - len(operands)] = result._storage

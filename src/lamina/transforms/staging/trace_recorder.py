@@ -1,4 +1,4 @@
-"""Recording one call of a function for good: nothing runs, and no tensor that existed before is left changed."""
+"""The recorder of `trace`: nothing runs, and no tensor that existed before is left changed."""
 
 from __future__ import annotations
 
@@ -8,18 +8,19 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from lamina.autodiff.tape.nodes import ViewHistory
 from lamina.autodiff.tape.recording import edge_of
 from lamina.base.signals import intercepted
 from lamina.compiler.recorder import Recorder
-from lamina.compiler.segment import Reference, Segment, destinations_start
+from lamina.compiler.segment import Segment
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.autocast import autocast_with
 from lamina.core.dispatch import state, unobserved
-from lamina.core.memory.storage import Storage, pending_storage
+from lamina.core.memory.storage import PendingStorage, Storage, pending_storage
 from lamina.core.plan import Plan
 from lamina.core.recording.interrupts import handle_apart
 from lamina.core.recording.tracing import listening, tracing
@@ -80,16 +81,14 @@ class TraceRecorder(Recorder):
     """A recorder that never flushes. The first roots are the inputs."""
 
     def __init__(self, name: str) -> None:
+        self._reset()
         self.name = name
-        self.steps: list[tuple[Any, ...]] = []
         self.roots: list[Root] = []
-        # A number, or the number of a root and an offset into it.
-        self.arguments: list[Any] = []
+        self._flush = partial(_no_value)  # an object of its own, since it marks the storages that the steps create
         self._inputs = 0
         # Whether a write gave a tensor that existed before a new place on the tape.
         self.tracks_writes = False
         self._root_numbers: dict[Storage, int] = {}
-        self._created_numbers: dict[Storage, int] = {}
         # The tensors on roots, by id, each with the history, the edge, the `.grad` and its last addition from before.
         self._histories: dict[int, tuple[weakref.ref[Tensor], Any, Any, Any, Any]] = {}
 
@@ -102,8 +101,8 @@ class TraceRecorder(Recorder):
         return x
 
     def locate(self, x: Tensor) -> Location:
-        if (number := self._created_numbers.get(x._storage)) is not None:
-            return Location(True, number, x._offset, x._spec)
+        if type(x._storage) is PendingStorage and x._storage.flush is self._flush:
+            return Location(True, x._storage.number, x._offset, x._spec)
         return Location(False, self._root_number(x), x._offset, x._spec)
 
     def _root_number(self, x: Tensor) -> int:
@@ -112,13 +111,10 @@ class TraceRecorder(Recorder):
             self.roots.append(Root(anchor(x._storage, 0, x)))
         return self._root_numbers[x._storage]
 
-    def _reference(self, x: Any, is_written: bool) -> Reference:
-        if not isinstance(x, Tensor):
-            self.arguments.append(x)
-            return len(self.arguments) - 1
-        is_created, number, offset, _ = self.locate(x)
+    def _note_operand(self, x: Tensor, is_written: bool) -> None:
+        is_created, number, _, _ = self.locate(x)
         if is_created:
-            return number, offset
+            return
         root = self.roots[number]
         root.touch(x)
         if number >= self._inputs:
@@ -126,10 +122,7 @@ class TraceRecorder(Recorder):
         if is_written:
             root.versions.setdefault(x._counter, x._version)
             root.origin._counter = x._counter
-        if offset not in root.arguments:
-            root.arguments[offset] = len(self.arguments)
-            self.arguments.append((number, offset))
-        return root.arguments[offset]
+        root.arguments = self._existing[x._storage]
 
     def note_history(self, x: Tensor) -> None:
         """Have a tensor get its present history back when the recording ends."""
@@ -139,15 +132,13 @@ class TraceRecorder(Recorder):
             self._histories[id(x)] = weakref.ref(x), history, edge, grad, addition
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
-        if self.steps and (first := self.steps[0][0].schedule.device) is not plan.schedule.device:
+        if self._steps and (first := self._steps[0][0].schedule.device) is not plan.schedule.device:
             raise TraceError(f"trace: {self.name} computes on {first} and on {plan.schedule.device}; it must use one")
-        start = destinations_start(plan)
-        self.steps.append((plan, *[self._reference(x, position >= start) for position, x in enumerate(operands)]))
-        sources = [*operands]
-        for spec, nbytes in plan.fresh:
-            sources.append(make_tensor(pending_storage(nbytes, _no_value), 0, spec))
-            self._created_numbers[sources[-1]._storage] = len(self._created_numbers)
-        return results_of(plan, sources)
+        results = self._record(plan, operands, self._flush)
+        for position, x in enumerate(operands):
+            if isinstance(x, Tensor):
+                self._note_operand(x, is_written=position >= len(plan.operands))
+        return results
 
     def flush(self, reason: str | None = None) -> NoReturn:
         self.refuse_read()
@@ -213,11 +204,15 @@ class TraceRecorder(Recorder):
 
     def segment(self, outputs: Sequence[Location]) -> Segment:
         """The steps, for roots that do not overlap."""
-        steps = self.steps
-        if not any(plan.name.endswith("_backward") for plan, *_ in steps):  # it only infers, whatever the grad mode
-            steps = [(_untracked(plan), *references) for plan, *references in steps]
-        live = sorted({x.number for x in outputs if x.is_created})
-        return Segment(tuple(steps), tuple(live), tuple([group_of([(x, 0)]) for x in self.roots if x.versions]))
+        segment = self._segment(sorted({x.number for x in outputs if x.is_created}))
+        if any(plan.name.endswith("_backward") for plan, *_ in segment.steps):
+            return segment
+        # It only infers, whatever the grad mode.
+        return segment._replace(steps=tuple([(_untracked(plan), *references) for plan, *references in segment.steps]))
+
+    def sources(self) -> list[Any]:
+        """For each argument: a number, or the number of a root and an offset into it."""
+        return [(self._root_numbers[x._storage], x._offset) if isinstance(x, Tensor) else x for x in self._arguments]
 
 
 def _untracked(plan: Plan) -> Plan:
@@ -230,11 +225,3 @@ def group_of(roots: Sequence[tuple[Root, int]]) -> tuple[tuple[int, int], ...]:
     """An entry of `Segment.written`, for roots at these positions in one memory."""
     placed = [(number, start + offset) for root, start in roots for offset, number in root.arguments.items()]
     return tuple([(number, position - placed[0][1]) for number, position in placed])
-
-
-def results_of(plan: Plan, sources: Sequence[Any]) -> Any:
-    results = [
-        make_tensor(sources[at]._storage, sources[at]._offset + offset, spec, sources[at]._counter)
-        for at, offset, spec in plan.results
-    ]
-    return tuple(results) if plan.has_many_results else results[0]

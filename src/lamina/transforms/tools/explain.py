@@ -9,9 +9,9 @@ from types import CodeType, FrameType
 from typing import Any
 
 from lamina.compiler import runtime
+from lamina.compiler.lazy_recorder import LazyRecorder
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
-from lamina.compiler.recorder import Recorder
 from lamina.compiler.segment import Segment
 from lamina.core.graphs.launches import itemized
 from lamina.core.memory.storage import Storage
@@ -27,7 +27,7 @@ class _Explainer:
     """Runs each segment as `compile` would, and takes notes."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self.explanation, self.recorder = options, Explanation(), Recorder(self.run)
+        self.options, self.explanation, self.recorder = options, Explanation(), LazyRecorder(self.run)
         self.numbers: dict[Segment, int] = {}
         self.has_returned = False
 
