@@ -20,7 +20,7 @@ from lamina.core import primitives as p
 from lamina.core.dispatch import Op, check_fits, dispatch, overwrite, state, unobserved
 from lamina.core.hooks import hooks
 from lamina.core.memory.storage import Storage
-from lamina.core.recording.tracing import tracing
+from lamina.core.recording.tracing import active_traces, note_used, tracing
 from lamina.core.recording.undo import keep_item
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, Tracer, alias, allocate, make_tensor
@@ -47,6 +47,8 @@ class SignedView(Tensor):
 
     def _bare(self) -> Tensor:
         """The memory as it is, without a history."""
+        if active_traces:
+            note_used(self)
         return make_tensor(*self._memory, self._counter)
 
     def _flipped(self) -> Tensor:

@@ -12,7 +12,7 @@ from lamina.base.system import fork_lock
 from lamina.core.device import resolve
 from lamina.core.graphs.graph import Graph
 from lamina.core.graphs.schedule import Schedule
-from lamina.core.recording.tracing import listening
+from lamina.core.recording.tracing import active_traces, listening, note_used
 from lamina.core.replacements import following_revisions, replacements
 from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor
@@ -160,6 +160,8 @@ def results_from(sources: list[Any], results: list[tuple[int, int, Spec]], is_al
     tensors = []
     for position, offset, spec in results:
         source, result = sources[position], object.__new__(Tensor)
+        if active_traces:
+            note_used(source)
         result._storage = source._storage
         result._counter = source._counter
         result._offset = source._offset + offset

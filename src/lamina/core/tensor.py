@@ -12,7 +12,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import is_dense, wrap_dim
 from lamina.core.memory.storage import Storage, VersionCounter
 from lamina.core.methods import TensorMethods
-from lamina.core.recording.tracing import tracing
+from lamina.core.recording.tracing import active_traces, note_used, tracing
 from lamina.core.spec import Size, Spec, number_spec
 
 Number: TypeAlias = bool | int | float | complex
@@ -174,11 +174,15 @@ def allocate(spec: Spec) -> Tensor:
 
 def alias(tensor: Tensor) -> Tensor:
     """The same memory and version counter, without the history."""
+    if active_traces:
+        note_used(tensor)
     return make_tensor(tensor._storage, tensor._offset, tensor._spec, tensor._counter)
 
 
 def point_at(tensor: T, source: Tensor) -> T:
     """Make `tensor` show the memory of `source`."""
+    if active_traces:
+        note_used(source)
     tensor._storage, tensor._offset, tensor._spec = source._storage, source._offset, source._spec
     return tensor
 

@@ -1,3 +1,5 @@
+import copy
+import gc
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -139,6 +141,61 @@ def test_weights_are_read_afresh():
     model.double()
     with pytest.raises(RuntimeError, match=r"was float32.* is now float64.*trace it again"):
         traced(x)
+
+
+def test_tracing_and_calling_do_not_scan_the_heap(monkeypatch):
+    model, x = nn.Linear(2, 2), lamina.ones(1, 2)
+    for name in ("get_objects", "get_referrers"):
+        monkeypatch.setattr(gc, name, lambda *_: pytest.fail("it scanned the heap"))
+    traced = trace(model, x)
+    model.weight.data = lamina.zeros(2, 2)
+    traced(x).sum().backward()
+    assert_close(traced(x)[0], model.bias)
+    assert model.weight.grad.tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("mode", [lamina.enable_grad, lamina.no_grad])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda w: w,
+        lambda w: w.t(),
+        lambda w: w.view(-1),
+        lambda w: w[1],
+        lambda w: w.unbind()[1],
+        lambda w: w.data,
+        lambda w: w.detach(),
+        lambda w: w.as_strided((3,), (1,), 1),
+        lambda w: w.conj(),
+        lambda w: w.conj().imag,
+        lambda w: w.real,
+        lambda w: w.view(lamina.float64),
+        lambda w: nn.Parameter(w),
+        lambda w: w.as_subclass(nn.Parameter),
+        lambda w: lamina.Tensor._make_subclass(nn.Parameter, w),
+        lambda w: copy.copy(w),
+        lambda w: w.new_empty(0).set_(w.untyped_storage()),
+        lambda w: w.new_empty(0).set_(w),
+        lambda w: w.to("cpu"),
+        lambda w: lamina.vmap(lambda row: row)(w),
+        lambda w: trace(lambda y: y.T, w)(w),
+        lambda w: trace(lambda: w.T)(),
+    ],
+)
+def test_a_weight_is_followed_however_its_memory_is_reached(use, mode):
+    weight, other = (draw(2, 2, dtype=lamina.complex128, seed=seed) for seed in range(2))
+    with mode():
+        use(weight)  # so that a view's layout is cached
+        traced = trace(lambda: use(weight) * 2)
+        weight.data = other
+        assert_close(traced(), use(other) * 2)
+
+
+def test_an_alias_that_the_function_does_not_use_may_part_from_a_weight():
+    weight = lamina.ones(2, device="reference")
+    alias, traced = weight.detach(), trace(lambda: weight * 2)
+    alias.data = weight * 5
+    assert traced().tolist() == [2, 2]
 
 
 def test_a_cache_is_written_on_each_call_and_not_by_tracing():

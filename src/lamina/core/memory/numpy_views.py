@@ -13,7 +13,7 @@ from lamina.core.device import device as Device
 from lamina.core.dispatch import flush_recorded, overwrite, unobserved
 from lamina.core.memory.sharing import Lender, lend
 from lamina.core.memory.storage import PendingStorage, Storage, VersionCounter, pending_storage
-from lamina.core.recording.tracing import tracing
+from lamina.core.recording.tracing import active_traces, note_used, tracing
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, allocate, make_tensor
 
@@ -51,6 +51,8 @@ def shared_array(tensor: Tensor) -> Array:
 
 def assign(tensor: Tensor, values: Any) -> None:
     """Write an array or a number into a tensor on any device, unseen by autodiff."""
+    if active_traces:
+        note_used(tensor)
     if tensor.device.is_accelerator:
         with unobserved():
             source = wrap_array(np.array(values, tensor.dtype.numpy), tensor.device, is_exposed=False)

@@ -1,4 +1,4 @@
-"""What `trace` must hear of besides plans: reads of values, random draws, and memory that no plan made."""
+"""What `trace` must hear of besides plans: reads of values, random draws, aliases, and memory that no plan made."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ class Listener(Protocol):
 
     def refuse_draw(self) -> NoReturn: ...
 
+    def note_used(self, tensor: Tensor) -> None: ...
+
     def allocate(self, spec: Spec) -> Tensor:
         """A tensor that each run of the program makes anew."""
 
@@ -32,6 +34,14 @@ class Tracing(threading.local):
 
 
 tracing = Tracing()
+# The listeners of all threads. Testing this costs less than reading a thread's own.
+active_traces: set[Listener] = set()
+
+
+def note_used(tensor: Tensor) -> None:
+    """Call this, `if active_traces`, when making a tensor on this one's memory: plans will see only the new one."""
+    if tracing.listener is not None:
+        tracing.listener.note_used(tensor)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from lamina.core import primitives as p
 from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError, ShapeError
 from lamina.core.layout import Shape
+from lamina.core.recording.tracing import active_traces, note_used
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, Tracer, make_tensor, untraced
 from lamina.ops.array.conversion import clone
@@ -69,6 +70,8 @@ def checked_window(name: str, size: Sequence[int], stride: Sequence[int], offset
 
 def whole_storage(x: Tensor) -> Tensor:
     """All the memory that a tensor lies in, as an untracked vector of its dtype."""
+    if active_traces:
+        note_used(x)
     length = x._storage.nbytes // x.dtype.itemsize
     return make_tensor(x._storage, 0, intern(x.dtype, x.device, (length,)), x._counter)
 

@@ -17,6 +17,7 @@ from lamina.core.memory import numpy_views
 from lamina.core.memory.storage import without_memory
 from lamina.core.memory_formats import memory_format as MemoryFormat
 from lamina.core.opaque import Opaque, Optionals
+from lamina.core.recording.tracing import active_traces, note_used
 from lamina.core.spec import intern
 from lamina.core.tensor import Operand, Tensor, make_tensor
 from lamina.ops.placement import copy_in_format, in_format, strictly_in_format
@@ -82,6 +83,8 @@ class _Move(Opaque):
                 return (numpy_views.fetched_when_read(clone(x), self.target),)
             dense = x if x._spec.lies_like(x._spec.dense) else clone(x)
             return (numpy_views.wrap_array(numpy_views.as_array(dense), self.target, is_exposed=False),)
+        if active_traces:
+            note_used(x)
         storage = without_memory(x._storage.nbytes) if self.target.type == "meta" else x._storage
         return (clone(make_tensor(storage, x._offset, intern(x.dtype, self.target, x._spec.shape, x._spec.strides))),)
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from lamina.base.bounded_cache import BoundedCache
 from lamina.core.dispatch import state
+from lamina.core.recording.tracing import active_traces, note_used
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 
@@ -36,6 +37,8 @@ def remembered(function: F) -> F:
             if result is not input and result._storage is input._storage:
                 _layouts.put(key, result._spec)
             return result
+        if active_traces:
+            note_used(input)
         result = _new(Tensor)
         result._storage = input._storage
         result._counter = input._counter

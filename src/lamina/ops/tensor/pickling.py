@@ -14,6 +14,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.layout import Shape
 from lamina.core.memory.pool import host_pool
 from lamina.core.memory.storage import PendingStorage, ReorderedStorage, Storage, without_memory
+from lamina.core.recording.tracing import active_traces, note_used
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import T, Tensor
 from lamina.ops.registry import method
@@ -69,6 +70,8 @@ def __reduce_ex__(input: Tensor, protocol: SupportsIndex) -> tuple[Any, ...]:
 @method
 def __copy__(input: T) -> T:
     """A new leaf on the same memory."""
+    if active_traces:
+        note_used(input)
     result = make_leaf(type(input), input._storage, input._offset, input._spec, input.requires_grad)
     result._counter = input._counter
     vars(result).update(vars(input))

@@ -16,7 +16,7 @@ from lamina.core.dispatch import flush_recorded
 from lamina.core.dtypes import dtype as DType
 from lamina.core.memory import numpy_views
 from lamina.core.memory.sharing import Parts
-from lamina.core.recording.tracing import tracing
+from lamina.core.recording.tracing import active_traces, note_used, tracing
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, make_tensor
 from lamina.ops.array.creation import DeviceLike, dtype_or, empty, tensor, tracked
@@ -63,6 +63,8 @@ class _Elements:
 
     @classmethod
     def behind(cls, input: Tensor, dtype: DType) -> Any:
+        if active_traces:
+            note_used(input)
         storage = input._storage
         return cls._of(make_tensor(storage, 0, intern(dtype, input.device, (storage.nbytes // dtype.itemsize,))))
 

@@ -13,6 +13,7 @@ from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
+from lamina.core.recording.tracing import active_traces, note_used
 from lamina.core.tensor import Tensor, Tracer, point_at
 from lamina.ops.registry import METHODS, method
 from lamina.ops.tensor.pickling import make_leaf
@@ -169,6 +170,8 @@ def as_subclass(input: Tensor, cls: Any) -> Any:
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     """A leaf of class `cls` on the memory of `data`."""
+    if active_traces:
+        note_used(data)
     leaf = make_leaf(cls, data._storage, data._offset, data._spec, require_grad)
     leaf._counter = data._counter
     return leaf

@@ -26,7 +26,7 @@ from lamina.core.graphs.graph import Graph
 from lamina.core.graphs.schedule import check_writable, following
 from lamina.core.memory.numpy_views import as_array
 from lamina.core.memory.storage import Storage
-from lamina.core.recording.tracing import Tracing
+from lamina.core.recording.tracing import Tracing, active_traces, note_used
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, alias, allocate, make_tensor
 from lamina.transforms.func.linearization import is_transforming
@@ -34,7 +34,7 @@ from lamina.transforms.pytree import Mismatch, flatten, match, put_together, tak
 from lamina.transforms.staging.compile import options_from
 from lamina.transforms.staging.trace_gradients import Gradients, TracedCall, histories_lock, with_histories
 from lamina.transforms.staging.trace_memory import Holders, overlapping
-from lamina.transforms.staging.trace_recorder import Location, TraceError, TraceRecorder, anchor, group_of
+from lamina.transforms.staging.trace_recorder import Location, TraceError, TraceRecorder, group_of
 
 # Kept here and not on the function, so that they go when a setting that plans depend on changes.
 _programs: BoundedCache[Program] = plan_cache("traced plans", 512)
@@ -127,10 +127,10 @@ class Traced:
         self._tracks = [x.requires_grad for _, x in examples]
         self._flat_specs = self._specs if all(nest is Tensor for nest in self._nests) else None
         self._was_tracking = state.grad_enabled
-        self._record(TraceRecorder(name))
+        self._record(recorder := TraceRecorder(name))
         self._written = [number for number, root in enumerate(self._roots) if root.versions]
         closed = [root.origin for root in self._roots[len(examples) :]]
-        self._holders = Holders(closed)
+        self._holders = Holders(closed, list(recorder.used.values()))
         self._was_tracked = weakref.WeakValueDictionary({id(x): x for x in self._holders.tracked()})
         flat = partial(_flat_results, function, self._nests)
         self._gradients = Gradients(name, flat, partial(Traced, options=options))
@@ -162,11 +162,9 @@ class Traced:
     def _settle(self, closed: list[Tensor], rebindings: int) -> None:
         """Work out the arguments that are the same on every call."""
         origins = [*[root.origin for root in self._roots[: len(self._specs)]], *closed]
-
-        def argument(origin: Tensor, offset: int) -> Tensor:
-            return anchor(origin._storage, origin._offset + offset, origin)
-
-        self._arguments = [argument(origins[x[0]], x[1]) if type(x) is tuple else x for x in self._sources]
+        self._arguments = [
+            _view(origins[x[0]], x[1], origins[x[0]]._spec) if type(x) is tuple else x for x in self._sources
+        ]
         self._closed, self._closed_storages = closed, {x._storage for x in closed}
         self._rebindings = rebindings
 
@@ -198,6 +196,8 @@ class Traced:
         return self._function(*inputs)
 
     def _computed(self, given: Sequence[Tensor], fits: bool = False) -> list[Tensor]:
+        for x in [*given, *self._holders.alive()] if active_traces else ():
+            note_used(x)
         tensors = given if fits else list(map(self._fitted, self._paths, given, self._specs))
         origins = [*tensors, *self._closed]
         arguments = self._arguments.copy()

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
-from collections.abc import Sequence
-from itertools import repeat
-from operator import is_
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +12,8 @@ from lamina.autodiff.conjugate_views import SignedView
 from lamina.core.memory.storage import Storage
 from lamina.core.recording.tracing import listening
 from lamina.core.spec import Spec
-from lamina.core.tensor import Tensor, Tracer
-from lamina.transforms.staging.trace_recorder import Anchor, Root, TraceError, anchor
+from lamina.core.tensor import Tensor, make_tensor
+from lamina.transforms.staging.trace_recorder import Root, TraceError
 
 
 def overlapping(roots: Sequence[Root], origins: Sequence[Tensor]) -> list[list[tuple[Root, int]]]:
@@ -47,16 +44,6 @@ def _memory(x: Tensor) -> Tensor:
     return x._bare() if isinstance(x, SignedView) else x
 
 
-def _all_objects() -> list[Any]:
-    """Those that `gc.freeze` has put aside too. If it has since Lamina was imported, this function is one of them."""
-    objects = gc.get_objects()
-    if not any(map(is_, objects, repeat(_all_objects))):
-        gc.unfreeze()
-        objects = gc.get_objects()
-        gc.freeze()
-    return objects
-
-
 class _Holder(NamedTuple):
     """A tensor, and how it showed its memory."""
 
@@ -67,17 +54,13 @@ class _Holder(NamedTuple):
 
 
 class Holders:
-    """The tensors that showed each closed-over storage after tracing, so that `tensor.data = ...` can be followed.
+    """The tensors through which the function used each closed-over storage, so that `tensor.data = ...` is followed."""
 
-    Plans see only views and aliases of a weight, so the weight itself is looked for among all objects, once.
-    """
-
-    def __init__(self, origins: Sequence[Tensor]) -> None:
+    def __init__(self, origins: Sequence[Tensor], used: Iterable[Tensor]) -> None:
         self._held: list[list[_Holder]] = [[] for _ in origins]
         by_storage = {origin._storage: held for origin, held in zip(origins, self._held)}
-        for x in _all_objects() if origins else ():
-            is_tensor = issubclass(type(x), Tensor) and not issubclass(type(x), Tracer | Anchor)
-            if is_tensor and (storage := getattr(bare := _memory(x), "_storage", None)) in by_storage:
+        for x in used:
+            if (storage := (bare := _memory(x))._storage) in by_storage:
                 by_storage[storage].append(_Holder(weakref.ref(x), bare._offset, bare._spec, x._is_signed))
 
     def alive(self) -> list[Tensor]:
@@ -113,4 +96,4 @@ class Holders:
             places.add((x._storage, x._offset - offset))
         if len(places) > 1:
             raise TraceError(f"{name} closes over tensors that no longer share their memory; trace it again")
-        return anchor(*places.pop(), origin) if places else origin
+        return make_tensor(*places.pop(), origin._spec, origin._counter) if places else origin

@@ -23,25 +23,13 @@ from lamina.core.dispatch import state, unobserved
 from lamina.core.memory.storage import PendingStorage, Storage, pending_storage
 from lamina.core.plan import Plan
 from lamina.core.recording.interrupts import handle_apart
-from lamina.core.recording.tracing import listening, tracing
+from lamina.core.recording.tracing import active_traces, listening, tracing
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, make_tensor
 
 
 class TraceError(RuntimeError):
     """A function cannot be traced, or a traced function cannot take these arguments."""
-
-
-class Anchor(Tensor):
-    """A trace's own hold on memory, told apart from the tensors that the user holds."""
-
-    __slots__ = ()
-
-
-def anchor(storage: Storage, offset: int, like: Tensor) -> Tensor:
-    held = make_tensor(storage, offset, like._spec, like._counter)
-    held.__class__ = Anchor
-    return held
 
 
 @dataclass(eq=False)
@@ -85,6 +73,8 @@ class TraceRecorder(Recorder):
         self.name = name
         self.roots: list[Root] = []
         self._flush = partial(_no_value)  # an object of its own, since it marks the storages that the steps create
+        # By id, the tensors that were an operand or a result, or that another tensor was made from.
+        self.used: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._inputs = 0
         # Whether a write gave a tensor that existed before a new place on the tape.
         self.tracks_writes = False
@@ -103,12 +93,13 @@ class TraceRecorder(Recorder):
     def locate(self, x: Tensor) -> Location:
         if type(x._storage) is PendingStorage and x._storage.flush is self._flush:
             return Location(True, x._storage.number, x._offset, x._spec)
+        self.note_used(x)
         return Location(False, self._root_number(x), x._offset, x._spec)
 
     def _root_number(self, x: Tensor) -> int:
         if x._storage not in self._root_numbers:
             self._root_numbers[x._storage] = len(self.roots)
-            self.roots.append(Root(anchor(x._storage, 0, x)))
+            self.roots.append(Root(make_tensor(x._storage, 0, x._spec, x._counter)))
         return self._root_numbers[x._storage]
 
     def _note_operand(self, x: Tensor, is_written: bool) -> None:
@@ -123,6 +114,9 @@ class TraceRecorder(Recorder):
             root.versions.setdefault(x._counter, x._version)
             root.origin._counter = x._counter
         root.arguments = self._existing[x._storage]
+
+    def note_used(self, tensor: Tensor) -> None:
+        self.used[id(tensor)] = tensor
 
     def note_history(self, x: Tensor) -> None:
         """Have a tensor get its present history back when the recording ends."""
@@ -168,6 +162,7 @@ class TraceRecorder(Recorder):
     def recording(self) -> Iterator[None]:
         outer = state.executor, state.observer
         try:
+            active_traces.add(self)
             with intercepted(handle_apart), listening(self):  # first, so that no handler's op is recorded
                 try:
                     state.executor, state.observer = self, None
@@ -176,6 +171,7 @@ class TraceRecorder(Recorder):
                 finally:
                     state.executor, state.observer = outer
         finally:
+            active_traces.discard(self)
             sets_grad = self._undo()
         if sets_grad:
             raise TraceError(
