@@ -7,9 +7,7 @@ import sys
 from functools import lru_cache
 from types import CodeType, FrameType
 
-
-def _is_users(frame: FrameType) -> bool:
-    return not str(frame.f_globals.get("__name__")).startswith(("lamina.", "contextlib"))
+from lamina.base.user_code import OWN_PACKAGES, package_of
 
 
 @lru_cache(4096)
@@ -30,14 +28,15 @@ class Caller:
 
     def __init__(self) -> None:
         self._frame = sys._getframe(1)
-        while not _is_users(self._frame) and self._frame.f_back is not None:
+        while package_of(self._frame) in OWN_PACKAGES and self._frame.f_back is not None:
             self._frame = self._frame.f_back
         self._offset = self._frame.f_lasti
 
     def has_entered_try(self) -> bool:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and not (frame is self._frame and frame.f_lasti == self._offset):
-            if frame.f_code.co_exceptiontable and _is_users(frame) and _is_in_try(frame.f_code, frame.f_lasti):
+            code = frame.f_code
+            if code.co_exceptiontable and package_of(frame) not in OWN_PACKAGES and _is_in_try(code, frame.f_lasti):
                 return True
             frame = None if frame is self._frame else frame.f_back
         return False

@@ -16,6 +16,7 @@ from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from lamina.base.user_code import LAMINA, OWN_PACKAGES, package_of
 from lamina.kernel.values import Pointer, Value
 
 _JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
@@ -52,19 +53,14 @@ def _is_read_after(code: CodeType, offset: int, name: str) -> bool:
     return False
 
 
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def _users_frames() -> Iterator[FrameType]:
+def _users_frames(builder: FrameType) -> Iterator[FrameType]:
     """The user's function that opens a block, and the user's functions that called it. Lamina's own open most."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = builder
     while frame is not None and frame.f_code.co_name != "<module>":
-        if _package(frame) == "lamina":
-            if frame.f_globals["__name__"] not in (__name__, "lamina.kernel.builder"):
-                return
-        elif _package(frame) != "contextlib":
+        if (package := package_of(frame)) not in OWN_PACKAGES:
             yield frame
+        elif package == LAMINA and frame.f_globals is not builder.f_globals:
+            return
         frame = frame.f_back
 
 
@@ -76,9 +72,7 @@ def _slots(path: str, x: Any, depth: int = _DEPTH) -> Iterator[tuple[str, Any]]:
     if isinstance(x, list | tuple | dict):
         for key, item in list(x.items() if isinstance(x, dict) else enumerate(x)):
             yield from _slots(f"{path}[{key!r}]", item, depth - 1)
-    elif type(x) is SimpleNamespace or not (
-        isinstance(x, type | ModuleType) or type(x).__module__.startswith("lamina")
-    ):
+    elif type(x) is SimpleNamespace or not (isinstance(x, type | ModuleType) or package_of(type(x)) == LAMINA):
         for name, item in list(getattr(x, "__dict__", {}).items()):
             yield from _slots(f"{path}.{name}", item, depth - 1)
 
@@ -114,7 +108,7 @@ class Bindings:
 
         self._frames = [
             (frame, frame.f_lasti, frame.f_lineno, {slot: x for slot, x in _variables(frame).items() if matters(x)})
-            for frame in _users_frames()
+            for frame in _users_frames(sys._getframe(1))
         ]
 
     def __bool__(self) -> bool:

@@ -13,6 +13,7 @@ def test_nan_names_the_op_and_its_line():
         with pytest.raises(RuntimeError, match="'SqrtBackward' returned nan") as caught:
             y.sum().backward()
     assert caught.value.__notes__[0].count("y = x.sqrt() * 0") == 1
+    assert caught.value.__notes__[0].endswith("y = x.sqrt() * 0")
     assert not lamina.is_anomaly_enabled()
     with set_detect_anomaly(True, check_nan=False):
         (x.sqrt() * 0).sum().backward()

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import traceback
 import warnings
-from pathlib import Path
 
 from lamina.autodiff.tape.nodes import Cotangents, Leaf, Node, stop_watching, watch
+from lamina.base.user_code import LAMINA, package_of
 from lamina.core import primitives as p
 from lamina.core.dispatch import unobserved
 from lamina.core.errors import AutogradError
 from lamina.core.tensor import Tensor, untraced
-
-_PACKAGE = str(Path(__file__).parents[1])
 
 
 class _Detection:
@@ -44,7 +42,7 @@ def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
 
 def _note_origin(node: Node) -> None:
     if not isinstance(node, Leaf):
-        frames = [pair for pair in traceback.walk_stack(None) if not pair[0].f_code.co_filename.startswith(_PACKAGE)]
+        frames = [pair for pair in traceback.walk_stack(None) if package_of(pair[0]) != LAMINA]
         node.all_hooks().origin = traceback.StackSummary.extract(reversed(frames), lookup_lines=False)
 
 

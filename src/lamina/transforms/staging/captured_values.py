@@ -37,13 +37,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamina.base.user_code import LIBRARIES, package_of
 from lamina.core.memory.numpy_views import as_array
 from lamina.core.recording.tracing import listening
 from lamina.core.tensor import Tensor
 
 _PLAIN = (NoneType, bool, int, float, complex, bytes, range, np.generic)
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, MappingProxyType)
-_LIBRARIES = frozenset({"lamina", "numpy", *sys.stdlib_module_names})
 # What objects of these types stand for.
 _PARTS = {
     MethodType: ("__func__", "__self__"),
@@ -68,18 +68,9 @@ _MAX_ARGUMENTS, _MAX_REVISIONS = 256, 64
 _MISSING = object()
 
 
-def _is_users(x: FunctionType | ModuleType | type) -> bool:
-    """Whether it is from outside Lamina, NumPy and Python's library."""
-    if isinstance(x, type):
-        name = x.__module__
-    else:  # not a function's `__module__`, which `wraps` overwrites
-        name = (x.__globals__ if isinstance(x, FunctionType) else vars(x)).get("__name__", "")
-    return str(name).partition(".")[0] not in _LIBRARIES
-
-
 def _installed_package(function: FunctionType) -> str | None:
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(function.__code__.co_filename).parts)
-    return str(function.__globals__.get("__name__")).partition(".")[0] if is_installed else None
+    return package_of(function) if is_installed else None
 
 
 def is_built_in(x: Any) -> bool:
@@ -87,9 +78,9 @@ def is_built_in(x: Any) -> bool:
     if isinstance(x, Watched):
         return x._surroundings is None
     if not isinstance(x, FunctionType):
-        return type(x) not in _PARTS and not _is_users(type(x))
+        return type(x) not in _PARTS and package_of(type(x)) in LIBRARIES
     wrapped = [each for each in map(_contents, x.__closure__ or ()) if callable(each) and each is not x]
-    return not _is_users(x) and all(map(is_built_in, wrapped))
+    return package_of(x) in LIBRARIES and all(map(is_built_in, wrapped))
 
 
 class _Mentions(NamedTuple):
@@ -190,7 +181,7 @@ class _Survey:
         """Visit a variable's object. If the code only takes data from it, as in `config.gain`, visit just that."""
         taken: set[Any] = {attribute for variable, attribute in mentions.uses if variable == name}
         if taken and type(value).__dictoffset__ and not issubclass(type(value), type) and taken <= vars(value).keys():
-            is_watched = not issubclass(type(value), ModuleType) or _is_users(value)
+            is_watched = not issubclass(type(value), ModuleType) or package_of(value) not in LIBRARIES
             for attribute in sorted(taken) if is_watched else ():
                 self._follow(getattr, value, attribute, _MISSING)
         else:
@@ -256,19 +247,19 @@ class _Survey:
         elif kind is FunctionType:
             self._function(x)
         elif issubclass(kind, ModuleType):
-            if _is_users(x):
+            if package_of(x) not in LIBRARIES:
                 self._attributes(x, vars(x))
         elif issubclass(kind, type):
-            self._names.update(_CONSTRUCTORS if _is_users(x) else ())
+            self._names.update(_CONSTRUCTORS if package_of(x) not in LIBRARIES else ())
             self._class(x)
         else:
             self._instance(x, kind)
 
     def _function(self, function: FunctionType) -> None:
         mentions, cells = _mentions(function.__code__), function.__closure__ or ()
-        if not _is_users(function) or _installed_package(function) not in self._packages:
+        if package_of(function) in LIBRARIES or _installed_package(function) not in self._packages:
             self._pending += filter(callable, map(_contents, cells))  # it may wrap a user's function
-            for name in sorted(mentions.globals) if _is_users(function) else ():
+            for name in sorted(mentions.globals) if package_of(function) not in LIBRARIES else ():
                 if type(function.__globals__.get(name)) in (bool, int, float):
                     self._follow(function.__globals__.get, name, _MISSING)
             return
@@ -309,7 +300,7 @@ class _Survey:
         slots = []
         for base in kind.__mro__:
             members = vars(base)
-            if _is_users(base):
+            if package_of(base) not in LIBRARIES:
                 self._watch_size(members)
             for name in [name for name in members if name in self._names]:
                 member = members[name].fget if type(members[name]) is property else members[name]
@@ -317,7 +308,7 @@ class _Survey:
                     self._names |= _mentions(member.__code__).names - _REFLECTION
                 if type(member) is MemberDescriptorType:
                     slots.append(name)
-                elif _is_users(base):
+                elif package_of(base) not in LIBRARIES:
                     self.key.append(name)
                     self._follow(members.get, name)
                 elif type(member) is FunctionType:

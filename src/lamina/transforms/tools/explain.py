@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from lamina.base.user_code import LAMINA, LIBRARIES, package_of
 from lamina.compiler import runtime
 from lamina.compiler.lazy_recorder import LazyRecorder
 from lamina.compiler.options import Options
@@ -18,7 +19,6 @@ from lamina.core.memory.storage import Storage
 from lamina.transforms.staging.compile import options_of
 from lamina.transforms.tools.report import Explanation, ProgramReport, Split
 
-_LIBRARIES = {"lamina", "numpy", *sys.stdlib_module_names}
 # Functions whose names would not tell the user what wanted a value.
 _GO_BETWEENS = ("__call__", "explain", "forward")
 
@@ -55,8 +55,8 @@ class _Explainer:
 def _split(program: int, reason: str | None, frame: FrameType) -> Split:
     """Find the innermost line of the user's, and without a `reason`, the function of Lamina's that it called."""
     reader = "something"
-    while frame.f_back and (module := frame.f_globals.get("__name__") or "").partition(".")[0] in _LIBRARIES:
-        if module.startswith("lamina.") and _is_telling(frame.f_code):
+    while frame.f_back and (package := package_of(frame)) in LIBRARIES:
+        if package == LAMINA and _is_telling(frame.f_code):
             reader = f"{frame.f_code.co_qualname}()"
         frame = frame.f_back
     reason = reason or f"{reader} needed a value"
