@@ -43,7 +43,7 @@ def optimize(graph: Graph, context: Context, written: list[int], log: Log | None
     passes: dict[str, Callable[[Graph, Context], Graph]] = {
         "simplify": simplify,
         "fold_batch_norm": fold_batch_norm,
-        "choose_convolutions": choose_convolutions,
+        "choose_convolutions": lambda graph, context: choose_convolutions(graph, context, optimize),
         "pack_weights": pack_weights,
         "fold_constants": fold,
         "choose_layouts": layouts.choose_layouts,

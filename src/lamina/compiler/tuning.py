@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 
@@ -24,6 +24,9 @@ from lamina.kernel.target import host_target
 from lamina.version import __version__
 
 _SECONDS, _LEAST_RUNS = 0.03, 3
+
+# The whole pipeline, through which a pass runs each candidate before it is measured.
+Optimize: TypeAlias = Callable[[Graph, Context, list[int]], tuple[Graph, list[Graph]]]
 
 # The choices that this process has used, whatever its processor and threads, for a checkpoint to hold.
 record: dict[str, int] = {}
@@ -79,6 +82,7 @@ def _runnable(schedule: Schedule) -> Callable[[], Any]:
 
 def fastest(
     context: Context,
+    optimize: Optimize,
     question: Any,
     build: Callable[..., Any],
     operands: Sequence[Any],
@@ -86,8 +90,6 @@ def fastest(
     is_fixed: bool,
 ) -> int:
     """The choice for which `build(*operands, choice)` runs fastest, once optimized. The last operand may be fixed."""
-    from lamina.compiler.pipeline import optimize
-
     options = context.options._replace(disabled=context.options.disabled | {"choose_convolutions"})
 
     def schedule_for(choice: int) -> Schedule:

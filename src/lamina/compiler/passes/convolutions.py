@@ -141,7 +141,7 @@ def _as_convolution(node: Node, filters: Any) -> tuple[Any, Sliding] | None:
     return p.permute(flipped, order=(1, 0, *range(2, filters.ndim))), sliding._replace(padding=tuple(padding))
 
 
-def choose_convolutions(graph: Graph, context: Context) -> Graph:
+def choose_convolutions(graph: Graph, context: Context, optimize: tuning.Optimize) -> Graph:
     rewriter = Rewriter()
 
     def best(build: Callable[..., Any], a: Any, b: Any, shape: _Shape, sliding: Sliding, choices: list[int]) -> Any:
@@ -149,12 +149,11 @@ def choose_convolutions(graph: Graph, context: Context) -> Graph:
         if is_plain and sliding.is_layer and a.dtype is dtypes.float32 and context.device.backend.fusion_limit:
             choices = [*choices, *winograd.TRANSFORMS]
         choices = sorted(choices, key=shape.cost)
-        if context.options.autotunes:
-            plausible = [choice for choice in choices if shape.cost(choice) <= 10 * shape.cost(choices[0])]
-            return build(
-                a, b, tuning.fastest(context, (shape, sliding), build, [a, b], plausible, shape.has_fixed_filters)
-            )
-        return build(a, b, choices[0])
+        if not context.options.autotunes:
+            return build(a, b, choices[0])
+        plausible = [choice for choice in choices if shape.cost(choice) <= 10 * shape.cost(choices[0])]
+        fastest = tuning.fastest(context, optimize, (shape, sliding), build, [a, b], plausible, shape.has_fixed_filters)
+        return build(a, b, fastest)
 
     def rule(node: Node, a: Any = None, b: Any = None, *_: Any) -> Any:
         if node.primitive not in CONVOLUTIONS:
