@@ -1,6 +1,7 @@
 """Winograd's algorithm is for a network's layers only, and there it gives eager code's infinities and NaNs."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ from support import array, assert_close, draw
 
 import lamina
 from lamina import nn
-from lamina.compiler.passes import convolutions
+from lamina.compiler.passes import convolutions, layers
 from lamina.compiler.runtime import programs
+from lamina.core.primitive import PRIMITIVES
 from lamina.nn import functional as F
+from lamina.transforms.staging.fused import Fused
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +34,12 @@ def transformed(function, *operands):
     return [sum([x.params["dims"] == dims for x in ends]) for dims in ((2, 4), (2, 3))]
 
 
+@lamina.fused
+def relu(y):
+    """A user's op, which has only its name in common with Lamina's."""
+    return y.sqrt()
+
+
 LAYERS = [
     lambda y, x: y.relu(),
     lambda y, x: F.gelu(y + 1),
@@ -44,6 +53,7 @@ LAYERS = [
 OTHERS = [
     lambda y, x: y,
     lambda y, x: y.sqrt(),
+    lambda y, x: relu(y),
     lambda y, x: y == 0,
     lambda y, x: (y.relu(), y.bool()),
     lambda y, x: y + x,
@@ -66,7 +76,13 @@ def test_what_is_a_layer(use, is_tracked):
     assert transformed(lambda: use(F.conv2d(x, w, padding=1), x)) == [use in LAYERS, 0]
 
 
-@pytest.mark.parametrize(("end", "expected"), [(lamina.tanh, [1, 2]), (lamina.sqrt, [0, 0])])
+def test_every_op_that_the_pass_names_exists():
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("lamina.ops.")]
+    names = {x.name for module in modules for x in vars(module).values() if isinstance(x, Fused)}
+    assert {*layers._CONVOLUTIONS, *layers._ENDS, *layers._PASSAGES} <= {*names, *PRIMITIVES}
+
+
+@pytest.mark.parametrize(("end", "expected"), [(lamina.tanh, [1, 2]), (lamina.sqrt, [0, 0]), (relu, [0, 0])])
 def test_a_backward_program_knows_its_layers(end, expected):
     x, w = (lamina.empty(8, 8, n, n, device="meta", requires_grad=True) for n in (6, 3))
     y = end(F.conv2d(end(F.conv2d(x, w, padding=1)), w, padding=1))

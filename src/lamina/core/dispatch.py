@@ -201,6 +201,9 @@ class Op:
     has_many_results = False
     is_view = False
     is_composite = False
+    # Whether it is Lamina's own, whatever its name; and whether it is written to compute another op's gradients.
+    is_built_in = True
+    is_backward = False
     # Whether it is a composite that a user wrote, and whose derivative is that of its parts.
     is_users = False
 
@@ -248,7 +251,7 @@ def as_operand(name: str, operand: Any) -> Any:
 def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Plan:
     specs = [spec_of(operand) for operand in operands]
     graph, sizes, has_many_results = op.graph_for(specs, params)
-    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results))
+    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results, op=op))
 
 
 def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], out: Any, tracked: bool) -> Any:
@@ -313,7 +316,7 @@ def _plan_write(
             return None
     if aliases and not _can_overwrite(graph, [graph.inputs[position] for position, _ in aliases]):
         return None
-    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results, written, aliases))
+    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results, written, aliases, op=op))
 
 
 def _can_overwrite(graph: Graph, overwritten: list[Value]) -> bool:

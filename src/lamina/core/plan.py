@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Any]
+
+
+class Origin(Protocol):
+    """What a plan knows of the `Op` that it runs, or whose derived backward it runs."""
+
+    name: str
+    is_backward: bool
+    is_built_in: bool
 
 
 class Plan:
@@ -36,8 +44,10 @@ class Plan:
         "has_many_results",
         "has_work",
         "is_all_new",
+        "is_backward",
         "is_tracked",
         "name",
+        "op",
         "operands",
         "result_specs",
         "results",
@@ -59,8 +69,9 @@ class Plan:
         destinations: Sequence[Spec] = (),
         aliases: Sequence[tuple[int, int]] = (),
         is_tracked: bool = False,
+        op: Origin | None = None,
     ) -> None:
-        self.name = name
+        self.name, self.op, self.is_backward = name, op, op is not None and op.is_backward
         self.graph, self.sizes, self.has_many_results, self.is_tracked = graph, sizes, has_many_results, is_tracked
         device = common_device(name, [*operands, *destinations, *(value.spec for value in graph.outputs)])
         self.gives_number = device is None and not has_many_results

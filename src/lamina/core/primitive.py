@@ -24,7 +24,6 @@ class Primitive(Op):
 
     # Whether it can be part of a fused kernel.
     is_fusable = False
-    is_built_in = True
     # Whether it takes tens of instructions for each element.
     is_costly = False
     # The two that a schedule must know: `reshape` keeps the row-major order, and `positions` takes no memory.

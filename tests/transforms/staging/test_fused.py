@@ -1,4 +1,7 @@
+import numbers
 import random
+from collections.abc import Callable
+from typing import Annotated, Literal, NewType, Optional, TypeVar
 
 import pytest
 from support import assert_close, draw
@@ -182,3 +185,43 @@ def test_random_bodies_match_their_ops_one_by_one(seed, device):
             results_and_gradients(function, size, device), results_and_gradients(body, size, "reference")
         ):
             assert_close(got, expected)
+
+
+class TensorOptions:
+    pass
+
+
+Scalar = int | float
+OPERANDS = ["Tensor", "float", "lamina.Tensor | None", "lamina.nn.Parameter", "numbers.Number", "Scalar"]
+OPERANDS += ["Optional['Tensor']", "Annotated[float, int]", "NewType('Rate', float)", "TypeVar('T', bound=Tensor)"]
+STATIC = ["int", "bool | None", "TensorOptions", "tuple[float, float]", "Literal['float']", "Annotated[int, float]"]
+STATIC += ["Callable[[Tensor], Tensor]"]
+NAMES = {x.__name__: x for x in (numbers, Annotated, Callable, Literal, NewType, Optional, TypeVar)}
+
+
+def is_operand(annotation):
+    def function(x):
+        return x
+
+    function.__annotations__["x"] = annotation
+    return fused(function).is_operand == [True]
+
+
+@pytest.mark.parametrize("text", [*OPERANDS, *STATIC])
+def test_the_annotations_type_says_what_is_an_operand(text):
+    assert is_operand(eval(text, globals(), NAMES)) == is_operand(text) == is_operand(repr(text)) == (text in OPERANDS)
+
+
+def test_an_annotation_that_cannot_be_evaluated_goes_by_its_names():
+    assert all(map(is_operand, ["absent.Tensor", "Absent[Tensor, 'n']", "Operand | None", "a float"]))
+    assert not any(map(is_operand, ["absent.TensorOptions", "Absent['float']", "absent.dtype", "any size"]))
+
+
+def test_a_tuple_of_floats_is_static():
+    @fused
+    def clamped(x: Tensor, bounds: tuple[float, float], kind: Literal["float", "int"]):
+        return x.clamp(*bounds) if kind == "float" else x
+
+    x = draw(5)
+    for bounds in (-0.1, 0.1), (0.0, 0.5):
+        assert_close(clamped(x, bounds, "float"), x.clamp(*bounds))

@@ -60,7 +60,7 @@ class Derivative:
     `plain_backward` is not fused and takes no statistics, so that it can be differentiated in turn.
     """
 
-    name: str
+    op: Op
     has_many_results: bool
     results: int
     forward: Graph
@@ -79,9 +79,8 @@ class DerivedOp:
 
     def __init__(self, derivative: Derivative, sizes: Sequence[Any], operands: Sequence[Spec]) -> None:
         self.derivative, self.sizes = derivative, sizes
-        self.plan = Plan(
-            derivative.name, derivative.forward, sizes, operands, len(derivative.forward.outputs) > 1, is_tracked=True
-        )
+        op, forward = derivative.op, derivative.forward
+        self.plan = Plan(op.name, forward, sizes, operands, len(forward.outputs) > 1, is_tracked=True, op=op)
         self.results = self.plan.result_specs[: derivative.results]
 
     def record(self, operands: Sequence[Any], edges: Sequence[Edge | None]) -> Any:
@@ -101,13 +100,14 @@ class DerivedOp:
         return outputs[: derivative.results] if derivative.has_many_results else outputs[0]
 
     def plan_backward(self, arguments: list[Any], wanted: tuple[bool, ...], absent: tuple[int, ...]) -> Plan:
+        op = self.derivative.op
         graph, specs = self.derivative.backward(wanted, absent), [spec_of(x) for x in arguments]
         for value, spec in zip(graph.inputs, specs):
             if value.spec.dtype is not spec.dtype or substitute(value.spec.shape, self.sizes) != spec.shape:
-                raise AutogradError(f"{self.derivative.name}: a tensor that backward needs has since become {spec}")
-        return Plan(
-            f"{self.derivative.name}_backward", graph, self.sizes, specs, has_many_results=True, is_tracked=True
-        )
+                raise AutogradError(f"{op.name}: a tensor that backward needs has since become {spec}")
+        plan = Plan(f"{op.name}_backward", graph, self.sizes, specs, has_many_results=True, is_tracked=True, op=op)
+        plan.is_backward = True
+        return plan
 
 
 class DerivedNode(Node):
@@ -148,7 +148,7 @@ class DerivedNode(Node):
         return derivative.plain_backward.replay([*arguments[:first], *results, *cotangents], self.op.sizes)
 
     def name(self) -> str:
-        return backward_name(self.op.derivative.name)
+        return backward_name(self.op.derivative.op.name)
 
 
 class DirectNode(Node):

@@ -39,21 +39,22 @@ class Layers(NamedTuple):
 class _Step(NamedTuple):
     """An op, or its backward, with the numbers of the storages that the segment creates. None is any other."""
 
-    name: str
+    # None for a user's op, which may do anything under any name.
+    name: str | None
     plan: Plan
     reads: list[int | None]
     writes: list[tuple[int | None, Spec]]
 
     @property
-    def is_backward(self) -> bool:
-        return self.name != self.plan.name
+    def is_division(self) -> bool:
+        return self.name == "div" and not self.plan.is_backward
 
     @property
     def is_passage(self) -> bool:
         """A cast to integers would notice an error near zero, and a division by an image could magnify it."""
         if self.name not in _PASSAGES or not all(spec.dtype.is_floating_point for _, spec in self.writes[:1]):
             return False
-        return self.plan.name != "div" or all(size == 1 for size in self.plan.operands[1].shape[-2:])
+        return not self.is_division or all(size == 1 for size in self.plan.operands[1].shape[-2:])
 
 
 def _storage(reference: Reference) -> int | None:
@@ -65,7 +66,7 @@ def _steps(segment: Segment) -> Iterable[_Step]:
         start, fresh = destinations_start(plan), [(first + n, spec) for n, (spec, _) in enumerate(plan.fresh)]
         reads = [_storage(x) for x, _ in operands[:start]]
         writes = [(_storage(x), spec) for x, spec in operands[start:]]
-        yield _Step(plan.name.removesuffix("_backward"), plan, reads, [*writes, *fresh])
+        yield _Step(plan.op.name if plan.op and plan.op.is_built_in else None, plan, reads, [*writes, *fresh])
 
 
 def _by_image(steps: list[_Step], live: Iterable[int]) -> set[int]:
@@ -85,9 +86,9 @@ def _by_image(steps: list[_Step], live: Iterable[int]) -> set[int]:
             continue
         is_harmless = step.name in _ENDS or (step.is_passage and bool(fate))
         for position, storage in enumerate(step.reads):
-            is_divisor = step.plan.name == "div" and position == 1
+            is_divisor = step.is_division and position == 1
             only_ends[storage] = only_ends.get(storage, True) and is_harmless and not is_divisor
-        if step.name in _ENDS - _SAVING_RESULTS and step.plan.is_tracked and not step.is_backward:
+        if step.name in _ENDS - _SAVING_RESULTS and step.plan.is_tracked and not step.plan.is_backward:
             escaping.difference_update({step.reads[0]} - {None})  # it is the tape that keeps this alive
     return found
 
@@ -95,17 +96,17 @@ def _by_image(steps: list[_Step], live: Iterable[int]) -> set[int]:
 def _by_cotangent(steps: list[_Step]) -> set[int]:
     found, from_ends = set(), set[int | None]()
     for number, step in enumerate(steps):
-        if step.name in _CONVOLUTIONS and step.is_backward and step.reads[-1] in from_ends:
+        if step.name in _CONVOLUTIONS and step.plan.is_backward and step.reads[-1] in from_ends:
             found.add(number)
         passes_on = step.name in _PASSAGES and not from_ends.isdisjoint(step.reads)
-        if passes_on or (step.name in _ENDS and step.is_backward):
+        if passes_on or (step.name in _ENDS and step.plan.is_backward):
             from_ends.update([storage for storage, _ in step.writes if storage is not None])
     return found
 
 
 def find_layers(segment: Segment) -> Layers:
-    if not any(plan.name.startswith(_CONVOLUTIONS) for plan, *_ in segment.steps):
+    if not any(plan.op and plan.op.name in _CONVOLUTIONS for plan, *_ in segment.steps):
         return Layers(set(), set())
     steps = list(_steps(segment))
     by_image, by_cotangent = _by_image(steps, segment.live), _by_cotangent(steps)
-    return Layers({n for n in by_image if n in by_cotangent or not steps[n].is_backward}, by_cotangent)
+    return Layers({n for n in by_image if n in by_cotangent or not steps[n].plan.is_backward}, by_cotangent)

@@ -69,6 +69,9 @@ def attention_backward(
     return [(x.dtype, x.shape) for x in (query, key, value)]
 
 
+attention_backward.is_backward = True
+
+
 # A cache keeps this many positions together.
 PAGE = 64
 

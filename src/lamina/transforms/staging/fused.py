@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import re
+import numbers
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache, partial, update_wrapper
+from functools import cached_property, lru_cache, partial, update_wrapper
 from operator import itemgetter
-from types import MethodType, NoneType
-from typing import Any, TypeAlias, overload
+from types import MethodType, NoneType, UnionType
+from typing import Annotated, Any, ForwardRef, TypeAlias, Union, get_args, get_origin, overload
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -20,12 +20,35 @@ from lamina.core.tensor import Tensor
 from lamina.transforms.staging.captured_values import Surroundings, Watched, is_built_in
 from lamina.transforms.staging.recipes import fused_graph, order_keeping
 
-_OPERAND_ANNOTATION = re.compile(r"\b(Tensor|Operand|Number|float|_empty)\b")
+# What counts in an annotation that cannot be evaluated, as when its names are imported under `TYPE_CHECKING`.
+_OPERAND_NAMES = frozenset(("Tensor", "Operand", "Number", "float"))
+# Where the type is in a `type` alias, a `NewType`, a `TypeVar`, and jaxtyping's `Float[Tensor, "n"]`.
+_WRAPPED_TYPES = ("__value__", "__supertype__", "__bound__", "array_type")
 _OPERAND = ...
 # A key holds each static value's type, so that 1, 1.0 and True differ; for these, its text, as 0.0 equals -0.0.
 _SPELLED_OUT = {float, complex, tuple, list}
 
 _Picker: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+
+
+def _admits_operand(annotation: Any, namespace: dict[str, Any]) -> bool:
+    """Whether a tensor or a float is the annotation's type, or one in its union. A `tuple[float, float]` is neither."""
+    if isinstance(annotation, str | ForwardRef):
+        text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
+        try:
+            return _admits_operand(eval(text, namespace), namespace)
+        except SyntaxError:
+            return not _OPERAND_NAMES.isdisjoint(text.split())
+        except Exception:
+            return not _OPERAND_NAMES.isdisjoint(compile(text.strip(), "<annotation>", "eval").co_names)
+    if isinstance(annotation, type) and issubclass(annotation, Tensor):
+        return True
+    if (origin := get_origin(annotation)) in (Union, UnionType, Annotated):
+        types = get_args(annotation)[: 1 if origin is Annotated else None]
+    else:
+        types = tuple([getattr(annotation, name) for name in _WRAPPED_TYPES if hasattr(annotation, name)])
+    is_plain = any(annotation is x for x in (float, numbers.Number, inspect.Parameter.empty))
+    return is_plain or any(_admits_operand(x, namespace) for x in types)
 
 
 def _picker(positions: list[int]) -> _Picker:
@@ -34,11 +57,12 @@ def _picker(positions: list[int]) -> _Picker:
     return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-def _sorter(is_operand: list[bool], *types: type) -> tuple[_Picker, _Picker, tuple[Any, ...], _Picker | None, Any]:
+def _sorter(fused: Fused, *types: type) -> tuple[_Picker, _Picker, tuple[Any, ...], _Picker | None, Any]:
     """For arguments of these types, what picks the operands; what picks the static values, from the arguments and one
     `_OPERAND`; their types; what picks those that are spelled out, if there are any; and the op's params, if the types
     alone decide them.
     """
+    is_operand = fused.is_operand
     static = [position for position, can in enumerate(is_operand) if not can]
     operands = [position for position, can in enumerate(is_operand) if can and types[position] is not NoneType]
     marked = [len(types) if position in operands else position for position in range(len(types))]
@@ -62,14 +86,20 @@ class Fused(Watched):
         parameters = self.signature.parameters.values()
         if any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) or x.name == "out" for x in parameters):
             raise TypeError(f"{self.name}: a fused function cannot take *args, **kwargs or a parameter named out")
-        self.is_operand = [bool(_OPERAND_ANNOTATION.search(str(x.annotation))) for x in parameters]
-        self._sorter = lru_cache(256)(partial(_sorter, self.is_operand))
+        self._count, self._sorter = len(parameters), lru_cache(256)(partial(_sorter, self))
         self.op = _Bound(self)
         if not is_built_in(function):
             self._surroundings, self.op.is_users = Surroundings(function), True
+            self.op.is_built_in = False
+
+    @cached_property
+    def is_operand(self) -> list[bool]:
+        """For each parameter. Annotations are evaluated at the first call, since most functions are never called."""
+        namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
+        return [_admits_operand(x.annotation, namespace) for x in self.signature.parameters.values()]
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if kwargs or len(args) != len(self.is_operand):
+        if kwargs or len(args) != self._count:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = tuple(bound.arguments.values())
@@ -176,9 +206,10 @@ def fused(function: Callable[..., Any] | None = None, /, *, widen: bool = True) 
     Its body is traced once for all sizes, fused into as few kernels as possible, and cached; so is its backward, which
     is derived from the body. Under any other transform the body is simply inlined.
 
-    Parameters annotated as `Tensor` or `float`, or not at all, are operands: tensors, numbers whose values the body
-    cannot look at, or None. The others are static and hashable, and each value of them has its own trace. When a
-    value that the body reads from a closure, a global or an attribute has changed, the body is traced again.
+    Parameters annotated as `Tensor` or `float`, alone or in a union, or not at all, are operands: tensors, numbers
+    whose values the body cannot look at, or None. The others, such as an `int` or a `tuple[float, float]`, are static
+    and hashable, and each value of them has its own trace. When a value that the body reads from a closure, a global
+    or an attribute has changed, the body is traced again.
 
     With `widen`, 16-bit floats are computed in float32, and float32 results take the dtype of the first floating-point
     operand if that has 16 bits.

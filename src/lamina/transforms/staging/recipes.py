@@ -159,7 +159,7 @@ def _derive(
         return fused((_without_zero_terms(graph, seeds, absent) if absent else graph).pruned())
 
     return Derivative(
-        name=op.name,
+        op=op,
         has_many_results=isinstance(returned, tuple),
         results=len(results),
         forward=fused(_owning_results(Graph(inputs, forward.nodes, [*outputs, *statistics]), len(results))),

@@ -201,7 +201,7 @@ class TraceRecorder(Recorder):
     def segment(self, outputs: Sequence[Location]) -> Segment:
         """The steps, for roots that do not overlap."""
         segment = self._segment(sorted({x.number for x in outputs if x.is_created}))
-        if any(plan.name.endswith("_backward") for plan, *_ in segment.steps):
+        if any(plan.is_backward for plan, *_ in segment.steps):
             return segment
         # It only infers, whatever the grad mode.
         return segment._replace(steps=tuple([(_untracked(plan), *references) for plan, *references in segment.steps]))

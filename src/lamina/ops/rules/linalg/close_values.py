@@ -72,7 +72,7 @@ def _present(tensors: Optionals) -> list[Tensor]:
 class _Backward(Op):
     """The choice and the transposed JVP, as one fused op on what was saved and the cotangents that are `given`."""
 
-    is_composite = True
+    is_composite = is_backward = True
 
     def __init__(self, op: Op) -> None:
         self.op, self.name = op, f"{op.name}_backward"
