@@ -1,69 +1,92 @@
-"""Tensors inside tuples, lists, dicts and dataclasses: taking them out, and putting others in their places."""
+"""Pytrees: taking the leaves out of nested containers, and putting others in their places.
+
+For Lamina's transforms the containers are tuples, lists, dicts and dataclasses, and the leaves are the tensors.
+`torch.utils._pytree` gives `take_apart` its own containers and leaves.
+"""
 
 from __future__ import annotations
 
 from collections import OrderedDict, UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import fields, is_dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
 
 from lamina.core.tensor import Tensor
 
 
-class Nest(NamedTuple):
-    """A container, without its tensors. A part is a `Nest`, the class `Tensor` where one was, or any other value."""
+@dataclass
+class Nest:
+    """A container without its leaves, under PyTorch's names. For Lamina's transforms, the `context` is the keys.
 
-    kind: type
-    keys: tuple[Any, ...]
-    parts: tuple[Any, ...]
+    A child is a `Nest`, the class `Tensor` where one was, or any other value. A `Nest` without a `type` is a leaf too.
+    """
+
+    type: Any = None
+    context: Any = None
+    children_specs: tuple[Any, ...] = ()
+
+    def join(self, parts: list[Any]) -> Any:
+        """The container, with these parts."""
+        if issubclass(self.type, tuple | list):
+            return getattr(self.type, "_make", self.type)(parts)
+        if issubclass(self.type, dict):
+            return self.type(zip(self.context, parts))
+        instance = object.__new__(self.type)
+        for key, part in zip(self.context, parts):
+            object.__setattr__(instance, key, part)
+        return instance
 
 
-def _contents(value: Any) -> dict[Any, Any] | None:
+def _split(value: Any) -> tuple[Iterable[Any], tuple[Any, ...]] | None:
     if isinstance(value, tuple | list):
-        return dict(enumerate(value))
+        return value, tuple(range(len(value)))
     if type(value) in (dict, OrderedDict):
-        return value
-    if is_dataclass(type(value)):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
+        return value.values(), tuple(value)
+    if hasattr(type(value), "__dataclass_fields__") and not isinstance(value, Tensor):
+        keys = tuple([field.name for field in fields(value)])
+        return [getattr(value, key) for key in keys], keys
     return None
 
 
-def _path_to(path: str, kind: type, key: Any) -> str:
-    return f"{path}.{key}" if is_dataclass(kind) else f"{path}[{key!r}]"
+def take_apart(value: Any, split: Callable[[Any], Any], on_leaf: Callable[[Any], Any], kind: type[Nest] = Nest) -> Any:
+    """`split` gives a container's parts and context, or None for a leaf, in whose place goes what `on_leaf` gives."""
+    if (found := split(value)) is None:
+        return on_leaf(value)
+    return kind(type(value), found[1], tuple([take_apart(part, split, on_leaf, kind) for part in found[0]]))
 
 
-def take_apart(value: Any, path: str, tensors: list[tuple[str, Tensor]], check: Callable[[str, Any], None]) -> Any:
-    """The value without its tensors, which go to `tensors` with their paths. `check` sees each other leaf."""
-    if isinstance(value, Tensor):
-        tensors.append((path, value))
+def put_together(nest: Any, leaves: Iterator[Any]) -> Any:
+    if not isinstance(nest, Nest):
+        return next(leaves) if nest is Tensor else nest
+    return next(leaves) if nest.type is None else nest.join([put_together(x, leaves) for x in nest.children_specs])
+
+
+def flatten(value: Any) -> tuple[list[Tensor], Any]:
+    """A value's tensors, and the value without them."""
+    tensors: list[Tensor] = []
+
+    def on_leaf(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return leaf
+        tensors.append(leaf)
         return Tensor
-    if (contents := _contents(value)) is None:
-        check(path, value)
-        return value
-    parts = [take_apart(part, _path_to(path, type(value), key), tensors, check) for key, part in contents.items()]
-    return Nest(type(value), tuple(contents), tuple(parts))
+
+    return tensors, take_apart(value, _split, on_leaf)
 
 
-def put_together(nest: Any, tensors: Iterator[Tensor]) -> Any:
+def _children(nest: Nest, path: str) -> Iterable[tuple[str, Any]]:
+    """Each with its path."""
+    form = "{}.{}" if hasattr(nest.type, "__dataclass_fields__") else "{}[{!r}]"
+    return zip(map(partial(form.format, path), nest.context), nest.children_specs)
+
+
+def leaves_of(nest: Any, path: str) -> list[tuple[str, Any]]:
+    """The path of each leaf, and the class `Tensor` or the other value that is there."""
     if type(nest) is not Nest:
-        return next(tensors) if nest is Tensor else nest
-    kind, parts = nest.kind, [put_together(part, tensors) for part in nest.parts]
-    if issubclass(kind, tuple | list):
-        return getattr(kind, "_make", kind)(parts)
-    if issubclass(kind, dict):
-        return kind(zip(nest.keys, parts))
-    instance: Any = object.__new__(kind)
-    for key, part in zip(nest.keys, parts):
-        object.__setattr__(instance, key, part)
-    return instance
-
-
-def flatten(value: Any, path: str = "") -> tuple[list[str], list[Tensor], Any]:
-    """The paths of a value's tensors, the tensors, and the value without them."""
-    found: list[tuple[str, Tensor]] = []
-    nest = take_apart(value, path, found, lambda *_: None)
-    return [path for path, _ in found], [x for _, x in found], nest
+        return [(path, nest)]
+    return [leaf for where, child in _children(nest, path) for leaf in leaves_of(child, where)]
 
 
 def map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
@@ -74,7 +97,7 @@ def map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
         mapped = copy(value)
         mapped.data = map_tensors(value.data, function)
         return mapped
-    _, tensors, nest = flatten(value)
+    tensors, nest = flatten(value)
     return put_together(nest, map(function, tensors))
 
 
@@ -86,11 +109,11 @@ def match(nest: Any, value: Any, path: str, tensors: list[Tensor]) -> None:
     """Add a value's tensors to `tensors`. Raises `Mismatch` if anything else about it differs from `nest`."""
     if nest is Tensor and isinstance(value, Tensor):
         tensors.append(value)
-    elif type(nest) is Nest and type(value) is nest.kind and tuple(contents := _contents(value) or {}) == nest.keys:
-        for key, part in zip(nest.keys, nest.parts):
-            match(part, contents[key], _path_to(path, nest.kind, key), tensors)
+    elif type(nest) is Nest and type(value) is nest.type and (found := _split(value)) and found[1] == nest.context:
+        for (where, child), part in zip(_children(nest, path), found[0]):
+            match(child, part, where, tensors)
     elif not _is_same(nest, value):
-        raise Mismatch(path, _described(take_apart(value, path, [], lambda *_: None)), _described(nest))
+        raise Mismatch(path, _described(flatten(value)[1]), _described(nest))
 
 
 def spread(prefix: Any, nest: Any, path: str, is_exact: bool = False) -> Iterator[tuple[str, Any, Any]]:
@@ -98,15 +121,15 @@ def spread(prefix: Any, nest: Any, path: str, is_exact: bool = False) -> Iterato
 
     Tuples and lists stand for each other, and the order of a dict's keys does not matter.
     """
-    entries = _contents(prefix)
-    keys = set(nest.keys) if type(nest) is Nest else None
+    entries = (found := _split(prefix)) and dict(zip(found[1], found[0]))
+    keys = set(nest.context) if type(nest) is Nest else None
     if (is_exact and keys is not None) if entries is None else set(entries) != keys:
-        raise Mismatch(path, _described(flatten(prefix)[2]), _described(nest))
+        raise Mismatch(path, _described(flatten(prefix)[1]), _described(nest))
     if type(nest) is not Nest:
         yield path, nest, prefix
         return
-    for key, part in zip(nest.keys, nest.parts):
-        yield from spread(prefix if entries is None else entries[key], part, _path_to(path, nest.kind, key), is_exact)
+    for key, (where, child) in zip(nest.context, _children(nest, path)):
+        yield from spread(prefix if entries is None else entries[key], child, where, is_exact)
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -117,9 +140,9 @@ def _is_same(a: Any, b: Any) -> bool:
 def _described(nest: Any) -> str:
     if type(nest) is not Nest:
         return "a tensor" if nest is Tensor else repr(nest)
-    if issubclass(nest.kind, Sequence):
-        return f"a {nest.kind.__name__} of length {len(nest.keys)}"
-    return f"a {nest.kind.__name__} with the keys {list(nest.keys)}"
+    if issubclass(nest.type, Sequence):
+        return f"a {nest.type.__name__} of length {len(nest.context)}"
+    return f"a {nest.type.__name__} with the keys {list(nest.context)}"
 
 
 def tensors_in(value: Any, parents: tuple[int, ...] = ()) -> Iterator[Tensor]:

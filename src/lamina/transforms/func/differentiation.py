@@ -16,7 +16,7 @@ from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.transforms.func.linearization import forward_mode, recorded_forward_mode, reverse_mode
 from lamina.transforms.func.vmap import like
-from lamina.transforms.pytree import Mismatch, flatten, put_together, spread, take_apart
+from lamina.transforms.pytree import Mismatch, flatten, leaves_of, put_together, spread
 
 Argnums: TypeAlias = int | tuple[int, ...]
 
@@ -25,14 +25,14 @@ class Side:
     """The inputs of a function, or its outputs: where the tensors are, and their specs."""
 
     def __init__(self, name: str, path: str, value: Any) -> None:
-        def refuse(path: str, leaf: Any) -> None:
-            raise NotATensor(f"{name}: expected {path} to be a tensor, got {type(leaf).__name__}")
-
-        found: list[tuple[str, Tensor]] = []
-        self.name, self.path, self.nest = name, path, take_apart(value, path, found, refuse)
-        if not found:
+        tensors, self.nest = flatten(value)
+        self.name, self.path, self.paths, self.specs = name, path, list[str](), [x._spec for x in tensors]
+        for where, leaf in leaves_of(self.nest, path):
+            if leaf is not Tensor:
+                raise NotATensor(f"{name}: expected {where} to be a tensor, got {type(leaf).__name__}")
+            self.paths.append(where)
+        if not tensors:
             raise AutogradError(f"{name}: expected at least one tensor in {path}")
-        self.paths, self.specs = [path for path, _ in found], [x._spec for _, x in found]
 
     def require_differentiable(self) -> None:
         for path, spec in zip(self.paths, self.specs):
@@ -80,7 +80,7 @@ class Call:
 
     def __init__(self, name: str, func: Callable[..., Any], primals: Any, has_aux: bool, path: str = "primals") -> None:
         self.name, self.func, self.has_aux = name, func, has_aux
-        self.inputs, self.tensors = Side(name, path, primals), flatten(primals)[1]
+        self.inputs, self.tensors = Side(name, path, primals), flatten(primals)[0]
         self.inputs.require_differentiable()
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
@@ -90,11 +90,12 @@ class Call:
                 raise AutogradError(f"{self.name}: with has_aux, the function must return a tuple (output, aux)")
             output, aux = output
         self.outputs = Side(self.name, "output", output)
-        self.aux_paths, aux_tensors, self.aux_nest = flatten(aux)
-        return [*flatten(output)[1], *aux_tensors]
+        aux_tensors, self.aux_nest = flatten(aux)
+        self.aux_count = len(aux_tensors)
+        return [*flatten(output)[0], *aux_tensors]
 
     def padded(self, cotangents: Optionals) -> Optionals:
-        return [*cotangents, *[None] * len(self.aux_paths)]
+        return [*cotangents, *[None] * self.aux_count]
 
     def with_aux(self, results: Sequence[Tensor], *returned: Any) -> tuple[Any, ...]:
         aux = map(handed_out, results[len(self.outputs.specs) :])

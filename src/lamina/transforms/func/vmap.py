@@ -168,8 +168,8 @@ def _check_dims(role: str, dims: Any) -> None:
         _check_dims(role, part)
 
 
-def _dims_for(role: str, dims: Any, nest: Any, path: str) -> list[int | None]:
-    """A dimension or None for each tensor."""
+def _dims_for(role: str, dims: Any, nest: Any, path: str) -> tuple[list[str], list[int | None]]:
+    """For each tensor, its path, and a dimension or None."""
     try:
         leaves = list(spread(dims, nest, path))
     except Mismatch as mismatch:
@@ -180,7 +180,7 @@ def _dims_for(role: str, dims: Any, nest: Any, path: str) -> list[int | None]:
             raise ValueError(
                 f"vmap: {where} is of type {type(leaf).__name__}, not a tensor, so {role} needs None there"
             )
-    return [dim for _, leaf, dim in leaves if leaf is Tensor]
+    return [where for where, leaf, _ in leaves if leaf is Tensor], [dim for _, leaf, dim in leaves if leaf is Tensor]
 
 
 def _mapped_dim(path: str, x: Tensor, dim: int | None) -> int | None:
@@ -200,18 +200,18 @@ def _batch_size(paths: Sequence[str], tensors: Sequence[Tensor], dims: Sequence[
 
 
 def _run(vmap: Vmap, function: Any, tensors: Sequence[Tensor], dims: Sequence[int | None]) -> tuple[Any, ...]:
-    """The paths, values and nest of `function(*tensors)` for one chunk. Writes to mapped tensors are passed on."""
+    """The values and the nest of `function(*tensors)` for one chunk. Writes to mapped tensors are passed on."""
     items = [value_of(x) if dim is None else vmap.wrap(value_of(x), dim) for x, dim in zip(tensors, dims)]
     with vmap, Scope() as scope:
         arguments: list[Any] = [
             x if dim is None else scope.variable(item) for x, item, dim in zip(tensors, items, dims)
         ]
-        paths, results, nest = flatten(function(*arguments), "the result")
+        results, nest = flatten(function(*arguments))
         values = list(map(value_of, results))
     for x, argument, dim in zip(tensors, arguments, dims):
         if dim is not None and argument.was_written:
             overwrite(x, moved(vmap.items(argument.value), 0, dim))
-    return paths, values, nest
+    return values, nest
 
 
 def _gathered(path: str, vmaps: Sequence[Vmap], chunks: Sequence[Tensor], dim: int | None) -> Tensor:
@@ -262,8 +262,9 @@ def vmap(
 
     @like("vmap", func)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        paths, tensors, nest = flatten(args, "args")
-        dims = list(map(_mapped_dim, paths, tensors, _dims_for("in_dims", in_dims, nest, "args")))
+        tensors, nest = flatten(args)
+        paths, dims = _dims_for("in_dims", in_dims, nest, "args")
+        dims = list(map(_mapped_dim, paths, tensors, dims))
         size, draws = _batch_size(paths, tensors, dims), list[Draw]()
 
         def function(*tensors: Tensor) -> Any:
@@ -275,10 +276,10 @@ def vmap(
             parts = [
                 x if dim is None or count == size else x.narrow(dim, start, count) for x, dim in zip(tensors, dims)
             ]
-            paths, values, result_nest = _run(vmaps[-1], function, parts, dims)
+            values, result_nest = _run(vmaps[-1], function, parts, dims)
             chunks.append(values)
         is_lone = result_nest is Tensor and isinstance(out_dims, tuple) and len(out_dims) == 1
-        places = _dims_for("out_dims", out_dims[0] if is_lone else out_dims, result_nest, "the result")
+        paths, places = _dims_for("out_dims", out_dims[0] if is_lone else out_dims, result_nest, "the result")
         results = [_gathered(path, vmaps, parts, dim) for path, parts, dim in zip(paths, zip(*chunks), places)]
         return put_together(result_nest, map(handed_out, results))
 

@@ -30,7 +30,7 @@ from lamina.core.recording.tracing import Tracing, active_traces, note_used
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, alias, allocate, make_tensor
 from lamina.transforms.func.linearization import is_transforming
-from lamina.transforms.pytree import Mismatch, flatten, match, put_together, take_apart
+from lamina.transforms.pytree import Mismatch, flatten, leaves_of, match, put_together
 from lamina.transforms.staging.compile import options_from
 from lamina.transforms.staging.trace_gradients import Gradients, TracedCall, histories_lock, with_histories
 from lamina.transforms.staging.trace_memory import Holders, overlapping
@@ -77,14 +77,10 @@ def _names(function: Callable[..., Any], count: int) -> list[str]:
     return [*names[:count], *[f"inputs[{number}]" for number in range(len(names), count)]]
 
 
-def _check_input(path: str, value: Any) -> None:
-    if isinstance(value, np.ndarray):
-        raise TypeError(f"trace: argument {path} is a NumPy array; pass lamina.from_numpy of it")
-
-
-def _check_result(path: str, value: Any) -> None:
-    if not (value is None or isinstance(value, Number | np.generic | str | bytes | DType | Device)):
-        raise TypeError(f"trace: {path} is a {type(value).__name__}; return tensors, in tuples, lists or dicts")
+def _check_results(nest: Any) -> None:
+    for path, x in leaves_of(nest, "result"):
+        if not (x is None or x is Tensor or isinstance(x, Number | np.generic | str | bytes | DType | Device)):
+            raise TypeError(f"trace: {path} is a {type(x).__name__}; return tensors, in tuples, lists or dicts")
 
 
 def _has_strides(spec: Spec, strides: Sequence[int]) -> bool:
@@ -106,7 +102,7 @@ def _called(function: Callable[..., Any], nests: Sequence[Any], tensors: Sequenc
 
 
 def _flat_results(function: Callable[..., Any], nests: Sequence[Any], tensors: Sequence[Tensor]) -> list[Tensor]:
-    return flatten(_called(function, nests, tensors))[1]
+    return flatten(_called(function, nests, tensors))[0]
 
 
 def _described(segment: Segment) -> list[Any]:
@@ -121,10 +117,14 @@ class Traced:
         name = getattr(function, "__name__", type(function).__name__)
         self._name, self._options, self._key = f"trace({name})", options, object()
         self._function, self._names = function, _names(function, len(inputs))
-        examples: list[tuple[str, Tensor]] = []
-        self._nests = [take_apart(x, path, examples, _check_input) for path, x in zip(self._names, inputs)]
-        self._paths, self._specs = [path for path, _ in examples], [_dense(x._spec) for _, x in examples]
-        self._tracks = [x.requires_grad for _, x in examples]
+        examples, nest = flatten(tuple(inputs))
+        self._nests = nest.children_specs
+        leaves = [leaf for each, name in zip(self._nests, self._names) for leaf in leaves_of(each, name)]
+        for path, leaf in leaves:
+            if isinstance(leaf, np.ndarray):
+                raise TypeError(f"trace: argument {path} is a NumPy array; pass lamina.from_numpy of it")
+        self._paths = [path for path, leaf in leaves if leaf is Tensor]
+        self._specs, self._tracks = [_dense(x._spec) for x in examples], [x.requires_grad for x in examples]
         self._flat_specs = self._specs if all(nest is Tensor for nest in self._nests) else None
         self._was_tracking = state.grad_enabled
         self._record(recorder := TraceRecorder(name))
@@ -141,10 +141,10 @@ class Traced:
     def _traced_by(self, recorder: TraceRecorder) -> tuple[Any, list[Location], list[bool]]:
         """The results' nest, where they lie, and which require a gradient."""
         stand_ins = list(map(recorder.stand_in, self._specs, self._tracks))
-        results: list[tuple[str, Tensor]] = []
         with recorder.recording(), GradMode(self._was_tracking):
-            nest = take_apart(_called(self._function, self._nests, stand_ins), "result", results, _check_result)
-            values = [plain(x) for _, x in results]
+            results, nest = flatten(_called(self._function, self._nests, stand_ins))
+            _check_results(nest)
+            values = list(map(plain, results))
             requirements = [x.requires_grad for x in values]
             recorder.tracks_writes = any(x.requires_grad and not x.is_leaf for x in stand_ins)
         return nest, [recorder.locate(x) for x in values], requirements

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict, deque, namedtuple
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
+
+from lamina.transforms.pytree import Nest, put_together, take_apart
 
 PyTree: TypeAlias = Any
 Context: TypeAlias = Any
@@ -53,13 +54,8 @@ def _node_for(kind: type | None) -> NodeDef | None:
     return SUPPORTED_NODES.get(kind) or (_NAMED if issubclass(kind, tuple) and hasattr(kind, "_fields") else None)
 
 
-@dataclass
-class TreeSpec:
+class TreeSpec(Nest):
     """A tree without its leaves. A leaf's `type` is None."""
-
-    type: type | None = None
-    context: Context = None
-    children_specs: tuple[TreeSpec, ...] = ()
 
     @property
     def num_leaves(self) -> int:
@@ -71,7 +67,7 @@ class TreeSpec:
     def unflatten(self, leaves: Iterable[Any]) -> PyTree:
         if len(leaves := list(leaves)) != self.num_leaves:
             raise ValueError(f"tree_unflatten: got {len(leaves)} leaves for a tree with {self.num_leaves}")
-        return self._build(iter(leaves))
+        return put_together(self, iter(leaves))
 
     def flatten_up_to(self, tree: PyTree) -> list[Any]:
         """What `tree` has in the places of this one's leaves."""
@@ -84,10 +80,8 @@ class TreeSpec:
             raise ValueError(f"expected a tree like {self}, got {tree_structure(tree)}")
         return [leaf for child, part in zip(self.children_specs, parts) for leaf in child.flatten_up_to(part)]
 
-    def _build(self, leaves: Iterator[Any]) -> PyTree:
-        if (node := _node_for(self.type)) is None:
-            return next(leaves)
-        return node.unflatten_fn([child._build(leaves) for child in self.children_specs], self.context)
+    def join(self, parts: list[Any]) -> PyTree:
+        return SUPPORTED_NODES.get(self.type, _NAMED).unflatten_fn(parts, self.context)
 
 
 class LeafSpec(TreeSpec):
@@ -100,15 +94,15 @@ def _get_node_type(tree: PyTree) -> Any:
 
 def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, is_leaf, leaves)
 
+    def split(x: Any) -> Any:
+        return None if (is_leaf and is_leaf(x)) or (node := _node_for(type(x))) is None else node.flatten_fn(x)
 
-def _take_apart(tree: PyTree, is_leaf: IsLeaf, leaves: list[Any]) -> TreeSpec:
-    if (is_leaf and is_leaf(tree)) or (node := _node_for(type(tree))) is None:
-        leaves.append(tree)
+    def on_leaf(x: Any) -> TreeSpec:
+        leaves.append(x)
         return LeafSpec()
-    parts, context = node.flatten_fn(tree)
-    return TreeSpec(type(tree), context, tuple(_take_apart(part, is_leaf, leaves) for part in parts))
+
+    return leaves, take_apart(tree, split, on_leaf, TreeSpec)
 
 
 def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> PyTree:
