@@ -2,6 +2,8 @@
 
 import os
 
+from lamina.base.user_code import LAMINA, package_of
+
 
 def hide_own_frames(error: BaseException) -> bool:
     """Drop Lamina's frames from the end of an error's traceback, and give whether that was all of them.
@@ -12,7 +14,7 @@ def hide_own_frames(error: BaseException) -> bool:
         return False
     entry, last_of_users = error.__traceback__, None
     while entry is not None:
-        if str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] != "lamina":
+        if package_of(entry.tb_frame) != LAMINA:
             last_of_users = entry
         entry = entry.tb_next
     if last_of_users is None:

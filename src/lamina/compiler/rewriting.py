@@ -10,6 +10,7 @@ from typing import Any
 from lamina.base.signals import intercepted
 from lamina.compiler.capture import Capture, Placeholder
 from lamina.compiler.options import Options
+from lamina.core import primitives as p
 from lamina.core.device import device as Device
 from lamina.core.dispatch import unobserved
 from lamina.core.graphs.extent import substitute
@@ -75,6 +76,10 @@ class Rewriter(Capture):
 def operands_of(node: Node) -> list[Any]:
     """A node's inputs, to be passed to primitives again."""
     return [value.constant if value.is_literal else Placeholder(value) for value in node.inputs]
+
+
+def is_launched(node: Node) -> bool:
+    return not node.primitive.is_view and node.primitive is not p.positions
 
 
 def roots(graph: Graph) -> dict[Value, Value]:

@@ -38,10 +38,6 @@ class Segment(NamedTuple):
             created += len(plan.fresh)
 
 
-def destinations_start(plan: Plan) -> int:
-    return len(plan.graph.inputs)
-
-
 def resolve(arguments: Sequence[Any], created: dict[int, Storage], reference: Reference, spec: Spec) -> Any:
     """The tensor or the number that a step's reference stands for."""
     if isinstance(reference, tuple):
@@ -68,7 +64,7 @@ def replay(
     failure: Exception | None = None
     for number, (plan, operands, first) in enumerate(steps):
         used = {x[0] for x, _ in operands if isinstance(x, tuple)}
-        if failure is None or (used <= created.keys() and not operands[destinations_start(plan) :]):
+        if failure is None or (used <= created.keys() and not operands[len(plan.operands) :]):
             try:
                 results = execute(plan, list(starmap(find, operands)))
                 for index, (position, _, _) in enumerate(plan.results):

@@ -8,7 +8,7 @@ import numpy as np
 
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
-from lamina.compiler.segment import Segment, destinations_start, replay, resolve
+from lamina.compiler.segment import Segment, replay, resolve
 from lamina.core import dtypes
 from lamina.core.errors import VALUE_ERRORS
 from lamina.core.memory.numpy_views import Array, as_array
@@ -38,7 +38,7 @@ def _with_own_copies(segment: Segment, arguments: list[Any]) -> list[Any]:
 def _results(segment: Segment, arguments: list[Any], created: dict[int, Storage], step: Any) -> list[Tensor]:
     """What one step made or wrote, as far as it is still there."""
     plan, operands, first = step
-    places: list[tuple[Any, Spec]] = operands[destinations_start(plan) :]
+    places: list[tuple[Any, Spec]] = operands[len(plan.operands) :]
     places += [((first + at - len(operands), offset), spec) for at, offset, spec in plan.results if at >= len(operands)]
     return [resolve(arguments, created, x, spec) for x, spec in places if type(x) is int or x[0] in segment.live]
 
@@ -74,7 +74,7 @@ def _first_steps(segment: Segment, count: int) -> Segment:
     used = {x for _, operands, _ in steps for x, _ in operands}
     groups = [[(number, offset) for number, offset in group if number in used] for group in segment.written]
     plan, _, first = steps[-1]
-    rewritten = [x[0] for x, _ in steps[-1][1][destinations_start(plan) :] if isinstance(x, tuple)]
+    rewritten = [x[0] for x, _ in steps[-1][1][len(plan.operands) :] if isinstance(x, tuple)]
     live = sorted({*rewritten, *range(first, first + len(plan.fresh))})
     return Segment(segment.steps[:count], tuple(live), tuple([tuple(group) for group in groups if group]))
 

@@ -44,7 +44,7 @@ def _split(value: Any) -> tuple[Iterable[Any], tuple[Any, ...]] | None:
         return value, tuple(range(len(value)))
     if type(value) in (dict, OrderedDict):
         return value.values(), tuple(value)
-    if hasattr(type(value), "__dataclass_fields__") and not isinstance(value, Tensor):
+    if not isinstance(value, Tensor) and hasattr(type(value), "__dataclass_fields__"):
         keys = tuple([field.name for field in fields(value)])
         return [getattr(value, key) for key in keys], keys
     return None
@@ -82,13 +82,6 @@ def _children(nest: Nest, path: str) -> Iterable[tuple[str, Any]]:
     return zip(map(partial(form.format, path), nest.context), nest.children_specs)
 
 
-def leaves_of(nest: Any, path: str) -> list[tuple[str, Any]]:
-    """The path of each leaf, and the class `Tensor` or the other value that is there."""
-    if type(nest) is not Nest:
-        return [(path, nest)]
-    return [leaf for where, child in _children(nest, path) for leaf in leaves_of(child, where)]
-
-
 def map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
     """A nest like this one, with `function` of each of its tensors."""
     if isinstance(value, Tensor):
@@ -119,7 +112,8 @@ def match(nest: Any, value: Any, path: str, tensors: list[Tensor]) -> None:
 def spread(prefix: Any, nest: Any, path: str, is_exact: bool = False) -> Iterator[tuple[str, Any, Any]]:
     """Each leaf of `nest` with its path, and the leaf of `prefix` that is in its place or, unless `is_exact`, above.
 
-    Tuples and lists stand for each other, and the order of a dict's keys does not matter.
+    Tuples and lists stand for each other, and the order of a dict's keys does not matter. A `prefix` of None
+    just lists the leaves.
     """
     entries = (found := _split(prefix)) and dict(zip(found[1], found[0]))
     keys = set(nest.context) if type(nest) is Nest else None

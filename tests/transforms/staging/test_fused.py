@@ -9,6 +9,7 @@ from support import assert_close, draw
 import lamina
 from lamina import Tensor, fused
 from lamina.autograd import grad, gradcheck, gradgradcheck
+from lamina.compat.lacking import stand_in
 from lamina.kernel.jit import kernels
 
 
@@ -215,6 +216,10 @@ def test_the_annotations_type_says_what_is_an_operand(text):
 def test_an_annotation_that_cannot_be_evaluated_goes_by_its_names():
     assert all(map(is_operand, ["absent.Tensor", "Absent[Tensor, 'n']", "Operand | None", "a float"]))
     assert not any(map(is_operand, ["absent.TensorOptions", "Absent['float']", "absent.dtype", "any size"]))
+
+
+def test_a_stand_in_for_what_lamina_lacks_is_static():
+    assert not is_operand(stand_in("torch.Absent", "Lamina lacks it"))
 
 
 def test_a_tuple_of_floats_is_static():

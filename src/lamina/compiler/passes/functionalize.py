@@ -13,7 +13,7 @@ from lamina.compiler.capture import Placeholder
 from lamina.compiler.passes.layers import find_layers
 from lamina.compiler.passes.layouts import CONVOLUTIONS
 from lamina.compiler.rewriting import Rewriter
-from lamina.compiler.segment import Reference, Segment, destinations_start
+from lamina.compiler.segment import Reference, Segment
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.graphs.graph import Graph, Node
@@ -204,7 +204,7 @@ class _Functionalizer:
             params = node.params_for(plan.sizes)
             return node.primitive(*inputs, **params | {"sliding": params["sliding"]._replace(is_layer=True)})
 
-        sources, destinations = operands[: destinations_start(plan)], operands[destinations_start(plan) :]
+        sources, destinations = operands[: len(plan.operands)], operands[len(plan.operands) :]
         values = [self.read(*x) for x in sources]
         results = self.rewriter.copy(plan.graph.unfused or plan.graph, values, plan.sizes, mark_layer)
         for (reference, spec), result in zip(destinations, results):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lamina.compiler.segment import Reference, Segment, destinations_start
+from lamina.compiler.segment import Reference, Segment
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
 
@@ -63,7 +63,7 @@ def _storage(reference: Reference) -> int | None:
 
 def _steps(segment: Segment) -> Iterable[_Step]:
     for plan, operands, first in segment.walk():
-        start, fresh = destinations_start(plan), [(first + n, spec) for n, (spec, _) in enumerate(plan.fresh)]
+        start, fresh = len(plan.operands), [(first + n, spec) for n, (spec, _) in enumerate(plan.fresh)]
         reads = [_storage(x) for x, _ in operands[:start]]
         writes = [(_storage(x), spec) for x, spec in operands[start:]]
         yield _Step(plan.op.name if plan.op and plan.op.is_built_in else None, plan, reads, [*writes, *fresh])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from lamina.compiler.rewriting import Context, roots
+from lamina.compiler.rewriting import Context, is_launched, roots
 from lamina.core import primitives as p
 from lamina.core.graphs.graph import Graph, Hints, Node
 
@@ -66,9 +66,7 @@ def enclose(graph: Graph) -> Graph:
 def fuse_epilogues(graph: Graph) -> Graph:
     """Mark each product whose result the next kernel goes through element by element."""
     root, nodes = roots(graph), list(graph.nodes)
-    launched = [
-        number for number, node in enumerate(nodes) if not node.primitive.is_view and node.primitive is not p.positions
-    ]
+    launched = [number for number, node in enumerate(nodes) if is_launched(node)]
     for number, following in pairwise(launched):
         product, kernel = nodes[number], nodes[following]
         if product.primitive in (p.contract, p.convolution) and kernel.primitive is p.fusion:

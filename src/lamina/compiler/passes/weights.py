@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from lamina.compiler.rewriting import Context, Rewriter, roots
+from lamina.compiler.rewriting import Context, Rewriter, is_launched, roots
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.graphs.graph import Graph, Node, Value
@@ -66,7 +66,7 @@ def fold_constants(graph: Graph) -> tuple[Graph, list[Graph]]:
     for node in graph.nodes:
         if any(x in varying for x in node.inputs):
             varying.update(node.outputs)
-        is_heavy = not (node.primitive.is_fusable or node.primitive.is_view or node.primitive is p.positions)
+        is_heavy = is_launched(node) and not node.primitive.is_fusable
         if node.primitive is p.frozen or (is_heavy and node.outputs[0] not in varying):
             cuts += node.outputs
     nodes, read = graph.needed_for(graph.outputs, cuts)

@@ -10,9 +10,9 @@ from collections import Counter
 
 from lamina.compiler.passes.functionalize import can_fail
 from lamina.compiler.passes.layouts import hinted
-from lamina.compiler.rewriting import roots
+from lamina.compiler.rewriting import is_launched, roots
 from lamina.core import primitives as p
-from lamina.core.graphs.graph import Graph, Node, Value
+from lamina.core.graphs.graph import Graph, Value
 from lamina.core.primitives.host import HostPrimitive
 
 
@@ -78,12 +78,8 @@ def write_back(graph: Graph, written: list[int], *, in_place: bool) -> Graph:
         if start is not None and start.inputs[0] is old and uses.may_write_at(uses.made_at[first]):
             nodes[uses.made_at[first]] = hinted(start, in_place=True)
         number = uses.made_at.get(new)
-        is_direct = in_place and number is not None and _is_launched(nodes[number]) and counts[new] == 1
+        is_direct = in_place and number is not None and is_launched(nodes[number]) and counts[new] == 1
         if new is not old and not (is_direct and uses.may_write_at(number) and uses.can_replace(old, number)):  # type: ignore[arg-type]
             outputs[index] = copied(new)
             counts[new] -= 1
     return Graph(graph.inputs, nodes, outputs)
-
-
-def _is_launched(node: Node) -> bool:
-    return not node.primitive.is_view and node.primitive is not p.positions

@@ -16,7 +16,7 @@ from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.transforms.func.linearization import forward_mode, recorded_forward_mode, reverse_mode
 from lamina.transforms.func.vmap import like
-from lamina.transforms.pytree import Mismatch, flatten, leaves_of, put_together, spread
+from lamina.transforms.pytree import Mismatch, flatten, put_together, spread
 
 Argnums: TypeAlias = int | tuple[int, ...]
 
@@ -24,10 +24,10 @@ Argnums: TypeAlias = int | tuple[int, ...]
 class Side:
     """The inputs of a function, or its outputs: where the tensors are, and their specs."""
 
-    def __init__(self, name: str, path: str, value: Any) -> None:
-        tensors, self.nest = flatten(value)
-        self.name, self.path, self.paths, self.specs = name, path, list[str](), [x._spec for x in tensors]
-        for where, leaf in leaves_of(self.nest, path):
+    def __init__(self, name: str, path: str, tensors: list[Tensor], nest: Any) -> None:
+        self.name, self.path, self.nest = name, path, nest
+        self.paths, self.specs = list[str](), [x._spec for x in tensors]
+        for where, leaf, _ in spread(None, nest, path):
             if leaf is not Tensor:
                 raise NotATensor(f"{name}: expected {where} to be a tensor, got {type(leaf).__name__}")
             self.paths.append(where)
@@ -80,7 +80,8 @@ class Call:
 
     def __init__(self, name: str, func: Callable[..., Any], primals: Any, has_aux: bool, path: str = "primals") -> None:
         self.name, self.func, self.has_aux = name, func, has_aux
-        self.inputs, self.tensors = Side(name, path, primals), flatten(primals)[0]
+        self.tensors, nest = flatten(primals)
+        self.inputs = Side(name, path, self.tensors, nest)
         self.inputs.require_differentiable()
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
@@ -89,10 +90,9 @@ class Call:
             if not isinstance(output, tuple) or len(output) != 2:
                 raise AutogradError(f"{self.name}: with has_aux, the function must return a tuple (output, aux)")
             output, aux = output
-        self.outputs = Side(self.name, "output", output)
-        aux_tensors, self.aux_nest = flatten(aux)
-        self.aux_count = len(aux_tensors)
-        return [*flatten(output)[0], *aux_tensors]
+        (results, nest), (aux_tensors, self.aux_nest) = flatten(output), flatten(aux)
+        self.outputs, self.aux_count = Side(self.name, "output", results, nest), len(aux_tensors)
+        return [*results, *aux_tensors]
 
     def padded(self, cotangents: Optionals) -> Optionals:
         return [*cotangents, *[None] * self.aux_count]

@@ -44,7 +44,6 @@ def _as_vector(x: Tensor) -> Array:
 def _write(x: Tensor, vector: Array) -> Tensor:
     """Set the values as a write to `.data` would, so that tensors saved for backward stay valid."""
     assign(x, (vector.view(np.complex128) if x.dtype.is_complex else vector).reshape(x.shape))
-    x._storage.writes += 1
     return x
 
 

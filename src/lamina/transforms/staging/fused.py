@@ -46,7 +46,7 @@ def _admits_operand(annotation: Any, namespace: dict[str, Any]) -> bool:
     if (origin := get_origin(annotation)) in (Union, UnionType, Annotated):
         types = get_args(annotation)[: 1 if origin is Annotated else None]
     else:
-        types = tuple([getattr(annotation, name) for name in _WRAPPED_TYPES if hasattr(annotation, name)])
+        types = tuple([getattr(annotation, name) for name in _WRAPPED_TYPES if name in dir(annotation)])
     is_plain = any(annotation is x for x in (float, numbers.Number, inspect.Parameter.empty))
     return is_plain or any(_admits_operand(x, namespace) for x in types)
 

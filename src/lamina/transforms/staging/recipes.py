@@ -14,6 +14,7 @@ from lamina.base.bounded_cache import BoundedCache
 from lamina.base.signals import intercepted
 from lamina.compiler.capture import Capture, Placeholder
 from lamina.compiler.passes.fusion import fuse, without_detach
+from lamina.compiler.rewriting import roots
 from lamina.core import primitives as p
 from lamina.core.device import resolve
 from lamina.core.dispatch import Op, unobserved
@@ -70,13 +71,11 @@ def _recipe(
 def _owning_results(graph: Graph, count: int) -> Graph:
     """Copy those of the first `count` results that would share memory with an operand or with another result."""
     graph = without_detach(graph)
-    sources = {value: node.inputs[0] for node in graph.nodes if node.primitive.is_view for value in node.outputs}
+    viewed = roots(graph)
     nodes, outputs, taken = list(graph.nodes), list(graph.outputs), {*graph.inputs, *graph.outputs[count:]}
-    for index, root in enumerate(outputs[:count]):
-        while root in sources:
-            root = sources[root]
-        if root in taken:
-            nodes.append(p.convert.node([outputs[index]], {"dtype": outputs[index].spec.dtype}))
+    for index, x in enumerate(outputs[:count]):
+        if (root := viewed.get(x, x)) in taken:
+            nodes.append(p.convert.node([x], {"dtype": x.spec.dtype}))
             outputs[index] = nodes[-1].outputs[0]
         taken.add(root)
     return Graph(graph.inputs, nodes, outputs)

@@ -30,10 +30,10 @@ from lamina.core.recording.tracing import Tracing, active_traces, note_used
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, alias, allocate, make_tensor
 from lamina.transforms.func.linearization import is_transforming
-from lamina.transforms.pytree import Mismatch, flatten, leaves_of, match, put_together
+from lamina.transforms.pytree import Mismatch, flatten, match, put_together, spread
 from lamina.transforms.staging.compile import options_from
 from lamina.transforms.staging.trace_gradients import Gradients, TracedCall, histories_lock, with_histories
-from lamina.transforms.staging.trace_memory import Holders, overlapping
+from lamina.transforms.staging.trace_memory import ClosedOver, overlapping
 from lamina.transforms.staging.trace_recorder import Location, TraceError, TraceRecorder, group_of
 
 # Kept here and not on the function, so that they go when a setting that plans depend on changes.
@@ -78,7 +78,7 @@ def _names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def _check_results(nest: Any) -> None:
-    for path, x in leaves_of(nest, "result"):
+    for path, x, _ in spread(None, nest, "result"):
         if not (x is None or x is Tensor or isinstance(x, Number | np.generic | str | bytes | DType | Device)):
             raise TypeError(f"trace: {path} is a {type(x).__name__}; return tensors, in tuples, lists or dicts")
 
@@ -119,19 +119,19 @@ class Traced:
         self._function, self._names = function, _names(function, len(inputs))
         examples, nest = flatten(tuple(inputs))
         self._nests = nest.children_specs
-        leaves = [leaf for each, name in zip(self._nests, self._names) for leaf in leaves_of(each, name)]
-        for path, leaf in leaves:
+        leaves = [leaf for each, name in zip(self._nests, self._names) for leaf in spread(None, each, name)]
+        for path, leaf, _ in leaves:
             if isinstance(leaf, np.ndarray):
                 raise TypeError(f"trace: argument {path} is a NumPy array; pass lamina.from_numpy of it")
-        self._paths = [path for path, leaf in leaves if leaf is Tensor]
+        self._paths = [path for path, leaf, _ in leaves if leaf is Tensor]
         self._specs, self._tracks = [_dense(x._spec) for x in examples], [x.requires_grad for x in examples]
         self._flat_specs = self._specs if all(nest is Tensor for nest in self._nests) else None
         self._was_tracking = state.grad_enabled
         self._record(recorder := TraceRecorder(name))
         self._written = [number for number, root in enumerate(self._roots) if root.versions]
         closed = [root.origin for root in self._roots[len(examples) :]]
-        self._holders = Holders(closed, list(recorder.used.values()))
-        self._was_tracked = weakref.WeakValueDictionary({id(x): x for x in self._holders.tracked()})
+        self._closed_over = ClosedOver(closed, list(recorder.used.values()))
+        self._was_tracked = weakref.WeakValueDictionary({id(x): x for x in self._closed_over.tracked()})
         flat = partial(_flat_results, function, self._nests)
         self._gradients = Gradients(name, flat, partial(Traced, options=options))
         self._settle(closed, Tracing.rebindings)
@@ -179,13 +179,13 @@ class Traced:
         if is_transforming():  # the program has forgotten `detach`, `no_grad` and every backward of a user's
             return self._in_python(self._matched(inputs), inputs)
         if self._rebindings != (rebindings := Tracing.rebindings):
-            self._settle(self._holders.followed(self._name, self._closed), rebindings)
+            self._settle(self._closed_over.followed(self._name, self._closed), rebindings)
         fits = [getattr(x, "_spec", None) for x in inputs] == self._flat_specs
         fits = fits and not (self._written and any(x._is_signed for x in inputs))
         given = inputs if fits else self._matched(inputs)
         if state.grad_enabled:
             with histories_lock:
-                if (held := self._holders.tracked()) or any(x.requires_grad for x in given):
+                if (held := self._closed_over.tracked()) or any(x.requires_grad for x in given):
                     return self._on_tape(given, inputs, held)
         results = self._computed(given, fits)
         return results[0] if self._result_nest is Tensor else put_together(self._result_nest, iter(results))
@@ -196,7 +196,7 @@ class Traced:
         return self._function(*inputs)
 
     def _computed(self, given: Sequence[Tensor], fits: bool = False) -> list[Tensor]:
-        for x in [*given, *self._holders.alive()] if active_traces else ():
+        for x in [*given, *self._closed_over.alive()] if active_traces else ():
             note_used(x)
         tensors = given if fits else list(map(self._fitted, self._paths, given, self._specs))
         origins = [*tensors, *self._closed]
@@ -239,14 +239,16 @@ class Traced:
 
     def _check_unchanged(self) -> None:
         """Record the function again. Ops choose plans by what requires a gradient, so that is set as it was."""
-        switched = [x for x in self._holders.alive() if x.requires_grad != (id(x) in self._was_tracked)]
+        switched = [x for x in self._closed_over.alive() if x.requires_grad != (id(x) in self._was_tracked)]
         with with_histories(switched, [alias(x).requires_grad_(not x.requires_grad) for x in switched]):
             _, results, _ = self._traced_by(recorder := TraceRecorder(self._gradients.name))
         if not (
             [x[:3] for x in results] == [x[:3] for x in self._results]
             and repr(recorder.sources()) == repr(self._sources)
             and _described(recorder.segment(results)) == _described(self._segment)
-            and self._holders.are_in_place(self._closed, [root.origin for root in recorder.roots[len(self._specs) :]])
+            and self._closed_over.are_in_place(
+                self._closed, [root.origin for root in recorder.roots[len(self._specs) :]]
+            )
         ):
             raise TraceError(
                 f"{self._name}: the function no longer does what it did when it was traced, "
@@ -283,11 +285,6 @@ class Traced:
         with unobserved():
             return overwrite(allocate(spec), x)
 
-    def _check_writes(self, given: Sequence[Tensor], origins: Sequence[Tensor]) -> None:
-        for number in self._written:
-            if number < len(given) and origins[number] is not given[number]:
-                check_writable(self._name, given[number]._spec)
-
     def _check_copies(self, given: Sequence[Tensor], origins: Sequence[Tensor]) -> None:
         """A copy would not see a write through another root, nor that root a write to the copy."""
         actual = [*given, *self._closed]
@@ -311,7 +308,9 @@ class Traced:
         self, given: Sequence[Tensor], origins: list[Tensor], arguments: list[Any], created: dict[int, Storage]
     ) -> None:
         segment, written = self._segment, [origins[number] for number in self._written]
-        self._check_writes(given, origins)
+        for number in self._written:
+            if number < len(given) and origins[number] is not given[number]:
+                check_writable(self._name, given[number]._spec)
         self._check_copies(given, origins)
         storages = self._closed_storages.union([x._storage for x in origins[: len(given)]])
         if len(storages) < len(origins) or any(x._storage.is_exposed for x in written):

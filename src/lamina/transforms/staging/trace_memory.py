@@ -53,7 +53,7 @@ class _Holder(NamedTuple):
     is_signed: bool
 
 
-class Holders:
+class ClosedOver:
     """The tensors through which the function used each closed-over storage, so that `tensor.data = ...` is followed."""
 
     def __init__(self, origins: Sequence[Tensor], used: Iterable[Tensor]) -> None:

@@ -25,7 +25,7 @@ from lamina.core.plan import Plan
 from lamina.core.recording.interrupts import handle_apart
 from lamina.core.recording.tracing import active_traces, listening, tracing
 from lamina.core.spec import Spec
-from lamina.core.tensor import Tensor, make_tensor
+from lamina.core.tensor import Tensor, Tracer, make_tensor, untraced
 
 
 class TraceError(RuntimeError):
@@ -116,7 +116,8 @@ class TraceRecorder(Recorder):
         root.arguments = self._existing[x._storage]
 
     def note_used(self, tensor: Tensor) -> None:
-        self.used[id(tensor)] = tensor
+        if not isinstance(x := untraced(tensor), Tracer):
+            self.used[id(x)] = x
 
     def note_history(self, x: Tensor) -> None:
         """Have a tensor get its present history back when the recording ends."""
