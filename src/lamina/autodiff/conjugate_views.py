@@ -1,4 +1,4 @@
-"""Views that show their memory with a sign changed: `z.conj()`, and its imaginary part.
+"""Conjugate and negative views, as PyTorch's conj and neg bits make: `z.conj()`, and its imaginary part.
 
 Kernels know nothing of signs. An op that reads such a view gets a copy, which is kept until the memory is written. One
 that writes it has its result's sign changed on the way in. A view of it is made from the bare memory.
@@ -26,12 +26,12 @@ from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, Tracer, alias, allocate, make_tensor
 
 
-class SignedView(Tensor):
+class ConjNegView(Tensor):
     """To code that looks inside, it is the copy. It always has a history, since `dispatch` checks no other tensor."""
 
     __slots__ = ()
 
-    _is_signed = True
+    _is_conj_or_neg = True
     # The op from the memory to the values, and back.
     _flip: ClassVar[Callable[..., Tensor]]
     _memory: tuple[Storage, int, Spec]
@@ -163,7 +163,7 @@ def _exporting(name: str) -> Callable[..., Any]:
 
 
 def _reshaping(name: str) -> Callable[..., Any]:
-    def reshape(view: SignedView, *args: Any, **kwargs: Any) -> Tensor:
+    def reshape(view: ConjNegView, *args: Any, **kwargs: Any) -> Tensor:
         kind = type(view)
         view._become_plain()
         try:
@@ -175,7 +175,7 @@ def _reshaping(name: str) -> Callable[..., Any]:
 
 
 def _refusing(name: str) -> Callable[..., Any]:
-    def refuse(view: SignedView, *args: Any, **kwargs: Any) -> Tensor:
+    def refuse(view: ConjNegView, *args: Any, **kwargs: Any) -> Tensor:
         raise NotImplementedError(f"{name}: Lamina lacks it for a conjugate's view; clone() the tensor first")
 
     return refuse
@@ -187,22 +187,22 @@ for _make, _names in (
     (_refusing, ("as_strided_", "resize_", "resize_as_", "share_memory_")),
 ):
     for _name in _names:
-        setattr(SignedView, _name, _make(_name))
+        setattr(ConjNegView, _name, _make(_name))
 
 
-class Conjugate(SignedView):
+class Conjugate(ConjNegView):
     __slots__ = ()
 
     _flip = staticmethod(p.conj)
 
 
-class Negative(SignedView):
+class Negative(ConjNegView):
     __slots__ = ()
 
     _flip = staticmethod(p.neg)
 
 
-class _Sealed(SignedView):
+class _Sealed(ConjNegView):
     """A copy that stands where no view can be made, and so must not be written."""
 
     __slots__ = ()
@@ -221,20 +221,20 @@ def sealed(values: Tensor) -> Tensor:
 
 
 def plain(x: Tensor) -> Tensor:
-    """A copy of a signed view, and any other tensor itself."""
-    return p.convert(x, dtype=x.dtype) if isinstance(value_of(x), SignedView) else x
+    """A copy of a conjugate or negative view, and any other tensor itself."""
+    return p.convert(x, dtype=x.dtype) if isinstance(value_of(x), ConjNegView) else x
 
 
 def _dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) -> Any:
     if op.is_view and out is None:
         return operands[0]._view(op, params)
-    return dispatch(op, [x._operand() if isinstance(x, SignedView) else x for x in operands], params, out)
+    return dispatch(op, [x._operand() if isinstance(x, ConjNegView) else x for x in operands], params, out)
 
 
 def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], destinations: Sequence[Tensor]) -> None:
     for destination, result in zip(destinations, as_tuple(op(*operands, **params)), strict=True):
         check_fits(op.name, result._spec, destination._spec)
-        if isinstance(destination, SignedView):
+        if isinstance(destination, ConjNegView):
             destination._write(op.name, result)
         else:
             overwrite(destination, result)
@@ -275,4 +275,4 @@ class _Conjugation(Op):
 
 conjugation = _Conjugation()
 conjugation.transpose_rule = lambda index, cotangent, x: p.conj(cotangent)
-hooks.dispatch_signed, hooks.write_signed = _dispatch, _write
+hooks.dispatch_conj_neg, hooks.write_conj_neg = _dispatch, _write

@@ -31,7 +31,7 @@ class Jvp(Observer):
     # Whether its tangents are only recorded, to be transposed; and whether its transform has returned.
     is_reverse = has_ended = False
     # The observer that records what is done to its tangents, once an op has had to look ahead. See `look_ahead.py`.
-    put_off: Any = None
+    deferred: Any = None
 
     def pair(self, primal: Any, tangent: Tensor | None) -> Any:
         if tangent is None or not primal._spec.dtype.is_differentiable:
@@ -53,7 +53,7 @@ class Jvp(Observer):
         if op.choosing_rule is not None:
             dots = op.choosing_rule(op, primals, params).tangents(self, primals, result, tangents)
             return tuple(map(self.pair, result, dots))
-        with self.put_off or nullcontext():
+        with self.deferred or nullcontext():
             return self._paired(op, result, primals, tangents, params)
 
     def _paired(self, op: Op, result: Any, primals: Sequence[Any], tangents: Optionals, params: dict[str, Any]) -> Any:

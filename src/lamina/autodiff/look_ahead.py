@@ -39,11 +39,11 @@ class Choosing(Opaque):
 
     def tangents(self, jvp: Jvp, operands: Sequence[Tensor], results: Sequence[Tensor], dots: Optionals) -> Optionals:
         values = self.kept([*operands, *results])
-        linear = dots[0].observer if isinstance(dots[0], Tangent) else jvp.put_off
+        linear = dots[0].observer if isinstance(dots[0], Tangent) else jvp.deferred
         if linear is None:
             if not self.must_look_ahead(values):
                 return self.jvp(values, dots)
-            linear = jvp.put_off = LinearPart()
+            linear = jvp.deferred = LinearPart()
         return linear.record(self, dots, {"values": values}, [x._spec for x in results])
 
 
@@ -60,7 +60,7 @@ def look_ahead(linear: LinearPart, outputs: Optionals) -> None:
 
 def computed(jvp: Jvp, tangents: Optionals) -> Optionals:
     """Forward mode's tangents, with values for those that were put off."""
-    if (linear := jvp.put_off) is None or not any(map(linear.owns, tangents)):
+    if (linear := jvp.deferred) is None or not any(map(linear.owns, tangents)):
         return tangents
     look_ahead(linear, tangents)
     return list(map(value_of, without_autocast(linear.push_forward, [], [], tangents)))

@@ -32,21 +32,21 @@ _FACTORIZATIONS |= {linalg.eigh, linalg.eigvalsh, linalg.eig, linalg.eigvals}
 
 
 class Verdict(Enum):
-    PUT_OFF = auto()
+    DEFER = auto()
     RUN = auto()
     FAILS = auto()
     # It depends on values that are not at hand.
     MAY_FAIL = auto()
 
 
-class Foresight(NamedTuple):
+class EarlyCheck(NamedTuple):
     # The operands whose values must be at hand.
     positions: Sequence[int]
     # A plan on those that fails if the op would.
     check: Plan | None = None
     # The verdicts if some of those are pending, and if none is and the check passes.
     unknown: Verdict = Verdict.MAY_FAIL
-    known: Verdict = Verdict.PUT_OFF
+    known: Verdict = Verdict.DEFER
     # Whether it is a cheap op that writes, which it may do at once only if nothing before it was put off.
     writes: bool = False
 
@@ -69,20 +69,20 @@ def _is_integral(spec: Spec) -> bool:
     return not spec.dtype.is_differentiable
 
 
-def foresight_for(plan: Plan) -> Foresight | None:
+def early_check_for(plan: Plan) -> EarlyCheck | None:
     device, graph = plan.schedule.device, plan.graph.unfused or plan.graph
     if device.is_accelerator or device.type == "meta":
         return None
     if any(node.primitive in _FACTORIZATIONS and node.params["name"] is not None for node in graph.nodes):
-        return Foresight((), known=Verdict.MAY_FAIL)
+        return EarlyCheck((), known=Verdict.MAY_FAIL)
     given, can_fail = [place.spec for place in plan.schedule.given], any(map(fails_by_integers, graph.nodes))
     if all(spec.is_number or (_is_integral(spec) and spec.numel <= _FEW) for spec in (*given, *plan.result_specs)):
-        unknown = Verdict.MAY_FAIL if can_fail else Verdict.PUT_OFF
-        return Foresight(range(len(given)), None, unknown, Verdict.RUN, writes=len(given) > len(plan.operands))
+        unknown = Verdict.MAY_FAIL if can_fail else Verdict.DEFER
+        return EarlyCheck(range(len(given)), None, unknown, Verdict.RUN, writes=len(given) > len(plan.operands))
     return _check_of(plan, graph) if can_fail else None
 
 
-def _check_of(plan: Plan, graph: Graph) -> Foresight | None:
+def _check_of(plan: Plan, graph: Graph) -> EarlyCheck | None:
     """The part of a graph that can fail and that needs no floating-point tensor."""
     rewriter, checked = Rewriter(), []
 
@@ -110,4 +110,4 @@ def _check_of(plan: Plan, graph: Graph) -> Foresight | None:
     nodes, read = whole.needed_for(outputs)
     positions = [position for position, x in enumerate(whole.inputs) if x in read]
     part = fuse(Graph([whole.inputs[n] for n in positions], nodes, outputs), plan.schedule.device.backend.fusion_limit)
-    return Foresight(positions, Plan("check", part, (), [plan.operands[n] for n in positions], len(outputs) > 1))
+    return EarlyCheck(positions, Plan("check", part, (), [plan.operands[n] for n in positions], len(outputs) > 1))

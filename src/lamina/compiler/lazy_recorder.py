@@ -14,7 +14,7 @@ from operator import call
 from typing import Any, TypeAlias
 
 from lamina.base.signals import Delivery, deliver, intercepted, put_off, uninterrupted
-from lamina.compiler.early_checks import Verdict, foresight_for
+from lamina.compiler.early_checks import Verdict, early_check_for
 from lamina.compiler.recorder import Recorder
 from lamina.compiler.segment import Segment, replay
 from lamina.compiler.try_blocks import Caller
@@ -87,10 +87,10 @@ class LazyRecorder(Recorder):
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
         try:
-            foresight = plan.foresight
+            early_check = plan.early_check
         except AttributeError:
-            foresight = plan.foresight = foresight_for(plan)
-        if foresight is not None and self._runs_at_once(foresight.verdict(operands, not self._steps)):
+            early_check = plan.early_check = early_check_for(plan)
+        if early_check is not None and self._runs_at_once(early_check.verdict(operands, not self._steps)):
             return execute_now(plan, operands)
         try:
             with self._lock:

@@ -129,8 +129,8 @@ def dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) 
         if isinstance(operand, Tensor):
             parts.append(operand._spec)
             if operand._history is not None:
-                if operand._is_signed:
-                    return hooks.dispatch_signed(op, operands, params, out)
+                if operand._is_conj_or_neg:
+                    return hooks.dispatch_conj_neg(op, operands, params, out)
                 may_be_tracked = True
         elif (kind := type(operand)) in _NUMBERS:
             parts.append(kind)
@@ -268,9 +268,9 @@ def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
     for destination in destinations:
         if destination._history is not None:
             tracked = True
-            if destination._is_signed:
+            if destination._is_conj_or_neg:
                 if not (state.grad_enabled and hooks.record_write(op, operands, params, destinations)):
-                    hooks.write_signed(op, operands, params, destinations)
+                    hooks.write_conj_neg(op, operands, params, destinations)
                 return out
         written[destination._storage] = len(written)
         parts.append(destination._spec)
@@ -370,7 +370,7 @@ def grow(name: str, tensor: Tensor, nbytes: int) -> None:
 
 def deliver(name: str, result: Tensor, destination: Tensor, *, may_resize: bool) -> Tensor:
     """Copy a result to where it was asked for. An `out=` tensor takes the result's shape."""
-    if may_resize and destination._spec.shape != result._spec.shape and not destination._is_signed:
+    if may_resize and destination._spec.shape != result._spec.shape and not destination._is_conj_or_neg:
         _resize(name, destination, result._spec)
     check_fits(name, result._spec, destination._spec)
     return overwrite(destination, result)

@@ -29,9 +29,9 @@ class Hooks:
     record_opaque: Callable[[Opaque, Sequence[Tensor]], tuple[Tensor, ...]]
 
     # `autodiff/conjugate_views.py`: `dispatch` with its `out`, if an operand is a view such as `z.conj()`.
-    dispatch_signed: Callable[[Op, Operands, Params, Any], Any]
+    dispatch_conj_neg: Callable[[Op, Operands, Params, Any], Any]
     # An untracked write, if a destination is such a view.
-    write_signed: Callable[[Op, Operands, Params, Sequence[Tensor]], None]
+    write_conj_neg: Callable[[Op, Operands, Params, Sequence[Tensor]], None]
 
     # `transforms/staging/recipes.py`: given which operands need gradients, the tape's `Derivative` of an op that is
     # not linear, and the values of its extents.

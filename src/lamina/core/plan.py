@@ -36,7 +36,7 @@ class Plan:
     """
 
     __slots__ = (
-        "foresight",
+        "early_check",
         "fresh",
         "gives_its_buffers",
         "gives_number",
@@ -57,7 +57,7 @@ class Plan:
     )
 
     # Set when it is first recorded: see `compiler/early_checks.py`.
-    foresight: Any
+    early_check: Any
 
     def __init__(
         self,

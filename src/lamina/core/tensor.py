@@ -32,7 +32,7 @@ class Tensor(TensorMethods):
     _history: Any
 
     # Whether it shows its memory with a sign changed. See `autodiff/conjugate_views.py`.
-    _is_signed = False
+    _is_conj_or_neg = False
 
     # NumPy then leaves `array + tensor` and `scalar * tensor` to the tensor.
     __array_priority__ = 1000

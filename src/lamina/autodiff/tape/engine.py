@@ -67,7 +67,7 @@ def checked_gradient(source: str, gradient: Any, expected: Spec) -> Tensor:
     found = gradient._spec
     if found.shape != expected.shape or found.dtype is not expected.dtype or found.device is not expected.device:
         raise AutogradError(f"{source} must be {expected} on {expected.device}, not {found} on {found.device}")
-    return plain(gradient) if gradient._is_signed else gradient
+    return plain(gradient) if gradient._is_conj_or_neg else gradient
 
 
 class _Walk(Accumulator):

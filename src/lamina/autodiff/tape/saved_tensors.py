@@ -101,7 +101,7 @@ class _Forgotten(Stowed):
         self.fetch, self.places = fetch, places
 
 
-class _Twins(_Keeper):
+class _Collector(_Keeper):
     def __init__(self) -> None:
         self.nodes: list[Node] = []
 
@@ -112,7 +112,7 @@ class _Twins(_Keeper):
 class Recomputation(_Keeper):
     """Frees what the ops in its block have saved. The first node to need any of it calls `rerun`, which repeats them.
 
-    The tape stays as it was made. The rerun makes a twin of each node, which hands over what it saved and is dropped.
+    The tape stays as it was made: the rerun's nodes give the recomputed activations to the original ones.
     """
 
     def __init__(self, rerun: Callable[[], Any]) -> None:
@@ -131,16 +131,16 @@ class Recomputation(_Keeper):
                 node.saved = _Forgotten(self._fetch, places)
 
     def _fetch(self, asking: Node) -> list[Any]:
-        twins = _Twins()
-        with GradMode(True), twins:
+        rerun = _Collector()
+        with GradMode(True), rerun:
             self._rerun()
-        if len(twins.nodes) != len(self._nodes):
+        if len(rerun.nodes) != len(self._nodes):
             raise CheckpointError(
-                f"checkpoint: {len(self._nodes)} ops saved tensors in forward, but {len(twins.nodes)} on recomputation"
+                f"checkpoint: {len(self._nodes)} ops saved tensors in forward, but {len(rerun.nodes)} on recomputation"
             )
-        for reference, twin in zip(self._nodes, twins.nodes):
+        for reference, recomputed in zip(self._nodes, rerun.nodes):
             if (node := reference()) is not None and type(saved := node.saved) is _Forgotten:
-                _take_over(node, saved.places, twin)
+                _take_over(node, saved.places, recomputed)
         return asking.unpack()
 
 
@@ -149,11 +149,11 @@ def _described(node: Node, saved: list[Any]) -> tuple[str, list[Any]]:
     return node.name(), [(spec.dtype, spec.device, spec.shape) for spec in specs]
 
 
-def _take_over(node: Node, places: list[Any], twin: Node) -> None:
-    saved = twin.unpack()
-    if (first := _described(node, places)) != (second := _described(twin, _places(twin))):
+def _take_over(node: Node, places: list[Any], recomputed: Node) -> None:
+    saved = recomputed.unpack()
+    if (first := _described(node, places)) != (second := _described(recomputed, _places(recomputed))):
         raise CheckpointError(f"checkpoint: what was saved differs on recomputation: first {first}, and then {second}")
-    if isinstance(node, DirectNode) and isinstance(twin, DirectNode):
-        node.direct = twin.direct
+    if isinstance(node, DirectNode) and isinstance(recomputed, DirectNode):
+        node.direct = recomputed.direct
     restored = [place.holding(x) if type(place) is _Place else x for place, x in zip(places, saved)]
-    node.saved, node.versions = restored, twin.versions  # last and together, since another thread may be reading
+    node.saved, node.versions = restored, recomputed.versions  # last and together, since another thread may be reading

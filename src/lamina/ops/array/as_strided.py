@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lamina.autodiff.conjugate_views import Conjugate, SignedView, conjugation, plain, sealed
+from lamina.autodiff.conjugate_views import ConjNegView, Conjugate, conjugation, plain, sealed
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.tape.nodes import Cotangents, Node, ViewHistory
 from lamina.autodiff.tape.recording import base_of, edge_of, view_history
@@ -175,7 +175,7 @@ def _requested(name: str, input: Tensor, size: Sequence[int], stride: Sequence[i
 @op(out=False)
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     """A view of the memory with any strides, from the tensor's first element or `storage_offset` elements in."""
-    if isinstance(input, SignedView):
+    if isinstance(input, ConjNegView):
         if type(input) is Conjugate and storage_offset is None and conjugation(input)._spec.lies_like(input._spec):
             return conjugation(as_strided(conjugation(input), size, stride))
         return sealed(as_strided(plain(input), size, stride, storage_offset))

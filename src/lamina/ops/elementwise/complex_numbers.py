@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lamina.autodiff.conjugate_views import Conjugate, Negative, SignedView, conjugation, plain
+from lamina.autodiff.conjugate_views import ConjNegView, Conjugate, Negative, conjugation, plain
 from lamina.autodiff.mutation import value_of
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -165,4 +165,4 @@ def H(input: Tensor) -> Tensor:
     return conj(T(input))
 
 
-SignedView.__torch_function__ = staticmethod(disabled_torch_function)  # type: ignore[method-assign]
+ConjNegView.__torch_function__ = staticmethod(disabled_torch_function)  # type: ignore[method-assign]

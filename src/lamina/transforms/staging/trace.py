@@ -181,7 +181,7 @@ class Traced:
         if self._rebindings != (rebindings := Tracing.rebindings):
             self._settle(self._closed_over.followed(self._name, self._closed), rebindings)
         fits = [getattr(x, "_spec", None) for x in inputs] == self._flat_specs
-        fits = fits and not (self._written and any(x._is_signed for x in inputs))
+        fits = fits and not (self._written and any(x._is_conj_or_neg for x in inputs))
         given = inputs if fits else self._matched(inputs)
         if state.grad_enabled:
             with histories_lock:
@@ -280,7 +280,7 @@ class Traced:
         found = x._spec
         if found is not spec:
             self._check_type(path, found, spec)
-        if not x._is_signed and (found is spec or _has_strides(found, spec.strides)):
+        if not x._is_conj_or_neg and (found is spec or _has_strides(found, spec.strides)):
             return x
         with unobserved():
             return overwrite(allocate(spec), x)

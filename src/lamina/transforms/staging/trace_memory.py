@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamina.autodiff.conjugate_views import SignedView
+from lamina.autodiff.conjugate_views import ConjNegView
 from lamina.core.memory.storage import Storage
 from lamina.core.recording.tracing import listening
 from lamina.core.spec import Spec
@@ -41,7 +41,7 @@ def _layout(spec: Spec) -> tuple[Any, ...]:
 
 
 def _memory(x: Tensor) -> Tensor:
-    return x._bare() if isinstance(x, SignedView) else x
+    return x._bare() if isinstance(x, ConjNegView) else x
 
 
 class _Holder(NamedTuple):
@@ -50,7 +50,7 @@ class _Holder(NamedTuple):
     tensor: weakref.ref[Tensor]
     offset: int
     spec: Spec
-    is_signed: bool
+    is_conj_or_neg: bool
 
 
 class ClosedOver:
@@ -61,7 +61,7 @@ class ClosedOver:
         by_storage = {origin._storage: held for origin, held in zip(origins, self._held)}
         for x in used:
             if (storage := (bare := _memory(x))._storage) in by_storage:
-                by_storage[storage].append(_Holder(weakref.ref(x), bare._offset, bare._spec, x._is_signed))
+                by_storage[storage].append(_Holder(weakref.ref(x), bare._offset, bare._spec, x._is_conj_or_neg))
 
     def alive(self) -> list[Tensor]:
         return [x for held in self._held for entry in held if (x := entry.tensor()) is not None]
@@ -84,10 +84,10 @@ class ClosedOver:
     @staticmethod
     def _moved(name: str, origin: Tensor, held: list[_Holder]) -> Tensor:
         places = set()
-        for reference, offset, spec, is_signed in held:
+        for reference, offset, spec, is_conj_or_neg in held:
             if (x := reference()) is None:
                 continue
-            if x._is_signed != is_signed:
+            if x._is_conj_or_neg != is_conj_or_neg:
                 raise TraceError(f"{name} closes over a conjugate's view that now has other memory; trace it again")
             x = _memory(x)
             if _layout(x._spec) != _layout(spec):
