@@ -37,11 +37,28 @@ _HOMES = {f"functions.{old}": homes for homes, modules in _FUNCTIONS.items() for
     "io.torch_objects": "lamina.io.pytorch.objects",
     "io.torch_version": "lamina.io.pytorch.version",
     **dict.fromkeys(("transforms.differentiation", "transforms.jacobians", "transforms.vmap"), "lamina.func"),
+    "models.bert": "lamina.models.architectures.bert",
+    "models.bert_config": "lamina.models.architectures.bert_config",
+    "models.blocks.experts": "lamina.models.layers.experts",
+    "models.blocks.perceptrons": "lamina.models.layers.mlp",
+    "models.blocks.rotary": "lamina.models.layers.rotary",
+    "models.cache": "lamina.models.generation.kv_cache",
+    "models.decoding": "lamina.models.generation.decoding",
+    "models.encoder_block": "lamina.models.layers.encoder_block",
+    "models.gpt2": "lamina.models.architectures.gpt2",
+    "models.images": "lamina.models.encoders.image_processing",
+    "models.llama": "lamina.models.architectures.llama",
+    "models.llama_config": "lamina.models.architectures.llama_config",
+    "models.llama_variants": "lamina.models.architectures.llama_config",
+    "models.resnet": "lamina.models.architectures.resnet",
+    "models.sentences": "lamina.models.encoders.sentence_pooling",
+    "models.sources": "lamina.models.loading.sources",
+    "models.vit": "lamina.models.architectures.vit",
     "train.metrics": "lamina.train",
     "transforms.compile": "lamina.transforms.staging.compile",
 }
 HOMES = {f"lamina.{old}": homes.split() for old, homes in _HOMES.items()}
-_RENAMED: dict[str, str] = {}
+_RENAMED = {"CursorShelf": "DecodeStatePool", "GatedPerceptron": "GatedMLP", "Perceptron": "MLP"}
 
 
 def moved(module: str, name: str) -> Any:

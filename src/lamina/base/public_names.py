@@ -17,7 +17,8 @@ def publish(namespace: dict[str, Any], names: Iterable[str]) -> None:
     Classes keep the module that defines them, where `inspect` and editors look for their source.
     """
     for name in names:
-        if callable(x := namespace.get(name)) and not isinstance(x, type) and x not in published:
+        x: Any = namespace.get(name)
+        if callable(x) and not isinstance(x, type) and x not in published:
             published.add(x)
             x.__module__ = namespace["__name__"]
             x.__qualname__ = x.__name__ if namespace.get(x.__name__) is x else name
@@ -42,10 +43,8 @@ def public_name(obj: Any) -> tuple[str, str] | None:
     """The module and the name by which to save one of Lamina's classes or functions. None for anything else."""
     if not _is_laminas(obj) or not isinstance(name := getattr(obj, "__qualname__", None), str):
         return None
-    for home in packages_of(own := obj.__module__):
-        if name in getattr(sys.modules.get(home), "__all__", ()) and getattr(sys.modules[home], name) is obj:
-            return home, name
-    return (own, name) if defined(own, name) is obj else None
+    homes = packages_of(obj.__module__)
+    return next(((home, name) for home in homes if getattr(sys.modules.get(home), name, None) is obj), None)
 
 
 def new_instance(module: str, name: str) -> Any:
