@@ -26,7 +26,7 @@ def imported_by(node):
         elif isinstance(child, ast.ImportFrom):
             paths = [f"{child.module}.{alias.name}" for alias in child.names]
             yield from (path if path in FILES else child.module for path in paths)
-        elif not (isinstance(child, ast.If) and getattr(child.test, "id", None) == "TYPE_CHECKING"):
+        elif not (isinstance(child, ast.If) and ast.unparse(child.test).endswith("TYPE_CHECKING")):
             yield from imported_by(child)
 
 

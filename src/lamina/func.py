@@ -1,22 +1,16 @@
 """Transforms of functions: derivatives and batching, which nest in any order."""
 
 from lamina.base.public_names import publish
-from lamina.nn.stateless import functional_call, stack_module_state
-from lamina.transforms.func.differentiation import grad, grad_and_value, jvp, linearize, vjp
-from lamina.transforms.func.jacobians import hessian, jacfwd, jacrev
-from lamina.transforms.func.vmap import vmap
+from lamina.nn.stateless import functional_call as functional_call
+from lamina.nn.stateless import stack_module_state as stack_module_state
+from lamina.transforms.func.differentiation import grad as grad
+from lamina.transforms.func.differentiation import grad_and_value as grad_and_value
+from lamina.transforms.func.differentiation import jvp as jvp
+from lamina.transforms.func.differentiation import linearize as linearize
+from lamina.transforms.func.differentiation import vjp as vjp
+from lamina.transforms.func.jacobians import hessian as hessian
+from lamina.transforms.func.jacobians import jacfwd as jacfwd
+from lamina.transforms.func.jacobians import jacrev as jacrev
+from lamina.transforms.func.vmap import vmap as vmap
 
-__all__ = [
-    "functional_call",
-    "grad",
-    "grad_and_value",
-    "hessian",
-    "jacfwd",
-    "jacrev",
-    "jvp",
-    "linearize",
-    "stack_module_state",
-    "vjp",
-    "vmap",
-]
-publish(globals(), __all__)
+publish(globals())

@@ -1,92 +1,48 @@
 """Linear algebra on batches of real or complex matrices, differentiable to any order."""
 
 from lamina.base.public_names import publish
-from lamina.core.errors import LinAlgError
-from lamina.ops.einsum import multi_dot
-from lamina.ops.linalg.factorizations import (
-    cholesky,
-    cholesky_ex,
-    householder_product,
-    ldl_factor,
-    ldl_factor_ex,
-    lu,
-    lu_factor,
-    lu_factor_ex,
-    qr,
-)
-from lamina.ops.linalg.matmul import matmul
-from lamina.ops.linalg.norms import cond, cross, diagonal, matrix_norm, norm, vander, vecdot, vector_norm
-from lamina.ops.linalg.solvers import (
-    det,
-    inv,
-    inv_ex,
-    ldl_solve,
-    lu_solve,
-    matrix_exp,
-    matrix_power,
-    slogdet,
-    solve,
-    solve_ex,
-    solve_triangular,
-    tensorinv,
-    tensorsolve,
-)
-from lamina.ops.linalg.spectra import (
-    eig,
-    eigh,
-    eigvals,
-    eigvalsh,
-    lstsq,
-    matrix_rank,
-    pinv,
-    svd,
-    svd_truncated,
-    svdvals,
-)
+from lamina.core.errors import LinAlgError as LinAlgError
+from lamina.ops.einsum import multi_dot as multi_dot
+from lamina.ops.linalg.factorizations import cholesky as cholesky
+from lamina.ops.linalg.factorizations import cholesky_ex as cholesky_ex
+from lamina.ops.linalg.factorizations import householder_product as householder_product
+from lamina.ops.linalg.factorizations import ldl_factor as ldl_factor
+from lamina.ops.linalg.factorizations import ldl_factor_ex as ldl_factor_ex
+from lamina.ops.linalg.factorizations import lu as lu
+from lamina.ops.linalg.factorizations import lu_factor as lu_factor
+from lamina.ops.linalg.factorizations import lu_factor_ex as lu_factor_ex
+from lamina.ops.linalg.factorizations import qr as qr
+from lamina.ops.linalg.matmul import matmul as matmul
+from lamina.ops.linalg.norms import cond as cond
+from lamina.ops.linalg.norms import cross as cross
+from lamina.ops.linalg.norms import diagonal as diagonal
+from lamina.ops.linalg.norms import matrix_norm as matrix_norm
+from lamina.ops.linalg.norms import norm as norm
+from lamina.ops.linalg.norms import vander as vander
+from lamina.ops.linalg.norms import vecdot as vecdot
+from lamina.ops.linalg.norms import vector_norm as vector_norm
+from lamina.ops.linalg.solvers import det as det
+from lamina.ops.linalg.solvers import inv as inv
+from lamina.ops.linalg.solvers import inv_ex as inv_ex
+from lamina.ops.linalg.solvers import ldl_solve as ldl_solve
+from lamina.ops.linalg.solvers import lu_solve as lu_solve
+from lamina.ops.linalg.solvers import matrix_exp as matrix_exp
+from lamina.ops.linalg.solvers import matrix_power as matrix_power
+from lamina.ops.linalg.solvers import slogdet as slogdet
+from lamina.ops.linalg.solvers import solve as solve
+from lamina.ops.linalg.solvers import solve_ex as solve_ex
+from lamina.ops.linalg.solvers import solve_triangular as solve_triangular
+from lamina.ops.linalg.solvers import tensorinv as tensorinv
+from lamina.ops.linalg.solvers import tensorsolve as tensorsolve
+from lamina.ops.linalg.spectra import eig as eig
+from lamina.ops.linalg.spectra import eigh as eigh
+from lamina.ops.linalg.spectra import eigvals as eigvals
+from lamina.ops.linalg.spectra import eigvalsh as eigvalsh
+from lamina.ops.linalg.spectra import lstsq as lstsq
+from lamina.ops.linalg.spectra import matrix_rank as matrix_rank
+from lamina.ops.linalg.spectra import pinv as pinv
+from lamina.ops.linalg.spectra import svd as svd
+from lamina.ops.linalg.spectra import svd_truncated as svd_truncated
+from lamina.ops.linalg.spectra import svdvals as svdvals
 
-__all__ = [
-    "LinAlgError",
-    "cholesky",
-    "cholesky_ex",
-    "cond",
-    "cross",
-    "det",
-    "diagonal",
-    "eig",
-    "eigh",
-    "eigvals",
-    "eigvalsh",
-    "householder_product",
-    "inv",
-    "inv_ex",
-    "ldl_factor",
-    "ldl_factor_ex",
-    "ldl_solve",
-    "lstsq",
-    "lu",
-    "lu_factor",
-    "lu_factor_ex",
-    "lu_solve",
-    "matmul",
-    "matrix_exp",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "multi_dot",
-    "norm",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "solve_ex",
-    "solve_triangular",
-    "svd",
-    "svd_truncated",
-    "svdvals",
-    "tensorinv",
-    "tensorsolve",
-    "vander",
-    "vecdot",
-    "vector_norm",
-]
-publish(globals(), __all__)
+publish(globals())

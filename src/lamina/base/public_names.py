@@ -6,13 +6,24 @@ import sys
 from collections.abc import Iterable
 from itertools import accumulate
 from pkgutil import resolve_name
+from types import ModuleType
 from typing import Any
 
 published: set[Any] = set()
 
 
-def publish(namespace: dict[str, Any], names: Iterable[str]) -> None:
-    """Have the functions among a public module's `names` give that module as their own, unless another came first.
+def publish(namespace: dict[str, Any], *lazy: str) -> None:
+    """Make a module a public namespace, whose `__all__` is what it holds so far and the names that it loads later.
+
+    It imports each name as `x as x`, which tells type checkers that the name is exported.
+    """
+    held = [name for name, x in namespace.items() if name[0] != "_" and not isinstance(x, ModuleType)]
+    namespace["__all__"] = sorted({*held, *lazy} - {"publish"})
+    claim(namespace, namespace["__all__"])
+
+
+def claim(namespace: dict[str, Any], names: Iterable[str]) -> None:
+    """Have the functions among a module's `names` give that module as their own, unless another came first.
 
     Classes keep the module that defines them, where `inspect` and editors look for their source.
     """

@@ -1,244 +1,133 @@
 """What the layers compute, as functions without state."""
 
 from lamina.base.public_names import publish
-from lamina.ops.elementwise.unary import sigmoid, tanh
-from lamina.ops.linalg.distances import pairwise_distance, pdist
-from lamina.ops.linalg.matmul import bilinear, linear
-from lamina.ops.nn.activations import (
-    celu,
-    celu_,
-    elu,
-    elu_,
-    gelu,
-    glu,
-    hardshrink,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    hardtanh_,
-    leaky_relu,
-    leaky_relu_,
-    logsigmoid,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    relu_,
-    rrelu,
-    rrelu_,
-    selu,
-    selu_,
-    silu,
-    softplus,
-    softshrink,
-    softsign,
-    tanhshrink,
-    threshold,
-    threshold_,
-)
-from lamina.ops.nn.attention import scaled_dot_product_attention
-from lamina.ops.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from lamina.ops.nn.dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout
-from lamina.ops.nn.embedding import embedding, one_hot
-from lamina.ops.nn.embedding_bag import embedding_bag
-from lamina.ops.nn.grid_sample import affine_grid, grid_sample
-from lamina.ops.nn.interpolate import interpolate, upsample, upsample_bilinear, upsample_nearest
-from lamina.ops.nn.losses.classification import cross_entropy, linear_cross_entropy, nll_loss
-from lamina.ops.nn.losses.ctc import ctc_loss
-from lamina.ops.nn.losses.elementwise import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    huber_loss,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    smooth_l1_loss,
-)
-from lamina.ops.nn.losses.likelihoods import gaussian_nll_loss, poisson_nll_loss
-from lamina.ops.nn.losses.margins import (
-    cosine_embedding_loss,
-    hinge_embedding_loss,
-    margin_ranking_loss,
-    multi_margin_loss,
-    multilabel_margin_loss,
-    multilabel_soft_margin_loss,
-    soft_margin_loss,
-    triplet_margin_loss,
-    triplet_margin_with_distance_loss,
-)
-from lamina.ops.nn.multi_head_attention import multi_head_attention_forward
-from lamina.ops.nn.normalization import (
-    batch_norm,
-    cosine_similarity,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    local_response_norm,
-    normalize,
-    rms_norm,
-)
-from lamina.ops.nn.padding import pad
-from lamina.ops.nn.patches import channel_shuffle, fold, pixel_shuffle, pixel_unshuffle, unfold
-from lamina.ops.nn.pooling.fractional import fractional_max_pool2d, fractional_max_pool3d
-from lamina.ops.nn.pooling.lp_pool import lp_pool1d, lp_pool2d, lp_pool3d
-from lamina.ops.nn.pooling.max_avg import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
-from lamina.ops.nn.pooling.unpool import max_unpool1d, max_unpool2d, max_unpool3d
-from lamina.ops.nn.softmax import gumbel_softmax, softmin
-from lamina.ops.spellings.nn_functional import (
-    adaptive_max_pool1d_with_indices,
-    adaptive_max_pool2d_with_indices,
-    adaptive_max_pool3d_with_indices,
-    fractional_max_pool2d_with_indices,
-    fractional_max_pool3d_with_indices,
-    log_softmax,
-    max_pool1d_with_indices,
-    max_pool2d_with_indices,
-    max_pool3d_with_indices,
-    softmax,
-)
-from lamina.ops.spellings.top_level_nn import conv_tbc
+from lamina.ops.elementwise.unary import sigmoid as sigmoid
+from lamina.ops.elementwise.unary import tanh as tanh
+from lamina.ops.linalg.distances import pairwise_distance as pairwise_distance
+from lamina.ops.linalg.distances import pdist as pdist
+from lamina.ops.linalg.matmul import bilinear as bilinear
+from lamina.ops.linalg.matmul import linear as linear
+from lamina.ops.nn.activations import celu as celu
+from lamina.ops.nn.activations import celu_ as celu_
+from lamina.ops.nn.activations import elu as elu
+from lamina.ops.nn.activations import elu_ as elu_
+from lamina.ops.nn.activations import gelu as gelu
+from lamina.ops.nn.activations import glu as glu
+from lamina.ops.nn.activations import hardshrink as hardshrink
+from lamina.ops.nn.activations import hardsigmoid as hardsigmoid
+from lamina.ops.nn.activations import hardswish as hardswish
+from lamina.ops.nn.activations import hardtanh as hardtanh
+from lamina.ops.nn.activations import hardtanh_ as hardtanh_
+from lamina.ops.nn.activations import leaky_relu as leaky_relu
+from lamina.ops.nn.activations import leaky_relu_ as leaky_relu_
+from lamina.ops.nn.activations import logsigmoid as logsigmoid
+from lamina.ops.nn.activations import mish as mish
+from lamina.ops.nn.activations import prelu as prelu
+from lamina.ops.nn.activations import relu as relu
+from lamina.ops.nn.activations import relu6 as relu6
+from lamina.ops.nn.activations import relu_ as relu_
+from lamina.ops.nn.activations import rrelu as rrelu
+from lamina.ops.nn.activations import rrelu_ as rrelu_
+from lamina.ops.nn.activations import selu as selu
+from lamina.ops.nn.activations import selu_ as selu_
+from lamina.ops.nn.activations import silu as silu
+from lamina.ops.nn.activations import softplus as softplus
+from lamina.ops.nn.activations import softshrink as softshrink
+from lamina.ops.nn.activations import softsign as softsign
+from lamina.ops.nn.activations import tanhshrink as tanhshrink
+from lamina.ops.nn.activations import threshold as threshold
+from lamina.ops.nn.activations import threshold_ as threshold_
+from lamina.ops.nn.attention import scaled_dot_product_attention as scaled_dot_product_attention
+from lamina.ops.nn.convolution import conv1d as conv1d
+from lamina.ops.nn.convolution import conv2d as conv2d
+from lamina.ops.nn.convolution import conv3d as conv3d
+from lamina.ops.nn.convolution import conv_transpose1d as conv_transpose1d
+from lamina.ops.nn.convolution import conv_transpose2d as conv_transpose2d
+from lamina.ops.nn.convolution import conv_transpose3d as conv_transpose3d
+from lamina.ops.nn.dropout import alpha_dropout as alpha_dropout
+from lamina.ops.nn.dropout import dropout as dropout
+from lamina.ops.nn.dropout import dropout1d as dropout1d
+from lamina.ops.nn.dropout import dropout2d as dropout2d
+from lamina.ops.nn.dropout import dropout3d as dropout3d
+from lamina.ops.nn.dropout import feature_alpha_dropout as feature_alpha_dropout
+from lamina.ops.nn.embedding import embedding as embedding
+from lamina.ops.nn.embedding import one_hot as one_hot
+from lamina.ops.nn.embedding_bag import embedding_bag as embedding_bag
+from lamina.ops.nn.grid_sample import affine_grid as affine_grid
+from lamina.ops.nn.grid_sample import grid_sample as grid_sample
+from lamina.ops.nn.interpolate import interpolate as interpolate
+from lamina.ops.nn.interpolate import upsample as upsample
+from lamina.ops.nn.interpolate import upsample_bilinear as upsample_bilinear
+from lamina.ops.nn.interpolate import upsample_nearest as upsample_nearest
+from lamina.ops.nn.losses.classification import cross_entropy as cross_entropy
+from lamina.ops.nn.losses.classification import linear_cross_entropy as linear_cross_entropy
+from lamina.ops.nn.losses.classification import nll_loss as nll_loss
+from lamina.ops.nn.losses.ctc import ctc_loss as ctc_loss
+from lamina.ops.nn.losses.elementwise import binary_cross_entropy as binary_cross_entropy
+from lamina.ops.nn.losses.elementwise import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
+from lamina.ops.nn.losses.elementwise import huber_loss as huber_loss
+from lamina.ops.nn.losses.elementwise import kl_div as kl_div
+from lamina.ops.nn.losses.elementwise import l1_loss as l1_loss
+from lamina.ops.nn.losses.elementwise import mse_loss as mse_loss
+from lamina.ops.nn.losses.elementwise import smooth_l1_loss as smooth_l1_loss
+from lamina.ops.nn.losses.likelihoods import gaussian_nll_loss as gaussian_nll_loss
+from lamina.ops.nn.losses.likelihoods import poisson_nll_loss as poisson_nll_loss
+from lamina.ops.nn.losses.margins import cosine_embedding_loss as cosine_embedding_loss
+from lamina.ops.nn.losses.margins import hinge_embedding_loss as hinge_embedding_loss
+from lamina.ops.nn.losses.margins import margin_ranking_loss as margin_ranking_loss
+from lamina.ops.nn.losses.margins import multi_margin_loss as multi_margin_loss
+from lamina.ops.nn.losses.margins import multilabel_margin_loss as multilabel_margin_loss
+from lamina.ops.nn.losses.margins import multilabel_soft_margin_loss as multilabel_soft_margin_loss
+from lamina.ops.nn.losses.margins import soft_margin_loss as soft_margin_loss
+from lamina.ops.nn.losses.margins import triplet_margin_loss as triplet_margin_loss
+from lamina.ops.nn.losses.margins import triplet_margin_with_distance_loss as triplet_margin_with_distance_loss
+from lamina.ops.nn.multi_head_attention import multi_head_attention_forward as multi_head_attention_forward
+from lamina.ops.nn.normalization import batch_norm as batch_norm
+from lamina.ops.nn.normalization import cosine_similarity as cosine_similarity
+from lamina.ops.nn.normalization import group_norm as group_norm
+from lamina.ops.nn.normalization import instance_norm as instance_norm
+from lamina.ops.nn.normalization import layer_norm as layer_norm
+from lamina.ops.nn.normalization import local_response_norm as local_response_norm
+from lamina.ops.nn.normalization import normalize as normalize
+from lamina.ops.nn.normalization import rms_norm as rms_norm
+from lamina.ops.nn.padding import pad as pad
+from lamina.ops.nn.patches import channel_shuffle as channel_shuffle
+from lamina.ops.nn.patches import fold as fold
+from lamina.ops.nn.patches import pixel_shuffle as pixel_shuffle
+from lamina.ops.nn.patches import pixel_unshuffle as pixel_unshuffle
+from lamina.ops.nn.patches import unfold as unfold
+from lamina.ops.nn.pooling.fractional import fractional_max_pool2d as fractional_max_pool2d
+from lamina.ops.nn.pooling.fractional import fractional_max_pool3d as fractional_max_pool3d
+from lamina.ops.nn.pooling.lp_pool import lp_pool1d as lp_pool1d
+from lamina.ops.nn.pooling.lp_pool import lp_pool2d as lp_pool2d
+from lamina.ops.nn.pooling.lp_pool import lp_pool3d as lp_pool3d
+from lamina.ops.nn.pooling.max_avg import adaptive_avg_pool1d as adaptive_avg_pool1d
+from lamina.ops.nn.pooling.max_avg import adaptive_avg_pool2d as adaptive_avg_pool2d
+from lamina.ops.nn.pooling.max_avg import adaptive_avg_pool3d as adaptive_avg_pool3d
+from lamina.ops.nn.pooling.max_avg import adaptive_max_pool1d as adaptive_max_pool1d
+from lamina.ops.nn.pooling.max_avg import adaptive_max_pool2d as adaptive_max_pool2d
+from lamina.ops.nn.pooling.max_avg import adaptive_max_pool3d as adaptive_max_pool3d
+from lamina.ops.nn.pooling.max_avg import avg_pool1d as avg_pool1d
+from lamina.ops.nn.pooling.max_avg import avg_pool2d as avg_pool2d
+from lamina.ops.nn.pooling.max_avg import avg_pool3d as avg_pool3d
+from lamina.ops.nn.pooling.max_avg import max_pool1d as max_pool1d
+from lamina.ops.nn.pooling.max_avg import max_pool2d as max_pool2d
+from lamina.ops.nn.pooling.max_avg import max_pool3d as max_pool3d
+from lamina.ops.nn.pooling.unpool import max_unpool1d as max_unpool1d
+from lamina.ops.nn.pooling.unpool import max_unpool2d as max_unpool2d
+from lamina.ops.nn.pooling.unpool import max_unpool3d as max_unpool3d
+from lamina.ops.nn.softmax import gumbel_softmax as gumbel_softmax
+from lamina.ops.nn.softmax import softmin as softmin
+from lamina.ops.spellings.nn_functional import adaptive_max_pool1d_with_indices as adaptive_max_pool1d_with_indices
+from lamina.ops.spellings.nn_functional import adaptive_max_pool2d_with_indices as adaptive_max_pool2d_with_indices
+from lamina.ops.spellings.nn_functional import adaptive_max_pool3d_with_indices as adaptive_max_pool3d_with_indices
+from lamina.ops.spellings.nn_functional import fractional_max_pool2d_with_indices as fractional_max_pool2d_with_indices
+from lamina.ops.spellings.nn_functional import fractional_max_pool3d_with_indices as fractional_max_pool3d_with_indices
+from lamina.ops.spellings.nn_functional import log_softmax as log_softmax
+from lamina.ops.spellings.nn_functional import max_pool1d_with_indices as max_pool1d_with_indices
+from lamina.ops.spellings.nn_functional import max_pool2d_with_indices as max_pool2d_with_indices
+from lamina.ops.spellings.nn_functional import max_pool3d_with_indices as max_pool3d_with_indices
+from lamina.ops.spellings.nn_functional import softmax as softmax
+from lamina.ops.spellings.top_level_nn import conv_tbc as conv_tbc
 
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool1d_with_indices",
-    "adaptive_max_pool2d",
-    "adaptive_max_pool2d_with_indices",
-    "adaptive_max_pool3d",
-    "adaptive_max_pool3d_with_indices",
-    "affine_grid",
-    "alpha_dropout",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "batch_norm",
-    "bilinear",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "celu",
-    "celu_",
-    "channel_shuffle",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_tbc",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
-    "cosine_embedding_loss",
-    "cosine_similarity",
-    "cross_entropy",
-    "ctc_loss",
-    "dropout",
-    "dropout1d",
-    "dropout2d",
-    "dropout3d",
-    "elu",
-    "elu_",
-    "embedding",
-    "embedding_bag",
-    "feature_alpha_dropout",
-    "fold",
-    "fractional_max_pool2d",
-    "fractional_max_pool2d_with_indices",
-    "fractional_max_pool3d",
-    "fractional_max_pool3d_with_indices",
-    "gaussian_nll_loss",
-    "gelu",
-    "glu",
-    "grid_sample",
-    "group_norm",
-    "gumbel_softmax",
-    "hardshrink",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "hardtanh_",
-    "hinge_embedding_loss",
-    "huber_loss",
-    "instance_norm",
-    "interpolate",
-    "kl_div",
-    "l1_loss",
-    "layer_norm",
-    "leaky_relu",
-    "leaky_relu_",
-    "linear",
-    "linear_cross_entropy",
-    "local_response_norm",
-    "log_softmax",
-    "logsigmoid",
-    "lp_pool1d",
-    "lp_pool2d",
-    "lp_pool3d",
-    "margin_ranking_loss",
-    "max_pool1d",
-    "max_pool1d_with_indices",
-    "max_pool2d",
-    "max_pool2d_with_indices",
-    "max_pool3d",
-    "max_pool3d_with_indices",
-    "max_unpool1d",
-    "max_unpool2d",
-    "max_unpool3d",
-    "mish",
-    "mse_loss",
-    "multi_head_attention_forward",
-    "multi_margin_loss",
-    "multilabel_margin_loss",
-    "multilabel_soft_margin_loss",
-    "nll_loss",
-    "normalize",
-    "one_hot",
-    "pad",
-    "pairwise_distance",
-    "pdist",
-    "pixel_shuffle",
-    "pixel_unshuffle",
-    "poisson_nll_loss",
-    "prelu",
-    "relu",
-    "relu6",
-    "relu_",
-    "rms_norm",
-    "rrelu",
-    "rrelu_",
-    "scaled_dot_product_attention",
-    "selu",
-    "selu_",
-    "sigmoid",
-    "silu",
-    "smooth_l1_loss",
-    "soft_margin_loss",
-    "softmax",
-    "softmin",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "tanh",
-    "tanhshrink",
-    "threshold",
-    "threshold_",
-    "triplet_margin_loss",
-    "triplet_margin_with_distance_loss",
-    "unfold",
-    "upsample",
-    "upsample_bilinear",
-    "upsample_nearest",
-]
-publish(globals(), __all__)
+publish(globals())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
-from lamina.base.public_names import publish
+from lamina.base.public_names import claim
 from lamina.core.dtypes import dtype as DType
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
@@ -71,4 +71,4 @@ _EACH: dict[str, Callable[..., Tensor]] = {
 }
 FUNCTIONS = {f"_foreach_{name}": _for_each(f"_foreach_{name}", function) for name, function in _EACH.items()}
 FUNCTIONS |= {f"_foreach_{name}": _with_factors(name) for name in ("addcdiv", "addcdiv_", "addcmul", "addcmul_")}
-publish(FUNCTIONS | {"__name__": "lamina"}, FUNCTIONS)
+claim(FUNCTIONS | {"__name__": "lamina"}, FUNCTIONS)

@@ -6,7 +6,7 @@ import inspect
 import numbers
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, lru_cache, partial, update_wrapper
+from functools import lru_cache, partial, update_wrapper
 from operator import itemgetter
 from types import MethodType, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, TypeAlias, Union, get_args, get_origin, overload
@@ -81,6 +81,7 @@ class Fused(Watched):
     def __init__(self, function: Callable[..., Any], widen: bool, promotes: bool = False) -> None:
         update_wrapper(self, function)
         self.promotes = promotes
+        self._is_operand: list[bool] | None = None
         self.function, self.widen, self.name = function, widen, function.__name__.strip("_")
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
@@ -92,11 +93,13 @@ class Fused(Watched):
             self._surroundings, self.op.is_users = Surroundings(function), True
             self.op.is_built_in = False
 
-    @cached_property
+    @property
     def is_operand(self) -> list[bool]:
         """For each parameter. Annotations are evaluated at the first call, since most functions are never called."""
-        namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
-        return [_admits_operand(x.annotation, namespace) for x in self.signature.parameters.values()]
+        if self._is_operand is None:  # not `cached_property`, whose lock a fork can leave held
+            namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
+            self._is_operand = [_admits_operand(x.annotation, namespace) for x in self.signature.parameters.values()]
+        return self._is_operand
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._count:
