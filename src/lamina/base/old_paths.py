@@ -54,6 +54,7 @@ _HOMES = {f"functions.{old}": homes for homes, modules in _FUNCTIONS.items() for
     "models.sentences": "lamina.models.encoders.sentence_pooling",
     "models.sources": "lamina.models.loading.sources",
     "models.vit": "lamina.models.architectures.vit",
+    **{f"nn.layers.{old}": "lamina.nn" for old in ("local_norms", "margins", "recurrent_cells", "transformer_layers")},
     "train.metrics": "lamina.train",
     "transforms.compile": "lamina.transforms.staging.compile",
 }

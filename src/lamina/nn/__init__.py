@@ -55,34 +55,26 @@ from lamina.nn.layers.lazy import (
     LazyLinear,
 )
 from lamina.nn.layers.linear import Bilinear, Linear
-from lamina.nn.layers.local_norms import (
-    InstanceNorm1d,
-    InstanceNorm2d,
-    InstanceNorm3d,
-    LocalResponseNorm,
-)
 from lamina.nn.layers.losses import (
     BCELoss,
     BCEWithLogitsLoss,
+    CosineEmbeddingLoss,
     CrossEntropyLoss,
     CTCLoss,
     GaussianNLLLoss,
+    HingeEmbeddingLoss,
     HuberLoss,
     KLDivLoss,
     L1Loss,
+    MarginRankingLoss,
     MSELoss,
+    MultiLabelMarginLoss,
+    MultiLabelSoftMarginLoss,
+    MultiMarginLoss,
     NLLLoss,
     NLLLoss2d,
     PoissonNLLLoss,
     SmoothL1Loss,
-)
-from lamina.nn.layers.margins import (
-    CosineEmbeddingLoss,
-    HingeEmbeddingLoss,
-    MarginRankingLoss,
-    MultiLabelMarginLoss,
-    MultiLabelSoftMarginLoss,
-    MultiMarginLoss,
     SoftMarginLoss,
     TripletMarginLoss,
     TripletMarginWithDistanceLoss,
@@ -92,7 +84,11 @@ from lamina.nn.layers.normalization import (
     BatchNorm2d,
     BatchNorm3d,
     GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
     LayerNorm,
+    LocalResponseNorm,
     RMSNorm,
     SyncBatchNorm,
 )
@@ -135,8 +131,7 @@ from lamina.nn.layers.pooling import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from lamina.nn.layers.recurrent import GRU, LSTM, RNN, RNNBase
-from lamina.nn.layers.recurrent_cells import GRUCell, LSTMCell, RNNCell, RNNCellBase
+from lamina.nn.layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
 from lamina.nn.layers.shapes import (
     ChannelShuffle,
     Flatten,
@@ -150,8 +145,13 @@ from lamina.nn.layers.shapes import (
     UpsamplingBilinear2d,
     UpsamplingNearest2d,
 )
-from lamina.nn.layers.transformer import Transformer, TransformerDecoder, TransformerEncoder
-from lamina.nn.layers.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
+from lamina.nn.layers.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from lamina.nn.module import Module
 from lamina.nn.parallel import DataParallel
 from lamina.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter

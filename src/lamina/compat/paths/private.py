@@ -39,9 +39,8 @@ from lamina.nn.layers.convolution import _ConvNd, _ConvTransposeNd
 from lamina.nn.layers.convolution import _ConvTransposeNd as _ConvTransposeMixin
 from lamina.nn.layers.dropout import _DropoutNd
 from lamina.nn.layers.lazy import _LazyNormBase
-from lamina.nn.layers.local_norms import _InstanceNorm
 from lamina.nn.layers.losses import _Loss, _WeightedLoss
-from lamina.nn.layers.normalization import _BatchNorm, _NormBase
+from lamina.nn.layers.normalization import _BatchNorm, _InstanceNorm, _NormBase
 from lamina.nn.layers.padding import _ConstantPadNd
 from lamina.nn.layers.parts import _ntuple, _pair, _quadruple, _reverse_repeat_tuple, _single, _triple
 from lamina.nn.layers.pooling import (
@@ -52,8 +51,7 @@ from lamina.nn.layers.pooling import (
     _MaxPoolNd,
     _MaxUnpoolNd,
 )
-from lamina.nn.layers.transformer import _get_clones
-from lamina.nn.layers.transformer_layers import _get_activation_fn
+from lamina.nn.layers.transformer import _get_activation_fn, _get_clones
 from lamina.nn.lazy import LazyModuleMixin
 from lamina.nn.loading import EXTRA_STATE as _EXTRA_STATE_KEY_SUFFIX
 from lamina.nn.loading import IncompatibleKeys as _IncompatibleKeys

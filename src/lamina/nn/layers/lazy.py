@@ -9,8 +9,14 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.nn.layers.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from lamina.nn.layers.linear import Linear
-from lamina.nn.layers.local_norms import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
-from lamina.nn.layers.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from lamina.nn.layers.normalization import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+)
 from lamina.nn.layers.parts import Sizes
 from lamina.nn.lazy import LazyModuleMixin
 from lamina.nn.members import present
