@@ -12,6 +12,15 @@ from lamina.ops.nn.softmax import log_softmax as log_softmax
 from lamina.ops.nn.softmax import softmax as softmax
 from lamina.ops.reductions.basic import logsumexp as logsumexp
 from lamina.ops.special import gamma
+from lamina.ops.special.airy_bessel import airy_ai as airy_ai
+from lamina.ops.special.airy_bessel import bessel_j0 as bessel_j0
+from lamina.ops.special.airy_bessel import bessel_j1 as bessel_j1
+from lamina.ops.special.airy_bessel import bessel_y0 as bessel_y0
+from lamina.ops.special.airy_bessel import bessel_y1 as bessel_y1
+from lamina.ops.special.airy_bessel import modified_bessel_k0 as modified_bessel_k0
+from lamina.ops.special.airy_bessel import modified_bessel_k1 as modified_bessel_k1
+from lamina.ops.special.airy_bessel import scaled_modified_bessel_k0 as scaled_modified_bessel_k0
+from lamina.ops.special.airy_bessel import scaled_modified_bessel_k1 as scaled_modified_bessel_k1
 from lamina.ops.special.bessel import i0 as i0
 from lamina.ops.special.bessel import i0e as i0e
 from lamina.ops.special.bessel import i1 as i1
@@ -42,15 +51,6 @@ from lamina.ops.special.statistics import ndtr as ndtr
 from lamina.ops.special.statistics import ndtri as ndtri
 from lamina.ops.special.statistics import xlog1py as xlog1py
 from lamina.ops.special.statistics import xlogy as xlogy
-from lamina.ops.special.waves import airy_ai as airy_ai
-from lamina.ops.special.waves import bessel_j0 as bessel_j0
-from lamina.ops.special.waves import bessel_j1 as bessel_j1
-from lamina.ops.special.waves import bessel_y0 as bessel_y0
-from lamina.ops.special.waves import bessel_y1 as bessel_y1
-from lamina.ops.special.waves import modified_bessel_k0 as modified_bessel_k0
-from lamina.ops.special.waves import modified_bessel_k1 as modified_bessel_k1
-from lamina.ops.special.waves import scaled_modified_bessel_k0 as scaled_modified_bessel_k0
-from lamina.ops.special.waves import scaled_modified_bessel_k1 as scaled_modified_bessel_k1
 
 expit, gammaln, multigammaln = unary.sigmoid, gamma.lgamma, gamma.mvlgamma
 gammainc, gammaincc = gamma.igamma, gamma.igammac

@@ -1,4 +1,4 @@
-"""The base of `Tensor`. `functions.methods` attaches its methods at import; `methods.pyi` shows them to editors."""
+"""The base of `Tensor`. `ops/tensor/methods.py` attaches its methods; `methods.pyi` shows them to editors."""
 
 
 class TensorMethods:

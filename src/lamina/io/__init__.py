@@ -2,7 +2,7 @@
 
 from lamina.io import gguf
 from lamina.io.errors import FormatError
-from lamina.io.kinds import file_kind
+from lamina.io.formats import file_kind
 from lamina.io.stored import StoredTensor
 from lamina.io.tensors import load_tensors, open_tensors, read_metadata, save_tensors
 

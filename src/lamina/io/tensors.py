@@ -13,7 +13,7 @@ from lamina.core.tensor import Tensor
 from lamina.io import gguf, npy, safetensors, shard_index
 from lamina.io.atomic import Writer, write_atomically
 from lamina.io.errors import FormatError, naming
-from lamina.io.kinds import START_BYTES, Kind, file_kind, kind_of
+from lamina.io.formats import START_BYTES, Kind, file_kind, kind_of
 from lamina.io.opened import OpenFile
 from lamina.io.pytorch.state_dicts import read_state_dict
 from lamina.io.shards import divide, index_path, read_one_save, shard_paths, write_save

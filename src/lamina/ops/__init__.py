@@ -27,7 +27,7 @@ from lamina.ops.linalg import addmm, distances, matmul
 from lamina.ops.nn import activations, softmax
 from lamina.ops.random import distributions
 from lamina.ops.reductions import basic, cumulative, differences, histograms, moments, order_statistics, segments
-from lamina.ops.special import bessel, gamma, polynomials, statistics, waves
+from lamina.ops.special import airy_bessel, bessel, gamma, polynomials, statistics
 from lamina.ops.spellings import aliases, tensor_types, top_level_linalg, view_copies
 from lamina.ops.tensor import (
     apply,

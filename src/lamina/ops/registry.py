@@ -16,7 +16,7 @@ from lamina.transforms.staging.fused import Fused
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# What `functions.methods` attaches to `Tensor`, by name.
+# What `ops/tensor/methods.py` attaches to `Tensor`, by name.
 METHODS: dict[str, Any] = {}
 
 # PyTorch also takes NumPy's names for these arguments.

@@ -12,7 +12,7 @@ Routine: TypeAlias = Callable[..., None]
 
 
 class HostPrimitive(Primitive):
-    """A device that has no kernel for it runs its routine in `devices/routines` on NumPy views of the operands.
+    """A device that has no kernel for it runs its routine in `devices/scipy` on NumPy views of the operands.
 
     Those are tensors and never numbers. If its parameter `name` is given and not None, bad values raise an error that
     blames the function of that name.

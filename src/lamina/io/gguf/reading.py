@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lamina.io.errors import FormatError, naming
+from lamina.io.formats import START_BYTES, require_kind
 from lamina.io.gguf.tensor_types import MOST_DIMENSIONS, NAMES, size_of
 from lamina.io.gguf.values import Cursor
-from lamina.io.kinds import START_BYTES, require_kind
 from lamina.io.opened import OpenFile
 from lamina.io.shards import MOST_SHARDS, read_one_save, shard_paths
 from lamina.io.stored import StoredTensor, check_apart, checked_shape, stored_at

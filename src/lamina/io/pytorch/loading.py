@@ -17,7 +17,7 @@ from lamina.core.memory.storage import without_memory
 from lamina.core.spec import Size, intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.io.errors import FormatError
-from lamina.io.kinds import START_BYTES, require_kind
+from lamina.io.formats import START_BYTES, require_kind
 from lamina.io.pytorch.archive import Archive
 from lamina.io.pytorch.counterparts import counterpart
 from lamina.io.pytorch.dtype_names import STORAGE_NAMES

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from lamina.io.errors import naming
+from lamina.io.formats import START_BYTES, require_kind
 from lamina.io.gguf import GGUFFile
 from lamina.io.gguf import read as read_gguf
-from lamina.io.kinds import START_BYTES, require_kind
 from lamina.io.staging import recover
 from lamina.models.loading import hub
 from lamina.models.loading.file_selection import SourceError, choose_gguf, holds_only_gguf

@@ -1,4 +1,4 @@
-"""Losses that ask for a margin: between scores, or between distances. Their reductions are those of `losses`."""
+"""Losses that ask for a margin: between scores, or between distances."""
 
 from __future__ import annotations
 

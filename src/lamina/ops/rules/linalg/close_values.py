@@ -1,4 +1,4 @@
-"""Differentiating a decomposition: choosing which close values to merge, and applying `spectral_rules.py`."""
+"""Differentiating a decomposition: choosing which close values to merge, and applying `spectra.py`."""
 
 from __future__ import annotations
 
