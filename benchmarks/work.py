@@ -3,7 +3,7 @@
 import math
 
 from lamina.core import primitives as p
-from lamina.transforms.tools.profiler import Profile
+from lamina.transforms.profiling.profiler import Profile
 
 
 def _attention(query, key, is_causal):

@@ -299,12 +299,6 @@ from lamina.ops.fft.windows import blackman_window as blackman_window
 from lamina.ops.fft.windows import hamming_window as hamming_window
 from lamina.ops.fft.windows import hann_window as hann_window
 from lamina.ops.fft.windows import kaiser_window as kaiser_window
-from lamina.ops.linalg.addmm import addbmm as addbmm
-from lamina.ops.linalg.addmm import addmm as addmm
-from lamina.ops.linalg.addmm import addmv as addmv
-from lamina.ops.linalg.addmm import addmv_ as addmv_
-from lamina.ops.linalg.addmm import addr as addr
-from lamina.ops.linalg.addmm import baddbmm as baddbmm
 from lamina.ops.linalg.distances import cdist as cdist
 from lamina.ops.linalg.distances import dist as dist
 from lamina.ops.linalg.distances import pairwise_distance as pairwise_distance
@@ -314,15 +308,6 @@ from lamina.ops.linalg.factorizations import lu_unpack as lu_unpack
 from lamina.ops.linalg.low_rank import lobpcg as lobpcg
 from lamina.ops.linalg.low_rank import pca_lowrank as pca_lowrank
 from lamina.ops.linalg.low_rank import svd_lowrank as svd_lowrank
-from lamina.ops.linalg.matmul import bilinear as bilinear
-from lamina.ops.linalg.matmul import bmm as bmm
-from lamina.ops.linalg.matmul import dot as dot
-from lamina.ops.linalg.matmul import inner as inner
-from lamina.ops.linalg.matmul import matmul as matmul
-from lamina.ops.linalg.matmul import mm as mm
-from lamina.ops.linalg.matmul import mv as mv
-from lamina.ops.linalg.matmul import outer as outer
-from lamina.ops.linalg.matmul import vdot as vdot
 from lamina.ops.linalg.solvers import det as det
 from lamina.ops.linalg.solvers import matrix_exp as matrix_exp
 from lamina.ops.linalg.solvers import matrix_power as matrix_power
@@ -367,6 +352,21 @@ from lamina.ops.nn.recurrent.calls import rnn_tanh as rnn_tanh
 from lamina.ops.nn.recurrent.calls import rnn_tanh_cell as rnn_tanh_cell
 from lamina.ops.nn.softmax import log_softmax as log_softmax
 from lamina.ops.nn.softmax import softmax as softmax
+from lamina.ops.products.addmm import addbmm as addbmm
+from lamina.ops.products.addmm import addmm as addmm
+from lamina.ops.products.addmm import addmv as addmv
+from lamina.ops.products.addmm import addmv_ as addmv_
+from lamina.ops.products.addmm import addr as addr
+from lamina.ops.products.addmm import baddbmm as baddbmm
+from lamina.ops.products.matmul import bilinear as bilinear
+from lamina.ops.products.matmul import bmm as bmm
+from lamina.ops.products.matmul import dot as dot
+from lamina.ops.products.matmul import inner as inner
+from lamina.ops.products.matmul import matmul as matmul
+from lamina.ops.products.matmul import mm as mm
+from lamina.ops.products.matmul import mv as mv
+from lamina.ops.products.matmul import outer as outer
+from lamina.ops.products.matmul import vdot as vdot
 from lamina.ops.random import distributions as _sampling
 from lamina.ops.random.basic import bernoulli as bernoulli
 from lamina.ops.random.basic import normal as normal
@@ -645,13 +645,13 @@ from lamina.transforms.autocast import set_autocast_cache_enabled as set_autocas
 from lamina.transforms.autocast import set_autocast_dtype as set_autocast_dtype
 from lamina.transforms.autocast import set_autocast_enabled as set_autocast_enabled
 from lamina.transforms.func.vmap import vmap as vmap
+from lamina.transforms.profiling.explain import explain as explain
+from lamina.transforms.profiling.profiler import profile as profile
+from lamina.transforms.profiling.profiler import span as span
 from lamina.transforms.staging.compile import compile as compile
 from lamina.transforms.staging.compile import fusion as fusion
 from lamina.transforms.staging.fused import fused as fused
 from lamina.transforms.staging.trace import trace as trace
-from lamina.transforms.tools.explain import explain as explain
-from lamina.transforms.tools.profiler import profile as profile
-from lamina.transforms.tools.profiler import span as span
 from lamina.version import __version__ as __version__
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64

@@ -12,7 +12,6 @@ from lamina.ops.linalg.factorizations import lu as lu
 from lamina.ops.linalg.factorizations import lu_factor as lu_factor
 from lamina.ops.linalg.factorizations import lu_factor_ex as lu_factor_ex
 from lamina.ops.linalg.factorizations import qr as qr
-from lamina.ops.linalg.matmul import matmul as matmul
 from lamina.ops.linalg.norms import cond as cond
 from lamina.ops.linalg.norms import cross as cross
 from lamina.ops.linalg.norms import diagonal as diagonal
@@ -44,5 +43,6 @@ from lamina.ops.linalg.spectra import pinv as pinv
 from lamina.ops.linalg.spectra import svd as svd
 from lamina.ops.linalg.spectra import svd_truncated as svd_truncated
 from lamina.ops.linalg.spectra import svdvals as svdvals
+from lamina.ops.products.matmul import matmul as matmul
 
 publish(globals())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lamina.transforms.tools.profiler import span
+from lamina.transforms.profiling.profiler import span
 
 __all__ = ["record_function"]
 

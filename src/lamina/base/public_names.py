@@ -28,11 +28,10 @@ def claim(namespace: dict[str, Any], names: Iterable[str]) -> None:
     Classes keep the module that defines them, where `inspect` and editors look for their source.
     """
     for name in names:
-        x: Any = namespace.get(name)
-        if callable(x) and not isinstance(x, type) and x not in published:
+        if callable(x := namespace.get(name)) and not isinstance(x, type) and x not in published:
             published.add(x)
             x.__module__ = namespace["__name__"]
-            x.__qualname__ = x.__name__ if namespace.get(x.__name__) is x else name
+            x.__qualname__ = own if namespace.get(own := x.__name__) is x else name
 
 
 def packages_of(module: str) -> list[str]:

@@ -5,8 +5,6 @@ from lamina.ops.elementwise.unary import sigmoid as sigmoid
 from lamina.ops.elementwise.unary import tanh as tanh
 from lamina.ops.linalg.distances import pairwise_distance as pairwise_distance
 from lamina.ops.linalg.distances import pdist as pdist
-from lamina.ops.linalg.matmul import bilinear as bilinear
-from lamina.ops.linalg.matmul import linear as linear
 from lamina.ops.nn.activations import celu as celu
 from lamina.ops.nn.activations import celu_ as celu_
 from lamina.ops.nn.activations import elu as elu
@@ -118,6 +116,8 @@ from lamina.ops.nn.pooling.unpool import max_unpool2d as max_unpool2d
 from lamina.ops.nn.pooling.unpool import max_unpool3d as max_unpool3d
 from lamina.ops.nn.softmax import gumbel_softmax as gumbel_softmax
 from lamina.ops.nn.softmax import softmin as softmin
+from lamina.ops.products.matmul import bilinear as bilinear
+from lamina.ops.products.matmul import linear as linear
 from lamina.ops.spellings.nn_functional import adaptive_max_pool1d_with_indices as adaptive_max_pool1d_with_indices
 from lamina.ops.spellings.nn_functional import adaptive_max_pool2d_with_indices as adaptive_max_pool2d_with_indices
 from lamina.ops.spellings.nn_functional import adaptive_max_pool3d_with_indices as adaptive_max_pool3d_with_indices

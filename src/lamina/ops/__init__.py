@@ -23,8 +23,9 @@ from lamina.ops.array import (
 )
 from lamina.ops.elementwise import arithmetic, comparison, complex_numbers, floating_point, gcd_lcm, unary
 from lamina.ops.fft import stft
-from lamina.ops.linalg import addmm, distances, matmul
+from lamina.ops.linalg import distances
 from lamina.ops.nn import activations, softmax
+from lamina.ops.products import addmm, matmul
 from lamina.ops.random import distributions
 from lamina.ops.reductions import basic, cumulative, differences, histograms, moments, order_statistics, segments
 from lamina.ops.special import airy_bessel, bessel, gamma, polynomials, statistics

@@ -23,7 +23,7 @@ from lamina.core.tensor import Tensor
 from lamina.devices.cpu.runtime.threads import get_num_threads
 from lamina.nn.module import Module
 from lamina.ops.array.conversion import converted
-from lamina.ops.nn.quantized_linear import quantized_linear
+from lamina.ops.products.quantized_linear import quantized_linear
 
 _SLAB_BYTES = 1 << 18
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from lamina.autograd.profiler import record_function
-from lamina.transforms.tools import events, profiler
+from lamina.transforms.profiling import events, profiler
 
 ProfilerActivity = Enum("ProfilerActivity", "CPU XPU MTIA CUDA HPU PrivateUse1", start=0)
 ProfilerAction = Enum("ProfilerAction", "NONE WARMUP RECORD RECORD_AND_SAVE", start=0)

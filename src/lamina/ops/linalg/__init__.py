@@ -1,1 +1,1 @@
-"""Matrix products, distances and linear algebra. `lamina.linalg` is the public namespace of the last."""
+"""Linear algebra and distances. `lamina.linalg` is the public namespace of the former."""

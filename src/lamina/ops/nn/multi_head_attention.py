@@ -11,10 +11,10 @@ from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import zeros
 from lamina.ops.array.joining import cat
-from lamina.ops.linalg.matmul import linear
 from lamina.ops.nn.attention import scaled_dot_product_attention
 from lamina.ops.nn.dropout import dropout
 from lamina.ops.nn.padding import pad
+from lamina.ops.products.matmul import linear
 
 _NAME = "multi_head_attention_forward"
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from lamina.core.tensor import Tensor
 from lamina.ops.array import conversion
 from lamina.ops.elementwise import arithmetic, comparison, complex_numbers, floating_point, unary
-from lamina.ops.linalg import matmul
+from lamina.ops.products import matmul
 from lamina.ops.registry import METHODS, method
 from lamina.ops.special import bessel, statistics
 

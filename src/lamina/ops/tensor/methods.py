@@ -14,7 +14,7 @@ from lamina.core.graphs.extent import Extent
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import as_tensor
 from lamina.ops.elementwise import arithmetic
-from lamina.ops.linalg import matmul
+from lamina.ops.products import matmul
 from lamina.ops.registry import METHODS, method
 
 _OPERANDS = (Tensor, float, int, complex, np.number, np.bool_, Extent)

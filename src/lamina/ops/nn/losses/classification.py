@@ -17,11 +17,11 @@ from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.checks import require_floats
-from lamina.ops.linalg.matmul import linear
 from lamina.ops.nn.losses.elementwise import reduced, reduction_of
 from lamina.ops.nn.losses.loss_calls import reported
 from lamina.ops.nn.softmax import log_softmax, log_softmax_tangent
 from lamina.ops.nn.spatial import per_channel
+from lamina.ops.products.matmul import linear
 from lamina.ops.promotion import common_dtype, promoted
 from lamina.transforms.staging.fused import fused, fused_arithmetic
 

@@ -10,8 +10,8 @@ from lamina.autodiff.tape.recording import with_direct_vjp
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import zeros_like
-from lamina.ops.linalg.matmul import linear
 from lamina.ops.nn.recurrent.steps import stacked, summed, unstacked, weight_gradient
+from lamina.ops.products.matmul import linear
 from lamina.transforms.staging.fused import fused
 
 

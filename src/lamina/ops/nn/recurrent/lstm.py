@@ -12,8 +12,8 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import zeros_like
 from lamina.ops.array.joining import cat, stack
-from lamina.ops.linalg.matmul import linear
 from lamina.ops.nn.recurrent.steps import gate_numbers, in_order, stacked, summed, weight_gradient
+from lamina.ops.products.matmul import linear
 from lamina.transforms.staging.fused import fused
 
 # This many steps are one op, which shares out what Python spends on an op. Each count up to it has its own trace.

@@ -16,7 +16,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.ops.array.conversion import converted, widened
-from lamina.ops.linalg.matmul import of_ranks, outer, product_of, widens
+from lamina.ops.products.matmul import of_ranks, outer, product_of, widens
 from lamina.ops.promotion import common_dtype, for_arithmetic
 from lamina.ops.registry import in_place, op
 

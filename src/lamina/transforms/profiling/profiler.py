@@ -22,7 +22,7 @@ from lamina.core.graphs.launches import Itemized
 from lamina.core.graphs.schedule import Schedule
 from lamina.core.plan import Plan
 from lamina.kernel import jit
-from lamina.transforms.tools.events import Event, Total, chrome_trace, duration_text, table
+from lamina.transforms.profiling.events import Event, Total, chrome_trace, duration_text, table
 
 P = ParamSpec("P")
 R = TypeVar("R")

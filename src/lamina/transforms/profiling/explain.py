@@ -16,8 +16,8 @@ from lamina.compiler.program import Program
 from lamina.compiler.segment import Segment
 from lamina.core.graphs.launches import itemized
 from lamina.core.memory.storage import Storage
+from lamina.transforms.profiling.report import Explanation, ProgramReport, Split
 from lamina.transforms.staging.compile import options_of
-from lamina.transforms.tools.report import Explanation, ProgramReport, Split
 
 # Functions whose names would not tell the user what wanted a value.
 _GO_BETWEENS = ("__call__", "explain", "forward")
