@@ -754,6 +754,4 @@ new_instance = public_names.new_instance
 restore_storage, restore_tensor = _pickling.restore_storage, _pickling.restore_tensor
 public_names.claim(globals(), ["new_instance", "restore_storage", "restore_tensor"])
 public_names.claim(globals(), ["_sample_dirichlet", "_standard_gamma", "_standard_gamma_grad"])
-for _class in (Tensor, Size, Generator, UntypedStorage, device, dtype, layout, memory_format):
-    _class.__module__ = __name__
 sys.meta_path.append(old_paths.OldPathFinder())

@@ -25,6 +25,19 @@ def test_an_old_name_means_the_function_that_it_meant():
             assert unpickled(module, old or name) is resolve_name(f"lamina{home}:{name}"), (module, entry)
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "method"),
+    [
+        ("functions.views", "unfold", "unfold"),
+        ("functions.conversion", "cpu", "cpu"),
+        ("functions.diagonals", "trace", "trace"),
+        ("functions.splitting", "_split", "split"),
+    ],
+)
+def test_an_old_name_of_a_method_means_the_method(module, name, method):
+    assert unpickled(f"lamina.{module}", name) is getattr(lamina.Tensor, method)
+
+
 def test_every_row_is_for_a_module_that_is_gone_and_leads_somewhere():
     for module, homes in old_paths.HOMES.items():
         assert isinstance(import_module(module).__spec__.loader, old_paths.OldPathFinder), module

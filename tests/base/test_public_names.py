@@ -3,6 +3,7 @@ import inspect
 import io
 import pickle
 import runpy
+import typing
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,13 @@ def test_a_copy_of_a_module_has_its_class(kind, clone):
 
 def test_the_source_of_layers_and_functions_can_still_be_shown():
     assert "def forward" in inspect.getsource(nn.Linear) and "def gelu" in inspect.getsource(F.gelu)
+    assert "class Tensor" in inspect.getsource(lamina.Tensor) and "_spec" in typing.get_type_hints(nn.Parameter)
+
+
+@pytest.mark.parametrize("name", [("collections", "OrderedDict"), ("lamina", "zeros"), ("lamina.train", "Learner")])
+def test_a_pickle_can_make_only_the_classes_that_go_by_a_public_name(name):
+    with pytest.raises(TypeError, match="not one of Lamina's classes"):
+        lamina.new_instance(*name)
 
 
 def test_tab_completion_shows_the_modules_that_load_on_first_use():

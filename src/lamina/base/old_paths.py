@@ -14,7 +14,7 @@ from typing import Any
 
 # Where to look, in order, for what the modules under `lamina.functions` held.
 _FUNCTIONS = {
-    "lamina lamina.nn.functional lamina.linalg lamina:Tensor lamina.return_types": """
+    "lamina.ops.registry:METHODS lamina lamina.nn.functional lamina.linalg lamina.return_types": """
         accumulating activations arithmetic arranging attributes buffers calculus comparison complex_numbers
         conversion convolution copying counting creation diagonals distances divisors dlpack einsum.calls
         einsum.products exchange fake_quantization floating fourier.short_time fourier.windows gathering generators
@@ -32,6 +32,7 @@ _HOMES = {f"functions.{old}": homes for homes, modules in _FUNCTIONS.items() for
     **dict.fromkeys(("functions", "functions.einsum", "functions.fourier", "functions.linalg"), ""),
     **dict.fromkeys(("functions.recurrent", "functions.special", "models.blocks"), ""),
     "autodiff.nodes": "lamina.utils.hooks",
+    "autodiff.tracking": "lamina.autodiff.tape.tracking",
     "core.formats": "lamina",
     "core.storage": "lamina.core.memory.storage",
     "io.torch_objects": "lamina.io.pytorch.objects",
@@ -50,6 +51,7 @@ _HOMES = {f"functions.{old}": homes for homes, modules in _FUNCTIONS.items() for
     "models.llama": "lamina.models.architectures.llama",
     "models.llama_config": "lamina.models.architectures.llama_config",
     "models.llama_variants": "lamina.models.architectures.llama_config",
+    "models.markers": "lamina.models.tokenizers.special_tokens",
     "models.resnet": "lamina.models.architectures.resnet",
     "models.sentences": "lamina.models.encoders.sentence_pooling",
     "models.sources": "lamina.models.loading.sources",
@@ -59,15 +61,22 @@ _HOMES = {f"functions.{old}": homes for homes, modules in _FUNCTIONS.items() for
     "transforms.compile": "lamina.transforms.staging.compile",
 }
 HOMES = {f"lamina.{old}": homes.split() for old, homes in _HOMES.items()}
-_RENAMED = {"CursorShelf": "DecodeStatePool", "GatedPerceptron": "GatedMLP", "Perceptron": "MLP"}
+_RENAMED = {
+    "CursorShelf": "DecodeStatePool",
+    "GatedPerceptron": "GatedMLP",
+    "Markers": "SpecialTokens",
+    "Perceptron": "MLP",
+}
 
 
 def moved(module: str, name: str) -> Any:
     """What an old module held under a name."""
     name = _RENAMED.get(name, name)
     for home in map(resolve_name, HOMES[module] if not name.startswith("__") else ()):
-        named = (x for x in vars(home).values() if isinstance(x, type) and x.__name__ == name)
-        if (found := getattr(home, name, None) or next(named, None)) is not None:
+        # A method, or a named tuple that several functions return, is not filed under its own name.
+        members = home.values() if isinstance(home, dict) else [x for x in vars(home).values() if isinstance(x, type)]
+        named = (x for x in members if getattr(x, "__qualname__", None) == name)
+        if (found := next(named, None if isinstance(home, dict) else getattr(home, name, None))) is not None:
             return found
     raise AttributeError(f"module {module!r} is gone, and Lamina has no {name!r} in its place")
 

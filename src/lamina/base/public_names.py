@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import copyreg
+import operator
 import sys
 from collections.abc import Iterable
+from importlib import import_module
 from itertools import accumulate
-from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any
+from typing import Any, SupportsIndex
+
+# Public modules that export classes which are not defined under them.
+_FACADES = ("lamina.utils.hooks",)
 
 published: set[Any] = set()
 
@@ -53,11 +58,25 @@ def public_name(obj: Any) -> tuple[str, str] | None:
     """The module and the name by which to save one of Lamina's classes or functions. None for anything else."""
     if not _is_laminas(obj) or not isinstance(name := getattr(obj, "__qualname__", None), str):
         return None
-    homes = packages_of(obj.__module__)
+    homes = [*packages_of(obj.__module__)[:-1], *_FACADES, obj.__module__]
     return next(((home, name) for home in homes if getattr(sys.modules.get(home), name, None) is obj), None)
 
 
-def new_instance(module: str, name: str) -> Any:
+class PickledByPublicName:
+    """A base for classes whose instances are pickled without the path of the file that defines the class."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        reduced = super().__reduce_ex__(max(operator.index(protocol), 2))
+        if reduced[0] is copyreg.__newobj__ and (name := public_name(type(self))):  # type: ignore[attr-defined]
+            return new_instance, (*name, *reduced[1][1:]), *reduced[2:]
+        return reduced
+
+
+def new_instance(module: str, name: str, *arguments: Any) -> Any:
     """An instance that has yet to be given its state. Pickles name this function as `lamina.new_instance`."""
-    cls = resolve_name(f"{module}:{name}")
-    return cls.__new__(cls)
+    cls = getattr(import_module(module), name) if packages_of(module)[0] == "lamina" else None
+    if not isinstance(cls, type) or not issubclass(cls, PickledByPublicName):
+        raise TypeError(f"{module}.{name} is not one of Lamina's classes that are pickled by a public name")
+    return cls.__new__(cls, *arguments)

@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 from lamina.base.bounded_cache import BoundedCache
+from lamina.base.public_names import PickledByPublicName, new_instance
 from lamina.base.system import fork_lock
 from lamina.core import dtypes
 from lamina.core.errors import DeviceError, LackedDType, UnfitDevice
@@ -81,7 +82,7 @@ _on_trial: dict[str, Accelerator] = {}
 aliases = {"mps": "webgpu"} if sys.platform == "darwin" else {}
 
 
-class device:
+class device(PickledByPublicName):
     """Where a tensor lives: `device("cpu")`. Naming a device that this machine lacks is harmless; using it raises."""
 
     type: str
@@ -140,7 +141,7 @@ class device:
         return f"device(type={self.type!r}" + (")" if self.index is None else f", index={self.index})")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return device, (str(self),)
+        return new_instance, ("lamina", "device", str(self))
 
     def __enter__(self) -> device:
         """In a `with` block, it is this thread's default device."""

@@ -25,6 +25,7 @@ class dtype:
         self.is_floating_point, self.is_complex = category == FLOATING, category == COMPLEX
         self.is_signed = name not in ("bool", "uint8")
         self.is_differentiable = category >= FLOATING
+        self.__module__ = "lamina"  # where a pickle looks for it
         DTYPES[name] = self
 
     @cached_property

@@ -57,7 +57,7 @@ class AutogradError(RuntimeError):
     """A derivative cannot be computed as asked."""
 
 
-# What an op raises when its operands do not fit it. Their tracebacks leave Lamina's own frames out.
+# What an op raises when its operands do not fit it. Their tracebacks leave most of Lamina's frames out.
 OPERAND_ERRORS = (ShapeError, DTypeError, DimensionError, MixedDevices)
 
 # What an op can raise because of its operands' values, which is to say after it has been recorded.

@@ -9,7 +9,7 @@ class _Named:
     """One of a few constants, which is printed and pickled by its name."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.__module__ = name, "lamina"
 
     def __repr__(self) -> str:
         return f"lamina.{self.name}"

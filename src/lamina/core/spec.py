@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, SupportsIndex, overload
 
 from lamina.base.bounded_cache import BoundedCache
+from lamina.base.public_names import PickledByPublicName
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
@@ -15,7 +16,7 @@ from lamina.core.graphs.extent import example
 from lamina.core.layout import Shape
 
 
-class Size(tuple[int, ...]):
+class Size(tuple[int, ...], PickledByPublicName):
     """A tensor's shape."""
 
     __slots__ = ()

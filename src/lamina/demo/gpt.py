@@ -25,10 +25,10 @@ class Block(nn.Module):
         self.attention_norm = nn.LayerNorm(width)
         self.query_key_value = nn.Linear(width, 3 * width)
         self.projection = nn.Linear(width, width)
-        self.perceptron = nn.Sequential(
+        self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
-        for parameter in (*self.projection.parameters(), *self.perceptron[-1].parameters()):
+        for parameter in (*self.projection.parameters(), *self.mlp[-1].parameters()):
             nn.init.zeros_(parameter)
 
     def attend(self, x: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attend(self.attention_norm(x))
-        return x + self.perceptron(x)
+        return x + self.mlp(x)
 
 
 class GPT(nn.Module):

@@ -7,7 +7,7 @@ from operator import methodcaller
 from typing import Any, ClassVar, Self, TypeVar
 
 from lamina.autodiff.grad_mode import no_grad
-from lamina.base.public_names import new_instance, public_name
+from lamina.base.public_names import PickledByPublicName, public_name
 from lamina.base.tracebacks import hide_own_frames
 from lamina.core import dtypes, memory_formats
 from lamina.core.device import device as Device
@@ -28,7 +28,7 @@ from lamina.transforms.staging.compile import compile
 _INTERCEPTORS = frozenset([*CALL_TABLES, "_call_impl", "_wrapped_call_impl", "_compiled_call_impl"])
 
 
-class Module(Hooked, Stateful):
+class Module(Hooked, Stateful, PickledByPublicName):
     """A function with state. A subclass calls `super().__init__()`, assigns its members, and defines `forward`.
 
     Every `Parameter`, `Buffer` and `Module` that is assigned to an attribute is registered under that name.
@@ -76,11 +76,6 @@ class Module(Hooked, Stateful):
     def __dir__(self) -> list[str]:
         names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
         return sorted(name for name in names if not name[0].isdigit())
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """A class of Lamina's goes by its public name."""
-        reduced, name = super().__reduce_ex__(protocol), public_name(type(self))
-        return (new_instance, name, *reduced[2:]) if name and not isinstance(reduced, str) else reduced
 
     def __getstate__(self) -> dict[str, Any]:
         state = without_copies(vars(self))

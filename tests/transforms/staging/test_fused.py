@@ -230,3 +230,9 @@ def test_a_tuple_of_floats_is_static():
     x = draw(5)
     for bounds in (-0.1, 0.1), (0.0, 0.5):
         assert_close(clamped(x, bounds, "float"), x.clamp(*bounds))
+
+
+def test_float_marks_an_operand_where_the_name_is_the_dtypes():
+    names = {}
+    exec("from lamina import *\n@fused\ndef scale(x: 'Tensor', s: 'float'):\n    return x * s", names)
+    assert names["scale"](lamina.ones(2), lamina.tensor(2.0)).tolist() == [2, 2]

@@ -224,3 +224,12 @@ def test_another_thread_keeps_its_gradient_while_a_function_is_traced():
 
     trace(function, x := lamina.ones_like(weight))(x).backward()
     assert weight.grad.tolist() == [len(calls) + 1] * 2
+
+
+def test_a_weight_whose_view_another_thread_makes_is_followed():
+    weight, x = lamina.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True), lamina.ones(2, 2)
+    with ThreadPoolExecutor(1) as pool:
+        traced = lamina.trace(lambda x: x * pool.submit(lambda: weight.T).result(), x)
+        assert traced(x).requires_grad
+        weight.data = weight.data * 10
+        assert traced(x).sum().item() == 100

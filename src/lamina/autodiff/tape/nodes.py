@@ -10,6 +10,7 @@ from itertools import count
 from traceback import StackSummary
 from typing import Any, TypeAlias
 
+from lamina.base.public_names import PickledByPublicName
 from lamina.core.errors import AutogradError
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, alias
@@ -54,10 +55,9 @@ class Stowed:
         self.fetch = fetch
 
 
-class RemovableHandle:
+class RemovableHandle(PickledByPublicName):
     """Takes a hook off again: its `id` is the hook's key in `hooks_dict`, and in any `extra_dict` of its settings."""
 
-    __module__ = "lamina.utils.hooks"  # where pickles look for it
     _ids = count()
 
     def __init__(

@@ -40,8 +40,8 @@ active_traces: set[Listener] = set()
 
 def note_used(tensor: Tensor) -> None:
     """Call this, `if active_traces`, when making a tensor on this one's memory: plans will see only the new one."""
-    if tracing.listener is not None:
-        tracing.listener.note_used(tensor)
+    for listener in active_traces.copy():  # a traced function may have other threads make its views
+        listener.note_used(tensor)
 
 
 @contextmanager

@@ -73,7 +73,7 @@ class _Pickler(pickle._Pickler):
 
     def save_reduce(self, func: Any, args: Any, *rest: Any, obj: Any = None) -> None:
         if func is new_instance:  # `load` builds a class that is allowed only if the pickle itself names it
-            func, args = copyreg.__newobj__, (type(obj),)  # type: ignore[attr-defined]
+            func, args = copyreg.__newobj__, (type(obj), *args[2:])  # type: ignore[attr-defined]
         super().save_reduce(func, args, *rest, obj=obj)  # type: ignore[misc]
 
     def persistent_id(self, obj: Any) -> Any:

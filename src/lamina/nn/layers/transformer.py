@@ -33,7 +33,7 @@ def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
 
 
 class _Layer(Module):
-    """A residual block for each attention, and one for a perceptron. Each has a norm before it, or after its sum."""
+    """A residual block for each attention, and one for an MLP. Each has a norm before it, or after its sum."""
 
     _attentions: ClassVar[tuple[str, ...]]
 
@@ -76,12 +76,12 @@ class _Layer(Module):
         masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
         return self.dropout1(self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0])
 
-    def _perceptron(self, x: Tensor) -> Tensor:
+    def _mlp(self, x: Tensor) -> Tensor:
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention and a perceptron, each added to its input. Layer norm follows each sum or, if `norm_first`,
+    """Self-attention and an MLP, each added to its input. Layer norm follows each sum or, if `norm_first`,
     precedes each block. Shapes and masks are `MultiheadAttention`'s.
     """
 
@@ -112,7 +112,7 @@ class TransformerEncoderLayer(_Layer):
         return self._residual(x, self.norm2, self._ff_block)
 
     def _ff_block(self, x: Tensor) -> Tensor:
-        return self.dropout2(self._perceptron(x))
+        return self.dropout2(self._mlp(x))
 
 
 class TransformerDecoderLayer(_Layer):
@@ -144,7 +144,7 @@ class TransformerDecoderLayer(_Layer):
         return self.dropout2(self.multihead_attn(x, mem, mem, **masks, need_weights=False, is_causal=is_causal)[0])
 
     def _ff_block(self, x: Tensor) -> Tensor:
-        return self.dropout3(self._perceptron(x))
+        return self.dropout3(self._mlp(x))
 
 
 def _get_clones(module: Module, N: int) -> ModuleList:

@@ -14,6 +14,7 @@ from hashlib import blake2b
 from typing import Any
 
 from lamina.base import system
+from lamina.base.public_names import PickledByPublicName
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
@@ -30,7 +31,7 @@ _lock = threading.Lock()
 system.on_fork(before=_lock.acquire, in_parent=_lock.release, in_child=_lock.release)
 
 
-class Generator:
+class Generator(PickledByPublicName):
     """A seed, and how many counters have been used."""
 
     def __init__(self, device: DeviceLike = "cpu") -> None:

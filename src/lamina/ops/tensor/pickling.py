@@ -38,13 +38,14 @@ def restore_storage(contents: Any) -> Storage:
 
 
 def restore_tensor(
-    cls: type[T], storage: Storage, offset: int, dtype: DType, device: Device, shape: Shape, strides: Shape, grad: bool
-) -> T:
+    cls: Any, storage: Storage, offset: int, dtype: DType, device: Device, shape: Shape, strides: Shape, grad: bool
+) -> Tensor:
+    """`cls` is None for a plain tensor."""
     if device.is_accelerator:  # tensors that shared the storage share its copy
         if not hasattr(storage, "derived"):
             storage.derived = {device: _copied(storage, device)}
         storage = storage.derived[device]
-    return make_leaf(cls, storage, offset, intern(dtype, device, shape, strides), grad)
+    return make_leaf(cls or Tensor, storage, offset, intern(dtype, device, shape, strides), grad)
 
 
 def _copied(storage: Storage, device: Device) -> Storage:
@@ -64,7 +65,8 @@ copyreg.pickle(ReorderedStorage, reduce_storage)
 def __reduce_ex__(input: Tensor, protocol: SupportsIndex) -> tuple[Any, ...]:
     spec = input._spec
     layout = input._offset, spec.dtype, spec.device, spec.shape, spec.strides
-    return restore_tensor, (type(input), input._storage, *layout, input.requires_grad), vars(input) or None
+    cls = None if type(input) is Tensor else type(input)
+    return restore_tensor, (cls, input._storage, *layout, input.requires_grad), vars(input) or None
 
 
 @method

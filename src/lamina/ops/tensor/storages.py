@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lamina.base.files import map_file
+from lamina.base.public_names import PickledByPublicName
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
@@ -55,7 +56,7 @@ def from_file(
     return tracked(numpy_views.wrap_array(mapped, resolve("cpu"), is_exposed=bool(shared)), requires_grad)
 
 
-class _Elements:
+class _Elements(PickledByPublicName):
     """All of a storage, as a sequence of numbers."""
 
     def __init__(self, flat: Tensor) -> None:

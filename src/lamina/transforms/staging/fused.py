@@ -36,7 +36,7 @@ def _admits_operand(annotation: Any, namespace: dict[str, Any]) -> bool:
     if isinstance(annotation, str | ForwardRef):
         text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
         try:
-            return _admits_operand(eval(text, namespace), namespace)
+            return _admits_operand(eval(text, namespace, {"float": float}), namespace)  # not the dtype
         except SyntaxError:
             return not _OPERAND_NAMES.isdisjoint(text.split())
         except Exception:

@@ -130,7 +130,7 @@ class Traced:
         self._record(recorder := TraceRecorder(name))
         self._written = [number for number, root in enumerate(self._roots) if root.versions]
         closed = [root.origin for root in self._roots[len(examples) :]]
-        self._closed_over = ClosedOver(closed, list(recorder.used.values()))
+        self._closed_over = ClosedOver(closed, [x for ref in recorder.used.valuerefs() if (x := ref()) is not None])
         self._was_tracked = weakref.WeakValueDictionary({id(x): x for x in self._closed_over.tracked()})
         flat = partial(_flat_results, function, self._nests)
         self._gradients = Gradients(name, flat, partial(Traced, options=options))
