@@ -72,11 +72,12 @@ _RENAMED = {
 def moved(module: str, name: str) -> Any:
     """What an old module held under a name."""
     name = _RENAMED.get(name, name)
-    for home in map(resolve_name, HOMES[module] if not name.startswith("__") else ()):
+    for home in map(resolve_name, HOMES[module]):
         # A method, or a named tuple that several functions return, is not filed under its own name.
         members = home.values() if isinstance(home, dict) else [x for x in vars(home).values() if isinstance(x, type)]
         named = (x for x in members if getattr(x, "__qualname__", None) == name)
-        if (found := next(named, None if isinstance(home, dict) else getattr(home, name, None))) is not None:
+        exported = None if isinstance(home, dict) or name.startswith("__") else getattr(home, name, None)
+        if (found := next(named, exported)) is not None:
             return found
     raise AttributeError(f"module {module!r} is gone, and Lamina has no {name!r} in its place")
 

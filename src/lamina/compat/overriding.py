@@ -16,6 +16,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from lamina.base.public_names import published
+from lamina.base.user_code import LAMINA, package_of
 from lamina.ops.tensor import subclasses
 from lamina.transforms.staging.fused import Fused
 
@@ -66,5 +67,5 @@ def notice_source(path: str) -> None:
 
 
 def notice_subclass(cls: type) -> None:
-    if not cls.__module__.startswith("lamina."):
+    if package_of(cls) != LAMINA:
         _turn_on()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeAlias
 
+from lamina.base.user_code import LAMINA, package_of
 from lamina.core.tensor import Tensor
 from lamina.io.errors import FormatError
 from lamina.io.pytorch.unpickling import modern_name
@@ -60,7 +61,7 @@ _ADDITIONS: dict[str, tuple[str, Callable[[State], State]]] = {
 def completed(obj: Any, state: Any) -> Any:
     """The state that a pickle is about to give an object, with what Lamina's class needs too."""
     for cls in type(obj).__mro__:
-        if cls.__name__ in _ADDITIONS and cls.__module__.startswith("lamina.") and isinstance(state, dict):
+        if cls.__name__ in _ADDITIONS and package_of(cls) == LAMINA and isinstance(state, dict):
             mark, addition = _ADDITIONS[cls.__name__]
             state = state | addition(state) if mark in state else state
     return state
