@@ -139,6 +139,9 @@ def test_idle_buffers_are_reused_and_given_back_when_memory_is_short(device, bac
             raise OutOfMemoryError("full")
         return allocate(nbytes)
 
+    # The collector may give a buffer back while the pool waits for the device.
+    garbage, synchronize = [lamina.empty(70, device=device)], backend.driver.synchronize
+    monkeypatch.setattr(backend.driver, "synchronize", lambda: (synchronize(), garbage.clear()))
     monkeypatch.setattr(backend.driver, "allocate", scarce)
     assert lamina.ones(1_234_567, device=device).sum().item() == 1_234_567
 

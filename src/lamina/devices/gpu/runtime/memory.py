@@ -53,12 +53,15 @@ class Memory(Pool, DeviceMemory):
         # Some drivers page to the host's memory rather than fail, so the pool must not wait for a failure.
         room = self.statistics().idle_bytes + self.driver.spare_bytes()
         self.trim(min(self.limit_bytes, room) - capacity)
-        try:
-            address = self.driver.allocate(capacity)
-        except OutOfMemoryError:
-            self.release_idle()
-            address = self.driver.allocate(capacity)
-        return address, None
+        has_released = False
+        while True:
+            try:
+                return self.driver.allocate(capacity), None
+            except OutOfMemoryError:
+                if has_released and not self.statistics().idle_bytes:  # the collector may have given more back
+                    raise
+                self.release_idle()
+                has_released = True
 
     def release_idle(self) -> None:
         self.trim(0)
