@@ -82,30 +82,16 @@ def places_along(rows: Tensor) -> Tensor:
     return p.positions(shape=rows._spec.shape[-1:], device=rows.device)
 
 
-def _running_extreme(extreme: Primitive, rows: Tensor) -> Tensor:
-    """The running maximum or minimum along the last dimension.
-
-    That of neighbouring pairs gives every second result, and one more step the others, so the work is linear.
-    """
-    if (length := rows.shape[-1]) < 2:
-        return rows
-    odd = _running_extreme(extreme, extreme(rows[..., : length - 1 : 2], rows[..., 1::2]))
-    result = rows.new_empty(rows.shape)
-    result[..., :1], result[..., 1::2] = rows[..., :1], odd
-    result[..., 2::2] = extreme(odd[..., : (length - 1) // 2], rows[..., 2::2])
-    return result
-
-
 def last_marked(marks: Tensor) -> Tensor:
     """For each place in the last dimension, the latest one up to it that is marked."""
-    return _running_extreme(p.maximum, p.where(marks, places_along(marks), 0))
+    return scanned(p.maximum, marks.ndim - 1, p.where(marks, places_along(marks), 0))
 
 
 def _records(name: str, extreme: Primitive, input: Tensor, dim: int) -> ValuesAndIndices:
     dtypes.require(name, input.dtype, (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING))
     dim = layout.wrap_dim(name, dim, input.ndim)
     rows = with_a_dim(input.detach()).movedim(dim, -1)
-    indices = by_rows(name, lambda x: last_marked((x == _running_extreme(extreme, x)) | (x != x)), rows, 16)
+    indices = by_rows(name, lambda x: last_marked((x == scanned(extreme, x.ndim - 1, x)) | (x != x)), rows, 16)
     indices = contiguous(indices.movedim(-1, dim)).reshape(input.shape)
     return ValuesAndIndices(gather(input, dim, indices), indices)
 
