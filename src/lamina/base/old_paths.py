@@ -76,7 +76,7 @@ def moved(module: str, name: str) -> Any:
         # A method, or a named tuple that several functions return, is not filed under its own name.
         members = home.values() if isinstance(home, dict) else [x for x in vars(home).values() if isinstance(x, type)]
         named = (x for x in members if getattr(x, "__qualname__", None) == name)
-        exported = None if isinstance(home, dict) or name.startswith("__") else getattr(home, name, None)
+        exported = None if isinstance(home, dict) or name.startswith("__") else vars(home).get(name)
         if (found := next(named, exported)) is not None:
             return found
     raise AttributeError(f"module {module!r} is gone, and Lamina has no {name!r} in its place")

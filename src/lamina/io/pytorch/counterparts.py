@@ -1,6 +1,7 @@
 """Which of Lamina's classes and functions a file means by one of PyTorch's names, or by one of Lamina's.
 
-A file's word imports only the modules that are listed here. Others are looked into if they are loaded already.
+A file's word imports only the modules that are listed here and in `base/old_paths.py`. Others are looked into if they
+are loaded already.
 """
 
 from __future__ import annotations

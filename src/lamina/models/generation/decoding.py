@@ -9,6 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from lamina.autodiff.grad_mode import in_grad_mode
+from lamina.base.user_code import LAMINA, package_of
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.memory.numpy_views import Array, as_array, assign
@@ -119,7 +120,7 @@ def _is_own(model: CausalModel, method: Any) -> bool:
     """Whether a model's method is Lamina's, and wraps no other."""
     if isinstance(method, MethodType) and method.__self__ is model:
         method = method.__func__
-    if not isinstance(method, FunctionType) or not method.__globals__.get("__name__", "").startswith("lamina."):
+    if not isinstance(method, FunctionType) or package_of(method) != LAMINA:
         return False
     return "__wrapped__" not in vars(method) or _is_own(model, vars(method)["__wrapped__"])
 
