@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.ops.elementwise.arithmetic import clamp, lerp
-from lamina.optim.buffers import made_at_once
-from lamina.optim.builtin import BuiltinOptimizer, apply_update, host_number, require_option
+from lamina.optim.builtin import BuiltinOptimizer, Cohort, Keys, require_option
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.staging.fused import fused
 
@@ -54,6 +55,7 @@ class Adafactor(BuiltinOptimizer):
     """
 
     _NON_NEGATIVE = ("lr", "weight_decay")
+    _update = _adafactor
 
     def __init__(
         self,
@@ -73,24 +75,21 @@ class Adafactor(BuiltinOptimizer):
         defaults: Group = {"lr": lr, "beta2_decay": beta2_decay, "eps": eps, "d": d, "weight_decay": weight_decay}
         super().__init__(params, defaults | {"foreach": foreach, "maximize": maximize})
 
-    def _step_group(self, group: Group) -> None:
-        lr, sign, (eps1, eps2) = float(group["lr"]), -1 if group["maximize"] else 1, group["eps"]
-        for parameter in group["params"]:
-            if (grad := parameter.grad) is None:
-                continue
-            if grad.dtype.is_complex:
-                raise RuntimeError("Adafactor: complex parameters are not supported")
-            state, shape = self.state[parameter], grad.shape
-            count = host_number(state, "step", 0)
-            count.value = step = count.value + 1
-            if grad.ndim > 1 and "row_var" not in state:
-                with made_at_once(parameter):
-                    state["row_var"] = grad.new_zeros((*shape[:-1], 1))
-                    state["col_var"] = grad.new_zeros((*shape[:-2], 1, shape[-1]))
-            elif grad.ndim < 2 and "variance" not in state:
-                with made_at_once(parameter):
-                    state["variance"] = grad.new_zeros(shape)
-            moments = (state["row_var"], state["col_var"]) if grad.ndim > 1 else (state["variance"], None)
-            rates = sign * min(lr, step**-0.5), step ** group["beta2_decay"], 1 - lr * group["weight_decay"]
-            limits = dtypes.finfo(grad.dtype).eps if eps1 is None else eps1, eps2, group["d"]
-            apply_update(_adafactor, [parameter, *moments], grad, *rates, *map(float, limits))
+    def _keys(self, group: Group) -> Keys:
+        return ()
+
+    def _written(self, number: int, parameter: Tensor, keys: Keys) -> list[Any]:
+        keys = ("row_var", "col_var") if parameter.ndim > 1 else ("variance", None)
+        return super()._written(number, parameter, keys)
+
+    def _new_buffer(self, key: str, parameter: Tensor, group: Group) -> Tensor:
+        shape = parameter.shape
+        shapes = {"row_var": (*shape[:-1], 1), "col_var": (*shape[:-2], 1, *shape[-1:]), "variance": shape}
+        return parameter.new_zeros(shapes[key])
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        if cohort.dtype.is_complex:
+            raise RuntimeError("Adafactor: complex parameters are not supported")
+        lr, sign, step, (eps1, eps2) = float(group["lr"]), -1 if group["maximize"] else 1, cohort.step, group["eps"]
+        rates = sign * min(lr, step**-0.5), step ** group["beta2_decay"], 1 - lr * group["weight_decay"]
+        return *rates, *map(float, (dtypes.finfo(cohort.dtype).eps if eps1 is None else eps1, eps2, group["d"]))

@@ -7,15 +7,16 @@ from typing import Any
 
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of
+from lamina.optim.builtin import BuiltinOptimizer, Cohort, Keys, descent_gradient, rate_of
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.staging.fused import fused
 
 
-def _decay(group: Group, lr: Any) -> tuple[float | None, Any]:
-    """Weight decay as a penalty in the gradient, or else as a factor on the parameter."""
-    decay = float(group["weight_decay"])
-    return (None, 1 - lr * decay) if decay and group["decoupled_weight_decay"] else (decay or None, None)
+def _common(group: Group, lr: Any) -> tuple[Any, ...]:
+    """`_adam`'s options from `beta1` on. Weight decay is a penalty in the gradient, or a factor on the parameter."""
+    (beta1, beta2), decay = map(float, group["betas"]), float(group["weight_decay"])
+    decays = (None, 1 - lr * decay) if decay and group["decoupled_weight_decay"] else (decay or None, None)
+    return beta1, 1 - beta1, beta2, 1 - beta2, *decays, group["maximize"]
 
 
 @fused
@@ -59,6 +60,8 @@ class Adam(BuiltinOptimizer):
     `amsgrad` divides by the largest `v` so far.
     """
 
+    _update = _adam
+
     def __init__(
         self,
         params: ParamsT,
@@ -80,12 +83,12 @@ class Adam(BuiltinOptimizer):
         defaults |= {"differentiable": differentiable, "fused": fused, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, defaults)
 
-    def _step_group(self, group: Group) -> None:
-        lr, eps, (beta1, beta2) = rate_of(group), float(group["eps"]), map(float, group["betas"])
-        options = eps, beta1, 1 - beta1, beta2, 1 - beta2, *_decay(group, lr), group["maximize"]
-        keys = "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else None
-        for _, step, written, grad in self._stepped(group, keys):
-            apply_update(_adam, written, grad, lr / (1 - beta1**step), None, (1 - beta2**step) ** -0.5, *options)
+    def _keys(self, group: Group) -> Keys:
+        return "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else None
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        lr, step, (beta1, beta2) = rate_of(group), cohort.step, map(float, group["betas"])
+        return lr / (1 - beta1**step), None, (1 - beta2**step) ** -0.5, float(group["eps"]), *_common(group, lr)
 
 
 class AdamW(Adam):
@@ -123,6 +126,8 @@ class NAdam(BuiltinOptimizer):
         mu(t + 1) * m / (1 - P(t + 1)) + (1 - mu(t)) * g / (1 - P(t))
     """
 
+    _update = _adam
+
     def __init__(
         self,
         params: ParamsT,
@@ -143,21 +148,26 @@ class NAdam(BuiltinOptimizer):
         defaults |= {"maximize": maximize, "foreach": foreach, "capturable": capturable}
         super().__init__(params, defaults | {"differentiable": differentiable})
 
-    def _step_group(self, group: Group) -> None:
-        lr, eps, (beta1, beta2) = rate_of(group), float(group["eps"]), map(float, group["betas"])
-        options = eps, beta1, 1 - beta1, beta2, 1 - beta2, *_decay(group, lr), group["maximize"]
-        for state, step, written, grad in self._stepped(group, ("exp_avg", "exp_avg_sq", None)):
-            mu, next_mu = (beta1 * (1 - 0.96 ** (t * group["momentum_decay"]) / 2) for t in (step, step + 1))
-            product = host_number(state, "mu_product", 1)
-            product.value *= mu
-            rates = lr * next_mu / (1 - product.value * next_mu), lr * (1 - mu) / (1 - product.value)
-            apply_update(_adam, written, grad, *rates, (1 - beta2**step) ** -0.5, *options)
+    def _keys(self, group: Group) -> Keys:
+        return "exp_avg", "exp_avg_sq", None
+
+    def _counters(self, group: Group) -> dict[str, float]:
+        return {"step": 0, "mu_product": 1}
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        lr, step, (beta1, beta2), (product,) = rate_of(group), cohort.step, map(float, group["betas"]), cohort.cells
+        mu, next_mu = (beta1 * (1 - 0.96 ** (t * group["momentum_decay"]) / 2) for t in (step, step + 1))
+        product.value *= mu
+        rates = lr * next_mu / (1 - product.value * next_mu), lr * (1 - mu) / (1 - product.value)
+        return *rates, (1 - beta2**step) ** -0.5, float(group["eps"]), *_common(group, lr)
 
 
 class RAdam(BuiltinOptimizer):
     """`Adam` that warms up by itself. While `v` averages over five steps or fewer, it descends by momentum alone. After
     that it scales Adam's step by a factor that rises to 1 as `v` grows more certain.
     """
+
+    _update = _adam
 
     def __init__(
         self,
@@ -177,17 +187,18 @@ class RAdam(BuiltinOptimizer):
         defaults |= {"foreach": foreach, "capturable": capturable, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, defaults | {"differentiable": differentiable})
 
-    def _step_group(self, group: Group) -> None:
-        lr, (beta1, beta2) = rate_of(group), map(float, group["betas"])
-        options = beta1, 1 - beta1, beta2, 1 - beta2, *_decay(group, lr), group["maximize"]
+    def _keys(self, group: Group) -> Keys:
+        return "exp_avg", "exp_avg_sq", None
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        lr, step, (beta1, beta2) = rate_of(group), cohort.step, map(float, group["betas"])
         limit = 2 / (1 - beta2) - 1
-        for _, step, written, grad in self._stepped(group, ("exp_avg", "exp_avg_sq", None)):
-            span = limit - 2 * step * beta2**step / (1 - beta2**step)
-            factor, root_scale, eps = 1.0, 0.0, 1.0  # a divisor of 1, so that the warm-up needs no program of its own
-            if span > 5:
-                certainty = (span - 4) * (span - 2) * limit / ((limit - 4) * (limit - 2) * span)
-                factor, root_scale, eps = math.sqrt(certainty * (1 - beta2**step)), 1.0, float(group["eps"])
-            apply_update(_adam, written, grad, lr * (factor / (1 - beta1**step)), None, root_scale, eps, *options)
+        span = limit - 2 * step * beta2**step / (1 - beta2**step)
+        factor, root_scale, eps = 1.0, 0.0, 1.0  # a divisor of 1, so that the warm-up needs no program of its own
+        if span > 5:
+            certainty = (span - 4) * (span - 2) * limit / ((limit - 4) * (limit - 2) * span)
+            factor, root_scale, eps = math.sqrt(certainty * (1 - beta2**step)), 1.0, float(group["eps"])
+        return lr * (factor / (1 - beta1**step)), None, root_scale, eps, *_common(group, lr)
 
 
 @fused
@@ -217,6 +228,8 @@ class Adamax(BuiltinOptimizer):
     parameter -= lr * m / (1 - beta1 ** t) / u
     """
 
+    _update = _adamax
+
     def __init__(
         self,
         params: ParamsT,
@@ -234,8 +247,9 @@ class Adamax(BuiltinOptimizer):
         defaults |= {"maximize": maximize, "differentiable": differentiable, "capturable": capturable}
         super().__init__(params, defaults)
 
-    def _step_group(self, group: Group) -> None:
-        lr, (beta1, beta2) = rate_of(group), map(float, group["betas"])
-        options = beta1, 1 - beta1, beta2, float(group["eps"]), float(group["weight_decay"]) or None, group["maximize"]
-        for _, step, written, grad in self._stepped(group, ("exp_avg", "exp_inf")):
-            apply_update(_adamax, written, grad, lr / (1 - beta1**step), *options)
+    def _keys(self, group: Group) -> Keys:
+        return "exp_avg", "exp_inf"
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        (beta1, beta2), eps, decay = map(float, group["betas"]), float(group["eps"]), float(group["weight_decay"])
+        return rate_of(group) / (1 - beta1**cohort.step), beta1, 1 - beta1, beta2, eps, decay or None, group["maximize"]

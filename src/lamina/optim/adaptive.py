@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import full_like
 from lamina.ops.elementwise.arithmetic import clamp
-from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of, require_option
+from lamina.optim.builtin import BuiltinOptimizer, Cohort, Keys, descent_gradient, host_number, rate_of, require_option
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.staging.fused import fused
 
@@ -32,6 +34,7 @@ class Adagrad(BuiltinOptimizer):
     """
 
     _NON_NEGATIVE = ("lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
+    _update = _adagrad
 
     def __init__(
         self,
@@ -58,10 +61,12 @@ class Adagrad(BuiltinOptimizer):
     def _new_buffer(self, key: str, parameter: Tensor, group: Group) -> Tensor:
         return _each_part(parameter, self.defaults["initial_accumulator_value"])
 
-    def _step_group(self, group: Group) -> None:
-        lr, options = rate_of(group), (float(group["eps"]), float(group["weight_decay"]) or None, group["maximize"])
-        for _, step, written, grad in self._stepped(group, ("sum",)):
-            apply_update(_adagrad, written, grad, lr / (1 + (step - 1) * group["lr_decay"]), *options)
+    def _keys(self, group: Group) -> Keys:
+        return ("sum",)
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        rate = rate_of(group) / (1 + (cohort.step - 1) * group["lr_decay"])
+        return rate, float(group["eps"]), float(group["weight_decay"]) or None, group["maximize"]
 
 
 @fused
@@ -92,6 +97,8 @@ class Adadelta(BuiltinOptimizer):
     parameter -= lr * move
     """
 
+    _update = _adadelta
+
     def __init__(
         self,
         params: ParamsT,
@@ -110,11 +117,12 @@ class Adadelta(BuiltinOptimizer):
         defaults |= {"capturable": capturable, "foreach": foreach, "differentiable": differentiable}
         super().__init__(params, defaults)
 
-    def _step_group(self, group: Group) -> None:
+    def _keys(self, group: Group) -> Keys:
+        return "square_avg", "acc_delta"
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
         rho, eps, penalty = float(group["rho"]), float(group["eps"]), float(group["weight_decay"]) or None
-        options = rate_of(group), rho, 1 - rho, eps, penalty, group["maximize"]
-        for *_, written, grad in self._stepped(group, ("square_avg", "acc_delta")):
-            apply_update(_adadelta, written, grad, *options)
+        return rate_of(group), rho, 1 - rho, eps, penalty, group["maximize"]
 
 
 @fused
@@ -154,6 +162,7 @@ class RMSprop(BuiltinOptimizer):
     """
 
     _NON_NEGATIVE = ("lr", "eps", "momentum", "weight_decay", "alpha")
+    _update = _rmsprop
 
     def __init__(
         self,
@@ -173,12 +182,16 @@ class RMSprop(BuiltinOptimizer):
         defaults |= {"weight_decay": weight_decay, "capturable": capturable, "foreach": foreach, "maximize": maximize}
         super().__init__(params, defaults | {"differentiable": differentiable})
 
-    def _step_group(self, group: Group) -> None:
+    def _keys(self, group: Group) -> Keys:
+        return (
+            "square_avg",
+            "momentum_buffer" if group["momentum"] > 0 else None,
+            "grad_avg" if group["centered"] else None,
+        )
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
         momentum, alpha, eps, decay = (float(group[x]) for x in ("momentum", "alpha", "eps", "weight_decay"))
-        options = rate_of(group), momentum, alpha, 1 - alpha, eps, decay or None, group["maximize"]
-        keys = "square_avg", "momentum_buffer" if momentum > 0 else None, "grad_avg" if group["centered"] else None
-        for *_, written, grad in self._stepped(group, keys):
-            apply_update(_rmsprop, written, grad, *options)
+        return rate_of(group), momentum, alpha, 1 - alpha, eps, decay or None, group["maximize"]
 
 
 @fused
@@ -207,6 +220,8 @@ class Rprop(BuiltinOptimizer):
     `etas[1]` while the sign holds; where that flips, it is multiplied by `etas[0]` and skipped once.
     """
 
+    _update = _rprop
+
     def __init__(
         self,
         params: ParamsT,
@@ -226,7 +241,8 @@ class Rprop(BuiltinOptimizer):
     def _new_buffer(self, key: str, parameter: Tensor, group: Group) -> Tensor:
         return _each_part(parameter, float(group["lr"]) if key == "step_size" else 0)
 
-    def _step_group(self, group: Group) -> None:
-        options = *map(float, (*group["etas"], *group["step_sizes"])), group["maximize"]
-        for *_, written, grad in self._stepped(group, ("prev", "step_size")):
-            apply_update(_rprop, written, grad, *options)
+    def _keys(self, group: Group) -> Keys:
+        return "prev", "step_size"
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        return *map(float, (*group["etas"], *group["step_sizes"])), group["maximize"]

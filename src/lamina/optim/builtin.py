@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from lamina.autodiff.grad_mode import in_grad_mode, is_grad_enabled
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.device import resolve
 from lamina.core.memory.storage import Storage
+from lamina.core.recording.declarations import advances
+from lamina.core.recording.tracing import tracing
 from lamina.core.recording.undo import current_journal
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, make_tensor
@@ -22,6 +24,20 @@ from lamina.transforms.staging.fused import Fused
 _CELLS = {dtypes.float32: ctypes.c_float, dtypes.float64: ctypes.c_double}
 
 
+Keys: TypeAlias = tuple[str | None, ...]
+
+
+class Cohort(NamedTuple):
+    """Parameters whose updates take the same numbers. Mostly that is a whole group."""
+
+    step: float
+    # The cells of the counters after "step".
+    cells: list[Any]
+    dtype: dtypes.dtype
+    # For an optimizer that counts nothing: whether they have no buffers yet.
+    is_new: bool
+
+
 class BuiltinOptimizer(Optimizer):
     """An optimizer that updates each group by itself. `foreach`, `fused` and `capturable` change nothing.
 
@@ -29,6 +45,10 @@ class BuiltinOptimizer(Optimizer):
     """
 
     _NON_NEGATIVE: tuple[str, ...] = ("lr", "eps", "weight_decay", "momentum", "momentum_decay")
+    # `_update(parameter, *buffers, grad, *options)` gives the new parameter and buffers.
+    _update: ClassVar[Fused]
+    # Whether the two parts of a complex parameter are optimized as separate numbers.
+    _SPLITS_COMPLEX = True
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         if isinstance(lr := defaults.get("lr"), Tensor):
@@ -42,36 +62,82 @@ class BuiltinOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters that have a gradient. `closure`, if given, runs first, and its result is returned."""
         loss = None if closure is None else in_grad_mode(True, closure)
-        for group in self.param_groups:
-            in_grad_mode(bool(group.get("differentiable")), self._step_group, group)
+        # A group goes by its number, so that a compiled step depends on just the options that are read outside
+        # `_advance`. A group that was handed to a function would count as a whole, with its rate.
+        for number in range(len(self.param_groups)):
+            in_grad_mode(bool(self.param_groups[number].get("differentiable")), self._step_group, number)
         return loss
 
-    def _step_group(self, group: Group) -> None:
+    def _keys(self, group: Group) -> Keys:
+        """The names of a parameter's buffers, as `_update` takes them, with None for one that is not in use."""
+        raise NotImplementedError
+
+    def _counters(self, group: Group) -> dict[str, float]:
+        """The numbers in a parameter's state, with their first values."""
+        return {"step": 0}
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        """What `_update` takes after the gradient. "step" has been counted; this moves any other counter on."""
         raise NotImplementedError
 
     def _new_buffer(self, key: str, parameter: Tensor, group: Group) -> Tensor:
         return zeros_like(parameter)
 
-    def _stepped(
-        self, group: Group, keys: Sequence[str | None]
-    ) -> Iterator[tuple[dict[str, Any], float, list[Any], Tensor]]:
-        """Count a step for each parameter that has a gradient, and give its state, that count, what to write, and the
-        gradient. What to write is the parameter and its buffer for each key, with None for a key that is None.
-        """
-        for parameter in group["params"]:
-            if (grad := parameter.grad) is None:
-                continue
-            state, written = self.state[parameter], [parameter]
-            count = host_number(state, "step", 0)
-            count.value = step = count.value + 1
-            for key in keys:
-                if key is not None and key not in state:
-                    with made_at_once(parameter):
-                        state[key] = self._new_buffer(key, parameter, group)
-                written.append(key and state[key])
-            if grad._spec.dtype.is_complex:  # the two parts are optimized as separate numbers
+    def _step_group(self, number: int) -> None:
+        parameters = self.param_groups[number]["params"]
+        grads = [parameter.grad for parameter in parameters]
+        if not (positions := tuple([position for position, grad in enumerate(grads) if grad is not None])):
+            return
+        keys, cohorts, *options = self._advance(number, positions)
+        width = len(options) // (max(cohorts) + 1)
+        updates = []
+        for position, cohort in zip(positions, cohorts):
+            written, grad = self._written(number, parameters[position], keys), grads[position]
+            if grad._spec.dtype.is_complex and self._SPLITS_COMPLEX:
                 grad, written = p.view_as_real(grad), [x if x is None else p.view_as_real(x) for x in written]
-            yield state, step, written, grad
+            updates.append((written, grad, cohort))
+        _apply(type(self)._update, updates, [options[n : n + width] for n in range(0, len(options), width)])
+
+    def _written(self, number: int, parameter: Tensor, keys: Keys) -> list[Any]:
+        """The parameter and its buffers, which are made at its first step."""
+        written: list[Any] = [parameter]
+        for key in keys:
+            if key is not None and self.state[parameter].get(key) is None:
+                with made_at_once(parameter):
+                    self.state[parameter][key] = self._new_buffer(key, parameter, self.param_groups[number])
+            written.append(key and self.state[parameter][key])
+        return written
+
+    @advances
+    def _advance(self, number: int, positions: tuple[int, ...]) -> tuple[Any, ...]:
+        """Count a step for some of a group's parameters.
+
+        Gives the keys, the number of each parameter's cohort, and the options of one cohort after another.
+        """
+        group = self.param_groups[number]
+        parameters, keys, counters = group["params"], self._keys(group), self._counters(group).items()
+        known: dict[tuple[Any, ...], tuple[int, list[float]]] = {}
+        cohorts, options, journal, former = [], list[Any](), current_journal(), list[Any]()
+        if journal is not None:
+            journal.note(_put_back, former, None, None)
+        for position in positions:
+            parameter = parameters[position]
+            state = self.state[parameter] if counters or any(keys) else {}
+            cells, key = [], [parameter._spec.dtype, not counters and state.get(keys[0]) is None]
+            for name, initial in counters:
+                cells.append(cell := host_number(state, name, initial))
+                key += type(cell), cell.value
+                former.append((state[name], cell, key[-1]))
+            if (found := known.get(same := tuple(key))) is None:
+                step = 0.0
+                if cells:
+                    cells[0].value = step = cells[0].value + 1
+                options += self._options(group, Cohort(step, cells[1:], *same[:2]))
+                found = known[same] = len(known), [cell.value for cell in cells]
+            for cell, value in zip(cells, found[1]):
+                cell.value = value
+            cohorts.append(found[0])
+        return keys, tuple(cohorts), *options
 
 
 def require_option(optimizer: Optimizer, condition: Any, option: str, value: Any, expected: str) -> None:
@@ -80,11 +146,17 @@ def require_option(optimizer: Optimizer, condition: Any, option: str, value: Any
 
 
 def rate_of(group: Group) -> Any:
-    """The learning rate as an operand. An integer would need a kernel of its own."""
+    """The learning rate as an operand. An integer would need a kernel of its own.
+
+    A tensor stays one if reading it would wait for other work, or lose a gradient.
+    """
     lr = group["lr"]
-    if isinstance(lr, Tensor) and all(x.device is lr.device for x in group["params"]):
-        return lr.reshape(())
-    return float(lr)
+    if not isinstance(lr, Tensor):
+        return float(lr)
+    is_at_hand = type(lr) is Tensor and type(lr._storage) is Storage and lr.device.type == "cpu"
+    if is_at_hand and not lr.requires_grad and tracing.listener is None:
+        return float(lr)
+    return lr.reshape(()) if all(x.device is lr.device for x in group["params"]) else float(lr)
 
 
 def host_number(state: dict[str, Any], key: str, initial: float) -> Any:
@@ -93,33 +165,36 @@ def host_number(state: dict[str, Any], key: str, initial: float) -> Any:
     Its memory counts as shared, and so is never pending: counting launches no kernel and splits no compiled program.
     """
     held = state.get(key, initial)
-    is_tensor = isinstance(held, Tensor)
-    if not (is_tensor and held._storage.is_exposed and held._spec.dtype in _CELLS and not held.device.is_accelerator):
-        is_wide = (held.dtype if is_tensor else dtypes.get_default_dtype()) is dtypes.float64
-        memory = _CELLS[dtype := dtypes.float64 if is_wide else dtypes.float32](float(held))
-        storage = Storage(ctypes.addressof(memory), dtype.itemsize, memory, is_exposed=True)
-        held = state[key] = make_tensor(storage, 0, intern(dtype, resolve("cpu"), ()))
-    cell = _CELLS[held._spec.dtype].from_address(held._storage.address + held._offset)
-    if (journal := current_journal()) is not None:
-        journal.note(_put_back, held._storage, cell, cell.value)
+    if not (is_tensor := isinstance(held, Tensor)) or (kind := _CELLS.get(held._spec.dtype)) is None:
+        pass
+    elif type(cell := getattr(held._storage, "owner", None)) is kind:
+        return cell
+    elif held._storage.is_exposed and not held.device.is_accelerator:
+        return kind.from_address(held._storage.address + held._offset)
+    is_wide = (held.dtype if is_tensor else dtypes.get_default_dtype()) is dtypes.float64
+    cell = _CELLS[dtype := dtypes.float64 if is_wide else dtypes.float32](float(held))
+    storage = Storage(ctypes.addressof(cell), dtype.itemsize, cell, is_exposed=True)
+    state[key] = make_tensor(storage, 0, intern(dtype, resolve("cpu"), ()))
     return cell
 
 
-def _put_back(memory: Storage, cell: Any, value: float) -> None:
-    """The cell does not keep its memory alive."""
-    cell.value = value
+def _put_back(former: list[tuple[Tensor, Any, float]], *_: None) -> None:
+    """The tensors are there because a cell may not keep its memory alive."""
+    for _tensor, cell, value in reversed(former):
+        cell.value = value
 
 
-def apply_update(update: Fused, written: list[Any], *arguments: Any) -> None:
-    """Overwrite those of `written` that are not None with `update(*written, *arguments)`."""
-    out = [x for x in written if x is not None]
-    if not is_grad_enabled():
-        update(*written, *arguments, out=out if len(out) > 1 else out[0])
-        return
-    # With `differentiable`, backward needs the old values.
-    results = update(*[x if x is None else x.clone() for x in written], *arguments)
-    for x, result in zip(out, results if len(out) > 1 else [results]):
-        x.copy_(result)
+def _apply(update: Fused, updates: list[tuple[list[Any], Tensor, int]], options: list[list[Any]]) -> None:
+    """For each `(written, grad, cohort)`, overwrite those of `written` that are not None with their update."""
+    for written, grad, cohort in updates:
+        out = [x for x in written if x is not None]
+        if not is_grad_enabled():
+            update(*written, grad, *options[cohort], out=out if len(out) > 1 else out[0])
+            continue
+        # With `differentiable`, backward needs the old values.
+        results = update(*[x if x is None else x.clone() for x in written], grad, *options[cohort])
+        for x, result in zip(out, results if len(out) > 1 else [results]):
+            x.copy_(result)
 
 
 def descent_gradient(parameter: Tensor, grad: Tensor, penalty: float | None, maximize: bool) -> Tensor:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from lamina.core import dtypes
+from lamina.core.recording.declarations import advances
 from lamina.core.tensor import Tensor
-from lamina.ops.array.creation import zeros_like
 from lamina.ops.elementwise.arithmetic import clamp, lerp
-from lamina.optim.buffers import made_at_once
 from lamina.optim.builtin import BuiltinOptimizer, rate_of, require_option
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.staging.fused import fused
@@ -74,20 +74,22 @@ class Muon(BuiltinOptimizer):
     def _require_matrix(self, parameter: Tensor) -> None:
         require_option(self, parameter.ndim == 2, "parameter of shape", tuple(parameter.shape), "a matrix")
 
-    def _step_group(self, group: Group) -> None:
-        lr, momentum = rate_of(group), float(group["momentum"])
-        adjustment = _ADJUSTMENTS[group["adjust_lr_fn"] or "original"]
+    @advances
+    def _rates(self, number: int, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        group = self.param_groups[number]
+        lr, adjustment = rate_of(group), _ADJUSTMENTS[group["adjust_lr_fn"] or "original"]
+        return lr * adjustment(*shape), 1 - lr * group["weight_decay"]
+
+    def _step_group(self, number: int) -> None:
+        group = self.param_groups[number]
+        momentum = float(group["momentum"])
         for parameter in group["params"]:
             if (grad := parameter.grad) is None:
                 continue
             self._require_matrix(parameter)
             if grad.dtype.is_complex:
                 raise RuntimeError("Muon: complex parameters are not supported")
-            state = self.state[parameter]
-            if "momentum_buffer" not in state:
-                with made_at_once(parameter):
-                    state["momentum_buffer"] = zeros_like(grad)
-            mean = state["momentum_buffer"].lerp_(grad, 1 - momentum)
+            mean = self._written(number, parameter, ("momentum_buffer",))[1].lerp_(grad, 1 - momentum)
             direction = lerp(grad, mean, momentum) if group["nesterov"] else mean
             direction = _orthogonalized(direction, group["ns_coefficients"], group["ns_steps"], group["eps"])
-            _muon(parameter, direction, lr * adjustment(*grad.shape), 1 - lr * group["weight_decay"], out=parameter)
+            _muon(parameter, direction, *self._rates(number, grad.shape), out=parameter)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from lamina.autodiff.tape.nodes import RemovableHandle
 from lamina.core import dispatch
+from lamina.core.recording.declarations import Deed, does
 from lamina.core.recording.undo import Copies, current_journal, has_failed, set_items
 from lamina.core.tensor import Tensor
 
@@ -252,7 +253,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                 if not isinstance(changed, tuple) or len(changed) != 2:
                     raise RuntimeError(f"step: a pre-hook must return None or (args, kwargs), not {changed!r}")
                 args, kwargs = changed
-        result = step(*args, **kwargs) if dispatch.state.executor is None else _undoably(step, args, kwargs)
+        result = _undoably(step, args, kwargs)
         for hook in (*_hooks(optimizer, "step_post"), *_global_post_hooks.values()):
             hook(optimizer, args, kwargs)
         return result
@@ -261,8 +262,11 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     return hooked
 
 
+@does(Deed.NOTHING)
 def _undoably(step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Take a step in a recording, where an op before it, or one of its own, may yet fail."""
+    """Take a step. In a recording, an op before it, or one of its own, may yet fail."""
+    if dispatch.state.executor is None:
+        return step(*args, **kwargs)
     states = getattr(args[0], "state", {})
     each = [x for x in states.values() if isinstance(x, dict)]
     before = [(x, dict(x)) for x in (states, *each, *getattr(args[0], "param_groups", ()))]

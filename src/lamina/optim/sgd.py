@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from lamina.core.tensor import Tensor
-from lamina.ops.array.creation import zeros_like
 from lamina.ops.elementwise.arithmetic import lerp
-from lamina.optim.buffers import made_at_once
-from lamina.optim.builtin import BuiltinOptimizer, apply_update, descent_gradient, host_number, rate_of
+from lamina.optim.builtin import BuiltinOptimizer, Cohort, Keys, descent_gradient, rate_of
 from lamina.optim.optimizer import Group, ParamsT
 from lamina.transforms.staging.fused import fused
 
@@ -39,6 +37,9 @@ class SGD(BuiltinOptimizer):
     parameter -= lr * (g + momentum * velocity if nesterov else velocity)
     """
 
+    _update = _sgd
+    _SPLITS_COMPLEX = False
+
     def __init__(
         self,
         params: ParamsT,
@@ -59,22 +60,17 @@ class SGD(BuiltinOptimizer):
         if nesterov and (momentum <= 0 or dampening != 0):
             raise ValueError(f"SGD: nesterov needs momentum and no dampening, got {momentum} and {dampening}")
 
-    def _step_group(self, group: Group) -> None:
+    def _keys(self, group: Group) -> Keys:
+        return ("momentum_buffer" if group["momentum"] else None,)
+
+    def _counters(self, group: Group) -> dict[str, float]:
+        return {}
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
         # As floats, since a rate of 0 or 1 that stayed an integer would need a kernel of its own.
-        momentum, damped = float(group["momentum"]), 1.0 - group["dampening"]
-        rates = rate_of(group), float(group["weight_decay"]) or None, momentum
-        nesterov, maximize = group["nesterov"], group["maximize"]
-        for parameter in group["params"]:
-            if (grad := parameter.grad) is None:
-                continue
-            velocity, grad_weight = None, damped
-            if momentum:
-                state = self.state[parameter]
-                if state.get("momentum_buffer") is None:
-                    with made_at_once(parameter):
-                        state["momentum_buffer"], grad_weight = zeros_like(parameter), 1.0
-                velocity = state["momentum_buffer"]
-            apply_update(_sgd, [parameter, velocity], grad, *rates, grad_weight, nesterov, maximize)
+        decay, momentum, damped = float(group["weight_decay"]), float(group["momentum"]), 1.0 - group["dampening"]
+        grad_weight = 1.0 if cohort.is_new else damped
+        return rate_of(group), decay or None, momentum, grad_weight, group["nesterov"], group["maximize"]
 
 
 @fused
@@ -99,6 +95,8 @@ class ASGD(BuiltinOptimizer):
     eta = lr / (1 + lambd * lr * t) ** alpha
     """
 
+    _update = _asgd
+
     def __init__(
         self,
         params: ParamsT,
@@ -116,13 +114,14 @@ class ASGD(BuiltinOptimizer):
         defaults |= {"foreach": foreach, "maximize": maximize, "differentiable": differentiable}
         super().__init__(params, defaults | {"capturable": capturable})
 
-    def _step_group(self, group: Group) -> None:
-        lr, lambd, options = (
-            float(group["lr"]),
-            group["lambd"],
-            (float(group["weight_decay"]) or None, group["maximize"]),
-        )
-        for state, step, written, grad in self._stepped(group, ("ax",)):
-            eta, mu = host_number(state, "eta", lr), host_number(state, "mu", 1)
-            apply_update(_asgd, written, grad, eta.value, 1 - lambd * eta.value, mu.value, *options)
-            eta.value, mu.value = lr / (1 + lambd * lr * step) ** group["alpha"], 1 / max(1, step - group["t0"])
+    def _keys(self, group: Group) -> Keys:
+        return ("ax",)
+
+    def _counters(self, group: Group) -> dict[str, float]:
+        return {"step": 0, "eta": float(group["lr"]), "mu": 1}
+
+    def _options(self, group: Group, cohort: Cohort) -> tuple[Any, ...]:
+        lr, lambd, step, (eta, mu) = float(group["lr"]), group["lambd"], cohort.step, cohort.cells
+        rates = eta.value, 1 - lambd * eta.value, mu.value
+        eta.value, mu.value = lr / (1 + lambd * lr * step) ** group["alpha"], 1 / max(1, step - group["t0"])
+        return *rates, float(group["weight_decay"]) or None, group["maximize"]
