@@ -649,8 +649,8 @@ from lamina.transforms.profiling.explain import explain as explain
 from lamina.transforms.profiling.profiler import profile as profile
 from lamina.transforms.profiling.profiler import span as span
 from lamina.transforms.staging.compile import compile as compile
-from lamina.transforms.staging.compile import fusion as fusion
 from lamina.transforms.staging.fused import fused as fused
+from lamina.transforms.staging.recording import fusion as fusion
 from lamina.transforms.staging.trace import trace as trace
 from lamina.version import __version__ as __version__
 

@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 from lamina.core.dispatch import state
+from lamina.core.recording.declarations import declare_modes
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
@@ -113,6 +114,7 @@ class _Inference(threading.local):
 
 
 _inference = _Inference()
+declare_modes(_inference, "is_enabled")
 
 
 def is_inference_mode_enabled() -> bool:

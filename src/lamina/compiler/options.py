@@ -19,6 +19,7 @@ PASSES = (
     "write_in_place",
     "plan_memory",
     "native_loop",
+    "replay",
 )
 
 

@@ -145,6 +145,13 @@ class Program:
         self.launch = launcher_for(schedule)
         self.created = [(device.backend.allocator(spec.nbytes), spec) for spec in created]
 
+    def distrust_exposed(self, arguments: list[Any]) -> None:
+        """For arguments that were not copied as they were recorded: another library may have written a weight."""
+        for constant in self.constants:
+            for number in constant.arguments:
+                if isinstance(x := arguments[number], Tensor) and x._storage.is_exposed:
+                    x._storage.writes += 1
+
     def run(self, arguments: list[Any], created: dict[int, Storage]) -> None:
         if not self.attempt(arguments, created):
             replay(self.segment, arguments, created)

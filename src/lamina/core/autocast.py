@@ -18,6 +18,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import Observer, Op, state
 from lamina.core.dtypes import dtype as DType
+from lamina.core.recording.declarations import declare_modes
 from lamina.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,6 +36,7 @@ class _Casting(threading.local):
 
 
 casting = _Casting()
+declare_modes(casting, "precisions")
 
 
 def converted(value: Any, precisions: Precisions, dtype: DType | None = None) -> Any:

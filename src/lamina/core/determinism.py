@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lamina.core.recording.declarations import declare_modes
+
 
 @dataclass
 class _Determinism:
@@ -11,3 +13,4 @@ class _Determinism:
 
 
 determinism = _Determinism()
+declare_modes(determinism, "is_required")

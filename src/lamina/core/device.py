@@ -14,6 +14,7 @@ from lamina.base.public_names import PickledByPublicName, new_instance
 from lamina.base.system import fork_lock
 from lamina.core import dtypes
 from lamina.core.errors import DeviceError, LackedDType, UnfitDevice
+from lamina.core.recording.declarations import declare_modes
 
 if TYPE_CHECKING:
     from lamina.core.dtypes import dtype as DType
@@ -159,6 +160,7 @@ class _Default(threading.local):
 
 
 _default = _Default()
+declare_modes(_default, "device", "outer")
 
 
 def set_default_device(device: str | device | None) -> None:

@@ -21,6 +21,7 @@ from lamina.core.graphs.schedule import Schedule, check_writable
 from lamina.core.hooks import hooks
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
+from lamina.core.recording.declarations import declare_modes, does
 from lamina.core.recording.tracing import Tracing
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.tensor import Tensor, Tracer, allocate, make_tensor, point_at, spec_of
@@ -71,6 +72,7 @@ class _State(threading.local):
 
 
 state = _State()
+declare_modes(state, "grad_enabled", "observer")
 
 
 class Observer:
@@ -352,6 +354,7 @@ def _resize(name: str, destination: Tensor, result: Spec) -> None:
     destination._spec, destination._history = new, None  # a view is no longer what its base would make again
 
 
+@does("resizes a tensor's storage")
 def grow(name: str, tensor: Tensor, nbytes: int) -> None:
     """Make the storage behind a tensor at least this long, for every view of it."""
     if nbytes <= (storage := tensor._storage).nbytes:

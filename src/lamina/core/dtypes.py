@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import builtins
 import math
+import sys
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lamina.core.errors import DTypeError, Overflow
+from lamina.core.recording.declarations import declare_modes
 
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
 
@@ -61,6 +63,7 @@ float16, float32, float64 = (dtype(f"float{8 * size}", FLOATING, size) for size 
 complex64, complex128 = dtype("complex64", COMPLEX, 8), dtype("complex128", COMPLEX, 16)
 
 _default = float32
+declare_modes(sys.modules[__name__], "_default", "library_name")
 
 
 def get_default_dtype() -> dtype:

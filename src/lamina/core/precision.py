@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lamina.core.recording.declarations import declare_modes
+
 
 @dataclass
 class _Matmul:
@@ -30,3 +32,4 @@ class _Matmul:
 
 # This is `backends.cuda.matmul`.
 matmul = _Matmul()
+declare_modes(matmul, "precision")

@@ -12,6 +12,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.layout import is_dense, wrap_dim
 from lamina.core.memory.storage import Storage, VersionCounter
 from lamina.core.methods import TensorMethods
+from lamina.core.recording.declarations import Deed, does, studying
 from lamina.core.recording.tracing import active_traces, note_used, tracing
 from lamina.core.spec import Size, Spec, number_spec
 
@@ -99,6 +100,7 @@ class Tensor(TensorMethods):
             spec.shape, spec.strides, memory_formats.dimension_order("is_contiguous", memory_format, self.ndim)
         )
 
+    @does(Deed.READS_OFFSET)
     def storage_offset(self) -> int:
         """Where the first element lies in the storage, in elements."""
         return self._offset // self._spec.dtype.itemsize
@@ -169,7 +171,10 @@ def allocate(spec: Spec) -> Tensor:
         spec.device.require("empty", spec.dtype)
     if tracing.listener is not None:
         return tracing.listener.allocate(spec)
-    return make_tensor(spec.device.backend.allocator(spec.nbytes)(), 0, spec)
+    tensor = make_tensor(spec.device.backend.allocator(spec.nbytes)(), 0, spec)
+    if studying.listener is not None:
+        studying.listener.made(tensor, has_values=False)
+    return tensor
 
 
 def alias(tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ from lamina.autodiff.grad_mode import no_grad
 from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import is_available
+from lamina.core.recording.declarations import advances
 from lamina.core.recording.undo import keep_attribute, keep_item, keep_items
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import full
+from lamina.ops.array.joining import stack
 
 _LARGEST = dtypes.finfo(dtypes.float32).max
 
@@ -22,7 +25,7 @@ _LARGEST = dtypes.finfo(dtypes.float32).max
 class _Unscaled:
     """What is known of an optimizer between its `unscale_` and the next `update`."""
 
-    verdicts: list[Tensor]  # for each gradient, whether it is finite
+    verdicts: list[Tensor]  # for each device that has gradients, whether all those are finite
     has_stepped: bool = False
 
     def overflowed(self) -> bool:
@@ -57,12 +60,17 @@ class GradScaler:
         self._growth_interval = growth_interval
         self._unscaled: dict[int, _Unscaled] = {}  # by the optimizer's id
 
+    @advances
+    def _factors(self) -> tuple[float, float]:
+        """The scale and its inverse, which a replayed step reads afresh."""
+        return self._scale, 1 / self._scale if self._scale else math.inf
+
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of nested ones, times the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):  # a float16 loss becomes float32, since the scale may not fit float16
-            return outputs * full((), self._scale, dtype=dtypes.float32, device=outputs.device)
+            return outputs * full((), self._factors()[0], dtype=dtypes.float32, device=outputs.device)
         if not isinstance(outputs, Iterable) or isinstance(outputs, str):
             raise ValueError(f"GradScaler.scale: expected a tensor or an iterable of them, got {outputs!r}")
         scaled = map(self.scale, outputs)
@@ -78,8 +86,11 @@ class GradScaler:
         gradients = [x.grad for group in optimizer.param_groups for x in group["params"] if x.grad is not None]
         if any(gradient.dtype is dtypes.float16 for gradient in gradients):
             raise ValueError("Attempting to unscale FP16 gradients: keep the parameters in float32, under autocast")
+        inverse, by_device = self._factors()[1], dict[Device, list[Tensor]]()
         with no_grad():
-            verdicts = [gradient.mul_(1 / self._scale).isfinite().all() for gradient in gradients]
+            for gradient in gradients:
+                by_device.setdefault(gradient.device, []).append(gradient.mul_(inverse).isfinite().all())
+            verdicts = [stack(each).all() for each in by_device.values()]
         keep_item(self._unscaled, id(optimizer))
         self._unscaled[id(optimizer)] = _Unscaled(verdicts)
 
@@ -104,19 +115,26 @@ class GradScaler:
         """After every optimizer has stepped: adapt the scale, or set it."""
         if not self._enabled:
             return
-        keep_items(vars(self))
-        if new_scale is not None:
-            self._scale = float(new_scale)
-        elif not self._unscaled:
+        if new_scale is None and not self._unscaled:
             raise AssertionError("GradScaler.update: no gradients have been checked since the last update()")
-        elif any(unscaled.overflowed() for unscaled in self._unscaled.values()):
-            self._scale, self._good_steps = self._scale * self._backoff_factor, 0
+        if new_scale is None:
+            self._adapt(any(unscaled.overflowed() for unscaled in self._unscaled.values()))
         else:
-            self._good_steps += 1
-            if self._good_steps >= self._growth_interval:
-                grown, self._good_steps = self._scale * self._growth_factor, 0
-                self._scale = grown if grown <= _LARGEST else self._scale
-        self._unscaled = {}
+            keep_attribute(self, "_scale")
+            self._scale = float(new_scale)
+        keep_items(self._unscaled)
+        self._unscaled.clear()
+
+    @advances
+    def _adapt(self, has_overflowed: bool) -> None:
+        keep_items(vars(self))
+        if has_overflowed:
+            self._scale, self._good_steps = self._scale * self._backoff_factor, 0
+            return
+        self._good_steps += 1
+        if self._good_steps >= self._growth_interval:
+            grown, self._good_steps = self._scale * self._growth_factor, 0
+            self._scale = grown if grown <= _LARGEST else self._scale
 
     def is_enabled(self) -> bool:
         """Whether it scales at all."""

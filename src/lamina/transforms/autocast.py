@@ -14,6 +14,7 @@ from lamina.core.autocast import autocast_with, casting, converted, switch
 from lamina.core.device import device as Device
 from lamina.core.device import is_available
 from lamina.core.dtypes import dtype as DType
+from lamina.core.recording.declarations import declare_modes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +26,7 @@ class _Choices(threading.local):
 
 
 _choices = _Choices()
+declare_modes(_choices, "dtypes", "is_cache_enabled")
 
 
 def is_autocast_available(device_type: str) -> bool:

@@ -15,7 +15,7 @@ from lamina.core.dispatch import state
 from lamina.core.tensor import Tensor
 from lamina.ops.random.generators import default_generator
 from lamina.transforms.pytree import tensors_in
-from lamina.transforms.staging.compile import split_program
+from lamina.transforms.staging.recording import split_program
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "detach_variable", "noop_context_fn"]
 

@@ -11,6 +11,7 @@ from lamina.base.system import on_fork
 from lamina.core import primitives as p
 from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.memory.storage import Storage
+from lamina.core.recording.declarations import Deed, does
 from lamina.core.recording.tracing import tracing
 from lamina.core.recording.undo import keep_attribute
 from lamina.core.spec import intern
@@ -47,6 +48,7 @@ class Accumulator:
     def share(self, tensors: Iterable[Any]) -> None:
         self.shared.update([ref(x._storage) for x in tensors if isinstance(x, Tensor) and not isinstance(x, Tracer)])
 
+    @does(Deed.READS_GRAD)
     def add(self, tensor: Tensor, gradient: Tensor, *, may_take: bool) -> None:
         """Add to `.grad`, which has the tensor's memory order and shares memory with nothing."""
         thread, executor = threading.get_ident(), state.executor

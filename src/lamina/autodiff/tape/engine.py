@@ -20,6 +20,7 @@ from lamina.core import primitives as p
 from lamina.core.autocast import without_autocast
 from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.errors import AutogradError
+from lamina.core.recording.declarations import Deed, does
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, Tracer, allocate
 
@@ -219,6 +220,7 @@ def _seed(name: str, output: Tensor, gradient: Tensor | None) -> Tensor:
     return checked_gradient(f"{name}: an output's gradient", gradient, spec)
 
 
+@does(Deed.RUNS_BACKWARD)
 def _walk(
     name: str, outputs: Any, gradients: Any, targets: list[Edge] | None, retain_graph: bool | None, create_graph: bool
 ) -> _Walk:

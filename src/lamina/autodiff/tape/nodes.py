@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Any, TypeAlias
 
 from lamina.base.public_names import PickledByPublicName
 from lamina.core.errors import AutogradError
+from lamina.core.recording.declarations import declare_modes
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, alias
 
@@ -20,7 +22,7 @@ Edge: TypeAlias = "tuple[Node, int]"
 Cotangents: TypeAlias = Sequence[Tensor | None]
 
 # Every node is younger than those it has edges to, so going from young to old is a valid order for backward.
-_ages = count()
+next_age = count().__next__
 
 # Each is called with every new node, on any thread. While there are none, a node pays only for looking here.
 _watchers: list[Callable[[Node], None]] = []
@@ -41,6 +43,7 @@ class _Keeping(threading.local):
 
 
 keeping = _Keeping()
+declare_modes(sys.modules[__name__], "_watchers")
 
 
 def is_packing() -> bool:
@@ -120,7 +123,7 @@ class Node:
     def __init__(self, edges: Sequence[Edge | None], results: Sequence[Spec], saved: list[Any]) -> None:
         self.edges = edges
         self.results = results
-        self.age = next(_ages)
+        self.age = next_age()
         self.hooks: Hooks | None = None
         self.saved: list[Any] | Stowed | None = saved
         self.versions: list[int] = []

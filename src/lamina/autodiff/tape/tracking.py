@@ -14,6 +14,7 @@ from lamina.core import primitives as p
 from lamina.core.dispatch import flush_recorded
 from lamina.core.errors import AutogradError
 from lamina.core.memory.storage import VersionCounter
+from lamina.core.recording.declarations import Deed, does
 from lamina.core.recording.tracing import Tracing, tracing
 from lamina.core.recording.undo import keep_attribute
 from lamina.core.tensor import Tensor, Tracer, alias, point_at
@@ -57,11 +58,13 @@ class Tracking:
         return self
 
     @property
+    @does(Deed.READS_GRAD)
     def grad(self: Any) -> Tensor | None:
         """The sum of the gradients that `backward` has computed for this tensor."""
         return self._history and self._history.grad
 
     @grad.setter
+    @does(Deed.SETS_GRAD)
     def grad(self: Any, grad: Tensor | None) -> None:
         if grad is not None:
             engine.checked_gradient("grad", grad, self._spec)
@@ -142,11 +145,13 @@ class Tracking:
         """Add this tensor's gradients to the `.grad` of the leaves that it depends on."""
         engine.backward(self, [gradient], retain_graph, create_graph, inputs=inputs)
 
+    @does(Deed.USES_HOOKS)
     def register_hook(self: Any, hook: Callable[[Tensor], Tensor | None]) -> Any:
         """Call `hook(gradient)` when this tensor's gradient is known. It may return another to use instead."""
         node, index = _tracked_edge("register_hook", self)
         return RemovableHandle(node.all_hooks().on_result.setdefault(index, {}), hook)
 
+    @does(Deed.USES_HOOKS)
     def register_post_accumulate_grad_hook(self: Any, hook: Callable[[Tensor], None]) -> Any:
         """Call `hook(tensor)` when this leaf's `.grad` has been added to."""
         node, _ = _tracked_edge("register_post_accumulate_grad_hook", self)
@@ -154,6 +159,7 @@ class Tracking:
             raise AutogradError("register_post_accumulate_grad_hook: the tensor is not a leaf")
         return RemovableHandle(node.all_hooks().after_accumulating, hook)
 
+    @does(Deed.USES_HOOKS)
     def retain_grad(self: Any) -> None:
         """Have `backward` fill this tensor's `.grad` although it is not a leaf."""
         node, index = _tracked_edge("retain_grad", self)
@@ -161,6 +167,7 @@ class Tracking:
             node.all_hooks().retained[index] = weakref.ref(self)
 
     @property
+    @does(Deed.USES_HOOKS)
     def retains_grad(self: Any) -> bool:
         """Whether `retain_grad` was called."""
         edge = edge_of(self)

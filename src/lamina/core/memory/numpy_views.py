@@ -13,6 +13,7 @@ from lamina.core.device import device as Device
 from lamina.core.dispatch import flush_recorded, overwrite, unobserved
 from lamina.core.memory.sharing import Lender, lend
 from lamina.core.memory.storage import PendingStorage, Storage, VersionCounter, pending_storage
+from lamina.core.recording.declarations import studying
 from lamina.core.recording.tracing import active_traces, note_used, tracing
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, allocate, make_tensor
@@ -84,6 +85,8 @@ def wrap_array(array: Array, device: Device, *, is_exposed: bool) -> Tensor:
         device.require("tensor", dtype)
         storage = device.backend.allocator(high - low)().fill(np.asarray(storage))
     tensor = make_tensor(storage, -low, intern(dtype, device, array.shape, strides if array.size else None))
+    if studying.listener is not None and not is_exposed:
+        studying.listener.made(tensor, has_values=True)
     return tensor if storage.outsiders or tracing.listener is None else tracing.listener.adopt(tensor)
 
 

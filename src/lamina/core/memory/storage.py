@@ -11,6 +11,7 @@ import numpy as np
 from lamina.base.signals import uninterrupted
 from lamina.base.system import fork_lock
 from lamina.core.errors import NoValues
+from lamina.core.recording.declarations import does
 from lamina.core.recording.tracing import tracing
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Storage:
         owner = getattr(self, "owner", None)
         return owner.device_memory if isinstance(owner, Storage) else owner if isinstance(owner, DeviceMemory) else None
 
+    @does("reads a tensor's memory")
     def check_readable(self) -> None:
         if tracing.listener is not None:
             tracing.listener.refuse_read()
@@ -107,6 +109,7 @@ class Storage:
         copy.flags.writeable = False
         return copy
 
+    @does("reads a tensor's memory")
     def copied(self, start: int, nbytes: int) -> Bytes:
         """A copy of some of the bytes, in host memory."""
         if tracing.listener is not None:

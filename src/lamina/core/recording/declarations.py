@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import wraps
-from types import CodeType
 from typing import Any, Protocol, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,6 +17,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Listener(Protocol):
     def advance(self, method: Callable[..., Any], owner: Any, arguments: Any, keywords: Any) -> Any: ...
+
+    def made(self, tensor: Any, has_values: bool) -> None:
+        """A tensor has new memory that no plan made."""
+
+    def read(self, tensor: Any, values_of: Callable[[Any], Any]) -> Any:
+        """Give a tensor's elements to Python, as a number or as lists."""
 
 
 class _Studying(threading.local):
@@ -28,22 +33,19 @@ studying = _Studying()
 
 
 class Deed(Enum):
-    """What a function does. All but the first three are done to its argument `input`, `tensor` or `self`."""
+    """What a function does. All but the first two are done to its argument `tensor`, or else to `self`."""
 
     # Nothing that a replay must repeat or check.
     NOTHING = auto()
     RUNS_BACKWARD = auto()
-    # It returns a tensor on new memory that no plan made.
-    MAKES_MEMORY = auto()
     READS_GRAD = auto()
     SETS_GRAD = auto()
     READS_OFFSET = auto()
-    # It returns the elements, as a number or as lists.
-    READS_VALUES = auto()
+    USES_HOOKS = auto()
 
 
-# Looked up as each function begins during a study, so these cost nothing at other times. A text is a reason to refuse.
-deeds: dict[CodeType, Deed | str] = {}
+# By the address of a function's code. A study looks here as each one begins, so these cost nothing at other times.
+deeds: dict[int, Deed | str] = {}
 # Settings that ops read, as (holder, attribute). A replay needs each to be as it was.
 modes: list[tuple[Any, str]] = []
 
@@ -52,7 +54,7 @@ def does(deed: Deed | str) -> Callable[[F], F]:
     """Declare what a function does. A text, such as "reads a tensor's memory", says what no replay can repeat."""
 
     def declare(function: F) -> F:
-        deeds[function.__code__] = deed
+        deeds[id(function.__code__)] = deed
         return function
 
     return declare

@@ -12,6 +12,7 @@ from lamina.core import primitives as p
 from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.opaque import Opaque, Optionals
+from lamina.core.recording.declarations import does
 from lamina.core.tensor import Operand, Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import shaped
@@ -149,6 +150,7 @@ def _quantiles(weights: Tensor, fractions: Tensor) -> Tensor:
     return bisected(totals, fractions * totals[..., -1:], right=True).clamp(max=weights.shape[-1] - 1)
 
 
+@does("draws random numbers by rejection")
 def _by_rejection(attempt: Callable[..., Tensor], generator: Generator | None, *parameters: Tensor) -> Tensor:
     """Repeat `attempt(like, seed, offset, total, *parameters)`, which gives -1 where it rejects, until none is -1.
 

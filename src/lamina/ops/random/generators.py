@@ -19,6 +19,7 @@ from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import state
+from lamina.core.recording.declarations import advances, does
 from lamina.core.recording.tracing import tracing
 from lamina.core.recording.undo import keep_attribute
 from lamina.core.tensor import Tensor
@@ -34,6 +35,7 @@ system.on_fork(before=_lock.acquire, in_parent=_lock.release, in_child=_lock.rel
 class Generator(PickledByPublicName):
     """A seed, and how many counters have been used."""
 
+    @does("makes a Generator")
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = resolve(device or "cpu")
         self._seed = self._offset = 0
@@ -103,10 +105,12 @@ class Generator(PickledByPublicName):
         self._move_to(state._position())
         return self
 
+    @does("reads a generator's state")
     def _position(self) -> tuple[int, int]:
         with _lock:
             return self._seed, self._offset
 
+    @does("seeds a generator")
     def _move_to(self, position: tuple[int, int]) -> tuple[int, int]:
         """Gives the position that it had."""
         keep_attribute(self, "_seed")
@@ -115,6 +119,7 @@ class Generator(PickledByPublicName):
             former, (self._seed, self._offset) = (self._seed, self._offset), position
         return former
 
+    @advances
     def _advance(self, count: int) -> Draw:
         keep_attribute(self, "_offset")
         with _lock:

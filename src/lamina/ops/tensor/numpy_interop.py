@@ -13,6 +13,7 @@ from lamina.core.device import resolve
 from lamina.core.dispatch import state
 from lamina.core.memory import numpy_views
 from lamina.core.memory.numpy_views import Array
+from lamina.core.recording.declarations import studying
 from lamina.core.tensor import Tensor
 from lamina.ops.registry import method
 
@@ -53,6 +54,10 @@ def _check_shareable(input: Tensor) -> None:
 def only_element(name: str, input: Tensor, error: type[Exception]) -> Any:
     if input._spec.numel != 1:
         raise error(f"{name}: expected a tensor with one element, got one of shape {tuple(input.shape)}")
+    return _item(input) if studying.listener is None else studying.listener.read(input, _item)
+
+
+def _item(input: Tensor) -> Any:
     return numpy_views.as_array(input).item()
 
 
@@ -65,6 +70,10 @@ def item(input: Tensor) -> Any:
 @method
 def tolist(input: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
+    return _lists(input) if studying.listener is None else studying.listener.read(input, _lists)
+
+
+def _lists(input: Tensor) -> Any:
     return numpy_views.as_array(input).tolist()
 
 

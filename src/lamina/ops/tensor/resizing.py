@@ -12,6 +12,7 @@ from lamina.core import dtypes, layout, memory_formats
 from lamina.core.dispatch import grow, state
 from lamina.core.errors import AutogradError
 from lamina.core.memory_formats import memory_format as MemoryFormat
+from lamina.core.recording.declarations import does
 from lamina.core.spec import common_device, intern
 from lamina.core.tensor import Tensor, Tracer, alias, make_tensor
 from lamina.ops.array import arranging, as_strided, views
@@ -135,6 +136,7 @@ def set_(
 
 
 @method
+@does("compares the storages of tensors")
 def is_set_to(input: Tensor, tensor: Tensor) -> bool:
     """Whether both show the same memory in the same layout."""
     ours, theirs = ((x._storage, x._offset, x._spec.shape, x._spec.strides) for x in (input, tensor))

@@ -13,6 +13,7 @@ from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
+from lamina.core.recording.declarations import declare_modes
 from lamina.core.recording.tracing import active_traces, note_used
 from lamina.core.tensor import Tensor, Tracer, point_at
 from lamina.ops.registry import METHODS, method
@@ -32,6 +33,7 @@ class _Protocol(threading.local):
 
 
 _protocol = _Protocol()
+declare_modes(_protocol, "is_disabled")
 # These are called with each new subclass that takes part.
 listeners: list[Callable[[type], None]] = []
 

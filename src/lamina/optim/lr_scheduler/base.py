@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
+from lamina.core.recording.declarations import advances
 from lamina.core.recording.undo import keep_items
 from lamina.core.tensor import Tensor
 from lamina.optim.optimizer import Optimizer
@@ -52,6 +53,7 @@ class LRScheduler:
         """The rate that this schedule last gave each group."""
         return self._last_lr
 
+    @advances
     def step(self, epoch: float | None = None) -> None:
         """Go on to the next epoch, or jump to `epoch`."""
         before_step(self)

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
+from lamina.core.recording.declarations import advances
 from lamina.optim.lr_scheduler.base import LRScheduler, before_step, rates_of, require, set_rates
 from lamina.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from lamina.optim.optimizer import Optimizer
@@ -60,6 +61,7 @@ class SequentialLR(_Combined):
         self._schedulers[0]._initial_step()
         self._last_lr = rates_of(self.optimizer)
 
+    @advances
     def step(self, epoch: float | None = None) -> None:
         before_step(self)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -88,6 +90,7 @@ class ChainedScheduler(_Combined):
             scheduler._initial_step()
         self._last_lr = rates_of(self.optimizer)
 
+    @advances
     def step(self) -> None:  # type: ignore[override]
         before_step(self)
         for scheduler in self._schedulers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.core.recording.declarations import advances
 from lamina.optim.lr_scheduler.base import LRScheduler, before_step, rates_of, require
 from lamina.optim.optimizer import Optimizer
 
@@ -54,6 +55,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def get_lr(self) -> list[float]:
         return [self.eta_min + (base - self.eta_min) * cosine_fall(self.T_cur / self.T_i) for base in self.base_lrs]
 
+    @advances
     def step(self, epoch: float | None = None) -> None:
         before_step(self)
         if epoch is None:

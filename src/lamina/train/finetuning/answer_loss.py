@@ -12,7 +12,7 @@ from lamina.nn import functional as F
 from lamina.ops.nn.losses.classification import IGNORE_INDEX
 from lamina.quant import QuantizedLinear
 from lamina.train.finetuning.packing import Pack
-from lamina.transforms.staging.compile import split_program
+from lamina.transforms.staging.recording import split_program
 
 # This many logits exist at a time.
 _CHUNK = 1 << 24

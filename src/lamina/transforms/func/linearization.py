@@ -24,6 +24,7 @@ from lamina.core.autocast import is_under_transform
 from lamina.core.dispatch import Op, overwrite, state
 from lamina.core.errors import AutogradError
 from lamina.core.opaque import Opaque, Optionals
+from lamina.core.recording.declarations import declare_modes
 from lamina.core.tensor import Tensor, alias
 
 Flat: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -40,6 +41,7 @@ class _Taping(threading.local):
 
 
 _taping = _Taping()
+declare_modes(_taping, "depth")
 
 
 def is_transforming() -> bool:

@@ -17,7 +17,7 @@ from lamina.compiler.segment import Segment
 from lamina.core.graphs.launches import itemized
 from lamina.core.memory.storage import Storage
 from lamina.transforms.profiling.report import Explanation, ProgramReport, Split
-from lamina.transforms.staging.compile import options_of
+from lamina.transforms.staging.compile import paths_of
 
 # Functions whose names would not tell the user what wanted a value.
 _GO_BETWEENS = ("__call__", "explain", "forward")
@@ -78,7 +78,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     """
     if not callable(function):
         raise TypeError(f"explain: expected a function or a module, got {type(function).__name__}")
-    explainer = _Explainer(options_of(function))
+    explainer = _Explainer(paths.options if (paths := paths_of(function)) else Options())
     with explainer.recorder.recording():
         try:
             explainer.explanation.result = function(*args, **kwargs)

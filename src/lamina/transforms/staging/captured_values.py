@@ -39,6 +39,7 @@ import numpy as np
 
 from lamina.base.user_code import LIBRARIES, package_of
 from lamina.core.memory.numpy_views import as_array
+from lamina.core.recording.declarations import advances
 from lamina.core.recording.tracing import listening
 from lamina.core.tensor import Tensor
 
@@ -360,6 +361,7 @@ class Surroundings:
     def add(self, function: Callable[..., Any]) -> None:
         self.functions, self._records = (*self.functions, function), {}
 
+    @advances
     def revision(self, static: tuple[Any, ...] = (), known_as: Revision | None = None) -> Revision:
         """The same object whenever the functions, given these static arguments, would read the same values."""
         if (record := self._records.get(static)) is None:

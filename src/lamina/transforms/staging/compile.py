@@ -1,94 +1,42 @@
-"""`compile` and `fusion`: running Python as it is, and its tensor ops as one fused program."""
+"""`compile`: functions and modules whose tensor ops run as one fused program."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from lamina.autodiff.tape.nodes import Leaf
-from lamina.autodiff.tape.recording import edge_of
-from lamina.compiler.lazy_recorder import LazyRecorder
-from lamina.compiler.options import Options, checked_passes
-from lamina.compiler.recorder import Recorder
-from lamina.compiler.runtime import run
-from lamina.core.dispatch import state
-from lamina.core.recording.interrupts import SureBlock
-from lamina.transforms.pytree import tensors_in
+from lamina.compiler.options import Options
+from lamina.transforms.replay.paths import Paths
+from lamina.transforms.staging.recording import options_from
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MODES = {
-    None: False,
-    "default": False,
-    "reduce-overhead": False,
-    "max-autotune": True,
-    "max-autotune-no-cudagraphs": True,
-}
 
-
-def options_from(mode: str | None, without: Iterable[str], verify: bool) -> Options:
-    if mode not in _MODES:
-        raise RuntimeError(f"compile: unknown mode {mode!r}; the modes are {', '.join(filter(None, _MODES))}")
-    return Options(checked_passes(without), _MODES[mode], bool(verify))
-
-
-def _recording(options: Options) -> AbstractContextManager[None]:
-    """Inside another recording, the ops belong to that."""
-    if isinstance(state.executor, Recorder):
-        return nullcontext()
-    return LazyRecorder(partial(run, options)).recording()
-
-
-def fusion(
-    *, mode: str | None = None, without: Iterable[str] = (), verify: bool = False
-) -> AbstractContextManager[None]:
-    """In this block, ops are recorded, and run fused when a value is needed or the block ends.
-
-    Programs are cached by what was recorded, so any Python control flow works. The arguments are `compile`'s.
-    """
-    block = _recording(options_from(mode, without, verify))
-    return block if isinstance(block, nullcontext) else SureBlock(block)
-
-
-def split_program(reason: str) -> None:
-    """Run what `compile` has recorded so far. Within one program, work that is repeated is done once, and kept."""
-    if type(state.executor) is LazyRecorder:
-        state.executor.flush(reason)
-
-
-def _call(options: Options, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    executor = state.executor
-    try:
-        with _recording(options):
-            result = function(*args, **kwargs)
-    finally:
-        state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
-    for tensor in tensors_in(result):
-        if (edge := edge_of(tensor)) is not None and not isinstance(edge[0], Leaf):
-            edge[0].all_hooks().context = partial(_recording, options)  # so that a later backward is compiled too
-    return result
+def _forward(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return module.forward(*args, **kwargs)
 
 
 class CompiledModule:
     """A module whose calls are compiled. In every other way it is the module: it has its class and its attributes."""
 
-    __slots__ = ("__weakref__", "_options", "_orig_mod")
+    __slots__ = ("__weakref__", "_forward_paths", "_orig_mod", "_paths")
 
     _orig_mod: Any
-    _options: Options
+    _paths: Paths
+    _forward_paths: Paths
 
     def __init__(self, module: Any, options: Options) -> None:
         object.__setattr__(self, "_orig_mod", module)
-        object.__setattr__(self, "_options", options)
+        object.__setattr__(self, "_paths", Paths(module, options))
+        object.__setattr__(self, "_forward_paths", Paths(partial(_forward, module), options))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _call(self._options, self._orig_mod, args, kwargs)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._paths.call(args, kwargs)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return _call(self._options, self._orig_mod.forward, args, kwargs)
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._forward_paths.call(args, kwargs)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -109,7 +57,7 @@ class CompiledModule:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_orig_mod":  # accelerate puts an unwrapped module back this way
-            object.__setattr__(self, name, value)
+            CompiledModule.__init__(self, value, self._paths.options)
         else:
             setattr(self._orig_mod, name, value)
 
@@ -138,21 +86,20 @@ class CompiledModule:
         return dir(self._orig_mod)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModule:
-        return CompiledModule(copy.deepcopy(self._orig_mod, memo), self._options)
+        return CompiledModule(copy.deepcopy(self._orig_mod, memo), self._paths.options)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return CompiledModule, (self._orig_mod, self._options)
+        return CompiledModule, (self._orig_mod, self._paths.options)
 
     def __repr__(self) -> str:
         return f"compile({self._orig_mod!r})"
 
 
-def options_of(function: Any) -> Options:
-    """The options that a function or a module was compiled with, or the default ones."""
-    for owner in (function, getattr(function, "__self__", None)):
-        if isinstance(options := getattr(owner, "_options", None), Options):
-            return options
-    return Options()
+def paths_of(function: Any) -> Paths | None:
+    """Those of a function or a module that came from `compile`."""
+    if type(owner := getattr(function, "__self__", None)) is CompiledModule:
+        return owner._forward_paths
+    return paths if isinstance(paths := getattr(function, "_paths", None), Paths) else None
 
 
 class _Keywords(TypedDict, total=False):
@@ -205,11 +152,13 @@ def compile(
         if hasattr(model, "state_dict") and hasattr(model, "forward"):
             return CompiledModule(model._orig_mod if type(model) is CompiledModule else model, chosen)
 
+        paths = Paths(model, chosen)
+
         @wraps(model)
         def compiled(*args: Any, **kwargs: Any) -> Any:
-            return _call(chosen, model, args, kwargs)
+            return paths.call(args, kwargs)
 
-        compiled._options = chosen  # type: ignore[attr-defined]
+        compiled._paths = paths  # type: ignore[attr-defined]
         return compiled
 
     return wrap if model is None else wrap(model)

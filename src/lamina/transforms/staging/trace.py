@@ -31,7 +31,7 @@ from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, alias, allocate, make_tensor
 from lamina.transforms.func.linearization import is_transforming
 from lamina.transforms.pytree import Mismatch, flatten, match, put_together, spread
-from lamina.transforms.staging.compile import options_from
+from lamina.transforms.staging.recording import options_from
 from lamina.transforms.staging.trace_gradients import Gradients, TracedCall, histories_lock, with_histories
 from lamina.transforms.staging.trace_memory import ClosedOver, overlapping
 from lamina.transforms.staging.trace_recorder import Location, TraceError, TraceRecorder, group_of

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
+from lamina.core.recording.declarations import declare_modes
 from lamina.core.tensor import Tensor, Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,6 +26,7 @@ class _Listener(threading.local):
 
 
 _listener = _Listener()
+declare_modes(_listener, "calls")
 
 
 @contextmanager

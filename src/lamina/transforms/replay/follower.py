@@ -1,0 +1,318 @@
+"""Following a call instruction by instruction, and telling a `Reach` what each is about to look at."""
+
+from __future__ import annotations
+
+import abc
+import sys
+import warnings
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any, NamedTuple
+
+from lamina.base.user_code import LAMINA, package_of
+from lamina.transforms.replay import interpreter, kinds
+from lamina.transforms.replay.instructions import Instruction, Use, instructions_of
+from lamina.transforms.replay.interpreter import UNTAGGED, object_at
+from lamina.transforms.replay.reach import Reach
+from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refused, users_line
+from lamina.transforms.replay.trust import Trust, trust_in
+
+_ACCESSORS = {id(getattr): False, id(hasattr): False, id(setattr): True, id(delattr): True}
+_ACCESS_METHODS = {"__getattribute__": False, "__setattr__": True, "__delattr__": True}
+_DICTS = (dict, OrderedDict, defaultdict)
+_RETURN_IT = "return the value instead"
+_VERBS = dict.fromkeys(["append", "appendleft", "extend"], "appends to") | {"add": "adds to", "update": "updates"}
+_VERBS |= dict.fromkeys(["clear", "insert", "pop", "popitem", "popleft", "remove", "rotate", "setdefault"], "changes")
+
+
+class Change(NamedTuple):
+    """A place that wrote to a known object. That is a reason to refuse only if the object ends up different."""
+
+    reason: str
+    advice: str
+    line: Line
+
+
+class Follower:
+    """`begin` and `step` take the events of `events.py`, and raise `Refused`."""
+
+    def __init__(self, reach: Reach, given: Sequence[Any] = (), *, trusts_lamina: bool = False) -> None:
+        """If it `trusts_lamina`, it follows just the users' functions that Lamina calls, wherever it found them."""
+        self.reach, self._given, self._trusts_lamina = reach, set(map(id, given)), trusts_lamina
+        # By the address of what was written.
+        self.changes: dict[int, Change] = {}
+        # Of the functions behind an `lru_cache`: each with its arguments, keywords and result.
+        self.cached_calls: dict[Any, tuple[Any, Sequence[Any], dict[str, Any], Any]] = {}
+        self._frames: dict[int, tuple[dict[int, Instruction], Any]] = {}
+        self._codes: dict[int, tuple[CodeType, Trust, Any]] = {}
+        self._made: set[int] = set()  # the code of the functions that this call defined
+        self._awaited: tuple[int, int, Callable[[Any], None]] | None = None
+        self._handlers = {use: getattr(self, f"_on_{use.name.lower()}") for use in Use}
+
+    def forget(self, frame: FrameType) -> None:
+        """A frame begins that is not to be followed. It may lie where an earlier one did."""
+        self._frames.pop(id(frame), None)
+
+    def begin(self, frame: FrameType) -> bool:
+        self.forget(frame)
+        if self._awaited is not None:
+            raise Refused("calls a function whose `lru_cache` lacks the result, or has to compare objects", "")
+        if (found := self._codes.get(id(code := frame.f_code))) is None:
+            found = self._codes[id(code)] = code, trust_in(frame.f_globals), None
+        if (trust := found[1]) is Trust.ALWAYS:
+            return False
+        reach, address = self.reach, interpreter.function_address(frame)
+        if self._trusts_lamina and package_of(frame) == LAMINA:
+            return False
+        is_beneath = trust is Trust.BENEATH and address not in reach.known and address not in reach.methods
+        if is_beneath and (id(frame.f_back) not in self._frames or package_of(frame) == "numpy"):
+            return False
+        if frame.f_globals is vars(abc):  # its answers are cached, until a class is registered somewhere
+            return self._depend_on_registries()
+        self._meet(object_at(address), trust)
+        if found[2] is None:
+            found = self._codes[id(code)] = code, trust, instructions_of(code)
+            if found[2] is None:
+                raise Refused(f"calls `{code.co_qualname}`, whose bytecode is of an unknown kind", "")
+        self._frames[id(frame)] = found[2], interpreter.frame_words(frame)
+        return True
+
+    def _depend_on_registries(self) -> bool:
+        if abc not in self.cached_calls:
+            self.cached_calls[abc] = self.reach.adopt(abc.get_cache_token, "abc"), (), {}, abc.get_cache_token()
+        return False
+
+    def _meet(self, function: FunctionType, trust: Trust) -> None:
+        reach = self.reach
+        if id(function) not in reach.known and id(function) not in reach.methods:
+            if id(function.__code__) in self._made:
+                return
+            is_library = trust is not Trust.NEVER or package_of(function) == LAMINA
+            if not (self._trusts_lamina or (is_library and function.__closure__ is None)):
+                raise Refused(f"runs `{function.__qualname__}`, a hook or a finalizer that it cannot watch", "")
+        reach.function(reach.adopt(function, function.__name__))
+
+    def heeds(self, frame: FrameType, offset: int) -> bool:
+        """Whether an instruction needs a `step`."""
+        return (found := self._frames.get(id(frame))) is not None and (offset in found[0] or self._awaited is not None)
+
+    def step(self, frame: FrameType, offset: int) -> None:
+        instructions, words = self._frames[id(frame)]
+        if self._awaited is not None:
+            (waiting, position, receive), self._awaited = self._awaited, None
+            if waiting == offset:  # an error would have led elsewhere
+                receive(object_at(words[position] & UNTAGGED))
+        if (instruction := instructions.get(offset)) is not None:
+            self.reach.place = frame.f_code, offset
+            self._handlers[instruction.use](frame, words, instruction)
+
+    def _note_change(self, x: Any, reason: str, advice: str = _RETURN_IT) -> None:
+        if id(x) in self.reach.known or id(x) in self._given:
+            self.changes[id(x)] = Change(reason, advice, users_line(sys._getframe()))
+
+    # Instructions
+
+    def _on_escape(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        hidden = self.reach.hidden
+        for position in instruction.operands:
+            if (address := words[position] & UNTAGGED) in hidden:
+                self.reach.escape(hidden[address])
+
+    def _on_glance(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        if (address := words[instruction.operands[0]] & UNTAGGED) in self.reach.hidden:
+            self.reach.glance(self.reach.hidden[address])
+
+    def _on_global(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        name, namespace = instruction.detail, frame.f_globals
+        if type(namespace) is not dict or type(frame.f_builtins) is not dict:
+            raise Refused("has globals that are no plain dict", "")
+        self.reach.item(namespace, name, name)
+        if instruction.changes:
+            self._note_change(namespace, f"assigns the global `{name}`")
+        elif name not in namespace:
+            self.reach.item(frame.f_builtins, name, name)
+
+    def _on_cell(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        if (cell := self.reach.known.get(words[instruction.operands[0]] & UNTAGGED)) is not None:
+            self.reach.slot(cell, interpreter.TARGET_AT, instruction.detail)
+            if instruction.changes:
+                self._note_change(cell, f"assigns the nonlocal `{instruction.detail}`")
+
+    def _on_attribute(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        *values, x = _operands(words, instruction)
+        self._access(x, instruction.detail, values, instruction.changes, instruction.is_called)
+
+    def _access(self, x: Any, name: str, values: Sequence[Any], changes: bool, is_called: bool = False) -> None:
+        reach = self.reach
+        reach.attribute(x, name, is_called=is_called)
+        for value in values:
+            reach.escape(value)
+        if changes:
+            advice = "return the value instead, or update a tensor in place"
+            for holder in (x, reach.dict_of(x)):
+                self._note_change(holder, f"assigns `{reach.name_of(x)}.{name}`", advice)
+
+    def _on_super_attribute(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        function, cls, x = _operands(words, instruction)
+        if function is not super:
+            raise Refused("has a `super` of its own", "")
+        self.reach.attribute(x, instruction.detail, is_called=instruction.is_called, after=cls)
+
+    def _on_subscript(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        *values, container, key = _operands(words, instruction)
+        self._look_up(container, key)
+        for value in values:
+            self.reach.escape(value)
+        if instruction.changes:
+            self._note_change(container, f"changes an item of `{self.reach.name_of(container)}`")
+
+    def _on_contains(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        key, container = _operands(words, instruction)
+        if type(container) in _DICTS:
+            self._look_up(container, key)
+        else:
+            self._on_escape(frame, words, instruction)
+
+    def _look_up(self, container: Any, key: Any) -> None:
+        reach, kind = self.reach, type(container)
+        reach.escape(key)
+        if id(container) not in reach.hidden:
+            return
+        if kind in (dict, OrderedDict) and kinds.is_constant(key):
+            reach.item(container, key, f"{reach.name_of(container)}[{key!r}]")
+        elif kind is dict or (kind in (list, tuple) and type(key) is int):
+            reach.open(container)
+        else:
+            reach.escape(container)
+
+    def _on_import(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        reach, (level, _) = self.reach, _operands(words, instruction)
+        reach.item(frame.f_builtins, "__import__", "__import__")
+        name = instruction.detail
+        if level:
+            reach.item(frame.f_globals, "__package__", "__package__")
+            name = ".".join(filter(None, [frame.f_globals["__package__"].rsplit(".", level - 1)[0], name]))
+        while name:
+            reach.item(reach.adopt(sys.modules, "sys.modules"), name, name)
+            name = name.rpartition(".")[0]
+
+    def _on_make_function(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        self._made.add(words[instruction.operands[-1]] & UNTAGGED)
+
+    def _on_unsupported(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        raise Refused("defines a class, runs a module or matches a class pattern", MOVE_OUT)
+
+    def _on_call(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        function, *arguments = _operands(words, instruction)
+        names = arguments.pop() if instruction.detail is None else instruction.detail
+        split = len(arguments) - len(names)
+        self._call(function, arguments[:split], dict(zip(names, arguments[split:])), instruction)
+
+    def _on_call_with_stars(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        function, arguments, *keywords = operands = _operands(words, instruction)
+        for x in operands[1:]:
+            self.reach.escape(x)
+        # Any other iterable gives objects that have escaped, or that a followed function returns.
+        listed = list(arguments) if type(arguments) in (tuple, list) else [_UNSEEN]
+        self._call(function, listed, dict(keywords[0]) if keywords else {}, instruction)
+
+    # Calls
+
+    def _call(self, function: Any, arguments: list[Any], keywords: dict[str, Any], instruction: Instruction) -> None:
+        reach = self.reach
+        if type(function) is MethodType:
+            reach.escape(function)
+            function, arguments = function.__func__, [function.__self__, *arguments]
+        if type(function) is FunctionType:
+            reach.escape(function)
+        elif type(function) is kinds.LRU_CACHE:
+            self._call_cached(function, arguments, keywords, instruction)
+        elif kinds.is_in_c(function) or issubclass(type(function), type):
+            if id(function) in reach.known:
+                reach.anchor(function)
+            if self._looks_at_little(function, arguments):
+                return
+            self._check_call(function, [*arguments, *keywords.values()])
+        else:
+            reach.escape(function)
+        for x in (*arguments, *keywords.values()):
+            reach.escape(x)
+
+    def _looks_at_little(self, function: Any, arguments: list[Any]) -> bool:
+        """Follow a function in C that reads one part of an object, and give whether it is such a one."""
+        reach, name = self.reach, None if issubclass(type(function), type) else function.__name__
+        if type(function) is MethodWrapperType or (name == "get" and type(getattr(function, "__self__", 0)) in _DICTS):
+            arguments = [function.__self__, *arguments]
+        if not arguments or arguments[-1] is _UNSEEN:
+            return False
+        first, *others = arguments
+        changes = _ACCESSORS.get(id(function), _ACCESS_METHODS.get(name or ""))
+        if changes is not None and others and type(others[0]) is str:
+            self._access(first, others[0], others[1:], changes)
+            return True
+        if function is vars and not others:
+            reach.attribute(first, "__dict__")
+        elif function is len:
+            reach.glance(first)
+        elif function is isinstance or function is callable or (function is type and not others):
+            reach.anchor(first)
+        elif function is id or function is hash:
+            if id(first) in self._given:
+                raise Refused(f"asks for the `{name}` of an argument", MOVE_OUT)
+            reach.escape(first)
+        elif name == "get" and type(first) in _DICTS and others:
+            self._look_up(first, others[0])
+        else:
+            return False
+        for x in others:
+            reach.escape(x)
+        return True
+
+    def _check_call(self, function: Any, arguments: list[Any]) -> None:
+        """A class among the arguments may get called too, as by `map`."""
+        reach, is_class = self.reach, issubclass(type(function), type)
+        classes = [
+            x for x in (function, *(arguments if function is not issubclass else ())) if issubclass(type(x), type)
+        ]
+        for cls in classes:
+            natives = reach.natives_of(cls)
+            if not kinds.is_usable(natives) or (cls is function and (type in natives or ModuleType in natives)):
+                raise Refused(f"calls `{kinds.title(cls)}`", MOVE_OUT)
+        if is_class:
+            return
+        if not kinds.is_harmless(function):
+            raise Refused(f"calls `{kinds.title(function)}`", _advice_on(function))
+        reach.escape(function)
+        if (verb := _VERBS.get(function.__name__)) is not None:
+            x = getattr(function, "__self__", arguments[0] if arguments else None)
+            self._note_change(x, f"{verb} `{reach.name_of(x)}`")
+
+    def _call_cached(
+        self, function: Any, arguments: list[Any], keywords: dict[str, Any], instruction: Instruction
+    ) -> None:
+        """Each replay asks the cache again, and needs the same answer."""
+        reach, values = self.reach, [function, *arguments, *keywords.values()]
+        if not all(id(x) in reach.known or kinds.is_constant(x) for x in values):
+            raise Refused(f"gives `{kinds.title(function)}`, which has an `lru_cache`, a new object", MOVE_OUT)
+        reach.anchor(function)
+
+        def receive(result: Any) -> None:
+            key = (*[repr(x) if kinds.is_constant(x) else id(x) for x in values], *keywords)
+            self.cached_calls[key] = function, arguments, keywords, reach.adopt(result, f"{function.__name__}()")
+
+        self._awaited = instruction.following, instruction.result, receive
+
+
+# In place of arguments that come from an iterator.
+_UNSEEN = object()
+
+
+def _operands(words: Any, instruction: Instruction) -> list[Any]:
+    return [object_at(address) for position in instruction.operands if (address := words[position] & UNTAGGED)]
+
+
+def _advice_on(function: Any) -> str:
+    if function is print or function is warnings.warn:
+        return "return what you want to show"
+    return "draw with lamina.rand and its kin" if "andom" in kinds.title(function) else MOVE_OUT
