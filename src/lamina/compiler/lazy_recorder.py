@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from operator import call
 from typing import Any, TypeAlias
 
 from lamina.base.signals import Delivery, deliver, intercepted, put_off, uninterrupted
+from lamina.compiler.blocks import BlockRecorder
 from lamina.compiler.early_checks import Verdict, early_check_for
-from lamina.compiler.recorder import Recorder
 from lamina.compiler.segment import Segment, replay
 from lamina.compiler.try_blocks import Caller
 from lamina.core import layout
@@ -24,6 +24,7 @@ from lamina.core.dispatch import execute_now, state
 from lamina.core.memory.numpy_views import as_array
 from lamina.core.memory.storage import ReorderedStorage, Storage, make_pending
 from lamina.core.plan import Plan
+from lamina.core.recording.blocks import BlockFunction
 from lamina.core.recording.interrupts import handle_apart
 from lamina.core.recording.undo import Journal
 from lamina.core.tensor import Tensor, make_tensor
@@ -66,7 +67,7 @@ class _ThisThread(threading.local):
 _thread = _ThisThread()
 
 
-class LazyRecorder(Recorder):
+class LazyRecorder(BlockRecorder):
     """An executor that puts plans off. `run` is given each segment."""
 
     _on_write = staticmethod(make_pending)
@@ -126,14 +127,43 @@ class LazyRecorder(Recorder):
                 x._storage.address  # noqa: B018  (outside the lock, which the other thread may need)
         return self.execute(plan, operands)
 
+    def record_block(self, key: Hashable, function: BlockFunction, operands: Sequence[Any]) -> list[Any] | None:
+        """See `core/recording/blocks.py`. Ops that would end the segment, or run at once, are left to `execute`."""
+        try:
+            with self._lock:
+                if (block := self._block_for(key, function, operands := list(operands))) is None:
+                    return None
+                is_elsewhere = self._steps and block.device is not self._device
+                if not block.steps or is_elsewhere or len(self._steps) + len(block.steps) > MAX_STEPS:
+                    return None
+                self._begun = len(self._steps), len(self._arguments), len(self._created)
+                try:
+                    table = self._table(block, operands)
+                    if not all(map(self._puts_off, block.verdicts(table, not self._steps))):
+                        return None
+                    self._device = block.device
+                    flush = self._flush = self.journal.flush = self._flush or self.flush
+                    return self._append(block, table, flush)
+                except _NotCopied:
+                    return None
+                except BaseException:
+                    self._drop_unfinished_step()
+                    raise
+        finally:
+            if self._signals:
+                self._deliver_signals()
+
+    def _puts_off(self, verdict: Verdict) -> bool:
+        if verdict is Verdict.MAY_FAIL:
+            return self._caller is None or not self._caller.has_entered_try()
+        return verdict is Verdict.DEFER
+
     def _runs_at_once(self, verdict: Verdict) -> bool:
         """If it is for the sake of the op's error, what was recorded before it runs first."""
-        if verdict is Verdict.FAILS:
-            self.flush(_BAD_INDEX)
-        elif verdict is Verdict.MAY_FAIL and self._caller is not None and self._caller.has_entered_try():
-            self.flush(_IN_TRY)
-        else:
-            return verdict is Verdict.RUN
+        if self._puts_off(verdict):
+            return False
+        if verdict is not Verdict.RUN:
+            self.flush(_BAD_INDEX if verdict is Verdict.FAILS else _IN_TRY)
         return True
 
     def _in_eager_order(self, plan: Plan, operands: Sequence[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -16,10 +17,12 @@ from lamina.autodiff.tape.anomalies import checked_backward, detection
 from lamina.autodiff.tape.nodes import Cotangents, Edge, Leaf, Node
 from lamina.autodiff.tape.partial_updates import PartialUpdates, Waiting
 from lamina.autodiff.tape.recording import edge_of
+from lamina.autodiff.tape.stretches import Stretch
 from lamina.core import primitives as p
 from lamina.core.autocast import without_autocast
 from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
 from lamina.core.errors import AutogradError
+from lamina.core.recording.blocks import takes_blocks
 from lamina.core.recording.declarations import Deed, does
 from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, Tracer, allocate
@@ -82,12 +85,16 @@ class _Walk(Accumulator):
 
     def run(self, edges: Sequence[Edge | None], gradients: Cotangents) -> None:
         self.share(gradients)
-        leading = None
+        leading, targets = None, set()
         if self.targets is not None:
-            leading = _leading_to([edge[0] for edge in edges if edge], {node for node, _ in self.targets})
+            targets = {node for node, _ in self.targets}
+            leading = _leading_to([edge[0] for edge in edges if edge], targets)
         ages: list[int] = []
         waiting: Waiting = {}
-        updates = None
+        updates = PartialUpdates(waiting)
+        # Under `compile`, a stretch may begin at any node that is older than this.
+        looked_at = math.inf
+        is_recorded = state.executor is not None
         # As in PyTorch, a None from a user's code goes on to the nodes behind it, so that their hooks are called.
         passes_none = False
         wanted, is_plain = tuple([True] * len(edges)), leading is None and not detection.is_enabled
@@ -102,10 +109,18 @@ class _Walk(Accumulator):
                         heappush(ages, -node.age)
                     if gradient is None:
                         is_plain = False
-                    elif (so_far := entry[1][index]) is None:
+                    elif entry[1][index] is None:
                         entry[1][index] = gradient
                     else:
-                        entry[1][index] = dispatch(p.add, (so_far, gradient), NO_PARAMS, None)
+                        entry[1][index] = dispatch(p.add, (entry[1][index], gradient), NO_PARAMS, None)
+            gradients, gradient, entry = (), None, None  # a program would have to keep what these still held
+            while is_recorded and ages and -ages[0] < looked_at and waiting[-ages[0]][0].edges:
+                if detection.is_enabled or not takes_blocks():
+                    break
+                stretch = Stretch(waiting, updates, leading)
+                looked_at = stretch.find(ages, targets)
+                stretch.record(ages, self.retain_graph)
+                del stretch
             if not ages:
                 return
             node, cotangents = waiting.pop(-heappop(ages))
@@ -113,7 +128,6 @@ class _Walk(Accumulator):
             wanted = tuple(map(bool, edges)) if leading is None else _reaching(edges, leading)
             passes_none = False
             if node.is_partial and node.hooks is None and self._only_passes(node, cotangents, wanted):
-                updates = updates or PartialUpdates(waiting)
                 gradients = updates.backward(node, cotangents, wanted)
             elif node.hooks is None and is_plain and edges and not node.runs_user_code:
                 gradients = node.backward(cotangents, wanted)
@@ -121,6 +135,7 @@ class _Walk(Accumulator):
                     node.release()
             else:
                 gradients = self._visit(node, cotangents, wanted)
+                is_recorded = state.executor is not None  # a node that `compile` made begins a recording
                 passes_none = bool(edges) and (node.runs_user_code or _are_none(cotangents))
 
     def _only_passes(self, node: Node, cotangents: Cotangents, wanted: tuple[bool, ...]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from itertools import count
 from traceback import StackSummary
@@ -20,6 +20,7 @@ from lamina.core.tensor import Tensor, alias
 # A node, and which of its results.
 Edge: TypeAlias = "tuple[Node, int]"
 Cotangents: TypeAlias = Sequence[Tensor | None]
+Structure: TypeAlias = tuple[Hashable, Sequence[Any]]
 
 # Every node is younger than those it has edges to, so going from young to old is a valid order for backward.
 next_age = count().__next__
@@ -136,6 +137,13 @@ class Node:
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
         """From a cotangent or None for each result, one for each edge. Those not `wanted` may be None."""
         raise NotImplementedError
+
+    def structure(self) -> Structure | None:
+        """What decides the ops of `backward`, and the values that they read. None if it does more than call ops.
+
+        Unless the node `is_partial`, `backward` then takes a third argument: what to read in place of those values.
+        """
+        return None
 
     def name(self) -> str:
         raise NotImplementedError

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
-from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Node, backward_name
+from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Node, Stowed, Structure, backward_name
 from lamina.autodiff.transposition import linearize, transpose, transposes
 from lamina.core.dispatch import Op, execute, plans, state
 from lamina.core.errors import AutogradError
@@ -30,14 +30,19 @@ class LinearNode(Node):
         )
         Node.__init__(self, edges, plan.result_specs, saved)
 
-    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...], saved: Any = None) -> Cotangents:
         op = self.op
         cotangent = cotangents if op.has_many_results else cotangents[0]
         if op.is_view:
             return (transpose(op, 0, cotangent, (Tracer(self.operands[0]),), self.params),)
-        saved = iter(self.unpack())
+        saved = iter(self.unpack() if saved is None else saved)
         operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in self.operands]
         return transposes(op, wanted, cotangent, operands, self.params)
+
+    def structure(self) -> Structure | None:
+        if isinstance(self.saved, Stowed) or not self.op.is_built_in:
+            return None
+        return (self.op, *self.operands, *self.params.items()), () if self.saved == [] else self.unpack()
 
     def name(self) -> str:
         return backward_name(self.op.name)
@@ -115,9 +120,9 @@ class DerivedNode(Node):
 
     op: DerivedOp
 
-    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...], saved: Any = None) -> Cotangents:
         op, derivative = self.op, self.op.derivative
-        arguments = [*self.unpack()]
+        arguments = [*(self.unpack() if saved is None else saved)]
         absent: tuple[int, ...] = ()
         for index in derivative.differentiable:
             if (cotangent := cotangents[index]) is None:
@@ -140,6 +145,9 @@ class DerivedNode(Node):
                 taken += 1
         return gradients
 
+    def structure(self) -> Structure | None:
+        return None if isinstance(self.saved, Stowed) else (self.op, self.unpack())
+
     def _differentiably(self, arguments: list[Any]) -> list[Tensor]:
         derivative = self.op.derivative
         first = len(derivative.saved_operands)
@@ -160,16 +168,25 @@ class DirectNode(Node):
 
     op_name: str
     plain: Callable[..., Any] | None
-    direct: Callable[[Cotangents, tuple[bool, ...]], Cotangents] | None
+    # The `backward` that `with_direct_vjp` describes.
+    direct: Callable[[Cotangents, tuple[bool, ...]], Cotangents] | tuple[Any, ...] | None
 
-    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
+    def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...], saved: Any = None) -> Cotangents:
         direct = self.direct  # before `unpack`, which fails if another thread has released it
         operands = self.unpack()[: len(self.edges)]
         if self.plain is not None and (state.grad_enabled or state.observer is not None):
             return linearize(self.plain, operands, wanted)[2](cotangents)
         direct = direct or self.direct  # a checkpoint gives it back
         assert direct is not None
-        return direct(cotangents, wanted)
+        if not isinstance(direct, tuple):
+            return direct(cotangents, wanted)
+        return direct[0](cotangents, wanted, *(direct[1:] if saved is None else saved))
+
+    def structure(self) -> Structure | None:
+        if not isinstance(direct := self.direct, tuple) or isinstance(self.saved, Stowed):
+            return None
+        self.unpack()
+        return direct[0], direct[1:]
 
     def release(self) -> None:
         if self.saved:

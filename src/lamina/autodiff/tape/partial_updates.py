@@ -40,15 +40,15 @@ class PartialUpdates:
             if isinstance(node, SliceNode) and self._add_slice(node, cotangent, edge):
                 return (None,)
             if isinstance(node, WriteNode) and node.steps is not None:
-                gradients = node.take_apart(cotangent, wanted, is_private=self._is_private((node, 0), cotangent))
-                self._keep(edge, gradients[0])
+                gradients = node.take_apart(cotangent, wanted, is_private=self.is_private((node, 0), cotangent))
+                self.keep(edge, gradients[0])
                 return gradients
         return node.backward(cotangents, wanted)
 
-    def _is_private(self, edge: Edge, cotangent: Tensor) -> bool:
+    def is_private(self, edge: Edge, cotangent: Tensor) -> bool:
         return self._private.get((edge[0].age, edge[1])) == ref(cotangent._storage)
 
-    def _keep(self, edge: Edge, cotangent: Any) -> None:
+    def keep(self, edge: Edge, cotangent: Any) -> None:
         self._private[edge[0].age, edge[1]] = ref(cotangent._storage)
 
     def _add_slice(self, node: SliceNode, cotangent: Tensor, edge: Edge) -> bool:
@@ -57,9 +57,9 @@ class PartialUpdates:
             return False
         if cotangent._spec.numel * _FEWEST_PARTS > source.results[index].numel:
             return False
-        if not self._is_private(edge, total):
+        if not self.is_private(edge, total):
             entry[1][index] = total = p.convert(total, dtype=total._spec.dtype)
-            self._keep(edge, total)
+            self.keep(edge, total)
         part = p.slice(total, **node.params)
         p.add(part, cotangent, out=part)
         return True

@@ -10,7 +10,7 @@ from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.grad_mode import GradMode, in_grad_mode
 from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.tape.accumulation import lock_of
-from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Leaf, Node, Steps, ViewHistory, is_packing
+from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Leaf, Node, Steps, Structure, ViewHistory, is_packing
 from lamina.autodiff.tape.op_nodes import DerivedOp, DirectNode, LinearNode, SliceNode
 from lamina.base.bounded_cache import BoundedCache
 from lamina.core import layout
@@ -19,6 +19,7 @@ from lamina.core.autocast import is_under_transform, without_autocast
 from lamina.core.dispatch import Op, check_fits, execute, overwrite, plan_cache, plan_for, plans, state, unobserved
 from lamina.core.errors import AutogradError
 from lamina.core.hooks import hooks
+from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor, alias, spec_of
 
 _derived: BoundedCache[DerivedOp] = plan_cache("tracked plans", 1 << 13)
@@ -127,6 +128,9 @@ def with_direct_vjp(
     `fast` gives the results and `backward(cotangents, wanted)`, which must hold no result itself, only aliases, and may
     be None if no operand `needs` a gradient. Transforms and higher orders use `plain`. Without one, `backward` must be
     differentiable itself, and nothing is saved for it.
+
+    A `backward` that only calls ops should be a tuple: a module's function, and all that it takes after those two
+    arguments. `compile` can then record it without running it, on the terms of `record_block`.
     """
     if plain is not None and (is_under_transform() or is_packing()):
         return without_autocast(plain, *operands)
@@ -157,6 +161,16 @@ class WriteNode(Node):
         if self.steps is None:
             return zeros(spec) if wanted[0] else None, cotangent
         return self.take_apart(cotangent, wanted, is_private=False)
+
+    def structure(self) -> Structure | None:
+        parts: list[Any] = [*self.results]
+        steps = self.steps
+        while steps is not None:
+            steps, op, params, index = steps
+            if not (isinstance(op, Primitive) and op.is_built_in):
+                return None
+            parts += op, index, *params.items()
+        return tuple(parts), ()
 
     def take_apart(self, cotangent: Any, wanted: tuple[bool, ...], *, is_private: bool) -> Cotangents:
         """The cotangent with zeros in the view, and what was there. One that `is_private` is changed in place."""

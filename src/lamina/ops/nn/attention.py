@@ -62,13 +62,14 @@ def _plain(
 
 def _fast(needs: Any, *operands: Any, is_causal: bool) -> tuple[tuple[Tensor], Any]:
     result, log_denominator = p.attention(*operands, is_causal=is_causal)
-    saved = alias(result)
+    return (result,), (_backward, is_causal, alias(result), log_denominator, *operands)
 
-    def backward(cotangents: Any, wanted: Any) -> list[Tensor | None]:
-        gradients = p.attention_backward(cotangents[0], saved, log_denominator, *operands, is_causal=is_causal)
-        return [*gradients, *[None] * (len(operands) - 3)]
 
-    return (result,), backward
+def _backward(
+    cotangents: Any, wanted: Any, is_causal: bool, result: Tensor, log_denominator: Tensor, *operands: Any
+) -> list[Tensor | None]:
+    gradients = p.attention_backward(cotangents[0], result, log_denominator, *operands, is_causal=is_causal)
+    return [*gradients, *[None] * (len(operands) - 3)]
 
 
 def _in_four_dimensions(

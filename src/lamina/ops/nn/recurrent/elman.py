@@ -42,18 +42,20 @@ def _run(operands: Sequence[Any], reverse: bool, is_relu: bool) -> tuple[tuple[T
 
 def _fast(needs: Any, *operands: Any, reverse: bool, is_relu: bool) -> tuple[tuple[Tensor, ...], Any]:
     results, states = _run(operands, reverse, is_relu)
-    length, hidden, weight = len(operands[0]), *operands[1:]
+    return results, (_backward, reverse, is_relu, operands[2], *states)
 
-    def backward(cotangents: Any, wanted: tuple[bool, ...]) -> list[Tensor | None]:
-        of_outputs = unstacked(cotangents[0], length, reverse)
-        of_hidden, steps = zeros_like(hidden) if cotangents[1] is None else cotangents[1], []
-        for t in reversed(range(length)):
-            of_step, of_hidden = _step_back(of_outputs[t], of_hidden, weight, states[t + 1], is_relu)
-            steps.append(of_step)
-        of_totals = stacked(steps, not reverse)
-        return [of_totals, of_hidden, weight_gradient(of_totals, stacked(states[:-1], reverse)) if wanted[2] else None]
 
-    return results, backward
+def _backward(
+    cotangents: Any, wanted: tuple[bool, ...], reverse: bool, is_relu: bool, weight: Tensor, *states: Tensor
+) -> list[Tensor | None]:
+    length, hidden = len(states) - 1, states[0]
+    of_outputs = unstacked(cotangents[0], length, reverse)
+    of_hidden, steps = zeros_like(hidden) if cotangents[1] is None else cotangents[1], []
+    for t in reversed(range(length)):
+        of_step, of_hidden = _step_back(of_outputs[t], of_hidden, weight, states[t + 1], is_relu)
+        steps.append(of_step)
+    of_totals = stacked(steps, not reverse)
+    return [of_totals, of_hidden, weight_gradient(of_totals, stacked(states[:-1], reverse)) if wanted[2] else None]
 
 
 def _operands(input: Tensor, state: Sequence[Tensor], weights: Sequence[Any]) -> list[Any]:

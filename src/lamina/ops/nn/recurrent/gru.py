@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from lamina.autodiff.tape.recording import with_direct_vjp
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import zeros_like
-from lamina.ops.nn.recurrent.steps import gate_numbers, stacked, summed, unstacked, weight_gradient
+from lamina.ops.nn.recurrent.steps import gate_numbers, in_groups, stacked, summed, unstacked, weight_gradient
 from lamina.ops.products.matmul import linear
 from lamina.transforms.staging.fused import fused
 
@@ -59,23 +60,26 @@ def _run(operands: Sequence[Any], reverse: bool) -> tuple[tuple[Tensor, Tensor],
 
 def _fast(needs: Any, *operands: Any, reverse: bool) -> tuple[tuple[Tensor, ...], Any]:
     results, states = _run(operands, reverse)
-    length, hidden, weight = len(operands[0]), *operands[1:3]
+    return results, (_backward, reverse, operands[2], *chain(*states))
 
-    def backward(cotangents: Any, wanted: tuple[bool, ...]) -> list[Tensor | None]:
-        of_outputs = unstacked(cotangents[0], length, reverse)
-        of_hidden, steps = zeros_like(hidden) if cotangents[1] is None else cotangents[1], []
-        for t in reversed(range(length)):
-            *of_step, of_hidden = _step_back(of_outputs[t], of_hidden, weight, states[t][0], *states[t + 1][1:])
-            steps.append(of_step)
-        of_from_inputs, of_from_hidden = (stacked(parts, not reverse) for parts in zip(*steps))
-        return [
-            of_from_inputs,
-            of_hidden,
-            weight_gradient(of_from_hidden, stacked([x[0] for x in states[:-1]], reverse)) if wanted[2] else None,
-            of_from_hidden.sum((0, 1)) if wanted[3] else None,
-        ]
 
-    return results, backward
+def _backward(
+    cotangents: Any, wanted: tuple[bool, ...], reverse: bool, weight: Tensor, hidden: Tensor, *kept: Tensor
+) -> list[Tensor | None]:
+    states = [(hidden,), *in_groups(kept, 5)]  # as `_step` gave them
+    length = len(states) - 1
+    of_outputs = unstacked(cotangents[0], length, reverse)
+    of_hidden, steps = zeros_like(hidden) if cotangents[1] is None else cotangents[1], []
+    for t in reversed(range(length)):
+        *of_step, of_hidden = _step_back(of_outputs[t], of_hidden, weight, states[t][0], *states[t + 1][1:])
+        steps.append(of_step)
+    of_from_inputs, of_from_hidden = (stacked(parts, not reverse) for parts in zip(*steps))
+    return [
+        of_from_inputs,
+        of_hidden,
+        weight_gradient(of_from_hidden, stacked([x[0] for x in states[:-1]], reverse)) if wanted[2] else None,
+        of_from_hidden.sum((0, 1)) if wanted[3] else None,
+    ]
 
 
 def _operands(input: Tensor, state: Sequence[Tensor], weights: Sequence[Any]) -> list[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from lamina.autodiff.tape.recording import with_direct_vjp
@@ -12,7 +13,7 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import zeros_like
 from lamina.ops.array.joining import cat, stack
-from lamina.ops.nn.recurrent.steps import gate_numbers, in_order, stacked, summed, weight_gradient
+from lamina.ops.nn.recurrent.steps import gate_numbers, in_groups, in_order, stacked, summed, weight_gradient
 from lamina.ops.products.matmul import linear
 from lamina.transforms.staging.fused import fused
 
@@ -124,36 +125,38 @@ def _run(operands: Sequence[Any], reverse: bool, saves: bool) -> tuple[tuple[Ten
 
 def _fast(needs: Any, *operands: Any, reverse: bool) -> tuple[tuple[Tensor, ...], Any]:
     results, stretches = _run(operands, reverse, True in needs)
-    input, hidden, cell, input_weight, hidden_weight, _, _, projection = operands
+    return results, (_backward, reverse, *operands[:5], operands[7], *chain(*stretches))
+
+
+def _backward(cotangents: Any, wanted: tuple[bool, ...], reverse: bool, *kept: Any) -> list[Tensor | None]:
+    input, hidden, cell, input_weight, hidden_weight, projection = kept[:6]
+    stretches = in_groups(kept[6:], 5 if projection is None else 6)  # as `_run` gave them
 
     def hidden_before_each_step() -> Tensor:
         outputs = [x[1] for x in stretches]
         outputs[-1] = outputs[-1][1:] if reverse else outputs[-1][:-1]
         return cat(in_order([hidden[None], *outputs], reverse))
 
-    def backward(cotangents: Any, wanted: tuple[bool, ...]) -> list[Tensor | None]:
-        of_outputs = [None] * len(stretches) if cotangents[0] is None else _stretches(cotangents[0], reverse)
-        of_hidden, of_cell = (zeros_like(like) if x is None else x for x, like in zip(cotangents[1:], (hidden, cell)))
-        parts = []
-        for of_output, (first_cell, _, *saved) in zip(of_outputs[::-1], stretches[::-1]):
-            of_hidden, of_cell, *part = _steps_back(
-                of_output, of_hidden, of_cell, hidden_weight, projection, first_cell, *saved[:3], reverse
-            )
-            parts.append(part)
-        of_gates = cat(in_order([x[0] for x in parts], not reverse))
-        of_bias = of_gates.sum((0, 1)) if True in wanted[5:7] else None
-        return [
-            of_gates @ input_weight if wanted[0] else None,
-            of_hidden,
-            of_cell,
-            weight_gradient(of_gates, input) if wanted[3] else None,
-            weight_gradient(of_gates, hidden_before_each_step()) if wanted[4] else None,
-            of_bias,
-            of_bias,
-            weight_gradient(cat([x[1] for x in parts[::-1]]), cat([x[5] for x in stretches])) if wanted[7] else None,
-        ]
-
-    return results, backward
+    of_outputs = [None] * len(stretches) if cotangents[0] is None else _stretches(cotangents[0], reverse)
+    of_hidden, of_cell = (zeros_like(like) if x is None else x for x, like in zip(cotangents[1:], (hidden, cell)))
+    parts = []
+    for of_output, (first_cell, _, *saved) in zip(of_outputs[::-1], stretches[::-1]):
+        of_hidden, of_cell, *part = _steps_back(
+            of_output, of_hidden, of_cell, hidden_weight, projection, first_cell, *saved[:3], reverse
+        )
+        parts.append(part)
+    of_gates = cat(in_order([x[0] for x in parts], not reverse))
+    of_bias = of_gates.sum((0, 1)) if True in wanted[5:7] else None
+    return [
+        of_gates @ input_weight if wanted[0] else None,
+        of_hidden,
+        of_cell,
+        weight_gradient(of_gates, input) if wanted[3] else None,
+        weight_gradient(of_gates, hidden_before_each_step()) if wanted[4] else None,
+        of_bias,
+        of_bias,
+        weight_gradient(cat([x[1] for x in parts[::-1]]), cat([x[5] for x in stretches])) if wanted[7] else None,
+    ]
 
 
 def lstm_layer(input: Tensor, state: Sequence[Tensor], weights: Sequence[Any], reverse: bool) -> tuple[Tensor, ...]:

@@ -21,6 +21,10 @@ def in_order(steps: Sequence[Any], reverse: bool) -> Sequence[Any]:
     return steps[::-1] if reverse else steps
 
 
+def in_groups(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def unstacked(sequence: Tensor | None, length: int, reverse: bool) -> Sequence[Any]:
     """The steps of a sequence, or of a cotangent that may be absent, in the order in which they run."""
     return [None] * length if sequence is None else in_order(sequence.unbind(), reverse)
