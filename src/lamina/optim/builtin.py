@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain, cycle, islice
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from lamina.autodiff.grad_mode import in_grad_mode, is_grad_enabled
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.device import resolve
+from lamina.core.dispatch import as_operand
 from lamina.core.memory.storage import Storage
+from lamina.core.recording.blocks import as_one_step, takes_blocks
 from lamina.core.recording.declarations import advances
 from lamina.core.recording.tracing import tracing
 from lamina.core.recording.undo import current_journal
@@ -185,7 +188,32 @@ def _put_back(former: list[tuple[Tensor, Any, float]], *_: None) -> None:
 
 
 def _apply(update: Fused, updates: list[tuple[list[Any], Tensor, int]], options: list[list[Any]]) -> None:
-    """For each `(written, grad, cohort)`, overwrite those of `written` that are not None with their update."""
+    """For each `(written, grad, cohort)`, overwrite those of `written` that are not None with their update.
+
+    Under `compile` that is one step, whose operands are the tensors and then each cohort's options.
+    """
+    if not takes_blocks():
+        _apply_each(update, updates, options)
+        return
+    width, cohorts = len(updates[0][0]) + 1, tuple([cohort for _, _, cohort in updates])
+    operands: list[Any] = []
+    for written, grad, _ in updates:
+        operands += written
+        operands.append(grad)
+    # A tuple keeps a static option in the key, even if it is a number, as `maximize=0` is.
+    for x, is_operand in zip(chain(*options), cycle(update.is_operand[width:])):
+        operands.append((x,) if not is_operand else x if x is None or type(x) is float else as_operand(update.name, x))
+
+    def apply(given: Sequence[Any]) -> tuple[()]:
+        rest = iter([x[0] if type(x) is tuple else x for x in given])
+        regrouped = [([*islice(rest, width - 1)], next(rest), cohort) for cohort in cohorts]
+        _apply_each(update, regrouped, [[*islice(rest, len(each))] for each in options])
+        return ()
+
+    as_one_step((update, cohorts), apply, operands)
+
+
+def _apply_each(update: Fused, updates: list[tuple[list[Any], Tensor, int]], options: list[list[Any]]) -> None:
     for written, grad, cohort in updates:
         out = [x for x in written if x is not None]
         if not is_grad_enabled():

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 from lamina.autodiff.grad_mode import no_grad
+from lamina.core.recording.blocks import BlockFunction, as_one_step
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import tensor
 from lamina.ops.array.joining import stack
@@ -14,7 +17,24 @@ __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    return [x.grad for x in ([parameters] if isinstance(parameters, Tensor) else parameters) if x.grad is not None]
+    gradients = [x.grad for x in ([parameters] if isinstance(parameters, Tensor) else parameters)]
+    return [x for x in gradients if x is not None]
+
+
+def _on_all(key: Hashable, function: BlockFunction, tensors: list[Tensor]) -> Sequence[Any]:
+    """One step under `compile`, unless a subclass has methods of its own to run."""
+    return as_one_step(key, function, tensors) if set(map(type, tensors)) == {Tensor} else function(tensors)
+
+
+def _norm(order: float, parts: Sequence[Tensor]) -> list[Tensor]:
+    return [stack([part.norm(order).to(parts[0].device) for part in parts]).norm(order)]
+
+
+def _scale(operands: Sequence[Tensor]) -> tuple[()]:
+    scale, *gradients = operands
+    for gradient in gradients:
+        gradient.mul_(scale.to(gradient.device))
+    return ()
 
 
 @no_grad()
@@ -28,7 +48,7 @@ def get_total_norm(
     parts, order = [tensors] if isinstance(tensors, Tensor) else list(tensors), float(norm_type)
     if not parts:
         return tensor(0.0)
-    total = stack([part.norm(order).to(parts[0].device) for part in parts]).norm(order)
+    (total,) = _on_all((_norm, order), partial(_norm, order), parts)
     if error_if_nonfinite and not math.isfinite(value := total.item()):
         raise RuntimeError(f"the total norm of order {order} is non-finite ({value}), so it cannot be clipped")
     return total
@@ -40,8 +60,7 @@ def clip_grads_with_norm_(
 ) -> None:
     """Scale the gradients by `max_norm / total_norm`, if that is less than one. `foreach` changes nothing."""
     scale = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
-    for gradient in _gradients(parameters):
-        gradient.mul_(scale.to(gradient.device))
+    _on_all(_scale, _scale, [scale, *_gradients(parameters)])
 
 
 def clip_grad_norm_(
