@@ -21,8 +21,8 @@ _NUMBERS = sorted(_signal.valid_signals())
 def intercepted(relay: Callable[..., None]) -> Iterator[None]:
     """In this block, a signal calls `relay(handler, number, frame)` in place of its handler."""
     is_main = threading.current_thread() is threading.main_thread()
-    handlers = [*map(_signal.getsignal, _NUMBERS)] if is_main else []
-    relays = [(n, partial(relay, x)) for n, x in compress(zip(_NUMBERS, handlers), map(callable, handlers))]
+    handled = compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))) if is_main else ()
+    relays = [(number, partial(relay, _signal.getsignal(number))) for number in handled]
     try:
         for number, relayed in relays:
             _signal.signal(number, relayed)

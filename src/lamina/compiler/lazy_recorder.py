@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from operator import call
 from typing import Any, TypeAlias
@@ -97,7 +97,8 @@ class LazyRecorder(BlockRecorder):
             with self._lock:
                 try:
                     if (device := plan.schedule.device) is not self._device or len(self._steps) >= MAX_STEPS:
-                        self.flush(_TOO_LONG if device is self._device else _OTHER_DEVICE)
+                        if self._steps:
+                            self.flush(_TOO_LONG if device is self._device else _OTHER_DEVICE)
                         self._device = device
                     for x in operands[len(plan.operands) :]:
                         if x._storage.outsiders and x._storage.is_exposed:  # another library may read it at any moment
@@ -226,7 +227,8 @@ class LazyRecorder(BlockRecorder):
         if _thread.is_running:
             return
         try:
-            with nullcontext() if self._intercepts() or not self._steps else uninterrupted(), self._lock:
+            # The lock is re-entrant, and taking it twice costs less than a `nullcontext`.
+            with self._lock if self._intercepts() or not self._steps else uninterrupted(), self._lock:
                 if self._steps:
                     self._run_segment(reason)
         finally:

@@ -49,14 +49,14 @@ class Recorder:
                 arguments.append(x)
                 continue
             storage, offset = x._storage, x._offset
+            if type(storage) is PendingStorage and storage.flush is flush and storage.number >= 0:
+                step.append((storage.number, offset))
+                continue
             if (known := existing.get(storage)) is not None:
                 if offset in known:
                     step.append(known[offset])
                     continue
             elif type(storage) is not Storage:
-                if type(storage) is PendingStorage and storage.flush is flush:
-                    step.append((storage.number, offset))
-                    continue
                 self._on_pending_elsewhere()
             if storage.outsiders and storage.is_exposed:
                 storage, offset = self._snapshot(x, plan)
@@ -72,10 +72,11 @@ class Recorder:
                 existing[storage] = {offset: number}
             else:
                 known[offset] = number
-        for x in (destinations := operands[len(plan.operands) :]):
-            if (storage := x._storage) in existing:
-                self._written[storage] = None
-                self._on_write(storage, flush)
+        if has_destinations := len(operands) > len(plan.operands):
+            for x in operands[len(plan.operands) :]:
+                if (storage := x._storage) in existing:
+                    self._written[storage] = None
+                    self._on_write(storage, flush)
         results: Any = []
         for spec, nbytes in plan.fresh:
             result = _new(Tensor)
@@ -90,20 +91,19 @@ class Recorder:
             created.append(ref(storage))
             results.append(result)
         self._steps.append(tuple(step))  # last, since this is what makes the rest count
-        if destinations:
+        if has_destinations:
             return None
         if not plan.gives_its_buffers:
             results = results_from([*operands, *results], plan.results, plan.is_all_new)
         return tuple(results) if plan.has_many_results else results[0]
 
     def _segment(self, live: Iterable[int]) -> Segment:
-        written = map(offsets_from_first, map(self._existing.__getitem__, self._written))
+        groups = map(self._existing.__getitem__, self._written)
+        written: list[Any] = [((*each.values(), 0),) if len(each) == 1 else _offsets_from_first(each) for each in groups]
         return Segment(tuple(self._steps), tuple(live), tuple(written))
 
 
-def offsets_from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
+def _offsets_from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
     """An entry of `Segment.written`, from the arguments on one storage by their offsets."""
-    if len(arguments) == 1:
-        return ((*arguments.values(), 0),)  # type: ignore[return-value]
     first = next(iter(arguments))
     return tuple([(number, offset - first) for offset, number in arguments.items()])

@@ -7,7 +7,7 @@ import sys
 from functools import lru_cache
 from types import CodeType, FrameType
 
-from lamina.base.user_code import OWN_PACKAGES, package_of
+from lamina.base.user_code import OWN_PACKAGES
 
 
 @lru_cache(4096)
@@ -23,20 +23,25 @@ def _is_in_try(code: CodeType, offset: int) -> bool:
     return False
 
 
+@lru_cache(4096)
+def _is_own_module(name: str | None) -> bool:
+    return str(name).partition(".")[0] in OWN_PACKAGES
+
+
 class Caller:
     """The user's line at which a recording began. Errors reach the `try` blocks around that line in any case."""
 
     def __init__(self) -> None:
-        self._frame = sys._getframe(1)
-        while package_of(self._frame) in OWN_PACKAGES and self._frame.f_back is not None:
-            self._frame = self._frame.f_back
-        self._offset = self._frame.f_lasti
+        frame = sys._getframe(1)
+        while _is_own_module(frame.f_globals.get("__name__")) and frame.f_back is not None:
+            frame = frame.f_back
+        self._frame, self._offset = frame, frame.f_lasti
 
     def has_entered_try(self) -> bool:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and not (frame is self._frame and frame.f_lasti == self._offset):
-            code = frame.f_code
-            if code.co_exceptiontable and package_of(frame) not in OWN_PACKAGES and _is_in_try(code, frame.f_lasti):
+            code, module = frame.f_code, frame.f_globals.get("__name__")
+            if code.co_exceptiontable and not _is_own_module(module) and _is_in_try(code, frame.f_lasti):
                 return True
             frame = None if frame is self._frame else frame.f_back
         return False

@@ -73,13 +73,13 @@ class Accumulator:
 
     def _first(self, tensor: Tensor, gradient: Tensor, may_take: bool) -> Tensor:
         spec, storage = tensor._spec, gradient._storage
-        dense = spec.dense
-        is_private = ref(storage) not in self.shared and storage.nbytes == dense.nbytes
+        dense, memory = spec.dense, ref(storage)
+        is_private = memory not in self.shared and storage.nbytes == dense.nbytes
         if may_take and is_private and not state.grad_enabled and gradient._spec.lies_like(dense):
             taken = alias(gradient)
             taken._spec = dense
-            self.shared.add(ref(storage))
-            self.taken.add(ref(storage))
+            self.shared.add(memory)
+            self.taken.add(memory)
             return taken
         if dense is intern(spec.dtype, spec.device, spec.shape):  # row-major
             return p.fill(gradient, dtype=spec.dtype, shape=spec.shape, device=spec.device)

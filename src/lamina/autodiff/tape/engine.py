@@ -124,6 +124,9 @@ class _Walk(Accumulator):
             if not ages:
                 return
             node, cotangents = waiting.pop(-heappop(ages))
+            if type(node) is Leaf and node.hooks is None and is_plain:
+                self._fill(node, cotangents[0])
+                continue
             edges = node.edges
             wanted = tuple(map(bool, edges)) if leading is None else _reaching(edges, leading)
             passes_none = False
@@ -169,8 +172,7 @@ class _Walk(Accumulator):
             cotangents = list(self._call(hook, tuple(cotangents)) or cotangents)
         gradients: Cotangents = [None] * len(wanted)
         if isinstance(node, Leaf):
-            if (leaf := node.tensor()) is not None and edge_of(leaf) == (node, 0):
-                self.accumulate(leaf, cotangents[0])
+            self._fill(node, cotangents[0])
         elif node._takes_only_none or not _are_none(cotangents):
             gradients = (checked_backward if detection.is_enabled else type(node).backward)(node, cotangents, wanted)
             self.share((*cotangents, *gradients) if node.runs_user_code else ())
@@ -186,10 +188,15 @@ class _Walk(Accumulator):
             self.share(value if isinstance(value, tuple | list) else [value])
         return result
 
+    def _fill(self, node: Leaf, gradient: Tensor | None) -> None:
+        if (leaf := node.tensor()) is not None and edge_of(leaf) == (node, 0):
+            self.accumulate(leaf, gradient)
+
     def accumulate(self, tensor: Tensor, gradient: Tensor | None) -> None:
         hooks = tensor._history.edge[0].hooks
         if gradient is not None:
-            checked_gradient("the gradient of a tensor whose data was replaced", gradient, tensor._spec)
+            if gradient._spec is not tensor._spec:
+                checked_gradient("the gradient of a tensor whose data was replaced", gradient, tensor._spec)
             # A hook may write to `.grad` while another node still waits with the same cotangent.
             self.add(tensor, gradient, may_take=not hooks)
         if hooks is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
-from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Node, Stowed, Structure, backward_name
+from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Node, Structure, backward_name
 from lamina.autodiff.transposition import linearize, transpose, transposes
 from lamina.core.dispatch import Op, execute, plans, state
 from lamina.core.errors import AutogradError
@@ -40,9 +40,9 @@ class LinearNode(Node):
         return transposes(op, wanted, cotangent, operands, self.params)
 
     def structure(self) -> Structure | None:
-        if isinstance(self.saved, Stowed) or not self.op.is_built_in:
+        if type(self.saved) is not list or not self.op.is_built_in:
             return None
-        return (self.op, *self.operands, *self.params.items()), () if self.saved == [] else self.unpack()
+        return (self.op, *self.operands, *self.params.items()), self.saved and self.unpack()
 
     def name(self) -> str:
         return backward_name(self.op.name)
@@ -146,7 +146,7 @@ class DerivedNode(Node):
         return gradients
 
     def structure(self) -> Structure | None:
-        return None if isinstance(self.saved, Stowed) else (self.op, self.unpack())
+        return (self.op, self.unpack()) if type(self.saved) is list else None
 
     def _differentiably(self, arguments: list[Any]) -> list[Tensor]:
         derivative = self.op.derivative
@@ -183,7 +183,7 @@ class DirectNode(Node):
         return direct[0](cotangents, wanted, *(direct[1:] if saved is None else saved))
 
     def structure(self) -> Structure | None:
-        if not isinstance(direct := self.direct, tuple) or isinstance(self.saved, Stowed):
+        if not isinstance(direct := self.direct, tuple) or type(self.saved) is not list:
             return None
         self.unpack()
         return direct[0], direct[1:]
