@@ -9,7 +9,7 @@ from lamina import nn
 from lamina.compiler.lazy_recorder import LazyRecorder
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
-from lamina.compiler.runtime import programs
+from lamina.compiler.runtime import programs, run
 from lamina.devices.cpu.lowering import lower
 from lamina.nn import functional as F
 
@@ -77,6 +77,42 @@ class Compilation:
     @property
     def lowered(self):
         return lower(self.program.schedule)
+
+
+class Recording:
+    """One call, with blocks or without: its result, what it recorded, and how many ops it recorded one by one."""
+
+    def __init__(self, function, *arguments, takes_blocks=True):
+        self.segments, self.single_ops = [], 0
+        recorder = LazyRecorder(self._run)
+        recorder.takes_blocks, execute = takes_blocks, recorder.execute
+
+        def counted(plan, operands):
+            self.single_ops += 1
+            return execute(plan, operands)
+
+        recorder.execute = counted
+        with recorder.recording():
+            self.result = function(*arguments)
+
+    def _run(self, segment, arguments, created):
+        self.segments.append((segment, [x._spec if isinstance(x, lamina.Tensor) else x for x in arguments]))
+        return run(Options(), segment, arguments, created)
+
+
+def assert_blocks_change_nothing(function, *, has_blocks=True):
+    """`function()` makes its own tensors and gives a list of tensors and numbers, which must be eager code's."""
+    expected, plain = function(), Recording(function, takes_blocks=False)
+    for attempt in range(3):  # a key is noted, then its block is made, and then found
+        recording = Recording(function)
+        assert recording.segments == plain.segments
+        assert not attempt or (recording.single_ops < plain.single_ops) == has_blocks
+        for got, wanted in zip(recording.result, expected, strict=True):
+            if isinstance(wanted, lamina.Tensor):
+                assert_close(got, wanted)
+                assert (got.stride(), got._version) == (wanted.stride(), wanted._version)
+            else:
+                assert got == wanted
 
 
 def programs_made():

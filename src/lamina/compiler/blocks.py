@@ -79,6 +79,8 @@ class Block:
 
 # False stands for a function whose ops cannot be a block.
 blocks: BoundedCache[Any] = plan_cache("recorded blocks", 512)
+# Making a block costs more than recording its ops, so it waits until its key comes again. These are the keys' hashes.
+_seen: BoundedCache[bool] = BoundedCache("block keys", 4096)
 
 
 class BlockRecorder(Recorder):
@@ -96,6 +98,9 @@ class BlockRecorder(Recorder):
             return None
         key = key, len(self._arguments), len(self._created), description, get_default_dtype()
         if (block := blocks.get(key)) is None:
+            if not _seen.get(digest := hash(key)):
+                _seen.put(digest, True)
+                return None
             block = blocks.put(key, _Rehearsal(self, operands, given).block_of(function) or False)
         return block if block and self._steps is steps else None  # a user's derivative may have read a value
 
@@ -134,7 +139,7 @@ class BlockRecorder(Recorder):
 
     def _table(self, block: Block, operands: list[Any]) -> list[Any]:
         """A block's table, without the results that it creates. Nothing is recorded yet."""
-        table = [*operands, *[None] * (block.size - len(operands)), *block.constants]
+        table: list[Any] = [*operands, *[None] * (block.size - len(operands)), *block.constants]
         _make_views(table, block.views)
         for position, source, plan in block.snapshots:
             table[position] = make_tensor(*self._snapshot(table[source], plan), table[source]._spec)

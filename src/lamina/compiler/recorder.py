@@ -99,7 +99,9 @@ class Recorder:
 
     def _segment(self, live: Iterable[int]) -> Segment:
         groups = map(self._existing.__getitem__, self._written)
-        written: list[Any] = [((*each.values(), 0),) if len(each) == 1 else _offsets_from_first(each) for each in groups]
+        written: list[Any] = [
+            ((*each.values(), 0),) if len(each) == 1 else _offsets_from_first(each) for each in groups
+        ]
         return Segment(tuple(self._steps), tuple(live), tuple(written))
 
 
