@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -44,7 +45,7 @@ def test_the_function_stops_running_and_numbers_stay_operands():
     x, fast = draw(3), lamina.compile(block)
     for whole, real, is_negated in product((1, 2, 0), (1.0, -0.5), (False, True)):
         assert_close(fast(scaled, x, whole, real, is_negated)[0], -x * whole if is_negated else x * whole + real)
-    assert calls == [False, True] * 2
+    assert calls == [False, True, False]  # op by op, and then for each block
 
 
 def test_operands_that_differ_only_in_where_they_lie():
@@ -52,31 +53,38 @@ def test_operands_that_differ_only_in_where_they_lie():
         other.sum()
         return x
 
-    def operands():
-        a, b = draw(12), draw(12, seed=1)
-        yield a[:4], b[:4]
-        yield a[4:8], b[1:5]
-        yield a[:4], a[:4]
-        yield a[:4], a[4:8]
-        yield a[:4], a[2:6]
-        yield a[2:6], a[:4].data
-        yield a[:4] * 2, b[:4]
-        yield a[:4], (b * 2)[:4]
-        yield a[:4], (b * 2)[3:7]
-        yield a[:4], b[::3]
-        yield read_before(a[:4], a[:4]), b[:4]
-        yield read_before(a[:4], a[1:4]), b[:4]
-        yield read_before(a[:4], a[2:5]), b[:4]
-        yield a.mul_(2)[:4], b.mul_(2)[:4]
+    def function(choose):
+        x, y = choose(draw(12), draw(12, seed=1))
+        results = block(update, x, y, 0.5)
+        return [*results, y, results[2] is x, results[1]._storage is results[0]._storage, x._storage.writes]
 
-    for number in range(len(list(operands()))):
+    for choose in [
+        lambda a, b: (a[:4], b[:4]),
+        lambda a, b: (a[4:8], b[1:5]),
+        lambda a, b: (a[:4], a[:4]),
+        lambda a, b: (a[:4], a[4:8]),
+        lambda a, b: (a[:4], a[2:6]),
+        lambda a, b: (a[2:6], a[:4].data),
+        lambda a, b: (a[:4] * 2, b[:4]),
+        lambda a, b: (a[:4], (b * 2)[:4]),
+        lambda a, b: (a[:4], (b * 2)[3:7]),
+        lambda a, b: (a[:4], b[::3]),
+        lambda a, b: (read_before(a[:4], a[:4]), b[:4]),
+        lambda a, b: (read_before(a[:4], a[1:4]), b[:4]),
+        lambda a, b: (read_before(a[:4], a[2:5]), b[:4]),
+        lambda a, b: (a.mul_(2)[:4], b.mul_(2)[:4]),
+    ]:
+        assert_blocks_change_nothing(partial(function, choose))
 
-        def function(number=number):
-            x, y = next(pair for n, pair in enumerate(operands()) if n == number)
-            results = block(update, x, y, 0.5)
-            return [*results, y, results[2] is x, results[1]._storage is results[0]._storage]
 
-        assert_blocks_change_nothing(function)
+def test_the_default_dtype_counts():
+    whole = lamina.arange(3, device="reference")
+    try:
+        for dtype in (lamina.float32, lamina.float64):
+            lamina.set_default_dtype(dtype)
+            assert_blocks_change_nothing(lambda: block(lambda x: [x * 0.5], whole))
+    finally:
+        lamina.set_default_dtype(lamina.float32)
 
 
 def test_shared_memory_is_read_when_the_block_is_recorded_and_written_at_once():

@@ -79,7 +79,7 @@ class Block:
 
 # False stands for a function whose ops cannot be a block.
 blocks: BoundedCache[Any] = plan_cache("recorded blocks", 512)
-# Making a block costs more than recording its ops, so it waits until its key comes again. These are the keys' hashes.
+# Making a block costs more than recording its ops, so it waits until a caller's key comes again. These are hashes.
 _seen: BoundedCache[bool] = BoundedCache("block keys", 4096)
 
 
@@ -96,12 +96,12 @@ class BlockRecorder(Recorder):
         given, steps = len(operands), self._steps
         if (description := self._describe(operands)) is None:
             return None
-        key = key, len(self._arguments), len(self._created), description, get_default_dtype()
-        if (block := blocks.get(key)) is None:
+        whole_key = key, len(self._arguments), len(self._created), description, get_default_dtype()
+        if (block := blocks.get(whole_key)) is None:
             if not _seen.get(digest := hash(key)):
                 _seen.put(digest, True)
                 return None
-            block = blocks.put(key, _Rehearsal(self, operands, given).block_of(function) or False)
+            block = blocks.put(whole_key, _Rehearsal(self, operands, given).block_of(function) or False)
         return block if block and self._steps is steps else None  # a user's derivative may have read a value
 
     def _describe(self, operands: list[Any]) -> tuple[Any, ...] | None:

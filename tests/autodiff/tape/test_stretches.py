@@ -72,7 +72,7 @@ TAPES = {
     ],
     "numbers": [lambda x, a, b, n=n: chain(x * n, a, b) ** n for n in (1, 2, 2.0, 3.0, True)],
     "unused results": [lambda x, a, b, n=n: chain(x, a, b).split(2)[n].exp() for n in (0, 1)],
-    "offsets": [lambda x, a, b, n=n: chain(x[n : n + 2], a, b)[:, n] for n in (0, 1, 2)],
+    "offsets": [lambda x, a, b, n=n: chain(x, a, b)[:, n] * 2 for n in (0, 1, 2)],
     "permutations": [lambda x, a, b, n=n: lamina.stack([x, a, b, x]).transpose(0, n).exp()[1] for n in (1, 2)],
     "indices": [lambda x, a, b, n=n: chain(x[lamina.tensor([n, 1], device=x.device)], a, b) for n in (0, 1)],
     "writes": [lambda x, a, b, n=n: chain(written(x, n, a[0]), a, b) for n in (0, 1, slice(None))] + [by_rows],

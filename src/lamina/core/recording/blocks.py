@@ -22,7 +22,7 @@ def takes_blocks() -> bool:
 def record_block(key: Hashable, function: BlockFunction, operands: Sequence[Any]) -> Sequence[Any] | None:
     """Record the ops of `function(operands)` in one go, and give its results. None if they must be called one by one.
 
-    The function is called on stand-ins, once for each key that recurs with operands of the same layouts. So it must do
+    The function is called on stand-ins, once for a key that recurs and operands of the same layouts. So it must do
     nothing but call ops, and the key must hold all else that decides which. It may pass an `int`, `float` or `complex`
     operand to an op on tensors, but not look at it or compute with it. Other operands, such as a `bool`, join the key.
     """
