@@ -117,10 +117,7 @@ class _Walk(Accumulator):
             while is_recorded and ages and -ages[0] < looked_at and waiting[-ages[0]][0].edges:
                 if detection.is_enabled or not takes_blocks():
                     break
-                stretch = Stretch(waiting, updates, leading)
-                looked_at = stretch.find(ages, targets)
-                stretch.record(ages, self.retain_graph)
-                del stretch
+                looked_at = Stretch(waiting, updates, leading).take(ages, targets, self.retain_graph)
             if not ages:
                 return
             node, cotangents = waiting.pop(-heappop(ages))

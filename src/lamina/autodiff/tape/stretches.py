@@ -39,8 +39,18 @@ class Stretch:
         self._slots: list[_Slot] = []
         self._cotangents: list[Tensor] = []
 
-    def find(self, ages: list[int], targets: Collection[Node]) -> int:
-        """Follow the edges from the youngest node that waits. Gives the age of the last node that was looked at."""
+    def take(self, ages: list[int], targets: Collection[Node], retain_graph: bool) -> int:
+        """Leave the walk as visiting the stretch's nodes would; or if they cannot be a block, as it is.
+
+        Gives the age of the last node that was looked at, down to which the walk must go on by itself.
+        """
+        age = self._find(ages, targets)
+        if len(self._visits) >= _SHORTEST:
+            self._record(ages, retain_graph)
+        return age
+
+    def _find(self, ages: list[int], targets: Collection[Node]) -> int:
+        """Follow the edges from the youngest node that waits."""
         ages, waiting, leading = ages.copy(), self._waiting, self._leading
         nodes, numbers, structure, visits = self._nodes, self._numbers, self._structure, self._visits
         while ages and len(visits) < _LONGEST:
@@ -83,10 +93,7 @@ class Stretch:
                 self._slots.append((number, index, self._updates.is_private((node, index), cotangent)))
                 self._cotangents.append(cotangent)
 
-    def record(self, ages: list[int], retain_graph: bool) -> None:
-        """Leave the walk as visiting the nodes would; or if they cannot be a block, as it is."""
-        if len(self._visits) < _SHORTEST:
-            return
+    def _record(self, ages: list[int], retain_graph: bool) -> None:
         key = tuple(self._structure), tuple(self._slots)
         if (results := record_block(key, self._backward, self._cotangents + self._saved)) is None:
             return
