@@ -99,13 +99,11 @@ class Recorder:
 
     def _segment(self, live: Iterable[int]) -> Segment:
         groups = map(self._existing.__getitem__, self._written)
-        written: list[Any] = [
-            ((*each.values(), 0),) if len(each) == 1 else _offsets_from_first(each) for each in groups
-        ]
+        written: list[Any] = [((*each.values(), 0),) if len(each) == 1 else offsets_from_first(each) for each in groups]
         return Segment(tuple(self._steps), tuple(live), tuple(written))
 
 
-def _offsets_from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
+def offsets_from_first(arguments: dict[int, int]) -> tuple[tuple[int, int], ...]:
     """An entry of `Segment.written`, from the arguments on one storage by their offsets."""
     first = next(iter(arguments))
     return tuple([(number, offset - first) for offset, number in arguments.items()])

@@ -42,9 +42,9 @@ class _Term(NamedTuple):
         """That of a mean, up to a factor that all batches share."""
         if self.labels is None:
             return self.size if self.weights is None else float(as_array(self.weights).sum(dtype=np.float64))
+        if self.weights is None:  # not by NumPy, since a replay can check an integer that ops compute
+            return int((self.labels.long() != self.ignored).sum())
         is_counted = (labels := as_array(self.labels)) != self.ignored
-        if self.weights is None:
-            return int(np.count_nonzero(is_counted))
         return float(as_array(self.weights).take(labels[is_counted], mode="clip").sum(dtype=np.float64))
 
 

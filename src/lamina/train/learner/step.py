@@ -80,8 +80,8 @@ class TrainingStep:
         self.process_group = TrainingGroup()
         self.average_gradients: Callable[[], None] = lambda: None  # over the process group
         mode = self.compile if isinstance(self.compile, str) else None
-        self.learn = compile(self._learn, mode=mode, disable=not self.compile)
-        self.evaluate = compile(self._evaluate, mode=mode, disable=not self.compile)
+        self._compiled_learn = compile(self._learn, mode=mode, disable=not self.compile)
+        self._compiled_evaluate = compile(self._forward, mode=mode, disable=not self.compile)
 
     def prepare(self, process_group: TrainingGroup, is_new: bool) -> None:
         self.process_group, self.average_gradients = process_group, process_group.prepare(self.model, is_new)
@@ -93,11 +93,24 @@ class TrainingStep:
     def device(self) -> Device:
         return next(self._parameters()).device
 
-    def forward(self, batch: Any, weight: float | None = None) -> Outcome:
+    def learn(self, batch: Any, earlier: float, counts: bool, updates: bool) -> Outcome:
+        """Add a batch's gradient to those of the step's `earlier` weight. After the step's last batch, update."""
+        return self._compiled_learn(self._moved(batch), self._given_weight(batch), earlier, counts, updates)
+
+    def evaluate(self, batch: Any) -> Outcome:
+        with no_grad():
+            return self._compiled_evaluate(self._moved(batch), self._given_weight(batch))
+
+    def forward(self, batch: Any) -> Outcome:
+        return self._forward(self._moved(batch), None)
+
+    def _moved(self, batch: Any) -> Any:
+        """Outside the compiled functions, since a replay cannot repeat a copy from the host."""
+        return batch if (device := self.device).type == "cpu" else map_tensors(batch, lambda x: x.to(device))
+
+    def _forward(self, batch: Any, weight: float | None) -> Outcome:
         """A `weight` holds in place of the one that the loss implies."""
-        if (device := self.device).type != "cpu":
-            batch = map_tensors(batch, lambda x: x.to(device))
-        with autocast(device.type, self.mixed_precision) if self.mixed_precision else _NO_AUTOCAST:
+        with autocast(self.device.type, self.mixed_precision) if self.mixed_precision else _NO_AUTOCAST:
             if self.loss is None:
                 with loss_calls() as calls:
                     result = (self.batch_loss or _own_loss)(self.model, batch)
@@ -122,12 +135,9 @@ class TrainingStep:
     def _given_weight(self, batch: Any) -> float | None:
         return None if self.batch_weight is None else float(self.batch_weight(batch))
 
-    def _learn(self, batch: Any, earlier: float, counts: bool, updates: bool) -> Outcome:
-        """Add a batch's gradient to those of the step's `earlier` weight. After the step's last batch, update.
-
-        A weight is known only after `forward`, so the gradients are kept as those of the batches so far, joined.
-        """
-        outcome, share = self.forward(batch, self._given_weight(batch)), float(counts)
+    def _learn(self, batch: Any, given_weight: float | None, earlier: float, counts: bool, updates: bool) -> Outcome:
+        """A weight is known only after the forward pass, so the gradients are kept as those of the batches so far."""
+        outcome, share = self._forward(batch, given_weight), float(counts)
         if not counts:
             outcome = outcome._replace(weight=lambda: 0)
         elif (earlier or self.batch_weight) and not outcome.is_sum:
@@ -165,7 +175,3 @@ class TrainingStep:
             self.scaler.step(self.optimizer)
             self.scaler.update()
         self.optimizer.zero_grad()  # gradients that do not outlive the program need no memory of their own
-
-    def _evaluate(self, batch: Any) -> Outcome:
-        with no_grad():
-            return self.forward(batch, self._given_weight(batch))

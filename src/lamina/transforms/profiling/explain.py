@@ -10,26 +10,26 @@ from typing import Any
 
 from lamina.base.user_code import LAMINA, LIBRARIES, package_of
 from lamina.compiler import runtime
-from lamina.compiler.lazy_recorder import LazyRecorder
 from lamina.compiler.options import Options
 from lamina.compiler.program import Program
 from lamina.compiler.segment import Segment
 from lamina.core.graphs.launches import itemized
 from lamina.core.memory.storage import Storage
 from lamina.transforms.profiling.report import Explanation, ProgramReport, Split
+from lamina.transforms.replay.paths import Paths
+from lamina.transforms.replay.study import Study
 from lamina.transforms.staging.compile import paths_of
 
 # Functions whose names would not tell the user what wanted a value.
-_GO_BETWEENS = ("__call__", "explain", "forward")
+_GO_BETWEENS = ("__call__", "call", "explain", "forward", "recorded")
 
 
 class _Explainer:
     """Runs each segment as `compile` would, and takes notes."""
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.explanation, self.recorder = options, Explanation(), LazyRecorder(self.run)
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self.options, self.explanation, self.study = options, Explanation(), Study(function, options, self.run)
         self.numbers: dict[Segment, int] = {}
-        self.has_returned = False
 
     def run(self, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> bool:
         programs = self.explanation.programs
@@ -37,8 +37,8 @@ class _Explainer:
             programs.append(self.compiled(segment))
             number = self.numbers[segment] = len(programs) - 1
         programs[number].runs += 1
-        if not self.has_returned:
-            self.explanation.splits.append(_split(number, self.recorder.reason, sys._getframe()))
+        if not self.study.has_returned:
+            self.explanation.splits.append(_split(number, self.study.recorder.reason, sys._getframe()))
         return runtime.run(self.options, segment, arguments, created)
 
     def compiled(self, segment: Segment) -> ProgramReport:
@@ -72,17 +72,23 @@ def _is_telling(code: CodeType) -> bool:
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Call a function or a module once, compiled, and report what the compiler did. The call's effects are real.
 
-    Printing the report shows each program's graph as captured and after each pass, its kernels and the size of its
-    arena, and every line that split the call into several programs, with the reason. It also has `result`, `programs`,
-    `splits` and `assembly()`. If `function` came from `compile`, the options given there apply.
+    The report's `path` says how later calls like this one run: "replayed" without their Python, "recorded", or
+    "eager". Unless they are replayed, `refusal` has the line that is in the way, and what to change. Explain a later
+    call than the first, which may set things up.
+
+    Printing the report also shows each program's graph as captured and after each pass, its kernels and the size of its
+    arena, and every line that split the call into several programs, with the reason. It has `result`, `programs`,
+    `splits` and `assembly()` too. If `function` came from `compile`, the options given there apply.
     """
     if not callable(function):
         raise TypeError(f"explain: expected a function or a module, got {type(function).__name__}")
-    explainer = _Explainer(paths.options if (paths := paths_of(function)) else Options())
-    with explainer.recorder.recording():
-        try:
-            explainer.explanation.result = function(*args, **kwargs)
-        finally:
-            explainer.has_returned = True
-    explanation, explainer.explanation = explainer.explanation, Explanation()  # the recorder's cycle must not hold it
-    return explanation
+    paths = paths_of(function) or Paths(function, Options())
+    history = paths.history(args, kwargs)
+    explainer = _Explainer(function, paths.options)
+    try:
+        explainer.explanation.result = explainer.study(args, kwargs)
+        explainer.explanation.refusal = explainer.study.refusal or history
+        explainer.explanation.path = "recorded" if explainer.explanation.refusal else "replayed"
+        return explainer.explanation
+    finally:
+        vars(explainer).clear()  # the recorder's cycle must not hold the result or the function

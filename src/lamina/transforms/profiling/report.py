@@ -10,6 +10,13 @@ from lamina.core.graphs.graph import Graph
 from lamina.core.graphs.launches import Launch, abridged
 from lamina.core.graphs.listing import call_lines, indented
 from lamina.core.graphs.schedule import CONSTANT, POSITIONS, Place
+from lamina.transforms.replay.refusal import Refusal
+
+_PATHS = {
+    "replayed": "later calls are replayed: one program runs, and none of the Python",
+    "recorded": "later calls are recorded: the Python runs each time, because",
+    "eager": "later calls are eager: they are too small to gain by recording, and cannot be replayed because",
+}
 
 
 class Split(NamedTuple):
@@ -92,13 +99,16 @@ class Explanation:
     # Each distinct program, in the order that they first ran.
     programs: list[ProgramReport] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
+    # How later calls run: "replayed", "recorded" or "eager". And why they are not replayed.
+    path: str = "recorded"
+    refusal: Refusal | None = None
 
     def assembly(self) -> str:
         """The machine code of every program's kernels."""
         return "\n".join([f"# program {number}\n{x.assembly()}" for number, x in enumerate(self.programs)])
 
     def __repr__(self) -> str:
-        """A summary: a line for each program, and the splits."""
+        """A summary: a line for each program, the splits, and the path that later calls take."""
         lines = [f"{_counted(len(self.programs), 'program')}, {_counted(len(self.splits), 'split')}"]
         endings: defaultdict[int, Counter[Split]] = defaultdict(Counter)
         for split in self.splits:
@@ -107,7 +117,8 @@ class Explanation:
             lines.append(f"program {number}{_times(program.runs)}: {program!r}")
             for split, count in endings[number].items():
                 lines += indented(f"split{_times(count)} at {split}".splitlines())
-        return "\n".join(lines)
+        lines.append(_PATHS[self.path])
+        return "\n".join(lines + indented(str(self.refusal).splitlines() if self.refusal else []))
 
     def __str__(self) -> str:
         parts = [repr(self), *[f"==== program {number}: {program}" for number, program in enumerate(self.programs)]]

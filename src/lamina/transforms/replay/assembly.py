@@ -40,7 +40,7 @@ def assemble(findings: Findings, result: Any, cached_calls: Iterable[Any], optio
     waits_for = device.accelerator if device and device.is_accelerator and log.has_checks else None
     has_effects = bool(effects or advance or findings.checked_grads)
     checks = guards.checker(), guards.kept, findings.reach.readings, fits
-    return Replay(*checks, advance, prepare, program, finish, has_effects, adds_to, waits_for)
+    return Replay(*checks, advance, prepare, program, finish, has_effects, adds_to, waits_for, findings.last_read)
 
 
 def _finishing(findings: Findings, script: Script, result: Any) -> tuple[bool, list[str]]:

@@ -14,7 +14,7 @@ from lamina.transforms.replay import kinds
 from lamina.transforms.replay.call_log import CallLog
 from lamina.transforms.replay.interpreter import slot_offset
 from lamina.transforms.replay.reach import Reach, check_tensor
-from lamina.transforms.replay.refusal import MOVE_OUT, Refused
+from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refused
 from lamina.transforms.replay.script import distinct
 from lamina.transforms.replay.signature import parts_of, signature
 
@@ -51,6 +51,8 @@ class Findings:
         self.checked_grads: list[Tensor] = []
         self.grad_signature: tuple[Any, ...] = ()
         self.runs_backward = False
+        # Where it last read a tensor's values.
+        self.last_read: Line | None = None
         # The tensors in `given`, each with its state and its version at the start.
         self._given_tensors: dict[int, tuple[Tensor, tuple[Any, ...], int]] = {}
         self._sources_taken = 0

@@ -42,7 +42,7 @@ class Follower:
         self.reach, self._given, self._trusts_lamina = reach, set(map(id, given)), trusts_lamina
         # By the address of what was written.
         self.changes: dict[int, Change] = {}
-        # Of the functions behind an `lru_cache`: each with its arguments, keywords and result.
+        # Of queries and of the functions behind an `lru_cache`: each with its arguments, keywords and result.
         self.cached_calls: dict[Any, tuple[Any, Sequence[Any], dict[str, Any], Any]] = {}
         self._frames: dict[int, tuple[dict[int, Instruction], Any]] = {}
         self._codes: dict[int, tuple[CodeType, Trust, Any]] = {}
@@ -69,7 +69,8 @@ class Follower:
         if is_beneath and (id(frame.f_back) not in self._frames or package_of(frame) == "numpy"):
             return False
         if frame.f_globals is vars(abc):  # its answers are cached, until a class is registered somewhere
-            return self._depend_on_registries()
+            self._ask_again(abc.get_cache_token)
+            return False
         self._meet(object_at(address), trust)
         if found[2] is None:
             found = self._codes[id(code)] = code, trust, instructions_of(code)
@@ -78,10 +79,8 @@ class Follower:
         self._frames[id(frame)] = found[2], interpreter.frame_words(frame)
         return True
 
-    def _depend_on_registries(self) -> bool:
-        if abc not in self.cached_calls:
-            self.cached_calls[abc] = self.reach.adopt(abc.get_cache_token, "abc"), (), {}, abc.get_cache_token()
-        return False
+    def _ask_again(self, query: Callable[[], Any]) -> None:
+        self.cached_calls.setdefault(query, (self.reach.adopt(query, query.__name__), (), {}, query()))
 
     def _meet(self, function: FunctionType, trust: Trust) -> None:
         reach = self.reach
@@ -228,6 +227,8 @@ class Follower:
             reach.escape(function)
         elif type(function) is kinds.LRU_CACHE:
             self._call_cached(function, arguments, keywords, instruction)
+        elif id(function) in kinds.QUERIES:
+            self._ask_again(function)
         elif kinds.is_in_c(function) or issubclass(type(function), type):
             if id(function) in reach.known:
                 reach.anchor(function)

@@ -5,11 +5,13 @@ Whatever is not listed here refuses, so an omission costs speed and nothing else
 
 from __future__ import annotations
 
+import abc
 import builtins
 import functools
 import itertools
 import math
 import operator
+import os
 import re
 import sys
 import threading
@@ -62,6 +64,8 @@ _FUNCTIONS = [getattr(builtins, name) for name in _BUILTINS.split()]
 _FUNCTIONS += [x for module in (math, operator) for x in vars(module).values() if type(x) is types.BuiltinFunctionType]
 _FUNCTIONS += [functools.reduce, sys.intern, np.prod, np.isscalar]
 _HARMLESS = frozenset(map(id, _FUNCTIONS)) - {id(operator.call)}
+# These change nothing, take no arguments, and seldom give another answer. Each replay asks them again.
+QUERIES = frozenset(map(id, [abc.get_cache_token, os.getpid, sys.getrecursionlimit, threading.get_ident]))
 
 
 def is_atom(x: Any) -> bool:

@@ -13,13 +13,11 @@ from lamina.compiler.runtime import run
 from lamina.core.autocast import OBSERVER
 from lamina.core.dispatch import plan_cache, state
 from lamina.core.recording.declarations import Deed, does
-from lamina.core.replacements import replacements
-from lamina.transforms.replay import interpreter
 from lamina.transforms.replay.events import Events
 from lamina.transforms.replay.refusal import Refusal
 from lamina.transforms.replay.replay import MISSED, Replay
 from lamina.transforms.replay.signature import arguments_signature
-from lamina.transforms.replay.study import Study
+from lamina.transforms.replay.study import Study, obstacle_to_replay
 from lamina.transforms.staging.recording import recorded
 
 # Functions refer to these weakly, so that they go when a setting that plans depend on changes.
@@ -31,6 +29,8 @@ _MOST_SIGNATURES, _MOST_REPLAYS = 256, 4
 _PROMPT_STUDIES, _PATIENCE = 16, 16
 _HITS_THAT_PAY, _LONGEST_WAIT = 64, 4096
 
+_CHANGING_VALUES = "reads values that differ from call to call", "return the tensor, or choose with lamina.where"
+
 _is_watched = Events.is_watched
 
 
@@ -41,14 +41,6 @@ def _must_record() -> bool:
     return state.executor is not None or not (observer is None or observer is OBSERVER) or _is_watched()
 
 
-def why_never_replayed(options: Options) -> str | None:
-    if options.verifies or not options.disabled.isdisjoint(("functionalize", "replay")):
-        return "is compiled with options that rule a replay out"
-    if replacements:
-        return "runs while a kernel is replaced"
-    return None if interpreter.is_understood() else "runs on a Python whose frames Lamina cannot read"
-
-
 class _Case:
     """The calls with one signature."""
 
@@ -56,6 +48,7 @@ class _Case:
 
     def __init__(self, waiting: int) -> None:
         self.replays: tuple[ref[Replay], ...] = ()
+        # What only later calls could show.
         self.refusal: Refusal | None = None
         # How many calls are still to be recorded before a study, and how many were before the last.
         self.waiting, self.wait, self.hits = waiting, 0, 0
@@ -81,13 +74,23 @@ class Paths:
                 if (result := replay.run(given)) is not MISSED:
                     case.hits += 1
                     return result
-                if 2 * replay.failures > case.hits + 2:  # the values that it reads do not last
+                if replay.last_read is not None and 2 * replay.failures > case.hits + 2:
                     case.replays = tuple([x for x in case.replays if x is not reference])
+                    case.refusal = Refusal(*_CHANGING_VALUES, *replay.last_read)
         del given
         case.waiting -= 1
-        if case.waiting >= 0 or why_never_replayed(self.options):
+        if case.waiting >= 0 or obstacle_to_replay(self.options):
             return recorded(self.options, self.function, args, kwargs)
         return self._study(case, args, kwargs)
+
+    def history(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Refusal | None:
+        """Why the calls with arguments like these were recorded, although a study found nothing against a replay."""
+        if (case := self._cases.get(arguments_signature(args, kwargs, []))) is None or case.hits >= len(
+            case.replays
+        ) > 0:
+            return None
+        mismatches = [replay.mismatch() for reference in case.replays if (replay := reference()) is not None]
+        return mismatches[0] if mismatches and all(mismatches) else case.refusal
 
     def _new_case(self, key: Any) -> _Case:
         if len(self._cases) >= _MOST_SIGNATURES:  # those with a replay are the last to go
@@ -100,7 +103,6 @@ class Paths:
         case.hits, self._studies = 0, self._studies + 1
         study = Study(self.function, self.options, partial(run, self.options))
         result = study(args, kwargs)
-        case.refusal = study.refusal
         if study.replay is not None:
             older = [x for x in case.replays if x() is not None][: _MOST_REPLAYS - 1]
             case.replays = ref(_replays.put(object(), study.replay)), *older

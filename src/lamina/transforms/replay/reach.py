@@ -13,6 +13,7 @@ from __future__ import annotations
 import gc
 import re
 import threading
+from bisect import bisect_right
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -49,6 +50,12 @@ class Reading(NamedTuple):
     @property
     def title(self) -> str:
         return f"`{self.name}`" if self.name else "one of Lamina's settings, such as the grad mode"
+
+
+def reading_of(readings: list[Reading], guard: int) -> Reading:
+    """The first guards are on Lamina's settings."""
+    found = bisect_right(readings, guard, key=lambda reading: reading.first)
+    return readings[found - 1] if found else Reading(0, 0, "", None, 0)
 
 
 class Reach:

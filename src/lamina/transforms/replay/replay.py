@@ -16,7 +16,8 @@ from lamina.core.dispatch import state
 from lamina.core.errors import VALUE_ERRORS
 from lamina.core.memory.storage import Storage
 from lamina.core.recording.undo import Journal
-from lamina.transforms.replay.reach import Reading
+from lamina.transforms.replay.reach import Reading, reading_of
+from lamina.transforms.replay.refusal import Line, Refusal
 
 # In place of a result. Nothing has changed, and the Python has to run.
 MISSED: Any = object()
@@ -56,6 +57,7 @@ class Replay:
     adds_to: Callable[..., Sequence[Any]] | None
     # The GPU to wait for, if the program checks values that the Python had read.
     waits_for: Accelerator | None
+    last_read: Line | None
     # How often the program itself has failed, which costs far more than a guard that does.
     failures: int = 0
 
@@ -71,6 +73,14 @@ class Replay:
                 for lock in sorted(set(map(lock_of, self.adds_to(held, given))), key=id):
                     locks.enter_context(lock)
                 return self._change(held, given)
+
+    def mismatch(self) -> Refusal | None:
+        """What the call read that is no longer as it was."""
+        if type(guard := self.check()) is not int or (reading := reading_of(self.readings, guard)).code is None:
+            return None
+        line = next(line for start, end, line in reading.code.co_lines() if start <= reading.offset < end)
+        reason, advice = f"reads {reading.title}, which changes between calls", "keep it in a tensor, written in place"
+        return Refusal(reason, advice, reading.code.co_filename, line or reading.code.co_firstlineno)
 
     def _change(self, held: tuple[Any, ...], given: list[Any]) -> Any:
         if not self.fits(held, given := [*given]):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 import warnings
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
@@ -15,15 +14,18 @@ from lamina.base.system import on_fork
 from lamina.base.user_code import LIBRARIES, package_of
 from lamina.compiler.lazy_recorder import LazyRecorder, Run
 from lamina.compiler.options import Options
+from lamina.core.autocast import is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.plan import Plan
 from lamina.core.recording.declarations import Deed, deeds, studying
+from lamina.core.replacements import replacements
 from lamina.core.tensor import Tensor
+from lamina.transforms.replay import interpreter
 from lamina.transforms.replay.assembly import assemble
 from lamina.transforms.replay.events import Events
 from lamina.transforms.replay.findings import Advance, Findings
 from lamina.transforms.replay.follower import Follower
-from lamina.transforms.replay.reach import Reach, Reading
+from lamina.transforms.replay.reach import Reach, reading_of
 from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refusal, Refused, users_line
 from lamina.transforms.replay.replay import Replay
 from lamina.transforms.replay.signature import arguments_signature
@@ -34,8 +36,21 @@ _under_way: dict[str, Study] = {}
 on_fork(in_child=lambda: [study.abandon() for study in list(_under_way.values())])
 
 
+def obstacle_to_replay(options: Options) -> str | None:
+    """What keeps any function from being replayed just now."""
+    if options.verifies or not options.disabled.isdisjoint(("functionalize", "replay")):
+        return "is compiled with options that rule a replay out"
+    if replacements:
+        return "runs while a kernel is replaced"
+    if is_under_transform() or state.profiler is not None or Events.is_watched():
+        return "runs under a transform, a debugger, a profiler or coverage"
+    return None if interpreter.is_understood() else "runs on a Python whose frames Lamina cannot read"
+
+
 class _Recorder(LazyRecorder):
     """Tells a study of each plan."""
+
+    takes_blocks = False
 
     def __init__(self, run: Run, study: Study) -> None:
         super().__init__(run)
@@ -65,6 +80,8 @@ class Study:
         self.recorder = _Recorder(run, self)
         self.refusal: Refusal | None = None
         self.replay: Replay | None = None
+        # Whether the function's Python is over, though its last program may be yet to run.
+        self.has_returned = False
         self._function, self._options, self._thread = function, options, threading.get_ident()
         self._events: Any = None
         # The function's own first line, for what has no other.
@@ -85,6 +102,7 @@ class Study:
                     self._start(key)
                     result = self._function(*args, **kwargs)
                 finally:
+                    self.has_returned = True
                     self._stop()
             compile_backward_from(result, self._options)
             self._attempt(self._conclude, result, args, kwargs, key)
@@ -97,8 +115,10 @@ class Study:
     def _start(self, key: Any) -> None:
         if key is None:
             self.refuse(Refused("is given too many Python values", "keep large data in tensors"))
-        elif _under_way.setdefault("study", self) is not self or Events.is_watched():
-            self.refuse(Refused("runs under a debugger, a profiler or coverage, or beside another study", ""))
+        elif (obstacle := obstacle_to_replay(self._options)) is not None:
+            self.refuse(Refused(obstacle, ""))
+        elif _under_way.setdefault("study", self) is not self:
+            self.refuse(Refused("runs while another call is studied", ""))
         self._attempt(self._findings.start)
         if self.refusal is None:
             self._events = Events(self._begin, self._step)
@@ -123,7 +143,7 @@ class Study:
     def refuse(self, refused: Refused, line: Line | None = None) -> None:
         """The first reason counts, and the rest of the call is only recorded."""
         if self.refusal is None:
-            is_running = self._events is not None or self._line is None
+            is_running = not self.has_returned or self._line is None
             self.refusal = Refusal(
                 *refused.args, *(line or (users_line(sys._getframe()) if is_running else self._line))
             )
@@ -231,6 +251,7 @@ class Study:
             self._findings.note_early_read(tensor._storage)
         elif tensor._spec.numel:
             self._findings.log.add_check(tensor, values)
+            self._findings.last_read = users_line(sys._getframe())
 
     def advance(self, method: Callable[..., Any], owner: Any, arguments: Any, keywords: Any) -> Any:
         """A replay may have to take the call back and make it again, so the user's code in it must change nothing."""
@@ -279,9 +300,3 @@ class Study:
     def _blame(self, follower: Follower, addresses: list[int], otherwise: str) -> None:
         change = next(filter(None, map(follower.changes.get, addresses)), None)
         self.refuse(Refused(otherwise, MOVE_OUT) if change is None else Refused(*change[:2]), change and change.line)
-
-
-def reading_of(readings: list[Reading], guard: int) -> Reading:
-    """The first guards are on Lamina's settings."""
-    found = bisect_right(readings, guard, key=lambda reading: reading.first)
-    return readings[found - 1] if found else Reading(0, 0, "", None, 0)

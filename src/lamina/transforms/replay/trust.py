@@ -19,8 +19,8 @@ class Trust(Enum):
 # Modules and packages of Lamina's. The longest match counts.
 _ALWAYS = """autodiff ops base.tracebacks compat.lacking compat.modules compat.overriding core.autocast core.device
     core.dispatch core.dtypes core.errors core.layout core.memory_formats core.opaque core.primitive core.primitives
-    core.recording.declarations core.recording.undo core.spec core.tensor transforms.autocast transforms.func
-    transforms.staging.fused transforms.staging.recording"""
+    core.recording.blocks core.recording.declarations core.recording.undo core.spec core.tensor transforms.autocast
+    transforms.func transforms.staging.fused transforms.staging.recording"""
 _BENEATH = """base compat compiler core devices kernel transforms autodiff.tape.anomalies autodiff.tape.drawing
     ops.accelerators ops.random.generators ops.settings ops.tensor.apply ops.tensor.dlpack ops.tensor.pickling
     ops.tensor.printing ops.tensor.shared_memory ops.tensor.storages transforms.func.gradcheck"""
