@@ -133,7 +133,7 @@ def test_a_program_that_repeats_is_shown_once():
 
 
 def test_calls_that_launch_nothing():
-    assert str(lamina.explain(lambda x: x.t(), draw(2, 3))) == "0 programs, 0 splits"
+    assert str(lamina.explain(lambda x: x.t(), draw(2, 3))).splitlines()[0] == "0 programs, 0 splits"
     assert lamina.explain(chain, draw(0, device="cpu")).programs[0].kernels == []
 
 

@@ -48,7 +48,6 @@ class Follower:
         self._codes: dict[int, tuple[CodeType, Trust, Any]] = {}
         self._made: set[int] = set()  # the code of the functions that this call defined
         self._awaited: tuple[int, int, Callable[[Any], None]] | None = None
-        self._handlers = {use: getattr(self, f"_on_{use.name.lower()}") for use in Use}
 
     def forget(self, frame: FrameType) -> None:
         """A frame begins that is not to be followed. It may lie where an earlier one did."""
@@ -104,7 +103,7 @@ class Follower:
                 receive(object_at(words[position] & UNTAGGED))
         if (instruction := instructions.get(offset)) is not None:
             self.reach.place = frame.f_code, offset
-            self._handlers[instruction.use](frame, words, instruction)
+            _HANDLERS[instruction.use](self, frame, words, instruction)
 
     def _note_change(self, x: Any, reason: str, advice: str = _RETURN_IT) -> None:
         if id(x) in self.reach.known or id(x) in self._given:
@@ -305,6 +304,7 @@ class Follower:
         self._awaited = instruction.following, instruction.result, receive
 
 
+_HANDLERS = {use: getattr(Follower, f"_on_{use.name.lower()}") for use in Use}
 # In place of arguments that come from an iterator.
 _UNSEEN = object()
 
