@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import wraps
+from types import CodeType
 from typing import Any, Protocol, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -55,6 +56,8 @@ def does(deed: Deed | str) -> Callable[[F], F]:
 
     def declare(function: F) -> F:
         deeds[id(function.__code__)] = deed
+        # Python 3.11 runs a comprehension as a function of its own.
+        deeds.update({id(x): Deed.NOTHING for x in function.__code__.co_consts if isinstance(x, CodeType)})
         return function
 
     return declare
