@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import sys
 import warnings
+import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
@@ -34,6 +35,13 @@ class Change(NamedTuple):
     line: Line
 
 
+class _Code(NamedTuple):
+    code: CodeType  # so that no other takes its address
+    package: str
+    trust: Trust
+    instructions: dict[int, Instruction] | None = None
+
+
 class Follower:
     """`begin` and `step` take the events of `events.py`, and raise `Refused`."""
 
@@ -45,7 +53,7 @@ class Follower:
         # Of queries and of the functions behind an `lru_cache`: each with its arguments, keywords and result.
         self.cached_calls: dict[Any, tuple[Any, Sequence[Any], dict[str, Any], Any]] = {}
         self._frames: dict[int, tuple[dict[int, Instruction], Any]] = {}
-        self._codes: dict[int, tuple[CodeType, Trust, Any]] = {}
+        self._codes: dict[int, _Code] = {}
         self._made: set[int] = set()  # the code of the functions that this call defined
         self._awaited: tuple[int, int, Callable[[Any], None]] | None = None
 
@@ -57,25 +65,23 @@ class Follower:
         self.forget(frame)
         if self._awaited is not None:
             raise Refused("calls a function whose `lru_cache` lacks the result, or has to compare objects", "")
-        if (found := self._codes.get(id(code := frame.f_code))) is None:
-            found = self._codes[id(code)] = code, trust_in(frame.f_globals), None
-        if (trust := found[1]) is Trust.ALWAYS:
+        if (code := self._codes.get(id(frame.f_code))) is None:
+            code = self._codes[id(frame.f_code)] = _Code(frame.f_code, package_of(frame), trust_in(frame.f_globals))
+        if code.trust is Trust.ALWAYS or (self._trusts_lamina and code.package == LAMINA):
             return False
         reach, address = self.reach, interpreter.function_address(frame)
-        if self._trusts_lamina and package_of(frame) == LAMINA:
-            return False
-        is_beneath = trust is Trust.BENEATH and address not in reach.known and address not in reach.methods
-        if is_beneath and (id(frame.f_back) not in self._frames or package_of(frame) == "numpy"):
+        is_beneath = code.trust is Trust.BENEATH and address not in reach.known and address not in reach.methods
+        if is_beneath and (id(frame.f_back) not in self._frames or code.package == "numpy"):
             return False
         if frame.f_globals is vars(abc):  # its answers are cached, until a class is registered somewhere
             self._ask_again(abc.get_cache_token)
             return False
-        self._meet(object_at(address), trust)
-        if found[2] is None:
-            found = self._codes[id(code)] = code, trust, instructions_of(code)
-            if found[2] is None:
-                raise Refused(f"calls `{code.co_qualname}`, whose bytecode is of an unknown kind", "")
-        self._frames[id(frame)] = found[2], interpreter.frame_words(frame)
+        self._meet(object_at(address), code.trust)
+        if code.instructions is None:
+            code = self._codes[id(frame.f_code)] = code._replace(instructions=instructions_of(frame.f_code))
+        if code.instructions is None:
+            raise Refused(f"calls `{frame.f_code.co_qualname}`, whose bytecode is of an unknown kind", "")
+        self._frames[id(frame)] = code.instructions, interpreter.frame_words(frame)
         return True
 
     def _ask_again(self, query: Callable[[], Any]) -> None:
@@ -104,6 +110,10 @@ class Follower:
         if (instruction := instructions.get(offset)) is not None:
             self.reach.place = frame.f_code, offset
             _HANDLERS[instruction.use](self, frame, words, instruction)
+
+    @property
+    def _is_in_lamina(self) -> bool:
+        return self._codes[id(self.reach.place[0])].package == LAMINA
 
     def _note_change(self, x: Any, reason: str, advice: str = _RETURN_IT) -> None:
         if id(x) in self.reach.known or id(x) in self._given:
@@ -258,7 +268,7 @@ class Follower:
         elif function is isinstance or function is callable or (function is type and not others):
             reach.anchor(first)
         elif function is id or function is hash:
-            if id(first) in self._given:
+            if id(first) in self._given and not self._is_in_lamina:  # which compares them only within a call
                 raise Refused(f"asks for the `{name}` of an argument", MOVE_OUT)
             reach.escape(first)
         elif name == "get" and type(first) in _DICTS and others:
@@ -279,13 +289,17 @@ class Follower:
             natives = reach.natives_of(cls)
             if not kinds.is_usable(natives) or (cls is function and (type in natives or ModuleType in natives)):
                 raise Refused(f"calls `{kinds.title(cls)}`", MOVE_OUT)
+        if is_class and issubclass(function, weakref.ref) and len(arguments) > 1:
+            raise Refused("makes a weak reference with a callback", MOVE_OUT)
         if is_class:
             return
         if not kinds.is_harmless(function):
             raise Refused(f"calls `{kinds.title(function)}`", _advice_on(function))
         reach.escape(function)
-        if (verb := _VERBS.get(function.__name__)) is not None:
-            x = getattr(function, "__self__", arguments[0] if arguments else None)
+        x = getattr(function, "__self__", arguments[0] if arguments else None)
+        if function.__name__ in kinds.COPYING:
+            reach.all_attributes(x)
+        elif (verb := _VERBS.get(function.__name__)) is not None:
             self._note_change(x, f"{verb} `{reach.name_of(x)}`")
 
     def _call_cached(

@@ -6,7 +6,9 @@ Whatever is not listed here refuses, so an omission costs speed and nothing else
 from __future__ import annotations
 
 import abc
+import bisect
 import builtins
+import collections
 import functools
 import itertools
 import math
@@ -16,6 +18,7 @@ import re
 import sys
 import threading
 import types
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from contextvars import ContextVar, Token
 from functools import lru_cache, partial
@@ -45,7 +48,7 @@ LRU_CACHE = type(lru_cache(int))
 # Guards can cover all the state of these.
 _GUARDABLE = {object, type, OrderedDict, defaultdict, types.SimpleNamespace, types.ModuleType, types.FunctionType}
 _GUARDABLE |= {*_ATOMS, *CONTAINERS, *WRAPPERS, *METHODS, *FIELDS, threading.local, ContextVar, Generic, types.CellType}
-_GUARDABLE |= {type(vars(functools._CacheInfo)["hits"]), type(sys.version_info), type(sys.float_info)}
+_GUARDABLE |= {type(vars(functools._CacheInfo)["hits"]), type(sys.version_info), type(sys.float_info), weakref.ref}
 # A call may make and use these, though one that it finds could be in any state.
 _TEMPORARY = {enumerate, zip, map, filter, reversed, super, types.GeneratorType, re.Match, Token}
 _TEMPORARY |= {type(view()) for kind in ({}, OrderedDict()) for view in (kind.keys, kind.values, kind.items)}
@@ -54,15 +57,25 @@ _TEMPORARY |= {x for x in vars(builtins).values() if isinstance(x, type) and iss
 _USABLE = _GUARDABLE | _TEMPORARY
 # Methods of the usable classes that read or call what they like.
 _PRYING = frozenset(
-    """__call__ __delete__ __dir__ __get__ __getstate__ __reduce__ __reduce_ex__ __set__ __sizeof__ __subclasses__
-    __getattribute__ __setattr__ __delattr__ dump mro tofile""".split()  # noqa: SIM905
+    """__call__ __delete__ __dir__ __get__ __set__ __sizeof__ __subclasses__ __getattribute__ __setattr__ __delattr__
+    dump mro tofile""".split()  # noqa: SIM905
 )
+# Those that read all of an object's attributes, as `copy` has them do.
+COPYING = frozenset(["__getstate__", "__reduce__", "__reduce_ex__"])
 
 _BUILTINS = """abs all any ascii bin callable chr divmod format hex isinstance issubclass iter len max min next oct ord
     pow repr round sorted sum"""
 _FUNCTIONS = [getattr(builtins, name) for name in _BUILTINS.split()]
 _FUNCTIONS += [x for module in (math, operator) for x in vars(module).values() if type(x) is types.BuiltinFunctionType]
-_FUNCTIONS += [functools.reduce, sys.intern, np.prod, np.isscalar]
+_FUNCTIONS += [
+    functools.reduce,
+    sys.intern,
+    collections._count_elements,
+    bisect.bisect_left,
+    bisect.bisect_right,
+    np.prod,
+    np.isscalar,
+]
 _HARMLESS = frozenset(map(id, _FUNCTIONS)) - {id(operator.call)}
 # These change nothing, take no arguments, and seldom give another answer. Each replay asks them again.
 QUERIES = frozenset(map(id, [abc.get_cache_token, os.getpid, sys.getrecursionlimit, threading.get_ident]))

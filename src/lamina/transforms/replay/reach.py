@@ -13,6 +13,7 @@ from __future__ import annotations
 import gc
 import re
 import threading
+import weakref
 from bisect import bisect_right
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
@@ -271,6 +272,13 @@ class Reach:
         self._opened[id(x)] = contents
         return contents
 
+    def all_attributes(self, x: Any) -> None:
+        self.escape(x)
+        self.escape(self.dict_of(x))
+        for slot in slots_of(type(x), self.natives_of(type(x))) if id(x) in self.known else ():
+            self.attribute(x, slot.__name__)
+            self.escape(self.known.get(interpreter.word(id(x) + slot_offset(slot))))
+
     def _guard_order(self, x: Any, kind: Any) -> list[Any]:
         addresses = [*map(id, contents := [*kind.__iter__(x)])]
         self.guards.kept += filter(kinds.is_atom, contents)
@@ -319,6 +327,8 @@ class Reach:
             reached.append(self.dict_of(x))
         elif issubclass(kind, GradMode | autocast):
             self.open(self.dict_of(x))
+        elif weakref.ref in natives:
+            reached.append(self.know(self.guards.slot(x, interpreter.TARGET_AT), f"{name}()"))
         elif kind is ContextVar:
             address = id(value := x.get(ABSENT))
             self.guards.kept += [value] if kinds.is_atom(value) or value is ABSENT else []
@@ -357,6 +367,13 @@ class Reach:
             parts = [self.know(self._slot_of(history, ViewHistory, slot), name) for slot in ViewHistory.__slots__]
             reached += [part for part in parts if isinstance(part, Tensor)]
         return reached
+
+
+def slots_of(cls: type, natives: list[type]) -> list[MemberDescriptorType]:
+    bases = [base for base in cls.__mro__ if base not in natives]
+    return [
+        x for base in bases for x in vars(base).values() if type(x) is MemberDescriptorType and x.__objclass__ is base
+    ]
 
 
 def check_tensor(x: Tensor) -> None:

@@ -10,9 +10,10 @@ import sys
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from enum import Enum
 from functools import partial
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from lamina.autodiff.tape import nodes
@@ -24,7 +25,7 @@ from lamina.core.plan import Plan
 from lamina.core.tensor import Tensor
 from lamina.transforms.replay import kinds
 from lamina.transforms.replay.interpreter import instance_dict
-from lamina.transforms.replay.reach import check_tensor
+from lamina.transforms.replay.reach import check_tensor, slots_of
 from lamina.transforms.replay.refusal import Refused
 from lamina.transforms.replay.script import Script
 from lamina.transforms.staging.captured_values import Revision, Watched
@@ -162,14 +163,10 @@ class Rebuilder:
             self._lines.append(f"set.update({name}, [{text}])")
 
     def _slots(self, x: Any) -> list[tuple[str, str]]:
-        natives, values = self._script.reach.natives_of(type(x)), {}
-        for base in type(x).__mro__:
-            for field, slot in vars(base).items() if base not in natives else ():
-                if type(slot) is MemberDescriptorType and slot.__objclass__ is base:
-                    try:
-                        values[field] = slot.__get__(x)
-                    except AttributeError:
-                        continue
+        values = {}
+        for slot in slots_of(type(x), self._script.reach.natives_of(type(x))):
+            with suppress(AttributeError):
+                values[slot.__name__] = slot.__get__(x)
         written_apart = self._tensor(x) if isinstance(x, Tensor) else self._node(x) if isinstance(x, Node) else {}
         if isinstance(x, nodes.History):
             values.pop("last_addition", None)  # it tells of a pass that is over
