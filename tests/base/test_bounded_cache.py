@@ -1,8 +1,9 @@
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lamina.base.bounded_cache import BoundedCache, CacheStatistics
+from lamina.base.bounded_cache import BoundedCache, CacheStatistics, IdentityCache, InternTable
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +43,20 @@ def test_threads_may_fill_it_together():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(fill, range(4)))
     assert cache.statistics().entries < 16 + 4
+
+
+class Value:
+    pass
+
+
+@pytest.mark.parametrize("kind", [IdentityCache, InternTable])
+def test_an_evicted_value_that_is_alive_stays_the_value_of_its_key(kind):
+    cache = kind("values", 4)
+    held, dropped = cache.put("held", Value()), weakref.ref(cache.put("dropped", Value()))
+    for n in range(20):
+        cache.put(n, Value())
+    assert cache.get("held") is dropped() is None
+    assert cache.put("held", Value()) is cache.get("held") is held
+    cache.clear()
+    assert cache.statistics().entries == 0
+    assert (cache.put("held", Value()) is held) == (kind is InternTable)

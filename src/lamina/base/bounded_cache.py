@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 V = TypeVar("V")
 
@@ -44,10 +45,13 @@ class BoundedCache(Generic[V]):
         self._misses += 1
         if len(self._entries) >= self.limit:
             for old in islice(self._entries.copy(), self.limit // 4 + 1):  # a copy, since other threads may be adding
-                self._entries.pop(old, None)
+                self._evict(old)
                 self._evictions += 1
         self._entries[key] = value
         return value
+
+    def _evict(self, key: Hashable) -> None:
+        self._entries.pop(key, None)
 
     def values(self) -> list[V]:
         return list(self._entries.values())
@@ -64,3 +68,35 @@ class BoundedCache(Generic[V]):
 
     def statistics(self) -> CacheStatistics:
         return CacheStatistics(len(self._entries), self.limit, self._misses, self._evictions)
+
+
+class IdentityCache(BoundedCache[V]):
+    """For values that are compared by identity, as the plans of a segment are.
+
+    A value that is evicted while something else refers to it stays the value of its key: `put` gives it back in place
+    of the new one. Only a weak reference is kept meanwhile.
+    """
+
+    def __init__(self, name: str, limit: int) -> None:
+        super().__init__(name, limit)
+        self._evicted: WeakValueDictionary[Hashable, V] = WeakValueDictionary()
+
+    def put(self, key: Hashable, value: V) -> V:
+        return super().put(key, self._evicted.pop(key, value))
+
+    def _evict(self, key: Hashable) -> None:
+        if (value := self._entries.get(key)) is not None:
+            self._evicted[key] = value
+        self._entries.pop(key, None)
+
+    def clear(self) -> None:
+        self._evicted.clear()
+        super().clear()
+
+
+class InternTable(IdentityCache[V]):
+    """For values that no setting can make stale, which keep their identity even when it is cleared."""
+
+    def clear(self) -> None:
+        for key in self._entries.copy():
+            self._evict(key)

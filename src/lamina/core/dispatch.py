@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from lamina.base.bounded_cache import BoundedCache
+from lamina.base.bounded_cache import BoundedCache, IdentityCache
 from lamina.base.tracebacks import hide_own_frames
 from lamina.core import dtypes
 from lamina.core.device import device as Device
@@ -30,9 +30,9 @@ NO_PARAMS: dict[str, Any] = {}
 _plan_caches: list[BoundedCache[Any]] = []
 
 
-def plan_cache(name: str, limit: int) -> BoundedCache[Any]:
+def plan_cache(name: str, limit: int, kind: type[BoundedCache[Any]] = BoundedCache) -> BoundedCache[Any]:
     """A cache of plans, or of what is made from them, which `forget_plans` clears."""
-    _plan_caches.append(BoundedCache(name, limit))
+    _plan_caches.append(kind(name, limit))
     return _plan_caches[-1]
 
 
@@ -42,7 +42,7 @@ def forget_plans() -> None:
         cache.clear()
 
 
-plans: BoundedCache[Plan] = plan_cache("plans", 1 << 14)
+plans: BoundedCache[Plan] = plan_cache("plans", 1 << 14, IdentityCache)
 
 
 class Executor(Protocol):

@@ -21,8 +21,8 @@ class Hooks:
     convert: Primitive
     fill: Primitive
 
-    # `autodiff/tape/recording.py`: run an op whose operands may have a history, given its plan's key as a list.
-    record: Callable[[Op, Operands, Params, list[Any]], Any]
+    # `autodiff/tape/recording.py`: run an op whose operands may have a history, given its plan or that plan's key.
+    record: Callable[..., Any]
     # The same for a write to destinations. It gives whether it did the write, which it does if that is tracked.
     record_write: Callable[[Op, Operands, Params, Sequence[Tensor]], bool]
     # `autodiff/tape/opaque_nodes.py`: run an op that brings its own rules, once no observer is left to see it.

@@ -36,6 +36,7 @@ class Plan:
     """
 
     __slots__ = (
+        "__weakref__",
         "early_check",
         "fresh",
         "gives_its_buffers",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, SupportsIndex, overload
 
-from lamina.base.bounded_cache import BoundedCache
+from lamina.base.bounded_cache import InternTable
 from lamina.base.public_names import PickledByPublicName
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
@@ -54,6 +54,7 @@ class Spec:
     """A dtype, device, shape and strides. A Python number's spec has no device; a traced tensor's has no strides."""
 
     __slots__ = (
+        "__weakref__",
         "_dense",
         "_is_contiguous",
         "_nbytes",
@@ -111,11 +112,11 @@ class Spec:
         return self.dtype.name + ("" if self.is_number else str(list(self.shape)))
 
 
-_interned: BoundedCache[Spec] = BoundedCache("specs", 1 << 15)
+_interned: InternTable[Spec] = InternTable("specs", 1 << 15)
 
 
 def intern(dtype: DType, device: Device | None, shape: Shape, strides: Shape | None = None) -> Spec:
-    """The shared spec of a layout, row-major by default. Equal specs that are not one object only miss a cache."""
+    """The shared spec of a layout, row-major by default. It is the same object for as long as it is alive."""
     key = (dtype, device, shape, layout.dense_strides(shape) if strides is None else strides)
     if spec := _interned.get(key):
         return spec

@@ -77,19 +77,21 @@ class Derivative:
     gradients: list[int]
 
 
-class DerivedOp:
-    """A derivative for operands of one layout: runs the forward, and puts it on the tape."""
+class DerivedOp(Plan):
+    """A derivative for operands of one layout: runs the forward, and puts it on the tape.
 
-    __slots__ = ("derivative", "plan", "results", "sizes")
+    It is the forward's plan itself, so a program that holds that plan keeps the key of the backward's plans too.
+    """
+
+    __slots__ = ("derivative", "node_results")
 
     def __init__(self, derivative: Derivative, sizes: Sequence[Any], operands: Sequence[Spec]) -> None:
-        self.derivative, self.sizes = derivative, sizes
         op, forward = derivative.op, derivative.forward
-        self.plan = Plan(op.name, forward, sizes, operands, len(forward.outputs) > 1, is_tracked=True, op=op)
-        self.results = self.plan.result_specs[: derivative.results]
+        super().__init__(op.name, forward, sizes, operands, len(forward.outputs) > 1, is_tracked=True, op=op)
+        self.derivative, self.node_results = derivative, self.result_specs[: derivative.results]
 
     def record(self, operands: Sequence[Any], edges: Sequence[Edge | None]) -> Any:
-        derivative, outputs = self.derivative, execute(self.plan, operands)
+        derivative, outputs = self.derivative, execute(self, operands)
         if type(outputs) is not tuple:
             outputs = (outputs,)
         saved = []
@@ -98,7 +100,7 @@ class DerivedOp:
         for index in derivative.saved_results:
             saved.append(alias(outputs[index]))
         saved += outputs[derivative.results :]
-        node = DerivedNode(edges, self.results, saved)
+        node = DerivedNode(edges, self.node_results, saved)
         node.op = self
         for index in derivative.differentiable:
             outputs[index]._history = History((node, index))

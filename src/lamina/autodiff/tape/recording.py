@@ -12,17 +12,18 @@ from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.tape.accumulation import lock_of
 from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Leaf, Node, Steps, Structure, ViewHistory, is_packing
 from lamina.autodiff.tape.op_nodes import DerivedOp, DirectNode, LinearNode, SliceNode
-from lamina.base.bounded_cache import BoundedCache
+from lamina.base.bounded_cache import BoundedCache, IdentityCache
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform, without_autocast
 from lamina.core.dispatch import Op, check_fits, execute, overwrite, plan_cache, plan_for, plans, state, unobserved
 from lamina.core.errors import AutogradError
 from lamina.core.hooks import hooks
+from lamina.core.plan import Plan
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor, alias, spec_of
 
-_derived: BoundedCache[DerivedOp] = plan_cache("tracked plans", 1 << 13)
+_derived: BoundedCache[DerivedOp] = plan_cache("tracked plans", 1 << 13, IdentityCache)
 
 
 def edge_of(x: Any) -> Edge | None:
@@ -72,7 +73,7 @@ def _redo(steps: Steps | None, base: Tensor) -> Tensor:
     return base
 
 
-def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any]) -> Any:
+def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], plan: Plan | None = None) -> Any:
     edges, needs = [], 0
     for operand in operands:
         history = operand._history if isinstance(operand, Tensor) else None
@@ -90,7 +91,7 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
             derived = _derived.put(key, DerivedOp(derivative, sizes, specs))
         return derived.record(operands, edges)
 
-    plan = plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
+    plan = plan or plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
     returned = execute(plan, operands)
     if not is_linear:
         return returned

@@ -9,12 +9,16 @@ from math import prod
 from typing import Any, TypeAlias
 
 from lamina.core import dtypes, layout
+from lamina.core.dispatch import dispatch, plan_for, plans, state
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.graphs.schedule import following
+from lamina.core.hooks import hooks
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive, primitive_with_many_results
+from lamina.core.recording.tracing import active_traces
 from lamina.core.spec import Spec
+from lamina.core.tensor import Tensor
 
 Type: TypeAlias = tuple[DType, Shape]
 Views: TypeAlias = list[tuple[Shape, int]]
@@ -89,7 +93,37 @@ def _expand(x: Spec, *, shape: Shape) -> Views:
     return [((0,) * new + tuple(kept), 0)]
 
 
-@primitive
+class _Slice(Primitive):
+    """Slices that differ only in where they start share a plan, so that reading a dataset's rows fills no cache."""
+
+    def __call__(self, x: Any, /, *, index: Index) -> Any:  # type: ignore[override]
+        if state.observer is not None or active_traces or not isinstance(x, Tensor) or x._is_conj_or_neg:
+            return dispatch(self, (x,), {"index": index}, None)
+        spec, strides, skip = x._spec, iter(x._spec.strides), 0
+        from_first: list[Any] = []
+        for part in index:
+            if type(part) is tuple:
+                skip += part[0] * next(strides)
+                part = (0, part[1], part[2])
+            elif part is not None:
+                skip += part * next(strides)  # type: ignore[operator]
+                part = 0
+            from_first.append(part)
+        key = (self, spec, ("index", first := tuple(from_first)))
+        plan = plans.get(key) or plan_for(self, (x,), {"index": first}, key)
+        if state.grad_enabled:
+            view = hooks.record(self, (x,), {"index": index}, [], plan)
+        else:
+            view = (plan.run or plan.prepare())((x,))
+        view._offset += skip * spec.dtype.itemsize
+        return view
+
+
+def _slicing(shape_rule: Callable[..., Type]) -> Primitive:
+    return _Slice(shape_rule.__name__, shape_rule)
+
+
+@_slicing
 def slice(x: Spec, *, index: Index) -> Type:
     return x.dtype, tuple([1 if part is None else part[1] for part in index if part is None or type(part) is tuple])
 
