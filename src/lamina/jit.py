@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from types import UnionType
 from typing import Any, Final, TypeVar, Union, get_args, get_origin
 
+from lamina.core.recording.tracing import tracing
 from lamina.nn.module import Module
 
 T = TypeVar("T")
@@ -90,7 +91,11 @@ def optimized_execution(should_optimize: bool) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-is_tracing = is_scripting
+def is_tracing() -> bool:
+    """Whether `lamina.trace` is recording. Libraries then leave out the short cuts that read a tensor's value."""
+    return tracing.listener is not None
+
+
 export = unused = interface = freeze = optimize_for_inference = trace_module = script
 script_method = script_if_tracing = _script_if_tracing = _overload = _overload_method = script
 

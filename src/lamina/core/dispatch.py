@@ -22,7 +22,8 @@ from lamina.core.hooks import hooks
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 from lamina.core.recording.declarations import declare_modes, does
-from lamina.core.recording.tracing import Tracing
+from lamina.core.recording.symbols import KINDS
+from lamina.core.recording.tracing import Tracing, tracing
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.tensor import Tensor, Tracer, allocate, make_tensor, point_at, spec_of
 
@@ -136,6 +137,8 @@ def dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) 
                 may_be_tracked = True
         elif (kind := type(operand)) in _NUMBERS:
             parts.append(kind)
+        elif _is_recordable(operand):
+            parts.append(KINDS[kind])
         else:
             return dispatch(op, [as_operand(op.name, operand) for operand in operands], params, out)
     if params:
@@ -235,12 +238,17 @@ class Op:
         return self.name
 
 
-_NUMBERS = {*NUMBER_SPECS, Extent}
+_NUMBERS = {*NUMBER_SPECS, Extent} - KINDS.keys()
+
+
+def _is_recordable(operand: Any) -> bool:
+    """Whether it is a symbol of a trace that this thread records. No kernel could take one."""
+    return type(operand) in KINDS and operand.table.is_open and tracing.listener is not None
 
 
 def as_operand(name: str, operand: Any) -> Any:
     """A tensor or a plain Python number, from those, a subclass of a number, or a NumPy scalar."""
-    if isinstance(operand, Tensor) or type(operand) in _NUMBERS:
+    if isinstance(operand, Tensor) or type(operand) in _NUMBERS or _is_recordable(operand):
         return operand
     if isinstance(operand, np.generic) and type(operand.item()) in _NUMBERS:
         return operand.item()
@@ -253,7 +261,14 @@ def as_operand(name: str, operand: Any) -> Any:
 def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Plan:
     specs = [spec_of(operand) for operand in operands]
     graph, sizes, has_many_results = op.graph_for(specs, params)
-    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results, op=op))
+    return _kept(key, Plan(op.name, graph, sizes, specs, has_many_results, op=op), params)
+
+
+def _kept(key: tuple[Any, ...], plan: Plan, params: dict[str, Any]) -> Plan:
+    plan = plans.put(key, plan)
+    if tracing.listener is not None:
+        tracing.listener.note_plan(plan, params)
+    return plan
 
 
 def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], out: Any, tracked: bool) -> Any:
@@ -318,7 +333,7 @@ def _plan_write(
             return None
     if aliases and not _can_overwrite(graph, [graph.inputs[position] for position, _ in aliases]):
         return None
-    return plans.put(key, Plan(op.name, graph, sizes, specs, has_many_results, written, aliases, op=op))
+    return _kept(key, Plan(op.name, graph, sizes, specs, has_many_results, written, aliases, op=op), params)
 
 
 def _can_overwrite(graph: Graph, overwritten: list[Value]) -> bool:

@@ -8,13 +8,16 @@ from typing import Any
 
 from lamina.core.errors import DimensionError, ShapeError
 from lamina.core.graphs.extent import Extent
+from lamina.core.recording.symbols import IntSymbol
 
 Shape = tuple[int, ...]
+
+_SIZES = frozenset([int, Extent, IntSymbol])
 
 
 def as_size(size: Any) -> Any:
     """An integer argument as an `int`. A traced size stays symbolic."""
-    return size if type(size) is int or type(size) is Extent else operator.index(size)
+    return size if type(size) in _SIZES else operator.index(size)
 
 
 def as_shape(sizes: Sequence[Any]) -> Shape:

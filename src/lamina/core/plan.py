@@ -12,6 +12,7 @@ from lamina.base.system import fork_lock
 from lamina.core.device import resolve
 from lamina.core.graphs.graph import Graph
 from lamina.core.graphs.schedule import Schedule
+from lamina.core.recording.symbols import pinned
 from lamina.core.recording.tracing import active_traces, listening, note_used
 from lamina.core.replacements import following_revisions, replacements
 from lamina.core.spec import Spec, common_device
@@ -113,7 +114,7 @@ class Plan:
 def _number(run: Runner, operands: Sequence[Any]) -> Any:
     """It is computed from Python numbers alone, so a trace may read it."""
     with listening(None):
-        result = run(operands)
+        result = run(list(map(pinned, operands)))
         return np.frombuffer(result._storage.bytes(), result.dtype.numpy, 1, result._offset).item()
 
 

@@ -14,6 +14,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import MixedDevices, ShapeError
 from lamina.core.graphs.extent import example
 from lamina.core.layout import Shape
+from lamina.core.recording.symbols import KINDS
 
 
 class Size(tuple[int, ...], PickledByPublicName):
@@ -125,7 +126,9 @@ def intern(dtype: DType, device: Device | None, shape: Shape, strides: Shape | N
     if ((numel := prod(shape)) or prod([size or 1 for size in shape])) * dtype.itemsize >> 62:
         raise ShapeError(f"a {dtype.name} tensor of shape {shape} is too large to address")
     spec = Spec(*key)
-    if strides is None or strides == layout.dense_strides(shape):
+    dense = key[3] if strides is None else layout.dense_strides(shape)
+    # The types tell a stride from a dynamic size that equals it by chance, as in `mask[:t, :t]` at the largest `t`.
+    if strides is None or (strides == dense and [*map(type, strides)] == [*map(type, dense)]):
         spec.is_row_major, spec._nbytes = True, numel * dtype.itemsize
     return _interned.put(key, spec)
 
@@ -134,6 +137,7 @@ NUMBER_SPECS: dict[type, Spec] = {
     kind: Spec(dtype, None, ())
     for kind, dtype in ((bool, dtypes.bool), (int, dtypes.int64), (float, dtypes.float64), (complex, dtypes.complex128))
 }
+NUMBER_SPECS |= {symbol: NUMBER_SPECS[kind] for symbol, kind in KINDS.items()}
 
 
 def number_spec(number: Any) -> Spec:

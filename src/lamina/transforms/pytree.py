@@ -39,6 +39,14 @@ class Nest:
         return instance
 
 
+@dataclass
+class Variable:
+    """In a nest, a number that may be any other of its kind."""
+
+    kind: type
+    example: Any
+
+
 def _split(value: Any) -> tuple[Iterable[Any], tuple[Any, ...]] | None:
     if isinstance(value, tuple | list):
         return value, tuple(range(len(value)))
@@ -76,7 +84,13 @@ def flatten(value: Any) -> tuple[list[Tensor], Any]:
     return tensors, take_apart(value, _split, on_leaf)
 
 
-def _children(nest: Nest, path: str) -> Iterable[tuple[str, Any]]:
+def map_leaves(nest: Any, function: Callable[[Any], Any]) -> Any:
+    if type(nest) is not Nest:
+        return function(nest)
+    return Nest(nest.type, nest.context, tuple([map_leaves(x, function) for x in nest.children_specs]))
+
+
+def children(nest: Nest, path: str) -> Iterable[tuple[str, Any]]:
     """Each with its path."""
     form = "{}.{}" if hasattr(nest.type, "__dataclass_fields__") else "{}[{!r}]"
     return zip(map(partial(form.format, path), nest.context), nest.children_specs)
@@ -98,13 +112,15 @@ class Mismatch(Exception):
     """Its arguments are a path, what is there, and what was expected there."""
 
 
-def match(nest: Any, value: Any, path: str, tensors: list[Tensor]) -> None:
-    """Add a value's tensors to `tensors`. Raises `Mismatch` if anything else about it differs from `nest`."""
+def match(nest: Any, value: Any, path: str, tensors: list[Tensor], numbers: list[Any]) -> None:
+    """Add a value's tensors and variables to the lists. Raises `Mismatch` if anything else differs from `nest`."""
     if nest is Tensor and isinstance(value, Tensor):
         tensors.append(value)
+    elif type(nest) is Variable and isinstance(value, nest.kind):
+        numbers.append(value)
     elif type(nest) is Nest and type(value) is nest.type and (found := _split(value)) and found[1] == nest.context:
-        for (where, child), part in zip(_children(nest, path), found[0]):
-            match(child, part, where, tensors)
+        for (where, child), part in zip(children(nest, path), found[0]):
+            match(child, part, where, tensors, numbers)
     elif not _is_same(nest, value):
         raise Mismatch(path, _described(flatten(value)[1]), _described(nest))
 
@@ -122,7 +138,7 @@ def spread(prefix: Any, nest: Any, path: str, is_exact: bool = False) -> Iterato
     if type(nest) is not Nest:
         yield path, nest, prefix
         return
-    for key, (where, child) in zip(nest.context, _children(nest, path)):
+    for key, (where, child) in zip(nest.context, children(nest, path)):
         yield from spread(prefix if entries is None else entries[key], child, where, is_exact)
 
 
@@ -132,6 +148,8 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 def _described(nest: Any) -> str:
+    if type(nest) is Variable:
+        return repr(nest.example)
     if type(nest) is not Nest:
         return "a tensor" if nest is Tensor else repr(nest)
     if issubclass(nest.type, Sequence):

@@ -278,11 +278,11 @@ CLOSED = draw(1)
         (lambda x: x[x > 0], "reads a tensor's value"),
         (lambda x: CLOSED.item(), "reads a tensor's value"),
         (lambda x: CLOSED.numpy(), "reads a tensor's value"),
-        (lamina.randn_like, "draws random numbers"),
-        (nn.Dropout(), "draws random numbers"),
+        (lambda x: lamina.randn_like(x).item(), "reads a tensor's value"),
+        (lambda x: int(lamina.default_generator.get_offset()), "reads a generator's state"),
     ],
 )
-def test_reads_and_draws_raise_and_leave_nothing_behind(bad, reason):
+def test_reads_raise_and_leave_nothing_behind(bad, reason):
     counter, random_state = lamina.zeros(1, device="reference"), lamina.get_rng_state()
     with pytest.raises(RuntimeError, match=reason):
         trace(lambda x: (counter.add_(1), bad(x)), draw(1))

@@ -14,6 +14,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.graphs.extent import substitute
 from lamina.core.graphs.graph import Graph
 from lamina.core.plan import Plan
+from lamina.core.recording.tracing import tracing
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, Tracer, alias, spec_of
 
@@ -151,6 +152,8 @@ class DerivedNode(Node):
         return (self.op, self.unpack()) if type(self.saved) is list else None
 
     def _differentiably(self, arguments: list[Any]) -> list[Tensor]:
+        if tracing.listener is not None:
+            tracing.listener.note_backward()
         derivative = self.op.derivative
         first = len(derivative.saved_operands)
         results = map(self.as_result, arguments[first:], derivative.saved_results)

@@ -21,6 +21,7 @@ from lamina.core.errors import AutogradError
 from lamina.core.hooks import hooks
 from lamina.core.plan import Plan
 from lamina.core.primitive import Primitive
+from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor, alias, spec_of
 
 _derived: BoundedCache[DerivedOp] = plan_cache("tracked plans", 1 << 13, IdentityCache)
@@ -87,8 +88,10 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
             if op.choosing_rule is not None:
                 return hooks.record_opaque(op.choosing_rule(op, operands, params), operands)
             specs = [spec_of(x) for x in operands]
-            derivative, sizes = hooks.derive(op, specs, params, tuple([edge is not None for edge in edges]))
+            derivative, sizes = hooks.derive(op, specs, params, wanted := tuple([edge is not None for edge in edges]))
             derived = _derived.put(key, DerivedOp(derivative, sizes, specs))
+            if tracing.listener is not None:
+                tracing.listener.note_plan(derived, params, wanted)
         return derived.record(operands, edges)
 
     plan = plan or plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)

@@ -12,14 +12,14 @@ from lamina.core.recording.tracing import tracing
 
 def handle_apart(handler: Any, number: int, frame: Any) -> None:
     """Call a signal's handler, whose ops are no part of the function that is being traced or transformed."""
-    saved = state.observer, state.executor, tracing.listener
+    saved = state.observer, state.executor, tracing.listener, tracing.draw
     try:
         if tracing.listener is not None:
             state.executor = None
-        state.observer = tracing.listener = None
+        state.observer = tracing.listener = tracing.draw = None
         handler(number, frame)
     finally:
-        state.observer, state.executor, tracing.listener = saved
+        state.observer, state.executor, tracing.listener, tracing.draw = saved
 
 
 class _Exit:

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     from lamina.core.spec import Spec
     from lamina.core.tensor import Tensor
 
+# A generator's seed and counter.
+Position: TypeAlias = tuple[int, int]
+
 
 class Listener(Protocol):
     def refuse_read(self) -> NoReturn: ...
 
-    def refuse_draw(self) -> NoReturn: ...
+    def draw(self, effect: Callable[..., Position], *operands: Any) -> Position:
+        """Have each run of the program call `effect`, which uses a generator. Gives symbols for what it returns."""
+
+    def note_plan(self, plan: Any, params: dict[str, Any], needs: tuple[bool, ...] | None = None) -> None:
+        """A plan was made. One that goes on the tape comes with which of its operands need a gradient."""
+
+    def note_backward(self) -> None:
+        """A derived backward is run op by op."""
+
+    def note_row(self, row: Tensor, table: Tensor, indices: Sequence[Tensor]) -> None:
+        """`row` is a copy of what would be a view, if the indices could be read."""
 
     def note_used(self, tensor: Tensor) -> None: ...
 
@@ -29,6 +42,8 @@ class Listener(Protocol):
 class Tracing(threading.local):
     # The trace that this thread is recording.
     listener: Listener | None = None
+    # What is called in place of each use of a generator: the listener's `draw`, unless earlier draws are repeated.
+    draw: Callable[..., Position] | None = None
     # How often any tensor's `.data` has been assigned, so that a traced function need not check its own on each call.
     rebindings: ClassVar[int] = 0
 
@@ -46,9 +61,20 @@ def note_used(tensor: Tensor) -> None:
 
 @contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
-    outer = tracing.listener
+    outer = tracing.listener, tracing.draw
     try:
-        tracing.listener = listener
+        tracing.listener, tracing.draw = listener, None if listener is None else listener.draw
         yield
     finally:
-        tracing.listener = outer
+        tracing.listener, tracing.draw = outer
+
+
+@contextmanager
+def repeating(positions: Sequence[Position]) -> Iterator[None]:
+    """In this block the generators stay as they are, and each use of one gives the next of these positions."""
+    outer, remaining = tracing.draw, iter(positions)
+    try:
+        tracing.draw = lambda *_: next(remaining)
+        yield
+    finally:
+        tracing.draw = outer

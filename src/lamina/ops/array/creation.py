@@ -20,6 +20,7 @@ from lamina.core.errors import ShapeError
 from lamina.core.graphs.schedule import following
 from lamina.core.layout import Shape
 from lamina.core.memory import numpy_views
+from lamina.core.recording.symbols import KINDS
 from lamina.core.spec import intern, number_spec
 from lamina.core.tensor import Number, Operand, Tensor, allocate
 from lamina.ops.array.conversion import to
@@ -56,6 +57,9 @@ def tracked(tensor: Tensor, requires_grad: bool) -> Tensor:
 @placed
 def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, a tensor, anything with `__array__` such as a pandas Series, or nested sequences of those."""
+    if type(data) in KINDS:  # it has another value on each call of a traced function
+        default = dtypes.int64 if isinstance(data, int) else None
+        return tracked(_filled((), data, dtype_or("tensor", dtype, default), device), requires_grad)
     array = as_new_array(data, None if dtype is None else dtypes.checked("tensor", dtype))
     if device is None and isinstance(data, Tensor):
         device = data.device

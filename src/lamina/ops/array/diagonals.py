@@ -85,7 +85,7 @@ def trace(input: Tensor) -> Tensor:
 @method
 def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
     """Overwrite the elements whose indices are all equal. With `wrap`, a tall matrix starts over after a row's gap."""
-    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+    if input.ndim < 2 or (input.ndim > 2 and input.shape[1:] != input.shape[:-1]):
         raise ShapeError(f"fill_diagonal_: expected a matrix or equal sizes, got shape {input._spec.shape}")
     for part in input.split(input.shape[1] + 1) if wrap else [input]:
         while part.ndim > 1:

@@ -12,6 +12,9 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import overwrite
 from lamina.core.errors import ShapeError
+from lamina.core.layout import as_size
+from lamina.core.recording.symbols import IntSymbol
+from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor, Tracer, untraced
 from lamina.ops.array.conversion import to
 from lamina.ops.array.creation import as_tensor
@@ -21,7 +24,8 @@ from lamina.ops.checks import require_values
 from lamina.ops.elementwise.arithmetic import masked_fill
 from lamina.ops.registry import method, op
 
-_BASIC = (int, slice, type(None), type(...))
+_INTEGERS = (int, IntSymbol)
+_BASIC = (*_INTEGERS, slice, type(None), type(...))
 
 
 def _normalized(input: Tensor, item: Any) -> Any:
@@ -40,17 +44,26 @@ def _normalized(input: Tensor, item: Any) -> Any:
     if item.dtype in (dtypes.bool, dtypes.uint8):
         return to(item, input.device).bool()
     is_one_number = not ((values := untraced(item)).ndim or isinstance(values, Tracer) or item.is_meta)
-    return int(values) if is_one_number else to(item, input.device)
+    return int(values) if is_one_number and tracing.listener is None else to(item, input.device)
 
 
 def _range(item: slice, size: int) -> tuple[int, int, int]:
     if item.start is item.stop is item.step is None:
         return 0, size, 1
-    start, stop, step = item.indices(size)
-    if step < 0:
+    # Not by `item.indices`, which would fix the sizes that a trace leaves free.
+    if (step := 1 if item.step is None else as_size(item.step)) <= 0:
         raise ValueError("a slice's step must be greater than zero; use flip to reverse")
-    count = len(range(start, stop, step))
-    return start if count else 0, count, step if count > 1 else 1
+    start = 0 if item.start is None else _bound(item.start, size)
+    stop = size if item.stop is None else _bound(item.stop, size)
+    if stop <= start:
+        return 0, 0, 1
+    count = (stop - start + step - 1) // step
+    return start, count, step if step == 1 or count > 1 else 1
+
+
+def _bound(index: Any, size: int) -> int:
+    index = index if type(index) is int else as_size(index)
+    return max(index + size, 0) if index < 0 else min(index, size)
 
 
 def _items(key: Any) -> Sequence[Any]:
@@ -82,7 +95,7 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
             index.append(None)
         elif item is ...:
             whole, used = len(shape) - used, len(shape)
-        elif type(item) is int:
+        elif type(item) in _INTEGERS:
             index.append(position_in("index", item, dim, shape[dim]))
             dim, dropped = dim + 1, dropped + 1
         elif type(item) is slice:
@@ -115,7 +128,12 @@ def _params(tensors: dict[int, Tensor]) -> dict[str, Any]:
 @method
 def __getitem__(input: Tensor, key: Any) -> Tensor:
     view, tensors = _parse(input, key)
-    return p.take(view, *tensors.values(), **_params(tensors)) if tensors else view
+    if not tensors:
+        return view
+    result = p.take(view, *tensors.values(), **_params(tensors))
+    if tracing.listener is not None and not any(untraced(x).ndim for x in tensors.values()):
+        tracing.listener.note_row(result, view, list(tensors.values()))
+    return result
 
 
 def _write(input: Tensor, key: Any, value: Any, adds: bool) -> None:

@@ -170,12 +170,12 @@ def _write_slices(
     with_self: bool = True,
 ) -> Tensor:
     params, index, source = along_one(name, input, dim, index), with_a_dim(index), with_a_dim(source)
-    shape = layout.replace_at(input._spec.shape, dim := params["at"], len(index))
+    shape = layout.replace_at(input._spec.shape, dim := params["at"], index.shape[0])
     if source._spec.shape != shape:
         raise IndexOutOfRange(f"{name}: expected a source of shape {shape}, got {source._spec.shape}")
     if input.ndim and reduce in (None, "sum"):
         return _written(name, p.put(input, source, index, adds=reduce is not None, out=out, **params), input, out)
-    spread = p.expand(p.reshape(index, shape=(len(index), *[1] * (source.ndim - dim - 1))), shape=shape)
+    spread = p.expand(p.reshape(index, shape=(index.shape[0], *[1] * (source.ndim - dim - 1))), shape=shape)
     return _scatter(name, input, dim, spread, source, out, reduce, with_self)
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from lamina.base.bounded_cache import BoundedCache
 from lamina.core.dispatch import state
-from lamina.core.recording.tracing import active_traces, note_used
+from lamina.core.recording.tracing import active_traces
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 
@@ -28,7 +28,7 @@ def remembered(function: F) -> F:
 
     @wraps(function)
     def view(input: Any, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or state.grad_enabled or state.observer is not None or type(input) is not Tensor:
+        if kwargs or state.grad_enabled or state.observer is not None or active_traces or type(input) is not Tensor:
             return function(input, *args, **kwargs)
         if not _are_integers(map(type, args[0] if len(args) == 1 and isinstance(args[0], tuple) else args)):
             return function(input, *args)
@@ -37,8 +37,6 @@ def remembered(function: F) -> F:
             if result is not input and result._storage is input._storage:
                 _layouts.put(key, result._spec)
             return result
-        if active_traces:
-            note_used(input)
         result = _new(Tensor)
         result._storage = input._storage
         result._counter = input._counter

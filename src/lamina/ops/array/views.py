@@ -101,7 +101,7 @@ def squeeze(
     if more or axis is not None:
         dim = layout.as_shape([dim, *more]) if more else axis
     dims = range(input.ndim) if dim is None else layout.wrap_dims("squeeze", dim, input.ndim)
-    return p.reshape(input, shape=tuple([n for at, n in enumerate(input._spec.shape) if n != 1 or at not in dims]))
+    return p.reshape(input, shape=tuple([n for at, n in enumerate(input._spec.shape) if at not in dims or n != 1]))
 
 
 @view_op

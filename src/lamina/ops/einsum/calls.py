@@ -10,6 +10,7 @@ from typing import Any
 from lamina.base.bounded_cache import BoundedCache
 from lamina.core.autocast import LowPrecisionProduct
 from lamina.core.layout import Shape
+from lamina.core.recording.symbols import has_symbols
 from lamina.core.tensor import Tensor
 from lamina.ops.einsum import paths
 from lamina.ops.einsum.equations import EquationError, Notation, from_sublists, parse
@@ -22,8 +23,8 @@ _EINSUM = LowPrecisionProduct("einsum")
 def _network(name: str, equation: str | Notation, shapes: Sequence[Shape], optimize: Any) -> Network:
     if network := _networks.get((name, equation, optimize, *shapes)):
         return network
-    # A path suits one set of sizes, so a traced size is pinned here.
-    shapes = [tuple(map(operator.index, shape)) for shape in shapes]
+    # A path suits one set of sizes, so a fused body's are pinned here. A dynamic axis keeps the path of its example.
+    shapes = [tuple([n if has_symbols(n) else operator.index(n) for n in shape]) for shape in shapes]
     notation = parse(equation) if isinstance(equation, str) else equation
     return _networks.put((name, equation, optimize, *shapes), Network(name, notation, shapes, optimize))
 

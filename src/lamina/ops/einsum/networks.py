@@ -18,6 +18,7 @@ from lamina.core.errors import OutOfMemoryError
 from lamina.core.graphs.graph import Graph
 from lamina.core.layout import Shape
 from lamina.core.primitives.products import Labels
+from lamina.core.recording.symbols import example_of, has_symbols
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 from lamina.ops.einsum.equations import Notation, Term, resolve
@@ -45,9 +46,10 @@ class Network(Op):
 
     is_composite = True
 
-    def __init__(self, name: str, notation: Notation, shapes: Sequence[Shape], optimize: Any) -> None:
+    def __init__(self, name: str, notation: Notation, given: Sequence[Shape], optimize: Any) -> None:
+        shapes = [tuple(map(example_of, shape)) for shape in given]
         written, output, self.sizes = resolve(notation, shapes)
-        self.name, self.shape = name, self.shape_of(output)
+        self.name, self._is_dynamic = name, has_symbols(tuple(given))
         self._output = tuple([label for label in output if self.sizes[label] != 1])
         squeezed = [tuple([x for x, size in zip(term, shape) if size != 1]) for term, shape in zip(written, shapes)]
         holders = Counter([label for term in (*squeezed, self._output) for label in set(term)])
@@ -66,10 +68,13 @@ class Network(Op):
         for (a, b), count in zip(self.pairs, counts):
             self._peak = max(self._peak, live + count)
             live += count - held[a] - held[b]
-        self._total, self.largest = sum(counts), max(counts, default=prod(self.shape))
+        self._total, self.largest = sum(counts), max(counts, default=prod(self.shape_of(output)))
         self._sums = any(label not in self._output for term in squeezed for label in term)
         summed = [label for term in written for label in set(term) if label not in output]
         self._only_adds = 0 < len(summed) == len(set(summed))  # no two operands share a label that is summed
+        if self._is_dynamic:
+            self.sizes = _symbolic_sizes(written, given, self.sizes)
+        self.shape = self.shape_of(output)
 
     def shape_of(self, term: Sequence[int]) -> Shape:
         return tuple([self.sizes[label] for label in term])
@@ -89,7 +94,7 @@ class Network(Op):
         is_tracked = state.grad_enabled and any(map(edge_of, operands))
         if (needed := self._total if is_tracked else self._peak) >> 20:
             self._check_memory(operands, needed, is_tracked)
-        if is_tracked or len(self.pairs) < 2:
+        if is_tracked or len(self.pairs) < 2 or self._is_dynamic:
             return self.expand(operands, NO_PARAMS)
         return dispatch(self, operands, NO_PARAMS, None)
 
@@ -134,6 +139,12 @@ class Network(Op):
         with unobserved(), Capture(self.name) as capture:
             operands = [capture.placeholder(Spec(spec.dtype, spec.device, spec.shape)) for spec in specs]
             return capture.graph([self.expand(operands, params)]), (), False
+
+
+def _symbolic_sizes(terms: Sequence[Term], shapes: Sequence[Shape], examples: Sequence[int]) -> list[int]:
+    """The size of each label, as the operands have it."""
+    sizes = {label: size for pair in zip(terms, shapes) for label, size in zip(*pair) if example_of(size) != 1}
+    return [sizes.get(label, size) for label, size in enumerate(examples)]
 
 
 def _common_dtype(operands: Sequence[Tensor]) -> dtypes.dtype:

@@ -9,6 +9,7 @@ from lamina.core import primitives as p
 from lamina.core.autocast import in_low_precision
 from lamina.core.dtypes import COMPLEX, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.recording.symbols import as_float
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.views import existing_dim
@@ -158,7 +159,7 @@ def _(result: Tensor, input: Tensor, beta: float, threshold: float, dot: Tensor,
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` is above `threshold`."""
-    return _softplus(input, float(beta), float(threshold))
+    return _softplus(input, as_float(beta), as_float(threshold))
 
 
 @fused
@@ -222,14 +223,14 @@ def _shrink(input: Tensor, limit: float, is_soft: bool) -> Tensor:
 @op
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zero within `lambd` of zero, and `input` elsewhere."""
-    return _shrink(input, float(lambd), False)
+    return _shrink(input, as_float(lambd), False)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Move each element toward zero by `lambd`, but not past it."""
     if not lambd >= 0:
         raise RuntimeError(f"softshrink: lambd must not be negative, got {lambd}")
-    return _shrink(input, float(lambd), True)
+    return _shrink(input, as_float(lambd), True)
 
 
 @fused

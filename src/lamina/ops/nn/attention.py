@@ -12,6 +12,7 @@ from lamina.core import primitives as p
 from lamina.core.autocast import in_low_precision
 from lamina.core.dispatch import state
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.recording.symbols import as_float
 from lamina.core.tensor import Tensor, alias
 from lamina.ops.array.conversion import converted
 from lamina.ops.random.basic import uniform
@@ -131,9 +132,9 @@ def scaled_dot_product_attention(
     operands, leading = _in_four_dimensions(query, key, value, True if attn_mask is None else attn_mask, enable_gqa)
     if (wide := dtypes.widened(dtype)) is not dtype or attn_mask is not None:
         operands = [converted(x, wide) if x is not True and x.dtype.is_floating_point else x for x in operands]
-    operands.append(1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale))
+    operands.append(1 / math.sqrt(query.shape[-1] or 1) if scale is None else as_float(scale))
     if dropout_p:
-        operands += float(dropout_p), *reserve(None, math.prod(operands[0].shape[:3]) * key.shape[-2], key.device)
+        operands += as_float(dropout_p), *reserve(None, math.prod(operands[0].shape[:3]) * key.shape[-2], key.device)
 
     plain = partial(_plain, is_causal=bool(is_causal))
     learns_mask = attn_mask is not None and attn_mask.requires_grad and state.grad_enabled

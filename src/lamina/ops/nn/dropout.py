@@ -6,6 +6,7 @@ import math
 
 from lamina.core import primitives
 from lamina.core.errors import ShapeError
+from lamina.core.recording.symbols import as_float
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.checks import require_floats
@@ -47,7 +48,7 @@ def _drop(
     seed, offset = reserve(None, math.prod(input._spec.shape[:rank]), input.device)
     spread = math.sqrt((1 - p) * (1 + _SATURATION**2 * p)) if is_alpha else 1 - p
     drop, scale = _alpha_dropout if is_alpha else _dropout, 1 / spread if p < 1 else 0.0
-    return drop(input, seed, offset, float(p), scale, rank, out=input if inplace else None)
+    return drop(input, seed, offset, as_float(p), scale, rank, out=input if inplace else None)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -104,7 +104,7 @@ def _sizes_and_steps(input: Tensor, size: Any, scale_factor: Any, recompute: boo
         new = tuple([math.floor(length * factor) for length, factor in zip(old, factors)])
     else:
         new = layout.as_shape(_for_each_dim(input, "size", size))
-    if min(*old, *new) < 1:
+    if any(length < 1 for length in (*old, *new)):
         raise ShapeError(f"interpolate: sizes must be positive, but go from {old} to {new}")
     if size is None and not recompute:
         return [(length, 1 / factor) for length, factor in zip(new, factors)]

@@ -44,7 +44,7 @@ def _joined_masks(
     attn_mask: Tensor | None, padding: Tensor | None, query: Tensor, heads: int, keys: int, extra_keys: int
 ) -> Tensor | None:
     """One mask that broadcasts to (batch, heads, queries, keys + extra_keys)."""
-    queries, batch = len(query), query.shape[1:-1]
+    queries, batch = query.shape[0], query.shape[1:-1]
     mask, padding = (
         additive_mask(attn_mask, "attn_mask", query.dtype),
         additive_mask(padding, "key_padding_mask", query.dtype),
@@ -132,7 +132,10 @@ def multi_head_attention_forward(
     if is_causal and attn_mask is None:
         raise RuntimeError(f"{_NAME}: is_causal is a hint about attn_mask, so it needs one")
     is_causal = bool(is_causal) and key_padding_mask is None and not need_weights
-    keys, extra_keys = len(key) if static_k is None else static_k.shape[1], (bias_k is not None) + bool(add_zero_attn)
+    keys, extra_keys = (
+        key.shape[0] if static_k is None else static_k.shape[1],
+        (bias_k is not None) + bool(add_zero_attn),
+    )
     mask = _joined_masks(None if is_causal else attn_mask, key_padding_mask, query, num_heads, keys, extra_keys)
 
     projected = _projected(query, key, value, separate if use_separate_proj_weight else in_proj_weight, in_proj_bias)

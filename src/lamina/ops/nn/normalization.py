@@ -10,6 +10,7 @@ from lamina.core import primitives as p
 from lamina.core.dispatch import state
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
+from lamina.core.recording.symbols import as_float
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
 from lamina.ops.checks import require_floats
@@ -86,7 +87,7 @@ def layer_norm(
 ) -> Tensor:
     """`(input - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions, of `normalized_shape`."""
     rank = _trailing_rank("layer_norm", input, normalized_shape)
-    return laid_out(_layer_norm(input, weight, bias, float(eps), rank))
+    return laid_out(_layer_norm(input, weight, bias, as_float(eps), rank))
 
 
 @fused(widen=False)
@@ -129,7 +130,7 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardize each sample of `(N, C, ...)` within groups of channels; then scale and shift each channel."""
-    return laid_out(_group_norm(input, weight, bias, float(eps), layout.as_size(num_groups)), input)
+    return laid_out(_group_norm(input, weight, bias, as_float(eps), layout.as_size(num_groups)), input)
 
 
 def _by_channel(input: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
@@ -202,7 +203,7 @@ def batch_norm(
     if (running_mean is None) != (running_var is None):
         raise ValueError("batch_norm: running_mean and running_var must be given together")
     if training:
-        result, *shares = _batch_norm(input, weight, bias, float(eps), float(momentum))
+        result, *shares = _batch_norm(input, weight, bias, as_float(eps), as_float(momentum))
         if running_mean is not None and input._spec.numel:
             for running, share in zip((running_mean, running_var), shares):
                 _decay(running, share, 1.0 - momentum, out=running)
@@ -253,7 +254,7 @@ def instance_norm(
     if running_mean is not None and input._spec.numel:
         for running, statistic in zip((running_mean, running_var), _instance_statistics(input.detach())):
             _decay(running, statistic * momentum, 1.0 - momentum, out=running)
-    return laid_out(_instance_norm(input, weight, bias, float(eps)))
+    return laid_out(_instance_norm(input, weight, bias, as_float(eps)))
 
 
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:

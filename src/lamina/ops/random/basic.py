@@ -16,6 +16,7 @@ from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError
 from lamina.core.graphs.schedule import following
+from lamina.core.recording.symbols import as_float
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
@@ -116,7 +117,9 @@ def uniform_(
         raise TypeError(f"uniform_: unexpected arguments {', '.join(named)}")
     if not a <= b:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
-    return _uniform(blank(input), *reserve(generator, _count_parts(input), input.device), float(a), float(b), out=input)
+    return _uniform(
+        blank(input), *reserve(generator, _count_parts(input), input.device), as_float(a), as_float(b), out=input
+    )
 
 
 def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None, out: Tensor | None = None) -> Tensor:
@@ -128,7 +131,7 @@ def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None,
 @method
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with values from a normal distribution."""
-    return _draw_normal(blank(input), float(mean), float(std), generator, input)
+    return _draw_normal(blank(input), as_float(mean), as_float(std), generator, input)
 
 
 @method
@@ -186,7 +189,7 @@ def normal(
     requires_grad: bool = False,
 ) -> Tensor:
     """Values from normal distributions: of a `size`, or one for each element of tensors `mean` and `std`."""
-    mean, std = (x.detach() if isinstance(x, Tensor) else float(x) for x in (mean, std))
+    mean, std = (x.detach() if isinstance(x, Tensor) else as_float(x) for x in (mean, std))
     if tensors := [x for x in (mean, std) if isinstance(x, Tensor)]:
         size, dtype, device = (
             layout.broadcast("normal", *[x._spec.shape for x in tensors]),

@@ -10,6 +10,7 @@ import operator
 import os
 import struct
 import threading
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -19,6 +20,7 @@ from lamina.core import dtypes
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
 from lamina.core.dispatch import state
+from lamina.core.layout import as_size
 from lamina.core.recording.declarations import advances, does
 from lamina.core.recording.tracing import tracing
 from lamina.core.recording.undo import keep_attribute
@@ -39,6 +41,8 @@ class Generator(PickledByPublicName):
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = resolve(device or "cpu")
         self._seed = self._offset = 0
+        if tracing.draw is not None:  # each call of the traced function would make a new one
+            self._move_to((0, 0))
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream of this seed."""
@@ -57,7 +61,7 @@ class Generator(PickledByPublicName):
 
     def get_state(self) -> Tensor:
         """Sixteen bytes for `set_state`: the seed and the counter."""
-        return tensor([self._seed, self._offset], device="cpu").view(dtypes.uint8)
+        return tensor(self._position(), device="cpu").view(dtypes.uint8)
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Go back to a state that `get_state` gave.
@@ -85,13 +89,11 @@ class Generator(PickledByPublicName):
 
     def get_offset(self) -> int:
         """How many counters have been used."""
-        return self._offset
+        return self._position()[1]
 
     def set_offset(self, offset: int) -> Generator:
         """Go to another place in the present stream."""
-        keep_attribute(self, "_offset")
-        with _lock:
-            self._offset = operator.index(offset) % (1 << 62)
+        self._move_to((self._position()[0], as_size(offset) % (1 << 62)))
         return self
 
     def clone_state(self) -> Generator:
@@ -107,12 +109,16 @@ class Generator(PickledByPublicName):
 
     @does("reads a generator's state")
     def _position(self) -> tuple[int, int]:
+        if tracing.draw is not None:
+            return tracing.draw(self._position)
         with _lock:
             return self._seed, self._offset
 
     @does("seeds a generator")
     def _move_to(self, position: tuple[int, int]) -> tuple[int, int]:
         """Gives the position that it had."""
+        if tracing.draw is not None:
+            return tracing.draw(self._move_to, position)
         keep_attribute(self, "_seed")
         keep_attribute(self, "_offset")
         with _lock:
@@ -133,8 +139,8 @@ default_generator.seed()
 
 def reserve(generator: Generator | None, count: int, device: Device) -> Draw:
     """A seed, and the first of `count` counters that no other draw will use."""
-    if tracing.listener is not None:
-        tracing.listener.refuse_draw()
+    if tracing.draw is not None:
+        return mapped_draw(partial(tracing.draw, partial(reserve, generator, device=device)), count, device)
     advance = (generator or default_generator)._advance
     return advance(count) if state.observer is None else mapped_draw(advance, count, device)
 

@@ -71,11 +71,11 @@ linear(p.complex_part, lambda ct, x, is_imaginary: p.complex(0.0, ct) if is_imag
 
 
 def _batch_expand(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout.Shape) -> Tensor:
-    return primitive(aligned(operands[0], len(shape)), shape=(len(operands[0]), *shape))
+    return primitive(aligned(operands[0], len(shape)), shape=(operands[0].shape[0], *shape))
 
 
 def _batch_pad(primitive: Primitive, operands: list[Tensor], _: Marks, shape: layout.Shape, index: Any) -> Tensor:
-    size = len(operands[0])
+    size = operands[0].shape[0]
     return primitive(*operands, shape=(size, *shape), index=((0, size, 1), *index))
 
 
@@ -83,6 +83,6 @@ batching(along_dim, p.split, p.unbind, p.stack, p.concatenate, p.windows, p.over
 batching(_batch_expand, p.expand)
 batching(_batch_pad, p.pad, p.pad_with_lowest)
 batching(unchanged, p.detach, p.bitcast, p.diagonal, p.view_as_real, p.view_as_complex, p.complex_part)
-batching(lambda op, xs, _, shape: op(*xs, shape=(len(xs[0]), *shape)), p.reshape)
+batching(lambda op, xs, _, shape: op(*xs, shape=(xs[0].shape[0], *shape)), p.reshape)
 batching(lambda op, xs, _, order: op(*xs, order=(0, *shifted(order))), p.permute)
-batching(lambda op, xs, _, index: op(*xs, index=((0, len(xs[0]), 1), *index)), p.slice)
+batching(lambda op, xs, _, index: op(*xs, index=((0, xs[0].shape[0], 1), *index)), p.slice)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 from lamina.autodiff.mutation import Scope, handed_out, value_of
@@ -193,7 +193,7 @@ def _batch_size(paths: Sequence[str], tensors: Sequence[Tensor], dims: Sequence[
     sizes = {path: x.shape[dim] for path, x, dim in zip(paths, tensors, dims) if dim is not None}
     if not sizes:
         raise ValueError("vmap: expected at least one tensor to map over")
-    if len(set(sizes.values())) > 1:
+    if any(a != b for a, b in pairwise(sizes.values())):
         listed = ", ".join(f"{size} in {path}" for path, size in sizes.items())
         raise ValueError(f"vmap: expected all tensors to have the same size in the mapped dimension, got {listed}")
     return next(iter(sizes.values()))
@@ -271,7 +271,7 @@ def vmap(
             return func(*put_together(nest, iter(tensors)), **kwargs)
 
         vmaps, chunks, step = [], [], chunk_size or size or 1
-        for start in range(0, size or 1, step):
+        for start in range(0, size or 1, step) if chunk_size else [0]:
             vmaps.append(Vmap(count := min(step, size - start), randomness, draws))
             parts = [
                 x if dim is None or count == size else x.narrow(dim, start, count) for x, dim in zip(tensors, dims)

@@ -23,6 +23,7 @@ from lamina.core.graphs.graph import Graph, Value
 from lamina.core.hooks import hooks
 from lamina.core.primitives.reductions import Reduction
 from lamina.core.recording.interrupts import handle_apart
+from lamina.core.recording.symbols import example_of
 from lamina.core.spec import Spec, common_device
 
 R = TypeVar("R")
@@ -51,7 +52,7 @@ def _recipe(
     op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: Any, trace: Callable[..., R]
 ) -> tuple[R, list[Any]]:
     """What `trace(capture, placeholders, fuse)` gives for such operands, and the values of its extents."""
-    kinds = [(spec.dtype, spec.device, *[size if size < 2 else 2 for size in spec.shape]) for spec in specs]
+    kinds = [(spec.dtype, spec.device, *[example_of(size) if size < 2 else 2 for size in spec.shape]) for spec in specs]
     key, sizes = (op, needs, *params.items(), *kinds), [size for spec in specs for size in spec.shape if size > 1]
     variants = _recipes.get(key) or []
     for extents, recipe in variants:
@@ -59,7 +60,7 @@ def _recipe(
             return recipe, values
     has_changed = "revision" in params and not params["revision"].is_first
     extents, capture = Extents(), (_Recapture if has_changed else Capture)(op.name)
-    shapes = [tuple([size if size < 2 else extents.free(size) for size in spec.shape]) for spec in specs]
+    shapes = [tuple([n if n < 2 else extents.free(n) for n in map(example_of, spec.shape)]) for spec in specs]
     operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
     limit = resolve(common_device(op.name, specs) or "cpu").backend.fusion_limit
     with intercepted(handle_apart), unobserved(), capture:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from lamina.autodiff.grad_mode import GradMode
@@ -19,8 +19,10 @@ from lamina.base.signals import uninterrupted
 from lamina.core import primitives as p
 from lamina.core.dispatch import state, unobserved
 from lamina.core.opaque import Opaque, Optionals
+from lamina.core.recording.tracing import repeating
 from lamina.core.tensor import Tensor
 from lamina.transforms.func.linearization import is_transforming
+from lamina.transforms.staging.trace_inputs import Draws, Refusal
 from lamina.transforms.staging.trace_recorder import TraceRecorder
 
 # Held while tensors have borrowed histories, and by traced calls while they look at histories.
@@ -57,15 +59,15 @@ def with_histories(tensors: Sequence[Tensor], sources: Sequence[Tensor]) -> Iter
 def _pull_back(
     function: Callable[..., list[Tensor]], wanted: Sequence[bool], closed: Sequence[Callable[[], Any]]
 ) -> Callable[..., Optionals]:
-    """A function from inputs and cotangents to the gradients of the `wanted` inputs and the `closed` tensors."""
+    """A function from a call and its cotangents to the gradients of the `wanted` inputs and the `closed` tensors."""
 
-    def backward(inputs: Sequence[Tensor], cotangents: Optionals) -> Optionals:
+    def backward(inputs: Sequence[Tensor], cotangents: Optionals, numbers: Sequence[Any], draws: Draws) -> Optionals:
         is_connected, held = state.grad_enabled, [reference() for reference in closed]
         with histories_lock, unobserved(), GradMode(True):
             arguments = [_source(x, is_connected) if is_wanted else x for x, is_wanted in zip(inputs, wanted)]
             sources = [x if _is_own_source(x, is_connected) else _source(x, is_connected) for x in held]
-            with with_histories(held, sources):
-                results = function(arguments)
+            with with_histories(held, sources), repeating(list(zip(draws[::2], draws[1::2]))):
+                results = function(arguments, numbers)
         sources = [*[x for x, is_wanted in zip(arguments, wanted) if is_wanted], *sources]
         pairs = [(y, seed) for y, seed in zip(results, cotangents) if seed is not None and y.requires_grad]
         if not pairs:
@@ -77,33 +79,52 @@ def _pull_back(
 
 
 class Gradients:
-    """The backward programs of a `function` from a list of tensors to another. `trace` makes one."""
+    """The backward programs of a `function` from tensors and numbers to tensors. `trace` makes one.
 
-    def __init__(self, name: str, function: Callable[..., list[Tensor]], trace: Callable[..., Any]) -> None:
+    `input_dims` and `result_dims` are the dynamic axes of each tensor.
+    """
+
+    def __init__(
+        self, name: str, function: Callable[..., list[Tensor]], trace: Any, input_dims: Any, result_dims: Any
+    ) -> None:
         self.name, self._function, self._trace = name, function, trace
+        self._input_dims, self._result_dims = input_dims, result_dims
         self._programs: dict[tuple[Any, ...], Any] = {}
 
     def pull_back(
-        self, inputs: Optionals, held: Sequence[Tensor], cotangents: Optionals, wanted: Sequence[bool], check: Any
+        self, arguments: tuple[Any, ...], held: Sequence[Tensor], wanted: Sequence[bool], check: Callable[[], None]
     ) -> Optionals:
-        """A gradient or None for each of the inputs, and of the closed-over tensors in `held`."""
+        """The gradients of the wanted inputs, and of the wanted closed-over tensors in `held`."""
+        inputs, cotangents, _, _ = arguments
         references = [weakref.ref(x) for x, is_wanted in zip(held, wanted[len(inputs) :]) if is_wanted]
         key = (*wanted[: len(inputs)], *[x is None for x in cotangents], *map(id, references))
         with histories_lock:
-            if (program := self._programs.get(key)) is None:
+            known = self._programs.get(key)
+        if known is not None:
+            with suppress(Refusal):  # a backward can depend on a size or a float where the function does not
+                return known(*arguments)
+        with histories_lock:
+            if (program := self._programs.get(key)) is known:
                 check()
                 program = _pull_back(self._function, wanted[: len(inputs)], references)
                 if not is_transforming():
-                    program = self._programs[key] = self._trace(program, (list(inputs), list(cotangents)))
-        gradients = iter(program(list(inputs), list(cotangents)))
-        return [next(gradients) if is_wanted else None for is_wanted in wanted]
+                    dims = [None if x is None else each for x, each in zip(cotangents, self._result_dims)]
+                    program = self._programs[key] = self._trace(program, arguments, {0: self._input_dims, 1: dims})
+                return program(*arguments)
+        return self.pull_back(arguments, held, wanted, check)  # another thread has traced it meanwhile
 
 
 class TracedCall(Opaque):
-    """One call. `run(inputs)` gives its results, and `check` raises unless the function still does what was traced."""
+    """One call. `run(inputs)` gives its results, and `check` raises unless the function still does what was traced.
 
-    def __init__(self, gradients: Gradients, run: Callable[..., list[Tensor]], check: Callable[[], None]) -> None:
+    Backward is given the same `numbers` and `draws`, and so finds the same masks of dropout.
+    """
+
+    def __init__(
+        self, gradients: Gradients, run: Callable[..., list[Tensor]], check: Any, numbers: Sequence[Any], draws: Draws
+    ) -> None:
         self.name, self._gradients, self._run, self._check = gradients.name, gradients, run, check
+        self._numbers, self._draws = list(numbers), draws
 
     def record(
         self, inputs: Sequence[Tensor], held: Sequence[Tensor], roots: Sequence[Tensor], has_gradient: Sequence[bool]
@@ -118,4 +139,6 @@ class TracedCall(Opaque):
         return tuple(self._run(operands[: self._inputs]))
 
     def backward(self, values: Optionals, cotangents: Optionals, wanted: Sequence[bool]) -> Optionals:
-        return self._gradients.pull_back(values[: self._inputs], self._held, cotangents, wanted, self._check)
+        arguments = list(values[: self._inputs]), list(cotangents), self._numbers, self._draws
+        gradients = iter(self._gradients.pull_back(arguments, self._held, wanted, self._check))
+        return [next(gradients) if is_wanted else None for is_wanted in wanted]

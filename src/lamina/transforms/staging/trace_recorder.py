@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,9 +23,11 @@ from lamina.core.dispatch import state, unobserved
 from lamina.core.memory.storage import PendingStorage, Storage, pending_storage
 from lamina.core.plan import Plan
 from lamina.core.recording.interrupts import handle_apart
-from lamina.core.recording.tracing import active_traces, listening, tracing
+from lamina.core.recording.symbols import Symbols, has_symbols
+from lamina.core.recording.tracing import Position, active_traces, listening, tracing
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, Tracer, make_tensor, untraced
+from lamina.transforms.staging.trace_rows import Rows
 
 
 class TraceError(RuntimeError):
@@ -59,6 +61,33 @@ class Location(NamedTuple):
     spec: Spec
 
 
+class Call(NamedTuple):
+    """What a plan on symbolic sizes was made from, besides its op and specs."""
+
+    params: dict[str, Any]
+    # Which operands needed a gradient, if it went on the tape.
+    needs: tuple[bool, ...] | None
+
+
+class Recording(NamedTuple):
+    """One call of a function. With dynamic axes its specs and offsets hold symbols, and its views are steps too."""
+
+    # The inputs', which are the first roots.
+    specs: list[Spec]
+    segment: Segment
+    roots: list[Root]
+    # For each of the segment's arguments: a number, or the number of a root and an offset into it.
+    sources: list[Any]
+    results: list[Location]
+    symbols: Symbols
+    calls: dict[Plan, Call]
+    has_backward: bool
+
+
+def is_symbolic(spec: Spec) -> bool:
+    return has_symbols((spec.shape, spec.strides))
+
+
 def _no_value() -> NoReturn:
     if tracing.listener is not None:
         tracing.listener.refuse_read()
@@ -75,7 +104,9 @@ class TraceRecorder(Recorder):
         self._flush = partial(_no_value)  # an object of its own, since it marks the storages that the steps create
         # By id, the tensors that were an operand or a result, or that another tensor was made from.
         self.used: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._inputs = 0
+        self.symbols, self._rows = Symbols(), Rows()
+        self._calls: dict[Plan, Call] = {}
+        self._inputs, self._has_backward = 0, False
         # Whether a write gave a tensor that existed before a new place on the tape.
         self.tracks_writes = False
         self._root_numbers: dict[Storage, int] = {}
@@ -107,7 +138,8 @@ class TraceRecorder(Recorder):
         if is_created:
             return
         root = self.roots[number]
-        root.touch(x)
+        if not self._calls:  # on symbolic sizes, the recording for each size finds its own spans
+            root.touch(x)
         if number >= self._inputs:
             self.note_history(x._history.base if type(x._history) is ViewHistory else x)
         if is_written:
@@ -129,6 +161,7 @@ class TraceRecorder(Recorder):
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
         if self._steps and (first := self._steps[0][0].schedule.device) is not plan.schedule.device:
             raise TraceError(f"trace: {self.name} computes on {first} and on {plan.schedule.device}; it must use one")
+        self._rows.note_step(plan, operands)
         results = self._record(plan, operands, self._flush)
         for position, x in enumerate(operands):
             if isinstance(x, Tensor):
@@ -140,15 +173,32 @@ class TraceRecorder(Recorder):
 
     def refuse_read(self) -> NoReturn:
         raise TraceError(
-            f"trace: {self.name} reads a tensor's value, as item(), printing, `if`, a mask or a 0-d index does. "
+            f"trace: {self.name} reads a tensor's value, as item(), printing, `if` or a mask does. "
             "A traced function runs no Python on later calls, so it would keep the first value; use lamina.compile"
         )
 
-    def refuse_draw(self) -> NoReturn:
-        raise TraceError(
-            f"trace: {self.name} draws random numbers, and would repeat them on every call. "
-            "Pass them as an input, call eval() on a module with dropout, or use lamina.compile"
-        )
+    def draw(self, effect: Callable[..., Position], *operands: Any) -> Position:
+        return self.symbols.effect(effect, *operands)
+
+    def note_plan(self, plan: Plan, params: dict[str, Any], needs: tuple[bool, ...] | None = None) -> None:
+        if has_symbols(tuple(params.values())) or any(is_symbolic(place.spec) for place in plan.schedule.given):
+            self._calls[plan] = Call(params, needs)
+            plan.has_work = True  # so that a view is recorded, and checked for each size
+
+    def note_backward(self) -> None:
+        self._has_backward = True
+
+    def note_row(self, row: Tensor, table: Tensor, indices: Sequence[Tensor]) -> None:
+        row, table, *indices = tensors = list(map(untraced, (row, table, *indices)))
+        if not any(isinstance(x, Tracer) for x in tensors):  # a fused body writes nothing
+            self._rows.note_row(row, table, indices)
+
+    def check_rows(self, results: Sequence[Tensor]) -> None:
+        if not self._rows.are_like_views(results):
+            raise TraceError(
+                f"trace: {self.name} needs table[i] to be a view, but with a 0-d tensor as i it is a copy in a trace. "
+                "Write with table[i] = ... or table[i, j] = ..., and clone() a row that outlives a write to its table"
+            )
 
     def allocate(self, spec: Spec) -> Tensor:
         with unobserved():
@@ -173,6 +223,7 @@ class TraceRecorder(Recorder):
                     state.executor, state.observer = outer
         finally:
             active_traces.discard(self)
+            self.symbols.is_open = False
             sets_grad = self._undo()
         if sets_grad:
             raise TraceError(
@@ -199,20 +250,20 @@ class TraceRecorder(Recorder):
         self._histories.clear()
         return sets_grad
 
-    def segment(self, outputs: Sequence[Location]) -> Segment:
-        """The steps, for roots that do not overlap."""
-        segment = self._segment(sorted({x.number for x in outputs if x.is_created}))
-        if any(plan.is_backward for plan, *_ in segment.steps):
-            return segment
-        # It only infers, whatever the grad mode.
-        return segment._replace(steps=tuple([(_untracked(plan), *references) for plan, *references in segment.steps]))
-
-    def sources(self) -> list[Any]:
-        """For each argument: a number, or the number of a root and an offset into it."""
-        return [(self._root_numbers[x._storage], x._offset) if isinstance(x, Tensor) else x for x in self._arguments]
+    def finished(self, specs: list[Spec], results: list[Location]) -> Recording:
+        """Its segment is for roots that do not overlap."""
+        segment = self._segment(sorted({x.number for x in results if x.is_created}))
+        has_backward_plans = any(plan.is_backward for plan, *_ in segment.steps)
+        if not has_backward_plans and not self._calls:  # it only infers, whatever the grad mode
+            segment = segment._replace(steps=tuple([(_untracked(plan), *rest) for plan, *rest in segment.steps]))
+        sources = [(self._root_numbers[x._storage], x._offset) if isinstance(x, Tensor) else x for x in self._arguments]
+        has_backward = has_backward_plans or self._has_backward
+        return Recording(specs, segment, self.roots, sources, results, self.symbols, self._calls, has_backward)
 
 
 def _untracked(plan: Plan) -> Plan:
+    if not plan.is_tracked:
+        return plan
     plan = copy.copy(plan)
     plan.is_tracked = False
     return plan

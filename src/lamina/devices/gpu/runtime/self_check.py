@@ -122,13 +122,13 @@ CASES: list[Callable[[_Operands], list[Tensor]]] = [
 @contextmanager
 def _unseen() -> Iterator[None]:
     """A device may be opened under any transform, and inside `compile`, `trace` or `profile`."""
-    saved = state.executor, state.profiler, tracing.listener
+    saved = state.executor, state.profiler, tracing.listener, tracing.draw
     try:
-        state.executor = state.profiler = tracing.listener = None
+        state.executor = state.profiler = tracing.listener = tracing.draw = None
         with unobserved():
             yield
     finally:
-        state.executor, state.profiler, tracing.listener = saved
+        state.executor, state.profiler, tracing.listener, tracing.draw = saved
 
 
 def _agree(ours: Tensor, expected: Tensor) -> bool:

@@ -9,6 +9,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.recording.symbols import as_float
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.ranges import arange
@@ -62,7 +63,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """`max(0, margin - target * (input1 - input2))`, where a target of 1 says that the first should be larger."""
     _require_one_rank("margin_ranking_loss", input1, input2, target)
-    losses = (-target * (input1 - input2) + float(margin)).clamp_min(0)
+    losses = (-target * (input1 - input2) + as_float(margin)).clamp_min(0)
     return reduced(losses, reduction_of("margin_ranking_loss", size_average, reduce, reduction))
 
 
@@ -76,7 +77,7 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """For distances: `input` where the target is 1, and `max(0, margin - input)` where it is -1."""
-    losses = p.where(target != 1, (float(margin) - input).clamp_min(0), 0) + p.where(target != -1, input, 0)
+    losses = p.where(target != 1, (as_float(margin) - input).clamp_min(0), 0) + p.where(target != -1, input, 0)
     return reduced(losses, reduction_of("hinge_embedding_loss", size_average, reduce, reduction))
 
 
@@ -188,7 +189,7 @@ def multi_margin_loss(
         raise ValueError(f"{name}: p must be 1 or 2 and the weight a vector, got p={p}")
     scores = _score_rows(name, input, target)
     rows, count = scores.shape
-    if target.ndim > 1 or target.numel() != rows or (weight is not None and len(weight) != count):
+    if target.ndim > 1 or target.numel() != rows or (weight is not None and weight.shape[0] != count):
         raise ShapeError(
             f"{name} of {input._spec.shape}: expected {rows} targets, and weights for {count} classes if any"
         )

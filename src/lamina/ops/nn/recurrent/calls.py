@@ -22,7 +22,7 @@ def _layers(mode: str, input: Tensor, args: tuple[Any, ...]) -> tuple[Tensor, ..
         layer = partial(KINDS[mode].layer)
     state, count = list(hx) if mode == "LSTM" else [hx], num_layers * (1 + bidirectional)
     each = 2 + 2 * has_biases + (state[0].shape[-1] != state[-1].shape[-1])
-    if len(params) != count * each or any(len(x) != count for x in state):
+    if len(params) != count * each or any(x.shape[0] != count for x in state):
         raise ShapeError(
             f"{mode.lower()}: expected {count * each} weights and states for {count} layers and directions, "
             f"got {len(params)} and {[tuple(x.shape) for x in state]}"
