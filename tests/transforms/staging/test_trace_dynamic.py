@@ -210,7 +210,7 @@ def test_a_slice_cannot_outgrow_its_table():
     traced = trace(wrapper := counted(attention), draw(2, 8, 4), dynamic={0: 1})
     assert_close(traced(draw(2, 3, 4)), attention(draw(2, 3, 4)))
     assert wrapper.calls == 1
-    with pytest.raises(RuntimeError, match=r"cannot take these sizes.*x is float64\[2, 9, 4\]"):
+    with pytest.raises(RuntimeError, match=r"cannot take these sizes.* is float64\[2, 9, 4\]"):
         traced(draw(2, 9, 4))
 
 

@@ -53,8 +53,9 @@ def _range(item: slice, size: int) -> tuple[int, int, int]:
     # Not by `item.indices`, which would fix the sizes that a trace leaves free.
     if (step := 1 if item.step is None else as_size(item.step)) <= 0:
         raise ValueError("a slice's step must be greater than zero; use flip to reverse")
-    start = 0 if item.start is None else _bound(item.start, size)
-    stop = size if item.stop is None else _bound(item.stop, size)
+    start, stop = 0 if item.start is None else item.start, size if item.stop is None else item.stop
+    if not (type(start) is type(stop) is int and start >= 0 and 0 <= stop <= size):
+        start, stop = _bound(start, size), _bound(stop, size)
     if stop <= start:
         return 0, 0, 1
     count = (stop - start + step - 1) // step
@@ -62,8 +63,7 @@ def _range(item: slice, size: int) -> tuple[int, int, int]:
 
 
 def _bound(index: Any, size: int) -> int:
-    index = index if type(index) is int else as_size(index)
-    return max(index + size, 0) if index < 0 else min(index, size)
+    return max(index + size, 0) if (index := as_size(index)) < 0 else min(index, size)
 
 
 def _items(key: Any) -> Sequence[Any]:
