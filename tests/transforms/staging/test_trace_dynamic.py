@@ -49,6 +49,7 @@ FUNCTIONS = {
     "padded": padded,
     "means": lambda x: x.view(x.shape[0] * x.shape[1], -1).mean(0) + x.mean() + x.sum() / x.numel() ** 0.5,
     "positions": lambda x: x[:, -1:] * lamina.arange(x.shape[1], device=x.device)[:, None],
+    "halves": lambda x: lamina.sub(*lamina.cat([x, x * x]).chunk(2)),
     "einsum": lambda x: lamina.einsum("btd,bsd,ed->bte", x, x, TABLE),
     "vmap": lamina.vmap(lambda rows: rows.flatten().softmax(0)),
     "loss": lambda x: F.cross_entropy(x.flatten(0, 1), x.argmin(-1).flatten()),
@@ -204,6 +205,11 @@ def test_sizes_that_are_equal_by_chance():
         return x.new_ones(lamina.broadcast_shapes(x.shape, y.shape))
 
     assert trace(function, draw(3), draw(3), dynamic=0)(draw(1), draw(4)).shape == (4,)
+
+
+def test_an_op_checks_each_size():
+    with pytest.raises(RuntimeError, match="square"):
+        trace(lamina.det, draw(3, 3), dynamic=True)(draw(2, 5))
 
 
 def test_a_slice_cannot_outgrow_its_table():

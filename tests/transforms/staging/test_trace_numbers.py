@@ -55,6 +55,7 @@ def scaled(x: lamina.Tensor, factors: tuple[float, float]):
     [
         lambda x, dt: x * math.sqrt(dt),
         lambda x, dt: x * np.exp(dt),
+        lambda x, dt: x * dt if type(dt) is float else x,
         lambda x, dt: x * (np.float32(3) * dt),
         lambda x, dt: x * float(Fraction(1, 3) * dt),
         lambda x, dt: x * {0.25: 3, 0.5: 4}[dt],

@@ -26,6 +26,8 @@ Values: TypeAlias = dict[int, Any]
 
 # Shape rules, layouts and recipes are worked out again for each size, so what these ask about sizes binds nothing.
 _PLANNING = (f"{LAMINA}.core.", f"{LAMINA}.transforms.staging.recipes")
+# These ask for whoever calls them, which may be an op that checks its arguments.
+_HELPERS = (__name__, f"{LAMINA}.core.primitives.", f"{LAMINA}.core.dtypes")
 # Which of two equal sizes this gives would matter if one of them were 1, and it also serves code that plans nothing.
 _BROADCAST = f"{LAMINA}.core.layout.broadcast"
 _CAPTURE = f"{LAMINA}.compiler.capture."
@@ -197,7 +199,7 @@ def _asker() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         name, package = str(frame.f_globals.get("__name__")), package_of(frame)
-        if name != __name__ and (package == LAMINA or package not in LIBRARIES):
+        if not name.startswith(_HELPERS) and (package == LAMINA or package not in LIBRARIES):
             return f"{name}.{frame.f_code.co_name}"
         frame = frame.f_back
     return ""

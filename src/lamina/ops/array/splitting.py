@@ -40,7 +40,10 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks < 1:
         raise ShapeError(f"chunk: expected at least one chunk, got {chunks}")
     size = input._spec.shape[existing_dim("chunk", input, dim)]
-    return split(input, (size + chunks - 1) // chunks if size else [0] * chunks, dim)
+    step = (size + chunks - 1) // chunks
+    # Listed where there are as many as were asked for, since their number then does not depend on a dynamic size.
+    last = size - step * (chunks - 1)
+    return split(input, [*[step] * (chunks - 1), last] if last > 0 or not size else step, dim)
 
 
 @view_op

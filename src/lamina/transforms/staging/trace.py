@@ -68,7 +68,8 @@ def trace(
     The function may compute with those sizes and with floats, and pass them to ops. If it compares one, a call for
     which the answer differs is refused. If it needs a plain number, as `range`, `len` and `math.sqrt` do, a float is
     fixed at its traced value, and an axis is refused at once. Where one of Lamina's own ops works differently at some
-    sizes, as `squeeze` does at 1, the function is traced again for those.
+    sizes, as `squeeze` does at 1, the function is traced again for those. Those sizes and floats pass `isinstance`, but
+    are not of the very type `int` or `float`.
 
     Tracing computes nothing, so the function cannot read a tensor's value. `mode` is `compile`'s.
 
@@ -232,8 +233,7 @@ class Traced:
     # Calling
 
     def __call__(self, *inputs: Any) -> Any:
-        # A program has forgotten `detach`, `no_grad` and every backward of a user's, and has no symbols of its own.
-        if is_transforming():
+        if is_transforming():  # the program has forgotten `detach`, `no_grad` and every backward of a user's
             self._inputs.matched(inputs)
             return self._function(*inputs)
         if self._rebindings != (rebindings := Tracing.rebindings):
