@@ -44,7 +44,7 @@ def test_a_flood_of_shapes_evicts_no_program(has_backward, monkeypatch):
     @lamina.compile
     def step(x):
         optimizer.zero_grad()
-        loss = lamina.einsum("ij,ik->", model(x)[:, 1:], x)
+        loss = lamina.einsum("ij,ik->", model(x)[:, 1:], lamina.einsum("ij,kj,kl->il", x, x, x))
         if has_backward:
             loss.backward()
             optimizer.step()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lamina.base.bounded_cache import BoundedCache
+from lamina.base.bounded_cache import IdentityCache
 from lamina.core.autocast import LowPrecisionProduct
 from lamina.core.layout import Shape
 from lamina.core.recording.symbols import has_symbols
@@ -16,7 +16,7 @@ from lamina.ops.einsum import paths
 from lamina.ops.einsum.equations import EquationError, Notation, from_sublists, parse
 from lamina.ops.einsum.networks import Network
 
-_networks: BoundedCache[Network] = BoundedCache("einsums", 1024)
+_networks: IdentityCache[Network] = IdentityCache("einsums", 1024)
 _EINSUM = LowPrecisionProduct("einsum")
 
 
