@@ -70,7 +70,8 @@ class Follower:
         if code.trust is Trust.ALWAYS or (self._trusts_lamina and code.package == LAMINA):
             return False
         reach, address = self.reach, interpreter.function_address(frame)
-        is_beneath = code.trust is Trust.BENEATH and address not in reach.known and address not in reach.methods
+        is_reached = address in reach.known or (address in reach.methods and code.package != LAMINA)
+        is_beneath = code.trust is Trust.BENEATH and not is_reached
         if is_beneath and (id(frame.f_back) not in self._frames or code.package == "numpy"):
             return False
         if frame.f_globals is vars(abc):  # its answers are cached, until a class is registered somewhere
@@ -158,7 +159,7 @@ class Follower:
             reach.escape(value)
         if changes:
             advice = "return the value instead, or update a tensor in place"
-            for holder in (x, reach.dict_of(x)):
+            for holder in (x, reach.dicts.get(id(x))):
                 self._note_change(holder, f"assigns `{reach.name_of(x)}.{name}`", advice)
 
     def _on_super_attribute(self, frame: FrameType, words: Any, instruction: Instruction) -> None:

@@ -16,7 +16,7 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -75,7 +75,7 @@ class Reach:
         self.place: tuple[Any, int] = None, 0
         self._natives: dict[int, list[type]] = {}
         self._bases: dict[int, type] = {}
-        self._dicts: dict[int, dict[str, Any]] = {}
+        self.dicts: dict[int, dict[str, Any]] = {}
         self._anchored: set[int] = set()
         self._opened: dict[int, list[Any]] = {}
         self._read: set[tuple[int, Any]] = set()
@@ -174,18 +174,18 @@ class Reach:
 
     def dict_of(self, x: Any) -> dict[str, Any] | None:
         """The attributes of an object, if it is known and has any."""
-        if (found := self._dicts.get(id(x))) is not None or id(x) not in self.known:
+        if (found := self.dicts.get(id(x))) is not None or id(x) not in self.known:
             return found
         natives, name = self.anchor(x), f"vars({self.name_of(x)})"
         if threading.local in natives:
-            found = self._dicts[id(x)] = self.adopt(_own_dict(x), name)
+            found = self.dicts[id(x)] = self.adopt(_own_dict(x), name)
             address = id(found)
             self.guards.test(x, lambda local: id(_own_dict(local)) == address)
         elif type in natives:
-            found = self._dicts[id(x)] = self.know(gc.get_referents(vars(x))[0], name)
+            found = self.dicts[id(x)] = self.know(gc.get_referents(vars(x))[0], name)
         elif type(x).__dictoffset__:
             self._note(x, name)
-            found = self._dicts[id(x)] = self.know(self.guards.instance_dict(x), name)
+            found = self.dicts[id(x)] = self.know(self.guards.instance_dict(x), name)
         return found
 
     def attribute(self, x: Any, name: str, *, is_called: bool = False, after: type | None = None) -> None:
@@ -214,6 +214,9 @@ class Reach:
             self.escape(attributes if type in natives else None)  # a class gives a view of them
         elif type(member) in kinds.FIELDS:
             self._field(x, member, path, is_slot=not any(member.__objclass__ is each for each in natives))
+        elif threading.local in natives:  # by value, so that one replay serves every thread
+            if self._is_new(x, name, path):
+                self._guard_value(x, lambda local: _own_dict(local).get(name, ABSENT), path)
         elif type not in natives and (attributes := self.dict_of(x)) is not None:
             self.item(attributes, name, path)
             if ModuleType in natives and name not in attributes:
@@ -279,6 +282,13 @@ class Reach:
             self.attribute(x, slot.__name__)
             self.escape(self.known.get(interpreter.word(id(x) + slot_offset(slot))))
 
+    def _guard_value(self, x: Any, value_of: Callable[[Any], Any], name: str) -> Any:
+        """For one that only Python can find."""
+        address = id(value := value_of(x))
+        self.guards.kept += [value] if kinds.is_atom(value) else []
+        self.guards.test(x, lambda found: id(value_of(found)) == address)
+        return value if value is ABSENT else self.adopt(value, name)
+
     def _guard_order(self, x: Any, kind: Any) -> list[Any]:
         addresses = [*map(id, contents := [*kind.__iter__(x)])]
         self.guards.kept += filter(kinds.is_atom, contents)
@@ -330,10 +340,8 @@ class Reach:
         elif weakref.ref in natives:
             reached.append(self.know(self.guards.slot(x, interpreter.TARGET_AT), f"{name}()"))
         elif kind is ContextVar:
-            address = id(value := x.get(ABSENT))
-            self.guards.kept += [value] if kinds.is_atom(value) or value is ABSENT else []
-            self.guards.test(x, lambda variable: id(variable.get(ABSENT)) == address)
-            reached += [self.adopt(each, name) for each in (value, *gc.get_referents(x)) if each is not ABSENT]
+            reached.append(self._guard_value(x, lambda variable: variable.get(ABSENT), name))
+            reached += [self.adopt(each, name) for each in gc.get_referents(x)]  # its default
         elif kind is FunctionType and trust_in(x.__globals__) is Trust.ALWAYS:  # a decorator's, which is not followed
             for cell in x.__closure__ or ():
                 if interpreter.word(id(cell) + interpreter.TARGET_AT) and callable(cell.cell_contents):
