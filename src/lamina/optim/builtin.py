@@ -126,7 +126,8 @@ class BuiltinOptimizer(Optimizer):
         for position in positions:
             parameter = parameters[position]
             state = self.state[parameter] if counters or any(keys) else {}
-            cells, key = [], [parameter._spec.dtype, not counters and state.get(keys[0]) is None]
+            dtype, is_new = parameter._spec.dtype, not counters and state.get(keys[0]) is None
+            cells, key = [], [dtype, is_new]
             for name, initial in counters:
                 cells.append(cell := host_number(state, name, initial))
                 key += type(cell), cell.value
@@ -135,7 +136,7 @@ class BuiltinOptimizer(Optimizer):
                 step = 0.0
                 if cells:
                     cells[0].value = step = cells[0].value + 1
-                options += self._options(group, Cohort(step, cells[1:], *same[:2]))
+                options += self._options(group, Cohort(step, cells[1:], dtype, is_new))
                 found = known[same] = len(known), [cell.value for cell in cells]
             for cell, value in zip(cells, found[1]):
                 cell.value = value

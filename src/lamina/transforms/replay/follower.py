@@ -64,7 +64,7 @@ class Follower:
     def begin(self, frame: FrameType) -> bool:
         self.forget(frame)
         if self._awaited is not None:
-            raise Refused("calls a function whose `lru_cache` lacks the result, or has to compare objects", "")
+            raise Refused("calls a function whose `lru_cache` lacks the result, or has to compare objects")
         if (code := self._codes.get(id(frame.f_code))) is None:
             code = self._codes[id(frame.f_code)] = _Code(frame.f_code, package_of(frame), trust_in(frame.f_globals))
         if code.trust is Trust.ALWAYS or (self._trusts_lamina and code.package == LAMINA):
@@ -81,7 +81,7 @@ class Follower:
         if code.instructions is None:
             code = self._codes[id(frame.f_code)] = code._replace(instructions=instructions_of(frame.f_code))
         if code.instructions is None:
-            raise Refused(f"calls `{frame.f_code.co_qualname}`, whose bytecode is of an unknown kind", "")
+            raise Refused(f"calls `{frame.f_code.co_qualname}`, whose bytecode is of an unknown kind")
         self._frames[id(frame)] = code.instructions, interpreter.frame_words(frame)
         return True
 
@@ -95,7 +95,7 @@ class Follower:
                 return
             is_library = trust is not Trust.NEVER or package_of(function) == LAMINA
             if not (self._trusts_lamina or (is_library and function.__closure__ is None)):
-                raise Refused(f"runs `{function.__qualname__}`, a hook or a finalizer that it cannot watch", "")
+                raise Refused(f"runs `{function.__qualname__}`, a hook or a finalizer that it cannot watch")
         reach.function(reach.adopt(function, function.__name__))
 
     def heeds(self, frame: FrameType, offset: int) -> bool:
@@ -135,7 +135,7 @@ class Follower:
     def _on_global(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
         name, namespace = instruction.detail, frame.f_globals
         if type(namespace) is not dict or type(frame.f_builtins) is not dict:
-            raise Refused("has globals that are no plain dict", "")
+            raise Refused("has globals that are no plain dict")
         self.reach.item(namespace, name, name)
         if instruction.changes:
             self._note_change(namespace, f"assigns the global `{name}`")
@@ -165,7 +165,7 @@ class Follower:
     def _on_super_attribute(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
         function, cls, x = _operands(words, instruction)
         if function is not super:
-            raise Refused("has a `super` of its own", "")
+            raise Refused("has a `super` of its own")
         self.reach.attribute(x, instruction.detail, is_called=instruction.is_called, after=cls)
 
     def _on_subscript(self, frame: FrameType, words: Any, instruction: Instruction) -> None:

@@ -51,7 +51,7 @@ _GUARDABLE |= {*_ATOMS, *CONTAINERS, *WRAPPERS, *METHODS, *FIELDS, threading.loc
 _GUARDABLE |= {type(vars(functools._CacheInfo)["hits"]), type(sys.version_info), type(sys.float_info), weakref.ref}
 # A call may make and use these, though one that it finds could be in any state.
 _TEMPORARY = {enumerate, zip, map, filter, reversed, super, types.GeneratorType, re.Match, Token}
-_TEMPORARY |= {type(view()) for kind in ({}, OrderedDict()) for view in (kind.keys, kind.values, kind.items)}
+_TEMPORARY |= {type(getattr(kind(), view)()) for kind in (dict, OrderedDict) for view in ("keys", "values", "items")}
 _TEMPORARY |= {x for x in vars(itertools).values() if isinstance(x, type)}
 _TEMPORARY |= {x for x in vars(builtins).values() if isinstance(x, type) and issubclass(x, BaseException)}
 _USABLE = _GUARDABLE | _TEMPORARY
@@ -70,12 +70,12 @@ _FUNCTIONS += [x for module in (math, operator) for x in vars(module).values() i
 _FUNCTIONS += [
     functools.reduce,
     sys.intern,
-    collections._count_elements,
     bisect.bisect_left,
     bisect.bisect_right,
     np.prod,
     np.isscalar,
 ]
+_FUNCTIONS += [vars(collections)["_count_elements"]]
 _HARMLESS = frozenset(map(id, _FUNCTIONS)) - {id(operator.call)}
 # These change nothing, take no arguments, and seldom give another answer. Each replay asks them again.
 QUERIES = frozenset(map(id, [abc.get_cache_token, os.getpid, sys.getrecursionlimit, threading.get_ident]))

@@ -119,7 +119,7 @@ class Reach:
         if not cls.__flags__ & _IMMUTABLE_CLASS:
             self.guards.alive(cls)
             if not interpreter.class_version(cls):
-                raise Refused(f"uses the class `{cls.__name__}`, which has been changed too often", "")
+                raise Refused(f"uses the class `{cls.__name__}`, which has been changed too often")
             self.guards.word(cls, interpreter.VERSION_AT, interpreter.VERSION_MASK)
             self.natives_of(type(cls))
         for base in cls.__mro__:
@@ -365,7 +365,7 @@ class Reach:
         if (history := self._slot_of(x, Tensor, "_history")) is None:
             return []
         self.guards.word(history, interpreter.TYPE_AT)
-        reached = []
+        reached: list[Any] = []
         if self.know(self._slot_of(history, History, "edge"), name) is not None and edge is not None:
             self.open(edge)
             self.guards.alive(node := edge[0])

@@ -89,7 +89,7 @@ class Rebuilder:
 
     def _key(self, key: Any) -> str:
         if not (kinds.is_constant(key) or isinstance(key, Tensor) or self._script.found(key)):
-            raise Refused(f"returns a dict or a set with a new `{kinds.title(type(key))}` as a key", "")
+            raise Refused(f"returns a dict or a set with a new `{kinds.title(type(key))}` as a key")
         return self.expression(key)
 
     def _mapping(self, entries: Iterable[tuple[Any, Any]]) -> str:
@@ -115,8 +115,8 @@ class Rebuilder:
         if kind is partial:
             return f"{constant(kind)}({self._listed([x.func, *x.args])}**{self._mapping(x.keywords.items())})"
         if kind is FunctionType:
-            parts = self._listed([x.__name__, x.__defaults__, x.__closure__])
-            return f"{constant(kind)}({constant(x.__code__)}, {constant(x.__globals__)}, {parts})"
+            rest = self._listed([x.__name__, x.__defaults__, x.__closure__])
+            return f"{constant(kind)}({constant(x.__code__)}, {constant(x.__globals__)}, {rest})"
         base = self._script.reach.natives_of(kind)[0]
         cls = constant(kind) if package_of(kind) == LAMINA else self.expression(kind)
         if base is tuple:
@@ -187,9 +187,9 @@ class Rebuilder:
 
     def _node(self, node: Node) -> dict[str, str]:
         if node.age < self._first_age:
-            raise Refused("returns a part of a graph that it did not build", "")
+            raise Refused("returns a part of a graph that it did not build")
         if type(node.saved) is list and node.versions != _versions(node.saved):
-            raise Refused("overwrites a tensor that backward needs", "")
+            raise Refused("overwrites a tensor that backward needs")
         self._nodes.append(node)
         return {"age": "", "versions": ""}
 
@@ -212,7 +212,7 @@ def _versions(saved: list[Any]) -> list[int]:
 def _is_shared(x: Any) -> bool:
     """Whether an object that no guard found is Lamina's, or Python's, for good."""
     if (kind := type(x)) is FunctionType:
-        is_published = getattr(sys.modules.get(x.__module__), x.__name__, None) is x and package_of(x) == LAMINA
+        is_published = package_of(x) == LAMINA and getattr(sys.modules.get(x.__module__), x.__name__, None) is x
         return is_published or (x.__closure__ is None and "<" not in x.__code__.co_qualname)
     if kind is weakref.ref:
         return x() is None

@@ -12,7 +12,10 @@ MOVE_OUT = "do that outside the compiled function"
 
 
 class Refused(Exception):
-    """Its arguments are what the call does, and what to change."""
+    """What the call does, and what to change."""
+
+    def __init__(self, reason: str, advice: str = "") -> None:
+        self.reason, self.advice = reason, advice
 
 
 class Line(NamedTuple):

@@ -33,7 +33,14 @@ from lamina.transforms.staging.recording import compile_backward_from
 
 # Python's hooks are the whole process's, so one call is studied at a time. A fork leaves other threads' studies behind.
 _under_way: dict[str, Study] = {}
-on_fork(in_child=lambda: [study.abandon() for study in list(_under_way.values())])
+
+
+def _abandon_studies() -> None:
+    for study in list(_under_way.values()):
+        study.refuse(Refused("was under way when the process forked"))
+
+
+on_fork(in_child=_abandon_studies)
 
 
 def obstacle_to_replay(options: Options) -> str | None:
@@ -69,7 +76,7 @@ class _Recorder(LazyRecorder):
 
     def _relay(self, handler: Any, number: int, frame: Any) -> None:
         if self.study is not None:
-            self.study.refuse(Refused("was interrupted by a signal", ""))
+            self.study.refuse(Refused("was interrupted by a signal"))
         super()._relay(handler, number, frame)
 
 
@@ -116,13 +123,13 @@ class Study:
         if key is None:
             self.refuse(Refused("is given too many Python values", "keep large data in tensors"))
         elif (obstacle := obstacle_to_replay(self._options)) is not None:
-            self.refuse(Refused(obstacle, ""))
+            self.refuse(Refused(obstacle))
         elif _under_way.setdefault("study", self) is not self:
-            self.refuse(Refused("runs while another call is studied", ""))
+            self.refuse(Refused("runs while another call is studied"))
         self._attempt(self._findings.start)
         if self.refusal is None:
             self._events = Events(self._begin, self._step)
-            studying.listener, warnings.warn = self, self._warned  # type: ignore[assignment]
+            studying.listener, warnings.warn = self, self._warned
             self._events.resume()
 
     def _stop(self) -> None:
@@ -135,18 +142,13 @@ class Study:
         if _under_way.get("study") is self:
             del _under_way["study"]
         if is_lost:
-            self.refuse(Refused("switches tracing off", ""))
-
-    def abandon(self) -> None:
-        self.refuse(Refused("was under way when the process forked", ""))
+            self.refuse(Refused("switches tracing off"))
 
     def refuse(self, refused: Refused, line: Line | None = None) -> None:
         """The first reason counts, and the rest of the call is only recorded."""
         if self.refusal is None:
-            is_running = not self.has_returned or self._line is None
-            self.refusal = Refusal(
-                *refused.args, *(line or (users_line(sys._getframe()) if is_running else self._line))
-            )
+            line = line or (self._line if self.has_returned else None) or users_line(sys._getframe())
+            self.refusal = Refusal(refused.reason, refused.advice, *line)
             self._stop()
 
     def _attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
@@ -216,7 +218,7 @@ class Study:
             self._is_quiet = True
             return function(*arguments)
         except BaseException:
-            self.refuse(Refused("has an op that fails", ""))
+            self.refuse(Refused("has an op that fails"))
             raise
         finally:
             self._is_quiet = False
@@ -261,7 +263,7 @@ class Study:
             self._inner = inner = Follower(Reach(), trusts_lamina=True)
             result = method(owner, *arguments, **keywords)
         except BaseException:
-            self.refuse(Refused(f"gets an error from `{method.__qualname__}`", ""))
+            self.refuse(Refused(f"gets an error from `{method.__qualname__}`"))
             raise
         finally:
             self._inner = None
