@@ -1,6 +1,7 @@
 """Models written once for both libraries. `t` is the module `torch` or the module `lamina`."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,9 +34,9 @@ def training_step(t, model, optimizer):
     return step
 
 
-def mlp(t):
-    nn = t.nn
-    return nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 10))
+def mlp(t, sizes=(784, 512, 256, 10)):
+    layers = [layer for pair in pairwise(sizes) for layer in (t.nn.Linear(*pair), t.nn.ReLU())]
+    return t.nn.Sequential(*layers[:-1])
 
 
 def normalized_convolution(t, inputs, outputs, size, stride=1):
@@ -97,7 +98,7 @@ def transformer(t, vocabulary=96, width=192, heads=6, layers=3, context=96):
             self.weight = nn.Parameter(t.zeros(context, width))
 
         def forward(self, x):
-            return x + self.weight
+            return x + self.weight[: x.shape[1]]
 
     body = [nn.Embedding(vocabulary, width), Positions(), *[Block() for _ in range(layers)]]
     return nn.Sequential(*body, nn.LayerNorm(width), nn.Linear(width, vocabulary), nn.Flatten(0, 1))
@@ -113,5 +114,23 @@ def recurrent(t, features=48, width=192):
 
         def forward(self, x):
             return self.head(self.lstm(x)[0][:, -1])
+
+    return Classifier()
+
+
+def written_out_cell(t, features=12, width=40):
+    """As `recurrent`, with a Python loop over the steps."""
+
+    class Classifier(t.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gates, self.head = t.nn.Linear(features + width, 2 * width), t.nn.Linear(width, 10)
+
+        def forward(self, x):
+            state = x.new_zeros(len(x), width)
+            for step in x.unbind(1):
+                gate, candidate = self.gates(t.cat([step, state], 1)).chunk(2, 1)
+                state = state + gate.sigmoid() * (candidate.tanh() - state)
+            return self.head(state)
 
     return Classifier()

@@ -1,7 +1,8 @@
 """Time Lamina, beside PyTorch where that is installed.
 
 A time is the median over rounds in which the sides take turns. A ratio is the time of PyTorch's faster mode over
-Lamina's, so above 1 Lamina is ahead. The sides' results must agree, or the run fails. The last column is Lamina's
+Lamina's, so above 1 Lamina is ahead. The suites that compile also time Lamina's eager mode, and give its time over the
+compiled one. The sides' results must agree, or the run fails. The last column is Lamina's
 arithmetic or memory traffic, whichever limits the case, and its share of the machine's peak.
 """
 
@@ -16,7 +17,7 @@ import numpy as np
 from limits import add_peaks_option, limit_text, nearest_limit, peaks_for
 from report import describe_machine, duration, new_parser, positive, print_row, write_json
 from sides import HAS_TORCH, chosen_sides, take_turns, workers_for
-from suites import SUITES
+from suites import COMPILING, SUITES
 
 TOLERANCE = 1e-3
 
@@ -67,24 +68,26 @@ def check_agreement(name, results):
 def report_case(name, times, limit_for=None):
     """Print a row, and return it for the JSON. The last side is Lamina's."""
     medians = {str(side): median(seconds) for side, seconds in times.items()}
-    *peers, ours = medians.values()
+    ours, peers = [*medians.values()][-1], [medians[str(side)] for side in times if side.library == "torch"]
     ratio = min(peers) / ours if peers else None
+    over_eager = medians["Lamina"] / ours if "Lamina compiled" in medians else None
     limit = limit_for and limit_for(ours)
-    ratios = [f"{ratio:.2f}"] if ratio else []
+    ratios = [f"{each:.2f}" for each in (ratio, over_eager) if each]
     print_row(name, [*map(duration, medians.values()), *ratios, f" {limit_text(limit)}" if limit else ""])
-    return {"seconds": medians, "ratio": ratio, "limit": limit}
+    return {"seconds": medians, "ratio": ratio, "over_eager": over_eager, "limit": limit}
 
 
 def print_heading(suite, sides):
     print()
-    print_row(suite.upper(), [*sides, *["ratio"] * HAS_TORCH, "of the limit" * (suite in SUITES)])
+    ratios = ["ratio"] * HAS_TORCH + ["over eager"] * (suite in COMPILING)
+    print_row(suite.upper(), [*sides, *ratios, "of the limit" * (suite in SUITES)])
 
 
 def run_suite(suite, options, peaks):
     names = [name for name in SUITES[suite] if options.only.lower() in name.lower()]
     if not names:
         return {}
-    sides, rows = chosen_sides([suite == "compiled"], options.torch_compile), {}
+    sides, rows = chosen_sides([False, True] if suite in COMPILING else [False], options.torch_compile), {}
     print_heading(suite, sides)
     with workers_for(sides, options.threads) as workers:
         for name in names:

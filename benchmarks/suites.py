@@ -1,6 +1,7 @@
 """What `run.py` times. A case takes a side, and returns a function of no arguments that gives a tensor."""
 
 from functools import partial
+from itertools import cycle
 
 import networks
 import numpy as np
@@ -30,21 +31,50 @@ def product(rows, depth, columns):
     return op(lambda t, a, b: a @ b, (rows, depth), (depth, columns))
 
 
-def training(network, inputs, labels, optimizer):
+def training(network, inputs, labels, optimizer, form="step"):
+    """The form says what is compiled: the "step", one that keeps a "log" and so cannot be replayed, or the "model"."""
+
     def case(side):
-        t = side.module
+        t, log = side.module, []
         model = networks.draw_weights(t, network(t))
-        step = networks.training_step(t, model, optimizer(t, model.parameters()))
-        return partial(side.wrap(step), inputs(t), integers(t, 10, labels))
+        called = side.wrap(model) if form == "model" else model
+        step = networks.training_step(t, called, optimizer(t, model.parameters()))
+
+        def logging_step(*batch):
+            log[:] = [loss := step(*batch), len(log)]
+            return loss
+
+        run = step if form == "model" else side.wrap(logging_step if form == "log" else step)
+        return partial(run, inputs(t), integers(t, 10, labels))
 
     return case
 
 
-def inference(network, inputs):
+def inference(network, inputs, form="model"):
+    """In the form "log", the function keeps a log and so cannot be replayed."""
+
+    def case(side):
+        t, log = side.module, []
+        model = networks.draw_weights(t, network(t)).eval()
+
+        def logging_call(x):
+            log[:] = [result := model(x), len(log)]
+            return result
+
+        return partial(side.wrap(logging_call if form == "log" else model.forward, trains=False), inputs(t))
+
+    return case
+
+
+def new_sizes(network, **sizes):
+    """Inference on tokens whose batch size and length come back only after 600 calls."""
+
     def case(side):
         t = side.module
-        model = networks.draw_weights(t, network(t)).eval()
-        return partial(side.wrap(model.forward, trains=False), inputs(t))
+        model = side.wrap(networks.draw_weights(t, network(t, **sizes)).eval().forward, trains=False)
+        shapes = [(batch, length) for batch in range(2, 12) for length in range(20, 80)]
+        batches = cycle([integers(t, 96, shape) for shape in np.random.default_rng(0).permutation(shapes).tolist()])
+        return lambda: model(next(batches))[0]
 
     return case
 
@@ -145,6 +175,24 @@ MODELS = {
     ),
 }
 
+TINY_MLP = partial(networks.mlp, sizes=(24, 48, 48, 10))
+TINY_SIZES = {"width": 48, "heads": 3, "layers": 2}
+TINY_TRANSFORMER = partial(networks.transformer, **TINY_SIZES)
+TINY = {
+    "tiny MLP": (TINY_MLP, partial(normal, shape=(24, 24)), 24, adamw),
+    "tiny transformer": (TINY_TRANSFORMER, partial(integers, high=96, shape=(2, 24)), 2 * 24, adamw),
+    "written-out RNN": (networks.written_out_cell, partial(normal, shape=(6, 20, 12)), 6, sgd),
+}
+FORMS = {"step": "step", "model": "model alone", "log": "step that logs"}
+
+SMALL_MODELS = {
+    **{f"{name}, {title}": training(*case, form) for name, case in TINY.items() for form, title in FORMS.items()},
+    "tiny MLP, inference": inference(TINY_MLP, partial(normal, shape=(1, 24))),
+    "tiny MLP, inference that logs": inference(TINY_MLP, partial(normal, shape=(1, 24)), "log"),
+    "tiny transformer, new sizes": new_sizes(networks.transformer, **TINY_SIZES),
+    "transformer, new sizes": new_sizes(networks.transformer),
+}
+
 SUITES = {
     "overhead": OVERHEAD,
     "products": PRODUCTS,
@@ -153,4 +201,6 @@ SUITES = {
     "einsum": EINSUM,
     "eager": MODELS,
     "compiled": MODELS,
+    "small": SMALL_MODELS,
 }
+COMPILING = ("compiled", "small")
