@@ -13,10 +13,13 @@ from lamina.nn import functional as F
 class RandomProgram:
     """Each step looks at shapes alone, and adds a tensor to the pool or writes to one that is there."""
 
-    def __init__(self, seed, device):
+    def __init__(self, seed, device, size=None):
         self.rng, self.device = np.random.default_rng(seed), device
         self.size = self.pick([2, 3, 4, 4, 8, 32])
+        self.size = size or self.size
         x, y, self.weight, self.bias = (self.new(self.size, self.size) for _ in range(4))
+        if size:  # so that the steps are much the same at every size
+            self.rng = np.random.default_rng([seed, 1])
         self.weight.requires_grad_(), self.bias.requires_grad_()
         aliased = self.pick([x, x.T, x[1:], x[0], y[:, 1], x.view(-1)[1 : self.size + 1]])
         self.arguments = [x, y.T if self.chance(0.3) else y, aliased, self.weight, self.bias]
@@ -166,9 +169,9 @@ class RandomProgram:
         self.pool = [x for x in self.pool if self.chance(0.35)]
 
 
-def assert_compiles_rightly(seed, device, **options):
+def assert_compiles_rightly(seed, device, size=None, **options):
     """The kept results and their strides are eager's. After a failed index check, the arguments are."""
-    eager, compiled = programs = RandomProgram(seed, "reference"), RandomProgram(seed, device)
+    eager, compiled = programs = RandomProgram(seed, "reference", size), RandomProgram(seed, device, size)
     finished = []
     for run in (eager, lamina.compile(compiled.__call__, **options)):
         lamina.manual_seed(seed)

@@ -6,6 +6,9 @@ eager code's order is put off until something needs the bytes, and another progr
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from lamina.core import primitives as p
 from lamina.core.graphs.graph import Graph
 from lamina.core.graphs.schedule import Place, Schedule
@@ -15,9 +18,11 @@ from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
 
 
-def natural_specs(graph: Graph, schedule: Schedule, inputs: list[Place], eager: list[Spec]) -> list[Spec]:
+def natural_specs(
+    graph: Graph, sizes: Sequence[Any], schedule: Schedule, inputs: list[Place], eager: list[Spec]
+) -> list[Spec]:
     """For the graph's last results, the layouts that need no copy. The schedule is a spare one."""
-    schedule.lay_out(graph, (), inputs, [])
+    schedule.lay_out(graph, sizes, inputs, [])
     places = schedule.results[len(schedule.results) - len(eager) :]
     return [
         place.spec

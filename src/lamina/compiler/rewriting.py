@@ -34,7 +34,7 @@ class Rewriter(Capture):
 
     def __init__(self) -> None:
         super().__init__("the compiler")
-        self._sizes: dict[str, Value] = {}
+        self._sizes: dict[tuple[str, Any], Value] = {}
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -57,13 +57,13 @@ class Rewriter(Capture):
                 return known[value]
             if value.is_literal:
                 return value.constant
-            size = substitute(value.constant, sizes)
-            return Placeholder(self._sizes.setdefault(repr(size), Value(value.spec, size)))
+            size = substitute(value.constant, sizes) if sizes else value.constant
+            return Placeholder(self._sizes.setdefault((repr(size), size), Value(value.spec, size)))
 
         for node in graph.nodes:
             inputs = [read(value) for value in node.inputs]
             if rule is None or (results := rule(node, *inputs)) is None:
-                results = node.primitive(*inputs, **(node.params_for(sizes) if sizes else node.params))
+                results = node.primitive(*inputs, **node.params_for(sizes))
             known.update(zip(node.outputs, results if node.primitive.has_many_results else [results]))
         return [read(value) for value in graph.outputs]
 

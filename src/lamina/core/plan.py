@@ -51,6 +51,7 @@ class Plan:
         "name",
         "op",
         "operands",
+        "outline",
         "result_specs",
         "results",
         "run",
@@ -60,6 +61,8 @@ class Plan:
 
     # Set when it is first recorded: see `compiler/early_checks.py`.
     early_check: Any
+    # Set when it is first compiled: see `compiler/outline.py`.
+    outline: Any
 
     def __init__(
         self,

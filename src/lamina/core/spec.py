@@ -12,7 +12,7 @@ from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import MixedDevices, ShapeError
-from lamina.core.graphs.extent import example
+from lamina.core.graphs.extent import example, substitute
 from lamina.core.layout import Shape
 from lamina.core.recording.symbols import KINDS
 
@@ -108,6 +108,12 @@ class Spec:
             dense = intern(self.dtype, self.device, self.shape, layout.dense_strides(self.shape, order))
             self._dense = dense is self or dense  # not `self`, which would be a cycle
         return self._dense if isinstance(self._dense, Spec) else self
+
+    def at(self, sizes: Sequence[Any]) -> Spec:
+        """The shared spec of this layout, given the values of its extents."""
+        if self.is_number:
+            return self
+        return intern(self.dtype, self.device, substitute(self.shape, sizes), substitute(self.strides, sizes))
 
     def __repr__(self) -> str:
         return self.dtype.name + ("" if self.is_number else str(list(self.shape)))

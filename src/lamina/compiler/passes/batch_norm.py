@@ -58,4 +58,5 @@ def fold_batch_norm(graph: Graph, context: Context) -> Graph:
         folded = p.convolution(image, p.frozen(scaled), **convolution.params)
         return assemble(folded, None if shift is None else p.mul(shift, term))
 
-    return rewriter.rewrite(graph, rule) if context.fixed else graph
+    has_convolutions = any(node.primitive is p.convolution for node in graph.nodes)
+    return rewriter.rewrite(graph, rule) if context.fixed and has_convolutions else graph

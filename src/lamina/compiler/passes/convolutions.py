@@ -17,6 +17,7 @@ from lamina.compiler.passes.layouts import CONVOLUTIONS, MANY_CHANNELS
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.graphs.extent import decided
 from lamina.core.graphs.graph import Graph, Node
 from lamina.core.layout import Shape
 from lamina.core.primitives.products import Sliding
@@ -46,6 +47,9 @@ class _Shape(NamedTuple):
         tiles = self.batch * math.prod([-(-size // choice) for size in self.size])
         per_pair = max(tiles, _FIXED_FILTER_COST) + 2 if self.has_fixed_filters else tiles + _FILTER_COST
         return (choice + 2) ** 2 * (per_pair * pairs + _TILE_COST * tiles * (self.inputs + self.outputs))
+
+    def cheapest(self, *choices: int) -> int:
+        return min(choices, key=self.cost)
 
 
 def _padded(x: Any, padding: Sequence[tuple[int, int]]) -> Any:
@@ -80,7 +84,7 @@ def _direct(windows: Any, filters: Any) -> Any:
     """A multiplication and a sum, which the fuser makes one loop nest."""
     rank = filters.ndim - 2
     spread = p.reshape(filters, shape=(*filters.shape[:2], *[1] * rank, *filters.shape[2:]))
-    windows = p.reshape(windows, shape=(len(windows), 1, *windows.shape[1:]))
+    windows = p.reshape(windows, shape=(windows.shape[0], 1, *windows.shape[1:]))
     total = p.sum(p.mul(windows, spread), axes=(2, *range(3 + rank, 3 + 2 * rank)))
     return p.reshape(total, shape=(*total.shape[:2], *total.shape[3 : 3 + rank]))
 
@@ -148,9 +152,9 @@ def choose_convolutions(graph: Graph, context: Context, optimize: tuning.Optimiz
         is_plain = shape.taps == (3, 3) and max(*sliding.stride, *sliding.dilation, sliding.groups) == 1
         if is_plain and sliding.is_layer and a.dtype is dtypes.float32 and context.device.backend.fusion_limit:
             choices = [*choices, *winograd.TRANSFORMS]
-        choices = sorted(choices, key=shape.cost)
         if not context.options.autotunes:
-            return build(a, b, choices[0])
+            return build(a, b, decided(_Shape.cheapest, shape, *choices))
+        choices = sorted(choices, key=shape.cost)
         plausible = [choice for choice in choices if shape.cost(choice) <= 10 * shape.cost(choices[0])]
         fastest = tuning.fastest(context, optimize, (shape, sliding), build, [a, b], plausible, shape.has_fixed_filters)
         return build(a, b, fastest)
@@ -174,4 +178,4 @@ def choose_convolutions(graph: Graph, context: Context, optimize: tuning.Optimiz
         can_be_direct = sliding.groups == 1 and result.dtype.itemsize > 2
         return best(build, a, b, shape, sliding, [PRODUCT, DIRECT] if can_be_direct else [PRODUCT])
 
-    return rewriter.rewrite(graph, rule)
+    return rewriter.rewrite(graph, rule) if any(node.primitive in CONVOLUTIONS for node in graph.nodes) else graph

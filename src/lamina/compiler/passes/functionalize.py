@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lamina.compiler.capture import Placeholder
+from lamina.compiler.outline import SizedSegment
 from lamina.compiler.passes.layers import find_layers
 from lamina.compiler.passes.layouts import CONVOLUTIONS
 from lamina.compiler.rewriting import Rewriter
@@ -21,7 +22,7 @@ from lamina.core.graphs.schedule import Place
 from lamina.core.primitives.custom import CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL
 from lamina.core.primitives.host import HostPrimitive
-from lamina.core.spec import Spec, intern
+from lamina.core.spec import Spec
 
 
 class Functional(NamedTuple):
@@ -51,10 +52,20 @@ def fails_by_integers(node: Node) -> bool:
     return node.primitive in (p.take, p.put, p.scatter_extreme) or (node.primitive in CAN_FAIL and is_integral)
 
 
+def _row_major(dtype: dtypes.dtype, device: Any, shape: layout.Shape) -> Spec:
+    """Not interned, since a size may be an extent."""
+    return Spec(dtype, device, shape, layout.dense_strides(shape))
+
+
+def _layout(spec: Spec) -> tuple[Any, ...]:
+    """The rank comes first, so that comparing these guards no sizes that have nothing to do with each other."""
+    return spec.dtype, len(spec.shape), spec.shape, spec.strides
+
+
 def _compact(spec: Spec) -> Spec:
     """Without the repeats that strides of zero make."""
     shape = tuple([size if stride or not size else 1 for size, stride in zip(spec.shape, spec.strides)])
-    return spec if shape == spec.shape else intern(spec.dtype, spec.device, shape, spec.strides)
+    return spec if shape == spec.shape else Spec(spec.dtype, spec.device, shape, spec.strides)
 
 
 def _dense_order(spec: Spec) -> tuple[int, ...] | None:
@@ -86,9 +97,7 @@ class _Memory:
     spec: Spec
 
     def _is_whole(self, offset: int, spec: Spec) -> bool:
-        return offset == self.offset and all(
-            getattr(spec, name) == getattr(self.spec, name) for name in ("dtype", "shape", "strides")
-        )
+        return offset == self.offset and _layout(spec) == _layout(self.spec)
 
     def _is_covered(self, offset: int, spec: Spec) -> bool:
         fits = offset == self.offset and spec.dtype is self.spec.dtype and spec.numel == self.spec.numel
@@ -108,8 +117,9 @@ class _Memory:
         """0 if a view is all the real parts of a complex value, and 1 if it is all the imaginary ones."""
         own, (part, rest) = self.spec, divmod(offset - self.offset, spec.dtype.itemsize)
         is_half = own.dtype.is_complex and spec.dtype is dtypes.real_of(own.dtype) and part in (0, 1) and not rest
-        lines_up = spec.shape == own.shape and spec.strides == tuple([2 * stride for stride in own.strides])
-        return part if is_half and lines_up else None
+        if not is_half or spec.shape != own.shape:
+            return None
+        return part if spec.strides == tuple([2 * stride for stride in own.strides]) else None
 
     def read(self, offset: int, full: Spec) -> Any:
         spec = _compact(full)
@@ -143,37 +153,39 @@ class _Memory:
         self.value = p.permute(whole, order=layout.inverse_permutation(_dense_order(self.spec) or ()))
 
 
-def _covering(windows: set[tuple[int, Spec]]) -> tuple[int, Spec]:
+def _covering(windows: list[tuple[int, Spec]]) -> tuple[int, Spec]:
     """One layout that holds all these views of a storage: one of them if possible, and else a flat one."""
-    spans = {
-        (offset, spec): [offset + bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides)]
+    if all(offset == windows[0][0] and _layout(spec) == _layout(windows[0][1]) for offset, spec in windows):
+        return windows[0]
+    spans = [
+        [offset + bound * spec.dtype.itemsize for bound in layout.span(spec.shape, spec.strides)]
         for offset, spec in windows
-    }
-    low, high = min(span[0] for span in spans.values()), max(span[1] for span in spans.values())
-    for (offset, spec), span in sorted(spans.items(), key=lambda item: (item[0][1].shape, item[0][1].strides)):
-        if len(spans) == 1 or (span == [low, high] and _dense_order(spec) is not None):
-            return offset, spec
+    ]
+    low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+    if whole := [x for x, span in zip(windows, spans) if span == [low, high] and _dense_order(x[1]) is not None]:
+        return min(whole, key=lambda window: (window[1].shape, window[1].strides))
     kinds = {spec.dtype for _, spec in windows}
     dtype = kinds.pop() if len(kinds) == 1 else dtypes.uint8
-    return low, intern(dtype, spec.device, ((high - low) // dtype.itemsize,))
+    return low, _row_major(dtype, windows[0][1].device, ((high - low) // dtype.itemsize,))
 
 
 class _Functionalizer:
-    def __init__(self, segment: Segment) -> None:
+    def __init__(self, segment: Segment | SizedSegment) -> None:
         self.rewriter = Rewriter()
         self.layers = find_layers(segment)
         self.inputs: list[Place] = []
         self.created: dict[int, _Memory] = {}
-        self.unwritten: dict[tuple[int, Spec], Placeholder] = {}
+        self.unwritten: dict[tuple[Any, ...], Placeholder] = {}
         # Each written storage is one input. For each argument on it: its memory, and the argument's offset there.
         self.written: dict[int, tuple[_Memory, int]] = {}
         self.originals: list[tuple[_Memory, int, Spec]] = []
-        specs: dict[Reference, set[Spec]] = {}
+        specs: dict[Reference, dict[Any, Spec]] = {}
         for _, operands, _ in segment.walk():
             for reference, spec in operands:
-                specs.setdefault(reference, set()).update([spec] if spec.numel else [])
+                if type(reference) is int:
+                    specs.setdefault(reference, {}).update({_layout(spec): spec} if spec.numel else {})
         for group in segment.written:
-            if windows := {(offset, spec) for argument, offset in group for spec in specs[argument]}:
+            if windows := [(offset, spec) for argument, offset in group for spec in specs[argument].values()]:
                 offset, spec = _covering(windows)
                 memory = _Memory(self._input(Place(group[0][0], offset, spec)), offset, spec)
                 self.written |= {argument: (memory, offset) for argument, offset in group}
@@ -192,9 +204,9 @@ class _Functionalizer:
         if isinstance(reference, tuple) or reference in self.written:
             memory, offset = self._memory(reference)
             return memory.read(offset, spec)
-        if (reference, spec) not in self.unwritten:
-            self.unwritten[reference, spec] = self._input(Place(reference, 0, spec))
-        return self.unwritten[reference, spec]
+        if (key := (reference, *_layout(spec))) not in self.unwritten:
+            self.unwritten[key] = self._input(Place(reference, 0, spec))
+        return self.unwritten[key]
 
     def step(self, index: int, plan: Any, operands: list[tuple[Reference, Spec]], first: int) -> None:
         def mark_layer(node: Node, *inputs: Any) -> Any:
@@ -232,7 +244,7 @@ def _as_tensor(x: Any, spec: Spec) -> Any:
     return p.fill(x, dtype=spec.dtype, shape=spec.shape, device=spec.device) if x._spec.is_number else x
 
 
-def functionalize(segment: Segment) -> Functional:
+def functionalize(segment: Segment | SizedSegment) -> Functional:
     it = _Functionalizer(segment)
     with it.rewriter.writing():
         for index, step in enumerate(segment.walk()):
@@ -245,5 +257,5 @@ def functionalize(segment: Segment) -> Functional:
     for value, node in it.rewriter.producers.items():
         if node.outputs[0] not in needed and can_fail(node) and not value.spec.is_number:
             outputs.append(Placeholder(value))
-            created.append(intern(value.spec.dtype, value.spec.device, value.spec.shape))
+            created.append(_row_major(value.spec.dtype, value.spec.device, value.spec.shape))
     return Functional(it.rewriter.graph(outputs), it.inputs, list(range(len(it.originals))), created)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from lamina.compiler.outline import SizedSegment
 from lamina.compiler.segment import Reference, Segment
 from lamina.core.plan import Plan
 from lamina.core.spec import Spec
@@ -61,7 +62,7 @@ def _storage(reference: Reference) -> int | None:
     return reference[0] if isinstance(reference, tuple) else None
 
 
-def _steps(segment: Segment) -> Iterable[_Step]:
+def _steps(segment: Segment | SizedSegment) -> Iterable[_Step]:
     for plan, operands, first in segment.walk():
         start, fresh = len(plan.operands), [(first + n, spec) for n, (spec, _) in enumerate(plan.fresh)]
         reads = [_storage(x) for x, _ in operands[:start]]
@@ -104,8 +105,8 @@ def _by_cotangent(steps: list[_Step]) -> set[int]:
     return found
 
 
-def find_layers(segment: Segment) -> Layers:
-    if not any(plan.op and plan.op.name in _CONVOLUTIONS for plan, *_ in segment.steps):
+def find_layers(segment: Segment | SizedSegment) -> Layers:
+    if not any(plan.op and plan.op.name in _CONVOLUTIONS for plan, _, _ in segment.walk()):
         return Layers(set(), set())
     steps = list(_steps(segment))
     by_image, by_cotangent = _by_image(steps, segment.live), _by_cotangent(steps)

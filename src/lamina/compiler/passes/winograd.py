@@ -11,9 +11,12 @@ and the program is run again op by op. A GPU cannot be waited for; there the cal
 from __future__ import annotations
 
 from functools import reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from lamina.core import primitives as p
+from lamina.core.graphs.extent import decided
+from lamina.core.layout import Shape
 from lamina.core.primitives.compiled import Matrix
 
 
@@ -78,16 +81,25 @@ def transformed_filters(filters: Any, tile: int, *, is_turned: bool) -> Any:
     return p.permute(transformed, order=(1, 2, 0, 3) if is_turned else (1, 2, 3, 0))
 
 
-def _in_slices(padded: Any, outputs: int, tile: int) -> list[tuple[int, int, int]]:
-    """Ranges of the batch whose transformed tiles stay in the last cache from one step to the next.
+def _count_slices(shape: Shape, outputs: int, tile: int) -> int:
+    """Enough that the transformed tiles of each stay in the last cache from one step to the next.
 
-    Each goes through all the transformed filters, so it is not made smaller than twice those.
+    Each goes through all the transformed filters, so it is not made smaller than twice those. The batch size is rounded
+    down to one of two in each doubling, so that near sizes share a template.
     """
-    batch, inputs, height, width = padded.shape
+    batch, inputs, height, width = shape
+    batch -= batch % (1 << max(batch.bit_length() - 2, 0))
     per_image = 4 * height * width * (inputs + outputs) * (tile + 2) ** 2 // tile**2
     most = max(_SLICE_BYTES, 2 * 4 * inputs * outputs * (tile + 2) ** 2)
     step = -(-batch // -(-batch * per_image // most))
-    return [(start, min(step, batch - start), 1) for start in range(0, batch, step)]
+    return -(-batch // step)
+
+
+def _in_slices(padded: Any, outputs: int, tile: int) -> list[tuple[int, int, int]]:
+    """Even ranges of the batch."""
+    batch, count = padded.shape[0], decided(_count_slices, padded.shape, outputs, tile)
+    bounds = [0, *[number * batch // count for number in range(1, count)], batch]
+    return [(start, end - start, 1) for start, end in pairwise(bounds)]
 
 
 def _images(x: Any, images: tuple[int, int, int]) -> Any:

@@ -12,19 +12,29 @@ from typing import Any
 
 
 class Extents:
-    """Every extent of one trace, and the guards on them."""
+    """Every extent of one trace, and the guards on them.
 
-    def __init__(self) -> None:
-        self._count = 0
-        self._formulas: list[tuple[Callable[[Any, Any], Any], Any, Any]] = []
+    Sizes that are equal by chance do not count as one in a set or by `identity`, unless the trace `is_exact`. It then
+    takes the steps that it would take on numbers, and serves fewer sizes.
+    """
+
+    def __init__(self, *, is_exact: bool = False) -> None:
+        self.is_exact, self._count = is_exact, 0
+        # A function and its two operands, or for `decide`: None, a function and its arguments.
+        self._formulas: list[tuple[Callable[[Any, Any], Any] | None, Any, Any]] = []
         self._known: dict[tuple[Any, ...], Extent] = {}
         self._guards: dict[int, Any] = {}
 
     def free(self, example: int) -> Extent:
         """The next input size. Sizes 0 and 1 behave differently, so they are never free."""
-        assert example > 1 and not self._formulas
+        assert example > 1
+        return self.any(example, is_free=True)
+
+    def any(self, example: Any, *, is_free: bool = False) -> Extent:
+        """The next input. Unless it `is_free`, it may be any number."""
+        assert not self._formulas
         self._count += 1
-        return Extent(self, self._count - 1, example, is_free=True)
+        return Extent(self, self._count - 1, example, is_free)
 
     def derive(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Extent:
         key = (function, *(x.number if isinstance(x, Extent) else (type(x), x) for x in (a, b)))
@@ -37,12 +47,18 @@ class Extents:
         self._guards[extent.number] = extent.example
         return extent.example
 
+    def decide(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        answer = function(*_replaced(arguments, example))
+        self._guards[self._count + len(self._formulas)] = answer
+        self._formulas.append((None, function, arguments))
+        return answer
+
     def evaluate(self, sizes: Sequence[int]) -> list[Any] | None:
         """The value of each extent given the free ones, or None if a guard fails."""
         values, guards = list(sizes), self._guards
         for number, (function, a, b) in enumerate(self._formulas, len(values)):
             a, b = values[a.number] if type(a) is Extent else a, values[b.number] if type(b) is Extent else b
-            values.append(value := function(a, b))
+            values.append(value := a(*substitute(b, values)) if function is None else function(a, b))
             if guards.get(number, value) != value:  # in order, since a later formula may divide by this
                 return None
         return values
@@ -63,7 +79,8 @@ def _comparison(function: Callable[[Any, Any], bool]) -> Any:
     def method(self: Extent, other: Any) -> Any:
         if not isinstance(other, Extent | int | float):
             return NotImplemented
-        if identity(self) == identity(other) or (self.is_free and type(other) is int and other < 2):
+        is_same = isinstance(other, Extent) and representative(self) is representative(other)
+        if is_same or (self.is_free and type(other) is int and other < 2):
             return function(self.example, example(other))
         if function in (operator.eq, operator.ne) and isinstance(other, Extent) and self.example == other.example:
             representative(other).equal_to = representative(self)
@@ -92,7 +109,18 @@ class Extent:
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> int:
+        return hash(self.example) if self.table.is_exact else object.__hash__(self)
+
+    def __divmod__(self, other: Any) -> tuple[Extent, Extent]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Extent, Extent]:
+        return other // self, other % self
+
+    def __abs__(self) -> Extent:
+        return -self if self < 0 else self
 
     def __neg__(self) -> Extent:
         return 0 - self
@@ -125,8 +153,25 @@ def representative(extent: Extent) -> Extent:
 
 
 def identity(size: Any) -> Any:
-    """Equal for two sizes if guards already hold them equal. Comparing these adds no guard."""
-    return ("extent", representative(size).number) if isinstance(size, Extent) else size
+    """Equal for two sizes if guards already hold them equal. Comparing these adds no guard, but in an exact trace."""
+    return ("extent", representative(size).number) if isinstance(size, Extent) and not size.table.is_exact else size
+
+
+def decided(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The function's answer for sizes, or nested tuples of them. Only that is guarded, and not how it was found."""
+    extents: list[Extent] = []
+    _replaced(arguments, extents.append)
+    return extents[0].table.decide(function, arguments) if extents else function(*arguments)
+
+
+def _replaced(static: Any, replacement: Callable[[Extent], Any]) -> Any:
+    if type(static) is Extent:
+        return replacement(static)
+    return _like(static, [_replaced(x, replacement) for x in static]) if isinstance(static, tuple) else static
+
+
+def _like(original: Any, items: list[Any]) -> Any:
+    return original._make(items) if hasattr(original, "_fields") else tuple(items)
 
 
 def has_extents(static: Any) -> bool:
@@ -137,9 +182,9 @@ def substitute(static: Any, values: Sequence[Any]) -> Any:
     """Replace the extents in a number or in nested tuples."""
     if type(static) is Extent:
         return values[static.number]
-    if not isinstance(static, tuple) or hasattr(static, "_fields"):
+    if not isinstance(static, tuple):
         return static
     items = []
     for x in static:
         items.append(values[x.number] if type(x) is Extent else x if type(x) is int else substitute(x, values))
-    return tuple(items)
+    return tuple(items) if type(static) is tuple else _like(static, items)

@@ -52,7 +52,9 @@ class Node:
     _sized: list[str] | None = field(default=None, init=False)
 
     def params_for(self, sizes: Sequence[Any]) -> dict[str, Any]:
-        """The params, with the values of their extents."""
+        """The params, with the values of their extents. Without `sizes`, they are left as they are."""
+        if not sizes:
+            return self.params
         if self._sized is None:
             self._sized = [name for name, param in self.params.items() if has_extents(param)]
         params = self.params.copy()

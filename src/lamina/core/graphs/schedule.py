@@ -38,6 +38,10 @@ class Place(NamedTuple):
             self[:2] == other[:2] and self.buffer >= 0 and a.dtype is b.dtype and a.shape == b.shape and a.lies_like(b)
         )
 
+    def at(self, sizes: Sequence[Any]) -> Place:
+        """This place, given the values of its extents."""
+        return Place(self.buffer, substitute(self.offset, sizes), self.spec.at(sizes), self.constant)
+
     def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Place:
         """Another view of this memory, `skip` elements further on."""
         spec = Spec(self.spec.dtype, self.spec.device, tuple(shape), tuple(strides))
@@ -96,13 +100,13 @@ class Schedule:
         places = dict(zip(graph.inputs, operands, strict=True))
         wanted = dict(zip(graph.outputs, destinations))
         if self.keeps_order:
-            self._add_wishes(graph, wanted)
+            self._add_wishes(graph, sizes, wanted)
 
         def find(values: Sequence[Value]) -> list[Place]:
             return [places.get(x) or Place(CONSTANT, 0, x.spec, substitute(x.constant, sizes)) for x in values]
 
         for node in graph.nodes:
-            params = node.params_for(sizes) if sizes else node.params
+            params = node.params_for(sizes)
             shapes = [substitute(value.spec.shape, sizes) if sizes else value.spec.shape for value in node.outputs]
             places.update(zip(node.outputs, self._place(node, find(node.inputs), params, shapes, wanted)))
         self.results, returned = find(graph.outputs), dict[int, None]()
@@ -115,15 +119,14 @@ class Schedule:
                 returned[result.buffer] = None
         self.returned = list(returned)
 
-    def _add_wishes(self, graph: Graph, wanted: dict[Value, Place]) -> None:
+    def _add_wishes(self, graph: Graph, sizes: Sequence[Any], wanted: dict[Value, Place]) -> None:
         """Have values computed where they would be copied to."""
         for node in reversed(graph.nodes):
             if node.hints and node.hints.encloses:
-                wanted |= self._enclosure(node)
-            elif node.primitive.is_reshape:
-                place, shape = wanted.get(node.outputs[0]), node.inputs[0].spec.shape
-                if place and place.spec.is_contiguous:
-                    wanted.setdefault(node.inputs[0], place.restrided(shape, layout.dense_strides(shape)))
+                wanted |= self._enclosure(node, sizes)
+            elif node.primitive.is_reshape and (place := wanted.get(node.outputs[0])) and place.spec.is_contiguous:
+                shape = substitute(node.inputs[0].spec.shape, sizes)
+                wanted.setdefault(node.inputs[0], place.restrided(shape, layout.dense_strides(shape)))
 
     def _in_own_order(self, source: Place, view: Primitive, params: dict[str, Any]) -> Place | None:
         """Room for a copy that only closes the gaps, if layouts are free and the view can be taken of that."""
@@ -131,19 +134,20 @@ class Schedule:
         is_enough = self.keeps_order and not dense.is_number and view.view_rule and view.view_rule(dense, **params)
         return self.create(dense) if is_enough else None
 
-    def _enclosure(self, node: Node) -> dict[Value, Place]:
+    def _enclosure(self, node: Node, sizes: Sequence[Any]) -> dict[Value, Place]:
         """Places for a node's result, and inside it for its operands."""
         (outer,), hints = node.outputs, node.hints or _NO_HINTS
-        strides = layout.dense_strides(outer.spec.shape, hints.order)
-        place = self.create(intern(outer.spec.dtype, self.device, outer.spec.shape, strides))
+        whole, params = substitute(outer.spec.shape, sizes), node.params_for(sizes)
+        strides = layout.dense_strides(whole, hints.order)
+        place = self.create(intern(outer.spec.dtype, self.device, whole, strides))
         places, skip = {outer: place}, 0
         for inner in node.inputs:
-            shape = inner.spec.shape
-            if "index" in node.params:
-                skip = sum([part[0] * stride for part, stride in zip(node.params["index"], strides)])
+            shape = substitute(inner.spec.shape, sizes)
+            if "index" in params:
+                skip = sum([part[0] * stride for part, stride in zip(params["index"], strides)])
                 places[inner] = place.restrided(shape, strides, skip)
             else:
-                dim, is_stacked = node.params["dim"], len(shape) < len(strides)
+                dim, is_stacked = params["dim"], len(shape) < len(strides)
                 places[inner] = place.restrided(shape, layout.replace_at(strides, dim) if is_stacked else strides, skip)
                 skip += strides[dim] * (1 if is_stacked else shape[dim])
         return places
