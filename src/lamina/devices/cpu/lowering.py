@@ -21,7 +21,11 @@ from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.elementwise import loops
 from lamina.devices.cpu.products import contraction, convolution, packed_weights, quantized_matmul, winograd
 from lamina.devices.cpu.runtime.program import CpuProgram
+from lamina.devices.cpu.runtime.repeats import RepeatingProgram
 from lamina.devices.cpu.small_linalg import batches
+
+# Among fewer calls than this, looking for repeats takes longer than it saves.
+_MANY_CALLS = 8
 
 
 def _lower_contract(program: CpuProgram, call: Call) -> None:
@@ -74,7 +78,7 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
 
 
 def lower(schedule: Schedule) -> CpuProgram:
-    program = CpuProgram(schedule, loops.run_region)
+    program = (RepeatingProgram if len(schedule.calls) >= _MANY_CALLS else CpuProgram)(schedule, loops.run_region)
     for call in program.calls():
         if not lower_custom(program, call, launch_custom):
             default = CpuProgram.run_on_host if isinstance(call.primitive, HostPrimitive) else regions.lower_single
