@@ -40,9 +40,10 @@ def test_an_elementwise_result_keeps_its_operands_memory_order():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_temporaries_that_live_at_once_do_not_overlap(seed):
+@pytest.mark.parametrize("unit", [1, 1 << 20])
+def test_temporaries_that_live_at_once_do_not_overlap(seed, unit):
     rng = np.random.default_rng(seed)
-    sizes = dict(enumerate(rng.integers(1, 1000, 30).tolist()))
+    sizes = dict(enumerate((unit * rng.integers(1, 1000, 30)).tolist()))
     uses = [rng.integers(step // 2, step // 2 + 5, 3).tolist() for step in range(50)]
     offsets, total = plan_memory(sizes, uses)
     steps = {buffer: [step for step, used in enumerate(uses) if buffer in used] for buffer in offsets}
@@ -50,3 +51,8 @@ def test_temporaries_that_live_at_once_do_not_overlap(seed):
         if steps[a][0] <= steps[b][0] <= steps[a][-1]:
             assert offsets[a] + sizes[a] <= offsets[b] or offsets[b] + sizes[b] <= offsets[a]
     assert max(offsets[buffer] + sizes[buffer] for buffer in offsets) <= total < sum(sizes.values()) / 2
+
+
+def test_a_large_arena_has_no_gap_at_its_fullest_step():
+    sizes = {0: 5 << 20, 1: 26 << 20, 2: 7 << 20}
+    assert plan_memory(sizes, [[0], [0, 1], [1, 2]])[1] == 33 << 20
