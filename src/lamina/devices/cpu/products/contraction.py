@@ -311,14 +311,14 @@ class _Product(NamedTuple):
         height, breadth = self._block_size(panel_width(host_target(), held), held.size, batches * parts, work)
         down, across = ceil_div(rows, height), ceil_div(columns, breadth)
         packs_a, is_direct = self.packs_a, self.is_direct
+        is_whole = batches * parts == 1 and not self.is_complex
+        fused = take_epilogue(program, self.places, self.rows, self.columns) if is_whole else None
         tables = (
             _table(self.batches, A, B, C),
-            _table(self.rows, A, C),
+            _table(fused.rows if fused else self.rows, A, C),
             _table(self.columns, B, C),
             _table(self.depth, A, B),
         )
-        is_whole = batches * parts == 1 and not self.is_complex
-        fused = take_epilogue(program, self.places, self.rows, self.columns) if is_whole else None
         # A chunk takes several batches, to spread the cost of its tables, but leaves enough chunks for the threads.
         group = max(min(16 * CHUNK_WORK * batches * down * across // (work or 1), batches // (8 * pool.count)), 1)
         groups = ceil_div(batches, group)

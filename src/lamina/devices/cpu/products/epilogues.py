@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lamina.core import layout
 from lamina.core.graphs.schedule import Place
 from lamina.devices.common.spaces import Dim, coalesce, count, dims_of
 from lamina.devices.cpu.elementwise import loop_kernel
@@ -19,10 +20,26 @@ class Fused(NamedTuple):
     # The product's A, B and C, and then the epilogue's operands.
     places: list[Place]
     params: list[int]
+    # The product's rows, with the strides that C now has.
+    rows: list[Dim]
 
 
 def _is_dense(dims: Sequence[Dim], operand: int) -> bool:
     return all(dim.strides[operand] == count(dims[number + 1 :]) for number, dim in enumerate(dims))
+
+
+def _rows_in(rows: list[Dim], dims: list[Dim], reader: int, result: int) -> list[Dim] | None:
+    """The rows with a result's strides for C, if there are any, as there are inside a padded image."""
+    dims = coalesce([Dim(size, (strides[reader], strides[result])) for size, strides in dims])
+    if dims[-1].strides != (1, 1):
+        return None
+    moved = []
+    for size, (a, b, c) in rows:
+        length, (old, new) = next(dim for dim in dims if dim.strides[0] <= c)
+        if c % old or length * old % (c * size):
+            return None
+        moved.append(Dim(size, (a, b, c // old * new)))
+    return moved
 
 
 def take_epilogue(program: CpuProgram, places: Sequence[Place], rows: list[Dim], columns: list[Dim]) -> Fused | None:
@@ -47,8 +64,9 @@ def take_epilogue(program: CpuProgram, places: Sequence[Place], rows: list[Dim],
     # If nothing else needs the product, it goes where the result will be.
     for number, result in enumerate(call.outputs, len(call.inputs)):
         is_free = all(result.buffer != place.buffer for place in call.inputs) and result.spec.dtype is c.spec.dtype
-        if is_last_reader and program.is_temporary(c) and is_free and _is_dense(dims, number):
-            operands[reader], c = result, c._replace(buffer=result.buffer, offset=result.offset)
+        if is_last_reader and program.is_temporary(c) and is_free and (moved := _rows_in(rows, dims, reader, number)):
+            operands[reader], c, rows = result, c._replace(buffer=result.buffer, offset=result.offset), moved
+            dims = [Dim(size, layout.replace_at(strides, reader, strides[number])) for size, strides in dims]
             break
     length, steps = dims.pop()
     kept = coalesce([*dims, Dim(length // width, tuple([step * width for step in steps]))])
@@ -57,4 +75,5 @@ def take_epilogue(program: CpuProgram, places: Sequence[Place], rows: list[Dim],
         loop_kernel.epilogue(call.params["region"], tuple(map(access, operands, steps))),
         [a, b, c, *operands],
         flattened([space(kept, len(operands)), space([], len(operands)), width, *steps]),
+        rows,
     )
