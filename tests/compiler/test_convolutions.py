@@ -81,6 +81,38 @@ def test_a_batch_in_slices(algorithm, monkeypatch):
     assert "concatenate" in check(lambda x, w: layer(x, w, padding=1), [(5, 9, 6, 5), (8, 9, 3, 3)])
 
 
+@pytest.mark.parametrize("algorithm", ["winograd 2", "winograd 4"], indirect=True)
+@pytest.mark.parametrize("limit", ["_BLOCK_BYTES", "_SLICE_BYTES"])
+def test_large_fixed_filters_are_transformed_on_each_run(algorithm, limit, monkeypatch):
+    monkeypatch.setattr(winograd, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(winograd, limit, 1)
+    shapes = [(6, 9, 11, 10), (128, 9, 3, 3)]
+    assert "concatenate" in check(lambda x, w: layer(x, w, padding=1), shapes, trains=False)
+    operands = [draw(*shape, dtype=lamina.float32, device="cpu") for shape in shapes]
+    assert [x.spec.numel for x in Compilation(layer, *operands).program.constants] == [128 * 10 * 3 * 3]
+
+
+@pytest.mark.parametrize("algorithm", ["product"], indirect=True)
+@pytest.mark.parametrize("trains", [True, False])
+def test_a_layer_is_computed_inside_the_padding_of_its_pool(algorithm, trains):
+    def function(x, w):
+        return F.max_pool2d(F.leaky_relu(F.conv2d(x, w)), 3, 2, 1)
+
+    shapes = (4, 3, 50, 50), (64, 3, 3, 3)
+    check(function, shapes, trains=trains)
+    compilation = Compilation(function, *[draw(*shape, dtype=lamina.float32, device="cpu") for shape in shapes])
+    assert compilation.lowered.arena()[1] < 1.8 * 4 * 64 * 48 * 48 * 4
+
+
+def test_each_form_of_folded_filters_stays(monkeypatch):
+    """They are many times the size of the scale that is folded into them."""
+    w, scale = draw(32, 32, 3, 3, dtype=lamina.float32, device="cpu"), lamina.ones(32, 1, 1)
+    for choice in (convolutions.PRODUCT, 2):
+        monkeypatch.setattr(convolutions._Shape, "cheapest", lambda *_, choice=choice: choice)
+        Compilation(lambda x: (F.conv2d(x, w) * scale).relu(), lamina.ones(1, 32, 6, 6))
+    assert len(w._storage.derived) == 2
+
+
 @pytest.mark.parametrize("algorithm", ["product", "direct"], indirect=True)
 @pytest.mark.parametrize(
     ("function", "shapes"),

@@ -45,7 +45,7 @@ class Constant:
 
 
 class KeptValue:
-    """A value that depends on weights alone. It is kept on their storage, and made again when one of them is written.
+    """A value that depends on weights alone. It is kept on the largest, and made again when one of them is written.
 
     Programs for other shapes find it there too, and it goes when the weights do.
     """
@@ -53,6 +53,7 @@ class KeptValue:
     def __init__(self, graph: Graph, places: list[Place], context: Context) -> None:
         result = graph.outputs[0].spec
         self.spec, self.arguments = intern(result.dtype, context.device, result.shape), [x.buffer for x in places]
+        self._largest_last = [x.buffer for x in sorted(places, key=lambda x: x.spec.numel)]
         kernels = tuple([(node.primitive, replacements.get(node.primitive)) for node in graph.nodes])
         # A set keeps its hash, which every run needs several times.
         self.key = frozenset([(sys.intern(f"{graph}{[place.spec.strides for place in places]}"), kernels)])
@@ -72,7 +73,7 @@ class KeptValue:
     def value(self, arguments: Sequence[Any], taken: dict[Any, int]) -> Tensor:
         """`taken` counts the entries that this run has used, so that parts of one weight do not evict each other."""
         kept, stamp = self.own, revisions() if replacements else []
-        for number in reversed(self.arguments):
+        for number in self._largest_last:
             if type(x := arguments[number]) in NUMBER_SPECS:
                 stamp.append(repr(x))
                 continue

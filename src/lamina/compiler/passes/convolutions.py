@@ -102,8 +102,10 @@ def _as_product(windows: Any, filters: Any) -> Any:
 def _convolve(image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fixed: bool, is_turned: bool) -> Any:
     if choice in winograd.TRANSFORMS:
         size = sliding.output_size(image.shape[2:], (3, 3))
-        transformed = winograd.transformed_filters(filters, choice, is_turned=is_turned)
         padded = _in_whole_tiles(image, sliding.padding, size, choice)
+        if is_fixed and winograd.is_better_in_blocks(padded, filters.shape[0], choice):
+            return _cropped(winograd.convolve_in_blocks(padded, filters, choice), 0, size)
+        transformed = winograd.transformed_filters(filters, choice, is_turned=is_turned)
         result = winograd.convolve(padded, p.frozen(transformed) if is_fixed else transformed, choice)
         if image.device.is_accelerator:
             result = p.convolution(padded, filters, result, sliding=_unpadded(sliding))

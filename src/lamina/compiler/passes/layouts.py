@@ -8,7 +8,7 @@ from typing import Any
 
 from lamina.compiler.rewriting import Context, is_launched, roots
 from lamina.core import primitives as p
-from lamina.core.graphs.graph import Graph, Hints, Node
+from lamina.core.graphs.graph import Graph, Hints, Node, Value
 
 # With fewer channels than this, vectors along them would be mostly empty.
 MANY_CHANNELS = 8
@@ -20,21 +20,26 @@ def hinted(node: Node, **hints: Any) -> Node:
     return replace(node, hints=(node.hints or Hints())._replace(**hints))
 
 
+def _convolves(node: Node) -> bool:
+    return node.primitive in (p.convolution, p.winograd_transform) or node.params.get("name") == "convolution"
+
+
 def choose_layouts(graph: Graph, context: Context) -> Graph:
     """Put channels innermost around convolutions, so that tiles are stored as they are. Elementwise ops follow suit."""
     root = roots(graph)
-    images = {
-        root.get(node.inputs[0], node.inputs[0])
-        for node in graph.nodes
-        if node.primitive in (p.convolution, p.winograd_transform) or node.params.get("name") == "convolution"
-    }
+    images = {root.get(node.inputs[0], node.inputs[0]) for node in graph.nodes if _convolves(node)}
+    convolved = set[Value]()
+    for node in graph.nodes:
+        if _convolves(node) or not convolved.isdisjoint(node.inputs):
+            convolved.update(node.outputs)
 
     def choose(node: Node) -> Node:
         shape = node.outputs[0].spec.shape
         is_image = node.primitive in (p.convolution, p.convolution_to_image) or (
             node.primitive is p.pad and node.outputs[0] in images
         )
-        if is_image and shape[1] >= MANY_CHANNELS:
+        is_pooled = node.primitive is p.pad_with_lowest and node.inputs[0] in convolved and len(shape) == 4
+        if (is_image or is_pooled) and shape[1] >= MANY_CHANNELS:
             return hinted(node, order=(0, *range(2, len(shape)), 1))
         return hinted(node, order=tuple(range(len(shape)))) if node.primitive in CONVOLUTIONS else node
 
@@ -50,7 +55,7 @@ def enclose(graph: Graph) -> Graph:
     sources = {node.outputs[0]: node.inputs[0] for node in graph.nodes if node.primitive is p.reshape}
     nodes, results = [], set(graph.outputs)
     for node in graph.nodes:
-        is_padding = node.primitive is p.pad and node.hints is not None
+        is_padding = node.primitive in (p.pad, p.pad_with_lowest) and node.hints is not None
         is_padding = is_padding and all(type(part) is tuple and part[2] == 1 for part in node.params["index"])
         is_joining = node.primitive in (p.concatenate, p.stack)
         is_row_major = is_joining and node.params["dim"] == 0

@@ -55,7 +55,7 @@ class Extents:
 
     def evaluate(self, sizes: Sequence[int]) -> list[Any] | None:
         """The value of each extent given the free ones, or None if a guard fails."""
-        values, guards = list(sizes), self._guards
+        values, guards = list[Any](sizes), self._guards
         for number, (function, a, b) in enumerate(self._formulas, len(values)):
             a, b = values[a.number] if type(a) is Extent else a, values[b.number] if type(b) is Extent else b
             values.append(value := a(*substitute(b, values)) if function is None else function(a, b))
