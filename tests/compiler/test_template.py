@@ -14,6 +14,7 @@ from lamina.compiler import runtime, template
 from lamina.compiler.passes import winograd
 from lamina.compiler.program import Program
 from lamina.core.dispatch import forget_plans
+from lamina.kernel import jit
 from lamina.nn import functional as F
 
 
@@ -181,3 +182,21 @@ def test_the_frames_of_a_step_at_a_new_size():
     finally:
         sys.setprofile(None)
     assert len(frames) < 18_000
+
+
+def test_indices_are_checked_at_a_new_size_without_a_new_kernel():
+    @lamina.compile
+    def last(x, index):
+        try:
+            return x.exp()[index]
+        except IndexError:
+            return None
+
+    def kernels():
+        return len(jit.kernels.values())
+
+    for rows in (9, 11, 13, 17):
+        before, x = kernels(), draw(rows, 6, device="cpu")
+        assert_close(last(x, lamina.tensor([-rows, rows - 1])), x.exp()[[0, -1]])
+        assert last(x, lamina.tensor([0, rows])) is None and last(x, lamina.tensor([-rows - 1, 0])) is None
+        assert kernels() == before or rows == 9

@@ -8,14 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
 
+from lamina.base.bounded_cache import BoundedCache
+from lamina.compiler.outline import SizedPlan, plan_outline
 from lamina.compiler.passes.functionalize import fails_by_integers
 from lamina.compiler.passes.fusion import fuse
 from lamina.compiler.rewriting import Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.dispatch import plan_cache
 from lamina.core.errors import VALUE_ERRORS
+from lamina.core.graphs.extent import Extents
 from lamina.core.graphs.graph import Graph, Node
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
@@ -29,6 +34,11 @@ _FEW = 1 << 16
 # These raise for some matrices, unless their `name` is None.
 _FACTORIZATIONS = {linalg.cholesky, linalg.lu_factor, linalg.ldl_factor, linalg.svd, linalg.svdvals}
 _FACTORIZATIONS |= {linalg.eigh, linalg.eigvalsh, linalg.eig, linalg.eigvals}
+
+# The positions of some operands, and a graph of those.
+_Part: TypeAlias = tuple[list[int], Graph]
+_MOST_VARIANTS = 8
+_traced: BoundedCache[list[tuple[Extents, _Part | None]]] = plan_cache("index checks", 512)
 
 
 class Verdict(Enum):
@@ -79,11 +89,33 @@ def early_check_for(plan: Plan) -> EarlyCheck | None:
     if all(spec.is_number or (_is_integral(spec) and spec.numel <= _FEW) for spec in (*given, *plan.result_specs)):
         unknown = Verdict.MAY_FAIL if can_fail else Verdict.DEFER
         return EarlyCheck(range(len(given)), None, unknown, Verdict.RUN, writes=len(given) > len(plan.operands))
-    return _check_of(plan, graph) if can_fail else None
+    return _check_of(plan) if can_fail else None
 
 
-def _check_of(plan: Plan, graph: Graph) -> EarlyCheck | None:
-    """The part of a graph that can fail and that needs no floating-point tensor."""
+def _check_of(plan: Plan) -> EarlyCheck | None:
+    """Like a recipe, a check is traced once for all sizes, so that a new bound on indices needs no new kernel."""
+    form, sizes = plan_outline(plan)
+    is_free = [type(size) is float or (size or 0) > 1 for size in sizes]
+    key, free = (form, *[... if varies else size for size, varies in zip(sizes, is_free)]), [*compress(sizes, is_free)]
+    variants = _traced.get(key) or []
+    for extents, traced in variants:
+        if (values := extents.evaluate(free)) is not None:
+            break
+    else:
+        extents = Extents()
+        inputs = [extents.any(size) if varies else size for size, varies in zip(sizes, is_free)]
+        traced = _failing_part(SizedPlan(plan, iter(inputs)), plan.schedule.device.backend.fusion_limit)
+        _traced.put(key, [(extents, traced), *variants[: _MOST_VARIANTS - 1]])
+        values = extents.evaluate(free)
+    if traced is None:
+        return None
+    positions, part = traced
+    operands = [plan.operands[position] for position in positions]
+    return EarlyCheck(positions, Plan("check", part, values or (), operands, len(part.outputs) > 1))
+
+
+def _failing_part(plan: SizedPlan, fusion_limit: int) -> _Part | None:
+    """The part of a plan's graph that can fail and that needs no floating-point tensor."""
     rewriter, checked = Rewriter(), []
 
     def check_indices(indexed: Any, indices: Sequence[Any], params: dict[str, Any]) -> None:
@@ -100,7 +132,7 @@ def _check_of(plan: Plan, graph: Graph) -> EarlyCheck | None:
             checked.append(node.primitive(*operands, **node.params))
 
     with rewriter.writing():
-        rewriter.copy(graph, [*map(rewriter.placeholder, plan.operands)], plan.sizes, note)
+        rewriter.copy(plan.graph, [*map(rewriter.placeholder, plan.operands)], plan.sizes, note)
         totals = [p.sum(x, axes=tuple(range(x.ndim))) for x in checked if not x._spec.is_number]
     whole = rewriter.graph(totals)
     floats = {x for x in whole.inputs if not (_is_integral(x.spec) or x.spec.is_number)}
@@ -109,5 +141,4 @@ def _check_of(plan: Plan, graph: Graph) -> EarlyCheck | None:
         return None
     nodes, read = whole.needed_for(outputs)
     positions = [position for position, x in enumerate(whole.inputs) if x in read]
-    part = fuse(Graph([whole.inputs[n] for n in positions], nodes, outputs), plan.schedule.device.backend.fusion_limit)
-    return EarlyCheck(positions, Plan("check", part, (), [plan.operands[n] for n in positions], len(outputs) > 1))
+    return positions, fuse(Graph([whole.inputs[n] for n in positions], nodes, outputs), fusion_limit)

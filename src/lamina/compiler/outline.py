@@ -26,10 +26,7 @@ def outline_of(segment: Segment) -> Outline:
     forms: list[Any] = []
     sizes: list[Any] = []
     for plan, *references in segment.steps:
-        try:
-            form, own = plan.outline
-        except AttributeError:
-            form, own = plan.outline = _plan_outline(plan)
+        form, own = plan_outline(plan)
         forms.append(form)
         sizes += own
         for x in references:
@@ -60,7 +57,9 @@ def _sizes_of(plan: Plan) -> tuple[Any, ...]:
     )
 
 
-def _plan_outline(plan: Plan) -> Outline:
+def plan_outline(plan: Plan) -> Outline:
+    if (known := getattr(plan, "outline", None)) is not None:
+        return known
     graph, op, sizes = _graph_of(plan), plan.op, list[Any]()
     form = (
         graph if plan.sizes else _graph_form(graph),
@@ -72,7 +71,8 @@ def _plan_outline(plan: Plan) -> Outline:
         # A user's rule for the shapes of results may do anything with a size, so it is only ever given numbers.
         all(node.primitive.is_built_in or node.primitive.is_fusable for node in graph.nodes) or tuple(sizes),
     )
-    return Outline(frozenset([form]), sizes)  # a set keeps its hash
+    plan.outline = Outline(frozenset([form]), sizes)  # a set keeps its hash
+    return plan.outline
 
 
 def _graph_form(graph: Graph) -> Hashable:
@@ -99,7 +99,7 @@ def _with_sizes(nested: tuple[Any, ...], sizes: Iterator[Any]) -> tuple[Any, ...
     return tuple([_with_sizes(x, sizes) if isinstance(x, tuple) else next(sizes) for x in nested])
 
 
-class _SizedPlan:
+class SizedPlan:
     """What the passes read of a plan, with the next of `sizes` in place of its own."""
 
     def __init__(self, plan: Plan, sizes: Iterator[Any]) -> None:
@@ -127,7 +127,7 @@ class SizedSegment:
         remaining = iter(sizes)
         self._steps: list[tuple[Any, list[tuple[Reference, Spec]], int]] = []
         for plan, operands, first in segment.walk():
-            sized = _SizedPlan(plan, remaining)
+            sized = SizedPlan(plan, remaining)
             references = [(x[0], next(remaining)) if isinstance(x, tuple) else x for x, _ in operands]
             self._steps.append((sized, list(zip(references, sized.given)), first))
         self.live = segment.live

@@ -61,7 +61,7 @@ class Plan:
 
     # Set when it is first recorded: see `compiler/early_checks.py`.
     early_check: Any
-    # Set when it is first compiled: see `compiler/outline.py`.
+    # Set when it is first needed: see `compiler/outline.py`.
     outline: Any
 
     def __init__(
