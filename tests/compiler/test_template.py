@@ -200,3 +200,17 @@ def test_indices_are_checked_at_a_new_size_without_a_new_kernel():
         assert_close(last(x, lamina.tensor([-rows, rows - 1])), x.exp()[[0, -1]])
         assert last(x, lamina.tensor([0, rows])) is None and last(x, lamina.tensor([-rows - 1, 0])) is None
         assert kernels() == before or rows == 9
+
+
+def test_a_template_does_not_outlive_the_default_dtype(passes):
+    def above(x, counts):
+        return x * ((counts + (x > 9)) > 2.0**24)
+
+    for dtype in (lamina.float32, lamina.float64):
+        lamina.set_default_dtype(dtype)
+        try:
+            for size in (3, 5, 7):
+                x, counts = draw(size, device="cpu"), lamina.full((size,), 2**24 + 1)
+                assert_close(lamina.compile(above)(x, counts), above(x, counts))
+        finally:
+            lamina.set_default_dtype(lamina.float32)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lamina.compiler.segment import Reference, Segment
+from lamina.core import dtypes
 from lamina.core.graphs.graph import Graph
 from lamina.core.plan import Origin, Plan
 from lamina.core.spec import Spec
@@ -68,6 +69,7 @@ def plan_outline(plan: Plan) -> Outline:
         *[position for position, _, _ in plan.results],
         (len(plan.operands), len(plan.fresh), plan.schedule.device, plan.is_tracked, plan.is_backward),
         op and (op.name, op.is_built_in),
+        dtypes.get_default_dtype(),  # integers are compared with a Python float in this
         # A user's rule for the shapes of results may do anything with a size, so it is only ever given numbers.
         all(node.primitive.is_built_in or node.primitive.is_fusable for node in graph.nodes) or tuple(sizes),
     )

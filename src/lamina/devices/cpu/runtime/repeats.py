@@ -57,13 +57,14 @@ class RepeatingProgram(CpuProgram):
         """All that a lowering may depend on: which operands share memory and how, but not where that is."""
         form: list[Any] = [call.primitive, call.hints, *call.params.items(), len(call.inputs)]
         for buffer, offset, spec, constant in (*call.inputs, *call.outputs):
+            form += spec.dtype, spec.is_number, spec.shape, spec.strides
             if buffer < 0:
-                form.append((buffer, offset, spec, repr(constant)))
+                form += buffer, offset, repr(constant)
             elif buffer in starts:
-                form.append(([*starts].index(buffer), offset - starts[buffer], spec))
+                form += [*starts].index(buffer), offset - starts[buffer], None
             else:
                 starts[buffer] = offset
-                form.append((spec, buffer in self._temporaries))
+                form += None, None, buffer in self._temporaries
         return tuple(form)
 
     def _repeat(self, earlier: _Lowering, starts: dict[int, int]) -> None:
