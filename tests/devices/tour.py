@@ -62,6 +62,8 @@ def tour():
     layer = lamina.compile(lambda a, b, bias: (a @ b + bias).relu())
     assert_close(layer(*map(lamina.tensor, (a, b, bias))), np.maximum(a @ b + bias, 0))
     assert_close(lamina.tensor(a).T.contiguous(), a.T)
+    assert_close(lamina.tensor(a) @ lamina.tensor(a[0]), a @ a[0])
+    assert_close(lamina.tensor(bias[:40]) @ lamina.tensor(b), bias[:40] @ b)
     for _ in range(4):
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
     for sample in (packed_cases.sample, _small_matrices):

@@ -15,6 +15,7 @@ from lamina.devices.common.regions import add_up, copy
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count, round_up
 from lamina.devices.cpu.products import blocks
 from lamina.devices.cpu.products.epilogues import take_epilogue
+from lamina.devices.cpu.products.matrix_vector import try_matrix_vector
 from lamina.devices.cpu.products.thin import multiply_and_sum, shortest_stride
 from lamina.devices.cpu.products.tiles import TILE_ROWS, panel_width
 from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram
@@ -75,6 +76,8 @@ def run_product(
     batches = [dim for dim in kept if dim.strides[A] and dim.strides[B]]
     is_thin = min(count(rows), count(columns)) == 1 or count(summed) <= 1
     is_tiny = count(batches) > 64 and count(rows) * count(columns) * count(summed) < _TINY_BATCH
+    if is_thin and not is_tiny and try_matrix_vector(program, places, kept, summed):
+        return
     if is_thin or is_tiny or not places[A].spec.dtype.is_differentiable:
         return multiply_and_sum(program, places, kept, summed)
     batches, rows, columns = [_in_memory_order(dims, C) for dims in (batches, rows, columns)]
