@@ -13,9 +13,11 @@ from lamina.nn import functional as F
 class RandomProgram:
     """Each step looks at shapes alone, and adds a tensor to the pool or writes to one that is there."""
 
+    sizes = 2, 3, 4, 4, 8, 32
+
     def __init__(self, seed, device, size=None):
         self.rng, self.device = np.random.default_rng(seed), device
-        self.size = self.pick([2, 3, 4, 4, 8, 32])
+        self.size = self.pick(self.sizes)
         self.size = size or self.size
         x, y, self.weight, self.bias = (self.new(self.size, self.size) for _ in range(4))
         if size:  # so that the steps are much the same at every size
@@ -156,10 +158,13 @@ class RandomProgram:
         elif x.ndim and len(x):
             x[self.indices(len(x)) + len(x) * self.chance(0.3)]
 
-    def __call__(self, steps=14):
+    def kinds(self):
         kinds = [self.view, self.elementwise, self.write] * 4 + [self.reduction, self.product, self.joining] * 2
+        return [*kinds, self.gradient, self.gradient, self.other]
+
+    def __call__(self, steps=14):
         for _ in range(steps):
-            kind, x = self.pick([*kinds, self.gradient, self.gradient, self.other]), self.any()
+            kind, x = self.pick(self.kinds()), self.any()
             try:
                 result = kind(x)
             except (AutogradError, ShapeError) as error:  # such as a write to a leaf
@@ -169,9 +174,57 @@ class RandomProgram:
         self.pool = [x for x in self.pool if self.chance(0.35)]
 
 
-def assert_compiles_rightly(seed, device, size=None, **options):
+class RandomCell(RandomProgram):
+    """What recurrent cells are made of: wide slices, `cat`s, and weights that are used again and again."""
+
+    sizes = 16, 32, 32, 40
+
+    def piece(self, x, dim):
+        length = self.pick([x.shape[dim] // 2, x.shape[dim] // 2, x.shape[dim] // 4, x.shape[dim]])
+        return x.narrow(dim, self.pick([0, x.shape[dim] - length, (x.shape[dim] - length) // 2]), length)
+
+    def gates(self, x):
+        if not x.ndim or not x.numel() or x.shape[dim := self.dim(x)] % 4:
+            return x
+        whole = self.elementwise(x)
+        a, b = whole.chunk(2, dim)
+        return self.pick(
+            [lambda: a.sigmoid() * b, lambda: self.piece(whole, dim) * 2, lambda: lamina.cat([-b, a], dim) * x]
+        )()
+
+    def joined(self, x):
+        if not x.ndim or not 0 < x.numel() < 4000:
+            return x
+        dim = self.dim(x)
+        parts = [self.pick([x, x.tanh(), self.piece(x * 3, dim)]) for _ in range(self.pick([2, 2, 3]))]
+        joins = [lambda: lamina.cat(parts, dim), lambda: F.pad(x * 2, (8, 8)), lambda: lamina.stack([x + 1, x, x + 1])]
+        return self.elementwise(self.pick(joins)())
+
+    def recurrence(self, x):
+        if not x.ndim or x.shape[-1] != self.size:
+            x = self.pick([self.arguments[0], self.arguments[1][:1], self.arguments[0][2]])
+        step = self.pick(
+            [lambda h: F.linear(h, self.weight, self.bias[0]), lambda h: h @ self.weight.T, lambda h: h @ self.weight]
+        )
+        states = [x]
+        for _ in range(self.pick([3, 4, 5])):
+            a, b = (step(states[-1]) / self.size).chunk(2, -1)
+            states.append(lamina.cat([a.tanh(), a * b.sigmoid()], -1))
+        result = lamina.stack(states, self.dim(x)) if self.chance(0.5) else states[-1]
+        self.gradient(result)
+        return result
+
+    def kinds(self):
+        return (
+            [self.gates, self.joined] * 4
+            + [self.recurrence, self.gradient] * 2
+            + [self.elementwise, self.view, self.write]
+        )
+
+
+def assert_compiles_rightly(seed, device, size=None, kind=RandomProgram, **options):
     """The kept results and their strides are eager's. After a failed index check, the arguments are."""
-    eager, compiled = programs = RandomProgram(seed, "reference", size), RandomProgram(seed, device, size)
+    eager, compiled = programs = kind(seed, "reference", size), kind(seed, device, size)
     finished = []
     for run in (eager, lamina.compile(compiled.__call__, **options)):
         lamina.manual_seed(seed)

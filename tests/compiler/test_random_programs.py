@@ -1,5 +1,5 @@
 import pytest
-from compiler.random_programs import assert_compiles_rightly
+from compiler.random_programs import RandomCell, assert_compiles_rightly
 
 from lamina.compiler.options import PASSES
 
@@ -13,6 +13,12 @@ def test_on_reference(first):
 @pytest.mark.parametrize("seed", range(1000, 1040))
 def test_on_cpu(seed):
     assert_compiles_rightly(seed, "cpu")
+
+
+@pytest.mark.parametrize(("device", "seeds"), [("reference", range(25)), ("cpu", range(100, 104))])
+def test_cells(device, seeds):
+    for seed in seeds:
+        assert_compiles_rightly(seed, device, kind=RandomCell)
 
 
 @pytest.mark.parametrize("name", PASSES)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from compiler.models import assert_same_state, twins
-from compiler.random_programs import assert_compiles_rightly
+from compiler.random_programs import RandomCell, assert_compiles_rightly
 from support import assert_close, draw
 
 import lamina
@@ -214,3 +214,9 @@ def test_a_template_does_not_outlive_the_default_dtype(passes):
                 assert_close(lamina.compile(above)(x, counts), above(x, counts))
         finally:
             lamina.set_default_dtype(lamina.float32)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_cells_at_several_sizes(seed, passes):
+    for size in 32, 40, 48, 16:
+        assert_compiles_rightly(seed, "reference", size, RandomCell)

@@ -9,6 +9,9 @@ from typing import NamedTuple
 PASSES = (
     "functionalize",
     "simplify",
+    "join_gradients",
+    "join_siblings",
+    "fuse_slices",
     "fold_batch_norm",
     "choose_convolutions",
     "pack_weights",

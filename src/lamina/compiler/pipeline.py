@@ -9,7 +9,10 @@ from lamina.compiler.passes import layouts
 from lamina.compiler.passes.batch_norm import fold_batch_norm
 from lamina.compiler.passes.convolutions import choose_convolutions
 from lamina.compiler.passes.fusion import fuse
+from lamina.compiler.passes.gradients import join_gradients
+from lamina.compiler.passes.siblings import join_siblings
 from lamina.compiler.passes.simplify import simplify
+from lamina.compiler.passes.slices import fuse_slices
 from lamina.compiler.passes.weights import fold_constants, pack_weights
 from lamina.compiler.passes.writes import write_back
 from lamina.compiler.rewriting import Context
@@ -42,6 +45,9 @@ def optimize(graph: Graph, context: Context, written: list[int], log: Log | None
 
     passes: dict[str, Callable[[Graph, Context], Graph]] = {
         "simplify": simplify,
+        "join_gradients": join_gradients,
+        "join_siblings": join_siblings,
+        "fuse_slices": fuse_slices,
         "fold_batch_norm": fold_batch_norm,
         "choose_convolutions": lambda graph, context: choose_convolutions(graph, context, optimize),
         "pack_weights": pack_weights,

@@ -36,6 +36,14 @@ def _is_smaller(a: Value, b: Value) -> bool:
     return a_rank < b_rank
 
 
+def _reorders(node: Node) -> bool:
+    """Whether it is a copy whose only purpose is to be row-major, as a packed weight is."""
+    return (
+        node.primitive is p.fill
+        and _signature(node.inputs[0].spec.shape) == _signature(node.outputs[0].spec.shape) != ()
+    )
+
+
 @dataclass(eq=False)
 class _Group:
     """One kernel: a node that cannot be fused, or anchors over `space`. Views of its results follow it."""
@@ -74,6 +82,8 @@ class _Fuser:
         # For each value that is recomputed, its node and the values at the far end of it.
         self.producers: dict[Value, Node] = {}
         self.frontiers: dict[Value, set[Value]] = {}
+        # For each slice, what it is cut from.
+        self.bases: dict[Value, Value] = {}
         self.in_memory = set(graph.outputs)
         for node in reversed(graph.nodes):
             is_transparent = node.primitive is p.expand and node.outputs[0] not in self.in_memory
@@ -83,12 +93,18 @@ class _Fuser:
     def frontier(self, values: Iterable[Value]) -> set[Value]:
         return {far for x in values for far in self.frontiers.get(x, (x,)) if not far.is_literal}
 
+    def base(self, value: Value) -> Value:
+        """Work on the slices of one tensor, such as a cell's gates, belongs together."""
+        return self.bases.get(value, value)
+
     def add(self, node: Node) -> None:
         result, primitive = node.outputs[0], node.primitive
         is_transparent = primitive is p.expand and result not in self.in_memory
         if (primitive.is_view and not is_transparent) or primitive is p.positions:
             self._put(node.outputs, max([self.home.get(x, 0) for x in node.inputs], default=0), is_fused=False)
             self.groups[self.home[result]].views.append(node)
+            if primitive is p.slice:
+                self.bases[result] = self.base(node.inputs[0])
         elif not primitive.is_fusable and primitive is not p.expand:
             self.latest_unfused = len(self.groups)
             self.groups.append(_Group(node))
@@ -128,7 +144,11 @@ class _Fuser:
     def _anchor(self, value: Value, space: Shape, axes: tuple[int, ...] | None, reads: set[Value]) -> None:
         earliest = max([self.ready.get(x, 0) for x in reads], default=0)
         related = {
-            n for x in reads if not x.spec.is_number for n in (self.home.get(x, 0), *self.readers[x]) if n >= earliest
+            n
+            for x in reads
+            if not x.spec.is_number
+            for n in (self.home.get(x, 0), *self.readers[self.base(x)])
+            if n >= earliest
         }
         for number in sorted(related, reverse=True):
             group = self.groups[number]
@@ -142,7 +162,7 @@ class _Fuser:
         group.axes = group.axes if axes is None else axes
         group.anchors.append(value)
         for x in reads - group.reads:
-            self.readers[x].append(number)
+            self.readers[self.base(x)].append(number)
         group.reads |= reads
         self.costly.discard(value)
         self._put([value], number, is_fused=True)
@@ -173,7 +193,8 @@ class _Fuser:
         region = Region(tuple([x.spec.dtype for x in inputs]), tuple(steps), tuple([numbers[x] for x in outputs]))
         shapes = tuple([x.spec.shape for x in outputs])
         params = {"region": region, "space": group.space, "axes": group.axes or (), "shapes": shapes}
-        params["is_row_major"] = bool(group.axes) and not self.keeps_order
+        is_reordering = any(_reorders(self.producers[x]) for x in outputs)
+        params["is_row_major"] = is_reordering if self.keeps_order else bool(group.axes)
         return Node(p.fusion, tuple(inputs), params, tuple(outputs))
 
     def result(self) -> Graph:

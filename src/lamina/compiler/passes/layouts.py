@@ -14,6 +14,7 @@ from lamina.core.graphs.graph import Graph, Hints, Node, Value
 MANY_CHANNELS = 8
 CONVOLUTIONS = (p.convolution, p.convolution_to_image, p.convolution_to_filters)
 _WRITE_ANYWHERE = (p.fusion, p.winograd_transform)
+_WRITE_DENSELY = (p.contract, p.concatenate, p.stack)
 
 
 def hinted(node: Node, **hints: Any) -> Node:
@@ -48,24 +49,30 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
 
 def enclose(graph: Graph) -> Graph:
     """Have kernels write straight into the padded image, or the joined tensor, that their results are copied to."""
-    free = {value for node in graph.nodes if node.primitive in _WRITE_ANYWHERE for value in node.outputs}
-    free.difference_update(graph.outputs)
+    results = set(graph.outputs)
+    # The values that may yet be given a place: with any strides, and if it is row-major.
+    free = {x for node in graph.nodes if node.primitive in _WRITE_ANYWHERE for x in node.outputs} - results
+    free_if_dense = free | {node.outputs[0] for node in graph.nodes if node.primitive in _WRITE_DENSELY} - results
     # What is viewed in another shape must be row-major, as a part along the first dimension is.
-    reshaped = {node.inputs[0] for node in graph.nodes if node.primitive in (p.reshape, p.restride, p.bitcast)}
+    free -= {node.inputs[0] for node in graph.nodes if node.primitive in (p.reshape, p.restride, p.bitcast)}
     sources = {node.outputs[0]: node.inputs[0] for node in graph.nodes if node.primitive is p.reshape}
-    nodes, results = [], set(graph.outputs)
-    for node in graph.nodes:
+
+    def enclosing(node: Node) -> Node:
         is_padding = node.primitive in (p.pad, p.pad_with_lowest) and node.hints is not None
         is_padding = is_padding and all(type(part) is tuple and part[2] == 1 for part in node.params["index"])
-        is_joining = node.primitive in (p.concatenate, p.stack)
-        is_row_major = is_joining and node.params["dim"] == 0
-        parts = {sources.get(x, x) if is_row_major else x for x in node.inputs}
-        are_free = len(parts) == len(node.inputs) and parts <= free and (is_row_major or reshaped.isdisjoint(parts))
-        if (is_padding or is_joining) and are_free and results.isdisjoint((*node.inputs, *node.outputs)):
-            free -= parts
-            node = hinted(node, encloses=True)
-        nodes.append(node)
-    return Graph(graph.inputs, nodes, graph.outputs)
+        if not (is_padding or node.primitive in (p.concatenate, p.stack)) or node.outputs[0] in results:
+            return node
+        dim = node.params.get("dim")
+        parts = {sources.get(x, x) if dim == 0 else x: n for n, x in enumerate(node.inputs) if x not in results}
+        parts = {x: n for x, n in parts.items() if x in (free_if_dense if dim == 0 else free)}
+        # An image keeps its own order of dimensions, unless no part would have to be copied.
+        if len(parts) < len(node.inputs) and dim not in (0, len(node.outputs[0].spec.shape) - 1):
+            return node
+        free.difference_update(parts)
+        free_if_dense.difference_update(parts)
+        return hinted(node, encloses=tuple(parts.values())) if parts else node
+
+    return Graph(graph.inputs, list(map(enclosing, graph.nodes)), graph.outputs)
 
 
 def fuse_epilogues(graph: Graph) -> Graph:

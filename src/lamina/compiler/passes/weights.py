@@ -14,6 +14,12 @@ from lamina.core.replacements import replacements
 
 # A weight that changes is still packed once if this many products read it, as the steps of a recurrent layer do.
 _USES_TO_PACK = 4
+# With so few rows, packing is much of a product's work, and a last panel is worth filling up with zeros.
+_FEW_ROWS = 24
+
+
+def all_of(shape: layout.Shape) -> tuple[tuple[Any, Any, int], ...]:
+    return tuple([(0, size, 1) for size in shape])
 
 
 def _copied_in_order(x: Any, order: tuple[int, ...]) -> Any:
@@ -24,16 +30,32 @@ def _copied_in_order(x: Any, order: tuple[int, ...]) -> Any:
 def _with_panels(a: Any, weight: Any, node: Node, width: int, keep: Any) -> Any:
     """The product, with the weight's columns cut into panels that each lie row by row."""
     of_a, of_weight, of_result = node.params["labels"]
-    if (column := of_result[-1]) in of_a or weight.shape[dim := of_weight.index(column)] % width:
-        return None
-    panel = max(*of_a, *of_weight) + 1
+    column = of_result[-1]
+    result, panel, dim = node.outputs[0].spec, max(*of_a, *of_weight) + 1, of_weight.index(column)
+    columns = weight.shape[dim]
+    spare = -columns % width
+    if spare:
+        if columns < 2 * width or result.numel > _FEW_ROWS * columns:
+            return None
+        weight = p.pad(weight, shape=layout.replace_at(weight.shape, dim, columns + spare), index=all_of(weight.shape))
     cut = p.reshape(weight, shape=layout.replace_at(weight.shape, dim, weight.shape[dim] // width, width))
     labels = layout.replace_at(of_weight, dim, panel, column)
     summed = [label for label in of_a if label not in of_result]
     ordered = (*[label for label in labels if label not in (panel, column, *summed)], panel, *summed, column)
     packed = keep(_copied_in_order(cut, tuple(map(labels.index, ordered))))
     product = p.contract(a, packed, labels=(of_a, ordered, (*of_result[:-1], panel, column)), name=node.params["name"])
-    return p.reshape(product, shape=node.outputs[0].spec.shape)
+    product = p.reshape(product, shape=(*result.shape[:-1], weight.shape[dim]))
+    return p.slice(product, index=all_of(result.shape)) if spare else product
+
+
+def panel_width_for(product: Node, context: Context) -> int:
+    """How wide the panels of a product's second operand should be, or 0 if the product has no use for panels."""
+    (a, weight), (of_a, _, of_result), result = product.inputs, product.params["labels"], product.outputs[0].spec
+    if p.contract in replacements:  # a user's kernel expects the operands that the user wrote
+        return 0
+    if not a.spec.numel or not of_result or of_result[-1] in of_a or result.numel <= result.shape[-1]:
+        return 0
+    return context.device.backend.panel_width(weight.spec.dtype)
 
 
 def pack_weights(graph: Graph, context: Context) -> Graph:
@@ -43,14 +65,11 @@ def pack_weights(graph: Graph, context: Context) -> Graph:
     uses = Counter([(node.inputs[1], node.params["labels"]) for node in graph.nodes if node.primitive is p.contract])
 
     def rule(node: Node, a: Any = None, weight: Any = None, *_: Any) -> Any:
-        if node.primitive is not p.contract or not a.numel() or not node.params["labels"][2]:
+        if node.primitive is not p.contract or not (width := panel_width_for(node, context)):
             return None
-        if p.contract in replacements:  # a user's kernel expects the operands that the user wrote
-            return None
-        width, operand, result = context.device.backend.panel_width(weight.dtype), node.inputs[1], node.outputs[0].spec
+        operand = node.inputs[1]
         is_fixed = operand in frozen or root.get(operand, operand) in context.fixed
-        is_worth_it = is_fixed or uses[operand, node.params["labels"]] >= _USES_TO_PACK
-        if not (width and is_worth_it and result.numel > result.shape[-1]):
+        if not is_fixed and uses[operand, node.params["labels"]] < _USES_TO_PACK:
             return None
         return _with_panels(a, weight, node, width, p.frozen if is_fixed else lambda x: x)
 

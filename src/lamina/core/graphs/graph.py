@@ -34,8 +34,8 @@ class Hints(NamedTuple):
     order: tuple[int, ...] | None = None
     # Whether the result takes over the memory of the first operand, which nothing reads afterwards.
     in_place: bool = False
-    # Whether the operands of a `pad`, a `concatenate` or a `stack` are computed inside the result, and need no copy.
-    encloses: bool = False
+    # The operands of a `pad`, a `concatenate` or a `stack` that are computed inside the result, and need no copy.
+    encloses: tuple[int, ...] = ()
     # Which of the device's ways to tile the op, or None for its own choice.
     tiling: int | None = None
     # Whether the elementwise kernel that follows may run on each block of the result while that is in cache.

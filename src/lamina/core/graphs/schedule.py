@@ -123,7 +123,7 @@ class Schedule:
         """Have values computed where they would be copied to."""
         for node in reversed(graph.nodes):
             if node.hints and node.hints.encloses:
-                wanted |= self._enclosure(node, sizes)
+                wanted |= self._enclosure(node, sizes, wanted.get(node.outputs[0]))
             elif node.primitive.is_reshape and (place := wanted.get(node.outputs[0])) and place.spec.is_contiguous:
                 shape = substitute(node.inputs[0].spec.shape, sizes)
                 wanted.setdefault(node.inputs[0], place.restrided(shape, layout.dense_strides(shape)))
@@ -134,23 +134,24 @@ class Schedule:
         is_enough = self.keeps_order and not dense.is_number and view.view_rule and view.view_rule(dense, **params)
         return self.create(dense) if is_enough else None
 
-    def _enclosure(self, node: Node, sizes: Sequence[Any]) -> dict[Value, Place]:
-        """Places for a node's result, and inside it for its operands."""
+    def _enclosure(self, node: Node, sizes: Sequence[Any], place: Place | None) -> dict[Value, Place]:
+        """Places for a node's result, unless it has a `place` that will do, and inside it for its operands."""
         (outer,), hints = node.outputs, node.hints or _NO_HINTS
         whole, params = substitute(outer.spec.shape, sizes), node.params_for(sizes)
         strides = layout.dense_strides(whole, hints.order)
-        place = self.create(intern(outer.spec.dtype, self.device, whole, strides))
-        places, skip = {outer: place}, 0
+        if place is None or hints.order or not place.spec.is_contiguous:
+            place = self.create(intern(outer.spec.dtype, self.device, whole, strides))
+        inside, skip = [], 0
         for inner in node.inputs:
             shape = substitute(inner.spec.shape, sizes)
             if "index" in params:
                 skip = sum([part[0] * stride for part, stride in zip(params["index"], strides)])
-                places[inner] = place.restrided(shape, strides, skip)
+                inside.append(place.restrided(shape, strides, skip))
             else:
                 dim, is_stacked = params["dim"], len(shape) < len(strides)
-                places[inner] = place.restrided(shape, layout.replace_at(strides, dim) if is_stacked else strides, skip)
+                inside.append(place.restrided(shape, layout.replace_at(strides, dim) if is_stacked else strides, skip))
                 skip += strides[dim] * (1 if is_stacked else shape[dim])
-        return places
+        return {outer: place} | {node.inputs[position]: inside[position] for position in hints.encloses}
 
     def _place(
         self, node: Node, inputs: list[Place], params: dict[str, Any], shapes: list[Shape], wanted: dict[Value, Place]

@@ -47,7 +47,7 @@ def lower_overlay(program: Lowered, call: Call) -> None:
 
 def lower_concatenate(program: Lowered, call: Call) -> None:
     (result,), dim, start = call.outputs, call.params["dim"], 0
-    for part in () if call.hints.encloses else call.inputs:
+    for part in call.inputs:
         copy(program, part, result.restrided(part.spec.shape, result.spec.strides, start * result.spec.strides[dim]))
         start += part.spec.shape[dim]
 
@@ -55,7 +55,7 @@ def lower_concatenate(program: Lowered, call: Call) -> None:
 def lower_stack(program: Lowered, call: Call) -> None:
     (result,), dim = call.outputs, call.params["dim"]
     strides = layout.replace_at(result.spec.strides, dim)
-    for index, part in enumerate(() if call.hints.encloses else call.inputs):
+    for index, part in enumerate(call.inputs):
         copy(program, part, result.restrided(part.spec.shape, strides, index * result.spec.strides[dim]))
 
 

@@ -1,0 +1,152 @@
+"""Programs of many tiny ops take few launches, and give what eager code gives."""
+
+from collections import Counter
+
+import pytest
+from compiler.models import Compilation
+from support import assert_close, draw
+
+import lamina
+from lamina.nn import functional as F
+
+
+def compiled(function, *shapes, without=(), device="cpu"):
+    """A compilation of a function that returns a list, which has been held against the eager one."""
+    given, plain = (
+        [draw(*shape, dtype=lamina.float32, device=each, seed=seed) / 4 for seed, shape in enumerate(shapes)]
+        for each in (device, "reference")
+    )
+    compilation = Compilation(function, *given, without=without)
+    for got, wanted in zip(compilation.result, function(*plain), strict=True):
+        assert_close(got, wanted)
+    return compilation
+
+
+def kernels(compilation):
+    return Counter([launch.kernel.name for launch in compilation.lowered.launches])
+
+
+def calls(compilation):
+    return Counter([call.primitive.name for call in compilation.calls])
+
+
+def gated(h, weight, bias):
+    a = F.linear(h, weight, bias)
+    r, z = a[:, :32].sigmoid().split(16, 1)
+    return z * h + (1 - z) * (a[:, 32:] * r).tanh()
+
+
+def plain(h, weight, bias):
+    return F.linear(h, weight, bias).tanh()
+
+
+def trained(cell, steps):
+    def gradients(h, weight, bias):
+        weight.requires_grad_(), bias.requires_grad_()
+        for _ in range(steps):
+            h = cell(h, weight, bias)
+        return lamina.autograd.grad(h.square().sum(), (weight, bias))
+
+    return gradients
+
+
+@pytest.mark.parametrize(("cell", "outputs"), [(plain, 16), (gated, 48)])
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_step_of_a_cell_takes_two_products_and_two_loops(cell, outputs, batch):
+    short, long = (compiled(trained(cell, steps), (batch, 16), (outputs, 16), (outputs,)) for steps in (5, 8))
+    assert calls(long)["contract"] - calls(short)["contract"] == 3 * 2
+    assert kernels(long).total() - kernels(short).total() <= 3 * 4
+
+
+def test_join_gradients_sums_a_reused_weight_in_one_product_and_its_bias_in_one_sum():
+    shapes = (4, 16), (16, 16), (16,)
+    on, off = (compiled(trained(plain, 6), *shapes, without=x, device="reference") for x in ((), ["join_gradients"]))
+    assert calls(off)["contract"] - calls(on)["contract"] == calls(off)["sum"] - calls(on)["sum"] == 5
+
+
+def test_join_gradients_keeps_no_large_cotangents():
+    assert "stack" not in calls(compiled(trained(plain, 4), (1024, 16), (16, 16), (16,), device="reference"))
+
+
+def test_join_gradients_copies_no_weights():
+    def function(x, *weights):
+        return [sum([x @ weight for weight in weights])]
+
+    assert "stack" not in calls(compiled(function, (4, 8), *[(8, 8)] * 4, device="reference"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: [(x + y[0])[:, :16].exp() * (x + y[0])[:, 16:]],
+        lambda x, y: [lamina.mul(*(x * y).sigmoid().chunk(2, 0))],
+    ],
+)
+def test_fuse_slices_makes_one_kernel_of_what_comes_before_and_after_a_slice(function):
+    on, off = (compiled(function, (4, 32), (4, 32), without=x) for x in ((), ["fuse_slices"]))
+    assert kernels(on).total() == 1 and kernels(off).total() == 2
+
+
+def test_fuse_slices_computes_a_rotation_into_the_halves_of_its_result():
+    def rotated(x, cos, sin):
+        return [(x * cos + lamina.cat([-x[:, 16:], x[:, :16]], 1) * sin).cumsum(0)]
+
+    on, off = (compiled(rotated, (4, 32), (32,), (32,), without=x) for x in ((), ["fuse_slices"]))
+    assert kernels(on)["loop"] == 1 < kernels(off)["loop"]
+
+
+def test_fuse_slices_checks_the_elements_that_a_slice_leaves_out():
+    divisors = lamina.arange(32)
+    with pytest.raises(ZeroDivisionError):
+        lamina.compile(lambda x: (64 // x)[16:] + 1)(divisors)
+
+
+def attention_inputs(x, *weights):
+    q, k, v = (F.linear(x, weight, bias) for weight, bias in zip(weights[:3], weights[3:]))
+    return [q[:, :64] @ k.T @ v]
+
+
+PROJECTIONS = (5, 20), (128, 20), (64, 20), (64, 20), (128,), (64,), (64,)
+
+
+def test_join_siblings_makes_one_product_and_keeps_one_copy_of_the_weights():
+    on, off = (compiled(attention_inputs, *PROJECTIONS, without=x) for x in ((), ["join_siblings"]))
+    assert calls(off)["contract"] - calls(on)["contract"] == 2
+    assert sorted([each.spec.numel for each in on.program.constants]) == [256, 256 * 20]
+
+
+@pytest.mark.parametrize("changed", range(1, 7))
+def test_joined_siblings_follow_a_write_to_any_of_them(changed):
+    operands, function = (
+        [draw(*x, dtype=lamina.float32, device="cpu") for x in PROJECTIONS],
+        lamina.compile(attention_inputs),
+    )
+    function(*operands)
+    operands[changed].mul_(-2)
+    assert_close(function(*operands)[0], attention_inputs(*operands)[0])
+
+
+def test_join_siblings_leaves_a_weight_that_is_also_used_alone():
+    def function(x, a, b):
+        return [F.linear(F.linear(x, a) * F.linear(x, b), a)]
+
+    kept = compiled(function, (5, 64), (64, 64), (64, 64)).program.constants
+    assert sum([each.spec.numel for each in kept]) == 2 * 64 * 64
+
+
+def test_a_weight_that_is_packed_on_every_run_lies_in_panels():
+    made = compiled(trained(plain, 4), (4, 128), (128, 128), (128,))
+    packed = [call.inputs[1].spec for call in made.calls if call.primitive.name == "contract"][:4]
+    assert all(len(spec.shape) == 3 and spec.is_contiguous for spec in packed)
+
+
+def test_a_last_panel_is_filled_up_for_few_rows():
+    def function(x, weight):
+        return [F.linear(x, weight).relu()]
+
+    few, many = (compiled(function, (rows, 20), (150, 20)).program.constants for rows in (4, 100))
+    assert len(few) == 1 and few[0].spec.numel > 150 * 20 and not many
+
+
+def test_a_part_that_must_be_copied_leaves_the_others_in_place():
+    assert kernels(compiled(lambda x, y: [lamina.stack([x.sin(), y, x.cos()]).cumsum(0)], (4, 8), (4, 8)))["loop"] == 2
