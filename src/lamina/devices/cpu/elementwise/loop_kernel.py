@@ -52,9 +52,13 @@ class _Loop(Flag):
     VECTORS = auto()
 
 
-def lanes_for(region: Region, vector_bits: int) -> int:
-    """Reductions and polynomials are chains that wait on themselves, so two registers take turns at them."""
-    return vector_bits // 32 * (2 if region.reductions or costly_steps(region) else 1)
+def _lanes(region: Region, accesses: tuple[Access, ...], rows: bool, vector_bits: int) -> int:
+    """Reductions and polynomials are chains that wait on themselves, so two registers take turns at them.
+
+    Gathers wait on nothing, and each of their lanes is more code to compile.
+    """
+    gathers = not rows and any(x.source == "memory" and x.step is None for x in accesses)
+    return vector_bits // 32 * (2 if (region.reductions or costly_steps(region)) and not gathers else 1)
 
 
 def costly_steps(region: Region) -> list[int]:
@@ -73,7 +77,7 @@ class _Nest:
 
     def __init__(self, k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool) -> None:
         self.k, self.region, self.accesses, self.rows = k, region, accesses, rows
-        self.lanes, self.stages = lanes_for(region, k.target.vector_bits), stages(region)
+        self.lanes, self.stages = _lanes(region, accesses, rows, k.target.vector_bits), stages(region)
         self.task = task = Task(k)
         self.words = [task.operand() for _ in accesses]
         self.kept, self.reduced = task.space(len(accesses)), task.space(len(accesses))

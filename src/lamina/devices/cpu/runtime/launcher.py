@@ -3,6 +3,7 @@
 `launch(table, arena, *arguments)` takes tensors and numbers. It returns None, or a failing launch's number and status.
 A table is `bytes` that hold 64-bit words: a `Header`, and then for each launch an `Entry`, a (slot, offset) pair for
 each operand, and the kernel's parameters. Slot 0 holds zero, slot 1 the arena, and the others the arguments.
+An arena of 0 stands for one of `STACK_ARENA_BYTES` on the launcher's own stack.
 """
 
 from __future__ import annotations
@@ -15,16 +16,18 @@ from functools import cache
 from typing import Any
 
 from lamina.base.system import python_function
+from lamina.core.memory.pool import ALIGNMENT
 from lamina.core.memory.storage import Storage
 from lamina.core.tensor import Tensor
 from lamina.devices.cpu.runtime.threads import pool, run_job
 from lamina.kernel.builder import Builder
-from lamina.kernel.ir import f64, i32, i64
+from lamina.kernel.ir import f64, i32, i64, u8
 from lamina.kernel.jit import kernel
 from lamina.kernel.values import Pointer, Value
 
 ZERO_SLOT, ARENA_SLOT, FIRST_ARGUMENT_SLOT = range(3)
 MAX_OPERANDS = 96
+STACK_ARENA_BYTES = 8 << 10
 _STACK_SLOTS = 128
 _METH_FASTCALL = 0x80
 
@@ -128,6 +131,8 @@ def _launch(k: Builder) -> None:
         with k.when(slots[slot] == -1):  # the next argument may run Python, which must not find an error set
             k.break_if(_python(k, "PyErr_Occurred") != 0)
     with k.when(_python(k, "PyErr_Occurred") == 0):
+        with k.when(slots[ARENA_SLOT] == 0):
+            slots[ARENA_SLOT] = (k.array(u8, STACK_ARENA_BYTES + ALIGNMENT).address.to(i64) + ALIGNMENT) & -ALIGNMENT
         thread_state = k.var(0)
         with k.when(table[Header.RELEASES_GIL] != 0):
             thread_state.set(_python(k, "PyEval_SaveThread"))

@@ -25,6 +25,7 @@ from lamina.devices.cpu.runtime.launcher import (
     ARENA_SLOT,
     FIRST_ARGUMENT_SLOT,
     MAX_OPERANDS,
+    STACK_ARENA_BYTES,
     ZERO_SLOT,
     Entry,
     launcher,
@@ -180,7 +181,8 @@ class CpuProgram(Lowered):
             for stretch in stretches:
                 stretch(arena.address, *arguments)
 
-        is_simple = len(stretches) == 1 and not (arena_bytes or has_complex_numbers)
+        room = STACK_ARENA_BYTES if all(type(each) is CpuLaunch for each in self.launches) else 0
+        is_simple = len(stretches) == 1 and arena_bytes <= room and not has_complex_numbers
         linked: Any = partial(stretches[0], 0) if is_simple else run
         linked.kernels = [(each.kernel, each.callee) for each in self.launches if isinstance(each, CpuLaunch)]
         return linked
