@@ -207,8 +207,10 @@ class RandomCell(RandomProgram):
             [lambda h: F.linear(h, self.weight, self.bias[0]), lambda h: h @ self.weight.T, lambda h: h @ self.weight]
         )
         states = [x]
-        for _ in range(self.pick([3, 4, 5])):
-            a, b = (step(states[-1]) / self.size).chunk(2, -1)
+        inputs = self.pick([self.arguments[0], self.arguments[1].sin(), None, None])
+        for time in range(self.pick([3, 4, 5])):
+            mixed = step(states[-1]) if inputs is None else step(inputs[time]) + states[-1] @ self.bias
+            a, b = (mixed / self.size).chunk(2, -1)
             states.append(lamina.cat([a.tanh(), a * b.sigmoid()], -1))
         result = lamina.stack(states, self.dim(x)) if self.chance(0.5) else states[-1]
         self.gradient(result)

@@ -1,5 +1,6 @@
 """Programs of many tiny ops take few launches, and give what eager code gives."""
 
+import sys
 from collections import Counter
 
 import pytest
@@ -150,3 +151,36 @@ def test_a_last_panel_is_filled_up_for_few_rows():
 
 def test_a_part_that_must_be_copied_leaves_the_others_in_place():
     assert kernels(compiled(lambda x, y: [lamina.stack([x.sin(), y, x.cos()]).cumsum(0)], (4, 8), (4, 8)))["loop"] == 2
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_join_siblings_reads_all_steps_of_a_sequence_in_one_product(is_computed):
+    def function(x, read, mix):
+        x, h = x.sin() if is_computed else x, x[:, 0, :8]
+        for step in range(6):
+            h = (F.linear(x[:, step], read) + F.linear(h, mix)).tanh()
+        return [h, F.linear(h.repeat(1, 2), read)]
+
+    on, off = (compiled(function, (3, 6, 16), (8, 16), (8, 8), without=x) for x in ((), ["join_siblings"]))
+    assert calls(off)["contract"] - calls(on)["contract"] == 5
+
+
+@pytest.mark.parametrize(("width", "allocations"), [(16, 0), (4096, 1)])
+def test_a_small_arena_is_not_allocated(width, allocations):
+    made = compiled(lambda x, weight: [F.linear(x.sin(), weight).cos()], (1, width), (8, width))
+    operands = [draw(*spec.shape, dtype=lamina.float32, device="cpu") for _, _, spec, _ in made.program.schedule.given]
+    called = []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+    try:
+        made.program.launch(*operands)
+    finally:
+        sys.setprofile(None)
+    assert called.count("allocate") == allocations and bool(called) == bool(allocations)
+
+
+def test_narrow_rows_take_no_epilogue():
+    def function(x, weight, y):
+        return [F.linear(x, weight) * y]
+
+    narrow, wide = (compiled(function, (20, 48), (width, 48), (20, width)) for width in (6, 12))
+    assert kernels(narrow) == {"product": 1, "loop": 1} and kernels(wide) == {"product": 1}

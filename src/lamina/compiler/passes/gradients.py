@@ -100,16 +100,17 @@ class _Sums:
         found = {}
         for total, terms in self.terms.items():
             kinds = [kind and (kind, term.form) for term in terms for kind in [kind_of(term)]]
-            if any(kinds) and (groups := decided(_positions_alike, *kinds)):
+            if any(kinds) and (groups := decided(positions_alike, _FEWEST_USES, *kinds)):
                 found[total] = [[terms[position] for position in group] for group in groups]
         return found
 
 
-def _positions_alike(*kinds: Hashable) -> list[list[int]]:
+def positions_alike(fewest: int, *kinds: Hashable) -> list[list[int]]:
+    """The positions of each kind that comes so many times. What is false is of no kind."""
     alike: defaultdict[Hashable, list[int]] = defaultdict(list)
     for position, kind in enumerate(kinds):
         alike[kind].append(position)
-    return [group for kind, group in alike.items() if kind and len(group) >= _FEWEST_USES]
+    return [group for kind, group in alike.items() if kind and len(group) >= fewest]
 
 
 def _is_plain_addition(node: Node) -> bool:

@@ -1,6 +1,8 @@
-"""Products of one input with several fixed weights, such as queries, keys and values, as one wide product.
+"""Products that share an operand, as one larger product.
 
-The joined weight is made only where the weights would be packed anyway, and takes the place of their packed copies.
+One input may meet several fixed weights, as for queries, keys and values. Those are joined only where they would be
+packed anyway, and the joined weight takes the place of their packed copies. Or one weight may meet many inputs that are
+all at hand, as the steps of a sequence are when a cell reads the first.
 """
 
 from __future__ import annotations
@@ -11,10 +13,17 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from lamina.compiler.capture import Placeholder
+from lamina.compiler.passes.gradients import positions_alike
 from lamina.compiler.passes.weights import all_of, panel_width_for
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import primitives as p
+from lamina.core.graphs.extent import decided
 from lamina.core.graphs.graph import Graph, Node, Value
+from lamina.core.replacements import replacements
+
+_FEWEST_STEPS = 4
+# All steps' results are in memory at once. Larger products than this are efficient one by one.
+_SMALL = 1 << 13
 
 
 class _Layer(NamedTuple):
@@ -62,7 +71,7 @@ def _families(graph: Graph, context: Context) -> list[list[_Layer]]:
 def _is_matrix(product: Node) -> bool:
     """Whether the weight gives the result its last dimension and no other."""
     _, of_weight, of_result = product.params["labels"]
-    return [label for label in of_result if label in of_weight] == [of_result[-1]]
+    return [label for label in of_result if label in of_weight] == [*of_result[-1:]] != []
 
 
 def _joined(family: list[_Layer], x: Any) -> dict[Value, Any]:
@@ -77,7 +86,7 @@ def _joined(family: list[_Layer], x: Any) -> dict[Value, Any]:
     return {layer.result: part for layer, part in zip(family, parts)}
 
 
-def join_siblings(graph: Graph, context: Context) -> Graph:
+def _join_weights(graph: Graph, context: Context) -> Graph:
     is_kept = context.options.disabled.isdisjoint(("pack_weights", "fold_constants"))
     if not (context.fixed and is_kept and (families := _families(graph, context))):
         return graph
@@ -89,3 +98,53 @@ def join_siblings(graph: Graph, context: Context) -> Graph:
         return parts.get(node.outputs[0])
 
     return Rewriter().rewrite(graph, rule)
+
+
+def _sequences(graph: Graph, views: dict[Value, Node]) -> list[list[Node]]:
+    """Small products with one weight, whose inputs are ready when the first of them runs."""
+    made_at = {value: number for number, node in enumerate(graph.nodes) for value in node.outputs}
+    by_weight: defaultdict[Hashable, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if node.primitive is p.contract and _is_matrix(node):
+            steps, x = by_weight[node.inputs[1], *node.params.items()], node.inputs[0]
+            if not steps or made_at.get(views[x].inputs[0] if x in views else x, -1) < made_at[steps[0].outputs[0]]:
+                steps.append(node)
+    found = []
+    for steps in by_weight.values():
+        if len(steps) >= _FEWEST_STEPS:
+            kinds = [
+                x.outputs[0].spec.numel + x.inputs[0].spec.numel <= _SMALL and x.inputs[0].spec.shape for x in steps
+            ]
+            groups = decided(positions_alike, _FEWEST_STEPS, *kinds)
+            found += [[steps[position] for position in group] for group in groups]
+    return found
+
+
+def _join_inputs(graph: Graph) -> Graph:
+    views = {node.outputs[0]: node for node in graph.nodes if node.primitive in (p.slice, p.restride)}
+    if p.contract in replacements or not (sequences := _sequences(graph, views)):
+        return graph
+    rewriter, by_first = Rewriter(), {steps[0].outputs[0]: steps for steps in sequences}
+    new: dict[Value, Any] = {x: Placeholder(x) for x in graph.inputs}
+    parts: dict[Value, Any] = {}
+
+    def early(x: Value) -> Any:
+        return new[x] if x in new else views[x].primitive(new[views[x].inputs[0]], **views[x].params)
+
+    def rule(node: Node, *operands: Any) -> Any:
+        if steps := by_first.get(result := node.outputs[0]):
+            of_x, of_weight, of_result = node.params["labels"]
+            step = max(*of_x, *of_weight) + 1
+            params: dict[str, Any] = node.params | {"labels": ((step, *of_x), of_weight, (step, *of_result))}
+            whole = p.contract(p.stack(*[early(each.inputs[0]) for each in steps], dim=0), operands[1], **params)
+            rows = all_of(result.spec.shape)
+            parts.update({each.outputs[0]: p.slice(whole, index=(n, *rows)) for n, each in enumerate(steps)})
+        made = parts[result] if result in parts else node.primitive(*operands, **node.params)
+        new.update(zip(node.outputs, made if node.primitive.has_many_results else [made]))
+        return made
+
+    return rewriter.rewrite(graph, rule)
+
+
+def join_siblings(graph: Graph, context: Context) -> Graph:
+    return _join_inputs(_join_weights(graph, context))

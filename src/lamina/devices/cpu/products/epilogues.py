@@ -14,6 +14,9 @@ from lamina.devices.cpu.runtime.program import CpuProgram, flattened
 from lamina.devices.cpu.runtime.task import space
 from lamina.kernel.jit import Kernel
 
+# An epilogue goes row by row. Rows that fill no vector are faster in a kernel of their own, which can join them.
+_NARROW = 8
+
 
 class Fused(NamedTuple):
     kernel: Kernel
@@ -46,6 +49,8 @@ def take_epilogue(program: CpuProgram, places: Sequence[Place], rows: list[Dim],
     """Take over the program's epilogue, if it sees C as the same row-major matrix that the product writes."""
     a, b, c = places
     if program.epilogue is None or not _is_dense([*rows, *columns], 2):
+        return None
+    if count(columns) < _NARROW:
         return None
     call, is_last_reader = program.epilogue
     # An optimizer's update streams several tensors through memory, which is faster in order than block by block.
