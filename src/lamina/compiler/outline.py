@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from lamina.compiler.segment import Reference, Segment
 from lamina.core import dtypes
+from lamina.core.graphs.extent import has_extents
 from lamina.core.graphs.graph import Graph
 from lamina.core.plan import Origin, Plan
 from lamina.core.spec import Spec
@@ -108,7 +109,7 @@ class SizedPlan:
         self.op: Origin | None = plan.op
         self.is_tracked, self.is_backward = plan.is_tracked, plan.is_backward
         self.sizes, layouts, offsets, params = _with_sizes(_sizes_of(plan), sizes)
-        specs = (x if x.is_number else Spec(x.dtype, x.device, *own) for x, own in zip(_specs_of(plan), layouts))
+        specs = (Spec(x.dtype, x.device, *own) if has_extents(own) else x for x, own in zip(_specs_of(plan), layouts))
         self.given = [next(specs) for _ in plan.schedule.given]
         self.operands = self.given[: len(plan.operands)]
         self.fresh = [(next(specs), None) for _ in plan.fresh]

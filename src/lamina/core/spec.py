@@ -111,7 +111,7 @@ class Spec:
 
     def at(self, sizes: Sequence[Any]) -> Spec:
         """The shared spec of this layout, given the values of its extents."""
-        if self.is_number:
+        if self.is_number or self.is_row_major:  # only a shared spec is known to be that
             return self
         return intern(self.dtype, self.device, substitute(self.shape, sizes), substitute(self.strides, sizes))
 

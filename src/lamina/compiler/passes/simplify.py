@@ -36,12 +36,13 @@ def simplify(graph: Graph, context: Context) -> Graph:
             stacks = [rewriter.made_by(part, p.stack) for part in (x, *others)]
             if all(each and each.params["dim"] == node.params["dim"] for each in stacks):
                 return p.stack(*[part for each in stacks if each for part in operands_of(each)], **node.params)
+        if primitive not in (p.convert, p.fill, p.expand, p.detach, p.slice, p.concatenate):
+            return None
         changes_nothing = x.shape == result.shape and x.dtype is result.dtype
         if primitive is p.slice:
             changes_nothing = node.params["index"] == tuple([(0, size, 1) for size in x.shape])
         if primitive is p.concatenate:
             changes_nothing = not others
-        is_copy = primitive in (p.convert, p.fill, p.expand, p.detach, p.slice, p.concatenate)
-        return x if is_copy and changes_nothing else None
+        return x if changes_nothing else None
 
     return rewriter.rewrite(graph, rule)
