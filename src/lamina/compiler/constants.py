@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import call
+from types import NoneType
 from typing import Any
 from weakref import ref
 
@@ -53,6 +55,7 @@ class KeptValue:
     def __init__(self, graph: Graph, places: list[Place], context: Context) -> None:
         result = graph.outputs[0].spec
         self.spec, self.arguments = intern(result.dtype, context.device, result.shape), [x.buffer for x in places]
+        self.weights = [x.buffer for x in places if not x.spec.is_number]
         self._largest_last = [x.buffer for x in sorted(places, key=lambda x: x.spec.numel)]
         kernels = tuple([(node.primitive, replacements.get(node.primitive)) for node in graph.nodes])
         # A set keeps its hash, which every run needs several times.
@@ -100,6 +103,32 @@ class KeptValue:
                 host_pool.trim(idle_bytes)
         self.wants_huge_pages = False
         return known[1]
+
+
+class KeptValues(list[KeptValue]):
+    """Those of one program. While its weights are as they were on the last run, it finds them all at once."""
+
+    def __init__(self, values: Iterable[KeptValue]) -> None:
+        super().__init__(values)
+        self._weights = sorted({number for each in self for number in each.weights})
+        self._has_numbers = any(len(each.weights) < len(each.arguments) for each in self)
+        self._latest: tuple[Any, list[ref[Tensor]]] = None, []
+
+    def values(self, arguments: Sequence[Any]) -> list[Any]:
+        stamp, (latest, references) = [], self._latest
+        for number in self._weights:
+            storage = (x := arguments[number])._storage
+            if storage.outsiders and storage.is_exposed:  # another library may have written it
+                storage.writes += 1
+            stamp += ref(storage), storage.writes, x._offset
+        if stamp == latest and not (self._has_numbers or replacements):
+            found = [*map(call, references)]
+            if NoneType not in map(type, found):
+                return found
+        taken: dict[Any, int] = {}
+        found = [each.value(arguments, taken) for each in self]
+        self._latest = stamp, [*map(ref, found)]  # type: ignore[arg-type]
+        return found
 
 
 def _forget_oldest(kept: dict[Any, Any], weight_bytes: int) -> None:

@@ -98,7 +98,8 @@ def _check_of(plan: Plan) -> EarlyCheck | None:
     is_free = [type(size) is float or (size or 0) > 1 for size in sizes]
     key, free = (form, *[... if varies else size for size, varies in zip(sizes, is_free)]), [*compress(sizes, is_free)]
     variants = _traced.get(key) or []
-    for extents, traced in variants:
+    for variant in variants:
+        extents, traced = variant
         if (values := extents.evaluate(free)) is not None:
             break
     else:

@@ -22,8 +22,9 @@ PASSES = (
     "write_in_place",
     "plan_memory",
     "native_loop",
-    "replay",
 )
+# The paths that calls can take besides being recorded, which are switched off as passes are.
+PATHS = ("replay", "eager")
 
 
 class Options(NamedTuple):
@@ -35,6 +36,6 @@ class Options(NamedTuple):
 
 def checked_passes(names: Iterable[str]) -> frozenset[str]:
     chosen = frozenset([names] if isinstance(names, str) else names)
-    if unknown := chosen - set(PASSES):
-        raise ValueError(f"there is no pass named {min(unknown)!r}; the passes are {', '.join(PASSES)}")
+    if unknown := chosen - {*PASSES, *PATHS}:
+        raise ValueError(f"there is no pass named {min(unknown)!r}; the passes are {', '.join(PASSES + PATHS)}")
     return chosen

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lamina.base.collector import without_collector
 from lamina.compiler import tuning
-from lamina.compiler.constants import KeptValue
+from lamina.compiler.constants import KeptValue, KeptValues
 from lamina.compiler.options import Options
 from lamina.compiler.passes.layouts import CONVOLUTIONS
 from lamina.compiler.pipeline import Log
@@ -21,8 +21,11 @@ from lamina.core.graphs.schedule import Schedule
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import launcher_for
 from lamina.core.spec import Spec
-from lamina.core.tensor import make_tensor
+from lamina.core.tensor import Tensor
 
+_new = object.__new__
+
+_FAILURES = (*VALUE_ERRORS, OutOfMemoryError, MemoryError)
 _PRODUCTS = (p.contract, *CONVOLUTIONS)
 # Weights of this size stream from memory on each run.
 _LARGE_MODEL_BYTES = 16 << 20
@@ -70,7 +73,7 @@ class Program:
         without_collector(lambda: self._link(*template_for(segment, options, log)))
 
     def _link(self, template: Template, sizes: Sequence[Any]) -> None:
-        self.constants = [each.at(sizes) for each in template.constants]
+        self.constants = KeptValues([each.at(sizes) for each in template.constants])
         instance = _Instance(template, sizes, self.constants, [spec.at(sizes) for spec in template.created])
         schedule = instance.schedule(self.segment, self._options)
         created = [place.spec for place in schedule.given[len(schedule.given) - schedule.new_buffers :]]
@@ -89,13 +92,6 @@ class Program:
             known = self._schedule = known.schedule(self.segment, self._options)
         return known
 
-    def distrust_exposed(self, arguments: list[Any]) -> None:
-        """For arguments that were not copied as they were recorded: another library may have written a weight."""
-        for constant in self.constants:
-            for number in constant.arguments:
-                if isinstance(x := arguments[number], Tensor) and x._storage.is_exposed:
-                    x._storage.writes += 1
-
     def run(self, arguments: list[Any], created: dict[int, Storage]) -> None:
         if not self.attempt(arguments, created):
             replay(self.segment, arguments, created)
@@ -104,13 +100,16 @@ class Program:
         """Whether it ran. If not, it wrote nothing: op by op, the writes before a failure land, and eager code's error
         is raised. That also needs less memory at once.
         """
-        taken: dict[Any, int] = {}
+        results = []
         try:
-            results = [make_tensor(allocate(), 0, spec) for allocate, spec in self.created]
+            for allocate, spec in self.created:
+                results.append(result := _new(Tensor))  # `make_tensor`, spelled out
+                result._storage = result._counter = allocate()
+                result._offset, result._spec, result._history = 0, spec, None
             if self.launch is not None:
                 launch = self.launch if state.profiler is None else state.profiler.launcher(self.schedule)
-                launch(*arguments, *[each.value(arguments, taken) for each in self.constants], *results)
-        except (*VALUE_ERRORS, OutOfMemoryError, MemoryError):
+                launch(*arguments, *(self.constants and self.constants.values(arguments)), *results)
+        except _FAILURES:
             return False
         for number, result, reordering in zip(self.segment.live, results, self.reorderings):
             created[number] = result._storage if reordering is None else reordering(result)

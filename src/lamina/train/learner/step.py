@@ -80,8 +80,9 @@ class TrainingStep:
         self.process_group = TrainingGroup()
         self.average_gradients: Callable[[], None] = lambda: None  # over the process group
         mode = self.compile if isinstance(self.compile, str) else None
-        self._compiled_learn = compile(self._learn, mode=mode, disable=not self.compile)
-        self._compiled_evaluate = compile(self._forward, mode=mode, disable=not self.compile)
+        # A resumed run must give the same bits, so a step is not eager or compiled by how many came before it.
+        compiled = compile(mode=mode, disable=not self.compile, without=["eager"])
+        self._compiled_learn, self._compiled_evaluate = compiled(self._learn), compiled(self._forward)
 
     def prepare(self, process_group: TrainingGroup, is_new: bool) -> None:
         self.process_group, self.average_gradients = process_group, process_group.prepare(self.model, is_new)

@@ -17,7 +17,8 @@ from lamina.core.graphs.launches import itemized
 from lamina.core.memory.storage import Storage
 from lamina.transforms.profiling.report import Explanation, ProgramReport, Split
 from lamina.transforms.replay.paths import Paths
-from lamina.transforms.replay.study import Study
+from lamina.transforms.replay.payoff import may_run_eagerly
+from lamina.transforms.replay.study import Study, obstacle_to_replay
 from lamina.transforms.staging.compile import paths_of
 
 # Functions whose names would not tell the user what wanted a value.
@@ -86,9 +87,13 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     history = paths.history(args, kwargs)
     explainer = _Explainer(function, paths.options)
     try:
-        explainer.explanation.result = explainer.study(args, kwargs)
-        explainer.explanation.refusal = explainer.study.refusal or history
-        explainer.explanation.path = "recorded" if explainer.explanation.refusal else "replayed"
-        return explainer.explanation
+        explanation, study = explainer.explanation, explainer.study
+        explanation.result = study(args, kwargs)
+        explanation.refusal = study.refusal or history
+        if explanation.refusal is None:
+            explanation.path = "replayed"
+        elif may_run_eagerly(paths.options) and not study.payoff.pays and obstacle_to_replay(paths.options) is None:
+            explanation.path = "eager"
+        return explanation
     finally:
         vars(explainer).clear()  # the recorder's cycle must not hold the result or the function

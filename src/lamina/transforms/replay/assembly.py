@@ -36,7 +36,7 @@ def assemble(findings: Findings, result: Any, cached_calls: Iterable[Any], optio
     adds_to = script.function("adds_to", "held, given", [f"return [{', '.join(map(str, added))}]"]) if added else None
     segment = log.segment(list(script.live))
     program = program_for(segment, options) if segment.steps else None
-    device = program and program.schedule.device
+    device = segment.steps[0][0].schedule.device if segment.steps else None
     waits_for = device.accelerator if device and device.is_accelerator and log.has_checks else None
     has_effects = bool(effects or advance or findings.checked_grads)
     checks = guards.checker(), guards.kept, findings.reach.readings, fits

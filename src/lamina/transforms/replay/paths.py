@@ -1,4 +1,4 @@
-"""Choosing how each call of a compiled function runs: replayed, studied or recorded."""
+"""Choosing how each call of a compiled function runs: replayed, studied, recorded or eager."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from lamina.core.autocast import OBSERVER
 from lamina.core.dispatch import plan_cache, state
 from lamina.core.recording.declarations import Deed, does
 from lamina.transforms.replay.events import Events
+from lamina.transforms.replay.payoff import Payoff, may_run_eagerly
 from lamina.transforms.replay.refusal import Refusal
 from lamina.transforms.replay.replay import MISSED, Replay
 from lamina.transforms.replay.signature import arguments_signature
@@ -24,10 +25,15 @@ from lamina.transforms.staging.recording import recorded
 _replays: BoundedCache[Replay] = plan_cache("replays", 256)
 
 _MOST_SIGNATURES, _MOST_REPLAYS = 256, 4
-# A study costs as much as some tens of recorded calls. So after this many signatures have been studied on their second
-# call, a new one has to come back more often. And one whose study did not pay waits ever longer for the next.
-_PROMPT_STUDIES, _PATIENCE = 16, 16
+# A study costs as much as some tens of recorded calls. So only this many signatures are studied on their second call,
+# and any later one has to come back more often.
+_PROMPT_STUDIES, _PATIENCE = 16, 48
+# After a study that did not pay, the wait for the next grows.
 _HITS_THAT_PAY, _LONGEST_WAIT = 64, 4096
+# With more signatures than this, a function's sizes are taken not to recur.
+_RAGGED = 32
+# How many calls in a row may run eagerly before one is looked at again.
+_EAGER_RUN = 64
 
 _CHANGING_VALUES = "reads values that differ from call to call", "return the tensor, or choose with lamina.where"
 
@@ -44,14 +50,15 @@ def _must_record() -> bool:
 class _Case:
     """The calls with one signature."""
 
-    __slots__ = ("hits", "refusal", "replays", "wait", "waiting")
+    __slots__ = ("hits", "is_eager", "is_studied", "refusal", "replays", "wait", "waiting")
 
     def __init__(self, waiting: int) -> None:
         self.replays: tuple[ref[Replay], ...] = ()
         # What only later calls could show.
         self.refusal: Refusal | None = None
-        # How many calls are still to be recorded before a study, and how many were before the last.
+        # How many calls must miss before the next study; how many had to before the last; and the replays since.
         self.waiting, self.wait, self.hits = waiting, 0, 0
+        self.is_studied = self.is_eager = False
 
 
 class Paths:
@@ -59,14 +66,24 @@ class Paths:
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self.function, self.options = function, options
+        self._run = partial(run, options)
         self._cases: dict[Any, _Case] = {}
-        self._studies = 0
+        self._studies = self._signatures = 0
+        self._refusal: Refusal | None = None
+        # How many more calls run eagerly without a look at their arguments; and how many more that have new ones.
+        self._eager_calls = self._eager_new_calls = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Paths, (self.function, self.options)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if _must_record() or (key := arguments_signature(args, kwargs, given := [])) is None:
+        given: list[Any] = []
+        if _must_record():
+            return recorded(self.options, self.function, args, kwargs)
+        if self._eager_calls > 0:
+            self._eager_calls -= 1
+            return self.function(*args, **kwargs)
+        if (key := arguments_signature(args, kwargs, given)) is None:
             return recorded(self.options, self.function, args, kwargs)
         case = self._cases.get(key) or self._new_case(key)
         for reference in case.replays:
@@ -78,32 +95,55 @@ class Paths:
                     case.replays = tuple([x for x in case.replays if x is not reference])
                     case.refusal = Refusal(*_CHANGING_VALUES, *replay.last_read)
         del given
-        case.waiting -= 1
-        if case.waiting >= 0 or obstacle_to_replay(self.options):
-            return recorded(self.options, self.function, args, kwargs)
-        return self._study(case, args, kwargs)
+        return self._run_python(case, args, kwargs)
 
-    def history(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Refusal | None:
-        """Why the calls with arguments like these were recorded, although a study found nothing against a replay."""
-        if (case := self._cases.get(arguments_signature(args, kwargs, []))) is None or case.hits >= len(
-            case.replays
-        ) > 0:
-            return None
-        mismatches = [replay.mismatch() for reference in case.replays if (replay := reference()) is not None]
-        return mismatches[0] if mismatches and all(mismatches) else case.refusal
+    def _run_python(self, case: _Case, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        case.waiting -= 1
+        if case.waiting < 0 and obstacle_to_replay(self.options) is None:
+            return self._study(case, args, kwargs)
+        if may_run_eagerly(self.options):
+            if case.is_eager and not case.hits:
+                if case.waiting > _EAGER_RUN and all(x.is_eager and not x.hits for x in [*self._cases.values()]):
+                    self._eager_calls, case.waiting = _EAGER_RUN, case.waiting - _EAGER_RUN
+                return self.function(*args, **kwargs)
+            if not case.is_studied and self._signatures > _RAGGED:
+                return self._with_new_sizes(args, kwargs)
+        return recorded(self.options, self.function, args, kwargs)
+
+    def _with_new_sizes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._eager_new_calls > 0:
+            self._eager_new_calls -= 1
+            return self.function(*args, **kwargs)
+        result = recorded(self.options, self.function, args, kwargs, payoff := Payoff(self._run, has_new_sizes=True))
+        self._eager_new_calls = 0 if payoff.gain >= 0 else _EAGER_RUN
+        return result
 
     def _new_case(self, key: Any) -> _Case:
+        self._signatures += 1
         if len(self._cases) >= _MOST_SIGNATURES:  # those with a replay are the last to go
             cases = sorted(self._cases.copy().items(), key=lambda item: bool(item[1].replays))
             self._cases = dict(cases[_MOST_SIGNATURES // 4 :])
-        return self._cases.setdefault(key, _Case(1 if self._studies < _PROMPT_STUDIES else _PATIENCE))
+        is_prompt = self._studies < _PROMPT_STUDIES and self._signatures <= _RAGGED
+        return self._cases.setdefault(key, _Case(1 if is_prompt else _PATIENCE))
 
     def _study(self, case: _Case, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        case.waiting = case.wait = 1 if case.hits >= _HITS_THAT_PAY else min(4 * case.wait or 1, _LONGEST_WAIT)
-        case.hits, self._studies = 0, self._studies + 1
-        study = Study(self.function, self.options, partial(run, self.options))
+        wait = 1 if case.hits >= _HITS_THAT_PAY else (2 if case.hits else 16) * case.wait or 1
+        case.waiting = case.wait = min(wait, _LONGEST_WAIT)
+        case.hits, case.is_studied, self._studies = 0, True, self._studies + 1
+        study = Study(self.function, self.options, self._run)
         result = study(args, kwargs)
         if study.replay is not None:
             older = [x for x in case.replays if x() is not None][: _MOST_REPLAYS - 1]
             case.replays = ref(_replays.put(object(), study.replay)), *older
+        elif study.refusal == self._refusal:  # so it was not just setting things up
+            case.waiting = case.wait = _LONGEST_WAIT
+        self._refusal, case.is_eager = study.refusal, case.wait > 1 and not study.payoff.pays
         return result
+
+    def history(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Refusal | None:
+        """Why calls with arguments like these are not replayed, although a study found nothing against it."""
+        case = self._cases.get(arguments_signature(args, kwargs, []))
+        if case is None or case.hits >= len(case.replays) > 0:
+            return None
+        mismatches = [replay.mismatch() for reference in case.replays if (replay := reference()) is not None]
+        return mismatches[0] if mismatches and all(mismatches) else case.refusal

@@ -112,7 +112,6 @@ class Replay:
         if (program := self.program) is not None:
             if self.waits_for is not None:
                 self.waits_for.raise_late_errors()  # those of earlier work must not be taken for this program's
-            program.distrust_exposed(arguments)
             if not (program.attempt(arguments, created) and (self.waits_for is None or _passes(self.waits_for))):
                 self.failures += 1
                 return MISSED

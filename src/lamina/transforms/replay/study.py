@@ -25,6 +25,7 @@ from lamina.transforms.replay.assembly import assemble
 from lamina.transforms.replay.events import Events
 from lamina.transforms.replay.findings import Advance, Findings
 from lamina.transforms.replay.follower import Follower
+from lamina.transforms.replay.payoff import Payoff, may_run_eagerly
 from lamina.transforms.replay.reach import Reach, reading_of
 from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refusal, Refused, users_line
 from lamina.transforms.replay.replay import Replay
@@ -84,7 +85,8 @@ class Study:
     """Calling it makes the call. It then has a `refusal`, or else a `replay`."""
 
     def __init__(self, function: Callable[..., Any], options: Options, run: Run) -> None:
-        self.recorder = _Recorder(run, self)
+        self.payoff = Payoff(run)
+        self.recorder = _Recorder(self.payoff, self)
         self.refusal: Refusal | None = None
         self.replay: Replay | None = None
         # Whether the function's Python is over, though its last program may be yet to run.
@@ -111,7 +113,8 @@ class Study:
                 finally:
                     self.has_returned = True
                     self._stop()
-            compile_backward_from(result, self._options)
+            if self.payoff.backward_gain >= 0 or not may_run_eagerly(self._options):
+                compile_backward_from(result, self._options)
             self._attempt(self._conclude, result, args, kwargs, key)
             return result
         finally:

@@ -9,10 +9,10 @@ from typing import Any
 
 from lamina.autodiff.tape.nodes import Leaf
 from lamina.autodiff.tape.recording import edge_of
-from lamina.compiler.lazy_recorder import LazyRecorder
+from lamina.compiler import runtime
+from lamina.compiler.lazy_recorder import LazyRecorder, Run
 from lamina.compiler.options import Options, checked_passes
 from lamina.compiler.recorder import Recorder
-from lamina.compiler.runtime import run
 from lamina.core.dispatch import state
 from lamina.core.recording.declarations import does
 from lamina.core.recording.interrupts import SureBlock
@@ -33,11 +33,11 @@ def options_from(mode: str | None, without: Iterable[str], verify: bool) -> Opti
     return Options(checked_passes(without), _MODES[mode], bool(verify))
 
 
-def _recording(options: Options) -> AbstractContextManager[None]:
+def _recording(options: Options, run: Run | None = None) -> AbstractContextManager[None]:
     """Inside another recording, the ops belong to that."""
     if isinstance(state.executor, Recorder):
         return nullcontext()
-    return LazyRecorder(partial(run, options)).recording()
+    return LazyRecorder(run or partial(runtime.run, options)).recording()
 
 
 def fusion(
@@ -58,10 +58,10 @@ def split_program(reason: str) -> None:
         state.executor.flush(reason)
 
 
-def recorded(options: Options, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def recorded(options: Options, function: Callable[..., Any], args: Any, kwargs: Any, run: Run | None = None) -> Any:
     executor = state.executor
     try:
-        with _recording(options):
+        with _recording(options, run):
             result = function(*args, **kwargs)
     finally:
         state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun

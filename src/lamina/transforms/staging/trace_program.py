@@ -144,9 +144,4 @@ class SizedProgram:
             if isinstance(executor, Recorder) and segment is self.segment:
                 return replay(segment, arguments, created, execute)  # its steps then fuse with their neighbours
             executor.flush()
-        program = self._program(segment)
-        for constant in program.constants:
-            for number in constant.arguments:
-                if isinstance(x := arguments[number], Tensor) and x._storage.is_exposed:
-                    x._storage.writes += 1  # another library may have written it
-        program.run(arguments, created)
+        self._program(segment).run(arguments, created)

@@ -23,13 +23,13 @@ from lamina.devices.cpu.runtime.threads import pool, run_job
 from lamina.kernel.builder import Builder
 from lamina.kernel.ir import f64, i32, i64, u8
 from lamina.kernel.jit import kernel
+from lamina.kernel.python_api import ARRAY_OF_ARGUMENTS, builtin_maker, field, python, type_of
 from lamina.kernel.values import Pointer, Value
 
 ZERO_SLOT, ARENA_SLOT, FIRST_ARGUMENT_SLOT = range(3)
 MAX_OPERANDS = 96
 STACK_ARENA_BYTES = 8 << 10
 _STACK_SLOTS = 128
-_METH_FASTCALL = 0x80
 
 Header = IntEnum("Header", "LAUNCHES RELEASES_GIL WORDS", start=0)
 Entry = IntEnum("Entry", "NEXT KERNEL CHUNKS THREADS SCRATCH SCRATCH_BYTES OPERANDS WORDS", start=0)
@@ -38,18 +38,6 @@ Entry = IntEnum("Entry", "NEXT KERNEL CHUNKS THREADS SCRATCH SCRATCH_BYTES OPERA
 _Known = IntEnum(
     "_Known", "POOL FLOAT INT BOOL NONE STORAGE OFFSET ADDRESS PLAIN_STORAGE STORAGE_AT OFFSET_AT ADDRESS_AT", start=0
 )
-
-
-def _python(k: Builder, name: str, *arguments: Any) -> Value:
-    return k.call(python_function(name), *arguments, result=i64)
-
-
-def _field(owner: Value, offset: Value | int) -> Value:
-    return (owner + offset).as_pointer(i64)[0]
-
-
-def _type_of(owner: Value) -> Value:
-    return _field(owner, object.__basicsize__ - 8)
 
 
 def _slot_offset(kind: type, name: str) -> int:
@@ -62,10 +50,10 @@ def _slot_offset(kind: type, name: str) -> int:
 
 def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
     """A number's bits or a tensor's address. After an error, which is left set, it is -1."""
-    kind, word = _type_of(argument), k.var(0)
+    kind, word = type_of(argument), k.var(0)
 
     def attribute(owner: Value, name: int, use: Callable[[Value], Any]) -> None:
-        found = _python(k, "PyObject_GetAttr", owner, known[name])
+        found = python(k, "PyObject_GetAttr", owner, known[name])
         with k.when(found != 0):
             use(found)
             k.call(python_function("Py_DecRef"), found)
@@ -73,7 +61,7 @@ def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
             word.set(-1)
 
     def add(integer: Value) -> None:
-        word.set(word + _python(k, "PyLong_AsLongLong", integer))
+        word.set(word + python(k, "PyLong_AsLongLong", integer))
 
     with k.when(kind == known[_Known.FLOAT]):
         word.set(k.call(python_function("PyFloat_AsDouble"), argument, result=f64).bits_as(i64))
@@ -81,13 +69,13 @@ def _read_argument(k: Builder, known: Pointer, argument: Value) -> Value:
         with k.when((kind == known[_Known.INT]) | (kind == known[_Known.BOOL])):
             add(argument)
         with k.otherwise():
-            storage = _field(argument, known[_Known.STORAGE_AT])
+            storage = field(argument, known[_Known.STORAGE_AT])
             is_plain = k.var(storage != 0)
             with k.when(is_plain):
-                is_plain.set(_type_of(storage) == known[_Known.PLAIN_STORAGE])
+                is_plain.set(type_of(storage) == known[_Known.PLAIN_STORAGE])
             with k.when(is_plain):
-                add(_field(storage, known[_Known.ADDRESS_AT]))
-                add(_field(argument, known[_Known.OFFSET_AT]))
+                add(field(storage, known[_Known.ADDRESS_AT]))
+                add(field(argument, known[_Known.OFFSET_AT]))
             with k.otherwise():  # pending or absent, so Python has something to say
                 attribute(argument, _Known.STORAGE, lambda storage: attribute(storage, _Known.ADDRESS, add))
                 with k.when(word != -1):
@@ -117,25 +105,25 @@ def _walk_table(k: Builder, known: Pointer, table: Pointer, slots: Pointer) -> t
 @kernel
 def _launch(k: Builder) -> None:
     context, arguments, count = k.argument(), k.pointer(i64), k.argument()
-    known = _python(k, "PyBytes_AsString", context).as_pointer(i64)
-    table = _python(k, "PyBytes_AsString", arguments[0]).as_pointer(i64)
+    known = python(k, "PyBytes_AsString", context).as_pointer(i64)
+    table = python(k, "PyBytes_AsString", arguments[0]).as_pointer(i64)
     memory, is_on_heap = k.var(k.array(i64, _STACK_SLOTS).address.to(i64)), count > _STACK_SLOTS
     with k.when(is_on_heap):
-        memory.set(_python(k, "PyMem_RawMalloc", 8 * count))
+        memory.set(python(k, "PyMem_RawMalloc", 8 * count))
         with k.when(memory == 0):
-            k.finish(_python(k, "PyErr_NoMemory"))
+            k.finish(python(k, "PyErr_NoMemory"))
     slots, result = memory.as_pointer(i64), k.var(0)
     slots[ZERO_SLOT] = 0
     for slot in k.loop(ARENA_SLOT, count):
         slots[slot] = _read_argument(k, known, arguments[slot])
         with k.when(slots[slot] == -1):  # the next argument may run Python, which must not find an error set
-            k.break_if(_python(k, "PyErr_Occurred") != 0)
-    with k.when(_python(k, "PyErr_Occurred") == 0):
+            k.break_if(python(k, "PyErr_Occurred") != 0)
+    with k.when(python(k, "PyErr_Occurred") == 0):
         with k.when(slots[ARENA_SLOT] == 0):
             slots[ARENA_SLOT] = (k.array(u8, STACK_ARENA_BYTES + ALIGNMENT).address.to(i64) + ALIGNMENT) & -ALIGNMENT
         thread_state = k.var(0)
         with k.when(table[Header.RELEASES_GIL] != 0):
-            thread_state.set(_python(k, "PyEval_SaveThread"))
+            thread_state.set(python(k, "PyEval_SaveThread"))
         number, status = _walk_table(k, known, table, slots)
         with k.when(thread_state != 0):
             k.call(python_function("PyEval_RestoreThread"), thread_state)
@@ -143,14 +131,14 @@ def _launch(k: Builder) -> None:
             result.set(known[_Known.NONE])
             k.call(python_function("Py_IncRef"), result)
         with k.otherwise():
-            pair = _python(k, "PyTuple_New", 2)
+            pair = python(k, "PyTuple_New", 2)
             with k.when(pair != 0):
                 for index, item in enumerate((number, status)):
                     k.call(
                         python_function("PyTuple_SetItem"),
                         pair,
                         index,
-                        _python(k, "PyLong_FromLongLong", item),
+                        python(k, "PyLong_FromLongLong", item),
                         result=i32,
                     )
             result.set(pair)
@@ -161,12 +149,9 @@ def _launch(k: Builder) -> None:
 
 @cache
 def launcher() -> Callable[..., tuple[int, int] | None]:
-    """The built-in function. Calling it costs half of what a call through `ctypes` does."""
+    """The built-in function."""
     objects = [float, int, bool, None, *map(sys.intern, ("_storage", "_offset", "address")), Storage]
     slots = _slot_offset(Tensor, "_storage"), _slot_offset(Tensor, "_offset"), _slot_offset(Storage, "address")
     known = bytes((ctypes.c_int64 * len(_Known))(pool.address, *map(id, objects), *slots))
-    name = ctypes.create_string_buffer(b"launch")
-    definition = (ctypes.c_int64 * 4)(ctypes.addressof(name), _launch().keep_forever(), _METH_FASTCALL, 0)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((objects, name, definition)))
-    new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return new_function(python_function("PyCFunction_NewEx").address)(ctypes.addressof(definition), known, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
+    return builtin_maker(_launch(), "launch", ARRAY_OF_ARGUMENTS)(known)
