@@ -18,7 +18,7 @@ CROSS_SECTION = "tests/devices/test_targets.py::test_the_tour_meets_every_kernel
     tests/kernel/test_jit.py tests/kernel/test_loader.py tests/kernel/test_memory.py tests/io tests/ops/linalg/test_values.py \
     $(patsubst %,tests/ops/%.py,tensor/test_dlpack tensor/test_numpy_interop test_fft test_special test_einsum) tests/cli/test_commands.py
 
-.PHONY: help demo example test test-gpu test-cuda test-peers test-hardening test-oldest test-arm test-install lint docs bench clean python
+.PHONY: help demo example test test-gpu test-cuda test-peers test-hardening test-oldest test-pythons test-arm test-install lint docs bench clean python
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -48,6 +48,9 @@ test-hardening: .venv/has-test ## on Linux: soak, fuzz, fork, interrupt, and run
 
 test-oldest: .venv/has-oldest ## run a cross-section of the tests on the oldest dependencies that Lamina allows
 	$(subst .venv/,.venv/oldest/,$(PYTEST)) -W ignore::DeprecationWarning:typer -W ignore::DeprecationWarning:click.utils $(CROSS_SECTION) $(ARGS)
+
+test-pythons: ## run the tests of replays on Python 3.12 to 3.14, which micromamba fetches
+	tools/test_pythons.sh $(ARGS)
 
 test-arm: python ## on Linux: run the Arm kernels under qemu-user, with a Python that micromamba fetches
 	PYTHON=$(BIN)/python tools/test_arm.sh $(ARGS)

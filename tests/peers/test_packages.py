@@ -14,15 +14,20 @@ pytest.importorskip("torch")
 HERE = Path(__file__).parent
 # They lie apart, since torchvision does not import beside PyTorch's CPU build, and would take transformers with it.
 PACKAGES = Path(sys.prefix, "packages")
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(PACKAGES)]))}
+
+pytestmark = pytest.mark.skipif(not PACKAGES.exists(), reason="`make test-peers` installs the packages")
 
 
-@pytest.mark.skipif(not PACKAGES.exists(), reason="`make test-peers` installs the packages")
+def test_their_models_are_replayed():
+    command = [sys.executable, "-m", "lamina", "run", HERE / "replayed_programs.py"]
+    assert subprocess.run(command, env=ENVIRONMENT, timeout=600).returncode == 0
+
+
 def test_packages_agree(tmp_path):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(PACKAGES)]))}
-
     def results(*runner):
         command = [sys.executable, *runner, HERE / "package_programs.py", tmp_path / "results"]
-        subprocess.run(command, env=environment, check=True, timeout=600)
+        subprocess.run(command, env=ENVIRONMENT, check=True, timeout=600)
         return pickle.loads((tmp_path / "results").read_bytes())
 
     theirs, ours = results(), results("-m", "lamina", "run")

@@ -61,16 +61,16 @@ class GradScaler:
         self._unscaled: dict[int, _Unscaled] = {}  # by the optimizer's id
 
     @advances
-    def _factors(self) -> tuple[float, float]:
-        """The scale and its inverse, which a replayed step reads afresh."""
-        return self._scale, 1 / self._scale if self._scale else math.inf
+    def _factor(self, is_inverse: bool) -> float:
+        """The scale or its inverse, which a replayed step reads afresh."""
+        return self._scale if not is_inverse else 1 / self._scale if self._scale else math.inf
 
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of nested ones, times the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):  # a float16 loss becomes float32, since the scale may not fit float16
-            return outputs * full((), self._factors()[0], dtype=dtypes.float32, device=outputs.device)
+            return outputs * full((), self._factor(False), dtype=dtypes.float32, device=outputs.device)
         if not isinstance(outputs, Iterable) or isinstance(outputs, str):
             raise ValueError(f"GradScaler.scale: expected a tensor or an iterable of them, got {outputs!r}")
         scaled = map(self.scale, outputs)
@@ -86,7 +86,7 @@ class GradScaler:
         gradients = [x.grad for group in optimizer.param_groups for x in group["params"] if x.grad is not None]
         if any(gradient.dtype is dtypes.float16 for gradient in gradients):
             raise ValueError("Attempting to unscale FP16 gradients: keep the parameters in float32, under autocast")
-        inverse, by_device = self._factors()[1], dict[Device, list[Tensor]]()
+        inverse, by_device = self._factor(True), dict[Device, list[Tensor]]()
         with no_grad():
             for gradient in gradients:
                 by_device.setdefault(gradient.device, []).append(gradient.mul_(inverse).isfinite().all())

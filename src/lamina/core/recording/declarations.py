@@ -70,8 +70,8 @@ def declare_modes(holder: Any, *names: str) -> None:
 def advances(method: F) -> F:
     """For a method that moves its owner on, as a count or a generator does. Each replay calls it again.
 
-    It takes constants, runs no op, and tells `undo.py` what it changes. It gives None or a tuple. Floats and integers
-    in that may differ from call to call if they become operands *as they are*; the rest must stay the same.
+    It takes constants, runs no op, and tells `undo.py` what it changes. It gives a value or a tuple of them. Floats
+    and integers there may differ from call to call if they become operands *as they are*; the rest must stay the same.
     """
 
     @wraps(method)

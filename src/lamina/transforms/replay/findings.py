@@ -12,10 +12,9 @@ from lamina.core.recording.declarations import Deed, modes
 from lamina.core.tensor import Tensor
 from lamina.transforms.replay import kinds
 from lamina.transforms.replay.call_log import CallLog
-from lamina.transforms.replay.interpreter import slot_offset
+from lamina.transforms.replay.interpreter import distinct, slot_offset
 from lamina.transforms.replay.reach import Reach, check_tensor
 from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refused
-from lamina.transforms.replay.script import distinct
 from lamina.transforms.replay.signature import parts_of, signature
 
 
@@ -121,14 +120,14 @@ class Findings:
 
     def note_advance(self, advance: Advance, result: Any) -> Any:
         """Gives the result, with numbers that can be told from all others."""
-        results = tuple(map(distinct, result)) if advance.gives_tuple else (result,)
+        results = tuple(map(distinct, result)) if advance.gives_tuple else (distinct(result),)
         constants = [*advance.arguments, *advance.keywords.values()]
         if not all(map(kinds.is_constant, constants)) or any(isinstance(x, Tensor) for x in results):
             raise Refused(f"gives `{advance.method.__qualname__}` a tensor or an object to work with", "use a number")
         self.reach.adopt(advance.owner, type(advance.owner).__name__)
         self.advances.append(advance)
         self.numbers += results
-        return results if advance.gives_tuple else result
+        return results if advance.gives_tuple else results[0]
 
     def note_early_read(self, storage: Storage) -> None:
         """A method that `advances` reads a tensor, which a replay does before its program runs."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import sys
-import warnings
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
@@ -212,6 +211,11 @@ class Follower:
     def _on_unsupported(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
         raise Refused("defines a class, runs a module or matches a class pattern", MOVE_OUT)
 
+    def _on_precall(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
+        for position in instruction.operands:
+            if type(method := self.reach.hidden.get(words[position])) is MethodType:
+                self.reach.escape(method)
+
     def _on_call(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
         function, *arguments = _operands(words, instruction)
         names = arguments.pop() if instruction.detail is None else instruction.detail
@@ -245,8 +249,10 @@ class Follower:
             if self._looks_at_little(function, arguments):
                 return
             self._check_call(function, [*arguments, *keywords.values()])
-        else:
+        elif kinds.is_usable(reach.anchor(function)):
             reach.escape(function)
+        else:
+            raise Refused(f"calls `{kinds.title(function)}`", kinds.advice_on(function))
         for x in (*arguments, *keywords.values()):
             reach.escape(x)
 
@@ -295,7 +301,7 @@ class Follower:
         if is_class:
             return
         if not kinds.is_harmless(function):
-            raise Refused(f"calls `{kinds.title(function)}`", _advice_on(function))
+            raise Refused(f"calls `{kinds.title(function)}`", kinds.advice_on(function))
         reach.escape(function)
         x = getattr(function, "__self__", arguments[0] if arguments else None)
         if function.__name__ in kinds.COPYING:
@@ -326,9 +332,3 @@ _UNSEEN = object()
 
 def _operands(words: Any, instruction: Instruction) -> list[Any]:
     return [object_at(address) for position in instruction.operands if (address := words[position] & UNTAGGED)]
-
-
-def _advice_on(function: Any) -> str:
-    if function is print or function is warnings.warn:
-        return "return what you want to show"
-    return "draw with lamina.rand and its kin" if "andom" in kinds.title(function) else MOVE_OUT

@@ -22,6 +22,8 @@ class Use(Enum):
     SUPER_ATTRIBUTE = auto()
     SUBSCRIPT = auto()
     CONTAINS = auto()
+    # Python 3.11 takes a bound method apart before the call.
+    PRECALL = auto()
     CALL = auto()
     CALL_WITH_STARS = auto()
     IMPORT = auto()
@@ -54,6 +56,7 @@ _USES = {
     Use.SUPER_ATTRIBUTE: "LOAD_SUPER_ATTR",
     Use.SUBSCRIPT: "BINARY_SUBSCR STORE_SUBSCR DELETE_SUBSCR",
     Use.CONTAINS: "CONTAINS_OP",
+    Use.PRECALL: "PRECALL",
     Use.CALL: "CALL CALL_KW",
     Use.CALL_WITH_STARS: "CALL_FUNCTION_EX",
     Use.IMPORT: "IMPORT_NAME",
@@ -65,7 +68,7 @@ _USE_OF = {name: use for use, names in _USES.items() for name in names.split()}
 # These move objects about, or compare their addresses.
 _NEUTRAL = ("LOAD_FAST", "STORE_FAST", "DELETE_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_CLOSURE", "LOAD_ASSERTION")
 _NEUTRAL += ("LOAD_COMMON", "POP_", "JUMP", "COPY", "SWAP", "IS_OP", "NOP", "NOT_TAKEN", "RESUME", "PUSH_NULL")  # type: ignore[assignment]
-_NEUTRAL += ("PRECALL", "KW_NAMES", "EXTENDED_ARG", "MAKE_CELL", "END_FOR", "RETURN_CONST", "RETURN_GENERATOR")  # type: ignore[assignment]
+_NEUTRAL += ("KW_NAMES", "EXTENDED_ARG", "MAKE_CELL", "END_FOR", "RETURN_CONST", "RETURN_GENERATOR")  # type: ignore[assignment]
 # How many operands these have. Any other has at most one more than it takes off the stack.
 _OPERANDS = {"LOAD_SUPER_ATTR": 3, "MATCH_KEYS": 2, "STORE_ATTR": 2, "DELETE_ATTR": 1, "STORE_SUBSCR": 3}
 _OPERANDS |= {"DELETE_SUBSCR": 2, "RETURN_VALUE": 1, "LOAD_GLOBAL": 0, "DELETE_GLOBAL": 0, "STORE_GLOBAL": 1}
@@ -88,6 +91,8 @@ def instructions_of(code: CodeType) -> dict[int, Instruction] | None:
             operands, detail = range(max(top - _OPERANDS.get(name, 1 + max(-effect, 0)), start), top), each.argval
             if use is Use.CALL:
                 detail, keywords = None if name == "CALL_KW" else keywords, ()
+            elif use is Use.PRECALL:
+                operands = range(top - argument - 2, top - argument)
             elif use is Use.CELL:
                 operands = range(argument, argument + 1)
             is_called = name == "LOAD_METHOD" or (interpreter.VERSION >= (3, 12) and bool(argument & 1))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import dis
+import operator
 import sys
 import sysconfig
 import weakref
@@ -31,6 +32,8 @@ VERSION_AT, VERSION_MASK = 384, (1 << 32) - 1
 _DATA_AT, _FUNCTION_AT, _VARIABLES_AT = 24, 0 if VERSION < (3, 12) else 16, 72 if VERSION < (3, 14) else 80
 # From 3.14, the lowest bits of a word in a frame say how it is counted.
 UNTAGGED = ~3
+# And this bit of an integer's length, that it is one of the small ones.
+_IS_SHARED_INT = 4
 
 _ENDS = frozenset(["RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"])
 _ALWAYS_JUMP = frozenset(["JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"])
@@ -68,6 +71,19 @@ def class_version(cls: type) -> int:
     """0 if it has none. A class gets one when a name is looked up in it."""
     type.__getattribute__(cls, "__init__")
     return word(id(cls) + VERSION_AT) & VERSION_MASK
+
+
+def distinct(x: Any) -> Any:
+    """An equal int or float that is a new object, and so can be known by its address. Anything else is itself."""
+    if type(x) not in (int, float):
+        return x
+    if (copy := operator.neg(-x)) is not x:
+        return copy
+    copy = int("1000")  # Python shares its small integers, so this one gets the sign and the digit of that
+    ctypes.memmove(id(copy) + LENGTH_AT, id(x) + LENGTH_AT, 8 + sys.int_info.sizeof_digit)
+    if VERSION >= (3, 14):
+        ctypes.c_int64.from_address(id(copy) + LENGTH_AT).value &= ~_IS_SHARED_INT
+    return copy
 
 
 def function_address(frame: FrameType) -> int:
@@ -143,4 +159,5 @@ def is_understood() -> bool:
         and word(word(id(items) + LIST_ITEMS_AT)) == word(id(pair) + TUPLE_ITEMS_AT) == id(marker)
         and word(id(reference) + TARGET_AT) == id(marker)
         and word(id(probe.__kwdefaults__) + LENGTH_AT) == 1
+        and [distinct(n) + 1 for n in (-1, 0, 7)] == [0, 1, 8]
     )

@@ -31,6 +31,7 @@ from lamina.core.device import device
 from lamina.core.dispatch import Op
 from lamina.core.dtypes import dtype
 from lamina.core.spec import Size, Spec
+from lamina.transforms.replay.refusal import MOVE_OUT
 
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), types.CodeType}
 _ATOMS |= {re.Pattern, dtype, device, Size, Spec, memory_formats.memory_format, memory_formats.layout}
@@ -133,3 +134,10 @@ def title(function: Any) -> str:
     """A function's or a class's name, as a user would write it."""
     module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", type(function).__name__)
     return name if module in (None, "builtins", "__main__") else f"{module}.{name}"
+
+
+def advice_on(function: Any) -> str:
+    """For a function or a class that no replay can stand for."""
+    if function is print or title(function).endswith("warn"):
+        return "return what you want to show"
+    return "draw with lamina.rand and its kin" if "random" in title(function).lower() else MOVE_OUT

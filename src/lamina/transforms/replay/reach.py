@@ -312,9 +312,9 @@ class Reach:
 
     def _check_escape(self, x: Any) -> None:
         if type(x) is kinds.LRU_CACHE or (kinds.is_in_c(x) and not kinds.is_harmless(x)):
-            raise Refused(f"uses `{kinds.title(x)}`", MOVE_OUT)
+            raise Refused(f"uses `{kinds.title(x)}`", kinds.advice_on(x))
         if not (kinds.is_in_c(x) or kinds.is_guardable(self.anchor(x))):
-            advice = "make it a tensor" if hasattr(type(x), "__array_interface__") else MOVE_OUT
+            advice = "make it a tensor" if hasattr(type(x), "__array_interface__") else kinds.advice_on(type(x))
             raise Refused(f"uses `{self.name_of(x)}`, a `{kinds.title(type(x))}`, whose state is out of sight", advice)
 
     def _exposed(self, x: Any) -> list[Any]:
@@ -325,6 +325,7 @@ class Reach:
         if issubclass(kind, kinds.WRAPPERS):
             self.guards.kept += [] if kind.__weakrefoffset__ else [x]
             reached += [self.know(each, name) for each in gc.get_referents(x)]
+            reached += [x.__self__] if kind is MethodType else []  # first, since a refusal had better name that
         if type in natives:
             self.natives_of(x)
         elif issubclass(kind, Tensor):

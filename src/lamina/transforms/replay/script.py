@@ -29,7 +29,7 @@ class Script:
         self.made: dict[int, int] = {}
         self.live: set[int] = set()
         self._given = {id(x): position for position, x in reversed(list(enumerate(given)))}
-        self._numbers = {id(x): position for position, x in enumerate(numbers) if is_distinct(x)}
+        self._numbers = {id(x): position for position, x in enumerate(numbers) if type(x) in (int, float)}
 
     def constant(self, x: Any) -> str:
         if x is None or type(x) is bool or (type(x) is int and abs(x) < 1 << 64):
@@ -77,12 +77,3 @@ class Script:
         source = f"def {name}({parameters}):\n    " + "\n    ".join(lines)
         exec(compile(source, f"<{name} of a replay>", "exec"), self.namespace)
         return self.namespace.pop(name)
-
-
-def distinct(x: Any) -> Any:
-    """An equal number that is a new object, if Python can make one. It is then known by its address as an operand."""
-    return -(-x) if type(x) in (int, float) else x  # noqa: B002
-
-
-def is_distinct(x: Any) -> bool:
-    return type(x) in (int, float) and distinct(x) is not x
