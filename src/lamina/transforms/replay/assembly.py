@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import Any
 
+from lamina.autodiff.tape.nodes import History
 from lamina.compiler.options import Options
 from lamina.compiler.runtime import program_for
 from lamina.core.memory.storage import Storage
@@ -24,6 +25,7 @@ from lamina.transforms.replay.signature import signature
 def assemble(findings: Findings, result: Any, cached_calls: Iterable[Any], options: Options) -> Replay:
     """Each part may have more objects held, so the guards are closed last."""
     log, guards = findings.log, findings.reach.guards
+    findings.reach.note_unnamed()
     script = Script(findings.reach, log, findings.given, findings.numbers)
     effects, finishing = _finishing(findings, script, result)
     finish = script.function("finish", "held, given, numbers, made, created", finishing)
@@ -103,7 +105,12 @@ def _repeated_calls(script: Script, cached_calls: Iterable[Any]) -> list[str]:
 
 
 def _grads(findings: Findings, script: Script) -> list[str]:
-    if not findings.checked_grads:
+    """Those that were None get guards. They were not made earlier, since the call may leave something else there."""
+    checked = set(map(id, findings.checked_grads))
+    for tensor, is_read, _ in findings.grads.values():
+        if is_read and id(tensor) not in checked:
+            findings.reach.guards.is_none(tensor._history, interpreter.slot_offset(vars(History)["grad"]))
+    if not checked:
         return []
     grads = ", ".join([f"{script.found(x)}._history.grad" for x in findings.checked_grads])
     return [f"{script.constant(_has_grads)}([{grads}], given, {script.constant(findings.grad_signature)})"]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lamina.autodiff.tape.nodes import History, Leaf, next_age
+from lamina.autodiff.tape.nodes import Leaf, next_age
 from lamina.autodiff.tape.recording import edge_of
 from lamina.core.memory.storage import Storage
 from lamina.core.recording.declarations import Deed, modes
 from lamina.core.tensor import Tensor
 from lamina.transforms.replay import kinds
 from lamina.transforms.replay.call_log import CallLog
-from lamina.transforms.replay.interpreter import distinct, slot_offset
+from lamina.transforms.replay.interpreter import distinct
 from lamina.transforms.replay.reach import Reach, check_tensor
 from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refused
 from lamina.transforms.replay.signature import parts_of, signature
@@ -109,9 +109,9 @@ class Findings:
     def _note_grad(self, tensor: Tensor, *, is_read: bool) -> None:
         former = tensor._history.grad if is_read else None
         self.grads[id(tensor)] = Grad(tensor, is_read, former)
-        if is_read and former is None and not self.is_given(tensor):
-            self.reach.guards.slot(tensor._history, slot_offset(vars(History)["grad"]))
-        elif is_read:  # each step has other ones, so they count as arguments
+        if is_read and (
+            former is not None or self.is_given(tensor)
+        ):  # each step has other ones, so they count as arguments
             added: list[Any] = []
             self.checked_grads.append(tensor)
             self.grad_signature += signature([former], added, []) or ()

@@ -128,6 +128,10 @@ class Guards:
         address = interpreter.word(id(x) + offset)
         return self._add(_Kind.WORD, id(x) + offset, -1, interpreter.object_at(address) if address else ABSENT)
 
+    def is_none(self, x: Any, offset: int) -> None:
+        """Whatever that slot holds now."""
+        self._add(_Kind.WORD, id(x) + offset, -1, None)
+
     def alive(self, x: Any) -> bool:
         """Unless it takes no weak reference. Gives whether it does."""
         if takes_one := type(x).__weakrefoffset__ != 0:

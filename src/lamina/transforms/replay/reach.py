@@ -99,6 +99,10 @@ class Reach:
     def _note(self, holder: Any, name: str) -> None:
         self.readings.append(Reading(len(self.guards), id(holder), name, *self.place))
 
+    def note_unnamed(self) -> None:
+        """The guards from here on are about nothing that a line reads."""
+        self.readings.append(Reading(len(self.guards), 0, "", None, 0))
+
     def _is_new(self, x: Any, part: Any, name: str) -> bool:
         """Whether this is the first look at a part of an object."""
         if (key := (id(x), part)) in self._read:

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from lamina.base.system import on_fork
-from lamina.base.user_code import LIBRARIES, package_of
+from lamina.base.user_code import LAMINA, package_of
 from lamina.compiler.lazy_recorder import LazyRecorder, Run
 from lamina.compiler.options import Options
 from lamina.core.autocast import is_under_transform
@@ -30,6 +30,7 @@ from lamina.transforms.replay.reach import Reach, reading_of
 from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refusal, Refused, users_line
 from lamina.transforms.replay.replay import Replay
 from lamina.transforms.replay.signature import arguments_signature
+from lamina.transforms.replay.trust import Trust, trust_in
 from lamina.transforms.staging.recording import compile_backward_from
 
 # Python's hooks are the whole process's, so one call is studied at a time. A fork leaves other threads' studies behind.
@@ -195,7 +196,7 @@ class Study:
                 self._findings.update_sources()
                 self._findings.note(deed, variables.get("tensor", variables.get("self")))
             return False
-        if self._line is None and package_of(frame) not in LIBRARIES:
+        if self._line is None and package_of(frame) != LAMINA and trust_in(frame.f_globals) is Trust.NEVER:
             self._line = users_line(frame)
         return (self._inner or self._follower).begin(frame)
 
