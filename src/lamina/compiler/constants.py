@@ -127,7 +127,7 @@ class KeptValues(list[KeptValue]):
                 return found
         taken: dict[Any, int] = {}
         found = [each.value(arguments, taken) for each in self]
-        self._latest = stamp, [*map(ref, found)]  # type: ignore[arg-type]
+        self._latest = stamp, [ref(each) for each in found]
         return found
 
 

@@ -25,9 +25,9 @@ from lamina.transforms.staging.recording import recorded
 _replays: BoundedCache[Replay] = plan_cache("replays", 256)
 
 _MOST_SIGNATURES, _MOST_REPLAYS = 256, 4
-# A study costs as much as some tens of recorded calls. So only this many signatures are studied on their second call,
-# and any later one has to come back more often.
-_PROMPT_STUDIES, _PATIENCE = 16, 48
+# A study costs as much as some tens of recorded calls. So it comes on a signature's second call only while there are
+# few signatures, and otherwise after many more calls.
+_FEW_SIGNATURES, _PATIENCE = 16, 48
 # After a study that did not pay, the wait for the next grows.
 _HITS_THAT_PAY, _LONGEST_WAIT = 64, 4096
 # With more signatures than this, a function's sizes are taken not to recur.
@@ -52,12 +52,12 @@ class _Case:
 
     __slots__ = ("hits", "is_eager", "is_studied", "refusal", "replays", "wait", "waiting")
 
-    def __init__(self, waiting: int) -> None:
+    def __init__(self) -> None:
         self.replays: tuple[ref[Replay], ...] = ()
         # What only later calls could show.
         self.refusal: Refusal | None = None
         # How many calls must miss before the next study; how many had to before the last; and the replays since.
-        self.waiting, self.wait, self.hits = waiting, 0, 0
+        self.waiting, self.wait, self.hits = _PATIENCE, 0, 0
         self.is_studied = self.is_eager = False
 
 
@@ -68,7 +68,7 @@ class Paths:
         self.function, self.options = function, options
         self._run = partial(run, options)
         self._cases: dict[Any, _Case] = {}
-        self._studies = self._signatures = 0
+        self._signatures = 0
         self._refusal: Refusal | None = None
         # How many more calls run eagerly without a look at their arguments; and how many more that have new ones.
         self._eager_calls = self._eager_new_calls = 0
@@ -99,7 +99,8 @@ class Paths:
 
     def _run_python(self, case: _Case, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         case.waiting -= 1
-        if case.waiting < 0 and obstacle_to_replay(self.options) is None:
+        is_prompt = not case.is_studied and case.waiting < _PATIENCE - 1 and self._signatures <= _FEW_SIGNATURES
+        if (is_prompt or case.waiting < 0) and obstacle_to_replay(self.options) is None:
             return self._study(case, args, kwargs)
         if may_run_eagerly(self.options):
             if case.is_eager and not case.hits:
@@ -123,13 +124,12 @@ class Paths:
         if len(self._cases) >= _MOST_SIGNATURES:  # those with a replay are the last to go
             cases = sorted(self._cases.copy().items(), key=lambda item: bool(item[1].replays))
             self._cases = dict(cases[_MOST_SIGNATURES // 4 :])
-        is_prompt = self._studies < _PROMPT_STUDIES and self._signatures <= _RAGGED
-        return self._cases.setdefault(key, _Case(1 if is_prompt else _PATIENCE))
+        return self._cases.setdefault(key, _Case())
 
     def _study(self, case: _Case, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         wait = 1 if case.hits >= _HITS_THAT_PAY else (2 if case.hits else 16) * case.wait or 1
         case.waiting = case.wait = min(wait, _LONGEST_WAIT)
-        case.hits, case.is_studied, self._studies = 0, True, self._studies + 1
+        case.hits, case.is_studied = 0, True
         study = Study(self.function, self.options, self._run)
         result = study(args, kwargs)
         if study.replay is not None:
