@@ -115,14 +115,15 @@ class KeptValues(list[KeptValue]):
         self._latest: tuple[Any, list[ref[Tensor]]] = None, []
 
     def values(self, arguments: Sequence[Any]) -> list[Any]:
-        stamp, (latest, references) = [], self._latest
+        stamp: list[Any] = []
+        latest, references = self._latest
         for number in self._weights:
             storage = (x := arguments[number])._storage
             if storage.outsiders and storage.is_exposed:  # another library may have written it
                 storage.writes += 1
             stamp += ref(storage), storage.writes, x._offset
         if stamp == latest and not (self._has_numbers or replacements):
-            found = [*map(call, references)]
+            found: list[Any] = [*map(call, references)]
             if NoneType not in map(type, found):
                 return found
         taken: dict[Any, int] = {}

@@ -1,6 +1,6 @@
 """The recorder of `compile`: lazy evaluation, which puts plans off until a value is needed.
 
-The Python runs on every call, so nothing that it decides can go stale. What it recorded is the key of a program.
+The Python runs whenever this does, so nothing that it decides can go stale. What it recorded is the key of a program.
 """
 
 from __future__ import annotations

@@ -134,12 +134,14 @@ def compile(
 ) -> Any:
     """Make a function or a module run its tensor ops as one fused native program. Also a decorator.
 
-    The Python runs on every call, so the result is never stale and side effects happen as usual. `backward()` and
-    `optimizer.step()` inside are part of the program, and a `backward()` from the result is compiled as well. Reading a
-    value, as `.item()` does, splits the program there.
+    The result is never stale, and side effects happen as usual. The Python is skipped on calls for which nothing could
+    tell the difference, and `explain` says what is in the way of that. `backward()` and `optimizer.step()` inside are
+    part of the program, and a `backward()` from the result is compiled as well. Reading a float, as `.item()` does,
+    splits the program there.
 
-    `mode="max-autotune"` chooses tiles and algorithms by measuring. `without` names passes to switch off. `verify` runs
-    each program op by op as well, and raises at the first op that differs. `disable` returns `model` as it is.
+    `mode="max-autotune"` chooses tiles and algorithms by measuring. `without` names passes to switch off, or the paths
+    "replay" and "eager". `verify` runs each program op by op as well, and raises at the first op that differs.
+    `disable` returns `model` as it is.
     PyTorch's `fullgraph`, `dynamic`, `backend` and `options` cannot change a result, and have no effect.
     """
     chosen = options_from(mode, without, verify)
