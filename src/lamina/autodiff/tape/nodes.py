@@ -138,7 +138,7 @@ class Node:
         """From a cotangent or None for each result, one for each edge. Those not `wanted` may be None."""
         raise NotImplementedError
 
-    def structure(self) -> Structure | None:
+    def _structure(self) -> Structure | None:
         """What decides the ops of `backward`, and the values that they read. None if it does more than call ops.
 
         Unless the node `is_partial`, `backward` then takes a third argument: what to read in place of those values.

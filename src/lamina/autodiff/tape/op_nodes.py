@@ -40,7 +40,7 @@ class LinearNode(Node):
         operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in self.operands]
         return transposes(op, wanted, cotangent, operands, self.params)
 
-    def structure(self) -> Structure | None:
+    def _structure(self) -> Structure | None:
         if type(self.saved) is not list or not self.op.is_built_in:
             return None
         return (self.op, *self.operands, *self.params.items()), self.saved and self.unpack()
@@ -148,7 +148,7 @@ class DerivedNode(Node):
                 taken += 1
         return gradients
 
-    def structure(self) -> Structure | None:
+    def _structure(self) -> Structure | None:
         return (self.op, self.unpack()) if type(self.saved) is list else None
 
     def _differentiably(self, arguments: list[Any]) -> list[Tensor]:
@@ -187,7 +187,7 @@ class DirectNode(Node):
             return direct(cotangents, wanted)
         return direct[0](cotangents, wanted, *(direct[1:] if saved is None else saved))
 
-    def structure(self) -> Structure | None:
+    def _structure(self) -> Structure | None:
         if not isinstance(direct := self.direct, tuple) or type(self.saved) is not list:
             return None
         self.unpack()

@@ -166,7 +166,7 @@ class WriteNode(Node):
             return zeros(spec) if wanted[0] else None, cotangent
         return self.take_apart(cotangent, wanted, is_private=False)
 
-    def structure(self) -> Structure | None:
+    def _structure(self) -> Structure | None:
         parts: list[Any] = [*self.results]
         steps = self.steps
         while steps is not None:

@@ -62,7 +62,7 @@ class Stretch:
                     self._meet_waiting(age)
             node = nodes[number := numbers[age]]
             try:
-                if node.hooks is not None or node in targets or (found := node.structure()) is None:
+                if node.hooks is not None or node in targets or (found := node._structure()) is None:
                     break
             except AutogradError:  # the walk raises it, if a cotangent does come this far
                 break
