@@ -228,3 +228,13 @@ def store_a_written_row_elsewhere(table, i):
 def test_a_row_that_must_be_a_view_is_refused(function):
     with pytest.raises(RuntimeError, match=r"needs table\[i\] to be a view"):
         trace(function, draw(4, 3), lamina.tensor(1, device="reference"))
+
+
+def test_a_float_whose_type_a_helper_asks_for_is_fixed():
+    def scaled(x, gain):
+        return x * gain if type(gain) is float else x
+
+    program = lamina.trace(lambda x, gain: scaled(x, gain), lamina.ones(2), 3.0)
+    assert program(lamina.ones(2), 3.0).tolist() == [3, 3]
+    with pytest.raises(RuntimeError, match="gain"):
+        program(lamina.ones(2), 4.0)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from lamina.base.user_code import LAMINA, package_of
 from lamina.transforms.replay import interpreter, kinds
 from lamina.transforms.replay.instructions import Instruction, Use, instructions_of
-from lamina.transforms.replay.interpreter import UNTAGGED, object_at
+from lamina.transforms.replay.interpreter import UNTAGGED, object_at, objects_in
 from lamina.transforms.replay.reach import Reach
 from lamina.transforms.replay.refusal import MOVE_OUT, Line, Refused, users_line
 from lamina.transforms.replay.trust import Trust, trust_in
@@ -148,7 +148,7 @@ class Follower:
                 self._note_change(cell, f"assigns the nonlocal `{instruction.detail}`")
 
     def _on_attribute(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
-        *values, x = _operands(words, instruction)
+        *values, x = objects_in(words, instruction.operands)
         self._access(x, instruction.detail, values, instruction.changes, instruction.is_called)
 
     def _access(self, x: Any, name: str, values: Sequence[Any], changes: bool, is_called: bool = False) -> None:
@@ -162,13 +162,13 @@ class Follower:
                 self._note_change(holder, f"assigns `{reach.name_of(x)}.{name}`", advice)
 
     def _on_super_attribute(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
-        function, cls, x = _operands(words, instruction)
+        function, cls, x = objects_in(words, instruction.operands)
         if function is not super:
             raise Refused("has a `super` of its own")
         self.reach.attribute(x, instruction.detail, is_called=instruction.is_called, after=cls)
 
     def _on_subscript(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
-        *values, container, key = _operands(words, instruction)
+        *values, container, key = objects_in(words, instruction.operands)
         self._look_up(container, key)
         for value in values:
             self.reach.escape(value)
@@ -176,7 +176,7 @@ class Follower:
             self._note_change(container, f"changes an item of `{self.reach.name_of(container)}`")
 
     def _on_contains(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
-        key, container = _operands(words, instruction)
+        key, container = objects_in(words, instruction.operands)
         if type(container) in _DICTS:
             self._look_up(container, key)
         else:
@@ -195,7 +195,7 @@ class Follower:
             reach.escape(container)
 
     def _on_import(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
-        reach, (level, _) = self.reach, _operands(words, instruction)
+        reach, (level, _) = self.reach, objects_in(words, instruction.operands)
         reach.item(frame.f_builtins, "__import__", "__import__")
         name = instruction.detail
         if level:
@@ -217,13 +217,13 @@ class Follower:
                 self.reach.escape(method)
 
     def _on_call(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
-        function, *arguments = _operands(words, instruction)
+        function, *arguments = objects_in(words, instruction.operands)
         names = arguments.pop() if instruction.detail is None else instruction.detail
         split = len(arguments) - len(names)
         self._call(function, arguments[:split], dict(zip(names, arguments[split:])), instruction)
 
     def _on_call_with_stars(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
-        function, arguments, *keywords = operands = _operands(words, instruction)
+        function, arguments, *keywords = operands = objects_in(words, instruction.operands)
         for x in operands[1:]:
             self.reach.escape(x)
         # Any other iterable gives objects that have escaped, or that a followed function returns.
@@ -328,7 +328,3 @@ class Follower:
 _HANDLERS = {use: getattr(Follower, f"_on_{use.name.lower()}") for use in Use}
 # In place of arguments that come from an iterator.
 _UNSEEN = object()
-
-
-def _operands(words: Any, instruction: Instruction) -> list[Any]:
-    return [object_at(address) for position in instruction.operands if (address := words[position] & UNTAGGED)]

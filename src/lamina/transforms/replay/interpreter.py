@@ -95,6 +95,11 @@ def frame_words(frame: FrameType) -> Any:
     return _Words.from_address(word(id(frame) + _DATA_AT) + _VARIABLES_AT)
 
 
+def objects_in(words: Any, positions: range) -> list[Any]:
+    """Those that are there: a call leaves one of its places empty."""
+    return [object_at(address) for position in positions if (address := words[position] & UNTAGGED)]
+
+
 def stack_start(code: CodeType) -> int:
     """The number of words before the stack."""
     return len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)

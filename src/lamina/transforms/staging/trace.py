@@ -40,6 +40,7 @@ from lamina.transforms.staging.trace_memory import ClosedOver
 from lamina.transforms.staging.trace_program import SizedProgram
 from lamina.transforms.staging.trace_recorder import Recording, TraceError, TraceRecorder
 from lamina.transforms.staging.trace_sizes import for_sizes
+from lamina.transforms.staging.trace_types import noticing_types
 
 # How many sets of sizes one traced function keeps a program for.
 _MAX_SIZES = 64
@@ -66,10 +67,9 @@ def trace(
     entry or None for each input, one axis for all the inputs, or True for every axis that the function leaves free.
 
     The function may compute with those sizes and with floats, and pass them to ops. If it compares one, a call for
-    which the answer differs is refused. If it needs a plain number, as `range`, `len` and `math.sqrt` do, a float is
+    which the answer differs is refused. If it needs a plain number, as `range`, `type` and `math.sqrt` do, a float is
     fixed at its traced value, and an axis is refused at once. Where one of Lamina's own ops works differently at some
-    sizes, as `squeeze` does at 1, the function is traced again for those. Those sizes and floats pass `isinstance`, but
-    are not of the very type `int` or `float`.
+    sizes, as `squeeze` does at 1, the function is traced again for those.
 
     Tracing computes nothing, so the function cannot read a tensor's value. `mode` is `compile`'s.
 
@@ -154,7 +154,9 @@ class Traced:
         specs, numbers = self._inputs.symbolic(recorder.symbols)
         stand_ins = list(map(recorder.stand_in, specs, self._inputs.tracks))
         with recorder.recording(), GradMode(self._was_tracking):
-            results, nest = flatten(self._function(*self._inputs.arguments(stand_ins, numbers)))
+            arguments = self._inputs.arguments(stand_ins, numbers)
+            with noticing_types(bool(numbers) or any(has_symbols(spec.shape) for spec in specs)):
+                results, nest = flatten(self._function(*arguments))
             _check_results(nest)
             values = list(map(plain, results))
             requirements = [x.requires_grad for x in values]

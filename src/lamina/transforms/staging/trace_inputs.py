@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import linecache
 from collections.abc import Callable, Collection, Sequence
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,7 @@ from lamina.core.tensor import Tensor
 from lamina.transforms.pytree import Mismatch, Variable, flatten, map_leaves, match, put_together, spread
 from lamina.transforms.staging.trace_axes import Axis, dynamic_axes
 from lamina.transforms.staging.trace_recorder import TraceError
+from lamina.transforms.staging.trace_types import may_ask_unnoticed
 
 
 class Refusal(TraceError):
@@ -36,14 +35,6 @@ def _names(function: Callable[..., Any], count: int) -> list[str]:
         parameters = ()  # type: ignore[assignment]
     names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
     return [*names[:count], *[f"inputs[{number}]" for number in range(len(names), count)]]
-
-
-def _asks_for_types(code: Any) -> bool:
-    """`type(x)` is the one question about a symbol that it can neither answer as a float would, nor notice."""
-    if not isinstance(code, CodeType):
-        return False
-    names = [x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"]
-    return "type" in names or any(map(_asks_for_types, code.co_consts))
 
 
 def has_strides(spec: Spec, strides: Sequence[int]) -> bool:
@@ -78,7 +69,7 @@ class Inputs:
         examples, nest = flatten(tuple(inputs))
         self._name, self._names = name, _names(function, len(inputs))
         self._nests = list(map(_with_variables, nest.children_specs))
-        if _asks_for_types(getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)):
+        if may_ask_unnoticed(function):
             self._nests = [map_leaves(nest, pinned) for nest in nest.children_specs]
         for path, leaf in self._leaves():
             if isinstance(leaf, np.ndarray):
