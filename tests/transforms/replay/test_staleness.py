@@ -21,6 +21,7 @@ import lamina
 from lamina import distributions, func, nn, optim
 from lamina.nn import functional as F
 from lamina.optim import lr_scheduler
+from lamina.utils.checkpoint import checkpoint
 
 # The programs of which some calls must be replayed, and those that may be refused.
 REPLAYED, OTHERS = [], []
@@ -488,6 +489,21 @@ def weights_swapped_for_the_call(twin):
 
 
 @perhaps_refused
+def data_moved_within_its_storage(twin):
+    d = ramp(8)
+    w = d[:4].data
+
+    def f(x):
+        old = w.data
+        w.data = d[4:]
+        y = x * w
+        w.data = old
+        return y
+
+    twin.repeat(f, ramp())
+
+
+@perhaps_refused
 def view_as_a_wider_dtype(twin):
     data = lamina.arange(12, dtype=lamina.int32)
 
@@ -696,6 +712,48 @@ def result_distribution(twin):
 
 
 # Autodiff
+
+
+@perhaps_refused
+def under_checkpointing(twin):
+    m = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Dropout())
+    block = twin.compile(m)
+    lamina.rand(999)
+    for reentrant in (False, True):
+        for n in range(6):
+            x = leaf()
+            checkpoint(lambda x: block(block(x)).sin(), x * n * 0.1, use_reentrant=reentrant).sum().backward()
+            twin.see(x, m[0].weight.grad)
+
+
+@perhaps_refused
+def saved_tensor_hooks_after_save_on_cpu(twin):
+    w = leaf()
+    f = twin.compile(lambda x: (x * w * w).sum())
+    log = []
+    for _n in range(5):
+        with lamina.autograd.graph.save_on_cpu():
+            y = f(ramp())
+        y.backward()
+    for _n in range(5):
+        with lamina.autograd.graph.saved_tensors_hooks(lambda x: log.append(1) or x, lambda x: x):
+            y = f(ramp())
+        y.backward()
+        twin.see(w, log)
+
+
+@perhaps_refused
+def attribute_set_on_a_new_grad(twin):
+    w = leaf()
+
+    def f(x):
+        w.grad.seen = True
+        return w.grad * x
+
+    for _n in range(5):
+        w.grad = ramp()
+        twin.call(f, ramp())
+        twin.see(w)
 
 
 @perhaps_refused
@@ -1020,7 +1078,7 @@ def bad_index_caught(twin):
 def singular_matrix(twin):
     w = nn.Parameter(ramp(2, 2))
     optimizer = optim.Adam([w])
-    schedule = optim.lr_scheduler.StepLR(optimizer, 2)
+    schedule = lr_scheduler.StepLR(optimizer, 2)
     count = lamina.zeros(())
 
     def f(a):
@@ -1084,6 +1142,25 @@ def tensor_rate_as_argument(twin):
     twin.repeat(f, ramp(), lamina.tensor(0.1))
     twin.repeat(f, ramp(), lr)
     twin.see(w, lr)
+
+
+@perhaps_refused
+def schedule_reads_a_tensor_that_the_step_writes(twin):
+    w = nn.Parameter(ramp())
+    optimizer = optim.SGD([w], 0.1)
+    n = lamina.zeros(())
+    schedule = lr_scheduler.LambdaLR(optimizer, lambda e: 1 / (1 + float(n)) if e > 3 else 1)
+
+    def f(x):
+        optimizer.zero_grad()
+        (w * x).sum().backward()
+        optimizer.step()
+        n.add_(1)
+        schedule.step()
+
+    twin.repeat(f, ramp())
+    twin.repeat(f, ramp())
+    twin.see(w)
 
 
 @perhaps_refused
