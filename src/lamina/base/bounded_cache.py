@@ -53,6 +53,9 @@ class BoundedCache(Generic[V]):
     def _evict(self, key: Hashable) -> None:
         self._entries.pop(key, None)
 
+    def discard(self, key: Hashable) -> None:
+        self._entries.pop(key, None)
+
     def values(self) -> list[V]:
         return list(self._entries.values())
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -13,7 +12,7 @@ from typing import Any, TypeAlias
 
 from lamina.base.public_names import PickledByPublicName
 from lamina.core.errors import AutogradError
-from lamina.core.recording.declarations import declare_modes
+from lamina.core.recording.declarations import does
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, alias
 
@@ -26,16 +25,16 @@ Structure: TypeAlias = tuple[Hashable, Sequence[Any]]
 next_age = count().__next__
 
 # Each is called with every new node, on any thread. While there are none, a node pays only for looking here.
-_watchers: list[Callable[[Node], None]] = []
+watchers: list[Callable[[Node], None]] = []
 
 
 def watch(watcher: Callable[[Node], None]) -> None:
     """Have a function called once with each new node, until `stop_watching` has been called as often as this."""
-    _watchers.append(watcher)
+    watchers.append(watcher)
 
 
 def stop_watching(watcher: Callable[[Node], None]) -> None:
-    _watchers.remove(watcher)
+    watchers.remove(watcher)
 
 
 class _Keeping(threading.local):
@@ -44,12 +43,11 @@ class _Keeping(threading.local):
 
 
 keeping = _Keeping()
-declare_modes(sys.modules[__name__], "_watchers")
 
 
 def is_packing() -> bool:
     """Whether a user's hooks take what new nodes save."""
-    return bool(_watchers and keeping.keepers and keeping.keepers[-1].packs)
+    return bool(watchers and keeping.keepers and keeping.keepers[-1].packs)
 
 
 class Stowed:
@@ -130,8 +128,8 @@ class Node:
         self.versions: list[int] = []
         for x in saved:
             self.versions.append(x._counter.version if isinstance(x, Tensor) else 0)
-        if _watchers:
-            for watcher in set(_watchers):
+        if watchers:
+            for watcher in set(watchers):
                 watcher(self)
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
@@ -195,6 +193,7 @@ class Node:
         """Call `hook(grad_inputs, grad_outputs)` after this node has run. It may return new `grad_inputs`."""
         return RemovableHandle(self.all_hooks().after, hook)
 
+    @does("names a node of the tape")
     def __repr__(self) -> str:
         return f"<{self.name()}>"
 

@@ -23,7 +23,7 @@ from lamina.core.dispatch import state
 from lamina.core.layout import as_size
 from lamina.core.recording.declarations import advances, does
 from lamina.core.recording.tracing import tracing
-from lamina.core.recording.undo import keep_attribute
+from lamina.core.recording.undo import current_journal, keep_attribute
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import DeviceLike, tensor
 from lamina.transforms.func.vmap import Draw, mapped_draw
@@ -127,10 +127,18 @@ class Generator(PickledByPublicName):
 
     @advances
     def _advance(self, count: int) -> Draw:
-        keep_attribute(self, "_offset")
         with _lock:
-            offset, self._offset = self._offset, (self._offset + operator.index(count)) % (1 << 62)
-            return self._seed, offset
+            offset = self._offset
+            self._offset = end = (offset + operator.index(count)) % (1 << 62)
+            seed = self._seed
+        if state.executor is not None and (journal := current_journal()) is not None:
+            journal.note(Generator._go_back, self, end, offset)
+        return seed, offset
+
+    def _go_back(self, end: int, offset: int) -> None:
+        """Unless another thread has drawn since, whose numbers would then come again."""
+        with _lock:
+            self._offset = offset if self._offset == end else self._offset
 
 
 default_generator = Generator()

@@ -42,12 +42,23 @@ def assemble(findings: Findings, result: Any, cached_calls: Iterable[Any], optio
     waits_for = device.accelerator if device and device.is_accelerator and log.has_checks else None
     has_effects = bool(effects or advance or findings.checked_grads)
     checks = guards.checker(), guards.kept, findings.reach.readings, fits
-    return Replay(*checks, advance, prepare, program, finish, has_effects, adds_to, waits_for, findings.last_read)
+    return Replay(
+        *checks,
+        advance,
+        findings.read_early,
+        prepare,
+        program,
+        finish,
+        has_effects,
+        adds_to,
+        waits_for,
+        findings.last_read,
+    )
 
 
 def _finishing(findings: Findings, script: Script, result: Any) -> tuple[bool, list[str]]:
     """Whether it changes anything, and its lines."""
-    log, rebuilder = findings.log, Rebuilder(script, findings.given, findings.first_age)
+    log, rebuilder = findings.log, Rebuilder(script, findings)
     sources = [log.sources[address] for address in log.written]
     writes = [f"{script.storage(x.storage)}.writes += 1" for x in sources if not x.is_made]
     for x, version in {id(x._counter): (x, version) for x, version in reversed(findings.tensors())}.values():
@@ -136,7 +147,7 @@ def _identities(findings: Findings, script: Script) -> list[str]:
 def _sharing(findings: Findings, script: Script) -> list[str]:
     """Tensors that shared memory must do so again. Others may, unless the program writes."""
     guards, log, conditions, own = findings.reach.guards, findings.log, [], []
-    held = {id(x._storage): x for x, _ in findings.reach.tensors}
+    held = {id(each.storage): each.tensor for each in findings.reach.tensors}
     first: dict[int, tuple[str, Tensor]] = {}
     for position, x in enumerate(findings.given):
         if not isinstance(x, Tensor):
@@ -150,6 +161,8 @@ def _sharing(findings: Findings, script: Script) -> list[str]:
         else:
             conditions.append(f"{name}._storage is {other}._storage")
             conditions.append(f"{name}._offset - {other}._offset == {x._offset - y._offset}")
+            for z in [z for z, _ in findings.tensors() if z._storage is x._storage and z is not x]:
+                conditions.append(f"({name}._counter is {script.found(z)}._counter) is {x._counter is z._counter}")
     written = [log.sources[address] for address in log.written if not log.sources[address].is_made]
     if written and own:
         conditions.append(f"{script.constant(_are_apart)}([{', '.join(own)}], {script.constant(frozenset(held))})")

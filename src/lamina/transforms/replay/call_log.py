@@ -51,8 +51,8 @@ class CallLog:
         self._created: dict[int, tuple[ref[Storage], int]] = {}
         self._count = self._constant_bytes = 0
 
-    def add_source(self, x: Tensor) -> None:
-        self.sources.setdefault(id(x._storage), Source(x._storage, x, x._offset))
+    def add_source(self, x: Tensor, storage: Storage, offset: int) -> None:
+        self.sources.setdefault(id(storage), Source(storage, x, offset))
 
     def add_made(self, x: Tensor, *, has_values: bool) -> None:
         self._constant_bytes += x._storage.nbytes * has_values

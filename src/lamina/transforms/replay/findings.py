@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import ref
 
 from lamina.autodiff.tape.nodes import Leaf, next_age
 from lamina.autodiff.tape.recording import edge_of
@@ -50,6 +51,7 @@ class Findings:
         self.checked_grads: list[Tensor] = []
         self.grad_signature: tuple[Any, ...] = ()
         self.runs_backward = False
+        self.read_early: list[ref[Storage]] = []
         # Where it last read a tensor's values.
         self.last_read: Line | None = None
         # The tensors in `given`, each with its state and its version at the start.
@@ -68,28 +70,34 @@ class Findings:
             self.reach.natives_of(type(x))
             if issubclass(type(x), Tensor):
                 check_tensor(x)
+                if type(x).__basicsize__ > Tensor.__basicsize__:
+                    raise Refused(f"is given a `{type(x).__name__}`, a tensor with `__slots__` of its own")
                 self._given_tensors.setdefault(id(x), (x, _state_of(x), x._counter.version))
-                self.log.add_source(x)
+                self.log.add_source(x, x._storage, x._offset)
             elif parts_of(x) is None:  # the signature has its address
                 self.reach.escape(self.reach.know(x, type(x).__name__))
 
     def update_sources(self) -> None:
-        for x, _ in self.reach.tensors[self._sources_taken :]:
-            self.log.add_source(x)
+        for x, storage, offset, _ in self.reach.tensors[self._sources_taken :]:
+            self.log.add_source(x, storage, offset)
         self._sources_taken = len(self.reach.tensors)
 
     def tensors(self) -> list[tuple[Tensor, int]]:
         """Those from before the call, each with the version that it had."""
-        return [*[(x, version) for x, _, version in self._given_tensors.values()], *self.reach.tensors]
+        given = [(x, version) for x, _, version in self._given_tensors.values()]
+        return given + [(each.tensor, each.version) for each in self.reach.tensors]
 
     def is_given(self, x: Any) -> bool:
         return id(x) in self._given_tensors
 
-    def changed_argument(self) -> Tensor | None:
-        for x, former, _ in self._given_tensors.values():
-            if any(a is not b and not (type(a) is int and a == b) for a, b in zip(former, _state_of(x))):
-                return x
-        return None
+    def has_changed_tensors(self) -> bool:
+        """Whether an argument or a `.grad` has other memory, another history or other attributes."""
+        formers = [self.grads[id(x)].former for x in self.checked_grads]
+        return (signature(formers, [], []) or ()) != self.grad_signature or any(
+            a is not b and not (type(a) is int and a == b)
+            for x, former, _ in self._given_tensors.values()
+            for a, b in zip(former, _state_of(x))
+        )
 
     def note(self, deed: Deed, tensor: Any) -> None:
         is_old = self.is_given(tensor) or id(tensor) in self.reach.known
@@ -133,6 +141,7 @@ class Findings:
         """A method that `advances` reads a tensor, which a replay does before its program runs."""
         if id(storage) in self.log.written or self.log.number_of(storage) is not None:
             raise Refused("computes a learning rate, and then steps with it", "change the rate after the step")
+        self.read_early.append(ref(storage))
 
     def check_backward(self) -> None:
         for x, _ in self.tensors() if self.runs_backward else ():

@@ -49,6 +49,8 @@ class Follower:
         self.reach, self._given, self._trusts_lamina = reach, set(map(id, given)), trusts_lamina
         # By the address of what was written.
         self.changes: dict[int, Change] = {}
+        # Those that Lamina's own code wrote, such as a scaler's notes on a step.
+        self.own_changes: set[int] = set()
         # Of queries and of the functions behind an `lru_cache`: each with its arguments, keywords and result.
         self.cached_calls: dict[Any, tuple[Any, Sequence[Any], dict[str, Any], Any]] = {}
         self._frames: dict[int, tuple[dict[int, Instruction], Any]] = {}
@@ -118,6 +120,7 @@ class Follower:
     def _note_change(self, x: Any, reason: str, advice: str = _RETURN_IT) -> None:
         if id(x) in self.reach.known or id(x) in self._given:
             self.changes[id(x)] = Change(reason, advice, users_line(sys._getframe()))
+            self.own_changes.update([id(x)] if self._is_in_lamina else [])
 
     # Instructions
 
@@ -157,6 +160,8 @@ class Follower:
         for value in values:
             reach.escape(value)
         if changes:
+            if not values and (attributes := reach.dicts.get(id(x))) is not None:
+                reach.open(attributes)
             advice = "return the value instead, or update a tensor in place"
             for holder in (x, reach.dicts.get(id(x))):
                 self._note_change(holder, f"assigns `{reach.name_of(x)}.{name}`", advice)
@@ -169,6 +174,8 @@ class Follower:
 
     def _on_subscript(self, frame: FrameType, words: Any, instruction: Instruction) -> None:
         *values, container, key = objects_in(words, instruction.operands)
+        if instruction.changes and not values:  # to delete a key and put it back moves it to the end
+            self.reach.glance(container)
         self._look_up(container, key)
         for value in values:
             self.reach.escape(value)
@@ -241,6 +248,8 @@ class Follower:
             reach.escape(function)
         elif type(function) is kinds.LRU_CACHE:
             self._call_cached(function, arguments, keywords, instruction)
+        elif function is sys.exc_info and self._codes[id(reach.place[0])].package == "contextlib":
+            return  # which only chains errors with it
         elif id(function) in kinds.QUERIES:
             self._ask_again(function)
         elif kinds.is_in_c(function) or issubclass(type(function), type):

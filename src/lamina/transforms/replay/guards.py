@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import weakref
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from lamina.base.system import fork_lock, python_function
@@ -178,6 +179,14 @@ class Guards:
     def hold(self, x: Any) -> int:
         """The position of an object in what a check gives. The guards so far must show that it is there."""
         return self._held.setdefault(id(x), len(self._held))
+
+    def first_failure(self, skipped: Iterable[range]) -> int | None:
+        """The number of a guard that fails just now, apart from those. All the objects must be alive."""
+        words = array("q", self._words)
+        for number in chain(*skipped):
+            words[_WORDS * number : _WORDS * (number + 1)] = array("q", (_Kind.WORD, id(None), 0, 0))
+        found = _checker()((array("q", [len(self), 0]) + words).tobytes())()
+        return found if type(found) is int else None
 
     def checker(self) -> Callable[[], Any]:
         """A function that gives the objects that are held, or the number of a guard that fails. It needs `kept`."""

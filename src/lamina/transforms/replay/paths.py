@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import ref
 
+from lamina.autodiff.tape.nodes import watchers
 from lamina.base.bounded_cache import BoundedCache
 from lamina.compiler.options import Options
 from lamina.compiler.runtime import run
@@ -15,7 +17,7 @@ from lamina.core.dispatch import plan_cache, state
 from lamina.core.recording.declarations import Deed, does
 from lamina.transforms.replay.events import Events
 from lamina.transforms.replay.payoff import Payoff, may_run_eagerly
-from lamina.transforms.replay.refusal import Refusal
+from lamina.transforms.replay.refusal import Refusal, users_line
 from lamina.transforms.replay.replay import MISSED, Replay
 from lamina.transforms.replay.signature import arguments_signature
 from lamina.transforms.replay.study import Study, obstacle_to_replay
@@ -35,6 +37,7 @@ _RAGGED = 32
 # How many calls in a row may run eagerly before one is looked at again.
 _EAGER_RUN = 64
 
+_CHANGING_ARGUMENTS = "passes other sizes, numbers or objects on each call", "pass tensors, padded to a few sizes"
 _CHANGING_VALUES = "reads values that differ from call to call", "return the tensor, or choose with lamina.where"
 
 _is_watched = Events.is_watched
@@ -42,9 +45,9 @@ _is_watched = Events.is_watched
 
 @does(Deed.NOTHING)
 def _must_record() -> bool:
-    """Whether something wants to see the ops or the Python."""
+    """Whether something wants to see the ops, the tape's nodes or the Python."""
     observer = state.observer
-    return state.executor is not None or not (observer is None or observer is OBSERVER) or _is_watched()
+    return bool(state.executor or (observer and observer is not OBSERVER) or watchers or _is_watched())
 
 
 class _Case:
@@ -92,7 +95,7 @@ class Paths:
                     case.hits += 1
                     return result
                 if replay.last_read is not None and 2 * replay.failures > case.hits + 2:
-                    case.replays = tuple([x for x in case.replays if x is not reference])
+                    _replays.discard(id(replay))
                     case.refusal = Refusal(*_CHANGING_VALUES, *replay.last_read)
         del given
         return self._run_python(case, args, kwargs)
@@ -129,12 +132,14 @@ class Paths:
     def _study(self, case: _Case, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         wait = 1 if case.hits >= _HITS_THAT_PAY else (2 if case.hits else 16) * case.wait or 1
         case.waiting = case.wait = min(wait, _LONGEST_WAIT)
-        case.hits, case.is_studied = 0, True
+        case.hits, case.is_studied, case.refusal = 0, True, case.refusal if case.hits < _HITS_THAT_PAY else None
         study = Study(self.function, self.options, self._run)
         result = study(args, kwargs)
         if study.replay is not None:
-            older = [x for x in case.replays if x() is not None][: _MOST_REPLAYS - 1]
-            case.replays = ref(_replays.put(object(), study.replay)), *older
+            older = [replay for reference in case.replays if (replay := reference()) is not None]
+            for replay in older[_MOST_REPLAYS - 1 :]:
+                _replays.discard(id(replay))
+            case.replays = tuple(map(ref, [_replays.put(id(study.replay), study.replay), *older]))
         elif study.refusal == self._refusal:  # so it was not just setting things up
             case.waiting = case.wait = _LONGEST_WAIT
         self._refusal, case.is_eager = study.refusal, case.wait > 1 and not study.payoff.pays
@@ -143,7 +148,9 @@ class Paths:
     def history(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Refusal | None:
         """Why calls with arguments like these are not replayed, although a study found nothing against it."""
         case = self._cases.get(arguments_signature(args, kwargs, []))
-        if case is None or case.hits >= len(case.replays) > 0:
+        if case is None and self._signatures > 2 and not any(x.is_studied for x in [*self._cases.values()]):
+            return Refusal(*_CHANGING_ARGUMENTS, *users_line(sys._getframe()))
+        if case is None or (case.hits and case.refusal is None):
             return None
         mismatches = [replay.mismatch() for reference in case.replays if (replay := reference()) is not None]
         return mismatches[0] if mismatches and all(mismatches) else case.refusal

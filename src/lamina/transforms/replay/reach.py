@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import gc
 import re
+import sys
 import threading
 import weakref
 from bisect import bisect_right
@@ -24,6 +25,7 @@ from typing import Any, NamedTuple
 from lamina.autodiff.grad_mode import GradMode
 from lamina.autodiff.tape.nodes import History, Hooks, Leaf, Node, ViewHistory
 from lamina.autodiff.tape.recording import edge_of
+from lamina.base.user_code import LAMINA
 from lamina.core.memory.storage import Storage
 from lamina.core.tensor import Tensor, Tracer
 from lamina.transforms.autocast import autocast
@@ -33,6 +35,7 @@ from lamina.transforms.replay.interpreter import slot_offset
 from lamina.transforms.replay.refusal import MOVE_OUT, Refused
 from lamina.transforms.replay.trust import Trust, trust_in
 
+_TRANSFORMS = f"{LAMINA}.transforms.func"
 _IMMUTABLE_CLASS = 1 << 8
 _TENSOR_INSIDES = frozenset(["_base", "_counter", "_history", "_offset", "_storage", "_version"])
 _FUNCTION_INSIDES = frozenset(["__builtins__", "__closure__", "__globals__"])
@@ -59,6 +62,19 @@ def reading_of(readings: list[Reading], guard: int) -> Reading:
     return readings[found - 1] if found else Reading(0, 0, "", None, 0)
 
 
+class Escaped(NamedTuple):
+    """A tensor from before the call, as it was then."""
+
+    tensor: Tensor
+    storage: Storage
+    offset: int
+    version: int
+
+    @classmethod
+    def of(cls, x: Tensor) -> Escaped:
+        return cls(x, x._storage, x._offset, x._counter.version)
+
+
 class Reach:
     def __init__(self) -> None:
         self.guards = Guards()
@@ -68,8 +84,7 @@ class Reach:
         self.names: dict[int, str] = {}
         # The functions of the classes that were met, which C code may call unasked.
         self.methods: dict[int, FunctionType] = {}
-        # The tensors that escaped, each with its version.
-        self.tensors: list[tuple[Tensor, int]] = []
+        self.tensors: list[Escaped] = []
         self.readings: list[Reading] = []
         # The code and the offset of the present instruction.
         self.place: tuple[Any, int] = None, 0
@@ -88,8 +103,10 @@ class Reach:
         return x
 
     def adopt(self, x: Any, name: str) -> Any:
-        """`know`, for one that no guard leads to."""
+        """`know`, for one that no guard leads to. If it takes no weak reference, the replay has to keep it."""
         if id(x) not in self.known and not kinds.is_atom(x) and not self.guards.alive(x):
+            if x is not sys.modules and not _is_light(x):
+                raise Refused(f"uses {name}, a `{kinds.title(type(x))}` that a replay would keep alive", MOVE_OUT)
             self.guards.kept.append(x)
         return self.know(x, name)
 
@@ -147,6 +164,8 @@ class Reach:
             self._note(x, self.name_of(x))
             self.guards.alive(x)
             self.guards.word(x, interpreter.TYPE_AT)
+            if not kinds.ATOMS.isdisjoint(self.natives_of(type(x))):  # as an `int` has, it has a value of its own
+                self.guards.kept.append(x)
         return self.natives_of(type(x))
 
     # Single parts
@@ -232,6 +251,9 @@ class Reach:
             kind, Node | History | Storage
         )
         is_private = is_private or (kind is FunctionType and name in _FUNCTION_INSIDES and id(x) not in self.known)
+        is_private = is_private or (
+            name == "__context__" and issubclass(kind, BaseException)
+        )  # that may be the caller's
         if name in ("format", "format_map") and (x is str or (str in natives and _ATTRIBUTE_FIELD.search(x))):
             raise Refused("formats with fields that may read attributes", "use an f-string")
         if is_private or not kinds.is_usable(natives):
@@ -347,12 +369,20 @@ class Reach:
         elif kind is ContextVar:
             reached.append(self._guard_value(x, lambda variable: variable.get(ABSENT), name))
             reached += [self.adopt(each, name) for each in gc.get_referents(x)]  # its default
-        elif kind is FunctionType and trust_in(x.__globals__) is Trust.ALWAYS:  # a decorator's, which is not followed
-            for cell in x.__closure__ or ():
-                if interpreter.word(id(cell) + interpreter.TARGET_AT) and callable(cell.cell_contents):
+        elif kind is FunctionType and trust_in(x.__globals__) is Trust.ALWAYS:
+            reached += self._closure(x, name)
+        elif dict not in natives and _looked_up(kind, "keys") is not ABSENT:  # `dict(x)` and `**x` call that
+            self.attribute(x, "keys")
+        return reached
+
+    def _closure(self, wrapper: FunctionType, name: str) -> list[Any]:
+        """What a decorator or a transform was given. Its code is not followed."""
+        has_options, reached = wrapper.__globals__["__name__"].startswith(_TRANSFORMS), []
+        for cell in wrapper.__closure__ or ():
+            if address := interpreter.word(id(cell) + interpreter.TARGET_AT):
+                value = interpreter.object_at(address)
+                if has_options or (callable(value) and type(value) is not kinds.LRU_CACHE):
                     reached.append(self.know(self.guards.slot(cell, interpreter.TARGET_AT), name))
-                    if type(reached[-1]) is kinds.LRU_CACHE:
-                        reached.pop()
         return reached
 
     def _slot_of(self, x: Any, owner: type, slot: str) -> Any:
@@ -361,7 +391,7 @@ class Reach:
     def _tensor(self, x: Tensor, name: str) -> list[Any]:
         """All but its elements and its `.grad`."""
         check_tensor(x)
-        self.tensors.append((x, x._counter.version))
+        self.tensors.append(Escaped.of(x))
         edge = edge_of(x)
         self._note(x, name)
         self.guards.alive(self._slot_of(x, Tensor, "_storage"))
@@ -392,6 +422,13 @@ def slots_of(cls: type, natives: list[type]) -> list[MemberDescriptorType]:
 def check_tensor(x: Tensor) -> None:
     if isinstance(x, Tracer) or x._is_conj_or_neg:
         raise Refused("uses a conjugate view, or a tensor of a transform", "call resolve_conj() on it first")
+
+
+def _is_light(x: Any, depth: int = 3) -> bool:
+    """Whether it leads to no tensor."""
+    if kinds.is_atom(x) or issubclass(type(x), type | ModuleType | FunctionType):
+        return True
+    return depth > 0 and not issubclass(type(x), Tensor) and all(_is_light(y, depth - 1) for y in gc.get_referents(x))
 
 
 def _own_dict(local: threading.local) -> dict[str, Any]:

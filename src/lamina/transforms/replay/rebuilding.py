@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum
 from functools import partial
@@ -24,6 +24,7 @@ from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 from lamina.core.tensor import Tensor
 from lamina.transforms.replay import kinds
+from lamina.transforms.replay.findings import Findings
 from lamina.transforms.replay.interpreter import instance_dict
 from lamina.transforms.replay.reach import check_tensor, slots_of
 from lamina.transforms.replay.refusal import Refused
@@ -40,8 +41,9 @@ _MOST_OBJECTS = 200_000
 class Rebuilder:
     """`expression` names an object, and `lines` then gives the code that makes all those named."""
 
-    def __init__(self, script: Script, given: Sequence[Any], first_age: int) -> None:
-        self._script, self._first_age = script, first_age
+    def __init__(self, script: Script, findings: Findings) -> None:
+        self._script, self._first_age = script, findings.first_age
+        self._counters = {id(x._counter): x for x, _ in reversed(findings.tensors())}
         self._names: dict[int, str] = {}
         # Every object that has a name, so that no other takes its address.
         self.seen: list[Any] = []
@@ -49,7 +51,7 @@ class Rebuilder:
         self._unfilled: deque[Any] = deque()
         self._in_progress: set[int] = set()
         self._nodes: list[Node] = []
-        for x in given:
+        for x in findings.given:
             if isinstance(x, Tensor):
                 self._name_history(x)
 
@@ -178,10 +180,9 @@ class Rebuilder:
         script, storage = self._script, x._storage
         texts = {"_storage": script.storage(storage), "_offset": script.offset(storage, x._offset)}
         source = script.log.sources.get(id(storage))
-        if source is not None and not source.is_made:
-            if x._counter is source.tensor._counter:
-                texts["_counter"] = f"{script.found(source.tensor)}._counter"
-        elif storage.version:
+        if (owner := self._counters.get(id(x._counter))) is not None:
+            texts["_counter"] = f"{script.found(owner)}._counter"
+        if (source is None or source.is_made) and storage.version:
             self._lines.append(f"{texts['_storage']}.version = {storage.version}")
         return texts
 
@@ -218,4 +219,4 @@ def _is_shared(x: Any) -> bool:
         return x() is None
     if kinds.is_in_c(x):
         return isinstance(getattr(x, "__self__", None), type | ModuleType | None)
-    return issubclass(kind, _SHARED) or kind is object
+    return issubclass(kind, _SHARED)

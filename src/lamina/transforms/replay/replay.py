@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NoReturn
+from weakref import ref
 
 from lamina.autodiff.tape.accumulation import lock_of
 from lamina.base.signals import uninterrupted
@@ -15,7 +16,9 @@ from lamina.core.device import Accelerator
 from lamina.core.dispatch import state
 from lamina.core.errors import VALUE_ERRORS
 from lamina.core.memory.storage import Storage
+from lamina.core.recording.declarations import studying
 from lamina.core.recording.undo import Journal
+from lamina.core.tensor import Tensor
 from lamina.transforms.replay.reach import Reading, reading_of
 from lamina.transforms.replay.refusal import Line, Refusal
 
@@ -24,15 +27,27 @@ MISSED: Any = object()
 
 
 class _Undoable:
-    """Stands in for a recorder, so that what moves counts and generators on says how to take that back."""
+    """Stands in for a recorder and a study, while counts and generators move on and say how to take that back."""
 
-    def __init__(self) -> None:
-        self.journal = Journal([None])
+    def __init__(self, readable: list[ref[Storage]], given: list[Any]) -> None:
+        self.journal, self._readable, self._given = Journal([None]), readable, given
 
-    def execute(self, *_: Any) -> NoReturn:
-        raise RuntimeError("this ran no op when it was studied")
+    def advance(self, method: Callable[..., Any], owner: Any, arguments: Any, keywords: Any) -> Any:
+        return method(owner, *arguments, **keywords)
 
-    flush = execute
+    def read(self, tensor: Tensor, values_of: Callable[[Tensor], Any]) -> Any:
+        """The program might have to write it first."""
+        storage = tensor._storage
+        if ref(storage) not in self._readable or any(
+            x._storage is storage for x in self._given if isinstance(x, Tensor)
+        ):
+            self.execute()
+        return values_of(tensor)
+
+    def execute(self, *_: Any, **__: Any) -> NoReturn:
+        raise RuntimeError("this does what it did not when it was studied")
+
+    flush = made = execute
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -47,6 +62,8 @@ class Replay:
     fits: Callable[..., bool]
     # `advance(held, given)` gives the numbers, or None if they are not of the kind that was studied.
     advance: Callable[..., Any] | None
+    # The storages that it may read, such as a learning rate's.
+    read_early: list[ref[Storage]]
     # `prepare(held, given, numbers)` gives `made` and the program's arguments.
     prepare: Callable[..., Any]
     program: Program | None
@@ -85,7 +102,7 @@ class Replay:
     def _change(self, held: tuple[Any, ...], given: list[Any]) -> Any:
         if not self.fits(held, given := [*given]):
             return MISSED
-        undoable, result = _Undoable(), MISSED
+        undoable, result = _Undoable(self.read_early, given), MISSED
         try:
             numbers = () if self.advance is None else self._advanced(undoable, held, given)
             # A handler may have run since the first check, or a schedule may have changed what the Python reads.
@@ -99,12 +116,12 @@ class Replay:
     def _advanced(self, undoable: _Undoable, held: tuple[Any, ...], given: list[Any]) -> Any:
         assert self.advance is not None
         try:
-            state.executor = undoable
+            state.executor = studying.listener = undoable
             return self.advance(held, given)
         except Exception:  # the Python will meet it again, at its own line
             return None
         finally:
-            state.executor = None
+            state.executor = studying.listener = None
 
     def _run(self, held: tuple[Any, ...], given: list[Any], numbers: Any) -> Any:
         made, arguments = self.prepare(held, given, numbers)

@@ -20,19 +20,21 @@ def parts_of(x: Any) -> list[Any] | None:
     """What is in a container that is compared by its contents, as a new batch is. None for any other object."""
     if (kind := type(x)) is tuple or kind is list:
         return x
-    if kind is dict or kind is OrderedDict:
+    if kind is dict:
         return [*x, *x.values()]
+    if kind is OrderedDict:
+        return [*x, *x.values(), vars(x)]
     if kind is MethodType:
         return [x.__func__, x.__self__]
     if kind is slice:
         return [x.start, x.stop, x.step]
     if issubclass(kind, tuple) and not kind.__dictoffset__:
         return [*tuple.__iter__(x)]
+    if kind is SimpleNamespace:
+        return [vars(x)]
     is_record = hasattr(kind, "__dataclass_fields__") and kind.__hash__ is not object.__hash__
-    if (is_record or issubclass(kind, UserDict) or kind is SimpleNamespace) and not issubclass(kind, dict | list):
-        has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-        return None if has_slots else [vars(x)]
-    return None
+    has_only_a_dict = kind.__dictoffset__ and kind.__basicsize__ <= UserDict.__basicsize__ and not kind.__itemsize__
+    return [vars(x)] if has_only_a_dict and (is_record or issubclass(kind, UserDict)) else None
 
 
 def signature(values: list[Any], given: list[Any], key: list[Any]) -> tuple[Any, ...] | None:
@@ -64,11 +66,10 @@ def signature(values: list[Any], given: list[Any], key: list[Any]) -> tuple[Any,
 
 
 def _history_of(x: Tensor) -> tuple[Any, ...]:
-    """Its kind; and if it requires a gradient, whether it is a leaf, and whether one with hooks."""
+    """Its kind; and if it requires a gradient, that of its node, and whether that is a leaf with hooks."""
     if (edge := edge_of(x)) is None:
         return (type(x._history),)
-    is_leaf = type(edge[0]) is Leaf
-    return type(x._history), is_leaf, is_leaf and edge[0].hooks is not None
+    return type(x._history), type(edge[0]), type(edge[0]) is Leaf and edge[0].hooks is not None
 
 
 def arguments_signature(args: tuple[Any, ...], kwargs: dict[str, Any], given: list[Any]) -> tuple[Any, ...] | None:

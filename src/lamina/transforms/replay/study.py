@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from lamina.autodiff.tape.nodes import watchers
 from lamina.base.system import on_fork
 from lamina.base.user_code import LAMINA, package_of
 from lamina.compiler.lazy_recorder import LazyRecorder, Run
@@ -53,6 +54,8 @@ def obstacle_to_replay(options: Options) -> str | None:
         return "runs while a kernel is replaced"
     if is_under_transform() or state.profiler is not None or Events.is_watched():
         return "runs under a transform, a debugger, a profiler or coverage"
+    if watchers:
+        return "runs under gradient checkpointing, saved-tensor hooks or anomaly detection"
     return None if interpreter.is_understood() else "runs on a Python whose frames Lamina cannot read"
 
 
@@ -104,7 +107,7 @@ class Study:
     def __call__(self, args: Any, kwargs: Any) -> Any:
         key = arguments_signature(args, kwargs, given := list[Any]())
         self._findings = Findings(self._function, given)
-        self._follower = Follower(self._findings.reach, given)
+        self._follower, self._inners = Follower(self._findings.reach, given), list[Follower]()
         executor = state.executor
         try:
             with self.recorder.recording():
@@ -121,7 +124,7 @@ class Study:
         finally:
             state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
             self._stop()
-            del self._findings, self._follower
+            del self._findings, self._follower, self._inners
 
     def _start(self, key: Any) -> None:
         if key is None:
@@ -263,6 +266,8 @@ class Study:
         """A replay may have to take the call back and make it again, so the user's code in it must change nothing."""
         if self._is_quiet or self._inner is not None:
             return method(owner, *arguments, **keywords)
+        if trust_in(method.__globals__) is Trust.NEVER:  # it may read whatever the call can write
+            self._attempt(self._check_as_at_start)
         try:
             self._inner = inner = Follower(Reach(), trusts_lamina=True)
             result = method(owner, *arguments, **keywords)
@@ -272,21 +277,32 @@ class Study:
         finally:
             self._inner = None
         self._attempt(self._check_unchanged, inner)
+        self._inners += [inner] if len(inner.reach.guards) else []
         advance = Advance(method, owner, arguments, keywords, type(result) is tuple)
         noted = self._attempt(self._findings.note_advance, advance, result)
         return result if self.refusal is not None else noted
+
+    def _check_as_at_start(self) -> None:
+        """A replay moves optimizers and schedules on in the state in which the call begins."""
+        follower, readings = self._follower, self._follower.reach.readings
+        ends = [*[each.first for each in readings], len(follower.reach.guards)]
+        own = [range(each.first, end) for each, end in zip(readings, ends[1:]) if each.address in follower.own_changes]
+        if (failed := follower.reach.guards.first_failure([range(ends[0]), *own])) is not None:
+            reading = reading_of(readings, failed)
+            self._blame(follower, [reading.address], f"changes {reading.title} before a step")
 
     # Afterwards
 
     def _conclude(self, result: Any, args: Any, kwargs: Any, key: Any) -> None:
         findings, follower = self._findings, self._follower
         findings.update_sources()
-        self._check_unchanged(follower)
+        for each in (follower, *self._inners):
+            self._check_unchanged(each)
         is_same = arguments_signature(args, kwargs, given := list[Any]()) == key
         if not is_same or [*map(id, given)] != [*map(id, findings.given[: findings.arguments])]:
             self._blame(follower, [*map(id, findings.given)], "changes an argument")
-        elif findings.changed_argument() is not None:
-            raise Refused("gives an argument other memory or another history", MOVE_OUT)
+        elif findings.has_changed_tensors():
+            raise Refused("gives an argument or a `.grad` other memory, history or attributes", MOVE_OUT)
         findings.check_backward()
         if self.refusal is None:
             self.replay = assemble(findings, result, follower.cached_calls.values(), self._options)

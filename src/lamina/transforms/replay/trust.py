@@ -24,8 +24,8 @@ _ALWAYS = """autodiff ops base.tracebacks compat.lacking compat.modules compat.o
 _BENEATH = """base compat compiler core devices kernel transforms autodiff.tape.anomalies autodiff.tape.drawing
     ops.accelerators ops.random.generators ops.settings ops.tensor.apply ops.tensor.dlpack ops.tensor.pickling
     ops.tensor.printing ops.tensor.shared_memory ops.tensor.storages transforms.func.gradcheck"""
-# These call a user's function or module that they hold.
-_NEVER = "transforms.replay.paths transforms.staging.compile transforms.staging.trace"
+# These read a user's objects, or call those that they hold.
+_NEVER = "transforms.pytree transforms.replay.paths transforms.staging.compile transforms.staging.trace"
 _OWN = {name: trust for trust, names in zip(Trust, (_ALWAYS, _BENEATH, _NEVER)) for name in names.split()}
 _DEPENDENCIES = LIBRARIES | {"cuda", "cffi", "llvmlite", "ml_dtypes", "opt_einsum", "scipy", "threadpoolctl", "wgpu"}
 
