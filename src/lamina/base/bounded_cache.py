@@ -36,7 +36,7 @@ class BoundedCache(Generic[V]):
 
     def __init__(self, name: str, limit: int) -> None:
         self._entries: dict[Hashable, V] = {}
-        self.get = self._entries.get
+        self.get, self.pop = self._entries.get, self._entries.pop
         self.limit, self._misses, self._evictions = limit, 0, 0
         BoundedCache.named[name] = self
 
@@ -51,9 +51,6 @@ class BoundedCache(Generic[V]):
         return value
 
     def _evict(self, key: Hashable) -> None:
-        self._entries.pop(key, None)
-
-    def discard(self, key: Hashable) -> None:
         self._entries.pop(key, None)
 
     def values(self) -> list[V]:

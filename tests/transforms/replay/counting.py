@@ -4,6 +4,7 @@ import sys
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from lamina.core.recording.declarations import Deed, does
 from lamina.transforms.replay import paths
 from lamina.transforms.replay.replay import MISSED, Replay
 from lamina.transforms.replay.study import Study
@@ -14,15 +15,19 @@ def paths_taken():
     """Gives a list that gets "replayed", "studied" or "recorded" for each call that is not eager."""
     taken, run, study, recorded = [], Replay.run, Study.__call__, paths.recorded
 
+    @does(Deed.NOTHING)  # or a study would refuse a function that calls a compiled one
+    def note(path):
+        taken.append(path)
+
     def replaying(*arguments):
         if (result := run(*arguments)) is not MISSED:
-            taken.append("replayed")
+            note("replayed")
         return result
 
     with (
         patch.object(Replay, "run", replaying),
-        patch.object(Study, "__call__", lambda *arguments: taken.append("studied") or study(*arguments)),
-        patch.object(paths, "recorded", lambda *arguments: taken.append("recorded") or recorded(*arguments)),
+        patch.object(Study, "__call__", lambda *arguments: note("studied") or study(*arguments)),
+        patch.object(paths, "recorded", lambda *arguments: note("recorded") or recorded(*arguments)),
     ):
         yield taken
 

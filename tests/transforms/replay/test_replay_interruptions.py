@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
-from transforms.replay.twins import counting_replays
+from transforms.replay.counting import paths_taken
 
 import lamina
 from lamina import nn
@@ -22,9 +22,9 @@ needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs timers and fo
 
 def is_replayed_soon():
     compiled = lamina.compile(lambda x: x + 1)
-    with counting_replays() as replays:
+    with paths_taken() as taken:
         results = [compiled(lamina.ones(1) * n).item() for n in range(4)]
-    return results == [1, 2, 3, 4] and len(replays) == 2
+    return results == [1, 2, 3, 4] and taken.count("replayed") == 2
 
 
 def counted_step():
@@ -90,11 +90,11 @@ def test_a_handler_sees_whole_replayed_steps():
         if len(seen) < 50:
             signal.setitimer(signal.ITIMER_REAL, 3e-4)
 
-    with handling(signal.SIGALRM, handler), counting_replays() as replays:
+    with handling(signal.SIGALRM, handler), paths_taken() as taken:
         signal.setitimer(signal.ITIMER_REAL, 3e-4)
         while len(seen) < 50:
             step()
-    assert replays
+    assert "replayed" in taken
     assert all(steps == epoch for steps, epoch in seen)
 
 
@@ -110,9 +110,9 @@ def test_threads_share_a_function_and_a_grad():
     def work(n):
         return all(accumulate(lamina.full((4,), float(n))).tolist() == [2 * n] * 4 for _ in range(200))
 
-    with switching_often(), counting_replays() as replays, ThreadPoolExecutor(4) as pool:
+    with switching_often(), paths_taken() as taken, ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(1, 5)))
-    assert replays
+    assert "replayed" in taken
     assert weight.grad.tolist() == [2000] * 4
 
 
@@ -125,9 +125,9 @@ def test_threads_have_their_own_locals_and_modes():
         with lamina.set_grad_enabled(n % 2 == 0):
             return {(x.item(), x.requires_grad) for x in [compiled() for _ in range(100)]}
 
-    with switching_often(), counting_replays() as replays, ThreadPoolExecutor(4) as pool:
+    with switching_often(), paths_taken() as taken, ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [{(n, n % 2 == 0)} for n in range(4)]
-    assert replays
+    assert "replayed" in taken
 
 
 def test_threads_never_draw_the_same_numbers():
@@ -139,9 +139,9 @@ def test_threads_never_draw_the_same_numbers():
     def work(_):
         return [abs(compiled(flags[n % 5 != 4])[0].item()) for n in range(1000)]
 
-    with switching_often(), counting_replays() as replays, ThreadPoolExecutor(4) as pool:
+    with switching_often(), paths_taken() as taken, ThreadPoolExecutor(4) as pool:
         draws = [x for each in pool.map(work, range(4)) for x in each]
-    assert replays
+    assert "replayed" in taken
     assert len(set(draws)) == len(draws)
 
 

@@ -1,30 +1,14 @@
 """Running one program twice, eagerly and compiled, and comparing all that it sees."""
 
-import contextlib
 import types
 from collections import deque
-from unittest import mock
 
 import numpy as np
+from transforms.replay.counting import paths_taken
 
 import lamina
-from lamina.transforms.replay.replay import MISSED, Replay
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, lamina.dtype, lamina.Size)
-
-
-@contextlib.contextmanager
-def counting_replays():
-    """Gives a list that gets an item for each call that is replayed."""
-    replays, run = [], Replay.run
-
-    def counted(*arguments):
-        if (result := run(*arguments)) is not MISSED:
-            replays.append(None)
-        return result
-
-    with mock.patch.object(Replay, "run", counted):
-        yield replays
 
 
 class Twin:
@@ -91,7 +75,7 @@ def _parts(x):
 def compare(program, tolerance=1e-4):
     """Run `program(twin)` both ways, and give the number of calls that were replayed."""
     twins = Twin(lambda function: function), Twin(lamina.compile)
-    with counting_replays() as replays:
+    with paths_taken() as taken:
         for twin in twins:
             lamina.manual_seed(1234)
             program(twin)
@@ -103,4 +87,4 @@ def compare(program, tolerance=1e-4):
         else:
             assert compiled == eager, message
     assert len(twins[0].seen) == len(twins[1].seen)
-    return len(replays)
+    return taken.count("replayed")

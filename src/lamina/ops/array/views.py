@@ -12,7 +12,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DimensionError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitives.views import Index
-from lamina.core.tensor import Tensor
+from lamina.core.tensor import Tensor, untraced
 from lamina.ops.array.view_cache import remembered
 from lamina.ops.registry import attribute, method, op, with_numpy_names
 
@@ -53,7 +53,8 @@ def view(
         dtype = shape[0]
     if dtype is not None:
         result = p.bitcast(input, dtype=dtype)
-        if type(result) is Tensor and result._offset % dtype.itemsize:
+        per_element = dtype.itemsize // input.dtype.itemsize
+        if type(result) is Tensor and per_element > 1 and untraced(input).storage_offset() % per_element:
             raise ShapeError(f"view as {dtype}: the tensor does not start at a whole element")
         return result
     spec, new = input._spec, _inferred("view", input, layout.as_shape(shape if size is None else size))

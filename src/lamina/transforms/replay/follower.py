@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import abc
+import math
 import sys
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from lamina.base.user_code import LAMINA, package_of
 from lamina.transforms.replay import interpreter, kinds
@@ -83,6 +86,8 @@ class Follower:
             code = self._codes[id(frame.f_code)] = code._replace(instructions=instructions_of(frame.f_code))
         if code.instructions is None:
             raise Refused(f"calls `{frame.f_code.co_qualname}`, whose bytecode is of an unknown kind")
+        if self._trusts_lamina and code.trust is Trust.NEVER:
+            _check_every_branch(frame, code.instructions)
         self._frames[id(frame)] = code.instructions, interpreter.frame_words(frame)
         return True
 
@@ -332,6 +337,17 @@ class Follower:
             self.cached_calls[key] = function, arguments, keywords, reach.adopt(result, f"{function.__name__}()")
 
         self._awaited = instruction.following, instruction.result, receive
+
+
+def _check_every_branch(frame: FrameType, instructions: dict[int, Instruction]) -> None:
+    """A user's function in a schedule runs on each replay, and twice if that misses. So it may only compute."""
+    for use, _, name, changes, is_called, *_ in instructions.values():
+        if use is Use.GLOBAL:
+            found = frame.f_globals.get(name, frame.f_builtins.get(name))
+            is_module = issubclass(type(found), ModuleType)
+            changes |= found not in (math, np) if is_module else kinds.is_in_c(found) and not kinds.is_harmless(found)
+        if changes or (use is Use.ATTRIBUTE and is_called and name != "get" and not hasattr(math, name)):
+            raise Refused(f"steps a schedule whose `{frame.f_code.co_name}` may have effects", "step it outside")
 
 
 _HANDLERS = {use: getattr(Follower, f"_on_{use.name.lower()}") for use in Use}

@@ -23,7 +23,7 @@ from lamina.transforms.replay.signature import arguments_signature
 from lamina.transforms.replay.study import Study, obstacle_to_replay
 from lamina.transforms.staging.recording import recorded
 
-# Functions refer to these weakly, so that they go when a setting that plans depend on changes.
+# They are kept here, so that they go when a setting that plans depend on changes.
 _replays: BoundedCache[Replay] = plan_cache("replays", 256)
 
 _MOST_SIGNATURES, _MOST_REPLAYS = 256, 4
@@ -50,13 +50,20 @@ def _must_record() -> bool:
     return bool(state.executor or (observer and observer is not OBSERVER) or watchers or _is_watched())
 
 
+def _kept(replay: Replay) -> Callable[[], Replay | None]:
+    """What gives the replay for as long as the cache has it. Once that is dropped, the cache drops the replay."""
+    ticket = partial(ref(replay))
+    _replays.put(ref(ticket, _replays.pop), replay)
+    return ticket
+
+
 class _Case:
     """The calls with one signature."""
 
     __slots__ = ("hits", "is_eager", "is_studied", "refusal", "replays", "wait", "waiting")
 
     def __init__(self) -> None:
-        self.replays: tuple[ref[Replay], ...] = ()
+        self.replays: tuple[Callable[[], Replay | None], ...] = ()
         # What only later calls could show.
         self.refusal: Refusal | None = None
         # How many calls must miss before the next study; how many had to before the last; and the replays since.
@@ -95,7 +102,7 @@ class Paths:
                     case.hits += 1
                     return result
                 if replay.last_read is not None and 2 * replay.failures > case.hits + 2:
-                    _replays.discard(id(replay))
+                    case.replays = tuple([x for x in case.replays if x is not reference])
                     case.refusal = Refusal(*_CHANGING_VALUES, *replay.last_read)
         del given
         return self._run_python(case, args, kwargs)
@@ -136,10 +143,7 @@ class Paths:
         study = Study(self.function, self.options, self._run)
         result = study(args, kwargs)
         if study.replay is not None:
-            older = [replay for reference in case.replays if (replay := reference()) is not None]
-            for replay in older[_MOST_REPLAYS - 1 :]:
-                _replays.discard(id(replay))
-            case.replays = tuple(map(ref, [_replays.put(id(study.replay), study.replay), *older]))
+            case.replays = _kept(study.replay), *[x for x in case.replays if x() is not None][: _MOST_REPLAYS - 1]
         elif study.refusal == self._refusal:  # so it was not just setting things up
             case.waiting = case.wait = _LONGEST_WAIT
         self._refusal, case.is_eager = study.refusal, case.wait > 1 and not study.payoff.pays

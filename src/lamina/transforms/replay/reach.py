@@ -250,6 +250,7 @@ class Reach:
         is_private = (issubclass(kind, Tensor) and name in _TENSOR_INSIDES) or issubclass(
             kind, Node | History | Storage
         )
+        is_private = is_private or (name == "__dict__" and issubclass(kind, Tensor) and id(x) not in self.known)
         is_private = is_private or (kind is FunctionType and name in _FUNCTION_INSIDES and id(x) not in self.known)
         is_private = is_private or (
             name == "__context__" and issubclass(kind, BaseException)
@@ -371,8 +372,9 @@ class Reach:
             reached += [self.adopt(each, name) for each in gc.get_referents(x)]  # its default
         elif kind is FunctionType and trust_in(x.__globals__) is Trust.ALWAYS:
             reached += self._closure(x, name)
-        elif dict not in natives and _looked_up(kind, "keys") is not ABSENT:  # `dict(x)` and `**x` call that
-            self.attribute(x, "keys")
+        elif natives == [object] and _looked_up(kind, "__getitem__") is not ABSENT:
+            self.attribute(x, "keys")  # which `dict(x)` and `**x` call
+            reached.append(self.dicts.get(id(x), {}).get("keys"))
         return reached
 
     def _closure(self, wrapper: FunctionType, name: str) -> list[Any]:

@@ -142,10 +142,16 @@ class Rebuilder:
             is_plain = kind.__setattr__ is object.__setattr__ or kind in (CellType, FunctionType)
             setter = f"{constant(object.__setattr__)}({name}, {field!r}, {text})"
             self._lines.append(f"{name}.{field} = {text}" if is_plain else setter)
-        if kind.__dictoffset__ and (attributes := instance_dict(x)):
-            text = self._mapping(attributes.items())
-            self._lines.append(f"{constant(object.__getattribute__)}({name}, '__dict__').update({text})")
+        if kind.__dictoffset__:
+            self._fill_attributes(instance_dict(x), f"{constant(object.__getattribute__)}({name}, '__dict__')")
         self._fill_contents(x, name)
+
+    def _fill_attributes(self, attributes: dict[str, Any], name: str) -> None:
+        if self._names.setdefault(id(attributes), name) != name:
+            raise Refused("returns an object and its `__dict__` apart")
+        if attributes:
+            text = self._mapping(attributes.items())
+            self._lines.append(f"{name}.update({text})")
 
     def _fill_contents(self, x: Any, name: str) -> None:
         constant = self._script.constant
