@@ -23,6 +23,7 @@ class Extents:
         # A function and its two operands, or for `decide`: None, a function and its arguments.
         self._formulas: list[tuple[Callable[[Any, Any], Any] | None, Any, Any]] = []
         self._known: dict[tuple[Any, ...], Extent] = {}
+        self._answers: dict[tuple[Any, ...], Any] = {}
         self._guards: dict[int, Any] = {}
 
     def free(self, example: int) -> Extent:
@@ -48,10 +49,12 @@ class Extents:
         return extent.example
 
     def decide(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        answer = function(*_replaced(arguments, example))
-        self._guards[self._count + len(self._formulas)] = answer
-        self._formulas.append((None, function, arguments))
-        return answer
+        """A model's layers ask the same questions, and each is guarded once."""
+        if (key := (function, _replaced(arguments, lambda x: (Extent, x.number)))) not in self._answers:
+            self._answers[key] = function(*_replaced(arguments, example))
+            self._guards[self._count + len(self._formulas)] = self._answers[key]
+            self._formulas.append((None, function, arguments))
+        return self._answers[key]
 
     def evaluate(self, sizes: Sequence[int]) -> list[Any] | None:
         """The value of each extent given the free ones, or None if a guard fails."""
