@@ -168,6 +168,22 @@ def test_a_small_function_whose_sizes_never_recur_makes_no_more_programs():
     assert len(function._paths._cases) <= paths._MOST_SIGNATURES
 
 
+def test_a_run_of_eager_calls_ends_when_bits_must_repeat():
+    log, x = [], lamina.ones(1)
+    function = lamina.compile(lambda x: log.append(x + 1))
+    with paths_taken() as taken:
+        for _ in range(10):
+            function(x)
+        before = len(taken)
+        try:
+            lamina.use_deterministic_algorithms(True)
+            function(x)
+        finally:
+            lamina.use_deterministic_algorithms(False)
+    assert before < 10
+    assert taken[before:] == ["recorded"]
+
+
 def test_studies_grow_rare_when_they_do_not_pay():
     state = {"gain": 0.0}
     function, x = lamina.compile(lambda x: x * state["gain"]), lamina.ones(1)

@@ -13,6 +13,7 @@ from lamina.base.bounded_cache import BoundedCache
 from lamina.compiler.options import Options
 from lamina.compiler.runtime import run
 from lamina.core.autocast import OBSERVER
+from lamina.core.determinism import determinism
 from lamina.core.dispatch import plan_cache, state
 from lamina.core.recording.declarations import Deed, does
 from lamina.transforms.replay.events import Events
@@ -31,7 +32,7 @@ _MOST_SIGNATURES, _MOST_REPLAYS = 256, 4
 # few signatures, and otherwise after many more calls.
 _FEW_SIGNATURES, _PATIENCE = 16, 48
 # After a study that did not pay, the wait for the next grows.
-_HITS_THAT_PAY, _LONGEST_WAIT = 64, 4096
+_HITS_THAT_PAY, _LONGEST_WAIT = 64, 65_536
 # With more signatures than this, a function's sizes are taken not to recur.
 _RAGGED = 32
 # How many calls in a row may run eagerly before one is looked at again.
@@ -48,6 +49,11 @@ def _must_record() -> bool:
     """Whether something wants to see the ops, the tape's nodes or the Python."""
     observer = state.observer
     return bool(state.executor or (observer and observer is not OBSERVER) or watchers or _is_watched())
+
+
+@does(Deed.NOTHING)
+def _may_stay_eager() -> bool:
+    return state.executor is None and not determinism.is_required
 
 
 def _kept(replay: Replay) -> Callable[[], Replay | None]:
@@ -87,13 +93,11 @@ class Paths:
         return Paths, (self.function, self.options)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given: list[Any] = []
-        if _must_record():
-            return recorded(self.options, self.function, args, kwargs)
-        if self._eager_calls > 0:
+        if self._eager_calls > 0 and _may_stay_eager():
             self._eager_calls -= 1
             return self.function(*args, **kwargs)
-        if (key := arguments_signature(args, kwargs, given)) is None:
+        given: list[Any] = []
+        if _must_record() or (key := arguments_signature(args, kwargs, given)) is None:
             return recorded(self.options, self.function, args, kwargs)
         case = self._cases.get(key) or self._new_case(key)
         for reference in case.replays:
@@ -145,7 +149,7 @@ class Paths:
         if study.replay is not None:
             case.replays = _kept(study.replay), *[x for x in case.replays if x() is not None][: _MOST_REPLAYS - 1]
         elif study.refusal == self._refusal:  # so it was not just setting things up
-            case.waiting = case.wait = _LONGEST_WAIT
+            case.waiting = case.wait = max(case.wait, _LONGEST_WAIT // 16)
         self._refusal, case.is_eager = study.refusal, case.wait > 1 and not study.payoff.pays
         return result
 

@@ -17,13 +17,14 @@ from lamina.core.determinism import determinism
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 
-_PER_PROGRAM, _PER_BACKWARD, _PER_OP = 55, 50, 2
+_PER_PROGRAM, _PER_BACKWARD, _PER_OP = 55, 80, 2
 # Backward and the optimizer are recorded in blocks, which saves this on each of their ops.
 _SAVED_PER_OP = 3
 # Laying a program out for new sizes.
 _PER_NEW_PROGRAM, _PER_NEW_OP = 300, 50
-# What is fused away or stays packed, and the share of convolutions' multiply-adds that better algorithms save.
-_BYTES_PER_MICROSECOND, _PRODUCTS_PER_MICROSECOND = 10_000, 300_000
+# In a microsecond: bytes of results that fusion spares, which are mostly in cache; bytes of weights that stay
+# packed; and convolutions' multiply-adds, of which better algorithms save a share.
+_FUSED_BYTES, _PACKED_BYTES, _PRODUCTS = 30_000, 8_000, 300_000
 
 
 def may_run_eagerly(options: Options) -> bool:
@@ -38,9 +39,9 @@ def _saved_by_kernels(plan: Plan) -> float:
         if call.primitive in CONVOLUTIONS:
             filters = call.outputs[0] if call.primitive is p.convolution_to_filters else call.inputs[1]
             image = call.outputs[0] if call.primitive is p.convolution else call.inputs[filters is call.outputs[0]]
-            saved += image.spec.numel * prod(filters.spec.shape[1:]) / _PRODUCTS_PER_MICROSECOND
+            saved += image.spec.numel * prod(filters.spec.shape[1:]) / _PRODUCTS
         elif call.primitive is p.contract and not plan.is_tracked and call.outputs[0].spec.shape[:-1] != (1,):
-            saved += call.inputs[1].spec.nbytes / _BYTES_PER_MICROSECOND
+            saved += call.inputs[1].spec.nbytes / _PACKED_BYTES
     return saved
 
 
@@ -74,7 +75,7 @@ def _gains(segment: Segment) -> tuple[float, float]:
     for plan, _, first in segment.walk():
         if plan.is_backward and not is_in_blocks:
             gain, is_in_blocks = gain - _PER_BACKWARD, True
-        saved, sizes = _saved_by_kernels(plan), [nbytes / _BYTES_PER_MICROSECOND for _, nbytes in plan.fresh]
+        saved, sizes = _saved_by_kernels(plan), [nbytes / _FUSED_BYTES for _, nbytes in plan.fresh]
         gain += saved + (_SAVED_PER_OP if is_in_blocks else -_PER_OP)
         gain += sum([size for number, size in enumerate(sizes, first) if number not in live])
         if plan.is_tracked:
