@@ -105,7 +105,7 @@ def test_frames_of_a_replayed_call():
         with lamina.no_grad():
             names = [frames_of_call(infer, data[0]) if n == 2 else infer(data[0]) for n in range(3)][-1]
         assert len(names) <= 16 and not any("forward" in name for name in names)
-        step(*data), step(*data)
+        step(*data), step(*data), step(*data)  # the third fills the pool of buffers
         counts.append(len(frames_of_call(step, *data)))
     assert counts[0] <= 70 and counts[1] - counts[0] <= 10 * 4
 
