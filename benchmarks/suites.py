@@ -67,12 +67,15 @@ def inference(network, inputs, form="model"):
 
 
 def new_sizes(network, **sizes):
-    """Inference on tokens whose batch size and length come back only after 600 calls."""
+    """Inference on tokens whose batch size and length come back only after 600 calls.
+
+    Each call has about as many tokens, so that a side that gets further through them does the same work.
+    """
 
     def case(side):
         t = side.module
         model = side.wrap(networks.draw_weights(t, network(t, **sizes)).eval().forward, trains=False)
-        shapes = [(batch, length) for batch in range(2, 12) for length in range(20, 80)]
+        shapes = [(batch, length) for batch in range(2, 200) for length in range(2, 97) if 240 <= batch * length < 400]
         batches = cycle([integers(t, 96, shape) for shape in np.random.default_rng(0).permutation(shapes).tolist()])
         return lambda: model(next(batches))[0]
 

@@ -34,7 +34,7 @@ _FEW_SIGNATURES, _PATIENCE = 16, 48
 # After a study that did not pay, the wait for the next grows.
 _HITS_THAT_PAY, _LONGEST_WAIT = 64, 65_536
 # With more signatures than this, a function's sizes are taken not to recur.
-_RAGGED = 32
+_RAGGED = 8
 # How many calls in a row may run eagerly before one is looked at again.
 _EAGER_RUN = 64
 
