@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 # The background is transparent, and these stand out from a white page and from a dark one.
 INK, AHEAD, BEHIND = "#768390", "#2f81f7", "#d9730d"
 MODEL_SUITES = {"compiled": "Compiled, against PyTorch at its best", "eager": "Eager, against eager PyTorch"}
-OPS, LANGUAGE = "Single ops, against PyTorch (geometric means)", "Language models, against llama.cpp"
+OPS, LANGUAGE = "Other suites, against PyTorch (geometric means)", "Language models, against llama.cpp"
 
 
 class Bar(NamedTuple):
@@ -37,6 +37,9 @@ def bars_in(results: dict[str, Any]) -> list[Bar]:
             bars += [Bar(MODEL_SUITES[suite], name, row["ratio"], row["limit"]) for name, row in compared.items()]
         elif compared and suite != "import":
             bars.append(Bar(OPS, suite, geometric_mean(row["ratio"] for row in compared.values())))
+        if suite == "compiled" and "eager" not in results["suites"]:
+            times = {name: row["seconds"] for name, row in compared.items()}
+            bars += [Bar(MODEL_SUITES["eager"], name, x["PyTorch"] / x["Lamina"]) for name, x in times.items()]
     if "llama.cpp" in (figures := results.get("figures", {})):
         for phase, limit in results["limits"].items():
             ours, theirs = (figures[side][f"{phase}, tokens a second"] for side in ("Lamina", "llama.cpp"))

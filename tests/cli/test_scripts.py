@@ -128,9 +128,10 @@ def test_work_is_counted_from_plans(mode, monkeypatch):
 
 def test_the_chart_has_a_bar_for_each_comparison(tmp_path):
     pytest.importorskip("matplotlib")
-    row = {"ratio": 1.5, "limit": {"unit": "GB/s", "share": 0.25}}
+    row = {"ratio": 1.5, "limit": {"unit": "GB/s", "share": 0.25}, "seconds": {"PyTorch": 5, "Lamina": 4}}
     hardware = {"processor": "Abacus", "target": "avx2", "threads": 1}
-    (tmp_path / "run.json").write_text(json.dumps({"hardware": hardware, "suites": {"eager": {"LSTM": row}}}))
+    (tmp_path / "run.json").write_text(json.dumps({"hardware": hardware, "suites": {"compiled": {"LSTM": row}}}))
     script = ROOT / "tools" / "draw_benchmarks.py"
     subprocess.run([sys.executable, script, "run.json", "--output", "chart.svg"], cwd=tmp_path, check=True)
-    assert "1.50×   25% of peak GB/s" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
+    chart = (tmp_path / "chart.svg").read_text(encoding="utf-8")
+    assert "1.50×   25% of peak GB/s" in chart and "1.25×" in chart
