@@ -25,7 +25,7 @@ from lamina.core.memory.numpy_views import as_array
 from lamina.core.memory.storage import ReorderedStorage, Storage, make_pending
 from lamina.core.plan import Plan
 from lamina.core.recording.blocks import BlockFunction
-from lamina.core.recording.interrupts import handle_apart
+from lamina.core.recording.interrupts import SureBlock, handle_apart
 from lamina.core.recording.undo import Journal
 from lamina.core.tensor import Tensor, make_tensor
 
@@ -286,7 +286,7 @@ class LazyRecorder(BlockRecorder):
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Record in this block, and flush at its end, whether or not it raises."""
-        with intercepted(self._relay):
+        with SureBlock(intercepted(self._relay)):
             outer, state.executor, is_abandoned = state.executor, self, False
             try:
                 self._thread, self._caller = threading.current_thread(), Caller()

@@ -16,6 +16,7 @@ import lamina
 from lamina.core.recording.declarations import modes
 from lamina.transforms.replay import interpreter
 from lamina.transforms.replay.instructions import instructions_of
+from lamina.transforms.replay.trust import Trust, trust_in
 
 
 def codes_in(code):
@@ -45,12 +46,8 @@ def test_an_unknown_python_records(monkeypatch):
 
 def test_each_thread_local_setting_is_declared_or_known_not_to_matter():
     harmless = {"_Finishing", "_Keeping", "_Latest", "_Studying", "_ThisThread", "Tracing"}
-    holders = [x for x in gc.get_objects() if threading.local in type(x).__mro__]
-    own = {
-        type(x).__name__
-        for x in holders
-        if type(x).__module__.startswith("lamina.") and "nn" not in type(x).__module__.split(".")[1]
-    }
+    holders = [x for x in gc.get_objects() if threading.local in type(x).__mro__ and "lamina" in type(x).__module__]
+    own = {type(x).__name__ for x in holders if trust_in({"__name__": type(x).__module__}) is not Trust.NEVER}
     assert own - {type(holder).__name__ for holder, _ in modes} <= harmless
 
 

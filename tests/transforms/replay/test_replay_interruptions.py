@@ -79,6 +79,31 @@ def test_ctrl_c_in_a_study_leaves_nothing_behind(monkeypatch, guard):
     assert is_replayed_soon()
 
 
+@pytest.mark.parametrize("method", ["resume", "close"])
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_signal_as_a_study_begins_or_ends_leaves_nothing_behind(monkeypatch, method, raises):
+    (step, _), warn, switch, heard = counted_step(), warnings.warn, getattr(Events, method), []
+
+    def interrupted(events):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        return switch(events)
+
+    def handler(*_):
+        heard.append(None)
+        if raises:
+            raise KeyboardInterrupt
+
+    step()
+    monkeypatch.setattr(Events, method, interrupted)
+    with handling(signal.SIGINT, handler), pytest.raises(KeyboardInterrupt) if raises else contextlib.nullcontext():
+        step()
+    assert len(heard) == 1
+    assert warnings.warn is warn
+    assert not Events.is_watched()
+    assert is_replayed_soon()
+
+
 @needs_posix
 def test_a_handler_sees_whole_replayed_steps():
     (step, progress), seen = counted_step(), []

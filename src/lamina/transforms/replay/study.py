@@ -7,10 +7,12 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any
 
 from lamina.autodiff.tape.nodes import watchers
+from lamina.base.signals import put_off
 from lamina.base.system import on_fork
 from lamina.base.user_code import LAMINA, package_of
 from lamina.compiler.lazy_recorder import LazyRecorder, Run
@@ -19,6 +21,7 @@ from lamina.core.autocast import is_under_transform
 from lamina.core.dispatch import state
 from lamina.core.plan import Plan
 from lamina.core.recording.declarations import Deed, deeds, studying
+from lamina.core.recording.interrupts import SureBlock
 from lamina.core.replacements import replacements
 from lamina.core.tensor import Tensor
 from lamina.transforms.replay import interpreter
@@ -67,6 +70,7 @@ class _Recorder(LazyRecorder):
     def __init__(self, run: Run, study: Study) -> None:
         super().__init__(run)
         self.study: Study | None = study
+        self._is_switching = False
 
     def execute(self, plan: Plan, operands: Sequence[Any]) -> Any:
         if self.study is None:
@@ -79,10 +83,22 @@ class _Recorder(LazyRecorder):
         with self.study.paused():  # compiling would take several times as long
             return super().flush(reason)
 
+    def switching(self, action: Callable[..., None], *arguments: Any) -> None:
+        """Signals wait while the study sets or removes its hooks, or one could be left behind."""
+        was_switching, self._is_switching = self._is_switching, True
+        try:
+            action(*arguments)
+        finally:
+            self._is_switching = was_switching
+            if self._signals and not was_switching:
+                self._deliver_signals()
+
     def _relay(self, handler: Any, number: int, frame: Any) -> None:
+        if self._is_switching:
+            return put_off(self._signals, partial(self._relay, handler), number, frame)
         if self.study is not None:
             self.study.refuse(Refused("was interrupted by a signal"))
-        super()._relay(handler, number, frame)
+        return super()._relay(handler, number, frame)
 
 
 class Study:
@@ -108,11 +124,10 @@ class Study:
         key = arguments_signature(args, kwargs, given := list[Any]())
         self._findings = Findings(self._function, given)
         self._follower, self._inners = Follower(self._findings.reach, given), list[Follower]()
-        executor = state.executor
         try:
-            with self.recorder.recording():
+            with SureBlock(self.recorder.recording()):
                 try:
-                    self._start(key)
+                    self.recorder.switching(self._start, key)
                     result = self._function(*args, **kwargs)
                 finally:
                     self.has_returned = True
@@ -122,7 +137,6 @@ class Study:
             self._attempt(self._conclude, result, args, kwargs, key)
             return result
         finally:
-            state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
             self._stop()
             del self._findings, self._follower, self._inners
 
@@ -140,6 +154,9 @@ class Study:
             self._events.resume()
 
     def _stop(self) -> None:
+        self.recorder.switching(self._remove_hooks)
+
+    def _remove_hooks(self) -> None:
         events, self._events, self.recorder.study = self._events, None, None
         is_lost = events is not None and not events.close()
         if studying.listener is self:

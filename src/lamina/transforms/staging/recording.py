@@ -37,7 +37,7 @@ def _recording(options: Options, run: Run | None = None) -> AbstractContextManag
     """Inside another recording, the ops belong to that."""
     if isinstance(state.executor, Recorder):
         return nullcontext()
-    return LazyRecorder(run or partial(runtime.run, options)).recording()
+    return SureBlock(LazyRecorder(run or partial(runtime.run, options)).recording())
 
 
 def fusion(
@@ -47,8 +47,7 @@ def fusion(
 
     Programs are cached by what was recorded, so any Python control flow works. The arguments are `compile`'s.
     """
-    block = _recording(options_from(mode, without, verify))
-    return block if isinstance(block, nullcontext) else SureBlock(block)
+    return _recording(options_from(mode, without, verify))
 
 
 @does("splits the program, as gradient checkpointing does")
@@ -59,12 +58,8 @@ def split_program(reason: str) -> None:
 
 
 def recorded(options: Options, function: Callable[..., Any], args: Any, kwargs: Any, run: Run | None = None) -> Any:
-    executor = state.executor
-    try:
-        with _recording(options, run):
-            result = function(*args, **kwargs)
-    finally:
-        state.executor = executor  # Ctrl-C can strike before a context manager's `__exit__` has begun
+    with _recording(options, run):
+        result = function(*args, **kwargs)
     compile_backward_from(result, options)
     return result
 
