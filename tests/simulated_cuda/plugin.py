@@ -12,6 +12,7 @@ from simulated_cuda.cublas import Cublas  # noqa: E402
 from lamina.devices import cuda  # noqa: E402
 from lamina.devices.cuda import cublas  # noqa: E402
 from lamina.kernel.printers import ptx  # noqa: E402
+from lamina.transforms.replay import trust  # noqa: E402
 
 _cublas, _compile_ptx = Cublas(_driver), ptx.compile_ptx
 
@@ -23,6 +24,8 @@ def _compile_and_note(function):
 
 
 cuda.has_driver, cublas.load, ptx.compile_ptx = lambda: True, _cublas.library, _compile_and_note
+# The real driver is native code, which a study does not take for a user's hook.
+trust._DEPENDENCIES |= {"simulated_cuda"}
 
 
 def pytest_report_header():
