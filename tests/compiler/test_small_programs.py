@@ -1,5 +1,6 @@
 """Programs of many tiny ops take few launches, and give what eager code gives."""
 
+import random
 import sys
 from collections import Counter
 
@@ -81,6 +82,7 @@ def test_join_gradients_copies_no_weights():
     [
         lambda x, y: [(x + y[0])[:, :16].exp() * (x + y[0])[:, 16:]],
         lambda x, y: [lamina.mul(*(x * y).sigmoid().chunk(2, 0))],
+        lambda x, y: [(z := (x * y[:1]).sigmoid())[1] * z[3]],
     ],
 )
 def test_fuse_slices_makes_one_kernel_of_what_comes_before_and_after_a_slice(function):
@@ -94,6 +96,33 @@ def test_fuse_slices_computes_a_rotation_into_the_halves_of_its_result():
 
     on, off = (compiled(rotated, (4, 32), (32,), (32,), without=x) for x in ((), ["fuse_slices"]))
     assert kernels(on)["loop"] == 1 < kernels(off)["loop"]
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_fuse_slices_makes_one_kernel_across_a_stack(dim):
+    def function(x, y):
+        both = lamina.stack([x.sin(), x * y], dim) + y.unsqueeze(dim)
+        return [lamina.mul(*both.tanh().unbind(dim))]
+
+    on, off = (compiled(function, (5, 32), (5, 32), without=x) for x in ((), ["fuse_slices"]))
+    assert kernels(on).total() == 1 < kernels(off).total()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_fuse_slices_keeps_the_values_of_mixed_cuts_and_joins(seed):
+    def function(*operands):
+        rng, values = random.Random(seed), [x.requires_grad_().sin() for x in operands]
+        for _ in range(8):
+            x = rng.choice(values[-3:])
+            dim, twin = rng.randrange(x.ndim), rng.choice([y for y in values if y.shape == x.shape])
+            cuts = [x.narrow(dim, x.shape[dim] // 2, (x.shape[dim] + 1) // 2), x * twin.narrow(dim, 0, 1)]
+            cuts += [x.select(dim, rng.randrange(x.shape[dim]))] * 2 if x.ndim > 1 else []
+            joins = [lamina.stack([x, twin], dim)] * 2 + [lamina.cat([x, twin], dim)] if x.numel() < 600 else []
+            values.append((rng.choice(cuts + joins) + 0.5).tanh())
+        results = [values[-1], rng.choice(values)]
+        return [*results, *lamina.autograd.grad(sum([x.sum() for x in results]), operands, materialize_grads=True)]
+
+    compiled(function, (2, 4, 8), (2, 4, 8), device="reference")
 
 
 def test_fuse_slices_checks_the_elements_that_a_slice_leaves_out():

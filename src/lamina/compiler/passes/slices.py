@@ -1,8 +1,9 @@
-"""Elementwise work across slices, pads and `cat`s, done piece by piece so that it can be fused.
+"""Elementwise work across slices, pads, `cat`s and stacks, done piece by piece so that it can be fused.
 
 A slice needs its source in memory, and so ends a kernel. Here it moves up to the operands: `(a + b)[:, :n]` becomes
 `a[:, :n] + b[:, :n]`. A `cat` moves down to the result: `cat([a, b]) * c` becomes `cat([a * c[:, :n], b * c[:, n:]])`.
-A pad, which is a slice's gradient, is a `cat` with zeros. Each element goes through the same ops as before.
+A pad, which is a slice's gradient, is a `cat` with zeros. `select` and `stack` do the same with pieces that lack the
+dimension. Each element goes through the same ops as before.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.graphs.graph import Graph, Node, Value
+from lamina.core.layout import Shape
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 
 # A kernel's code grows with each piece.
@@ -31,12 +33,26 @@ class _Range(NamedTuple):
     dim: int
     start: int
     stop: int
+    # Whether it is one position, and its piece lacks the dimension.
+    is_index: bool = False
 
     def moved(self, by: int) -> _Range:
-        return _Range(self.dim, self.start + by, self.stop + by)
+        return self._replace(start=self.start + by, stop=self.stop + by)
 
     def lies_in(self, other: _Range) -> bool:
-        return self.dim == other.dim and other.start <= self.start and self.stop <= other.stop
+        is_inside = self.dim == other.dim and other.start <= self.start and self.stop <= other.stop
+        return self == other if other.is_index else is_inside
+
+    def shape_in(self, whole: Shape) -> Shape:
+        return layout.replace_at(whole, len(whole) + self.dim, *([] if self.is_index else [self.stop - self.start]))
+
+    def of_operand(self, x: Value) -> _Range | None:
+        """What this piece of an elementwise result reads of an operand, which may broadcast. None for all of it."""
+        if len(x.spec.shape) < -self.dim:
+            return None
+        if x.spec.shape[self.dim] != 1:
+            return self
+        return self.moved(-self.start) if self.is_index else None
 
 
 def _is_elementwise(node: Node) -> bool:
@@ -44,13 +60,29 @@ def _is_elementwise(node: Node) -> bool:
     return node.primitive is p.expand or (isinstance(node.primitive, Elementwise) and node.primitive not in CAN_FAIL)
 
 
-def _varies_along(x: Value, dim: int) -> bool:
-    return len(x.spec.shape) >= -dim and x.spec.shape[dim] != 1
-
-
 def _wide_range(whole: Value, dim: int, start: int, size: int) -> _Range | None:
     is_wide = size > 1 and size * prod(whole.spec.shape[dim:][1:]) >= _NARROWEST
     return _Range(dim, start, start + size) if is_wide else None
+
+
+def _wide_index(whole: Value, dim: int, index: int) -> _Range | None:
+    return _Range(dim, index, index + 1, True) if prod(whole.spec.shape[dim:][1:]) >= _NARROWEST else None
+
+
+def _selected(node: Node) -> _Range | None:
+    """The position that a view shows of its operand, if it leaves out one short dimension."""
+    outer, inner = node.inputs[0].spec.shape, node.outputs[0].spec.shape
+    dense, offset = layout.dense_strides(outer), node.params["offset"]
+    for dim in range(len(outer)):
+        is_rest = inner == layout.replace_at(outer, dim) and 1 < outer[dim] <= _MOST_PIECES
+        if is_rest and _step_alike(inner, node.params["strides"], layout.replace_at(dense, dim)):
+            is_whole = 0 not in inner and offset % dense[dim] == 0 and offset < outer[dim] * dense[dim]
+            return _wide_index(node.inputs[0], dim - len(outer), offset // dense[dim]) if is_whole else None
+    return None
+
+
+def _step_alike(shape: Shape, strides: Shape, others: Shape) -> bool:
+    return all(size == 1 or a == b for size, a, b in zip(shape, strides, others))
 
 
 def _window(node: Node) -> _Range | None:
@@ -59,6 +91,8 @@ def _window(node: Node) -> _Range | None:
         return None
     whole, part = (node.outputs[0], node.inputs[0]) if node.primitive is p.pad else (node.inputs[0], node.outputs[0])
     outer, inner = whole.spec.shape, part.spec.shape
+    if node.primitive is p.restride and len(outer) == len(inner) + 1:
+        return _selected(node)
     if len(outer) != len(inner) or len(cut := [n for n in range(-len(outer), 0) if inner[n] != outer[n]]) != 1:
         return None
     (dim,) = cut
@@ -67,19 +101,22 @@ def _window(node: Node) -> _Range | None:
         is_run = all(type(each) is tuple and each[2] == 1 for each in index)
         return _wide_range(whole, dim, *index[dim][:2]) if is_run else None
     dense, offset = layout.dense_strides(outer), node.params["offset"]
-    if any(size != 1 and a != b for size, a, b in zip(inner, node.params["strides"], dense)) or offset % dense[dim]:
+    if not _step_alike(inner, node.params["strides"], dense) or offset % dense[dim]:
         return None
     window = _wide_range(whole, dim, offset // dense[dim], inner[dim])
     return window if window and window.stop <= outer[dim] else None
 
 
 def _parts(node: Node) -> list[tuple[_Range, Value | None]]:
-    """What a `cat` or a pad is made of. None stands for zeros."""
+    """What a `cat`, a stack or a pad is made of. None stands for zeros."""
     result = node.outputs[0]
-    if node.primitive is p.concatenate and 1 < len(node.inputs) <= _MOST_PIECES:
+    if node.primitive in (p.concatenate, p.stack) and 1 < len(node.inputs) <= _MOST_PIECES:
         dim = node.params["dim"] - len(result.spec.shape)
-        sizes = [x.spec.shape[dim] for x in node.inputs]
-        ranges = [_wide_range(result, dim, *each) for each in zip(accumulate(sizes, initial=0), sizes)]
+        if node.primitive is p.stack:
+            ranges = [_wide_index(result, dim, index) for index in range(len(node.inputs))]
+        else:
+            sizes = [x.spec.shape[dim] for x in node.inputs]
+            ranges = [_wide_range(result, dim, *each) for each in zip(accumulate(sizes, initial=0), sizes)]
         return [(each, x) for each, x in zip(ranges, node.inputs) if each] if all(ranges) else []
     if node.primitive is p.pad and (window := _window(node)):
         around = (
@@ -92,10 +129,10 @@ def _parts(node: Node) -> list[tuple[_Range, Value | None]]:
 
 def _refined(cuts: list[list[_Range]]) -> list[_Range]:
     """The pieces that all these ways to cut a value leave, if they agree on a dimension and leave few."""
-    dims = {ranges[0].dim for ranges in cuts}
-    bounds = sorted({bound for ranges in cuts for each in ranges for bound in each[1:]})
-    is_usable = len(dims) == 1 and len(bounds) <= _MOST_PIECES + 1
-    return [_Range(min(dims), start, stop) for start, stop in pairwise(bounds)] if is_usable else []
+    kinds = {(each.dim, each.is_index) for ranges in cuts for each in ranges}
+    bounds = sorted({bound for ranges in cuts for each in ranges for bound in (each.start, each.stop)})
+    is_usable = len(kinds) == 1 and len(bounds) <= _MOST_PIECES + 1
+    return [cuts[0][0]._replace(start=start, stop=stop) for start, stop in pairwise(bounds)] if is_usable else []
 
 
 class _Plan:
@@ -125,7 +162,7 @@ class _Plan:
         for node in graph.nodes:
             if parts := self.parts.get(result := node.outputs[0]):
                 own = [each for each, _ in parts]
-                inner = [[each.moved(at.start) for each in of(x)] for at, x in parts if of(x)]
+                inner = [[each.moved(at.start) for each in of(x)] for at, x in parts if of(x) and not at.is_index]
                 seams[result] = _refined([own, *inner]) or own
             elif _is_elementwise(node) and (cuts := _refined([of(x) for x in node.inputs if of(x)])):
                 seams[result] = cuts
@@ -135,11 +172,12 @@ class _Plan:
         """The operands that a piece of a result needs, each with its range or whole. None if it cannot be had alone."""
         result = node.outputs[0]
         if _is_elementwise(node):
-            return [(x, piece if _varies_along(x, piece.dim) else None) for x in node.inputs]
+            return [(x, piece.of_operand(x)) for x in node.inputs]
         for at, x in self.parts.get(result, ()):
             if piece.lies_in(at):
                 return [] if x is None else [(x, None if piece == at else piece.moved(-at.start))]
-        if node.primitive is not p.pad and (window := self.windows.get(result)) and window.dim == piece.dim:
+        window = self.windows.get(result)
+        if window and node.primitive is not p.pad and window.dim == piece.dim and not window.is_index:
             return [(node.inputs[0], piece.moved(window.start))]
         return None
 
@@ -181,13 +219,13 @@ def fuse_slices(graph: Graph, context: Context) -> Graph:
             return wholes[x]
         if (x, piece) in known:
             return known[x, piece]
-        index = [(0, size, 1) for size in x.spec.shape]
-        index[piece.dim] = piece.start, piece.stop - piece.start, 1
+        index: list[Any] = [(0, size, 1) for size in x.spec.shape]
+        index[piece.dim] = piece.start if piece.is_index else (piece.start, piece.stop - piece.start, 1)
         return p.slice(wholes[x], index=tuple(index))
 
     def compute(node: Node, piece: _Range) -> Any:
         operands, spec = [read(*each) for each in plan.sources(node, piece) or ()], node.outputs[0].spec
-        shape = layout.replace_at(spec.shape, len(spec.shape) + piece.dim, piece.stop - piece.start)
+        shape = piece.shape_in(spec.shape)
         if _is_elementwise(node):
             params: dict[str, Any] = node.params | {"shape": shape} if "shape" in node.params else node.params
             return node.primitive(*operands, **params)
@@ -198,7 +236,8 @@ def fuse_slices(graph: Graph, context: Context) -> Graph:
         pieces = plan.pieces.get(result := node.outputs[0], [])
         known.update({(result, piece): compute(node, piece) for piece in pieces})
         if result in plan.joined:
-            return p.concatenate(*[known[result, x] for x in pieces], dim=len(result.spec.shape) + pieces[0].dim)
+            join = p.stack if pieces[0].is_index else p.concatenate
+            return join(*[known[result, x] for x in pieces], dim=len(result.spec.shape) + pieces[0].dim)
         window = plan.windows.get(result)
         return read(node.inputs[0], window) if window and node.primitive is not p.pad else None
 
