@@ -117,9 +117,8 @@ class Findings:
     def _note_grad(self, tensor: Tensor, *, is_read: bool) -> None:
         former = tensor._history.grad if is_read else None
         self.grads[id(tensor)] = Grad(tensor, is_read, former)
-        if is_read and (
-            former is not None or self.is_given(tensor)
-        ):  # each step has other ones, so they count as arguments
+        # Each step has other ones, so they count as arguments.
+        if is_read and (former is not None or self.is_given(tensor)):
             added: list[Any] = []
             self.checked_grads.append(tensor)
             self.grad_signature += signature([former], added, []) or ()

@@ -125,7 +125,8 @@ class Follower:
     def _note_change(self, x: Any, reason: str, advice: str = _RETURN_IT) -> None:
         if id(x) in self.reach.known or id(x) in self._given:
             self.changes[id(x)] = Change(reason, advice, users_line(sys._getframe()))
-            self.own_changes.update([id(x)] if self._is_in_lamina else [])
+            if self._is_in_lamina:
+                self.own_changes.add(id(x))
 
     # Instructions
 

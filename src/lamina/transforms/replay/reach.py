@@ -247,14 +247,13 @@ class Reach:
 
     def _check_access(self, x: Any, natives: list[type], name: str) -> None:
         kind = type(x)
-        is_private = (issubclass(kind, Tensor) and name in _TENSOR_INSIDES) or issubclass(
-            kind, Node | History | Storage
+        is_new = id(x) not in self.known
+        is_private = (
+            issubclass(kind, Node | History | Storage)
+            or (issubclass(kind, Tensor) and (name in _TENSOR_INSIDES or (name == "__dict__" and is_new)))
+            or (kind is FunctionType and name in _FUNCTION_INSIDES and is_new)
+            or (issubclass(kind, BaseException) and name == "__context__")  # that may be the caller's
         )
-        is_private = is_private or (name == "__dict__" and issubclass(kind, Tensor) and id(x) not in self.known)
-        is_private = is_private or (kind is FunctionType and name in _FUNCTION_INSIDES and id(x) not in self.known)
-        is_private = is_private or (
-            name == "__context__" and issubclass(kind, BaseException)
-        )  # that may be the caller's
         if name in ("format", "format_map") and (x is str or (str in natives and _ATTRIBUTE_FIELD.search(x))):
             raise Refused("formats with fields that may read attributes", "use an f-string")
         if is_private or not kinds.is_usable(natives):

@@ -38,9 +38,8 @@ class _Undoable:
     def read(self, tensor: Tensor, values_of: Callable[[Tensor], Any]) -> Any:
         """The program might have to write it first."""
         storage = tensor._storage
-        if ref(storage) not in self._readable or any(
-            x._storage is storage for x in self._given if isinstance(x, Tensor)
-        ):
+        is_given = any(x._storage is storage for x in self._given if isinstance(x, Tensor))
+        if is_given or ref(storage) not in self._readable:
             self.execute()
         return values_of(tensor)
 
