@@ -118,7 +118,7 @@ def test_a_training_step_at_a_new_size_runs_no_pass(name, passes):
 
 def test_sizes_that_coincide_or_are_one(passes):
     eager, fast = twins(Encoder(width=8, heads=2).double())
-    for size in [(3, 3), (4, 4), (3, 5), (8, 8), (2, 4), (1, 5), (5, 1)]:
+    for size in [(3, 3), (4, 4), (3, 5), (6, 7), (8, 8), (2, 4), (4, 2), (1, 5), (5, 1), (8, 3), (3, 24), (1, 1)]:
         assert_close(lamina.compile(fast.step)(*texts(*size)), eager.step(*texts(*size)))
     assert_same_state(fast.model, eager.model)
 
