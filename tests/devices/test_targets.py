@@ -11,10 +11,10 @@ from kernel.test_target import undefined_symbols
 
 from lamina.core.block_formats import FORMATS
 from lamina.core.dispatch import forget_plans
-from lamina.devices.cpu.products import quantized_matmul
+from lamina.devices.cpu.products import micro_kernels, packed_vector, tiles
 from lamina.devices.cpu.runtime import launcher, threads
 from lamina.kernel import jit, loader
-from lamina.kernel.target import TARGETS, host_target, runnable_targets, select_target, with_dot_product
+from lamina.kernel.target import EXTENSIONS, TARGETS, host_target, runnable_targets, select_target, with_extensions
 
 CHOICES = [*runnable_targets(), *[str(target.vector_bits) for target in TARGETS.values()]]
 
@@ -67,6 +67,24 @@ def test_every_kernel_compiles_to_an_object_that_would_link(name, kernels):
 @pytest.mark.parametrize(("name", "instruction"), [("avx512", "vpdpbusd"), ("avx2", "vpdpbusd"), ("neon", "sdot")])
 def test_quantized_products_use_a_dot_product_where_there_is_one(name, instruction):
     for type in ("Q4_0", "IQ4_NL"):
-        kernel = quantized_matmul._quantized_matmul(FORMATS[type], True, False)
-        assert instruction in kernel.assembly(with_dot_product(TARGETS[name]))
+        kernel = packed_vector._packed_times_rows(FORMATS[type], False)
+        assert instruction in kernel.assembly(with_extensions(TARGETS[name], EXTENSIONS[name][0]))
         assert instruction not in kernel.assembly(TARGETS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "micro", "instruction"),
+    [
+        ("avx512", "BYTES", "vpdpbusd"),
+        ("avx512", "BFLOAT16_DOT", "vdpbf16ps"),
+        ("avx512", "AMX", "tdpbf16ps"),
+        ("neon", "BYTES", "sdot"),
+        ("neon", "BYTES_TWO_BY_TWO", "smmla"),
+        ("neon", "BFLOAT16_DOT", "bfdot"),
+    ],
+)
+def test_each_micro_kernel_compiles_to_its_instruction(name, micro, instruction):
+    micro, target = getattr(micro_kernels, micro), with_extensions(TARGETS[name], *EXTENSIONS[name])
+    kernel = micro.kernel() if micro.padding > 1 else tiles._tiles(micro, tiles.TILE_ROWS, 4)
+    assert instruction in kernel.assembly(target)
+    assert not undefined_symbols(jit.compile_object(kernel.function(target), target)) - set(loader.RUNTIME_SYMBOLS)

@@ -22,7 +22,7 @@ def pretend(monkeypatch):
     def processor(triple, features=()):
         monkeypatch.setattr(target.llvm, "get_process_triple", lambda: triple)
         monkeypatch.setattr(target.llvm, "get_host_cpu_features", lambda: dict.fromkeys(features, True))
-        monkeypatch.setattr(target.system, "has_arm_dot_product", lambda: "dotprod" in features)
+        monkeypatch.setattr(target.system, "has_arm_extension", features.__contains__)
 
     return processor
 
@@ -36,6 +36,10 @@ def pretend(monkeypatch):
         (X86, [*AVX512, "avx512vnni"], "", "avx512 with avx512vnni"),
         (X86, [*AVX2, "avxvnni"], "", "avx2 with avxvnni"),
         (X86, [*AVX2, "avxvnni"], "avx2", "avx2"),
+        (X86, [*AVX512, "avx512bf16"], "", "avx512"),
+        (X86, [*AVX512, "avx512bf16", "sse4a"], "", "avx512 with avx512bf16"),
+        (X86, [*AVX512, "avx512bf16", "amx-bf16"], "", "avx512 with avx512bf16, amx-bf16"),
+        (ARM, ["dotprod", "i8mm", "bf16"], "", "neon with dotprod, i8mm, bf16"),
         (ARM, [], "", "neon"),
         (ARM, ["dotprod"], "", "neon with dotprod"),
     ],
@@ -54,11 +58,11 @@ def test_a_width_changes_the_geometry_but_not_the_instructions(pretend):
     assert (narrow.lanes(f64), narrow.masks(f32)) == (2, False)
 
 
-@pytest.mark.parametrize(("extra", "features", "is_emulated"), [([], "", True), (["avx512vnni"], "+avx512vnni", False)])
-def test_a_width_uses_the_dot_product_instruction_only_where_there_is_one(pretend, extra, features, is_emulated):
+@pytest.mark.parametrize(("extra", "features"), [([], ""), (["avx512vnni"], "+avx512vnni")])
+def test_a_width_uses_the_dot_product_instruction_only_where_there_is_one(pretend, extra, features):
     pretend(X86, AVX512 + extra)
     wide = select_target("512")
-    assert (wide.dot, wide.features, wide.is_emulated) == ("unsigned", features, is_emulated)
+    assert (wide.dot, wide.features, wide.runs("avx512vnni")) == ("unsigned", features, bool(extra))
 
 
 @pytest.mark.parametrize("choice", ["avx512", "neon", "skylake", "64"])

@@ -140,14 +140,26 @@ def nvidia_driver_build() -> str:
     return _read(Path("/proc/driver/nvidia/version"))
 
 
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+# For each of Arm's extensions: Linux's auxiliary vector entry and its bit, and macOS's name.
+_ARM_EXTENSIONS = {"dotprod": (16, 20, "DotProd"), "i8mm": (26, 13, "I8MM"), "bf16": (26, 14, "BF16")}
+_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
 
 
-def has_arm_dot_product() -> bool:
-    """LLVM does not report it. Every Apple processor has it."""
+def has_arm_extension(name: str) -> bool:
+    """LLVM does not report them."""
+    entry, bit, apple_name = _ARM_EXTENSIONS[name]
+    library = ctypes.CDLL(None)
     if sys.platform == "linux":  # under an emulator, /proc/cpuinfo describes another processor
-        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
-    return sys.platform == "darwin"
+        return bool(library.getauxval(entry) >> bit & 1)
+    found, size = ctypes.c_int(0), ctypes.c_size_t(4)
+    key = f"hw.optional.arm.FEAT_{apple_name}".encode()
+    return not library.sysctlbyname(key, ctypes.byref(found), ctypes.byref(size), None, 0) and bool(found.value)
+
+
+def request_amx() -> bool:
+    """Ask for AMX's registers, without which its instructions end the process. Says whether they were given."""
+    arguments = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA))
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*arguments) == 0
 
 
 def open_unnamed(folder: Path) -> int | None:

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, cast
 
 from lamina.base.bounded_cache import BoundedCache
 from lamina.base.public_names import PickledByPublicName, new_instance
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
     from lamina.core.memory.storage import Storage
 
 
+class WeightLayout(NamedTuple):
+    """Panels of `width` columns of a dtype. Each is row-major, but for `together` rows that are interleaved."""
+
+    dtype: DType
+    width: int
+    together: int = 1
+
+
 class Backend(Protocol):
     """Memory and execution for one type of device."""
 
@@ -32,8 +40,12 @@ class Backend(Protocol):
     # How many ways to tile a product `Hints.tiling` can choose from.
     tilings: int
 
-    def panel_width(self, dtype: DType) -> int:
-        """A product reads a matrix fastest as panels of this many columns, each row-major; 0 if it makes no odds."""
+    # Of the codes that `int8_contract` takes, or None if the device lacks it.
+    @property
+    def byte_dtype(self) -> DType | None: ...
+
+    def weight_layout(self, dtype: DType) -> WeightLayout | None:
+        """How a product of this dtype reads its second operand fastest, or None if that makes no odds."""
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         """A function that gives a new storage of this size on each call."""
@@ -219,3 +231,9 @@ def resolve(requested: str | device | None) -> device:
     if found.index:
         raise DeviceError(f"{found} cannot be used: Lamina drives one device of each type, whose index is 0")
     return device(aliases.get(found.type, found.type))
+
+
+def multiplies_in_pairs(place: device, dtype: DType) -> bool:
+    """Whether products of this dtype run on a processor's bfloat16 instructions."""
+    layout = place.backend.weight_layout(dtype)
+    return layout is not None and layout.together > 1

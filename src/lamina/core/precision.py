@@ -1,15 +1,22 @@
-"""How much precision a float32 matrix product may give up. Only tensor cores make use of it."""
+"""How much precision a float32 matrix product may give up. Tensor cores and bfloat16 instructions use it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from lamina.core.dispatch import forget_plans
 from lamina.core.recording.declarations import declare_modes
 
 
 @dataclass
 class _Matmul:
     precision: str = "highest"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "precision" and (value == "medium") != (self.precision == "medium"):
+            forget_plans()  # `cpu` chooses its kernels by this
+        super().__setattr__(name, value)
 
     @property
     def allow_tf32(self) -> bool:

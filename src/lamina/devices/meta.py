@@ -15,9 +15,10 @@ from lamina.devices.cpu import CpuBackend
 class MetaBackend:
     # It fuses as `cpu` does, so that its graphs are worth looking at.
     fusion_limit, tilings = CpuBackend.fusion_limit, 0
+    byte_dtype = None
 
-    def panel_width(self, dtype: DType) -> int:
-        return 0
+    def weight_layout(self, dtype: DType) -> None:
+        return None
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return partial(without_memory, nbytes)

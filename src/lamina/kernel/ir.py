@@ -29,6 +29,8 @@ u8, u16, u32, u64 = (Type(f"u{bits}", "uint", bits) for bits in (8, 16, 32, 64))
 f32, f64 = Type("f32", "float", 32), Type("f64", "float", 64)
 # The 16-bit floats can be loaded, stored and converted; arithmetic on them happens in f32.
 f16, bf16 = Type("f16", "float", 16), Type("bf16", "float", 16)
+# `bf16` as the instructions that take it want it. Elsewhere it is printed as an integer, which needs no library.
+native_bf16 = Type("native bf16", "float", 16)
 address = Type("address", "address", 64)
 
 

@@ -25,8 +25,8 @@ class Target:
     # The narrowest element that the hardware loads and stores under a mask; LLVM scalarizes narrower ones.
     masked_bits: int | None
     l2_bytes: int = 512 << 10
-    # How a dot product of four bytes takes its first operand, "unsigned" or "signed", if there is one.
-    dot: str | None = None
+    # Which of `EXTENSIONS` kernels are built for. Those that `features` lacks are spelled out in other instructions.
+    extensions: tuple[str, ...] = ()
     # Whether the geometry is another instruction set's, so that no intrinsic fits it.
     is_emulated: bool = False
     # On a GPU a value has one lane, and threads in workgroups take the place of vectors.
@@ -46,6 +46,19 @@ class Target:
     @property
     def is_windows(self) -> bool:
         return "-windows" in self.triple
+
+    @property
+    def dot(self) -> str | None:
+        """How a dot product of four bytes takes its first operand, "unsigned" or "signed", if there is one."""
+        return "unsigned" if self.has("avx512vnni", "avxvnni") else "signed" if self.has("dotprod") else None
+
+    def has(self, *extensions: str) -> bool:
+        """Whether kernels are built for any of these."""
+        return any(name in self.extensions for name in extensions)
+
+    def runs(self, *extensions: str) -> bool:
+        """Whether the instructions of any of these can be used."""
+        return any(f"+{name}" in self.features.split(",") for name in extensions)
 
     def lanes(self, type: Type) -> int:
         """How many elements fill one vector register."""
@@ -69,16 +82,30 @@ TARGETS = {
 }
 
 
-_DOT_PRODUCTS = {"avx512": ("avx512vnni", "unsigned"), "avx2": ("avxvnni", "unsigned"), "neon": ("dotprod", "signed")}
+# What each instruction set may have for products of narrow numbers, by LLVM's names.
+EXTENSIONS = {
+    "avx512": ("avx512vnni", "avx512bf16", "amx-bf16"),
+    "avx2": ("avxvnni",),
+    "neon": ("dotprod", "i8mm", "bf16"),
+}
 
 
-def with_dot_product(target: Target) -> Target:
-    feature, dot = _DOT_PRODUCTS[target.name]
-    return replace(target, name=f"{target.name} with {feature}", features=f"+{feature}", dot=dot)
+def with_extensions(target: Target, *extensions: str) -> Target:
+    name = f"{target.name} with {', '.join(extensions)}" if extensions else target.name
+    return replace(target, name=name, features=",".join(f"+{x}" for x in extensions), extensions=extensions)
 
 
-def _has_dot_product(name: str) -> bool:
-    return system.has_arm_dot_product() if name == "neon" else llvm.get_host_cpu_features().get(_DOT_PRODUCTS[name][0])
+def _present(name: str) -> list[str]:
+    """This processor's extensions of an instruction set."""
+    has = system.has_arm_extension if name == "neon" else llvm.get_host_cpu_features().get
+    return list(filter(has, EXTENSIONS[name]))
+
+
+def _gainful(name: str) -> list[str]:
+    """Intel's `vdpbf16ps` is slower than its float32, so there it serves only beside AMX. SSE4a marks AMD."""
+    found = _present(name)
+    is_slow = "avx512bf16" in found and "amx-bf16" not in found and not llvm.get_host_cpu_features().get("sse4a")
+    return [x for x in found if not (is_slow and x == "avx512bf16")]
 
 
 def runnable_targets() -> list[str]:
@@ -94,15 +121,15 @@ def runnable_targets() -> list[str]:
 
 
 def _with_tiles_of(like: Target, target: Target) -> Target:
-    dot = None if like.name == "avx2" else with_dot_product(like).dot
-    is_native = like.name == target.name and (dot is None or _has_dot_product(target.name))
+    wanted = () if like.name == "avx2" else tuple(x for x in EXTENSIONS[like.name] if x != "amx-bf16")
+    is_native = like.name == target.name
     return replace(
-        with_dot_product(target) if is_native and dot else target,
+        with_extensions(target, *[x for x in wanted if is_native and x in _present(target.name)]),
         name=f"{target.name} at {like.vector_bits} bits",
         vector_bits=like.vector_bits,
         registers=like.registers,
         masked_bits=like.masked_bits and target.masked_bits,
-        dot=dot,
+        extensions=wanted,
         is_emulated=not is_native,
     )
 
@@ -110,8 +137,8 @@ def _with_tiles_of(like: Target, target: Target) -> Target:
 def select_target(choice: str) -> Target:
     """The target that `LAMINA_CPU=choice` asks for.
 
-    An instruction set's name narrows the code to it, without any dot product. A width in bits takes the tiles and tails
-    of the instruction set of that width, with VNNI's or NEON's dot product at 512 and 128, and lets LLVM express them
+    An instruction set's name narrows the code to it, without any extension. A width in bits takes the tiles and tails
+    of the instruction set of that width, with its vector extensions at 512 and 128, and lets LLVM express them
     in this processor's instructions, so each can be tested anywhere.
     """
     runnable = runnable_targets()
@@ -124,7 +151,7 @@ def select_target(choice: str) -> Target:
     target = replace(TARGETS[choice if choice in runnable else runnable[0]], triple=llvm.get_process_triple())
     if choice in widths:
         return _with_tiles_of(widths[choice], target)
-    return with_dot_product(target) if not choice and _has_dot_product(target.name) else target
+    return target if choice else with_extensions(target, *_gainful(target.name))
 
 
 @cache

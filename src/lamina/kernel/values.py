@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from lamina.kernel.ir import Register, Type, address, bf16, boolean, f16, f32, i32, u8, u16, u32
+from lamina.kernel.ir import Register, Type, address, bf16, boolean, f16, f32, i32, native_bf16, u8, u16, u32
 
 if TYPE_CHECKING:
     from lamina.kernel.builder import Builder
@@ -83,11 +83,14 @@ class Value:
         if type is self.type:
             return self
         if self.type is bf16:
-            return (self.bits_as(u16).to(u32) << 16).bits_as(f32).to(type)
+            wide = (self.bits_as(u16).to(u32) << 16).bits_as(f32)
+            return _Widened(wide, self) if type is f32 else wide.to(type)
         if self.type is f16 and type is not f32:
             return self.to(f32).to(type)
         if type in (f16, bf16) and self.type is not f32:
             return self.to(f32).to(type)
+        if type is bf16 and self.k.target.runs("bf16"):  # x86's instruction would flush subnormal numbers to zero
+            return self.k.emit("convert", native_bf16, self.lanes, self).bits_as(bf16)
         if type is bf16:  # LLVM's own conversion calls a routine that the process does not have
             bits = self.bits_as(u32)
             nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
@@ -113,6 +116,19 @@ class Value:
     def as_pointer(self, type: Type) -> Pointer:
         """Read an address, or an integer that holds one, as a pointer to elements of `type`."""
         return Pointer(self.to(address), type)
+
+
+class _Widened(Value):
+    """A float32 that was a bfloat16, and so needs no rounding to be one again."""
+
+    __slots__ = ("_narrow",)
+
+    def __init__(self, wide: Value, narrow: Value) -> None:
+        super().__init__(wide.k, wide.register)
+        self._narrow = Value(narrow.k, narrow.register)
+
+    def to(self, type: Type) -> Value:
+        return self._narrow if type is bf16 else super().to(type)
 
 
 class Variable(Value):

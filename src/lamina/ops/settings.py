@@ -23,7 +23,10 @@ _hints = _Hints()
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """With "high" or "medium", let large float32 products on `cuda` use TF32. Other devices keep all precision."""
+    """Let float32 products round their operands: with "high" or "medium" to TF32 on `cuda`.
+
+    With "medium", `cpu` rounds them to bfloat16 if the processor multiplies that faster. Sums stay float32.
+    """
     if precision not in _PRECISIONS:
         raise RuntimeError(f"set_float32_matmul_precision: expected one of {_PRECISIONS}, got {precision!r}")
     matmul.precision = precision

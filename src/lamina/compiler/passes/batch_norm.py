@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from lamina.compiler.capture import Placeholder
-from lamina.compiler.rewriting import Context, Rewriter, operands_of
+from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.graphs.graph import Graph, Node, Value
@@ -33,30 +33,43 @@ def fold_batch_norm(graph: Graph, context: Context) -> Graph:
         is_vector = isinstance(x, Placeholder) and x.dtype is result.dtype and x.shape in (shape, (1, *shape))
         return is_vector and is_fixed(x.value, shape[0])
 
-    # For results of the form `convolution + shift`: the convolution's node, and the shift or None.
-    affine: dict[Value, tuple[Node, Any]] = {}
+    # For results of the form `convolution + shift`: the convolution's operands and parameters, and the shift or None.
+    affine: dict[Value, tuple[Any, Any, dict[str, Any], Any]] = {}
 
-    def assemble(convolution: Any, shift: Any) -> Any:
-        result = convolution if shift is None else p.add(convolution, p.frozen(shift))
-        affine[result.value] = rewriter.producers[convolution.value], shift
+    def assemble(image: Any, filters: Any, params: dict[str, Any], shift: Any) -> Any:
+        result = p.convolution(image, filters, **params)
+        result = result if shift is None else p.add(result, p.frozen(shift))
+        affine[result.value] = image, filters, params, shift
         return result
 
     def rule(node: Node, *operands: Any) -> Any:
-        if node.primitive is p.convolution and node.inputs[1] in context.fixed:
-            is_wide = node.outputs[0].spec.dtype in (dtypes.float32, dtypes.float64)
-            return assemble(p.convolution(*operands, **node.params), None) if is_wide else None
-        if node.primitive not in (p.add, p.sub, p.mul) or not isinstance(x := operands[0], Placeholder):
+        if node.primitive is p.convolution:
+            image, filters = operands
+            widening = rewriter.made_by(filters, p.convert)
+            is_kept = (widening.inputs[0] if widening else node.inputs[1]) in context.fixed
+            if not (is_kept and image.dtype.is_floating_point):
+                return None
+            return assemble(image, p.frozen(filters) if widening else filters, node.params, None)
+        if node.primitive not in (p.add, p.sub, p.mul, p.convert) or not isinstance(x := operands[0], Placeholder):
             return None
-        if x.value not in affine or uses[node.inputs[0]] > 1 or not is_per_channel(term := operands[1], x):
+        if x.value not in affine or uses[node.inputs[0]] > 1:
             return None
-        convolution, shift = affine[x.value]
+        image, filters, params, shift = affine[x.value]
+        wide = dtypes.widened(image.dtype)
+        if node.primitive is p.convert:  # a rounding to 16 bits between the two is left out
+            result = p.convert(x, **node.params)
+            if dtypes.widened(result.dtype) is wide:
+                affine[result.value] = affine[x.value]
+            return result
+        if x.dtype is not wide or not is_per_channel(term := operands[1], x):
+            return None
+        params = params if wide is image.dtype else params | {"unrounded": True}
         if node.primitive is not p.mul:
             term = p.neg(term) if node.primitive is p.sub else term
-            return assemble(Placeholder(convolution.outputs[0]), term if shift is None else p.add(shift, term))
-        image, filters = operands_of(convolution)
+            return assemble(image, filters, params, term if shift is None else p.add(shift, term))
         scaled = p.mul(filters, p.reshape(term, shape=(x.shape[1], *[1] * (x.ndim - 1))))
-        folded = p.convolution(image, p.frozen(scaled), **convolution.params)
-        return assemble(folded, None if shift is None else p.mul(shift, term))
+        scaled = scaled if wide is image.dtype else p.convert(scaled, dtype=image.dtype)
+        return assemble(image, p.frozen(scaled), params, None if shift is None else p.mul(shift, term))
 
     has_convolutions = any(node.primitive is p.convolution for node in graph.nodes)
     return rewriter.rewrite(graph, rule) if context.fixed and has_convolutions else graph

@@ -17,6 +17,7 @@ from lamina.compiler.passes.layouts import CONVOLUTIONS, MANY_CHANNELS
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import dtypes
 from lamina.core import primitives as p
+from lamina.core.device import multiplies_in_pairs
 from lamina.core.graphs.extent import decided
 from lamina.core.graphs.graph import Graph, Node
 from lamina.core.layout import Shape
@@ -89,17 +90,19 @@ def _direct(windows: Any, filters: Any) -> Any:
     return p.reshape(total, shape=(*total.shape[:2], *total.shape[3 : 3 + rank]))
 
 
-def _as_product(windows: Any, filters: Any) -> Any:
+def _as_product(windows: Any, filters: Any, **rounding: bool) -> Any:
     """The implicit product spelled out, so that its filters are packed as any weight is. Channels come last."""
     rank, out = filters.ndim - 2, windows.ndim
     pixels, taps = tuple(range(2, 2 + rank)), tuple(range(2 + rank, windows.ndim))
     order = (0, *pixels, *taps, 1) if filters.shape[1] >= MANY_CHANNELS else (0, *pixels, 1, *taps)
     labels = order, (out, 1, *taps), (0, *pixels, out)
-    product = p.contract(p.permute(windows, order=order), filters, labels=labels, name="convolution")
+    product = p.contract(p.permute(windows, order=order), filters, labels=labels, name="convolution", **rounding)
     return p.permute(product, order=(0, rank + 1, *range(1, rank + 1)))
 
 
-def _convolve(image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fixed: bool, is_turned: bool) -> Any:
+def _convolve(
+    image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fixed: bool, is_turned: bool, **rounding: bool
+) -> Any:
     if choice in winograd.TRANSFORMS:
         size = sliding.output_size(image.shape[2:], (3, 3))
         padded = _in_whole_tiles(image, sliding.padding, size, choice)
@@ -111,9 +114,11 @@ def _convolve(image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fix
             result = p.convolution(padded, filters, result, sliding=_unpadded(sliding))
         return _cropped(result, 0, size)
     padded = _padded(image, sliding.padding)
-    if choice == DIRECT or (is_fixed and sliding.groups == 1):
-        return (_direct if choice == DIRECT else _as_product)(_windows(padded, filters.shape[2:], sliding), filters)
-    return p.convolution(padded, filters, sliding=_unpadded(sliding))
+    if choice == DIRECT:
+        return _direct(_windows(padded, filters.shape[2:], sliding), filters)
+    if is_fixed and sliding.groups == 1:
+        return _as_product(_windows(padded, filters.shape[2:], sliding), filters, **rounding)
+    return p.convolution(padded, filters, sliding=_unpadded(sliding), **rounding)
 
 
 def _filter_gradient(image: Any, cotangent: Any, choice: int, *, sliding: Sliding, taps: Shape) -> Any:
@@ -152,7 +157,8 @@ def choose_convolutions(graph: Graph, context: Context, optimize: tuning.Optimiz
 
     def best(build: Callable[..., Any], a: Any, b: Any, shape: _Shape, sliding: Sliding, choices: list[int]) -> Any:
         is_plain = shape.taps == (3, 3) and max(*sliding.stride, *sliding.dilation, sliding.groups) == 1
-        if is_plain and sliding.is_layer and a.dtype is dtypes.float32 and context.device.backend.fusion_limit:
+        is_exact = a.dtype is dtypes.float32 and not multiplies_in_pairs(context.device, a.dtype)
+        if is_plain and sliding.is_layer and is_exact and context.device.backend.fusion_limit:
             choices = [*choices, *winograd.TRANSFORMS]
         if not context.options.autotunes:
             return build(a, b, decided(_Shape.cheapest, shape, *choices))
@@ -177,7 +183,8 @@ def choose_convolutions(graph: Graph, context: Context, optimize: tuning.Optimiz
             b, sliding = turned
         shape = _Shape(a.shape[0], a.shape[1], result.shape[1], result.shape[2:], tuple(b.shape[2:]), is_fixed)
         build = partial(_convolve, sliding=sliding, is_fixed=is_fixed, is_turned=node.primitive is not p.convolution)
-        can_be_direct = sliding.groups == 1 and result.dtype.itemsize > 2
+        build = partial(build, unrounded=True) if result.dtype is not a.dtype else build
+        can_be_direct = sliding.groups == 1 and a.dtype.itemsize > 2
         return best(build, a, b, shape, sliding, [PRODUCT, DIRECT] if can_be_direct else [PRODUCT])
 
     return rewriter.rewrite(graph, rule) if any(node.primitive in CONVOLUTIONS for node in graph.nodes) else graph

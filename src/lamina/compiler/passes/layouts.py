@@ -14,6 +14,7 @@ from lamina.core.graphs.graph import Graph, Hints, Node, Value
 MANY_CHANNELS = 8
 CONVOLUTIONS = (p.convolution, p.convolution_to_image, p.convolution_to_filters)
 _WRITE_ANYWHERE = (p.fusion, p.winograd_transform)
+_TAKE_EPILOGUES = (p.contract, p.convolution, p.int8_contract, p.quantized_matmul)
 _WRITE_DENSELY = (p.contract, p.concatenate, p.stack)
 
 
@@ -81,7 +82,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
     launched = [number for number, node in enumerate(nodes) if is_launched(node)]
     for number, following in pairwise(launched):
         product, kernel = nodes[number], nodes[following]
-        if product.primitive in (p.contract, p.convolution) and kernel.primitive is p.fusion:
+        if product.primitive in _TAKE_EPILOGUES and kernel.primitive is p.fusion:
             reads_it = product.outputs[0] in [root.get(x, x) for x in kernel.inputs]
             if reads_it and p.fusion.can_overwrite(0, kernel.params):
                 nodes[number] = hinted(product, has_epilogue=True)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from lamina.compiler.capture import Placeholder
 from lamina.compiler.passes.gradients import positions_alike
-from lamina.compiler.passes.weights import all_of, panel_width_for
+from lamina.compiler.passes.weights import all_of, weight_layout_for
 from lamina.compiler.rewriting import Context, Rewriter
 from lamina.core import primitives as p
 from lamina.core.graphs.extent import decided
@@ -45,7 +45,7 @@ def _layers(graph: Graph, context: Context) -> list[_Layer]:
     for node in graph.nodes:
         result = node.outputs[0]
         if node.primitive is p.contract and node.inputs[1] in context.fixed:
-            if (width := panel_width_for(node, context)) and not result.spec.shape[-1] % width:
+            if (wanted := weight_layout_for(node, context)) and not result.spec.shape[-1] % wanted.width:
                 layers[result] = _Layer(node, None, result)
         elif node.primitive is p.add and (product := node.inputs[0]) in layers and uses[product] == 1:
             bias = expanded.get(node.inputs[1], node.inputs[1])

@@ -9,6 +9,7 @@ from typing import Any
 from lamina.compiler.rewriting import Context, Rewriter, is_launched, roots
 from lamina.core import layout
 from lamina.core import primitives as p
+from lamina.core.device import WeightLayout
 from lamina.core.graphs.graph import Graph, Node, Value
 from lamina.core.replacements import replacements
 
@@ -27,35 +28,48 @@ def _copied_in_order(x: Any, order: tuple[int, ...]) -> Any:
     return p.fill(ordered, dtype=x.dtype, shape=ordered._spec.shape, device=x.device)
 
 
-def _with_panels(a: Any, weight: Any, node: Node, width: int, keep: Any) -> Any:
+def _split(x: Any, labels: tuple[int, ...], label: int, outer: int, inner: int) -> tuple[Any, tuple[int, ...]]:
+    """A dimension as two, of which the second keeps its label and has the size `inner`."""
+    dim = labels.index(label)
+    shape = layout.replace_at(x.shape, dim, x.shape[dim] // inner, inner)
+    return p.reshape(x, shape=shape), layout.replace_at(labels, dim, outer, label)
+
+
+def _with_panels(a: Any, weight: Any, node: Node, wanted: WeightLayout, keep: Any) -> Any:
     """The product, with the weight's columns cut into panels that each lie row by row."""
-    of_a, of_weight, of_result = node.params["labels"]
-    column = of_result[-1]
-    result, panel, dim = node.outputs[0].spec, max(*of_a, *of_weight) + 1, of_weight.index(column)
-    columns = weight.shape[dim]
-    spare = -columns % width
-    if spare:
-        if columns < 2 * width or result.numel > _FEW_ROWS * columns:
+    (of_a, of_weight, of_result), result = node.params["labels"], node.outputs[0].spec
+    column, panel, summed = of_result[-1], max(*of_a, *of_weight) + 1, [x for x in of_a if x not in of_result]
+    columns, inner = result.shape[-1], summed[-1:] if wanted.together > 1 else []
+    if inner and a.shape[of_a.index(inner[0])] % wanted.together:
+        return None
+    if spare := -columns % wanted.width:
+        if columns < 2 * wanted.width or result.numel > _FEW_ROWS * columns:
             return None
-        weight = p.pad(weight, shape=layout.replace_at(weight.shape, dim, columns + spare), index=all_of(weight.shape))
-    cut = p.reshape(weight, shape=layout.replace_at(weight.shape, dim, weight.shape[dim] // width, width))
-    labels = layout.replace_at(of_weight, dim, panel, column)
-    summed = [label for label in of_a if label not in of_result]
-    ordered = (*[label for label in labels if label not in (panel, column, *summed)], panel, *summed, column)
-    packed = keep(_copied_in_order(cut, tuple(map(labels.index, ordered))))
-    product = p.contract(a, packed, labels=(of_a, ordered, (*of_result[:-1], panel, column)), name=node.params["name"])
-    product = p.reshape(product, shape=(*result.shape[:-1], weight.shape[dim]))
+        shape = layout.replace_at(weight.shape, of_weight.index(column), columns + spare)
+        weight = p.pad(weight, shape=shape, index=all_of(weight.shape))
+    if wanted.dtype is not a.dtype:
+        a, weight = (p.convert(x, dtype=wanted.dtype) for x in (a, weight))
+    weight, labels = _split(weight, of_weight, column, panel, wanted.width)
+    if inner:
+        a, of_a = _split(a, of_a, inner[0], panel + 1, wanted.together)
+        (weight, labels), summed[-1] = _split(weight, labels, inner[0], panel + 1, wanted.together), panel + 1
+    last = (panel, *summed, column, *inner)
+    ordered = (*[label for label in labels if label not in last], *last)
+    params: dict[str, Any] = {"labels": (of_a, ordered, (*of_result[:-1], panel, column)), "name": node.params["name"]}
+    params |= {} if result.dtype is a.dtype else {"unrounded": True}
+    product = p.contract(a, keep(_copied_in_order(weight, tuple(map(labels.index, ordered)))), **params)
+    product = p.reshape(product, shape=(*result.shape[:-1], columns + spare))
     return p.slice(product, index=all_of(result.shape)) if spare else product
 
 
-def panel_width_for(product: Node, context: Context) -> int:
-    """How wide the panels of a product's second operand should be, or 0 if the product has no use for panels."""
+def weight_layout_for(product: Node, context: Context) -> WeightLayout | None:
+    """How a product's second operand should lie, or None if the product has no use for panels."""
     (a, weight), (of_a, _, of_result), result = product.inputs, product.params["labels"], product.outputs[0].spec
     if p.contract in replacements:  # a user's kernel expects the operands that the user wrote
-        return 0
+        return None
     if not a.spec.numel or not of_result or of_result[-1] in of_a or result.numel <= result.shape[-1]:
-        return 0
-    return context.device.backend.panel_width(weight.spec.dtype)
+        return None
+    return context.device.backend.weight_layout(weight.spec.dtype)
 
 
 def pack_weights(graph: Graph, context: Context) -> Graph:
@@ -65,13 +79,13 @@ def pack_weights(graph: Graph, context: Context) -> Graph:
     uses = Counter([(node.inputs[1], node.params["labels"]) for node in graph.nodes if node.primitive is p.contract])
 
     def rule(node: Node, a: Any = None, weight: Any = None, *_: Any) -> Any:
-        if node.primitive is not p.contract or not (width := panel_width_for(node, context)):
+        if node.primitive is not p.contract or not (wanted := weight_layout_for(node, context)):
             return None
         operand = node.inputs[1]
         is_fixed = operand in frozen or root.get(operand, operand) in context.fixed
         if not is_fixed and uses[operand, node.params["labels"]] < _USES_TO_PACK:
             return None
-        return _with_panels(a, weight, node, width, p.frozen if is_fixed else lambda x: x)
+        return _with_panels(a, weight, node, wanted, p.frozen if is_fixed else lambda x: x)
 
     return rewriter.rewrite(graph, rule)
 

@@ -124,13 +124,17 @@ def convolve(padded: Any, transformed: Any, tile: int) -> Any:
     return _joined(parts, 0)
 
 
+def _panel_width(x: Any) -> int:
+    return wanted.width if (wanted := x.device.backend.weight_layout(x.dtype)) else 0
+
+
 def is_better_in_blocks(padded: Any, outputs: int, tile: int) -> bool:
     """Whether fixed filters are large, and serve enough tiles to hide their transform.
 
     That then takes little longer than fetching a kept copy, which would be up to four times their size.
     """
     batch, inputs, *sides = padded.shape
-    width, nbytes = padded.device.backend.panel_width(padded.dtype), 4 * inputs * outputs * (tile + 2) ** 2
+    width, nbytes = _panel_width(padded), 4 * inputs * outputs * (tile + 2) ** 2
     if not width or outputs % width or nbytes <= _KEPT_BYTES:
         return False
     if batch * prod([(side - 2) // tile for side in sides]) < _MANY_TILES:
@@ -146,7 +150,7 @@ def _blocks(inputs: int, outputs: int, width: int, tile: int) -> list[tuple[int,
 
 def convolve_in_blocks(padded: Any, filters: Any, tile: int) -> Any:
     """`convolve`, which keeps fixed filters in panels, and transforms a few of those at a time."""
-    (outputs, inputs, _, _), width = filters.shape, padded.device.backend.panel_width(padded.dtype)
+    (outputs, inputs, _, _), width = filters.shape, _panel_width(padded)
     cut = p.permute(p.reshape(filters, shape=(outputs // width, width, inputs, 3, 3)), order=(0, 3, 4, 2, 1))
     # With one more row, the elements of a square are no power of two apart, and do not evict each other.
     kept = p.frozen(p.pad(cut, shape=(*cut.shape[:3], inputs + 1, width), index=_whole(cut)))

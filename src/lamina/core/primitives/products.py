@@ -22,6 +22,10 @@ def require_one_dtype(name: str, categories: tuple[int, ...], first: Spec, *othe
     dtypes.require(name, first.dtype, categories)
 
 
+def _of_sums(operand: Spec, unrounded: bool) -> dtypes.dtype:
+    return dtypes.widened(operand.dtype) if unrounded else operand.dtype
+
+
 @primitive
 def contract(a: Spec, b: Spec, *, labels: Labels, name: str, unrounded: bool = False) -> Type:
     """Multiply, and sum over the labels that the result lacks. 16-bit floats accumulate in float32.
@@ -34,7 +38,7 @@ def contract(a: Spec, b: Spec, *, labels: Labels, name: str, unrounded: bool = F
         if sizes.setdefault(label, size) != size:
             kind = "batch" if label in labels[2] else "inner"
             raise ShapeError(f"{name} of {a.shape} and {b.shape}: {kind} sizes {sizes[label]} and {size} differ")
-    return dtypes.widened(a.dtype) if unrounded else a.dtype, tuple([sizes[label] for label in labels[2]])
+    return _of_sums(a, unrounded), tuple([sizes[label] for label in labels[2]])
 
 
 class Sliding(NamedTuple):
@@ -79,26 +83,31 @@ def _check_channels(described: str, given: int, expected: int, filters: int, gro
 
 
 @_convolution
-def convolution(image: Spec, filters: Spec, *guess: Spec, sliding: Sliding) -> Type:
-    """On a GPU the compiler may give a `guess` of the result, of which only what is not finite is computed again."""
+def convolution(image: Spec, filters: Spec, *guess: Spec, sliding: Sliding, unrounded: bool = False) -> Type:
+    """On a GPU the compiler may give a `guess` of the result, of which only what is not finite is computed again.
+
+    `unrounded` is as for `contract`.
+    """
     require_one_dtype("convolution", (INTEGER, FLOATING), image, filters)
     described = f"convolution of {image.shape} with filters {filters.shape}"
     _check_channels(described, image.shape[1], filters.shape[1] * sliding.groups, filters.shape[0], sliding.groups)
     size = sliding.output_size(image.shape[2:], filters.shape[2:])
     if any(extent < 1 for extent in (*size, *filters.shape[2:])):
         raise ShapeError(f"{described}: the filter must have taps, and fit in the padded input")
-    return image.dtype, (image.shape[0], filters.shape[0], *size)
+    return _of_sums(image, unrounded), (image.shape[0], filters.shape[0], *size)
 
 
 @_convolution
-def convolution_to_image(result: Spec, filters: Spec, *, sliding: Sliding, size: Shape) -> Type:
+def convolution_to_image(
+    result: Spec, filters: Spec, *, sliding: Sliding, size: Shape, unrounded: bool = False
+) -> Type:
     """The transpose of `convolution` in its image, whose spatial size is `size`."""
     require_one_dtype("conv_transpose", (INTEGER, FLOATING), result, filters)
     described = f"conv_transpose of {result.shape} with filters {filters.shape}"
     _check_channels(described, result.shape[1], filters.shape[0], filters.shape[0], sliding.groups)
     if any(extent < 1 for extent in (*size, *filters.shape[2:])):
         raise ShapeError(f"{described}: the filter must have taps, and the result's size {size} must be positive")
-    return result.dtype, (result.shape[0], filters.shape[1] * sliding.groups, *size)
+    return _of_sums(result, unrounded), (result.shape[0], filters.shape[1] * sliding.groups, *size)
 
 
 @_convolution

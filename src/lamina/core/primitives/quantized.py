@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lamina.core import dtypes
 from lamina.core.block_formats import PANEL, BlockFormat
 from lamina.core.errors import DTypeError, ShapeError
@@ -46,3 +48,24 @@ def quantized_matmul(x: Spec, packed: Spec, *first_panels: Spec, format: BlockFo
         if each.shape != x.shape[:1]:
             raise ShapeError(f"quantized_matmul: {each.shape} choices for {x.shape[0]} rows")
     return dtypes.float32, (x.shape[0], features)
+
+
+# Two neighbours among int8 weights add up to at most this, so that x86 can sum their products with bytes in 16 bits.
+PAIR_LIMIT = 128
+
+
+@primitive
+def int8_contract(codes: Spec, packed: Spec, *, summed: int, features: int) -> Type:
+    """The int32 sums of bytes times the first `features` columns of int8 weights, over the last `summed` dimensions.
+
+    `codes` have the device's `byte_dtype`, and their last size is a multiple of four. The weights are packed as
+    (panels, depth / 4, PANEL, 4), and each one at an even depth must keep to `PAIR_LIMIT` with the next.
+    """
+    require_dtype("int8_contract", codes, dtypes.uint8, dtypes.int8)
+    require_dtype("int8_contract's weights", packed, dtypes.int8)
+    depth = math.prod(codes.shape[-summed:])
+    if packed.shape != (-(-features // PANEL), depth // 4, PANEL, 4) or codes.shape[-1] % 4 or 0 in packed.shape:
+        raise ShapeError(
+            f"int8_contract of {codes.shape} with weights packed as {packed.shape}: the sizes do not match"
+        )
+    return dtypes.int32, (*codes.shape[:-summed], features)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from lamina.core.device import WeightLayout
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.launches import Itemized
 from lamina.core.graphs.schedule import Schedule
@@ -16,10 +17,16 @@ from lamina.core.memory.storage import Storage
 class CpuBackend:
     fusion_limit, tilings = 32, 4
 
-    def panel_width(self, dtype: DType) -> int:
-        from lamina.devices.cpu.products.contraction import packed_width
+    @property
+    def byte_dtype(self) -> DType:
+        from lamina.devices.cpu.products.micro_kernels import byte_dtype
 
-        return packed_width(dtype)
+        return byte_dtype()
+
+    def weight_layout(self, dtype: DType) -> WeightLayout | None:
+        from lamina.devices.cpu.products.micro_kernels import weight_layout
+
+        return weight_layout(dtype)
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return host_pool.allocator(nbytes)

@@ -19,7 +19,7 @@ from lamina.devices.cpu import indexing, nonzero, sort_scan
 from lamina.devices.cpu.attention import flash, kv_cache
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.elementwise import loops
-from lamina.devices.cpu.products import contraction, convolution, packed_weights, quantized_matmul, winograd
+from lamina.devices.cpu.products import contraction, convolution, packed_products, packed_weights, winograd
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.repeats import RepeatingProgram
 from lamina.devices.cpu.small_linalg import batches
@@ -55,7 +55,8 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.attention: flash.lower_attention,
     p.attention_backward: flash.lower_attention_backward,
     p.dequantize: packed_weights.lower_dequantize,
-    p.quantized_matmul: quantized_matmul.lower_quantized_matmul,
+    p.quantized_matmul: packed_products.lower_quantized_matmul,
+    p.int8_contract: packed_products.lower_int8_contract,
     p.cache_write: kv_cache.lower_cache_write,
     p.cached_attention: kv_cache.lower_cached_attention,
     linalg.cholesky: batches.lower_cholesky,

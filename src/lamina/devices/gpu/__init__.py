@@ -27,7 +27,7 @@ _OTHER_BUFFERS = 2
 
 
 class GpuBackend:
-    tilings = len(TILES)
+    tilings, byte_dtype = len(TILES), None
 
     def __init__(self, driver: Driver, memory: Memory | None = None) -> None:
         self.driver, self.memory = driver, memory or Memory(driver)
@@ -39,8 +39,8 @@ class GpuBackend:
     def verify(self, name: str) -> None:
         require_agreement(Device(name), self.driver)
 
-    def panel_width(self, dtype: DType) -> int:
-        return 0
+    def weight_layout(self, dtype: DType) -> None:
+        return None
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return self.memory.allocator(nbytes)

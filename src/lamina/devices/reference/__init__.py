@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.core import dtypes
 from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.launches import Itemized, Launch
 from lamina.core.graphs.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
@@ -19,9 +20,10 @@ from lamina.core.primitives.host import HostPrimitive
 
 class ReferenceBackend:
     fusion_limit = tilings = 0
+    byte_dtype = dtypes.uint8
 
-    def panel_width(self, dtype: DType) -> int:
-        return 0
+    def weight_layout(self, dtype: DType) -> None:
+        return None
 
     def allocator(self, nbytes: int) -> Callable[[], Storage]:
         return host_pool.allocator(nbytes)

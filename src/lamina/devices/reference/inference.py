@@ -63,6 +63,11 @@ def _quantized_matmul(x: Array, packed: Array, *first_panels: Array, format: Blo
     return np.where(np.isnan(result).any(1, keepdims=True), np.nan, result)
 
 
+def _int8_contract(codes: Array, packed: Array, summed: int, features: int) -> Array:
+    weights = packed.transpose(1, 3, 0, 2).reshape(*codes.shape[-summed:], -1)[..., :features]
+    return np.tensordot(codes.astype(np.float64), weights.astype(np.float64), summed)
+
+
 def _slots(cache: Array, positions: Array, depth: int) -> list[tuple[Any, ...]]:
     """The indices of the keys and of the values at some positions, as (positions, heads, depth)."""
     position, head, d = np.ix_(positions, np.arange(cache.shape[1]), np.arange(depth))
@@ -100,6 +105,7 @@ def _cached_attention(
 RULES: dict[Primitive, Callable[..., Any]] = {
     p.dequantize: _dequantize,
     p.quantized_matmul: _quantized_matmul,
+    p.int8_contract: _int8_contract,
     p.cache_write: _cache_write,
     p.cached_attention: _cached_attention,
 }

@@ -277,7 +277,7 @@ def _padded(image: Array, sliding: Sliding) -> Array:
 
 
 @_rule
-def _convolution(image: Array, filters: Array, sliding: Sliding) -> Array:
+def _convolution(image: Array, filters: Array, sliding: Sliding, **_: Any) -> Array:
     size = sliding.output_size(image.shape[2:], filters.shape[2:])
     padded, grouped = _padded(image, sliding), _grouped(filters, 0, sliding.groups)
     taps = np.ndindex(*filters.shape[2:])
@@ -286,7 +286,7 @@ def _convolution(image: Array, filters: Array, sliding: Sliding) -> Array:
 
 
 @_rule
-def _convolution_to_image(result: Array, filters: Array, sliding: Sliding, size: Shape) -> Array:
+def _convolution_to_image(result: Array, filters: Array, sliding: Sliding, size: Shape, **_: Any) -> Array:
     shape = (len(result), filters.shape[1] * sliding.groups, *size)
     padded = _padded(np.zeros(shape, result.dtype), sliding)
     results, grouped = _grouped(result, 1, sliding.groups), _grouped(filters, 0, sliding.groups)

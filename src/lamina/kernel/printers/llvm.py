@@ -7,10 +7,10 @@ from itertools import count
 
 import numpy as np
 
-from lamina.kernel.ir import Function, Instruction, Register, Type, address, bf16, f16, f32, f64, i32
+from lamina.kernel.ir import Function, Instruction, Register, Type, address, bf16, f16, f32, f64, i32, native_bf16
 from lamina.kernel.target import Target
 
-_FLOATS = {f16: "half", f32: "float", f64: "double"}
+_FLOATS = {f16: "half", f32: "float", f64: "double", native_bf16: "bfloat"}
 
 # Instructions for floats, signed integers and unsigned integers.
 _BINARY = {

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_low_precision
+from lamina.core.device import multiplies_in_pairs
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
@@ -22,10 +24,15 @@ from lamina.transforms.staging.fused import fused
 
 def _biased(primitive: Primitive, image: Tensor, filters: Tensor, bias: Tensor | None, **params: Any) -> Tensor:
     """16-bit floats are rounded once, after the bias. As in `linear`, a GPU keeps its quicker product of them."""
+    dtype, factors = image.dtype, (image, filters)
+    if dtype is filters.dtype and dtypes.widened(dtype) is not dtype and not image.device.is_accelerator:
+        if not multiplies_in_pairs(image.device, dtype):  # then each pixel is better widened once than for each tap
+            factors = widened(image), widened(filters)
+        elif bias is not None:
+            params["unrounded"] = True
+    result = _by_parts(primitive, *factors, **params)
     if bias is None:
-        return _by_parts(primitive, image, filters, **params)
-    is_widened = image.dtype is filters.dtype and not image.device.is_accelerator
-    result = _by_parts(primitive, *map(widened, (image, filters)) if is_widened else (image, filters), **params)
+        return converted(result, dtype)
     if bias._spec.shape != result._spec.shape[1:2]:
         raise ShapeError(f"convolution: expected a bias for each of {result.shape[1]} channels, got {bias._spec.shape}")
     if bias.dtype is not image.dtype:

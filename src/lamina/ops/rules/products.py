@@ -43,22 +43,26 @@ batching(_batch_contract, p.contract)
 
 def _convolved_like(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
     """An image with much output padding has room for more positions than `result` had."""
-    return p.slice(p.convolution(image, filters, sliding=sliding), index=tuple([(0, n, 1) for n in result._spec.shape]))
+    whole = p.convolution(converted(image, filters.dtype), filters, sliding=sliding)
+    return p.slice(whole, index=tuple([(0, n, 1) for n in result._spec.shape]))
 
 
-def _to_image(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
-    return p.convolution_to_image(result, filters, sliding=sliding, size=image._spec.shape[2:])
+def _to_image(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding, **_: Any) -> Tensor:
+    return p.convolution_to_image(
+        converted(result, filters.dtype), filters, sliding=sliding, size=image._spec.shape[2:]
+    )
 
 
-def _to_filters(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding) -> Tensor:
+def _to_filters(result: Tensor, image: Tensor, filters: Tensor, sliding: Sliding, **_: Any) -> Tensor:
+    image, result = (converted(x, filters.dtype) for x in (image, result))
     return p.convolution_to_filters(image, result, sliding=sliding, taps=filters._spec.shape[2:])
 
 
 bilinear(p.convolution, _to_image, _to_filters)
 bilinear(
     p.convolution_to_image,
-    lambda image, result, filters, sliding, size: _convolved_like(result, image, filters, sliding),
-    lambda image, result, filters, sliding, size: _to_filters(result, image, filters, sliding),
+    lambda image, result, filters, sliding, **_: _convolved_like(result, image, filters, sliding),
+    lambda image, result, filters, sliding, **_: _to_filters(result, image, filters, sliding),
 )
 bilinear(
     p.convolution_to_filters,

@@ -16,8 +16,9 @@ from lamina.devices.common import elements
 from lamina.devices.common.lowered import number
 from lamina.devices.common.regions import copy
 from lamina.devices.common.spaces import ceil_div, round_up
+from lamina.devices.cpu.products.micro_kernels import FLOATS
 from lamina.devices.cpu.products.packing import TABLE_SLACK, Matrix, Panels, pack, tabulate_evenly, unpack
-from lamina.devices.cpu.products.tiles import Left, Result, Right, multiply, panel_width
+from lamina.devices.cpu.products.tiles import Left, Result, Right
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.task import Task
 from lamina.kernel import ir
@@ -95,10 +96,12 @@ class _Attention:
     def times(self, a: Matrix, buffer: Pointer, result: Pointer, queries: Value, adds: Value | int) -> None:
         """A matrix in memory times a buffer, into a buffer."""
         right, columns = (
-            Right(buffer, _QUERIES, panel_width(self.k.target, self.type)),
+            Right(buffer, _QUERIES, FLOATS[self.type].width(self.k.target)),
             (queries + self.lanes - 1) & -self.lanes,
         )
-        multiply(Left(*a[:3]), right, Result(result, self.buffer_rows), a.outer_count, columns, a.inner_count, adds)
+        FLOATS[self.type].multiply(
+            Left(*a[:3]), right, Result(result, self.buffer_rows), a.outer_count, columns, a.inner_count, adds
+        )
 
     def key_blocks(
         self, batch: Value, head: Value, first_query: Value, queries: Value
@@ -221,7 +224,7 @@ def _attend_backward(k: Builder, variant: _Variant) -> None:
     packed_query, packed_cotangent, of_scores, query_sums, query_rows, cotangent_rows = (it.buffer() for _ in range(6))
     logarithms, corrections, lanes = k.array(it.type, _QUERIES), k.array(it.type, _QUERIES), it.lanes
     batch, key_head = it.task.chunk // (it.heads // it.group), it.task.chunk % (it.heads // it.group)
-    width = panel_width(k.target, it.type)
+    width = FLOATS[it.type].width(k.target)
 
     def add_product(weights: Pointer, rows: Pointer, total: Matrix, queries: Value) -> None:
         """total[key] += the sum over queries of weights[key, query] * rows[query]"""
@@ -229,7 +232,9 @@ def _attend_backward(k: Builder, variant: _Variant) -> None:
             last = weights + (total.outer_count - 1) * _QUERIES
             (last + _QUERIES).store(last.load(_QUERIES))
         left, right = Left(weights, it.buffer_rows, it.counting), Right(rows, width, _QUERIES * width)
-        multiply(left, right, Result(total.data, total.outer), total.outer_count, total.inner_count, queries, 1)
+        FLOATS[it.type].multiply(
+            left, right, Result(total.data, total.outer), total.outer_count, total.inner_count, queries, 1
+        )
 
     for head in k.loop(key_head * it.group, (key_head + 1) * it.group):
         for first_query in k.loop(0, it.queries, _QUERIES):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from lamina.core import dtypes
 from lamina.core.block_formats import PANEL
@@ -12,7 +13,8 @@ from lamina.devices.common import elements
 from lamina.devices.common.copies import dense, writing_densely
 from lamina.devices.common.regions import copy
 from lamina.devices.common.spaces import ceil_div, round_up
-from lamina.devices.cpu.products import packed_float_tile
+from lamina.devices.cpu.products import tiles as register_tiles
+from lamina.devices.cpu.products.micro_kernels import FLOATS
 from lamina.devices.cpu.products.packed_weights import vectors_of
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.task import Task
@@ -55,6 +57,11 @@ def _cache_write(k: Builder, type: Type) -> None:
     task.done()
 
 
+def _accumulate(sums: Any, rows: list[Pointer], columns: list[Pointer], steps: list[Value]) -> None:
+    for p in steps[0].k.loop(*steps):
+        FLOATS[f32].add(sums, [row + p for row in rows], [column + p * PANEL for column in columns], p)
+
+
 def _to_weights(
     scores: Pointer, span: Value, seen: tuple[Value, Value], scale: Value, cap: Value | None
 ) -> list[Value]:
@@ -85,7 +92,7 @@ def _cached_attention(k: Builder, type: Type, height: int, is_capped: bool) -> N
     scale, cap = (task.operand().bits_as(f64).to(f32) for _ in range(2))
     group, window, tiles, parts = task.params(4)
     vectors, depth, all_rows = (
-        packed_float_tile.tile_vectors(k.target, height),
+        register_tiles.panel_vectors(k.target, height),
         cache.depth,
         cache.tokens * group * cache.heads,
     )
@@ -110,11 +117,9 @@ def _cached_attention(k: Builder, type: Type, height: int, is_capped: bool) -> N
 
     queries = [query + row_of(r)[0] * depth for r in range(height)]
     for first in k.loop(0, span, vectors * lanes):
-        keys, sums = cache.keys(first_page + first // PAGE, head), packed_float_tile.zeros(k, height, vectors)
+        keys, sums = cache.keys(first_page + first // PAGE, head), register_tiles.zeros(k, f32, height, vectors)
         panels = vectors_of(k, vectors, first % PAGE // PANEL, k.constant(PAGE // PANEL - 1))
-        packed_float_tile.accumulate(
-            sums, queries, [keys + n * (cache.page_size // 4) + lane for n, lane in panels], [depth]
-        )
+        _accumulate(sums, queries, [keys + n * (cache.page_size // 4) + lane for n, lane in panels], [depth])
         for row, row_sums in zip(score_rows, sums):
             for v, total in enumerate(row_sums):
                 (row + first + v * lanes).store(total)
@@ -128,15 +133,13 @@ def _cached_attention(k: Builder, type: Type, height: int, is_capped: bool) -> N
 
     for column in k.loop(0, depth, vectors * lanes):
         sums, panels = (
-            packed_float_tile.zeros(k, height, vectors),
+            register_tiles.zeros(k, f32, height, vectors),
             vectors_of(k, vectors, column // PANEL, (depth - 1) // PANEL),
         )
         offsets = [n * (PAGE * PANEL) + lane for n, lane in panels]
         for first in k.loop(0, count, PAGE):
             values, steps = cache.values(first_page + first // PAGE, head), [k.min(count - first, PAGE)]
-            packed_float_tile.accumulate(
-                sums, [row + first for row in score_rows], [values + at for at in offsets], steps
-            )
+            _accumulate(sums, [row + first for row in score_rows], [values + at for at in offsets], steps)
         for n, total in enumerate([total for row_sums in sums for total in row_sums]):
             (sums_buffer + n * lanes).store(total)
         for r in k.loop(height):
@@ -184,8 +187,8 @@ def lower_cached_attention(program: CpuProgram, call: Call) -> None:
     query, cache, start = (dense(program, place) for place in call.inputs[:3])
     (tokens, heads, depth), (pages, key_heads, _, page_size) = query.spec.shape, cache.spec.shape
     group, window = heads // key_heads, min(call.params["window"] or pages * PAGE, pages * PAGE)
-    tiles = ceil_div(tokens * group, packed_float_tile.TILE_ROWS)
-    height = ceil_div(group, tiles) if tokens == 1 else packed_float_tile.TILE_ROWS
+    tiles = ceil_div(tokens * group, register_tiles.TILE_ROWS)
+    height = ceil_div(group, tiles) if tokens == 1 else register_tiles.TILE_ROWS
     parts = round_up(ceil_div(_CHUNKS_FOR_ONE_TOKEN, key_heads * tiles), 2) if tokens == 1 else 1
     logarithms = program.temporary(dtypes.float32, (parts, tokens, heads))
     for result in writing_densely(program, call.outputs[0]):

@@ -317,7 +317,11 @@ def loop(k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool) -
 
 
 @kernel
-def epilogue(k: Builder, region: Region, accesses: tuple[Access, ...]) -> None:
-    """`loop` without reductions, for a product to call on a finished block, whose rows and columns it passes last."""
-    nest = _Nest(k, region, accesses, False)
+def epilogue(k: Builder, region: Region, accesses: tuple[Access, ...], in_sums: tuple[int, ...]) -> None:
+    """`loop` without reductions, for a product to call on a finished block.
+
+    That passes last the address of its sums, which is that of the operands `in_sums`, and the block's rows and columns.
+    """
+    nest, sums = _Nest(k, region, accesses, False), k.argument()
+    nest.words = [sums if number in in_sums else word for number, word in enumerate(nest.words)]
     nest.emit([k.argument(), k.argument()], [k.argument(), k.argument()])

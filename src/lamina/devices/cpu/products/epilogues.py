@@ -7,24 +7,71 @@ from typing import NamedTuple
 
 from lamina.core import layout
 from lamina.core.graphs.schedule import Place
+from lamina.core.primitives.region import Region
+from lamina.devices.common.lowered import Epilogue, number
 from lamina.devices.common.spaces import Dim, coalesce, count, dims_of
 from lamina.devices.cpu.elementwise import loop_kernel
 from lamina.devices.cpu.elementwise.loops import access
-from lamina.devices.cpu.runtime.program import CpuProgram, flattened
-from lamina.devices.cpu.runtime.task import space
+from lamina.devices.cpu.runtime.program import Params, flattened
+from lamina.devices.cpu.runtime.task import Task, space
+from lamina.kernel.ir import i64
 from lamina.kernel.jit import Kernel
+from lamina.kernel.values import Pointer, Value
 
 # An epilogue goes row by row. Rows that fill no vector are faster in a kernel of their own, which can join them.
 _NARROW = 8
 
 
+class Callee:
+    """An epilogue inside the kernel that calls it. It reads the parameters that `Fused.params` gives."""
+
+    def __init__(self, task: Task) -> None:
+        self._address, self._params, self._operands = task.param(), task.table(), task.other_operands()
+
+    def __call__(self, sums: Pointer, rows: Sequence[Value | int], columns: Sequence[Value | int]) -> None:
+        """`sums` is where the first element of all of C would be."""
+        with sums.k.when(self._address != 0):
+            sums.k.call(self._address, self._operands, self._params, 0, 0, sums, *rows, *columns, result=i64)
+
+
+NO_EPILOGUE: Params = 0, []
+
+
 class Fused(NamedTuple):
-    kernel: Kernel
-    # The product's A, B and C, and then the epilogue's operands.
-    places: list[Place]
-    params: list[int]
-    # The product's rows, with the strides that C now has.
+    """An epilogue that fits a product."""
+
+    region: Region
+    operands: list[Place]
+    # Its index space, as rows of C and along them; and which operands are C.
+    kept: list[Dim]
+    along: Dim
+    in_sums: tuple[int, ...]
+    # Where the product should write C, and its rows with the strides that C has there.
+    c: Place
     rows: list[Dim]
+    # Whether nothing else reads C.
+    is_only_reader: bool
+
+    @property
+    def kernel(self) -> Kernel:
+        return loop_kernel.epilogue(self.region, tuple(map(access, self.operands, self.along.strides)), self.in_sums)
+
+    @property
+    def places(self) -> list[Place]:
+        return [number(0) if n in self.in_sums else place for n, place in enumerate(self.operands)]
+
+    @property
+    def params(self) -> Params:
+        spaces = space(self.kept, len(self.operands)), space([], len(self.operands))
+        return self.kernel.address, flattened([*spaces, self.along.size, *self.along.strides])
+
+    def in_scratch(self, row_step: int) -> Fused:
+        """With C not in memory of its own, but in evenly spaced rows that the kernel has."""
+        kept = []
+        for position, (size, strides) in enumerate(self.kept, 1):
+            step = row_step * count(self.kept[position:])
+            kept.append(Dim(size, tuple([step if n in self.in_sums else x for n, x in enumerate(strides)])))
+        return self._replace(kept=kept, c=number(0))
 
 
 def _is_dense(dims: Sequence[Dim], operand: int) -> bool:
@@ -45,20 +92,22 @@ def _rows_in(rows: list[Dim], dims: list[Dim], reader: int, result: int) -> list
     return moved
 
 
-def take_epilogue(program: CpuProgram, places: Sequence[Place], rows: list[Dim], columns: list[Dim]) -> Fused | None:
-    """Take over the program's epilogue, if it sees C as the same row-major matrix that the product writes."""
-    a, b, c = places
-    if program.epilogue is None or not _is_dense([*rows, *columns], 2):
+def fitting_epilogue(
+    offered: Epilogue | None, is_temporary: bool, places: Sequence[Place], rows: list[Dim], columns: list[Dim]
+) -> Fused | None:
+    """The epilogue, if it sees C as the same row-major matrix that the product writes. C is the last of the places."""
+    *factors, c = places
+    if offered is None or not _is_dense([*rows, *columns], 2):
         return None
     if count(columns) < _NARROW:
         return None
-    call, is_last_reader = program.epilogue
+    call, is_only_reader = offered.call, offered.is_last_reader and is_temporary
     # An optimizer's update streams several tensors through memory, which is faster in order than block by block.
     if len({place.buffer for place in call.inputs} & {place.buffer for place in call.outputs}) > 1:
         return None
     operands, width = [*call.inputs, *call.outputs], count(columns)
     readers = [number for number, place in enumerate(operands) if place.buffer == c.buffer]
-    if len(readers) != 1 or any(place.buffer in (a.buffer, b.buffer) for place in call.outputs):
+    if len(readers) != 1 or {place.buffer for place in call.outputs} & {place.buffer for place in factors}:
         return None
     (reader,), seen = readers, operands[readers[0]]
     dims = coalesce(sorted(dims_of(operands, call.params["space"]), key=lambda dim: -dim.strides[reader]))
@@ -67,18 +116,13 @@ def take_epilogue(program: CpuProgram, places: Sequence[Place], rows: list[Dim],
         return None
 
     # If nothing else needs the product, it goes where the result will be.
-    for number, result in enumerate(call.outputs, len(call.inputs)):
-        is_free = all(result.buffer != place.buffer for place in call.inputs) and result.spec.dtype is c.spec.dtype
-        if is_last_reader and program.is_temporary(c) and is_free and (moved := _rows_in(rows, dims, reader, number)):
-            operands[reader], c, rows = result, c._replace(buffer=result.buffer, offset=result.offset), moved
-            dims = [Dim(size, layout.replace_at(strides, reader, strides[number])) for size, strides in dims]
+    for position, result in enumerate(call.outputs, len(call.inputs)):
+        is_free = all(result.buffer != place.buffer for place in call.inputs)
+        has_room = is_only_reader and is_free and result.spec.dtype.itemsize == c.spec.dtype.itemsize
+        if has_room and (moved := _rows_in(rows, dims, reader, position)):
+            c, rows = c._replace(buffer=result.buffer, offset=result.offset), moved
+            dims = [Dim(size, layout.replace_at(strides, reader, strides[position])) for size, strides in dims]
             break
     length, steps = dims.pop()
     kept = coalesce([*dims, Dim(length // width, tuple([step * width for step in steps]))])
-    program.epilogue = None
-    return Fused(
-        loop_kernel.epilogue(call.params["region"], tuple(map(access, operands, steps))),
-        [a, b, c, *operands],
-        flattened([space(kept, len(operands)), space([], len(operands)), width, *steps]),
-        rows,
-    )
+    return Fused(call.params["region"], operands, kept, Dim(width, steps), (reader,), c, rows, is_only_reader)

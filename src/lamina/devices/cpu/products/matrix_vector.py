@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from lamina.core import dtypes
 from lamina.core.graphs.schedule import Place
 from lamina.devices.common import elements
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count, round_up
 from lamina.devices.cpu.runtime.program import CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel.builder import Builder
-from lamina.kernel.ir import Type
+from lamina.kernel.ir import Type, bf16, f32, f64, u16, u32
 from lamina.kernel.jit import kernel
 from lamina.kernel.target import host_target
 from lamina.kernel.values import Pointer, Value
@@ -32,9 +31,9 @@ class _Operands:
     and the vector's; and a chunk's batches and results, with the number of chunks across.
     """
 
-    def __init__(self, k: Builder, type: Type) -> None:
+    def __init__(self, k: Builder, type: Type, result: Type) -> None:
         self.task = task = Task(k)
-        self._starts, self._batches = [task.pointer(type) for _ in range(3)], task.space(3)
+        self._starts, self._batches = [task.pointer(each) for each in (type, type, result)], task.space(3)
         self.length, self.depth, self.step, self.vector_step, batches, results, across = task.params(7)
         self._range = task.share(task.chunk // across, batches, self._batches.count)
         self.first, self.end = task.share(task.chunk % across, results, self.length)
@@ -45,7 +44,7 @@ class _Operands:
         self.task.done()
 
 
-def _totals(k: Builder, sums: Sequence[Value]) -> Value:
+def totals(k: Builder, sums: Sequence[Value]) -> Value:
     """A vector with the total of each sum's lanes: a transposition that adds at every step."""
     n = block = len(sums)
     while sums[0].lanes > n:
@@ -57,60 +56,88 @@ def _totals(k: Builder, sums: Sequence[Value]) -> Value:
     return sums[0]
 
 
+def _held(stored: Type) -> Type:
+    return f64 if stored is f64 else f32
+
+
+def _terms(depth: Value, stored: Type) -> Iterator[Callable[[Pointer], list[Value]]]:
+    """Loop over a row. Each turn gives a function that loads that turn's terms, as one or two vectors."""
+    k, type = depth.k, _held(stored)
+    lanes = k.target.lanes(stored)
+
+    def widened(x: Value) -> list[Value]:
+        if stored is bf16:  # the even and the odd ones, which takes no shuffle
+            return [(x.bits_as(u32) << 16).bits_as(f32), (x.bits_as(u32) & 0xFFFF0000).bits_as(f32)]
+        return [x] if stored is type else [half.to(f32) for half in k.halves(x)]
+
+    for start, some in k.vectors(depth, lanes):
+        if some is None or stored is type:
+            yield lambda row, start=start, some=some: widened((row + start).load(lanes, some))  # type: ignore[misc]
+        else:  # few processors mask 16 bits, so the last vector overlaps the one before it
+            is_old = k.first_lanes(lanes - some, lanes)
+            yield lambda row, is_old=is_old: widened(  # type: ignore[misc]
+                k.select(is_old, 0, (row + (depth - lanes)).cast(u16).load(lanes)).bits_as(stored)
+            )
+
+
 @kernel
-def _dot_rows(k: Builder, type: Type) -> None:
+def _dot_rows(k: Builder, stored: Type, of_result: Type) -> None:
     """Each result's terms lie side by side. Past the end, the last row repeats."""
-    it, lanes = _Operands(k, type), k.target.lanes(type)
+    it, type = _Operands(k, stored, of_result), _held(stored)
+    lanes = k.target.lanes(type)
     height = min(lanes, _DOTS)
     for matrix, vector, result in it.batches():
         for first in k.loop(it.first, it.end, height):
             rows = [matrix + k.min(first + n, it.end - 1) * it.step for n in range(height)]
             sums = [k.var(k.constant(0, type, lanes)) for _ in rows]
-            for start, some in k.vectors(it.depth, lanes):
-                x = (vector + start).load(lanes, some)
+            for load in _terms(it.depth, stored):
+                xs = load(vector)
                 for row, total in zip(rows, sums):
-                    total.set(k.fma((row + start).load(lanes, some), x, total))
-            totals = _totals(k, sums)
+                    for term, x in zip(load(row), xs):
+                        total.set(k.fma(term, x, total))
+            results = totals(k, sums).to(of_result)
             with k.when(first + height <= it.end):
-                (result + first).store(totals)
+                (result + first).store(results)
             with k.otherwise():
-                (result + first).store(totals, it.end - first)
+                (result + first).store(results, it.end - first)
 
 
 @kernel
-def _add_rows(k: Builder, type: Type) -> None:
+def _add_rows(k: Builder, stored: Type, of_result: Type) -> None:
     """The results' terms lie side by side. A last vector overlaps the one before it, so none needs a mask."""
-    it, lanes = _Operands(k, type), k.target.lanes(type)
+    it, type = _Operands(k, stored, of_result), _held(stored)
+    lanes = k.target.lanes(type)
     for matrix, vector, result in it.batches():
         for first in k.loop(it.first, it.end, _VECTORS * lanes):
             columns = [k.min(first + n * lanes, it.length - lanes) for n in range(_VECTORS)]
             sums = [k.var(k.constant(0, type, lanes)) for _ in columns]
             for term in k.loop(it.depth):
-                row, x = matrix + term * it.step, vector[term * it.vector_step].spread(lanes)
+                row, x = matrix + term * it.step, vector[term * it.vector_step].to(type).spread(lanes)
                 for column, total in zip(columns, sums):
-                    total.set(k.fma((row + column).load(lanes), x, total))
+                    total.set(k.fma((row + column).load(lanes).to(type), x, total))
             for column, total in zip(columns, sums):
-                (result + column).store(total)
+                (result + column).store(total.to(of_result))
 
 
 def try_matrix_vector(program: CpuProgram, places: Sequence[Place], kept: list[Dim], summed: list[Dim]) -> bool:
     """C = the sum of A * B, if only one of them varies along C's runs. Each dimension has a stride for A, B and C."""
     dtype = places[0].spec.dtype
     kept = coalesce(sorted(kept, key=lambda dim: -abs(dim.strides[2])))
-    if dtype not in (dtypes.float32, dtypes.float64) or not kept or len(summed := coalesce(summed)) != 1:
+    if not dtype.is_floating_point or not kept or len(summed := coalesce(summed)) != 1:
         return False
     order = (0, 1, 2) if kept[-1].strides[0] else (1, 0, 2)
     depth, *batches, results = (Dim(size, tuple([steps[n] for n in order])) for size, steps in (*summed, *kept))
     if results.strides[1:] != (0, 1) or not depth.size:
         return False
     type, terms = elements.STORED[dtype], results.size * depth.size
-    lanes = host_target().lanes(type)
-    if depth.strides[:2] == (1, 1) and depth.size <= _MOST_TERMS * lanes and results.size >= _DOTS // 2:
-        product, step = _dot_rows(type), results.strides[0]
+    lanes, types = host_target().lanes(_held(type)), (type, elements.STORED[places[2].spec.dtype])
+    fewest = 2 * lanes if type.size == 2 else 1
+    if depth.strides[:2] == (1, 1) and fewest <= depth.size <= _MOST_TERMS * lanes and results.size >= _DOTS // 2:
+        product, step = _dot_rows(*types), results.strides[0]
     elif results.strides[0] == 1 and results.size >= lanes and depth.size <= _MOST_TERMS:
         if abs(depth.strides[0]) * depth.size * type.size > _CACHED_BYTES:
             return False
-        product, step = _add_rows(type), depth.strides[0]
+        product, step = _add_rows(*types), depth.strides[0]
     else:
         return False
     work = terms // _MULTIPLY_ADDS_PER_WORK

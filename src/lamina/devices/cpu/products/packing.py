@@ -41,6 +41,10 @@ class Panels(NamedTuple):
     panel_step: Value | int
 
 
+def transposed(matrix: Matrix) -> Matrix:
+    return Matrix(matrix.data, matrix.inner, matrix.outer, matrix.inner_count, matrix.outer_count)
+
+
 def _extend(tables: Sequence[Pointer], count: Value) -> None:
     for table in tables:
         (table + count).store(table[count - 1].spread(TABLE_SLACK))
