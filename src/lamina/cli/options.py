@@ -14,7 +14,7 @@ Model = Annotated[
 ]
 Revision = Annotated[str | None, typer.Option(help="The hub's branch, tag or commit.", show_default="main")]
 Quantization = Annotated[
-    str | None, typer.Option(help="Quantize while loading, to a type such as Q8_0.", show_default="as stored")
+    str | None, typer.Option(help="Quantize while loading, to a type such as int8 or Q8_0.", show_default="as stored")
 ]
 Adapter = Annotated[
     Path | None, typer.Option(readable=False, help="A folder of LoRA adapters, from `lamina finetune` or PEFT.")

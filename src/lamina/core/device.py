@@ -40,7 +40,7 @@ class Backend(Protocol):
     # How many ways to tile a product `Hints.tiling` can choose from.
     tilings: int
 
-    # Of the codes that `int8_contract` takes, or None if the device lacks it.
+    # Of the codes that `int8_linear` takes, or None if the device lacks it.
     @property
     def byte_dtype(self) -> DType | None: ...
 

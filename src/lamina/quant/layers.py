@@ -1,30 +1,64 @@
-"""Layers on quantized matrices, and putting them in place of ordinary ones."""
+"""Layers on quantized matrices."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
-
-from lamina.core import dtypes
-from lamina.core.errors import ShapeError
-from lamina.core.memory.numpy_views import as_array
+from lamina.core.primitives.products import Sliding
 from lamina.core.tensor import Tensor
-from lamina.nn import Embedding, Linear, Module, Parameter
-from lamina.quant.matrix import QuantizedMatrix, format_named
+from lamina.nn import Module, Parameter
+from lamina.nn import functional as F
+from lamina.ops.nn.convolution import sliding_of
+from lamina.ops.nn.spatial import is_batched, laid_out
+from lamina.ops.products.int8 import int8_convolution
+from lamina.quant.int8 import Int8Matrix
+from lamina.quant.matrix import QuantizedMatrix
 
 
-class QuantizedLinear(Module):
-    """`x @ matrix.T + bias`. Gradients reach the input and the bias."""
-
+class _Layer(Module):
     def __init__(self, matrix: QuantizedMatrix, bias: Tensor | None = None) -> None:
         super().__init__()
         self.matrix = matrix
-        self.out_features, self.in_features = matrix.shape
         self.register_parameter("bias", bias if bias is None or isinstance(bias, Parameter) else Parameter(bias))
 
+    @property
+    def weight(self) -> Tensor:
+        """A new float32 copy, for code that looks at a layer's weight."""
+        return self.matrix.dequantize()
+
+
+class QuantizedLinear(_Layer):
+    """`x @ matrix.T + bias`. Gradients reach the input and the bias."""
+
+    def __init__(self, matrix: QuantizedMatrix, bias: Tensor | None = None) -> None:
+        super().__init__(matrix, bias)
+        self.out_features, self.in_features = matrix.shape
+
     def forward(self, input: Tensor) -> Tensor:
-        product = self.matrix.linear(input)
-        return product if self.bias is None else product + self.bias
+        return self.matrix.linear(input, self.bias)
+
+
+class QuantizedConv(_Layer):
+    """An `nn.Conv1d`, `Conv2d` or `Conv3d` with its filters in int8. Gradients reach the input and the bias."""
+
+    matrix: Int8Matrix
+
+    def __init__(self, matrix: Int8Matrix, like: Module) -> None:
+        super().__init__(matrix, like.bias)
+        for name in ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "padding_mode"):
+            setattr(self, name, getattr(like, name))
+        self.groups, self._margins = 1, tuple(like._reversed_padding_repeated_twice)
+
+    def _sliding(self) -> Sliding:
+        padding, shape = self.padding if self.padding_mode == "zeros" else 0, (*self.matrix.shape, *self.kernel_size)
+        return sliding_of("QuantizedConv", len(self.kernel_size), shape, self.stride, padding, self.dilation, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not is_batched("QuantizedConv", input, len(self.kernel_size)):
+            return self.forward(input[None])[0]
+        x = input if self.padding_mode == "zeros" else F.pad(input, self._margins, self.padding_mode)
+        result = int8_convolution(
+            x, self.matrix.weights, self.in_channels, self.kernel_size, self._sliding(), self.bias
+        )
+        return laid_out(result, input)
 
 
 class QuantizedEmbedding(Module):
@@ -37,44 +71,3 @@ class QuantizedEmbedding(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return self.matrix.dequantize(input)
-
-
-def quantize(module: Module, type: str = "Q8_0", *, skip: Iterable[str] = ()) -> Module:
-    """Replace each `nn.Linear` in a module with a `QuantizedLinear`, in place, and return the module.
-
-    `skip` has names or patterns such as `"*.head"` of layers to leave. Subclasses of `Linear` are left too, since they
-    may compute something else. Layers that share a weight, a float32 `Embedding` among them, share its matrix.
-    """
-    from lamina.quant.encoding import encode
-
-    format, patterns = format_named(type), [skip] if isinstance(skip, str) else list(skip)
-    everything = list(module.named_modules(remove_duplicate=False))
-    for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name, _ in everything):
-            raise ValueError(f"quantize: skip={pattern!r} matches no layer")
-    inside = [*patterns, *[f"{pattern}.*" for pattern in patterns]]
-    layers = [(name, layer) for name, layer in everything if not any(fnmatchcase(name, each) for each in inside)]
-
-    matrices: dict[Tensor, QuantizedMatrix] = {}
-    replacements: dict[Module, Module] = {}
-    for name, layer in layers:
-        if layer.__class__ is not Linear or layer in replacements:
-            continue
-        if layer.in_features % format.size:
-            raise ShapeError(
-                f"quantize: {name or 'the layer'} has {layer.in_features} inputs, and {format} needs a multiple of "
-                f"{format.size}; choose another type, or name it in skip="
-            )
-        if (weight := layer.weight) not in matrices:
-            blocks = encode(as_array(weight.detach().float()), format.name)
-            matrices[weight] = QuantizedMatrix.from_blocks(blocks, format.name, weight.device)
-        replacements[layer] = QuantizedLinear(matrices[weight], layer.bias)
-    for _, layer in layers:
-        is_tied = layer.__class__ is Embedding and layer.weight in matrices and layer.max_norm is None
-        if is_tied and layer.weight.dtype is dtypes.float32:
-            replacements[layer] = QuantizedEmbedding(matrices[layer.weight])
-
-    for name, layer in layers:  # only now, so that an error leaves the module as it was
-        if name and layer in replacements:
-            module.set_submodule(name, replacements[layer].train(layer.training))
-    return replacements.get(module, module)

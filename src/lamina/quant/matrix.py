@@ -30,7 +30,7 @@ _SLAB_BYTES = 1 << 18
 
 def format_named(type: str) -> BlockFormat:
     if not isinstance(type, str) or type.upper() not in FORMATS:
-        raise ValueError(f"Lamina has no quantized type {type!r}; it has {', '.join(FORMATS)}")
+        raise ValueError(f"Lamina has no quantized type {type!r}; it has {', '.join(FORMATS)}, and for layers int8")
     return FORMATS[type.upper()]
 
 
@@ -104,12 +104,20 @@ class QuantizedMatrix(Module):
             dtypes.require("a quantized matrix's index", rows.dtype, (dtypes.INTEGER,))
             is_valid = (rows >= 0) & (rows < self.shape[0])
             rows = p.checked(rows, is_valid, message=out_of_range("embedding", 0, self.shape[0]))
-        flat = p.dequantize(self.packed, rows.reshape(rows.numel()), format=FORMATS[self.type])
-        return flat.reshape(*rows.shape, self.shape[1])
+        flat = self._rows(rows.reshape(rows.numel()))
+        return flat.reshape(*rows.shape, *flat.shape[1:])
 
-    def linear(self, x: Tensor) -> Tensor:
-        """`x @ matrix.T`. Unless the type is a float, `x` is rounded to int8 block by block."""
-        return quantized_linear(x, self.packed, FORMATS[self.type], self.shape[0])
+    def _rows(self, rows: Tensor) -> Tensor:
+        return p.dequantize(self.packed, rows, format=FORMATS[self.type])
+
+    def linear(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        """`x @ matrix.T + bias`. Unless the type is a float, `x` is rounded to int8 block by block."""
+        product = quantized_linear(x, self.packed, FORMATS[self.type], self.shape[0])
+        return product if bias is None else product + bias
+
+    def parts(self, count: int) -> list[QuantizedMatrix]:
+        """So many matrices that are stacked along the rows, each in whole panels. They share this one's memory."""
+        return [QuantizedMatrix(part, self.type, self.shape[0] // count) for part in self.packed.chunk(count)]
 
     def linear_of_parts(self, x: Tensor, parts: int, chosen: Tensor) -> Tensor:
         """For `parts` matrices stacked along the rows: row `i` of `x`, or its only one, times part `chosen[i]`."""
@@ -117,7 +125,7 @@ class QuantizedMatrix(Module):
         if left_over:
             raise ShapeError(f"a matrix of {self.shape[0]} rows is not {parts} equal parts")
         x = x.expand(len(chosen), -1)
-        if features % PANEL or (x.requires_grad and state.grad_enabled):
+        if features % PANEL or self.type not in FORMATS or (x.requires_grad and state.grad_enabled):
             rows = chosen[:, None] * features + p.positions(shape=(features,), device=x.device)
             return (converted(self.dequantize(rows), x.dtype) @ x[..., None])[..., 0]
         params: dict[str, Any] = {"format": FORMATS[self.type], "features": features}

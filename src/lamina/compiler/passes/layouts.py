@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 from lamina.compiler.rewriting import Context, is_launched, roots
@@ -14,7 +13,7 @@ from lamina.core.graphs.graph import Graph, Hints, Node, Value
 MANY_CHANNELS = 8
 CONVOLUTIONS = (p.convolution, p.convolution_to_image, p.convolution_to_filters)
 _WRITE_ANYWHERE = (p.fusion, p.winograd_transform)
-_TAKE_EPILOGUES = (p.contract, p.convolution, p.int8_contract, p.quantized_matmul)
+_TAKE_EPILOGUES = (p.contract, p.convolution, p.int8_linear, p.int8_convolution, p.quantized_matmul)
 _WRITE_DENSELY = (p.contract, p.concatenate, p.stack)
 
 
@@ -77,13 +76,21 @@ def enclose(graph: Graph) -> Graph:
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    """Mark each product whose result the next kernel goes through element by element."""
-    root, nodes = roots(graph), list(graph.nodes)
-    launched = [number for number, node in enumerate(nodes) if is_launched(node)]
-    for number, following in pairwise(launched):
-        product, kernel = nodes[number], nodes[following]
-        if product.primitive in _TAKE_EPILOGUES and kernel.primitive is p.fusion:
-            reads_it = product.outputs[0] in [root.get(x, x) for x in kernel.inputs]
-            if reads_it and p.fusion.can_overwrite(0, kernel.params):
-                nodes[number] = hinted(product, has_epilogue=True)
-    return Graph(graph.inputs, nodes, graph.outputs)
+    """Mark each product whose result the next kernel goes through element by element.
+
+    Elementwise kernels that stand between the two, such as those of a batch norm's scales, move ahead of the product.
+    """
+    root, nodes = roots(graph), list[Node]()
+    # The latest product, if nothing has read it yet, and its views.
+    waiting: list[Node] = []
+    for node in graph.nodes:
+        reads_it = bool(waiting) and waiting[0].outputs[0] in [root.get(x, x) for x in node.inputs]
+        if not is_launched(node) or (node.primitive is p.fusion and not reads_it):
+            (waiting if reads_it else nodes).append(node)
+            continue
+        if node.primitive is p.fusion and p.fusion.can_overwrite(0, node.params):
+            waiting[0] = hinted(waiting[0], has_epilogue=True)
+        nodes += waiting
+        waiting = []
+        (waiting if node.primitive in _TAKE_EPILOGUES else nodes).append(node)
+    return Graph(graph.inputs, [*nodes, *waiting], graph.outputs)

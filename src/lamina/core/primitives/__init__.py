@@ -79,7 +79,7 @@ from lamina.core.primitives.elementwise import (
 )
 from lamina.core.primitives.indexing import argsort, nonzero, put, scatter_extreme, take
 from lamina.core.primitives.products import contract, convolution, convolution_to_filters, convolution_to_image
-from lamina.core.primitives.quantized import dequantize, int8_contract, quantized_matmul
+from lamina.core.primitives.quantized import dequantize, int8_convolution, int8_linear, quantized_matmul
 from lamina.core.primitives.reductions import amax, amin, argmax, argmin, prod, scan, sum
 from lamina.core.primitives.region import fusion
 from lamina.core.primitives.views import (

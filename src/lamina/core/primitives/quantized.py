@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
-from lamina.core import dtypes
+from lamina.core import dtypes, layout
 from lamina.core.block_formats import PANEL, BlockFormat
 from lamina.core.errors import DTypeError, ShapeError
-from lamina.core.primitive import primitive
+from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive, primitive
+from lamina.core.primitives.products import Sliding
 from lamina.core.primitives.views import Type
 from lamina.core.spec import Spec
 
@@ -54,18 +58,36 @@ def quantized_matmul(x: Spec, packed: Spec, *first_panels: Spec, format: BlockFo
 PAIR_LIMIT = 128
 
 
-@primitive
-def int8_contract(codes: Spec, packed: Spec, *, summed: int, features: int) -> Type:
-    """The int32 sums of bytes times the first `features` columns of int8 weights, over the last `summed` dimensions.
+def _check_bytes(name: str, codes: Spec, packed: Spec, features: int, depth: int) -> None:
+    require_dtype(name, codes, dtypes.uint8, dtypes.int8)
+    require_dtype(f"{name}'s weights", packed, dtypes.int8)
+    if packed.shape != (-(-features // PANEL), depth, PANEL, 4) or 0 in packed.shape:
+        raise ShapeError(f"{name} of {codes.shape} with weights packed as {packed.shape}: the sizes do not match")
 
-    `codes` have the device's `byte_dtype`, and their last size is a multiple of four. The weights are packed as
-    (panels, depth / 4, PANEL, 4), and each one at an even depth must keep to `PAIR_LIMIT` with the next.
+
+@primitive
+def int8_linear(codes: Spec, packed: Spec, *, features: int) -> Type:
+    """Bytes of the device's `byte_dtype`, times the transpose of the first `features` rows of int8 weights, in int32.
+
+    Those are packed as (panels, depth / 4, PANEL, 4), with zeros to fill a row's last four. Each weight at an even
+    depth must keep to `PAIR_LIMIT` with the next.
     """
-    require_dtype("int8_contract", codes, dtypes.uint8, dtypes.int8)
-    require_dtype("int8_contract's weights", packed, dtypes.int8)
-    depth = math.prod(codes.shape[-summed:])
-    if packed.shape != (-(-features // PANEL), depth // 4, PANEL, 4) or codes.shape[-1] % 4 or 0 in packed.shape:
-        raise ShapeError(
-            f"int8_contract of {codes.shape} with weights packed as {packed.shape}: the sizes do not match"
-        )
-    return dtypes.int32, (*codes.shape[:-summed], features)
+    _check_bytes("int8_linear", codes, packed, features, (codes.shape[-1] + 3) // 4)
+    return dtypes.int32, (*codes.shape[:-1], features)
+
+
+def _int8_convolution(codes: Spec, packed: Spec, zero: Spec, *, features: int, taps: Shape, sliding: Sliding) -> Type:
+    """`int8_linear` over the channels at each tap in turn. The images' padding is `zero`, which broadcasts to them."""
+    _check_bytes("int8_convolution", codes, packed, features, math.prod(taps) * ((codes.shape[1] + 3) // 4))
+    size = sliding.output_size(codes.shape[2:], taps)
+    if any(extent < 1 for extent in size):
+        raise ShapeError(f"int8_convolution of {codes.shape}: a filter of {taps} must fit in the padded input")
+    return dtypes.int32, (codes.shape[0], features, *size)
+
+
+class _ChannelsLast(Primitive):
+    def strides(self, shape: Shape, operands: Sequence[Spec], params: dict[str, Any]) -> Shape:
+        return layout.dense_strides(shape, (0, *range(2, len(shape)), 1))
+
+
+int8_convolution = _ChannelsLast("int8_convolution", _int8_convolution)

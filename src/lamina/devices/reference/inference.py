@@ -10,9 +10,11 @@ import numpy as np
 
 from lamina.core import primitives as p
 from lamina.core.block_formats import PANEL, BlockFormat
+from lamina.core.layout import Shape
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.attention import PAGE
+from lamina.core.primitives.products import Sliding
 
 
 class _Blocks(NamedTuple):
@@ -63,9 +65,24 @@ def _quantized_matmul(x: Array, packed: Array, *first_panels: Array, format: Blo
     return np.where(np.isnan(result).any(1, keepdims=True), np.nan, result)
 
 
-def _int8_contract(codes: Array, packed: Array, summed: int, features: int) -> Array:
-    weights = packed.transpose(1, 3, 0, 2).reshape(*codes.shape[-summed:], -1)[..., :features]
-    return np.tensordot(codes.astype(np.float64), weights.astype(np.float64), summed)
+def _int8_weights(packed: Array, features: int, taps: Shape, inputs: int) -> Array:
+    return packed.swapaxes(1, 2).reshape(len(packed) * PANEL, *taps, -1)[:features, ..., :inputs].astype(np.float64)
+
+
+def _int8_linear(codes: Array, packed: Array, features: int) -> Array:
+    return codes @ _int8_weights(packed, features, (), codes.shape[-1]).T
+
+
+def _int8_convolution(codes: Array, packed: Array, zero: Array, features: int, taps: Shape, sliding: Sliding) -> Array:
+    padded, dims = (
+        np.pad(codes - zero.astype(np.float64), [(0, 0), (0, 0), *sliding.padding]) + zero,
+        range(2, codes.ndim),
+    )
+    reaches = [(size - 1) * gap + 1 for size, gap in zip(taps, sliding.dilation)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reaches, tuple(dims))  # type: ignore[call-overload]
+    windows = windows[..., *[slice(None, None, step) for step in (*sliding.stride, *sliding.dilation)]]
+    filters = np.moveaxis(_int8_weights(packed, features, taps, codes.shape[1]), 0, -1)
+    return np.moveaxis(np.tensordot(np.moveaxis(windows, 1, -1), filters, len(taps) + 1), -1, 1)
 
 
 def _slots(cache: Array, positions: Array, depth: int) -> list[tuple[Any, ...]]:
@@ -105,7 +122,8 @@ def _cached_attention(
 RULES: dict[Primitive, Callable[..., Any]] = {
     p.dequantize: _dequantize,
     p.quantized_matmul: _quantized_matmul,
-    p.int8_contract: _int8_contract,
+    p.int8_linear: _int8_linear,
+    p.int8_convolution: _int8_convolution,
     p.cache_write: _cache_write,
     p.cached_attention: _cached_attention,
 }

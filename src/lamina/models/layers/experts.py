@@ -54,10 +54,7 @@ class Experts(nn.Module):
             whole = layer.matrix
             if counts is None or features % PANEL:
                 return whole.linear_of_parts(x, self.count, experts)
-            parts = zip(x.split(counts), whole.packed.chunk(self.count))
-            return cat(
-                [quant.QuantizedMatrix(part, whole.type, features).linear(rows) for rows, part in parts if len(rows)]
-            )
+            return cat([part.linear(rows) for rows, part in zip(x.split(counts), whole.parts(self.count)) if len(rows)])
         matrices = layer.weight.unflatten(0, (self.count, features))
         if counts is None:
             return (matrices[experts] * x[:, None, :]).sum(-1)

@@ -21,6 +21,7 @@ from lamina.io.stored import DTYPES, StoredTensor
 from lamina.models.loading.config import ModelError
 from lamina.models.loading.weights import Weight
 from lamina.ops.random.generators import get_rng_state, set_rng_state
+from lamina.quant.int8 import INT8
 
 if TYPE_CHECKING:
     from lamina.models.loading.sources import Source
@@ -186,7 +187,7 @@ class Checkpoint:
         """The type of the `QuantizedMatrix` that a weight becomes, or None if it becomes an ordinary tensor."""
         if self.dtype is not None or not all(slot.is_matrix for slot in slots):
             return None
-        if self.quantization in quant.TYPES and any(isinstance(slot.owner, nn.Linear) for slot in slots):
+        if self.quantization in (INT8, *quant.TYPES) and any(isinstance(slot.owner, nn.Linear) for slot in slots):
             return self.quantization
         keeps_type = self.quantization is not None or self.source.gguf is not None
         # Rows of 16-bit floats can have a length that does not fill the kernels' blocks. float32 holds them exactly.
@@ -196,6 +197,8 @@ class Checkpoint:
     def _matrix(self, key: str, weight: Weight, kind: str) -> quant.QuantizedMatrix:
         if weight.type == kind:
             return quant.QuantizedMatrix.from_blocks(weight.read(), kind, device=self.device)
+        if kind == INT8:
+            return quant.Int8Matrix.from_floats(weight.floats(), self.device)
         from lamina.quant.encoding import encode
 
         if weight.shape[1] % (block := FORMATS[kind].size):

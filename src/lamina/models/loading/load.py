@@ -15,6 +15,7 @@ from lamina.models.loading.checkpoint import Checkpoint
 from lamina.models.loading.config import ModelError, option
 from lamina.models.pretrained import Pretrained
 from lamina.ops.array.creation import DeviceLike
+from lamina.quant.int8 import INT8
 
 _LLAMAS = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3", "phi3", "gemma2", "gemma3", "gemma3_text")
 
@@ -43,9 +44,11 @@ def _checked_quantization(quantization: str | None, dtype: DType | None) -> str 
         return None
     if dtype is not None:
         raise ValueError("load: dtype asks for ordinary layers and quantization for packed ones; give one of them")
-    if quantization != "stored" and str(quantization).upper() not in quant.TYPES:
-        raise ValueError(f"load: quantization {quantization!r} is not one of stored, {', '.join(quant.TYPES)}")
-    return quantization if quantization == "stored" else quantization.upper()
+    if str(quantization).lower() in ("stored", INT8):
+        return quantization.lower()
+    if str(quantization).upper() not in quant.TYPES:
+        raise ValueError(f"load: quantization {quantization!r} is not one of stored, int8, {', '.join(quant.TYPES)}")
+    return quantization.upper()
 
 
 def load(
@@ -62,8 +65,8 @@ def load(
 
     A folder's weights become trainable float32, and a GGUF file's matrices stay packed in quantized layers. `dtype`
     asks for ordinary layers of that type from either. `quantization` is "stored", which packs 16-bit matrices as they
-    are, or a type such as "Q8_0". `context` sets how many tokens a language model generates within. `adapter` is
-    a folder for `load_adapters`.
+    are, or a type such as "int8" or "Q8_0". `context` sets how many tokens a language model generates within.
+    `adapter` is a folder for `load_adapters`.
     """
     quantization = _checked_quantization(quantization, dtype)
     if context is not None and (type(context) is not int or context < 1):
@@ -80,6 +83,8 @@ def load(
         raise ValueError(f"load: context is for language models, and {found.name} is a {family.__name__}")
     model = family.from_checkpoint(checkpoint)
     model.source = found
+    if quantization == INT8:
+        quant.quantize(model, INT8)  # its convolutions; the matrices were quantized one by one as they were read
     if context is not None:
         model.context = context
     if adapter is not None:

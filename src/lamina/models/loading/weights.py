@@ -85,9 +85,19 @@ def has_own_head(weights: Mapping[str, Weight], embedding: str) -> bool:
     return (head.type, head.shape) != (table.type, table.shape) or not np.array_equal(head.read(), table.read())
 
 
+def _like_gguf(type: str) -> str:
+    return type if type in quant.TYPES else "Q8_0"
+
+
+def _of_matrix(matrix: quant.QuantizedMatrix) -> Weight:
+    if isinstance(matrix, quant.Int8Matrix):  # for which files have no type
+        return Weight((*matrix.shape, *matrix.taps), "F32", lambda: Weight.of(matrix.dequantize()).read())
+    return Weight(tuple(matrix.shape), matrix.type, matrix.blocks)
+
+
 def _merged(layer: LoRALinear) -> dict[str, Weight]:
     base, shape = layer.base_layer, (layer.out_features, layer.in_features)
-    base_type = base.matrix.type if isinstance(base, quant.QuantizedLinear) else None
+    base_type = _like_gguf(base.matrix.type) if isinstance(base, quant.QuantizedLinear) else None
     kind = "F32" if base_type else TYPE_NAMES[base.weight.dtype]
     weight = Weight(shape, kind, lambda: Weight.of(layer.weight).read(), None, base_type)
     return {"weight": weight} | ({} if layer.bias is None else {"bias": Weight.of(layer.bias)})
@@ -109,7 +119,7 @@ def weights_of(root: nn.Module) -> dict[str, Weight]:
             found |= {f"{path}.{name}": weight for name, weight in _merged(module).items()}
             continue
         if isinstance(module, quant.QuantizedMatrix):
-            found[path.removesuffix("matrix") + "weight"] = Weight(tuple(module.shape), module.type, module.blocks)
+            found[path.removesuffix("matrix") + "weight"] = _of_matrix(module)
             continue
         for name, tensor in module._own_state():
             if id(tensor) not in seen:

@@ -40,7 +40,7 @@ def takes_unsigned_bytes(target: Target) -> bool:
 
 
 def _bytes(total: Value, a: Value, b: Value) -> Value:
-    """`int8_contract` keeps each two weights so small that their products' sum fits 16 bits."""
+    """`int8_linear` keeps each two weights so small that their products' sum fits 16 bits."""
     k, weights = total.k, b.bits_as(i8)
     if k.target.dot or not takes_unsigned_bytes(k.target):
         return dot(total, a.bits_as(u8 if takes_unsigned_bytes(k.target) else i8), weights)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lamina.core import dtypes, layout
 from lamina.core.block_formats import PANEL
 from lamina.core.errors import DTypeError
 from lamina.core.graphs.schedule import Call, Place
 from lamina.devices.common.copies import dense, writing_densely
-from lamina.devices.common.spaces import Dim, ceil_div, coalesce
+from lamina.devices.common.regions import copy
+from lamina.devices.common.spaces import Dim, ceil_div, coalesce, round_up
 from lamina.devices.cpu.products import block_tile, micro_kernels
 from lamina.devices.cpu.products.packed_vector import times_rows
 from lamina.devices.cpu.products.packed_weights import float_type
@@ -56,24 +59,58 @@ def lower_quantized_matmul(program: CpuProgram, call: Call) -> None:
         Product([x, packed, result], [], *groups, micro, types, panel_step=blocks * steps[1]).launch(program)
 
 
-def lower_int8_contract(program: CpuProgram, call: Call) -> None:
-    (codes, packed), summed, features = call.inputs, call.params["summed"], call.params["features"]
-    if codes.spec.dtype is not micro_kernels.byte_dtype():
-        raise DTypeError(
-            f"int8_contract: this processor multiplies {micro_kernels.byte_dtype()}, not {codes.spec.dtype}"
-        )
-    if not codes.spec.numel:
-        return
-    shape, (*outer, last) = codes.spec.shape, codes.spec.strides
-    if last != 1 or any(stride % 4 and size > 1 for size, stride in zip(shape, outer)):
-        codes = dense(program, codes)
-    sizes, strides = (*shape[:-1], shape[-1] // 4), [*[stride // 4 for stride in codes.spec.strides[:-1]], 1]
-    in_weights = layout.dense_strides((*sizes[-summed:], PANEL))
-    depth = coalesce([Dim(size, (a, b, 0)) for size, a, b in zip(sizes[-summed:], strides[-summed:], in_weights)])
-    is_two_by_two = host_target().has("i8mm") and sizes[-1] % 2 == 0
-    micro = micro_kernels.BYTES_TWO_BY_TWO if is_two_by_two else micro_kernels.BYTES
+def _in_words(program: CpuProgram, codes: Place, padding: Sequence[tuple[int, int]], zero: Place | None) -> Place:
+    """Codes whose last dimension is contiguous and fills whole words, with `zero` around the dimensions before it."""
+    if codes.spec.dtype is not (wanted := micro_kernels.byte_dtype()):
+        raise DTypeError(f"int8 products on this processor take codes of {wanted}, not {codes.spec.dtype}")
+    (*outer, channels), is_padded = codes.spec.shape, any(map(any, padding))
+    if channels % 4 == 0 and not is_padded:
+        return dense(program, codes)
+    margins = [*[(0, 0)] * (len(outer) - len(padding)), *padding]
+    words = program.temporary(
+        wanted, [*[size + sum(ends) for size, ends in zip(outer, margins)], round_up(channels, 4)]
+    )
+    if zero and is_padded:
+        copy(program, zero, words)
+    skip = sum([before * stride for (before, _), stride in zip(margins, words.spec.strides)])
+    copy(program, codes, words.restrided(codes.spec.shape, words.spec.strides, skip))  # the weights of the rest are 0
+    return words
+
+
+def _multiply_bytes(program: CpuProgram, places: list[Place], rows: list[Dim], taps: list[tuple[int, int]]) -> None:
+    """`rows` have strides in the codes' bytes and in the result, and `taps` are sizes with strides in the codes."""
+    codes, packed, result = places
+    features, words = result.spec.shape[-1], codes.spec.shape[-1] // 4
+    sizes, strides = zip(*taps, (words, 4))
+    in_weights = layout.dense_strides((*sizes, PANEL))
+    depth = coalesce([Dim(size, (a // 4, b, 0)) for size, a, b in zip(sizes, strides, in_weights)])
+    rows = coalesce([Dim(size, (a // 4, 0, c)) for size, (a, c) in rows])
+    groups = rows or [Dim(1, (0, 0, features))], [Dim(features, (0, 1, 1))], depth or [Dim(1, (1, PANEL, 0))]
+    micro = micro_kernels.BYTES_TWO_BY_TWO if host_target().has("i8mm") and words % 2 == 0 else micro_kernels.BYTES
+    Product(places, [], *groups, micro, (u32, u32), panel_step=packed.spec.shape[1] * PANEL).launch(program)
+
+
+def lower_int8_linear(program: CpuProgram, call: Call) -> None:
+    codes, packed = _in_words(program, call.inputs[0], (), None), dense(program, call.inputs[1])
     for result in writing_densely(program, call.outputs[0]):
-        rows = coalesce([Dim(size, (a, 0, c)) for size, a, c in zip(sizes[:-summed], strides, result.spec.strides)])
-        groups = rows or [Dim(1, (0, 0, features))], [Dim(features, (0, 1, 1))], depth or [Dim(1, (1, PANEL, 0))]
-        places, panel_step = [codes, dense(program, packed), result], packed.spec.shape[1] * PANEL
-        Product(places, [], *groups, micro, (u32, u32), panel_step=panel_step).launch(program)
+        rows = Dim(result.spec.numel // result.spec.shape[-1], (codes.spec.shape[-1], result.spec.shape[-1]))
+        if rows.size:
+            _multiply_bytes(program, [codes, packed, result], [rows], [])
+
+
+def _channels_last(place: Place) -> Place:
+    shape, strides = place.spec.shape, place.spec.strides
+    return place.restrided(*[(*x[:1], *x[2:], *x[1:2]) for x in (shape, strides)])
+
+
+def lower_int8_convolution(program: CpuProgram, call: Call) -> None:
+    (codes, packed, zero), sliding = call.inputs, call.params["sliding"]
+    codes, packed = _in_words(program, _channels_last(codes), sliding.padding, zero), dense(program, packed)
+    of_batch, *of_pixels, _ = layout.dense_strides(codes.spec.shape)
+    steps = of_batch, *[step * stride for step, stride in zip(of_pixels, sliding.stride)]
+    taps = [(size, step * gap) for size, step, gap in zip(call.params["taps"], of_pixels, sliding.dilation)]
+    for result in writing_densely(program, _channels_last(call.outputs[0])):
+        shape = result.spec.shape
+        rows = [Dim(size, (a, c)) for size, a, c in zip(shape, steps, layout.dense_strides(shape))]
+        if result.spec.numel:
+            _multiply_bytes(program, [codes, packed, result], rows, taps)
