@@ -198,7 +198,7 @@ def test_fuse_epilogues_runs_the_next_kernel_inside_the_product(keeps_product):
         return (product + bias).relu()
 
     on, off = with_and_without("fuse_epilogues", function, (29, 40), (40, 70), (70,))
-    assert [launch.callee is not None for launch in on.lowered.launches] == [True] and len(off.lowered.launches) == 2
+    assert [bool(launch.callees) for launch in on.lowered.launches] == [True] and len(off.lowered.launches) == 2
     for got, wanted in zip(kept[::2], kept[1::2]):
         assert_close(got, wanted)
 
@@ -208,7 +208,7 @@ def test_an_update_of_several_tensors_is_no_epilogue():
         return weight.sub_(velocity.add_(a @ b))
 
     launches = compiled(function, [(29, 40), (40, 70), (29, 70), (29, 70)]).lowered.launches
-    assert [launch.callee for launch in launches] == [None, None]
+    assert [bool(launch.callees) for launch in launches] == [False, False]
 
 
 def test_an_epilogue_does_not_overwrite_what_the_product_still_reads():

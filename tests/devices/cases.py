@@ -188,7 +188,7 @@ def contraction_of_many_axes(rng, dtype, ranks):
         compare(rng, p.contract, a, b, labels=labels, name="einsum", slack=1)
 
 
-def convolution(rng, dtype, rank, large=False):
+def convolution(rng, dtype, rank, large=False, narrow=False):
     def each(low, high):
         return tuple(rng.integers(low, high, rank).tolist())
 
@@ -196,6 +196,10 @@ def convolution(rng, dtype, rank, large=False):
     sliding = Sliding(each(1, 4), tuple(zip(each(0, 4), each(0, 4))), each(1, 3), groups)
     size = each(30, 40) if large else each(1, (40, 14, 7)[rank - 1])
     inputs, outputs = (pick(rng, [17, 33] if large else [1, 1, 2, 3, 8, 17]) for _ in range(2))
+    if narrow:
+        sliding = sliding._replace(groups=(groups := pick(rng, [1, 2, 7, 16, 17, 40])))
+        inputs, outputs = (pick(rng, [1, 1, 1, 2, 3] if groups > 1 else [1]) for _ in range(2))
+        size = (pick(rng, [70, 90]) * (50 if rank == 1 else 1), *size[1:]) if large else size
     image = values(rng, (pick(rng, [0, 1, 1, 1, 2, 2, 3, 3]), groups * inputs, *size), dtype)
     filters = values(rng, (groups * outputs, inputs, *taps), dtype)
     if results := compare(rng, p.convolution, image, filters, sliding=sliding, slack=1):

@@ -48,7 +48,7 @@ def _link(self):
         sides.append(self._prepare(is_joined=True)[0])
     del self.arena
     kernels = _names(
-        [x for each in self.launches if isinstance(each, program.CpuLaunch) for x in (each.kernel, each.callee)]
+        [x for each in self.launches if isinstance(each, program.CpuLaunch) for x in (each.kernel, *each.callees)]
     )
 
     def run(*arguments):

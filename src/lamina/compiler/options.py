@@ -18,6 +18,7 @@ PASSES = (
     "fold_constants",
     "choose_layouts",
     "fuse",
+    "fuse_separable",
     "fuse_epilogues",
     "write_in_place",
     "plan_memory",

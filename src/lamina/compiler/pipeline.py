@@ -10,6 +10,7 @@ from lamina.compiler.passes.batch_norm import fold_batch_norm
 from lamina.compiler.passes.convolutions import choose_convolutions
 from lamina.compiler.passes.fusion import fuse
 from lamina.compiler.passes.gradients import join_gradients
+from lamina.compiler.passes.separable import fuse_separable
 from lamina.compiler.passes.siblings import join_siblings
 from lamina.compiler.passes.simplify import simplify
 from lamina.compiler.passes.slices import fuse_slices
@@ -54,6 +55,7 @@ def optimize(graph: Graph, context: Context, written: list[int], log: Log | None
         "fold_constants": fold,
         "choose_layouts": layouts.choose_layouts,
         "fuse": fuse_all,
+        "fuse_separable": fuse_separable,
         "fuse_epilogues": lambda graph, _: layouts.fuse_epilogues(graph),
     }
     for name, run in passes.items():

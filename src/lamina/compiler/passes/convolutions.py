@@ -173,7 +173,10 @@ def choose_convolutions(graph: Graph, context: Context, optimize: tuning.Optimiz
         result, sliding = node.outputs[0].spec, node.params["sliding"]
         if not (result.numel and a.numel() and result.dtype.is_floating_point):
             return None
-        if node.primitive is p.convolution_to_filters:
+        is_to_filters = node.primitive is p.convolution_to_filters
+        if sliding.is_narrow(a.shape[1], (b if is_to_filters else result).shape[1]):
+            return None  # its kernel pads as it reads
+        if is_to_filters:
             shape = _Shape(a.shape[0], a.shape[1], b.shape[1], tuple(b.shape[2:]), result.shape[2:], False)
             return best(partial(_filter_gradient, **node.params), a, b, shape, sliding, [PRODUCT])
         is_fixed = b.value in context.fixed or rewriter.made_by(b, p.frozen) is not None

@@ -13,7 +13,14 @@ from lamina.core.graphs.graph import Graph, Hints, Node, Value
 MANY_CHANNELS = 8
 CONVOLUTIONS = (p.convolution, p.convolution_to_image, p.convolution_to_filters)
 _WRITE_ANYWHERE = (p.fusion, p.winograd_transform)
-_TAKE_EPILOGUES = (p.contract, p.convolution, p.int8_linear, p.int8_convolution, p.quantized_matmul)
+_TAKE_EPILOGUES = (
+    p.contract,
+    p.convolution,
+    p.separable_convolution,
+    p.int8_linear,
+    p.int8_convolution,
+    p.quantized_matmul,
+)
 _WRITE_DENSELY = (p.contract, p.concatenate, p.stack)
 
 

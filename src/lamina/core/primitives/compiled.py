@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
+from lamina.core.primitives.products import Sliding
+from lamina.core.primitives.region import Region
 from lamina.core.primitives.views import Type, Views, view_rule
 from lamina.core.spec import Spec
 
@@ -54,3 +56,15 @@ def winograd_transform(x: Spec, *, matrix: Matrix, dims: tuple[int, int], must_b
     If it `must_be_finite`, which only `cpu` can check, an infinity or a NaN in the result raises `LinAlgError`.
     """
     return x.dtype, tuple([len(matrix) if dim in dims else size for dim, size in enumerate(x.shape)])
+
+
+@primitive
+def separable_convolution(
+    pixels: Spec, weights: Spec, filters: Spec, *others: Spec, sliding: Sliding, region: Region, position: int
+) -> Type:
+    """A pointwise convolution, an elementwise region, and a depthwise convolution. Only `cpu` has it.
+
+    `pixels` are (batch, height, width, 1, 1, inputs), and `weights` (panels, 1, 1, inputs, width). Their product is the
+    region's input at `position`, among `others` that have a value for each channel at most.
+    """
+    return pixels.dtype, (pixels.shape[0], filters.shape[0], *sliding.output_size(pixels.shape[1:3], filters.shape[2:]))

@@ -51,6 +51,10 @@ class Sliding(NamedTuple):
     # Set by the compiler, if the result goes only where small errors that are relative to its neighbours do no harm.
     is_layer: bool = False
 
+    def is_narrow(self, inputs: int, outputs: int) -> bool:
+        """Whether groups have so few of these channels that each is best summed on its own, and not in a product."""
+        return max(inputs, outputs) <= 4 * self.groups and (self.groups > 1 or inputs * outputs == 1)
+
     def output_size(self, image: Shape, filter: Shape) -> Shape:
         return tuple(
             (size + before + after - dilation * (taps - 1) - 1) // stride + 1

@@ -52,6 +52,7 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,
     p.convolution_to_filters: convolution.lower_convolution_to_filters,
+    p.separable_convolution: convolution.lower_separable_convolution,
     p.attention: flash.lower_attention,
     p.attention_backward: flash.lower_attention_backward,
     p.dequantize: packed_weights.lower_dequantize,

@@ -1,42 +1,27 @@
-"""Convolution and its two transposes, each as a product over overlapping views of a padded image."""
+"""Convolution and its two transposes, each as a product over overlapping views of a padded image.
+
+Those with narrow groups go to `depthwise`.
+"""
 
 from __future__ import annotations
 
 from itertools import product
-from math import gcd
-from typing import NamedTuple
 
 from lamina.core.graphs.schedule import Call, Place
 from lamina.core.primitives.products import Sliding
-from lamina.devices.common.copies import padded
-from lamina.devices.common.spaces import Dim, ceil_div
+from lamina.devices.common.copies import dense, padded
+from lamina.devices.common.spaces import Dim, dims_of
+from lamina.devices.cpu.products import depthwise
 from lamina.devices.cpu.products.contraction import run_product
+from lamina.devices.cpu.products.epilogues import Fused
+from lamina.devices.cpu.products.phases import convolution_dims, phases_of
 from lamina.devices.cpu.runtime.program import CpuProgram
 
 
-class _Dims(NamedTuple):
-    """The dimensions of a convolution, with strides for its image, its filters and its result."""
-
-    batch: Dim
-    groups: Dim
-    inputs: Dim
-    outputs: Dim
-    pixels: list[Dim]
-    taps: list[Dim]
-
-
-def _dims(image: Place, filters: Place, result: Place, sliding: Sliding) -> _Dims:
-    x, w, y = image.spec.strides, filters.spec.strides, result.spec.strides
-    inputs, outputs = filters.spec.shape[1], filters.spec.shape[0] // sliding.groups
-    spatial = range(2, len(x))
-    return _Dims(
-        batch=Dim(image.spec.shape[0], (x[0], 0, y[0])),
-        groups=Dim(sliding.groups, (x[1] * inputs, w[0] * outputs, y[1] * outputs)),
-        inputs=Dim(inputs, (x[1], w[1], 0)),
-        outputs=Dim(outputs, (0, w[0], y[1])),
-        pixels=[Dim(result.spec.shape[d], (x[d] * stride, 0, y[d])) for d, stride in zip(spatial, sliding.stride)],
-        taps=[Dim(filters.spec.shape[d], (x[d] * gap, w[d], 0)) for d, gap in zip(spatial, sliding.dilation)],
-    )
+def _is_narrow(source: Place, result: Place, sliding: Sliding) -> bool:
+    """Whether `depthwise` takes it, as it goes from one image to the other."""
+    has_floats = source.spec.dtype.is_floating_point and source.spec.numel and result.spec.numel
+    return bool(has_floats) and sliding.is_narrow(source.spec.shape[1], result.spec.shape[1])
 
 
 def _reordered(dims: list[Dim], order: tuple[int, int, int]) -> list[Dim]:
@@ -45,8 +30,10 @@ def _reordered(dims: list[Dim], order: tuple[int, int, int]) -> list[Dim]:
 
 def lower_convolution(program: CpuProgram, call: Call) -> None:
     (image, filters), (result,), sliding = call.inputs, call.outputs, call.params["sliding"]
+    if _is_narrow(image, result, sliding):
+        return depthwise.convolve(program, [image, filters, result], sliding)
     image = padded(program, image, sliding.padding)
-    d = _dims(image, filters, result, sliding)
+    d = convolution_dims(image, filters, result, sliding)
     run_product(
         program,
         [image, filters, result],
@@ -56,47 +43,36 @@ def lower_convolution(program: CpuProgram, call: Call) -> None:
     )
 
 
+def lower_separable_convolution(program: CpuProgram, call: Call) -> None:
+    (pixels, weights, filters, *others), (result,), position = call.inputs, call.outputs, call.params["position"]
+    (batch, height, width, _, _, inputs), (*steps, _, _, step) = pixels.spec.shape, pixels.spec.strides
+    image = pixels.restrided((batch, channels := filters.spec.shape[0], height, width), (steps[0], 0, *steps[1:]))
+    sums = image.restrided((channels, 1, 1), (1, 0, 0))  # it stands for the scratch memory that they will be in
+    operands = [*others[:position], sums, *others[position:], sums]
+    rows, along = Dim(height * width, (0,) * len(operands)), dims_of(operands, sums.spec.shape)[0]
+    middle = Fused(call.params["region"], operands, [rows], along, (position, len(operands) - 1), sums, [], True)
+    expansion = depthwise.Expansion(dense(program, weights), (inputs, step), middle)
+    depthwise.convolve(program, [image, filters, result], call.params["sliding"], expansion)
+
+
 def lower_convolution_to_filters(program: CpuProgram, call: Call) -> None:
     (image, result), (filters,), sliding = call.inputs, call.outputs, call.params["sliding"]
+    if _is_narrow(image, result, sliding):
+        return depthwise.to_filters(program, image, result, filters, sliding)
     image = padded(program, image, sliding.padding)
-    d = _dims(image, filters, result, sliding)
+    d = convolution_dims(image, filters, result, sliding)
     kept, summed = [d.groups, d.outputs, d.inputs, *d.taps], [d.batch, *d.pixels]
     run_product(
         program, [image, result, filters], _reordered(kept, (0, 2, 1)), _reordered(summed, (0, 2, 1)), call.hints.tiling
     )
 
 
-class _Phase(NamedTuple):
-    """Along one dimension, the image's pixels `first, first + stride, ...`, which the same taps reach.
-
-    The q-th of them gets the u-th of those taps times the result's pixel `source + q - u * source_step`.
-    """
-
-    first: int
-    pixels: int
-    first_tap: int
-    taps: int
-    tap_step: int
-    source: int
-    source_step: int
-
-
-def _phases(size: int, taps: int, stride: int, before: int, dilation: int) -> list[_Phase]:
-    phases, common = [], gcd(stride, dilation)
-    for first in range(min(stride, size)):
-        reaching = [tap for tap in range(taps) if (first + before - tap * dilation) % stride == 0]
-        tap = reaching[0] if reaching else 0
-        source = (first + before - tap * dilation) // stride if reaching else 0
-        pixels = ceil_div(size - first, stride)
-        phases.append(_Phase(first, pixels, tap, len(reaching), stride // common, source, dilation // common))
-    return phases
-
-
 def lower_convolution_to_image(program: CpuProgram, call: Call) -> None:
     """One product for each phase of the stride, so that no multiplication is spent on the gaps."""
     (result, filters), (image,), sliding = call.inputs, call.outputs, call.params["sliding"]
-    befores = [before for before, _ in sliding.padding]
-    phases = list(map(_phases, image.spec.shape[2:], filters.spec.shape[2:], sliding.stride, befores, sliding.dilation))
+    if _is_narrow(result, image, sliding):
+        return depthwise.to_image(program, result, filters, image, sliding)
+    phases = phases_of(image, filters, sliding)
     margins = [
         (
             max([0, *[(x.taps - 1) * x.source_step - x.source for x in along if x.taps]]),
@@ -105,7 +81,7 @@ def lower_convolution_to_image(program: CpuProgram, call: Call) -> None:
         for along, size in zip(phases, result.spec.shape[2:])
     ]
     result = padded(program, result, margins)
-    d = _dims(image, filters, result, sliding)
+    d = convolution_dims(image, filters, result, sliding)
     for combination in product(*phases):
         kept, summed, skips = [d.batch, d.groups, d.inputs], [d.outputs], [0, 0, 0]
         for axis, (phase, stride, (margin, _)) in enumerate(zip(combination, sliding.stride, margins), 2):

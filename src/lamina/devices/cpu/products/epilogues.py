@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from lamina.core import layout
@@ -25,8 +26,9 @@ _NARROW = 8
 class Callee:
     """An epilogue inside the kernel that calls it. It reads the parameters that `Fused.params` gives."""
 
-    def __init__(self, task: Task) -> None:
-        self._address, self._params, self._operands = task.param(), task.table(), task.other_operands()
+    def __init__(self, task: Task, skipped: Value | int = 0) -> None:
+        """Its operands are those that the task has not read, but for the first `skipped`."""
+        self._address, self._params, self._operands = task.param(), task.table(), task.other_operands() + skipped
 
     def __call__(self, sums: Pointer, rows: Sequence[Value | int], columns: Sequence[Value | int]) -> None:
         """`sums` is where the first element of all of C would be."""
@@ -65,12 +67,18 @@ class Fused(NamedTuple):
         spaces = space(self.kept, len(self.operands)), space([], len(self.operands))
         return self.kernel.address, flattened([*spaces, self.along.size, *self.along.strides])
 
-    def in_scratch(self, row_step: int) -> Fused:
-        """With C not in memory of its own, but in evenly spaced rows that the kernel has."""
-        kept = []
-        for position, (size, strides) in enumerate(self.kept, 1):
-            step = row_step * count(self.kept[position:])
-            kept.append(Dim(size, tuple([step if n in self.in_sums else x for n, x in enumerate(strides)])))
+    def in_scratch(self, rows: Sequence[tuple[int, int]]) -> Fused:
+        """With C not in memory of its own, but in the kernel's, where its rows have these sizes and strides.
+
+        Either they are evenly spaced, or no other operand varies along them.
+        """
+        (_, step), *inner = rows
+        even = [(size, step * count(self.kept[n:])) for n, (size, _) in enumerate(self.kept, 1)]
+        pairs = zip(rows, repeat(self.kept[0])) if inner else zip(even, self.kept)
+        kept = [
+            Dim(size, tuple([stride if n in self.in_sums else x for n, x in enumerate(dim.strides)]))
+            for (size, stride), dim in pairs
+        ]
         return self._replace(kept=kept, c=number(0))
 
 

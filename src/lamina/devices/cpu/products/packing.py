@@ -95,7 +95,7 @@ def tabulate_evenly(table: Pointer, count: Value, step: Value | int) -> None:
     _extend([table], count)
 
 
-def _is_run(table: Pointer, lanes: int) -> Value:
+def is_run(table: Pointer, lanes: int) -> Value:
     return ~table.k.any(table.load(lanes) != table.k.lane_numbers(lanes) + table[0])
 
 
@@ -129,12 +129,12 @@ def _blocks(k: Builder, stored: Type, held: Type) -> Iterator[tuple[Pointer, Poi
 def _pack(k: Builder, stored: Type, held: Type) -> None:
     lanes = k.target.lanes(held)
     for data, outer, inner, block, step, rows in _blocks(k, stored, held):
-        with k.when(_is_run(inner, lanes)):
+        with k.when(is_run(inner, lanes)):
             start = data + inner[0]
             for i in _first(rows, lanes):
                 (block + i * step).store((start + outer[i]).load(lanes).to(held))
         with k.otherwise():
-            with k.when(_is_run(outer, lanes)):
+            with k.when(is_run(outer, lanes)):
                 columns = [(data + outer[0] + inner[j]).load(lanes).to(held) for j in range(lanes)]
                 for i, row in enumerate(k.transpose(columns)):
                     (block + i * step).store(row)
@@ -151,12 +151,12 @@ def _unpack(k: Builder, stored: Type, held: Type) -> None:
     lanes = k.target.lanes(held)
     backwards = range(lanes - 1, -1, -1)
     for data, outer, inner, block, step, rows in _blocks(k, stored, held):
-        with k.when(_is_run(inner, lanes)):
+        with k.when(is_run(inner, lanes)):
             start = data + inner[0]
             for i in _first(rows, lanes):
                 (start + outer[i]).store((block + i * step).load(lanes).to(stored))
         with k.otherwise():
-            with k.when(_is_run(outer, lanes)):
+            with k.when(is_run(outer, lanes)):
                 start, columns = data + outer[0], k.transpose([(block + i * step).load(lanes) for i in range(lanes)])
                 for j in backwards:
                     (start + inner[j]).store(columns[j].to(stored))

@@ -303,7 +303,7 @@ class Product(NamedTuple):
         height, breadth = self._block_size(is_direct, batches * parts, work)
         down, across = ceil_div(rows, height), ceil_div(columns, breadth)
         if fused:
-            program.epilogue, fused = None, fused.in_scratch(breadth) if is_transient else fused
+            program.epilogue, fused = None, fused.in_scratch([(rows, breadth)]) if is_transient else fused
         row_table = _table(fused.rows if fused else self.rows, A, C)
         tables = _table(self.batches, A, B, C), row_table, self._column_table(), _table(self.depth, A, B)
         # A chunk takes several batches, to spread the cost of its tables, but leaves enough chunks for the threads.
@@ -322,7 +322,7 @@ class Product(NamedTuple):
                 *self._fetches_ahead(),
                 *(fused.params if fused else NO_EPILOGUE),
             ],
-            callee=fused.kernel if fused else None,
+            callees=[fused.kernel] if fused else [],
             chunks=groups * parts * down * across,
             work=work,
             scratch_bytes=variant.scratch_bytes(height, breadth),

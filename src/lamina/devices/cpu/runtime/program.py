@@ -51,12 +51,12 @@ class CpuLaunch(NamedTuple):
     scratch_bytes: int
     # Turns a status other than 0 into the error to raise.
     failure: Callable[[int], Exception] | None
-    # A kernel whose address is among the parameters.
-    callee: Kernel | None
+    # The kernels whose addresses are among the parameters.
+    callees: Sequence[Kernel]
 
     def assembly(self) -> str:
         target = host_target()
-        kernels = [x for each in (self.kernel, self.callee) if each is not None for x in each.with_callees(target)]
+        kernels = [x for each in (self.kernel, *self.callees) for x in each.with_callees(target)]
         return "\n".join(each.assembly(target) for each in kernels)
 
 
@@ -92,7 +92,7 @@ class CpuProgram(Lowered):
         work: int,
         scratch_bytes: int = 0,
         failure: Callable[[int], Exception] | None = None,
-        callee: Kernel | None = None,
+        callees: Sequence[Kernel] = (),
     ) -> None:
         """Add a launch of a kernel that begins with `Task(k)`. A list among the `params` is read with `Task.table`."""
         assert len(operands) <= MAX_OPERANDS
@@ -100,7 +100,7 @@ class CpuProgram(Lowered):
         scratch_bytes = round_up(scratch_bytes, ALIGNMENT)
         scratch = self._reserve(scratch_bytes * threads) if scratch_bytes else None
         self.launches.append(
-            CpuLaunch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure, callee)
+            CpuLaunch(kernel, operands, params, chunks, threads, scratch, scratch_bytes, failure, callees)
         )
         self._work += work
 
@@ -184,7 +184,7 @@ class CpuProgram(Lowered):
         room = STACK_ARENA_BYTES if all(type(each) is CpuLaunch for each in self.launches) else 0
         is_simple = len(stretches) == 1 and arena_bytes <= room and not has_complex_numbers
         linked: Any = partial(stretches[0], 0) if is_simple else run
-        linked.kernels = [(each.kernel, each.callee) for each in self.launches if isinstance(each, CpuLaunch)]
+        linked.kernels = [(each.kernel, each.callees) for each in self.launches if isinstance(each, CpuLaunch)]
         return linked
 
     def itemize(self) -> launches.Itemized:
