@@ -8,7 +8,9 @@ from devices.comparing import REAL, assert_agrees, broadcastable, compare, on, p
 
 import lamina
 from lamina.core import primitives as p
+from lamina.core.memory import numpy_views
 from lamina.core.primitive import PRIMITIVES
+from lamina.core.primitives.attention import PAGE, Operands, page_size
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 from lamina.core.primitives.products import Sliding
 from lamina.core.primitives.reductions import Reduction
@@ -214,20 +216,71 @@ def winograd_transform(rng):
     compare(rng, p.winograd_transform, x, matrix=matrix, dims=(0, 2), slack=1)
 
 
-def attention(rng, dtype, mask, is_causal, drops):
-    """`mask` is None, "bool" or "float". The lengths reach over several blocks of queries and of keys."""
+def attention(rng, dtype, mask, is_causal, drops, options=()):
+    """`mask` is None, "bool" or "float", and `options` name more operands. The lengths reach over several blocks."""
     size = partial(pick, rng)
     batch, key_heads, group = size([1, 2]), size([1, 2]), size([1, 1, 3])
-    queries, keys = size([1, 2, 7, 17, 64, 65, 150]), size([1, 3, 16, 31, 128, 129, 300])
+    queries, keys = size([1, 2, 7, 17, 64, 65, 150]), size([1, 3, 16, 31, 128, 129, 300, 600])
     depth, value_depth = (size([1, 3, 8, 17, 32, 70, 131]) for _ in range(2))
     query = values(rng, (batch, key_heads * group, queries, depth), dtype)
     key, value = (values(rng, (batch, key_heads, keys, last), dtype) for last in (depth, value_depth))
-    shape = broadcastable(rng, (batch, key_heads * group, queries, keys))
-    visible = np.asarray(rng.random(shape) < pick(rng, [0.02, 0.7]))
-    masks = {None: True, "bool": visible, "float": np.where(visible, values(rng, shape, dtype), -np.inf)}
-    operands = query, key, value, masks[mask], depth**-0.5, *((0.25, -12345, 1 << 40) if drops else ())
+    it = Operands(query, key, value, _attention_mask(rng, dtype, mask, query, keys), depth**-0.5)
+    it = it._replace(**_attention_options(rng, dtype, query, keys, options))
+    operands = (it._replace(probability=0.25, seed=-12345, offset=1 << 40) if drops else it).passed()
     result, _ = compare(rng, p.attention, *operands, is_causal=is_causal, slack=1)
     compare(rng, _attention_gradients, values(rng, result.shape, dtype), *operands, is_causal=is_causal, slack=4)
+
+
+def _attention_mask(rng, dtype, kind, query, keys):
+    shape = broadcastable(rng, (*query.shape[:3], keys))
+    visible = np.asarray(rng.random(shape) < pick(rng, [0.02, 0.7]))
+    bias = np.where(visible, values(rng, shape, dtype), -np.inf).astype(dtype.numpy)
+    return {None: True, "bool": visible, "float": bias}[kind]
+
+
+def _attention_options(rng, dtype, query, keys, names):
+    (batch, heads, queries, _), starts = query.shape, rng.integers(-2, keys + 2, 4)
+    options = {
+        "first": np.sort(rng.choice(starts, (pick(rng, [1, batch]), queries))),
+        "last": np.asarray(rng.integers(-2, keys + 2, broadcastable(rng, (batch, queries)))),
+        "window": pick(rng, [1, 5, 140]),
+        "softcap": 0.7,
+        "sinks": values(rng, (heads,), dtype),
+    }
+    return {name: options[name] for name in names}
+
+
+def few_queries(rng, dtype, mask, options=()):
+    """With the depth side by side in memory, as the kernel for a few queries needs it."""
+    batch, key_heads, group, queries = (pick(rng, x) for x in ([1, 7], [1, 2], [3], [1]))
+    keys, depth, value_depth = pick(rng, [1, 31, 257, 600]), pick(rng, [3, 17, 32]), pick(rng, [16, 17, 70])
+    query = values(rng, (batch, key_heads * group, queries, depth), dtype)
+    key, value = (values(rng, (batch, key_heads, keys, last), dtype) for last in (depth, value_depth))
+    it = Operands(query, key, value, _attention_mask(rng, dtype, mask, query, keys), depth**-0.5)
+
+    def attend(query, key, value, *others, out=None):
+        return p.attention(query, key.contiguous(), value.contiguous(), *others, is_causal=False, out=out)
+
+    compare(rng, attend, *it._replace(**_attention_options(rng, dtype, query, keys, options)).passed(), slack=1)
+
+
+def paged_attention(rng, dtype, mask=None, options=()):
+    """Sequences whose pages lie in any order in one cache. Some queries and some pages lie outside."""
+    batch, key_heads, group, queries = (pick(rng, x) for x in ([1, 3], [1, 2], [3], [1, 1, 23]))
+    depth, count = pick(rng, [3, 16, 40, 70]), pick(rng, [1, 5, 9])
+    pages = rng.permutation(batch * count).reshape(batch, count)
+    pages[-1, -1] = pick(rng, [pages[-1, -1], pages[-1, -1], -1, batch * count])
+    key, value = (values(rng, (batch * count * PAGE, key_heads, depth), lamina.float32) for _ in range(2))
+    empty = np.zeros((batch * count, key_heads, 2, page_size(depth, dtype)), dtype.numpy)
+    written = [lamina.tensor(x, device="reference") for x in (empty, key, value, rng.permutation(len(key)))]
+    cache = numpy_views.as_array(p.cache_write(*written))
+    query = values(rng, (batch, key_heads * group, queries, depth), lamina.float32)
+    last = rng.integers(-1, count * PAGE + 1 - queries // 2, (batch, 1)) + np.arange(queries)
+    it = Operands(
+        query, cache, cache, _attention_mask(rng, lamina.float32, mask, query, count * PAGE), 0.3, last, pages
+    )
+    it = it._replace(**_attention_options(rng, lamina.float32, query, count * PAGE, options))
+    compare(rng, p.attention, *it.passed(), is_causal=False, slack=1)
 
 
 def _attention_gradients(cotangent, *operands, is_causal, out=None):

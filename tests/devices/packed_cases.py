@@ -27,16 +27,16 @@ def products(type, device):
     return [matrix.linear(x[:2]), matrix.linear(x)]
 
 
-def attention(device, dtype=lamina.float16, heads=(6, 2), depth=24, pieces=(70, 1, 1), **options):
-    cache = KVCache(1, heads[1], depth, context=200, dtype=dtype, device=device)
+def attention(device, dtype=lamina.float16, heads=(6, 2), depth=24, pieces=(70, 1, 1), context=200, **options):
+    cache = KVCache(1, heads[1], depth, context=context, dtype=dtype, device=device)
     results = []
     for seed, tokens in enumerate(pieces):
         shapes = [(tokens, count, depth) for count in (*heads, heads[1])]
         operands = [
             draw(*shape, dtype=lamina.float32, device=device, seed=3 * seed + n) for n, shape in enumerate(shapes)
         ]
-        start = lamina.tensor([sum(pieces[:seed])], device=device)
-        results.append(cache.attend(0, *operands, start, scale=0.3, **options))
+        positions = lamina.arange(tokens, device=device) + sum(pieces[:seed])
+        results.append(cache.attend(0, *operands, positions, scale=0.3, **options))
     return results
 
 

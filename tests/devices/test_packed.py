@@ -64,6 +64,7 @@ def test_each_row_takes_its_own_part(device):
         {"window": 66, "pieces": (1, 130, 3, 1)},
         {"softcap": 0.7, "dtype": lamina.float32, "heads": (2, 2), "depth": 80},
         {"heads": (7, 1), "depth": 6, "pieces": (1, 62, 1, 1, 135)},
+        {"dtype": lamina.int8, "depth": 20},
     ],
     ids=str,
 )
@@ -73,7 +74,6 @@ def test_cached_attention_agrees_with_the_reference(options):
 
 
 def test_positions_past_the_cache_give_nan(device):
-    inside, outside, single = attention(device, pieces=(250, 7, 1))
-    assert np.isfinite(array(inside)).all()
-    assert np.isnan(array(outside)).all()
-    assert np.isnan(array(single)).all()
+    results = np.concatenate([array(x) for x in attention(device, pieces=(250, 7, 1))])
+    assert np.isfinite(results[:256]).all()
+    assert np.isnan(results[256:]).all()

@@ -153,16 +153,38 @@ def test_convolution(rng, rank):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "mask", "is_causal", "drops"),
+    ("dtype", "mask", "is_causal", "drops", "options"),
     [
-        (lamina.float32, None, True, False),
-        (lamina.float32, "bool", False, True),
-        (lamina.float64, "float", True, False),
+        (lamina.float32, None, True, False, ()),
+        (lamina.float32, "bool", False, True, ("first", "last", "window", "softcap", "sinks")),
+        (lamina.float64, "float", True, False, ("first",)),
+        (lamina.bfloat16, "float", False, False, ("window",)),
     ],
+    ids=str,
 )
-def test_attention(rng, dtype, mask, is_causal, drops):
+def test_attention(rng, dtype, mask, is_causal, drops, options):
     for _ in rounds(8):
-        cases.attention(rng, dtype, mask, is_causal, drops)
+        cases.attention(rng, dtype, mask, is_causal, drops, options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mask", "options"),
+    [(lamina.float32, "bool", ("last", "window", "softcap", "sinks")), (lamina.bfloat16, None, ())],
+    ids=str,
+)
+def test_attention_of_a_few_queries(rng, dtype, mask, options):
+    for _ in rounds(8):
+        cases.few_queries(rng, dtype, mask, options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mask", "options"),
+    [(lamina.float16, None, ()), (lamina.int8, "float", ("first", "window", "softcap", "sinks"))],
+    ids=str,
+)
+def test_attention_over_a_page_table(rng, dtype, mask, options):
+    for _ in rounds(8):
+        cases.paged_attention(rng, dtype, mask, options)
 
 
 def test_attention_skips_the_keys_that_a_mask_hides():

@@ -30,6 +30,7 @@ def chat(
     seed: options.Seed = None,
     stop: options.Stop = None,
     context: options.Context = None,
+    cache_dtype: options.CacheDtype = None,
     adapter: options.Adapter = None,
     quantization: options.Quantization = None,
     revision: options.Revision = None,
@@ -41,7 +42,9 @@ def chat(
         from lamina.models.generation.conversation import Conversation
 
         conversation = Conversation(
-            options.open_language_model(model, revision, quantization, adapter, context=context, device=device),
+            options.open_language_model(
+                model, revision, quantization, adapter, cache_dtype, context=context, device=device
+            ),
             system,
             **options.limit(max_new_tokens),
             temperature=temperature,

@@ -28,6 +28,7 @@ def generate(
     stop: options.Stop = None,
     ignore_eos: Annotated[bool, typer.Option("--ignore-eos", help="Go on past the model's end of text.")] = False,
     context: options.Context = None,
+    cache_dtype: options.CacheDtype = None,
     adapter: options.Adapter = None,
     quantization: options.Quantization = None,
     revision: options.Revision = None,
@@ -41,7 +42,9 @@ def generate(
             prompt = read_all(file, encoding).removesuffix("\n")  # `echo` and editors add one
         elif file is not None:
             raise ValueError("give --prompt or --file, not both")
-        loaded = options.open_language_model(model, revision, quantization, adapter, context=context, device=device)
+        loaded = options.open_language_model(
+            model, revision, quantization, adapter, cache_dtype, context=context, device=device
+        )
         stream = (loaded.stream_chat if chat else loaded.stream)(
             [{"role": "user", "content": prompt}] if chat else prompt,
             **options.limit(max_new_tokens),

@@ -1,10 +1,11 @@
 """The arguments that several commands share, and opening the model that they name."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+from lamina.core import dtypes
 from lamina.kernel.target import host_target
 
 _MODELS_OWN = "the model's"
@@ -21,6 +22,10 @@ Adapter = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="Where to compute. `lamina info` lists the devices.")]
 Context = Annotated[int | None, typer.Option(min=2, help="How many tokens the model sees.", show_default=_MODELS_OWN)]
+CacheDtype = Annotated[
+    Literal["float32", "float16", "int8"] | None,
+    typer.Option(help="What the KV cache holds.", show_default="float16 for quantized weights, or else float32"),
+]
 Encoding = Annotated[str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or UTF-32")]
 LinesFiles = Annotated[
     list[Path] | None,
@@ -81,7 +86,13 @@ def open_model(source: str, ability: str, **options: Any) -> Any:
 
 
 def open_language_model(
-    source: str, revision: str | None, quantization: str | None, adapter: Path | None, **options: Any
+    source: str,
+    revision: str | None,
+    quantization: str | None,
+    adapter: Path | None,
+    cache_dtype: str | None = None,
+    **options: Any,
 ) -> Any:
+    options["cache_dtype"] = cache_dtype and getattr(dtypes, cache_dtype)
     options = {"device": "cpu", "quantization": quantization or "stored"} | options
     return open_model(source, "generate", revision=revision, adapter=adapter, **options)

@@ -6,9 +6,10 @@ from typing import Any
 
 from lamina import nn, quant
 from lamina.core import dtypes
+from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
-from lamina.models.generation.kv_cache import KVCache
+from lamina.models.generation.kv_cache import KVCache, checked_cache_dtype
 from lamina.models.layers.attention_spans import Batch, Continuation, Span
 from lamina.models.pretrained import Pretrained
 from lamina.ops.array.creation import DeviceLike, as_tensor
@@ -18,6 +19,7 @@ class CausalModel(Pretrained):
     """A stack of causal attention. Families derive from `LanguageModel`, which adds generation."""
 
     lm_head: nn.Module
+    _cache_dtype: DType | None = None
 
     def __init__(self, config: Any, *, layers: int, key_heads: int, head_dim: int, longest: int) -> None:
         super().__init__(config)
@@ -40,6 +42,17 @@ class CausalModel(Pretrained):
         if not 1 <= tokens <= self.longest:
             raise ValueError(f"cannot use a context of {tokens:,} tokens: this model's is 1 to {self.longest:,}")
         self._context = tokens
+
+    @property
+    def cache_dtype(self) -> DType:
+        """What the KV cache holds: float32, float16 or int8. Until it is set, float16 if the weights are quantized."""
+        if self._cache_dtype is not None:
+            return self._cache_dtype
+        return dtypes.float16 if any(isinstance(x, quant.QuantizedMatrix) for x in self.modules()) else dtypes.float32
+
+    @cache_dtype.setter
+    def cache_dtype(self, dtype: DType) -> None:
+        self._cache_dtype = checked_cache_dtype(dtype)
 
     def _context_for(self, length: int) -> int:
         """The `context` with which a cache computes what `forward` does for a sequence of this length."""
@@ -76,9 +89,8 @@ class CausalModel(Pretrained):
 
     def new_cache(self) -> KVCache:
         """An empty cache for one sequence."""
-        is_quantized = any(isinstance(module, quant.QuantizedMatrix) for module in self.modules())
-        dtype = dtypes.float16 if is_quantized else dtypes.float32
-        return KVCache(*self._cache_shape, context=self.context, dtype=dtype, device=self._any_parameter().device)
+        device = self._any_parameter().device
+        return KVCache(*self._cache_shape, context=self.context, dtype=self.cache_dtype, device=device)
 
     def logits_after(self, ids: Tensor, start: Tensor, cache: KVCache, *, every: bool = False) -> Tensor:
         """Put `ids` in the cache from position `start` on, and return the logits after the last, or after every one."""

@@ -1,6 +1,6 @@
 """The ops that devices implement. Everything else is composed from them."""
 
-from lamina.core.primitives.attention import attention, attention_backward, cache_write, cached_attention
+from lamina.core.primitives.attention import attention, attention_backward, cache_write
 from lamina.core.primitives.compiled import frozen, overlay, restride, separable_convolution, winograd_transform
 from lamina.core.primitives.elementwise import (
     abs,

@@ -16,7 +16,8 @@ from lamina.core.primitives.host import HostPrimitive
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
 from lamina.devices.cpu import indexing, nonzero, sort_scan
-from lamina.devices.cpu.attention import flash, kv_cache
+from lamina.devices.cpu.attention import lowering as attention
+from lamina.devices.cpu.attention.cache_write import lower_cache_write
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.elementwise import loops
 from lamina.devices.cpu.products import contraction, convolution, packed_products, packed_weights, winograd
@@ -53,14 +54,13 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.convolution_to_image: convolution.lower_convolution_to_image,
     p.convolution_to_filters: convolution.lower_convolution_to_filters,
     p.separable_convolution: convolution.lower_separable_convolution,
-    p.attention: flash.lower_attention,
-    p.attention_backward: flash.lower_attention_backward,
+    p.attention: attention.lower_attention,
+    p.attention_backward: attention.lower_attention_backward,
     p.dequantize: packed_weights.lower_dequantize,
     p.quantized_matmul: packed_products.lower_quantized_matmul,
     p.int8_linear: packed_products.lower_int8_linear,
     p.int8_convolution: packed_products.lower_int8_convolution,
-    p.cache_write: kv_cache.lower_cache_write,
-    p.cached_attention: kv_cache.lower_cached_attention,
+    p.cache_write: lower_cache_write,
     linalg.cholesky: batches.lower_cholesky,
     linalg.lu_factor: batches.lower_lu_factor,
     linalg.solve: batches.lower_solve,

@@ -12,7 +12,7 @@ from lamina.core.primitives import fft as fourier
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
 from lamina.devices.gpu import fft, indexing, nonzero, scatter_extreme, sort_scan
-from lamina.devices.gpu.attention import flash, kv_cache
+from lamina.devices.gpu.attention import flash, paged
 from lamina.devices.gpu.custom import launch_custom
 from lamina.devices.gpu.elementwise import loops
 from lamina.devices.gpu.products import contraction, convolution, quantized_matmul
@@ -44,8 +44,7 @@ LOWERINGS: dict[Primitive, Callable[[GpuProgram, Call], None]] = {
     p.attention_backward: flash.lower_attention_backward,
     p.dequantize: quantized_matmul.lower_dequantize,
     p.quantized_matmul: quantized_matmul.lower_quantized_matmul,
-    p.cache_write: kv_cache.lower_cache_write,
-    p.cached_attention: kv_cache.lower_cached_attention,
+    p.cache_write: paged.lower_cache_write,
 }
 
 

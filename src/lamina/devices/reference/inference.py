@@ -1,4 +1,4 @@
-"""Packed weights and cached attention, in NumPy."""
+"""Products with packed weights, in NumPy."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from lamina.core.block_formats import PANEL, BlockFormat
 from lamina.core.layout import Shape
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitive import Primitive
-from lamina.core.primitives.attention import PAGE
 from lamina.core.primitives.products import Sliding
 
 
@@ -85,45 +84,9 @@ def _int8_convolution(codes: Array, packed: Array, zero: Array, features: int, t
     return np.moveaxis(np.tensordot(np.moveaxis(windows, 1, -1), filters, len(taps) + 1), -1, 1)
 
 
-def _slots(cache: Array, positions: Array, depth: int) -> list[tuple[Any, ...]]:
-    """The indices of the keys and of the values at some positions, as (positions, heads, depth)."""
-    position, head, d = np.ix_(positions, np.arange(cache.shape[1]), np.arange(depth))
-    page, slot = np.divmod(position, PAGE)
-    of_key = (slot // PANEL * (cache.shape[3] // PAGE) + d) * PANEL + slot % PANEL
-    return [(page, head, 0, of_key), (page, head, 1, (d // PANEL * PAGE + slot) * PANEL + d % PANEL)]
-
-
-def _cache_write(cache: Array, key: Array, value: Array, start: Array) -> Array:
-    cache, positions = cache.copy(), start[0] + np.arange(len(key))
-    fits = (positions >= 0) & (positions < len(cache) * PAGE)
-    for slots, x in zip(_slots(cache, positions[fits], key.shape[2]), (key, value)):
-        cache[slots] = x[fits]
-    return cache
-
-
-def _cached_attention(
-    query: Array, cache: Array, start: Array, scale: Array, cap: Array, window: int, is_capped: bool
-) -> Array:
-    tokens, heads, depth = query.shape
-    if not 0 <= start[0] <= len(cache) * PAGE - tokens:
-        return np.full_like(query, np.nan)
-    positions = np.arange(start[0] + tokens)
-    key, value = (
-        cache[x].repeat(heads // cache.shape[1], 1).astype(np.float64) for x in _slots(cache, positions, depth)
-    )
-    scores, age = np.einsum("thd,khd->htk", query, key) * scale, positions[-tokens:, None] - positions
-    scores = np.where(
-        (age >= 0) & (age < (window or np.inf)), cap * np.tanh(scores / cap) if is_capped else scores, -np.inf
-    )
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return np.einsum("htk,khd->thd", weights / weights.sum(-1, keepdims=True), value)
-
-
 RULES: dict[Primitive, Callable[..., Any]] = {
     p.dequantize: _dequantize,
     p.quantized_matmul: _quantized_matmul,
     p.int8_linear: _int8_linear,
     p.int8_convolution: _int8_convolution,
-    p.cache_write: _cache_write,
-    p.cached_attention: _cached_attention,
 }

@@ -21,9 +21,10 @@ from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 from lamina.core.primitives.indexing import along, out_of_range
 from lamina.core.primitives.products import Labels, Sliding
 from lamina.core.primitives.views import Index
-from lamina.devices.reference import inference
+from lamina.devices.reference import attention, inference
+from lamina.devices.reference.threefry import threefry
 
-_RULES: dict[Primitive, Callable[..., Any]] = {**inference.RULES}
+_RULES: dict[Primitive, Callable[..., Any]] = {**attention.RULES, **inference.RULES, p.threefry: threefry}
 
 
 def evaluate(call: Call, arrays: list[Array]) -> Sequence[Array]:
@@ -140,22 +141,6 @@ def _pow(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return a**b
     return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b & 1), 0), a ** np.maximum(b, 0))
-
-
-@_rule
-def _threefry(key: Array, counter: Array) -> Array:
-    def words(x: Array) -> list[Array]:
-        return [x.astype(np.uint32), (x >> 32).astype(np.uint32)]
-
-    keys = words(key)
-    keys.append(keys[0] ^ keys[1] ^ np.uint32(0x1BD11BDA))
-    a, b = (word + keys[n] for n, word in enumerate(words(counter)))
-    for block in range(1, 6):
-        for rotation in (13, 15, 26, 6) if block % 2 else (17, 29, 16, 24):
-            a = a + b
-            b = ((b << rotation) | (b >> (32 - rotation))) ^ a
-        a, b = a + keys[block % 3], b + keys[(block + 1) % 3] + np.uint32(block)
-    return a.astype(np.int64) | (b.astype(np.int64) << 32)
 
 
 def _search(find: Callable[..., Array], x: Array, axes: tuple[int, ...]) -> Array:
@@ -307,46 +292,3 @@ def _convolution_to_filters(image: Array, result: Array, sliding: Sliding, taps:
         for tap in np.ndindex(*taps)
     ]
     return np.stack(terms, -1).reshape(result.shape[1], padded.shape[2], *taps)
-
-
-def _per_head(x: Array, query: Array) -> Array:
-    return np.repeat(_wide(x), query.shape[1] // x.shape[1], 1)
-
-
-def _scores(query: Array, key: Array, mask: Array, scale: Array, is_causal: bool) -> Array:
-    scores = _wide(query) @ _per_head(key, query).mT * scale
-    scores = np.where(mask, scores, -np.inf) if mask.dtype.kind == "b" else scores + mask
-    return np.where(np.tri(*scores.shape[2:], dtype=np.bool_), scores, -np.inf) if is_causal else scores
-
-
-def _dropout_factors(shape: Shape, dropout: Sequence[Array]) -> Any:
-    if not dropout:
-        return 1
-    probability, seed, offset = dropout
-    bits = _threefry(seed, offset + np.arange(math.prod(shape)).reshape(shape))
-    uniform = (bits & (2**24 - 1)).astype(np.float32) * 2**-24
-    return np.where(uniform < np.float32(probability), 0, 1 / (1 - probability))
-
-
-@_rule
-def _attention(
-    query: Array, key: Array, value: Array, mask: Array, scale: Array, *dropout: Array, is_causal: bool
-) -> list[Array]:
-    scores = _scores(query, key, mask, scale, is_causal)
-    log_denominator = np.logaddexp.reduce(scores, -1, initial=-np.inf)
-    log_denominator[log_denominator == -np.inf] = np.inf
-    weights = np.exp(scores - log_denominator[..., None]) * _dropout_factors(scores.shape, dropout)
-    return [weights @ _per_head(value, query), log_denominator]
-
-
-@_rule
-def _attention_backward(
-    cotangent: Array, result: Array, log_denominator: Array, *operands: Array, is_causal: bool
-) -> Any:
-    query, key, value, mask, scale, *dropout = operands
-    weights = np.exp(_scores(query, key, mask, scale, is_causal) - log_denominator[..., None])
-    cotangent, factors = _wide(cotangent), _dropout_factors(weights.shape, dropout)
-    of_weights = cotangent @ _per_head(value, query).mT * factors
-    of_scores = weights * (of_weights - (cotangent * result).sum(-1, keepdims=True)) * scale
-    per_head = of_scores.mT @ _wide(query), (weights * factors).mT @ cotangent
-    return [of_scores @ _per_head(key, query), *[_grouped(x, 1, key.shape[1]).sum(2) for x in per_head]]

@@ -38,12 +38,23 @@ def _clamp_to_scalable(x: Value) -> Value:
     return clamp(x, -limit, limit)
 
 
+def _exp_in_parts(x: Value, offset: int) -> tuple[Value, Value]:
+    """exp(r), and the integer of `split`."""
+    k, (n, r, exponent) = x.k, split(x, offset)
+    r = k.fma(n, -tables.LN_2[x.type][1], r)
+    return k.fma(k.fma(polynomial(r, tables.EXP), r, 1), r, 1), exponent
+
+
 def shifted_exp(x: Value, shift: int) -> Value:
     """exp(x) 2^shift, with no overflow on the way. A shift other than zero needs x to be positive."""
-    k = x.k
-    n, r, exponent = split(_clamp_to_scalable(x), 2 * format_of(x).bias + shift)
-    r = k.fma(n, -tables.LN_2[x.type][1], r)
-    return scale(k.fma(k.fma(polynomial(r, tables.EXP), r, 1), r, 1), exponent)
+    return scale(*_exp_in_parts(_clamp_to_scalable(x), 2 * format_of(x).bias + shift))
+
+
+def exp_of_negative(x: Value) -> Value:
+    """exp(x) for a softmax: x is at most 88, and a result far below the smallest normal number is zero."""
+    bias = format_of(x).bias
+    factor, exponent = _exp_in_parts(x.k.max(-bias * log(2), x), bias)
+    return factor * power_of_two(exponent, x)
 
 
 def exp_of_sum(head: Value, tail: Value) -> tuple[Value, Value]:

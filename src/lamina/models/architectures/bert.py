@@ -13,7 +13,7 @@ from lamina.core.tensor import Tensor
 from lamina.models.architectures.bert_config import BertConfig
 from lamina.models.encoders import sentence_pooling
 from lamina.models.encoders.encoder import Encoder
-from lamina.models.encoders.text_batches import Row, encoded_or_cut, in_batches, listed
+from lamina.models.encoders.text_batches import Packing, Row, encoded_or_cut, in_batches, listed
 from lamina.models.eval_mode import in_eval_mode
 from lamina.models.layers.encoder_block import EncoderBlock
 from lamina.models.layers.mlp import ACTIVATIONS
@@ -133,11 +133,16 @@ class Bert(Encoder):
             positions = is_real.cumsum(1) * is_real + self.config.pad_token_id
         else:
             positions = arange(ids.shape[1], device=ids.device)
+        segments = zeros_like(ids) if token_type_ids is None else token_type_ids
+        if (packing := Packing.of(attention_mask)) is not None:
+            return packing.padded(self._encode(*map(packing.packed, (ids, positions, segments)), packing))
+        return self._encode(
+            ids, positions, segments, None if attention_mask is None else (attention_mask != 0)[:, None, None]
+        )
+
+    def _encode(self, ids: Tensor, positions: Tensor, segments: Tensor, mask: Tensor | Packing | None) -> Tensor:
         x = self.tokens(ids) + self.positions(positions)
-        if self.segments is not None:
-            x = x + self.segments(zeros_like(ids) if token_type_ids is None else token_type_ids)
-        x = self.dropout(self.norm(x))
-        mask = None if attention_mask is None else (attention_mask != 0)[:, None, None]
+        x = self.dropout(self.norm(x if self.segments is None else x + self.segments(segments)))
         for block in self.blocks:
             x = block(x, mask)
         return x

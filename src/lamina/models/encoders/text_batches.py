@@ -1,10 +1,12 @@
-"""From texts to the padded batches that an encoder reads."""
+"""From texts to the batches that an encoder reads."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from lamina.core import dtypes
 from lamina.core.device import device as Device
@@ -71,16 +73,52 @@ def encoded_or_cut(caller: str, tokenizer: Tokenizer, inputs: Sequence[tuple[str
 
 
 def by_length(lengths: Sequence[int]) -> Iterator[list[int]]:
-    """The indices of `lengths` in batches, longest first. At most a quarter of any row is padding."""
+    """The indices of `lengths` in batches, longest first. Padding at most doubles the largest batch."""
     batch: list[int] = []
+    tokens = 0
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        longest = lengths[batch[0]] if batch else 0
-        if batch and ((len(batch) + 1) * longest > _TOKENS_PER_BATCH or 4 * lengths[index] < 3 * longest):
+        tokens += lengths[index]
+        if batch and (tokens > _TOKENS_PER_BATCH or (len(batch) + 1) * lengths[batch[0]] > 2 * _TOKENS_PER_BATCH):
             yield batch
-            batch = []
+            batch, tokens = [], lengths[index]
         batch.append(index)
     if batch:
         yield batch
+
+
+class Packing:
+    """The tokens of a padded batch, end to end in one row.
+
+    It travels with the batch's mask, so that a model's hooks and its `forward` see an ordinary padded batch.
+    """
+
+    def __init__(self, lengths: Sequence[int], device: Device) -> None:
+        counts = np.array(lengths)
+        stops, is_token = counts.cumsum(), np.arange(counts.max()) < counts[:, None]
+        # For each token: the places of its text's first and last token, and its own place in the batch.
+        self.first, self.last, *self._places = (
+            tensor(x, device=device)
+            for x in ((stops - counts).repeat(counts), stops.repeat(counts) - 1, *is_token.nonzero())
+        )
+        self._tokens = tensor(is_token.cumsum().reshape(is_token.shape) - 1, device=device)
+        self._is_token = is_token
+
+    def mask(self) -> Tensor:
+        mask = tensor(self._is_token, dtype=dtypes.int64, device=self.first.device)
+        vars(mask)["packing"] = self
+        return mask
+
+    @staticmethod
+    def of(mask: Tensor | None) -> Packing | None:
+        return getattr(mask, "packing", None)
+
+    def packed(self, x: Tensor) -> Tensor:
+        """From what broadcasts to (texts, longest), to (1, tokens)."""
+        return x.expand(self._tokens.shape)[*self._places][None]
+
+    def padded(self, x: Tensor) -> Tensor:
+        """From (1, tokens, width) to (texts, longest, width). Padding repeats its text's last token."""
+        return x[0][self._tokens]
 
 
 def in_batches(compute: Callable[..., Tensor], rows: Sequence[Row], pad_id: int, device: Device) -> Tensor:
@@ -93,6 +131,6 @@ def in_batches(compute: Callable[..., Tensor], rows: Sequence[Row], pad_id: int,
     results = []
     for batch in by_length([len(row.ids) for row in rows]):
         ids, segments = [rows[index].ids for index in batch], [rows[index].segments for index in batch]
-        results.append(compute(padded(ids, pad_id), padded([[1] * len(x) for x in ids], 0), padded(segments, 0)))
+        results.append(compute(padded(ids, pad_id), Packing(list(map(len, ids)), device).mask(), padded(segments, 0)))
         order += batch
     return cat(results)[tensor(order, device=device).argsort()]

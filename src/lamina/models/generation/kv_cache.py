@@ -8,15 +8,22 @@ from lamina.core import primitives as p
 from lamina.core.device import ACCELERATORS, resolve
 from lamina.core.device import device as Device
 from lamina.core.dispatch import state
-from lamina.core.primitives.attention import PAGE, page_size
+from lamina.core.primitives.attention import CACHE_DTYPES, PAGE, Operands, page_size
 from lamina.core.spec import intern
 from lamina.core.tensor import Tensor, allocate
 from lamina.ops.array.conversion import converted
+from lamina.ops.array.creation import tensor
 
 # How many positions there is room for at first, and how many times more when that is full. The host's memory takes no
 # room until it is written, and a GPU's is taken at once.
 _FIRST_CAPACITY, _GROWTH = 8192, 4
 _FIRST_GPU_CAPACITY, _GPU_GROWTH = 256, 2
+
+
+def checked_cache_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
+    if not any(dtype is each for each in CACHE_DTYPES):
+        raise ValueError(f"cache_dtype must be one of {', '.join(map(str, CACHE_DTYPES))}, not {dtype!r}")
+    return dtype
 
 
 class KVCache:
@@ -32,11 +39,15 @@ class KVCache:
         dtype: dtypes.dtype = dtypes.float32,
         device: Device | str | None = None,
     ) -> None:
-        self._dtype, self._device, self._page = dtype, resolve(device), (key_heads, 2, page_size(head_dim))
+        self._dtype, self._device, self._page = dtype, resolve(device), (key_heads, 2, page_size(head_dim, dtype))
         is_on_host = self._device.type not in ACCELERATORS
         first, self._growth = (_FIRST_CAPACITY, _GROWTH) if is_on_host else (_FIRST_GPU_CAPACITY, _GPU_GROWTH)
         self.context, self.length, self.capacity = context, 0, min(context, first)
         self._layers = [self._buffer(self.capacity) for _ in range(layers)]
+        self._table = self._page_table(self.capacity)
+
+    def _page_table(self, capacity: int) -> Tensor:
+        return tensor([range(-(-capacity // PAGE))], device=self._device)
 
     def _buffer(self, capacity: int) -> Tensor:
         return allocate(intern(self._dtype, self._device, (-(-capacity // PAGE), *self._page)))
@@ -52,7 +63,7 @@ class KVCache:
             new = self._buffer(capacity)
             new[:used] = old[:used]
             self._layers[number] = new
-        self.capacity = capacity
+        self._table, self.capacity = self._page_table(capacity), capacity
         return True
 
     def attend(
@@ -61,23 +72,22 @@ class KVCache:
         query: Tensor,
         key: Tensor,
         value: Tensor,
-        start: Tensor,
+        positions: Tensor,
         *,
         scale: float,
         window: int = 0,
         softcap: float = 0.0,
     ) -> Tensor:
-        """Store keys and values of shape (tokens, key heads, depth) from position `start[0]` on, and attend causally.
+        """Store keys and values of shape (tokens, key heads, depth) at these positions, and attend causally.
 
         A query sees its last `window` keys, its own among them, or all if that is 0. The result has no history.
         """
         if state.grad_enabled:
-            arguments = layer, query, key, value, start
+            arguments = layer, query, key, value, positions
             return in_grad_mode(False, lambda: self.attend(*arguments, scale=scale, window=window, softcap=softcap))
         buffer, wide = self._layers[layer], dtypes.float32
-        p.cache_write(buffer, converted(key, wide), converted(value, wide), start, out=buffer)
-        numbers = float(scale), float(softcap)
-        mixed = p.cached_attention(
-            converted(query, wide), buffer, start, *numbers, window=window, is_capped=bool(softcap)
-        )
-        return converted(mixed, query.dtype)
+        p.cache_write(buffer, converted(key, wide), converted(value, wide), positions, out=buffer)
+        heads = converted(query, wide).transpose(0, 1)[None]
+        it = Operands(heads, buffer, buffer, True, float(scale), positions, self._table)
+        it = it._replace(window=window or None, softcap=float(softcap) or None)
+        return converted(p.attention(*it.passed(), is_causal=False)[0][0].transpose(0, 1), query.dtype)

@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from lamina.core import dtypes
+from lamina.core.autocast import in_low_precision
+from lamina.core.primitives.attention import Operands
 from lamina.core.tensor import Tensor
 from lamina.models.generation.kv_cache import KVCache
-from lamina.nn import functional as F
+from lamina.ops.array.creation import ones_like, zeros_like
 from lamina.ops.array.ranges import arange
+from lamina.ops.nn.attention import attend
 from lamina.transforms.staging.fused import fused
 from lamina.utils.checkpoint import checkpoint
 
@@ -22,6 +24,23 @@ from lamina.utils.checkpoint import checkpoint
 def soft_capped(x: Tensor, cap: float) -> Tensor:
     """`x` where it is small, and never beyond ±`cap`."""
     return (x / cap).tanh() * cap
+
+
+@in_low_precision
+def attend_by_token(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    scale: float,
+    dropout: float,
+    *,
+    is_causal: bool,
+    **options: Any,
+) -> Tensor:
+    """Attention on (batch, tokens, heads, head_dim). The `options` are more of its `Operands`."""
+    it = Operands(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), mask, scale, **options)
+    return attend(it, is_causal=is_causal, dropout=dropout).transpose(1, 2)
 
 
 class Span(Protocol):
@@ -63,28 +82,14 @@ class Batch(Span):
 
     def __init__(self, ids: Tensor, mask: Tensor | None) -> None:
         self.length = ids.shape[1]
-        self._indices = arange(self.length, device=ids.device)
         self._is_token = None if mask is None else mask != 0
-        self.positions = self._indices if mask is None else ((mask != 0).cumsum(1) - 1).clamp(min=0)
-        self._masks: dict[int, Tensor] = {}
+        self._first: Tensor | None = None
+        self.positions = (
+            arange(self.length, device=ids.device) if mask is None else ((mask != 0).cumsum(1) - 1).clamp(min=0)
+        )
 
     def lengths(self) -> Tensor | None:
         return None if self._is_token is None else self._is_token.sum(1, keepdim=True)
-
-    def _visible(self, window: int) -> Tensor:
-        """Which keys each query sees, as something that broadcasts to (batch, heads, queries, keys)."""
-        if window not in self._masks:
-            distance = self._indices[:, None] - self._indices
-            self._masks[window] = (distance >= 0) & (distance < window) & self._unhidden(distance)
-        return self._masks[window]
-
-    def _unhidden(self, distance: Tensor) -> Tensor | bool:
-        """Which keys belong to each query's sequence, given how far they lie behind it."""
-        return self._is_token is None or self._is_token[:, None, None, :]
-
-    def _is_plain(self, window: int) -> bool:
-        """Whether each query sees all keys up to its own."""
-        return window == self.length and self._is_token is None
 
     def attend(
         self,
@@ -98,37 +103,24 @@ class Batch(Span):
         softcap: float = 0.0,
         dropout: float = 0.0,
     ) -> Tensor:
-        window = min(window or self.length, self.length)
-        query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-        if softcap:
-            return _capped_attention(query, key, value, self._visible(window), scale, softcap, dropout).transpose(1, 2)
-        is_causal = self._is_plain(window)
-        mask = None if is_causal else self._visible(window)
-        mixed = F.scaled_dot_product_attention(
-            query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=True
-        )
-        return mixed.transpose(1, 2)
+        mask = True if self._is_token is None else self._is_token[:, None, None, :]
+        options = {"first": self._first, "window": window or None, "softcap": float(softcap) or None}
+        return attend_by_token(query, key, value, mask, float(scale), dropout, is_causal=True, **options)
 
 
 class Packed(Batch):
     """Whole sequences end to end in one row, (1, tokens). Each starts where `positions` is 0, and sees only itself."""
 
+    _first: Tensor
+
     def __init__(self, positions: Tensor, context: int, needed: Tensor, last_layer: int, recomputes: bool) -> None:
         """Only the tokens at `needed` are wanted in the end. If it `recomputes`, backward runs each block again."""
         self.positions, self.length = positions, context
         self._needed, self._last_layer, self._recomputes = needed, last_layer, recomputes
-        self._indices = arange(len(positions), device=positions.device)
-        self._masks = {}
+        self._is_token, self._first = None, arange(len(positions), device=positions.device) - positions
 
     def lengths(self) -> Tensor:
-        starts = self._indices - self.positions
-        return (starts[:, None] == starts).sum(1)
-
-    def _is_plain(self, window: int) -> bool:
-        return False
-
-    def _unhidden(self, distance: Tensor) -> Tensor | bool:
-        return distance <= self.positions[:, None]
+        return zeros_like(self._first).index_add(0, self._first, ones_like(self._first))[self._first]
 
     def needed_after(self, layer: int, x: Tensor) -> Tensor:
         return x[:, self._needed] if layer == self._last_layer else x
@@ -139,18 +131,6 @@ class Packed(Batch):
         return checkpoint(block, x, self, *arguments, use_reentrant=False)
 
 
-def _capped_attention(
-    query: Tensor, key: Tensor, value: Tensor, visible: Tensor, scale: float, cap: float, dropout: float
-) -> Tensor:
-    """Attention with its scores in memory, since `scaled_dot_product_attention` cannot cap them."""
-    batch, heads, tokens, head_dim = query.shape
-    grouped = query.reshape(batch, key.shape[1], -1, head_dim)
-    scores = soft_capped((grouped @ key.mT).view(batch, heads, tokens, tokens).float() * scale, cap)
-    # Not minus infinity, which would make NaN of the padding that sees no key at all.
-    weights = F.dropout(scores.masked_fill(~visible, -1e30).softmax(-1), dropout).to(value.dtype)
-    return (weights.reshape(batch, key.shape[1], -1, tokens) @ value).view(batch, heads, tokens, head_dim)
-
-
 class Continuation(Span):
     """Tokens of one sequence, (tokens,), that follow the first `start` in a cache."""
 
@@ -158,7 +138,7 @@ class Continuation(Span):
         """After `last_layer` has attended, only the last token is wanted."""
         self.positions = start if len(ids) == 1 else start + arange(len(ids), device=ids.device)
         self.length = cache.context
-        self._start, self._cache, self._last_layer = start, cache, last_layer
+        self._cache, self._last_layer = cache, last_layer
 
     def attend(
         self,
@@ -172,11 +152,7 @@ class Continuation(Span):
         softcap: float = 0.0,
         dropout: float = 0.0,
     ) -> Tensor:
-        dtype = query.dtype
-        if dtype is not dtypes.float32:
-            query, key, value = query.float(), key.float(), value.float()
-        mixed = self._cache.attend(layer, query, key, value, self._start, scale=scale, window=window, softcap=softcap)
-        return mixed.to(dtype)
+        return self._cache.attend(layer, query, key, value, self.positions, scale=scale, window=window, softcap=softcap)
 
     def needed_after(self, layer: int, x: Tensor) -> Tensor:
         return x[-1:] if layer == self._last_layer else x

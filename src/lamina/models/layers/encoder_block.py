@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.encoders.encoder import EncoderConfig
+from lamina.models.encoders.text_batches import Packing
+from lamina.models.layers.attention_spans import attend_by_token
 from lamina.models.layers.mlp import ACTIVATIONS, check_activation
 from lamina.models.loading.config import ModelError, refuse_unless
-from lamina.nn import functional as F
 from lamina.ops.array.creation import DeviceLike
 
 
@@ -62,19 +63,21 @@ class EncoderBlock(nn.Module):
         self.perceptron_norm = nn.LayerNorm(width, config.layer_norm_eps, device=device)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
-    def attend(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        query, key, value = (  # each (batch, heads, positions, depth)
-            layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2) for layer in (self.query, self.key, self.value)
+    def attend(self, x: Tensor, mask: Tensor | Packing | None) -> Tensor:
+        query, key, value = (layer(x).unflatten(2, (self.heads, -1)) for layer in (self.query, self.key, self.value))
+        bounds = {"first": mask.first, "last": mask.last} if isinstance(mask, Packing) else {}
+        numbers = query.shape[3] ** -0.5, self.attention_dropout * self.training
+        mixed = attend_by_token(
+            query, key, value, mask if isinstance(mask, Tensor) else True, *numbers, is_causal=False, **bounds
         )
-        mixed = F.scaled_dot_product_attention(query, key, value, mask, self.attention_dropout * self.training)
-        output = self.output(mixed.transpose(1, 2).flatten(2))
+        output = self.output(mixed.flatten(2))
         return self.dropout(output) if self.drops_after_attention else output
 
     def mlp(self, x: Tensor) -> Tensor:
         return self.dropout(self.down(self.activation(self.up(x))))
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`mask` is (batch, 1, 1, positions), and False at padding."""
+    def forward(self, x: Tensor, mask: Tensor | Packing | None = None) -> Tensor:
+        """`mask` is (batch, 1, 1, positions), and False at padding; or it says which texts lie end to end in `x`."""
         if self.norm_first:
             x = x + self.attend(self.attention_norm(x), mask)
             return x + self.mlp(self.perceptron_norm(x))

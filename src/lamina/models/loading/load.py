@@ -10,6 +10,7 @@ from lamina import quant
 from lamina.core import dtypes
 from lamina.core.device import resolve as resolve_device
 from lamina.core.dtypes import dtype as DType
+from lamina.models.generation.kv_cache import checked_cache_dtype
 from lamina.models.loading import sources
 from lamina.models.loading.checkpoint import Checkpoint
 from lamina.models.loading.config import ModelError, option
@@ -59,18 +60,21 @@ def load(
     quantization: str | None = None,
     revision: str | None = None,
     context: int | None = None,
+    cache_dtype: DType | None = None,
     adapter: str | os.PathLike[str] | None = None,
 ) -> Any:
     """A published model, in evaluation mode, from a hub name such as "owner/model:Q4_K_M", a folder, or a GGUF file.
 
     A folder's weights become trainable float32, and a GGUF file's matrices stay packed in quantized layers. `dtype`
     asks for ordinary layers of that type from either. `quantization` is "stored", which packs 16-bit matrices as they
-    are, or a type such as "int8" or "Q8_0". `context` sets how many tokens a language model generates within.
-    `adapter` is a folder for `load_adapters`.
+    are, or a type such as "int8" or "Q8_0". `context` sets how many tokens a language model generates within, and
+    `cache_dtype` what its KV cache holds. `adapter` is a folder for `load_adapters`.
     """
     quantization = _checked_quantization(quantization, dtype)
     if context is not None and (type(context) is not int or context < 1):
         raise ValueError(f"load: context must be a positive number of tokens, not {context!r}")
+    if cache_dtype is not None:
+        checked_cache_dtype(cache_dtype)
     if adapter is not None:
         from lamina.models.lora import peft_files
 
@@ -79,14 +83,16 @@ def load(
     found = source if isinstance(source, sources.Source) else sources.resolve(source, revision=revision)
     checkpoint = Checkpoint(found, place, dtype, quantization)
     family = family_of(checkpoint)
-    if context is not None and not hasattr(family, "context"):
-        raise ValueError(f"load: context is for language models, and {found.name} is a {family.__name__}")
+    settings = {name: x for name, x in (("context", context), ("cache_dtype", cache_dtype)) if x is not None}
+    for name in settings:
+        if not hasattr(family, name):
+            raise ValueError(f"load: {name} is for language models, and {found.name} is a {family.__name__}")
     model = family.from_checkpoint(checkpoint)
     model.source = found
     if quantization == INT8:
         quant.quantize(model, INT8)  # its convolutions; the matrices were quantized one by one as they were read
-    if context is not None:
-        model.context = context
+    for name, setting in settings.items():
+        setattr(model, name, setting)
     if adapter is not None:
         peft_files.load_adapters(model, adapter)
     return model.eval()

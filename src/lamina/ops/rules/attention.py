@@ -8,4 +8,4 @@ from lamina.ops.rules.batching import (
     one_by_one,
 )
 
-batching(one_by_one, p.attention, p.attention_backward, p.cache_write, p.cached_attention)
+batching(one_by_one, p.attention, p.attention_backward, p.cache_write)

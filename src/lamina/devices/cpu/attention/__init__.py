@@ -1,1 +1,1 @@
-"""Attention on the CPU: flash attention with its backward, and attention over a KV cache."""
+"""Attention on the CPU: `flash` for blocks of queries, with its backward, and `rows` for a few or over a cache."""

@@ -9,87 +9,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from lamina.core import layout
+from lamina.core import dtypes
 from lamina.core.graphs.schedule import Call, Place
-from lamina.devices.common import elements
+from lamina.devices.common.attention import named, shift_for
 from lamina.devices.common.spaces import ceil_div
+from lamina.devices.gpu.attention import paged
+from lamina.devices.gpu.attention.operands import Given, Strided, given_of, strided
 from lamina.devices.gpu.products.contraction import multiply_and_add
 from lamina.devices.gpu.products.tiles import Panel, Sums, Tile, Tiler, in_turn
 from lamina.devices.gpu.runtime.arguments import divided
 from lamina.devices.gpu.runtime.program import GpuProgram
-from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.math import exp, log
-from lamina.kernel.threefry import threefry
 from lamina.kernel.values import Value
 
 _TILE = Tile(8, 8, 4, 4, 8)
 _SIDE = _TILE.height
 # A group holds this many tiles of its result. Other groups take what is deeper, and compute the scores again.
 _MOST_TILES = 4
-
-
-class _Heads(NamedTuple):
-    """A tensor of (batch, heads, positions, depth)."""
-
-    memory: Any
-    strides: Any
-
-    def offset(self, *index: Value) -> Value:
-        first, *others = (i * stride for i, stride in zip(index, self.strides))
-        return sum(others, first)
-
-    def at(self, *index: Value) -> Value:
-        return self.memory.load(self.offset(*index))
-
-    def positions(self, batch: Value, head: Value, first: Value, stop: Value) -> Panel:
-        """For a sum over the depth."""
-        start, (down, across) = self.offset(batch, head, first), self.strides[2:]
-        return Panel(self.memory.load, lambda i: start + i * down, lambda d: d * across, stop - first, True)
-
-    def features(self, batch: Value, head: Value, position: Value, first: Value, stop: Value) -> Panel:
-        """For a sum over the positions from `position` on."""
-        first = stop.k.min(first, stop - 1)
-        start, (down, across) = self.offset(batch, head, position, first), self.strides[2:]
-        return Panel(self.memory.load, lambda j: start + j * across, lambda d: d * down, stop - first, False)
-
-
-def _heads(place: Place) -> _Heads:
-    return _Heads(place, layout.broadcast_strides(place.spec.shape, place.spec.strides, 4))
-
-
-class _Given(NamedTuple):
-    query: _Heads
-    key: _Heads
-    value: _Heads
-    mask: _Heads
-    scale: Any
-    dropout: Any
-    is_causal: bool
-    heads: Any
-    sharing: Any
-    queries: Any
-    keys: Any
-    depth: Any
-    value_depth: Any
-
-    def score(self, product: Value, batch: Value, head: Value, query: Value, key: Value) -> Value:
-        """-inf for a key that is hidden, and past the last query or key."""
-        k = product.k
-        score, is_seen = product * self.scale.load().to(product.type), (query < self.queries) & (key < self.keys)
-        mask = self.mask.at(batch, head, k.min(query, self.queries - 1), k.min(key, self.keys - 1))
-        score, is_seen = (score, is_seen & mask) if mask.type is ir.boolean else (score + mask, is_seen)
-        return k.select(is_seen & (key <= query) if self.is_causal else is_seen, score, -math.inf)
-
-    def dropped(self, x: Value, batch: Value, head: Value, query: Value, key: Value) -> Value:
-        if not self.dropout:
-            return x
-        probability, seed, offset = (each.load() for each in self.dropout)
-        row = ((batch * self.heads + head) * self.queries + query).to(ir.i64)
-        drawn = elements.uniform(threefry(seed, offset + row * self.keys.to(ir.i64) + key.to(ir.i64)))
-        return x.k.select(drawn < probability.to(ir.f32), 0, x / (1 - probability).to(x.type))
 
 
 @dataclass(frozen=True)
@@ -103,7 +42,7 @@ class _Owned:
 class _Group:
     """A group's share of the output: `_SIDE` positions of one head, and some tiles of their depth."""
 
-    def __init__(self, k: Builder, owned: _Owned, output: _Heads, heads: Value, length: Value, depth: Value) -> None:
+    def __init__(self, k: Builder, owned: _Owned, output: Strided, heads: Value, length: Value, depth: Value) -> None:
         self.k, self.output, self.length, self.depth = k, output, length, depth
         group, thread = k.workgroup(_TILE.threads)
         group, chunk = divided(group, (depth + owned.tiles * _SIDE - 1) // (owned.tiles * _SIDE))
@@ -121,7 +60,7 @@ class _Group:
     def put(self, row: Value, j: int, weight: Value) -> None:
         self.weights[row * (_SIDE + 1) + self.tiler.column(j)] = weight
 
-    def add_weighted(self, x: _Heads, head: Value, first: Value, stop: Value) -> None:
+    def add_weighted(self, x: Strided, head: Value, first: Value, stop: Value) -> None:
         """Add the weights that were put, times the positions of `x` from `first` on."""
         self.k.barrier()
         weights = Panel(self.weights.__getitem__, lambda i: i * (_SIDE + 1), lambda d: d, _SIDE, True)
@@ -139,24 +78,38 @@ class _Group:
                     )
 
 
-def _attend(k: Builder, owned: _Owned, given: _Given, result: _Heads, log_denominator: _Heads) -> None:
+def _keys_of(given: Given, batch: Value, top: Value) -> tuple[Value, Value]:
+    """The keys from the first to the last that any of a tile's queries sees."""
+    k, it = top.k, given.it
+    if it.first is None and it.last is None and it.window is None:
+        return k.constant(0), given.bounds(batch, top + _SIDE - 1).stop
+    start, stop = k.var(given.keys), k.var(0)
+    for query in k.loop(top, top + _SIDE):
+        bounds = given.bounds(batch, query)
+        start.set(k.min(start, bounds.start))
+        stop.set(k.max(stop, bounds.stop))
+    return start.get(), stop.get()
+
+
+def _attend(k: Builder, owned: _Owned, given: Given, result: Strided, log_denominator: Strided) -> None:
     group = _Group(k, owned, result, given.heads, given.queries, given.value_depth)
     tiler, batch, head, top, type = group.tiler, group.batch, group.head, group.first, result.memory.type
     key_head, edge = head // given.sharing, k.shared(type, _SIDE * _TILE.across)
     # For each row: the largest score so far, and this thread's share of the denominator.
-    state = [[k.var(k.constant(start, type)) for start in (-math.inf, 0)] for _ in range(_TILE.rows)]
+    peak, sink_weight = given.start_of_softmax(head, type)
+    state = [[k.var(peak), k.var(k.select(tiler.x == 0, sink_weight, 0))] for _ in range(_TILE.rows)]
 
     def across(row: Value) -> list[Value]:
         return [edge[row * _TILE.across + x] for x in range(_TILE.across)]
 
-    stop = k.min(given.keys, top + _SIDE) if given.is_causal else given.keys
-    for left in k.loop(0, stop, _SIDE):
-        queries = given.query.positions(batch, head, top, given.queries)
-        scores = group.product(queries, given.key.positions(batch, key_head, left, stop), given.depth)
+    start, stop = _keys_of(given, batch, top)
+    for left in k.loop(start, stop, _SIDE):
+        queries = given.it.query.positions(batch, head, top, given.queries)
+        scores = group.product(queries, given.it.key.positions(batch, key_head, left, stop), given.depth)
         for row, (totals,) in tiler.rows_of(scores):
             largest = k.constant(-math.inf, type)
             for j, total in enumerate(totals):
-                total.set(given.score(total, batch, head, top + row, left + tiler.column(j)))
+                total.set(given.score(total, batch, head, top + row, left + tiler.column(j))[0])
                 largest = k.max(total, largest)
             edge[row * _TILE.across + tiler.x] = largest
         k.barrier()
@@ -164,7 +117,7 @@ def _attend(k: Builder, owned: _Owned, given: _Given, result: _Heads, log_denomi
             largest = old.get()
             for each in across(row):
                 largest = k.max(each, largest)
-            shift = k.select(largest == -math.inf, 0, largest)
+            shift = shift_for(largest)
             shrink = exp(old - shift)
             old.set(largest)
             for total in (denominator, *[total for each in sums for total in each]):
@@ -173,7 +126,7 @@ def _attend(k: Builder, owned: _Owned, given: _Given, result: _Heads, log_denomi
                 weight = exp(total - shift)
                 denominator += weight
                 group.put(row, j, given.dropped(weight, batch, head, top + row, left + tiler.column(j)))
-        group.add_weighted(given.value, key_head, left, stop)
+        group.add_weighted(given.it.value, key_head, left, stop)
 
     for row, ((_, denominator),) in tiler.rows_of(state):
         edge[row * _TILE.across + tiler.x] = denominator
@@ -190,11 +143,11 @@ def _attend(k: Builder, owned: _Owned, given: _Given, result: _Heads, log_denomi
 def _attend_backward(
     k: Builder,
     owned: _Owned,
-    given: _Given,
-    output: _Heads,
-    cotangent: _Heads,
-    log_denominator: _Heads,
-    alignment: _Heads,
+    given: Given,
+    output: Strided,
+    cotangent: Strided,
+    log_denominator: Strided,
+    alignment: Strided,
 ) -> None:
     """`alignment` is each query's sum of its result times the cotangent."""
     owns_queries, depth = owned.name == "query", given.value_depth if owned.name == "value" else given.depth
@@ -206,15 +159,17 @@ def _attend_backward(
     def tiles() -> Iterator[tuple[Value, Value, Value]]:
         """A query head, a first query and a first key."""
         if owns_queries:
-            for left in k.loop(0, k.min(given.keys, mine + _SIDE) if given.is_causal else given.keys, _SIDE):
+            for left in k.loop(*_keys_of(given, batch, mine), _SIDE):
                 yield group.head, mine, left
             return
-        for head in k.loop(key_head * given.sharing, (key_head + 1) * given.sharing):
-            for top in k.loop(mine if given.is_causal else 0, given.queries, _SIDE):
-                yield head, top, mine
+        for top in k.loop(0, given.queries, _SIDE):
+            start, stop = _keys_of(given, batch, top)
+            is_seen = (start < mine + _SIDE) & (stop > mine)
+            for member in k.loop(k.select(is_seen, given.sharing, 0)):
+                yield key_head * given.sharing + member, top, mine
 
     for head, top, left in tiles():
-        factors = [(given.query, given.key, given.depth), (cotangent, given.value, given.value_depth)]
+        factors = [(given.it.query, given.it.key, given.depth), (cotangent, given.it.value, given.value_depth)]
         products = []
         for of_queries, of_keys, terms in factors[: 1 if owned.name == "value" else 2]:
             a = of_queries.positions(batch, head, top, given.queries)
@@ -224,51 +179,48 @@ def _attend_backward(
             for j, (product, *of_weight) in enumerate(zip(*rows)):
                 down, across = (row, tiler.column(j)) if owns_queries else (tiler.column(j), row)
                 at, query = (batch, head, top + down, left + across), k.min(top + down, given.queries - 1)
-                weight = exp(given.score(product, *at) - log_denominator.at(batch, head, query))
+                score, slope = given.score(product, *at)
+                weight = exp(score - log_denominator.at(batch, head, query))
                 if of_weight:
-                    slope = given.dropped(of_weight[0], *at) - alignment.at(batch, head, query)
-                    group.put(row, j, weight * slope * given.scale.load().to(weight.type))
+                    of_score = given.dropped(of_weight[0], *at) - alignment.at(batch, head, query)
+                    group.put(row, j, weight * of_score * slope)
                 else:
                     group.put(row, j, given.dropped(weight, *at))
         if owns_queries:
-            group.add_weighted(given.key, key_head, left, given.keys)
+            group.add_weighted(given.it.key, key_head, left, given.keys)
         else:
-            group.add_weighted(given.query if owned.name == "key" else cotangent, head, top, given.queries)
+            group.add_weighted(given.it.query if owned.name == "key" else cotangent, head, top, given.queries)
     for row, sums in tiler.rows_of(*group.sums):
         group.store(row, sums)
 
 
-def _given(call: Call, operands: list[Place]) -> _Given:
-    query, key, value, mask, scale, *dropout = operands
-    (_, heads, queries, depth), (_, key_heads, keys, value_depth) = query.spec.shape, value.spec.shape
-    sizes = heads, heads // key_heads, queries, keys, depth, value_depth
-    tensors = _heads(query), _heads(key), _heads(value), _heads(mask)
-    return _Given(*tensors, scale, dropout, bool(call.params["is_causal"]), *sizes)
-
-
-def _launch(program: GpuProgram, build: Any, name: Any, given: _Given, output: Place, *others: Any) -> None:
+def _launch(program: GpuProgram, build: Any, name: Any, given: Given, output: Place, *others: Any) -> None:
     batch, heads, length, depth = output.spec.shape
-    tiles = min(1 << (ceil_div(depth, _SIDE) - 1).bit_length(), _MOST_TILES * 4 // output.spec.dtype.itemsize)
+    tiles = min(
+        1 << (ceil_div(depth, _SIDE) - 1).bit_length(), _MOST_TILES * 4 // dtypes.widened(output.spec.dtype).itemsize
+    )
     groups = batch * heads * ceil_div(length, _SIDE) * ceil_div(depth, tiles * _SIDE)
     visited = given.sharing * given.queries if name in ("key", "value") else given.keys
     iterations = ceil_div(visited, _SIDE) * (given.depth + given.value_depth + (tiles + 1) * _SIDE) * 5 // 4
-    program.launch(build, groups, _Owned(name, tiles), given, _heads(output), *others, iterations=iterations)
-
-
-def _per_query(place: Place) -> _Heads:
-    return _Heads(place, place.spec.strides[:3])
+    program.launch(build, groups, _Owned(name, tiles), given, strided(output), *others, iterations=iterations)
 
 
 def lower_attention(program: GpuProgram, call: Call) -> None:
-    result, log_denominator = call.outputs
-    _launch(program, _attend, "result", _given(call, call.inputs), result, _per_query(log_denominator))
+    given, (result, log_denominator) = given_of(named(call.inputs), call.params["is_causal"]), call.outputs
+    if given.it.pages is not None:
+        return paged.launch(program, given, result, log_denominator)
+    _launch(program, _attend, "result", given, result, strided(log_denominator))
 
 
 def lower_attention_backward(program: GpuProgram, call: Call) -> None:
     cotangent, result, log_denominator, *operands = call.inputs
-    dtype, shape = result.spec.dtype, result.spec.shape
-    alignment = program.temporary(dtype, (*shape[:3], 1))
-    program.run_region(multiply_and_add(dtype), [cotangent, result], [alignment], shape, (3,))
-    others = _heads(cotangent), _per_query(log_denominator), _per_query(alignment)
+    given, shape, wide = (
+        given_of(named(operands), call.params["is_causal"]),
+        result.spec.shape,
+        log_denominator.spec.dtype,
+    )
+    alignment = program.temporary(wide, (*shape[:3], 1))
+    program.run_region(multiply_and_add(result.spec.dtype, wide), [cotangent, result], [alignment], shape, (3,))
+    others = cotangent, log_denominator, alignment.restrided(shape[:3], alignment.spec.strides[:3])
     for name, output in zip(("query", "key", "value"), call.outputs):
-        _launch(program, _attend_backward, name, _given(call, operands), output, *others)
+        _launch(program, _attend_backward, name, given, output, *map(strided, others))
