@@ -234,7 +234,7 @@ def attention(rng, dtype, mask, is_causal, drops, options=()):
 def _attention_mask(rng, dtype, kind, query, keys):
     shape = broadcastable(rng, (*query.shape[:3], keys))
     visible = np.asarray(rng.random(shape) < pick(rng, [0.02, 0.7]))
-    bias = np.where(visible, values(rng, shape, dtype), -np.inf).astype(dtype.numpy)
+    bias = np.where(visible, values(rng, shape, dtype), -np.inf).astype(query.dtype)
     return {None: True, "bool": visible, "float": bias}[kind]
 
 
@@ -245,6 +245,7 @@ def _attention_options(rng, dtype, query, keys, names):
         "last": np.asarray(rng.integers(-2, keys + 2, broadcastable(rng, (batch, queries)))),
         "window": pick(rng, [1, 5, 140]),
         "softcap": 0.7,
+        "fill": -0.5,
         "sinks": values(rng, (heads,), dtype),
     }
     return {name: options[name] for name in names}

@@ -44,4 +44,4 @@ def sample(device):
     """A zero point, a table, factors with offsets, and floats."""
     row = QuantizedMatrix.from_blocks(random_blocks("Q8_0", 1, 32), "Q8_0", device).dequantize()
     results = [result for type in ("Q4_0", "IQ4_NL", "Q5_K", "BF16") for result in products(type, device)]
-    return [row, *results, *attention(device, heads=(12, 2))]
+    return [row, *results, *attention(device, heads=(12, 2), context=600)]

@@ -169,7 +169,7 @@ def test_attention(rng, dtype, mask, is_causal, drops, options):
 
 @pytest.mark.parametrize(
     ("dtype", "mask", "options"),
-    [(lamina.float32, "bool", ("last", "window", "softcap", "sinks")), (lamina.bfloat16, None, ())],
+    [(lamina.float32, "bool", ("last", "window", "softcap", "sinks", "fill")), (lamina.bfloat16, None, ())],
     ids=str,
 )
 def test_attention_of_a_few_queries(rng, dtype, mask, options):

@@ -66,6 +66,7 @@ def tour():
     assert_close(lamina.tensor(bias[:40]) @ lamina.tensor(b), bias[:40] @ b)
     for _ in range(4):
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
+    cases.few_queries(rng, lamina.float32, None)
     for sample in (packed_cases.sample, _small_matrices):
         for ours, expected in zip(sample("cpu"), sample("reference")):
             assert_close(ours, expected)

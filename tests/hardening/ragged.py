@@ -37,7 +37,11 @@ def quantized_product(rng):
 
 def cached_attention(rng):
     depth, first = 2 * pick(rng, RAGGED), pick(rng, RAGGED)
-    agree(lambda device: packed_cases.attention(device, heads=(12, 2), depth=depth, pieces=(first, 1, 198 - first, 1)))
+    agree(
+        lambda device: packed_cases.attention(
+            device, heads=(12, 2), depth=depth, context=600, pieces=(first, 1, 198 - first, 1)
+        )
+    )
 
 
 def small_matrices(rng):
@@ -77,7 +81,9 @@ def one_of_each(rng, number):
     cases.extremes(rng, dtype)
     cases.contraction(rng, dtype, large)
     cases.convolution(rng, lamina.float32, 1 + number % 2)
-    cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
+    cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True, options=("first", "last", "sinks"))
+    cases.few_queries(rng, lamina.float32, "bool")
+    cases.paged_attention(rng, lamina.int8, "float", ("window",))
     for case in (cases.winograd_transform, quantized_product, cached_attention, small_matrices, compiled_layers):
         case(rng)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 PASSES = (
     "functionalize",
     "simplify",
+    "recognize_attention",
     "join_gradients",
     "join_siblings",
     "fuse_slices",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from lamina.compiler.passes import layouts
+from lamina.compiler.passes.attention import recognize_attention
 from lamina.compiler.passes.batch_norm import fold_batch_norm
 from lamina.compiler.passes.convolutions import choose_convolutions
 from lamina.compiler.passes.fusion import fuse
@@ -46,6 +47,7 @@ def optimize(graph: Graph, context: Context, written: list[int], log: Log | None
 
     passes: dict[str, Callable[[Graph, Context], Graph]] = {
         "simplify": simplify,
+        "recognize_attention": recognize_attention,
         "join_gradients": join_gradients,
         "join_siblings": join_siblings,
         "fuse_slices": fuse_slices,

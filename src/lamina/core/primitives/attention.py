@@ -45,6 +45,8 @@ class Operands(NamedTuple):
     softcap: Any = None
     # For each head, a score that takes its share of the softmax and has no value.
     sinks: Any = None
+    # A number: the score of a key that a boolean mask hides, if that is not minus infinity. There is no backward then.
+    fill: Any = None
     # Dropout: a weight is dropped where `random.uniform` at `offset` plus its row-major position is below this.
     probability: Any = None
     seed: Any = None

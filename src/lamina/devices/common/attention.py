@@ -18,7 +18,7 @@ from lamina.kernel.threefry import threefry
 from lamina.kernel.values import Value
 
 # The operands that are numbers.
-NUMBERS = dict.fromkeys(["scale", "softcap", "probability"], ir.f64) | dict.fromkeys(
+NUMBERS = dict.fromkeys(["scale", "softcap", "fill", "probability"], ir.f64) | dict.fromkeys(
     ["window", "seed", "offset"], ir.i64
 )
 

@@ -70,7 +70,8 @@ class _Attention:
         scores = self.query @ self.key.mT * it.scale
         self.slopes = it.scale * (1 if it.softcap is None else 1 - np.tanh(scores / it.softcap) ** 2)
         scores = scores if it.softcap is None else np.tanh(scores / it.softcap) * it.softcap
-        scores = np.where(it.mask, scores, -np.inf) if it.mask.dtype == np.bool_ else scores + it.mask.astype(float)
+        fill = -np.inf if it.fill is None else it.fill
+        scores = np.where(it.mask, scores, fill) if it.mask.dtype == np.bool_ else scores + it.mask.astype(float)
         self.scores = np.where(self.is_within, scores, -np.inf)
 
     def dropout_factors(self, shape: Shape) -> Any:

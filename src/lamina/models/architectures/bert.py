@@ -135,7 +135,8 @@ class Bert(Encoder):
             positions = arange(ids.shape[1], device=ids.device)
         segments = zeros_like(ids) if token_type_ids is None else token_type_ids
         if (packing := Packing.of(attention_mask)) is not None:
-            return packing.padded(self._encode(*map(packing.packed, (ids, positions, segments)), packing))
+            ids, positions, segments = map(packing.packed, (ids, positions, segments))
+            return packing.padded(self._encode(ids, positions, segments, packing))
         return self._encode(
             ids, positions, segments, None if attention_mask is None else (attention_mask != 0)[:, None, None]
         )

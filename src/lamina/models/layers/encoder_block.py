@@ -66,9 +66,9 @@ class EncoderBlock(nn.Module):
     def attend(self, x: Tensor, mask: Tensor | Packing | None) -> Tensor:
         query, key, value = (layer(x).unflatten(2, (self.heads, -1)) for layer in (self.query, self.key, self.value))
         bounds = {"first": mask.first, "last": mask.last} if isinstance(mask, Packing) else {}
-        numbers = query.shape[3] ** -0.5, self.attention_dropout * self.training
+        scale, dropout = query.shape[3] ** -0.5, self.attention_dropout * self.training
         mixed = attend_by_token(
-            query, key, value, mask if isinstance(mask, Tensor) else True, *numbers, is_causal=False, **bounds
+            query, key, value, mask if isinstance(mask, Tensor) else True, scale, dropout, is_causal=False, **bounds
         )
         output = self.output(mixed.flatten(2))
         return self.dropout(output) if self.drops_after_attention else output

@@ -125,7 +125,7 @@ class _Attention(Given):
             end.set(k.max(end, bounds.stop))
         start.set(k.min(start, end - 1))
         if (mask := self.it.mask) is not None and mask.data.type is ir.boolean:
-            with k.when(mask.strides[3] == 1):
+            with k.when((mask.strides[3] == 1) & (self.fill == -math.inf)):
                 rows = k.select(mask.strides[2] == 0, 1, queries)
                 self._trim(mask.at(batch, head, first_query, 0), rows, start, end)
         for first in k.loop(start.get(), end.get(), _KEYS):

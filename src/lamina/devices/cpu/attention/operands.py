@@ -64,6 +64,7 @@ class Given:
             return task.operand().bits_as(attention.NUMBERS[name]) if name in attention.NUMBERS else Strided(task, type)
 
         self.it = Operands(*[type and read(name, type) for name, type in variant.types._asdict().items()])
+        self.fill = self.k.constant(-math.inf, self.type) if self.it.fill is None else self.it.fill.to(self.type)
 
     def vector(self, value: float) -> Value:
         return self.k.constant(value, self.type, self.lanes)
@@ -83,5 +84,5 @@ class Given:
         if (mask := self.it.mask) is not None:
             count = (self.queries if along == 2 else self.keys) - index[along]
             bias = mask.at(*index).load(self.lanes, count, mask.strides[along])
-            score = self.k.select(bias, score, -math.inf) if bias.type is ir.boolean else score + bias.to(self.type)
+            score = self.k.select(bias, score, self.fill) if bias.type is ir.boolean else score + bias.to(self.type)
         return score, slope

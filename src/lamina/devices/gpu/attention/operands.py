@@ -71,7 +71,8 @@ class Given(NamedTuple):
         score, slope = attention.capped(product, scale, softcap)
         mask = it.mask.at(batch, head, k.min(query, self.queries - 1), k.min(key, self.keys - 1))
         is_seen = (query < self.queries) & (key >= start) & (key < stop)
-        score, is_seen = (score, is_seen & mask) if mask.type is ir.boolean else (score + mask, is_seen)
+        fill = -math.inf if it.fill is None else it.fill.load().to(score.type)
+        score = k.select(mask, score, fill) if mask.type is ir.boolean else score + mask
         return k.select(is_seen, score, -math.inf), k.select(is_seen, slope, 0)
 
     def dropped(self, x: Value, batch: Value, head: Value, query: Value, key: Value) -> Value:
