@@ -19,9 +19,13 @@ SETTLING_SECONDS = 0.03
 class Side(NamedTuple):
     library: str
     compiles: bool = False
+    # What runs the model that PyTorch exports, in its place.
+    runtime: str | None = None
+    quantization: str | None = None
 
     def __str__(self):
-        return {"torch": "PyTorch", "lamina": "Lamina"}[self.library] + " compiled" * self.compiles
+        name = self.runtime or {"torch": "PyTorch", "lamina": "Lamina"}[self.library]
+        return f"{name} {self.quantization}" if self.quantization else name + " compiled" * self.compiles
 
     @property
     def module(self):
