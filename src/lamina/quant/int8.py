@@ -27,7 +27,6 @@ _LARGEST_SUM = (1 << 31) // 256
 _SLAB_WEIGHTS = 1 << 17
 # A channel that calibration found quieter than this share of the loudest may only have been idle.
 _QUIETEST = 1 / 16
-_CALIBRATED = ("input_scales", "input_range")
 
 
 class Ranges(NamedTuple):
@@ -143,8 +142,14 @@ class Int8Matrix(QuantizedMatrix):
         return super()._apply(lambda x: fn(x) if not x.is_floating_point() else x.to(fn(x).device), recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        """It becomes calibrated, or not, as the stored one was."""
-        for name, size in zip(_CALIBRATED, (self.shape[1], 2)) if prefix + "packed" in state_dict else ():
-            is_stored = prefix + name in state_dict
-            setattr(self, name, empty(size, dtype=self.scales.dtype, device=self.scales.device) if is_stored else None)
+        """It becomes calibrated, or not, as the stored one was, unless that has other sizes and will be refused."""
+        shapes = {"packed": self.packed.shape, "scales": self.scales.shape}
+        stored = {name: getattr(state_dict.get(prefix + name), "shape", None) for name in Int8Weights._fields}
+        calibrated = {"input_scales": self.shape[1:], "input_range": (2,)}
+        if all(stored[name] in (None, shape) for name, shape in calibrated.items()) and shapes.items() < stored.items():
+            for name, shape in calibrated.items():
+                if stored[name] is None:
+                    setattr(self, name, None)
+                elif getattr(self, name) is None:
+                    setattr(self, name, empty(shape, dtype=self.scales.dtype, device=self.scales.device))
         super()._load_from_state_dict(state_dict, prefix, *others)
