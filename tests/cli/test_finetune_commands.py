@@ -48,6 +48,13 @@ def test_what_is_taught_is_said_with_the_adapter_and_after_merging():
     assert "is the base model" in invoke("merge model facts-adapter model --force").stderr
 
 
+def test_adapters_are_trained_on_int8():
+    result = invoke("finetune model facts.jsonl --quantization int8 --epochs 1 --lr 0.03")
+    after, before = map(float, re.search(r"held-out loss (\S+), from (\S+) before", result.stdout).groups())
+    assert after < before
+    assert result.stderr.endswith("--quantization int8\n")
+
+
 def test_a_table_is_learned_without_its_empty_answers(tmp_path):
     (tmp_path / "rows.csv").write_text("instruction;response\na;Zo\nb;\nc; \n")
     result = invoke("finetune model rows.csv --epochs 1")

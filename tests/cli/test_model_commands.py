@@ -112,6 +112,14 @@ def test_quantize_inspect_and_generate_from_the_file(folder, tmp_path):
     assert invoke("generate", path, "-p", "=").stdout == "Oké!\n"
 
 
+def test_commands_load_in_int8(folder):
+    assert invoke("generate", folder, "-p", "=", "--quantization", "int8").stdout == "Oké!\n"
+    assert invoke("chat", folder, "--quantization", "INT8", input="a").stdout == "Oké!\n"
+    expected = perplexity(lamina.models.load(folder, quantization="int8"), "Oké=" * 3, context=12)
+    result = invoke("perplexity", folder, "--context", 12, "--quantization", "int8", input="Oké=" * 3)
+    assert f"{expected.value:.4f}" in result.stdout
+
+
 def test_perplexity(folder):
     text = "=Oké!" * 5
     expected = perplexity(lamina.models.load(folder), text, context=12)
@@ -182,6 +190,8 @@ def test_a_text_or_a_file_is_not_dropped_for_a_later_one(arguments):
         ("embed MODEL x", None, "cannot embed text; try `lamina generate`"),
         ("classify MODEL", "\n", "standard input is empty"),
         ("quantize MODEL out.gguf --type Q9", None, "Q9"),
+        ("quantize MODEL out.gguf --type int8", None, "int8"),
+        ("generate MODEL -p x --quantization int4", None, "stored, int8"),
         ("quantize MODEL .", None, "is a folder"),
         ("perplexity MODEL --context 16", "short", "5 tokens"),
         ("inspect ./missing", None, "missing"),

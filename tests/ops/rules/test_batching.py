@@ -30,6 +30,15 @@ def assigned(base, key, values):
     return base
 
 
+def int8_linear(x, packed):
+    return p.int8_linear(index(x, 256).byte(), index(packed, 64).char(), features=5)
+
+
+def int8_convolution(x, packed, zero):
+    operands = index(x, 256).byte(), index(packed, 64).char(), index(zero, 256).byte()
+    return p.int8_convolution(*operands, features=5, taps=(2,), sliding=SLIDING._replace(groups=1))
+
+
 SLIDING = Sliding((2,), ((1, 0),), (1,), 2)
 CASES = {
     "where": (lambda a, b, c: lamina.where(a > 0, b, c), (3,), (2, 1), ()),
@@ -52,6 +61,8 @@ CASES = {
     "convolution": (partial(p.convolution, sliding=SLIDING), (2, 4, 7), (6, 2, 3)),
     "to image": (partial(p.convolution_to_image, sliding=SLIDING, size=(7,)), (2, 6, 3), (6, 2, 3)),
     "to filters": (partial(p.convolution_to_filters, sliding=SLIDING, taps=(3,)), (2, 4, 7), (2, 6, 3)),
+    "int8 linear": (int8_linear, (2, 7), (1, 2, 16, 4)),
+    "int8 convolution": (int8_convolution, (2, 3, 7), (1, 2, 16, 4), (2, 1, 1)),
     "attention": (partial(F.scaled_dot_product_attention, is_causal=True), (2, 3, 4), (2, 5, 4), (2, 5, 2)),
     "attention's kernel": (lambda q, k: p.attention(q, k, k, True, 0.5, is_causal=False), (1, 2, 3, 4), (1, 1, 5, 4)),
     "einsum": (partial(lamina.einsum, "ij,jk,kk->i"), (2, 3), (3, 2), (2, 2)),

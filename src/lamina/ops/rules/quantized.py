@@ -40,4 +40,4 @@ def _batch(op: Primitive, operands: list[Tensor], is_batched: Marks, **params: A
 
 
 batching(_batch, p.quantized_matmul)
-batching(one_by_one, p.dequantize)
+batching(one_by_one, p.dequantize, p.int8_linear, p.int8_convolution)
