@@ -86,7 +86,7 @@ def _for_bfloat16() -> MicroKernel | None:
         micro = AMX if system.request_amx() else None
     else:
         micro = BFLOAT16_DOT if target.has("avx512bf16", "bf16") else None
-    if micro and target.runs("avx512bf16") and not trial.agrees(micro, FLOATS[f32]):
+    if micro and target.runs("avx512bf16", "amx-bf16") and not trial.agrees(micro, FLOATS[f32]):
         warnings.warn(f"Lamina's {micro} kernel gave a wrong product on this processor; using float32's", stacklevel=1)
         return None
     return micro
