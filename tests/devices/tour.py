@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from devices import cases, packed_cases
+from devices import cases, narrow_cases, packed_cases
 from devices.comparing import compare, values
 from support import assert_close
 
@@ -64,6 +64,7 @@ def tour():
     assert_close(lamina.tensor(a).T.contiguous(), a.T)
     assert_close(lamina.tensor(a) @ lamina.tensor(a[0]), a @ a[0])
     assert_close(lamina.tensor(bias[:40]) @ lamina.tensor(b), bias[:40] @ b)
+    narrow_cases.sample(rng)
     for _ in range(4):
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
     cases.few_queries(rng, lamina.float32, None)

@@ -1,10 +1,12 @@
 """As a script: every kind of kernel, on ragged sizes and against guard pages, on this process's target."""
 
+import ctypes
 import faulthandler
 
 import numpy as np
-from devices import cases, packed_cases
+from devices import cases, narrow_cases, packed_cases
 from devices.comparing import RAGGED, pick
+from devices.simulated_bfloat16 import PAIR_KERNELS, multiplying_with
 from devices.tour import defined_kernels, tour
 from hardening import fences
 from hardening.effort import EFFORT
@@ -14,6 +16,8 @@ import lamina
 from lamina import linalg, nn
 from lamina.core import primitives as p
 from lamina.core.block_formats import FORMATS
+from lamina.devices.cpu.products import trial
+from lamina.devices.cpu.products.packing import TABLE_SLACK
 from lamina.kernel.target import host_target
 from lamina.quant import QuantizedMatrix
 
@@ -69,6 +73,37 @@ def compiled_layers(rng):
     agree(run, 1e-4)
 
 
+def trial_product(micro):
+    """No program launches it, so it gets its fences here."""
+    kernel, side = trial._product(micro), trial._SIDE
+    for at_end in (False, True):
+        sizes = [4 * side**2] * 3 + [32 * (trial._ROOM + TABLE_SLACK) ** 2]
+        memory, offsets = fences.fenced(sizes, at_end)
+        a, b, c = (np.ndarray((side, side), np.float32, memory, offset) for offset in offsets[:3])
+        a[:], b[:] = np.random.default_rng(0).integers(-9, 10, (2, side, side))
+        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(kernel.address)(*[memory.ctypes.data + x for x in offsets])
+        np.testing.assert_array_equal(c, 2 * a.astype(int) @ b.astype(int))
+    fences.launched.add(kernel._build.__name__)
+
+
+def narrow_products(rng, number):
+    """Of narrow numbers, and of narrow groups."""
+    rank, large = 1 + number % 3, number % 4 == 1
+    for dtype in (lamina.float32, pick(rng, [lamina.bfloat16, lamina.float16, lamina.float64])):
+        cases.convolution(rng, dtype, rank, large and rank < 3, narrow=True)
+    narrow_cases.separable(rng)
+    narrow_cases.int8_linear(rng, large)
+    narrow_cases.int8_convolution(rng, rank)
+    narrow_cases.compiled_int8(rng)
+    for micro in PAIR_KERNELS:
+        with multiplying_with(micro):
+            cases.contraction(rng, lamina.bfloat16, large)
+            cases.convolution(rng, lamina.bfloat16, rank)
+            narrow_cases.bfloat16_linear(rng)
+            narrow_cases.medium_product(rng)
+            narrow_cases.compiled_bfloat16(rng)
+
+
 def one_of_each(rng, number):
     dtype = pick(rng, [lamina.float32, lamina.float64, lamina.bfloat16]) if EFFORT > 1 else lamina.float32
     large = number % 8 == 7
@@ -94,5 +129,8 @@ if __name__ == "__main__":
     tour()
     for number in range(4 * EFFORT):
         one_of_each(np.random.default_rng([number, host_target().vector_bits]), number)
+        narrow_products(np.random.default_rng([number, host_target().vector_bits, 1]), number)
+    for micro in PAIR_KERNELS:
+        trial_product(micro)
     assert {*defined_kernels()} - fences.launched == {"_launch", "_worker", "run_job"}  # which launch the others
     print(host_target().name)

@@ -98,7 +98,7 @@ def test_the_result_and_the_gradient_have_the_dtype_of_the_input(name, dtype):
 @EACH_KIND
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
 def test_what_is_not_finite_spoils_only_its_own_row_or_image(name, calibrates, odd, device):
-    layer, quantized, x = built(name, device, calibrates)
+    _, quantized, x = built(name, device, calibrates)
     expected = array(quantized(x))
     x[2, 1] = odd
     result, others = array(quantized(x)), [0, 1, 3, 4]
@@ -309,10 +309,12 @@ def test_second_derivatives(name):
 
 @EACH_KIND
 def test_autocast_rounds_no_codes(name):
-    _, quantized, x = built(name)
-    with lamina.autocast("cpu", lamina.bfloat16):
-        result = quantized(x)
+    layer, quantized, x = built(name)
+    with lamina.autocast("reference", lamina.bfloat16):
+        assert layer(x).dtype is lamina.bfloat16
+        result, mapped = quantized(x), func.vmap(quantized)(x)
     assert_close(result, quantized(x))
+    assert_close(mapped, quantized(x))
 
 
 def saved_and_loaded(value, **options):

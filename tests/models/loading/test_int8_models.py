@@ -16,7 +16,8 @@ from lamina.models.export import export_gguf
 from lamina.quant import Int8Matrix, QuantizedConv, QuantizedEmbedding, QuantizedLinear
 
 IDS = [some_ids()]
-LANGUAGE_MODELS = pytest.mark.parametrize("model_type", ["llama", "qwen2", "gpt2", "qwen3_moe"])
+# A Llama with biases and a tied head, a model that stores its matrices transposed, and one with experts.
+LANGUAGE_MODELS = pytest.mark.parametrize("model_type", ["qwen2", "gpt2", "qwen3_moe"])
 # How far a tiny random model in int8 may be from float32, as a share of its largest result.
 ROUNDING = 6e-2
 

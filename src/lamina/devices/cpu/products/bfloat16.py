@@ -60,19 +60,21 @@ class Pairs(MicroKernel):
 
 class Amx(Pairs):
     padding = amx.SIDE
+    # The tests put a simulation here.
+    unit = amx.Unit
 
     def kernel(self) -> Kernel:
         return _multiply_on_amx(self)
 
 
 @kernel
-def _multiply_on_amx(k: Builder, micro: MicroKernel) -> None:
+def _multiply_on_amx(k: Builder, micro: Amx) -> None:
     """Four registers sum 16 rows of a panel, one holds A, and three take turns at B. A's rows are evenly spaced."""
     a, b, c = tiles.operands(k, micro)
     rows, columns, depth, adds = (k.argument() for _ in range(4))
     k.pointer(i64), k.argument()  # the queue: a register's sixteen rows are fetched side by side anyway
     side, width, a_step = amx.SIDE, micro.width(k.target), 4 * (a.rows[1] - a.rows[0])
-    unit, staged = amx.Unit(k), k.array(f32, side * width)
+    unit, staged = micro.unit(k), k.array(f32, side * width)
     for first in k.loop(0, rows, side):
         for panel in k.loop((columns + width - 1) // width):
             some, right = k.min(columns - panel * width, width), b.data + panel * b.panel_step
