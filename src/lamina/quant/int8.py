@@ -114,7 +114,7 @@ class Int8Matrix(QuantizedMatrix):
             scales.copy(),
             sums.copy(),
             input_scales,
-            None if input_range is None else np.float32(input_range),
+            None if input_range is None else input_range.astype(np.float32),
         )
         tensors: Any = [x if x is None else wrap_array(x, resolve(device), is_exposed=False) for x in buffers]
         return cls(Int8Weights(*tensors), inputs, tuple(taps))

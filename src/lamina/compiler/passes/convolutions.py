@@ -90,7 +90,7 @@ def _direct(windows: Any, filters: Any) -> Any:
     return p.reshape(total, shape=(*total.shape[:2], *total.shape[3 : 3 + rank]))
 
 
-def _as_product(windows: Any, filters: Any, **rounding: bool) -> Any:
+def _as_product(windows: Any, filters: Any, **rounding: Any) -> Any:
     """The implicit product spelled out, so that its filters are packed as any weight is. Channels come last."""
     rank, out = filters.ndim - 2, windows.ndim
     pixels, taps = tuple(range(2, 2 + rank)), tuple(range(2 + rank, windows.ndim))
@@ -101,7 +101,7 @@ def _as_product(windows: Any, filters: Any, **rounding: bool) -> Any:
 
 
 def _convolve(
-    image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fixed: bool, is_turned: bool, **rounding: bool
+    image: Any, filters: Any, choice: int, *, sliding: Sliding, is_fixed: bool, is_turned: bool, **rounding: Any
 ) -> Any:
     if choice in winograd.TRANSFORMS:
         size = sliding.output_size(image.shape[2:], (3, 3))

@@ -59,7 +59,7 @@ def fuse_separable(graph: Graph, context: Context) -> Graph:
         return chain
 
     for node in filter(_is_depthwise, graph.nodes):
-        (middle,) = source(node.inputs[0], p.fusion) or [None]
+        middle = found[0] if (found := source(node.inputs[0], p.fusion)) else None
         if not middle or len(middle.outputs) > 1 or not p.fusion.can_overwrite(0, middle.params):
             continue
         images = [x for x in middle.inputs if not _is_per_channel(x)]

@@ -78,7 +78,7 @@ def _int8_convolution(codes: Array, packed: Array, zero: Array, features: int, t
         range(2, codes.ndim),
     )
     reaches = [(size - 1) * gap + 1 for size, gap in zip(taps, sliding.dilation)]
-    windows = np.lib.stride_tricks.sliding_window_view(padded, reaches, tuple(dims))  # type: ignore[call-overload]
+    windows: Any = np.lib.stride_tricks.sliding_window_view(padded, reaches, tuple(dims))
     windows = windows[..., *[slice(None, None, step) for step in (*sliding.stride, *sliding.dilation)]]
     filters = np.moveaxis(_int8_weights(packed, features, taps, codes.shape[1]), 0, -1)
     return np.moveaxis(np.tensordot(np.moveaxis(windows, 1, -1), filters, len(taps) + 1), -1, 1)

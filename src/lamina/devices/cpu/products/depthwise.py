@@ -16,7 +16,7 @@ from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count, round_u
 from lamina.devices.cpu.products.depthwise_kernel import PHASE_WORDS, Line, Variant, depthwise, slide_along, sum_pixels
 from lamina.devices.cpu.products.epilogues import NO_EPILOGUE, Fused, fitting_epilogue
 from lamina.devices.cpu.products.phases import ConvolutionDims, Phase, convolution_dims, phases_of
-from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram
+from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, Params
 from lamina.devices.cpu.runtime.task import space
 from lamina.devices.cpu.runtime.threads import pool
 from lamina.kernel.ir import Type
@@ -113,9 +113,13 @@ class _Bands:
         is_read = all(origin < axis.image[0] for axis, origin in zip(self.axes[1:], self.origins[1:]))
         return moved, start, [_table(dims), self.origins[0] * row, step * row, self.shape[0] * row * is_read]
 
+    @property
+    def length(self) -> int:
+        """A band's number of pixels."""
+        return self.periods * self.axes[0].period * prod([axis.pixels[0] for axis in self.axes[1:]])
+
     def of_pixels(self) -> list[int | list[int]]:
-        length = self.periods * self.axes[0].period * prod([axis.pixels[0] for axis in self.axes[1:]])
-        return [_in_memory([axis.pixels for axis in self.axes]), 0, length, length]
+        return [_in_memory([axis.pixels for axis in self.axes]), 0, self.length, self.length]
 
     def phases(self, type: Type, sums_pixels: bool, is_direct: bool) -> tuple[list[int], list[Kernel]]:
         """The table of phases, and their tiles."""
@@ -182,14 +186,15 @@ def _launch(
     width = _width(places[X].spec.dtype, count(channels))
     bands, taps = _Bands(axes, width), prod([axis.taps[0] for axis in axes])
     (x, x_start, of_x), of_pixels = bands.of_x(places[X]), bands.of_pixels()
+    sides: tuple[Params, Params]
     if sums_pixels:
         sides = of_pixels, [_in_memory([(bands.count * taps, 1)]), 0, taps, taps]
     else:
         sides = [_in_memory([axis.taps for axis in axes]), 0, 0, taps], of_pixels
     depth = expansion.channels[0] if expansion else 0
-    pixels, longest = prod(bands.shape), max(prod(bands.shape), of_pixels[-1], taps, depth)  # type: ignore[type-var]
+    pixels, longest = prod(bands.shape), max(prod(bands.shape), bands.length, taps, depth)
     phases, blocks = prod([len(axis.phases) for axis in axes]), ceil_div(count(channels), width)
-    per_block = width * (pixels * (depth + 8) + of_pixels[-1] * (taps // phases + 8)) // 8  # type: ignore[operator]
+    per_block = width * (pixels * (depth + 8) + bands.length * (taps // phases + 8)) // 8
     copies = count(batches) * bands.count
     # Each chunk clears its scratch and writes its tables, so a thread gets several only if they are long.
     turns = copies * blocks * per_block // (pool.count * _LONG_CHUNK)
@@ -208,7 +213,8 @@ def _launch(
     phase_table, callees = bands.phases(variant.held, sums_pixels, is_direct)
     spaces = space(batches, 3), *[_table([Dim(n, (s[a], s[b])) for n, s in channels]) for a, b in ((X, W), (Y, Y))]
     sizes = bands.count, per_chunk * width, across, pixels, longest
-    params = [*spaces, *sizes, x_start, bands.periods * axes[0].advance * bands.strides[0], *of_x, *sides[0], *sides[1]]
+    band_step = bands.periods * axes[0].advance * bands.strides[0]
+    params: list[int | list[int]] = [*spaces, *sizes, x_start, band_step, *of_x, *sides[0], *sides[1]]
     params, operands = [*params, is_direct, phases, phase_table], [x, *places[W:]]
     if expansion:
         middle = expansion.epilogue.in_scratch([(axis.image[0], step) for axis, step in zip(axes, bands.strides)])
@@ -227,7 +233,7 @@ def _launch(
 
 def convolve(program: CpuProgram, places: list[Place], sliding: Sliding, expansion: Expansion | None = None) -> None:
     """The places are the image, the filters and the result. With an expansion, the image is the one that it reads."""
-    d = convolution_dims(*places, sliding)
+    d = convolution_dims(places[X], places[W], places[Y], sliding)
     rows, channels = [d.batch, *d.pixels], [d.groups, d.outputs]
     of_result = [coalesce([Dim(size, (0, 0, y)) for size, (_, _, y) in dims]) for dims in (rows, channels)]
     factors = [*places[:Y], *([expansion.weights, *expansion.epilogue.operands] if expansion else [])]
@@ -260,8 +266,9 @@ def to_filters(program: CpuProgram, image: Place, result: Place, filters: Place,
 def to_image(program: CpuProgram, result: Place, filters: Place, image: Place, sliding: Sliding) -> None:
     d = convolution_dims(image, filters, result, sliding)
     batch, groups, inputs, outputs = (Dim(size, strides[::-1]) for size, strides in d[:4])
+    spatial = (list(zip(x.spec.shape, x.spec.strides))[2:] for x in (result, filters, image))
     axes = [
-        _Axis(*[(x.spec.shape[n], x.spec.strides[n]) for x in (result, filters, image)], stride, 1, phases)
-        for n, (stride, phases) in enumerate(zip(sliding.stride, phases_of(image, filters, sliding)), 2)
+        _Axis(source, taps, pixels, stride, 1, phases)
+        for source, taps, pixels, stride, phases in zip(*spatial, sliding.stride, phases_of(image, filters, sliding))
     ]
     _launch(program, [result, filters, image], _with_summed_channels(axes, outputs), batch, [groups, inputs])

@@ -82,6 +82,7 @@ BYTES_TWO_BY_TWO = _TwoByTwo("bytes two by two", u32, u32, i32, two_by_two, step
 def _for_bfloat16() -> MicroKernel | None:
     """The tests can only simulate x86's instructions, so those are tried before they are used."""
     target = host_target()
+    micro: MicroKernel | None
     if target.has("amx-bf16"):
         micro = AMX if system.request_amx() else None
     else:

@@ -55,7 +55,7 @@ def lower_quantized_matmul(program: CpuProgram, call: Call) -> None:
             times_rows(program, format, x, packed, result, *choices)
             continue
         dims = Dim(rows, (blocks * steps[0], 0, features)), Dim(features, (0, 1, 1)), Dim(blocks, (*steps, 0))
-        groups = [[dim] for dim in dims]
+        groups = [dims[0]], [dims[1]], [dims[2]]
         Product([x, packed, result], [], *groups, micro, types, panel_step=blocks * steps[1]).launch(program)
 
 
@@ -99,8 +99,8 @@ def lower_int8_linear(program: CpuProgram, call: Call) -> None:
 
 
 def _channels_last(place: Place) -> Place:
-    shape, strides = place.spec.shape, place.spec.strides
-    return place.restrided(*[(*x[:1], *x[2:], *x[1:2]) for x in (shape, strides)])
+    shape, strides = ((*x[:1], *x[2:], *x[1:2]) for x in (place.spec.shape, place.spec.strides))
+    return place.restrided(shape, strides)
 
 
 def lower_int8_convolution(program: CpuProgram, call: Call) -> None:
