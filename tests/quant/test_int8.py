@@ -176,6 +176,18 @@ def test_a_calibrated_convolution_clips_what_is_out_of_range():
     assert_close(quantized(10 * x), layer((10 * x).clamp(-1, 2)), ROUNDING)
 
 
+@EACH_KIND
+def test_a_layer_that_met_only_zeros_stays_uncalibrated(name):
+    layer, quantized, x = built(name)
+    assert lamina.equal(quantize(layer, "int8", calibration=[x * 0])(x), quantized(x))
+
+
+def test_a_list_as_a_data_loader_gives_it_is_named():
+    layer, _, x = built("linear")
+    with pytest.raises(TypeError, match="the layer was given a list; a batch is"):
+        quantize(layer, "int8", calibration=[[x]])
+
+
 class Branches(nn.Module):
     def __init__(self):
         super().__init__()
@@ -359,6 +371,20 @@ def test_a_matrix_follows_to_a_device_but_not_to_a_dtype(calibrates):
     assert {name: each.dtype for name, each in model.half().double().named_buffers()} == before
     assert {each.device.type for each in model.to("meta", lamina.float32).buffers()} == {"meta"}
     assert model(x.to("meta")).shape == expected.shape
+
+
+def test_an_empty_model_is_filled_from_a_state_dict():
+    model, x = small_network(calibrates=True)
+    other = copy.deepcopy(model).to("meta").to_empty(device="reference")
+    other.load_state_dict(model.state_dict())
+    assert lamina.equal(other(x), model(x))
+
+
+@pytest.mark.parametrize("type", ["int8", "Q8_0"])
+def test_converting_every_buffer_leaves_the_codes(type):
+    layer, x = quantize(nn.Linear(32, 3, device="reference"), type), inputs(2, 32)
+    expected = layer(x)
+    assert_close(layer.type(lamina.float64)(x.double()).float(), expected)
 
 
 @CALIBRATED_OR_NOT

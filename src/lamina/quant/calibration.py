@@ -22,6 +22,11 @@ def input_ranges(module: Module, layers: Mapping[str, Module], batches: Iterable
 
     def measure(name: str, layer: Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         (x,), weight = arguments or keywords.values(), layer.weight
+        if not isinstance(x, Tensor):
+            raise TypeError(
+                f"quantize: in calibration, {name or 'the layer'} was given a {type(x).__name__}; "
+                "a batch is the module's argument, a tuple of them, or a dict"
+            )
         if not x.numel():
             return
         rows = x.float().movedim(1 - weight.ndim, -1).reshape(-1, weight.shape[1])
@@ -43,4 +48,5 @@ def input_ranges(module: Module, layers: Mapping[str, Module], batches: Iterable
             module(**batch) if isinstance(batch, Mapping) else module(*batch if isinstance(batch, tuple) else [batch])
     if layers and not found:
         raise ValueError("quantize: calibration reached no layer; give it at least one batch")
-    return found
+    # Zeros say nothing of an input's size, and a range of none would clip all of it away.
+    return {weight: ranges for weight, ranges in found.items() if np.any(ranges)}

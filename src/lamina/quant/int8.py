@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -136,10 +135,6 @@ class Int8Matrix(QuantizedMatrix):
     def parts(self, count: int) -> list[QuantizedMatrix]:
         cuts = zip(*[x.chunk(count) for x in self.weights[:3]])
         return [Int8Matrix(Int8Weights(*each, self.input_scales, None), self.shape[1]) for each in cuts]  # type: ignore[call-arg]
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """It follows a module to a device, but not to a dtype, in which its scales could round or vanish."""
-        return super()._apply(lambda x: fn(x) if not x.is_floating_point() else x.to(fn(x).device), recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         """It becomes calibrated, or not, as the stored one was, unless that has other sizes and will be refused."""

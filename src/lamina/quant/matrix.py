@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -131,6 +131,10 @@ class QuantizedMatrix(Module):
         params: dict[str, Any] = {"format": FORMATS[self.type], "features": features}
         first_panels = chosen * (features // PANEL)
         return converted(p.quantized_matmul(converted(x, dtypes.float32), self.packed, first_panels, **params), x.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """It follows a module to a device, but not to a dtype, which would spoil its codes and round its scales."""
+        return super()._apply(lambda x: new if (new := fn(x)).dtype is x.dtype else x.to(new.device), recurse)
 
     def extra_repr(self) -> str:
         return f"{self.type}, shape={self.shape}"
