@@ -20,6 +20,11 @@ on() {
     qemu-aarch64 -cpu "$processor" -L "$root/aarch64-conda-linux-gnu/sysroot" "$root/bin/python3.12" "$@"
 }
 
+# An emulator that lacked these would pass with the kernels that spell them out.
+on max -c "from lamina.kernel.target import *; assert host_target().extensions == EXTENSIONS['neon'], 'qemu is too old'"
+on max -m hardening.ragged  # which has sdot, smmla and bfdot
+on max -m pytest --quiet tests/devices/cpu/test_bfloat16.py tests/devices/cpu/test_depthwise.py \
+    tests/devices/test_packed.py tests/quant/test_int8.py "$@"
 on neoverse-n1 -m hardening.ragged  # which has the dot product
 on cortex-a72 -m hardening.ragged  # which lacks it
 on cortex-a72 -m pytest --quiet tests/kernel/test_math.py tests/kernel/test_values.py tests/kernel/test_memory.py \
