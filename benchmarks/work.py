@@ -26,7 +26,9 @@ def multiply_adds(call):
             return inputs[0].numel * math.prod(inputs[1].shape[1:])
         case p.convolution_to_filters:
             return inputs[1].numel * math.prod(result.shape[1:])
-        case p.attention if len(inputs) < 7 or not inputs[6].shape:  # how much of a cache is read shows only at run time
+        case p.attention if (
+            len(inputs) < 7 or not inputs[6].shape
+        ):  # how much of a cache is read shows only at run time
             return 2 * _attention(*inputs[:2], params["is_causal"])
         case p.attention_backward:
             return 5 * _attention(*inputs[3:5], params["is_causal"])

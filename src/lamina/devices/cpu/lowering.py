@@ -18,9 +18,11 @@ from lamina.devices.common.custom import lower_custom
 from lamina.devices.cpu import indexing, nonzero, sort_scan
 from lamina.devices.cpu.attention import lowering as attention
 from lamina.devices.cpu.attention.cache_write import lower_cache_write
+from lamina.devices.cpu.convolution import lowering as convolution
+from lamina.devices.cpu.convolution import winograd
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.elementwise import loops
-from lamina.devices.cpu.products import contraction, convolution, packed_products, packed_weights, winograd
+from lamina.devices.cpu.products import contraction, packed_products, packed_weights
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.repeats import RepeatingProgram
 from lamina.devices.cpu.small_linalg import batches

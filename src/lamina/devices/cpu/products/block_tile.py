@@ -15,6 +15,7 @@ from lamina.devices.cpu.products import tiles
 from lamina.devices.cpu.products.micro_kernel import BLOCK_DEPTH, MicroKernel
 from lamina.devices.cpu.products.packed_weights import Rows, vectors_of
 from lamina.devices.cpu.products.packing import Matrix, Panels
+from lamina.devices.cpu.products.prefetch import LINE_BYTES
 from lamina.devices.cpu.runtime.task import Task
 from lamina.kernel.builder import Builder
 from lamina.kernel.dot_products import dot, pair_products, times_sign
@@ -337,8 +338,15 @@ def _multiply_blocks(k: Builder, scheme: Scheme) -> None:
             ends = c.data + c.rows[first + r] + column, spare.cast(f32) + r * width
             copy_row(*(ends[::-1] if is_back else ends), width, columns - column)
 
+    across = (columns + width - 1) // width
+    share = (blocks * scheme.record_words + across - 1) // across
     for first in k.loop(0, rows, height):
-        for tile in k.loop((columns + width - 1) // width):
+        for tile in k.loop(across):
+            for word in k.loop(
+                tile * share, (tile + 1) * share, LINE_BYTES // 4
+            ):  # another core may hold the next rows
+                for r in range(height):
+                    (a.data + a.rows[first + height + r] + a.depths[0] + word).prefetch()
             for total in staged:
                 total.set(k.constant(0, f32, lanes))
             with k.when(adds != 0):

@@ -13,9 +13,16 @@ from lamina.core.primitives.products import Sliding
 from lamina.devices.common import elements
 from lamina.devices.common.regions import add_up
 from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count, round_up
-from lamina.devices.cpu.products.depthwise_kernel import PHASE_WORDS, Line, Variant, depthwise, slide_along, sum_pixels
+from lamina.devices.cpu.convolution.depthwise_kernel import (
+    PHASE_WORDS,
+    Line,
+    Variant,
+    depthwise,
+    slide_along,
+    sum_pixels,
+)
+from lamina.devices.cpu.convolution.phases import ConvolutionDims, Phase, convolution_dims, phases_of
 from lamina.devices.cpu.products.epilogues import NO_EPILOGUE, Fused, fitting_epilogue
-from lamina.devices.cpu.products.phases import ConvolutionDims, Phase, convolution_dims, phases_of
 from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, Params
 from lamina.devices.cpu.runtime.task import space
 from lamina.devices.cpu.runtime.threads import pool

@@ -11,10 +11,10 @@ from lamina.core.graphs.schedule import Call, Place
 from lamina.core.primitives.products import Sliding
 from lamina.devices.common.copies import dense, padded
 from lamina.devices.common.spaces import Dim, dims_of
-from lamina.devices.cpu.products import depthwise
+from lamina.devices.cpu.convolution import depthwise
+from lamina.devices.cpu.convolution.phases import convolution_dims, phases_of
 from lamina.devices.cpu.products.contraction import run_product
 from lamina.devices.cpu.products.epilogues import Fused
-from lamina.devices.cpu.products.phases import convolution_dims, phases_of
 from lamina.devices.cpu.runtime.program import CpuProgram
 
 
