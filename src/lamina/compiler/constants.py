@@ -106,23 +106,24 @@ class KeptValue:
 
 
 class KeptValues(list[KeptValue]):
-    """Those of one program. While its weights are as they were on the last run, it finds them all at once."""
+    """Those of one program. While its weights and numbers are as they were on the last run, it finds them all at once."""
 
     def __init__(self, values: Iterable[KeptValue]) -> None:
         super().__init__(values)
         self._weights = sorted({number for each in self for number in each.weights})
-        self._has_numbers = any(len(each.weights) < len(each.arguments) for each in self)
+        self._numbers = sorted({number for each in self for number in each.arguments}.difference(self._weights))
         self._latest: tuple[Any, list[ref[Tensor]]] = None, []
 
     def values(self, arguments: Sequence[Any]) -> list[Any]:
-        stamp: list[Any] = []
+        # -0.0 equals 0.0, and so does a complex number's part.
+        stamp = [x if x and type(x) is not complex else repr(x) for x in map(arguments.__getitem__, self._numbers)]
         latest, references = self._latest
         for number in self._weights:
             storage = (x := arguments[number])._storage
             if storage.outsiders and storage.is_exposed:  # another library may have written it
                 storage.writes += 1
             stamp += ref(storage), storage.writes, x._offset
-        if stamp == latest and not (self._has_numbers or replacements):
+        if stamp == latest and not replacements:
             found: list[Any] = [*map(call, references)]
             if NoneType not in map(type, found):
                 return found

@@ -48,9 +48,15 @@ def relu_(input: Tensor) -> Tensor:
 
 @fused
 def _hardtanh(input: Tensor, low: float, high: float) -> Tensor:
-    """Unlike `clamp`, it has a slope of zero at the ends."""
     dtypes.require("hardtanh", input.dtype, (INTEGER, FLOATING))
-    return p.where(input <= low, low, p.where(input >= high, high, input))
+    raised = p.where(input < low, low, input)  # each of the two is one instruction
+    return p.where(raised > high, high, raised)
+
+
+@_hardtanh.jvp
+def _(result: Tensor, input: Tensor, low: float, high: float, dot: Tensor, *_: None) -> Tensor:
+    """Unlike `clamp`, it has a slope of zero at the ends."""
+    return p.where((input <= low) | (input >= high), 0, dot)
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:

@@ -206,10 +206,10 @@ def _launch(
     # Each chunk clears its scratch and writes its tables, so a thread gets several only if they are long.
     turns = copies * blocks * per_block // (pool.count * _LONG_CHUNK)
     wanted = pool.count * min(max(turns, 1), _CHUNKS_PER_THREAD)
-    per_chunk = min(
-        ceil_div(blocks, wanted // gcd(wanted, copies) if copies < 2 * wanted else 1),
-        ceil_div(4 * _LONG_CHUNK, per_block),
-    )
+    pieces = wanted // gcd(wanted, copies) if copies < 2 * wanted else 1
+    per_chunk = ceil_div(blocks, round_up(ceil_div(blocks, ceil_div(4 * _LONG_CHUNK, per_block)), pieces))
+    while copies * ceil_div(blocks, per_chunk) % pool.count and per_chunk > 1 and pieces > 1:
+        per_chunk -= 1
     across, types = ceil_div(blocks, per_chunk), [elements.STORED[places[n].spec.dtype] for n in (X, Y)]
     variant = Variant(types[0], types[1], width, bool(expansion))
     is_run = [dim.strides for dim in coalesce([Dim(size, (y,)) for size, (_, _, y) in channels])] == [(1,)]
@@ -225,6 +225,7 @@ def _launch(
     params, operands = [*params, is_direct, phases, phase_table], [x, *places[W:]]
     if expansion:
         middle = expansion.epilogue.in_scratch([(axis.image[0], step) for axis, step in zip(axes, bands.strides)])
+        middle = middle._replace(width=width)
         params += *expansion.channels, len(middle.places), *middle.params
         operands, callees = [*operands, expansion.weights, *middle.places], [*callees, middle.kernel]
     program.launch(

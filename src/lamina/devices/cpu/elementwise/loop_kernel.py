@@ -317,11 +317,13 @@ def loop(k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool) -
 
 
 @kernel
-def epilogue(k: Builder, region: Region, accesses: tuple[Access, ...], in_sums: tuple[int, ...]) -> None:
+def epilogue(k: Builder, region: Region, accesses: tuple[Access, ...], in_sums: tuple[int, ...], width: int) -> None:
     """`loop` without reductions, for a product to call on a finished block.
 
     That passes last the address of its sums, which is that of the operands `in_sums`, and the block's rows and columns.
+    If every block has the same few columns, their number is the `width`, which is otherwise 0.
     """
     nest, sums = _Nest(k, region, accesses, False), k.argument()
     nest.words = [sums if number in in_sums else word for number, word in enumerate(nest.words)]
-    nest.emit([k.argument(), k.argument()], [k.argument(), k.argument()])
+    rows, (start, stop) = [k.argument(), k.argument()], [k.argument(), k.argument()]
+    nest.emit(rows, [start, start + width if width else stop])

@@ -53,10 +53,13 @@ class Fused(NamedTuple):
     rows: list[Dim]
     # Whether nothing else reads C.
     is_only_reader: bool
+    # The columns of every block, if they are so few that a loop over them would cost as much as its body.
+    width: int = 0
 
     @property
     def kernel(self) -> Kernel:
-        return loop_kernel.epilogue(self.region, tuple(map(access, self.operands, self.along.strides)), self.in_sums)
+        accesses = tuple(map(access, self.operands, self.along.strides))
+        return loop_kernel.epilogue(self.region, accesses, self.in_sums, self.width)
 
     @property
     def places(self) -> list[Place]:

@@ -304,6 +304,7 @@ class Product(NamedTuple):
         down, across = ceil_div(rows, height), ceil_div(columns, breadth)
         if fused:
             program.epilogue, fused = None, fused.in_scratch([(rows, breadth)]) if is_transient else fused
+            fused = fused._replace(width=columns) if columns <= self.micro.width(host_target()) else fused
         row_table = _table(fused.rows if fused else self.rows, A, C)
         tables = _table(self.batches, A, B, C), row_table, self._column_table(), _table(self.depth, A, B)
         # A chunk takes several batches, to spread the cost of its tables, but leaves enough chunks for the threads.
