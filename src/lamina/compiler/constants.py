@@ -106,7 +106,7 @@ class KeptValue:
 
 
 class KeptValues(list[KeptValue]):
-    """Those of one program. While its weights and numbers are as they were on the last run, it finds them all at once."""
+    """Those of one program. While their weights and numbers are as on the last run, it finds them all at once."""
 
     def __init__(self, values: Iterable[KeptValue]) -> None:
         super().__init__(values)

@@ -253,6 +253,10 @@ def _attend_backward(k: Builder, variant: Variant, micro: MicroKernel) -> None:
         left = Matrix(weights, it.buffer_rows, it.counting, total.outer_count, queries)
         it.multiply(left, Order.ALONG_DEPTH, rows, Result(total.data, total.outer), total.inner_count, 1)
 
+    for gradient in of_key, of_value:
+        for position in k.loop(it.keys):
+            for first, count in k.vectors(gradient.depth, lanes):
+                (gradient.tensor.at(batch, key_head, position, 0) + first).store(it.vector(0), count)
     for head in k.loop(key_head * it.group, (key_head + 1) * it.group):
         for first_query, queries in it.query_blocks(batch, k.constant(0), it.queries):
             blocks = [x.block(batch, head, first_query, queries) for x in (it.query, cotangent, result)]
@@ -319,5 +323,5 @@ def launch(program: CpuProgram, it: Operands, is_causal: bool, results: Sequence
 
 
 def launch_backward(program: CpuProgram, it: Operands, is_causal: bool, others: Sequence[Place]) -> None:
-    """`others` are the cotangent, the two results, and the gradients, of which those of the keys are added to."""
+    """`others` are the cotangent, the two results, and the three gradients."""
     _launch(program, _attend_backward, it, is_causal, others, math.prod(it.key.spec.shape[:2]))

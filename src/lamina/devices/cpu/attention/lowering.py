@@ -7,7 +7,6 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Call, Place
 from lamina.core.primitives.attention import Operands
 from lamina.devices.common.attention import named
-from lamina.devices.common.lowered import number
 from lamina.devices.common.regions import copy
 from lamina.devices.cpu.attention import flash, rows
 from lamina.devices.cpu.products.micro_kernels import for_floats
@@ -59,8 +58,6 @@ def lower_attention_backward(program: CpuProgram, call: Call) -> None:
     it, (of_query, *of_keys) = _for_flash(program, named(call.inputs[3:])), call.outputs
     # The kernel adds to these a vector at a time.
     sums = [_room(program, x, dtypes.widened(x.spec.dtype)) for x in of_keys]
-    for place in sums:
-        copy(program, number(0), place)
     flash.launch_backward(program, it, call.params["is_causal"], [*call.inputs[:3], of_query, *sums])
     for place, output in zip(sums, of_keys):
         copy(program, place, output)

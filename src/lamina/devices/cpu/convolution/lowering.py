@@ -1,18 +1,18 @@
 """Convolution and its two transposes, each as a product over overlapping views of a padded image.
 
-Those with narrow groups go to `depthwise`.
+Those with narrow groups go to `planes` or to `depthwise`, as their pixels or their channels lie side by side.
 """
 
 from __future__ import annotations
 
-from itertools import product
+from itertools import groupby, product
 
 from lamina.core.graphs.schedule import Call, Place
 from lamina.core.primitives.products import Sliding
 from lamina.devices.common.copies import dense, padded
 from lamina.devices.common.spaces import Dim, dims_of
-from lamina.devices.cpu.convolution import depthwise
-from lamina.devices.cpu.convolution.phases import convolution_dims, phases_of
+from lamina.devices.cpu.convolution import depthwise, planes
+from lamina.devices.cpu.convolution.phases import Phase, convolution_dims, phases_of
 from lamina.devices.cpu.products.contraction import run_product
 from lamina.devices.cpu.products.epilogues import Fused
 from lamina.devices.cpu.runtime.program import CpuProgram
@@ -30,17 +30,13 @@ def _reordered(dims: list[Dim], order: tuple[int, int, int]) -> list[Dim]:
 
 def lower_convolution(program: CpuProgram, call: Call) -> None:
     (image, filters), (result,), sliding = call.inputs, call.outputs, call.params["sliding"]
-    if _is_narrow(image, result, sliding):
+    is_narrow = _is_narrow(image, result, sliding)
+    if is_narrow and not planes.is_faster(image, filters, result, sliding.stride[-1]):
         return depthwise.convolve(program, [image, filters, result], sliding)
     image = padded(program, image, sliding.padding)
     d = convolution_dims(image, filters, result, sliding)
-    run_product(
-        program,
-        [image, filters, result],
-        [d.batch, d.groups, d.outputs, *d.pixels],
-        [d.inputs, *d.taps],
-        call.hints.tiling,
-    )
+    operands = program, [image, filters, result], [d.batch, d.groups, d.outputs, *d.pixels], [d.inputs, *d.taps]
+    return planes.run(*operands) if is_narrow else run_product(*operands, call.hints.tiling)
 
 
 def lower_separable_convolution(program: CpuProgram, call: Call) -> None:
@@ -68,9 +64,10 @@ def lower_convolution_to_filters(program: CpuProgram, call: Call) -> None:
 
 
 def lower_convolution_to_image(program: CpuProgram, call: Call) -> None:
-    """One product for each phase of the stride, so that no multiplication is spent on the gaps."""
+    """One product for each run of phases of the stride, so that no multiplication is spent on the gaps."""
     (result, filters), (image,), sliding = call.inputs, call.outputs, call.params["sliding"]
-    if _is_narrow(result, image, sliding):
+    is_narrow = _is_narrow(result, image, sliding)
+    if is_narrow and not planes.is_faster(result, filters, image, max(sliding.stride)):
         return depthwise.to_image(program, result, filters, image, sliding)
     phases = phases_of(image, filters, sliding)
     margins = [
@@ -82,12 +79,22 @@ def lower_convolution_to_image(program: CpuProgram, call: Call) -> None:
     ]
     result = padded(program, result, margins)
     d = convolution_dims(image, filters, result, sliding)
-    for combination in product(*phases):
+    for combination in product(*map(_alike, phases)):
         kept, summed, skips = [d.batch, d.groups, d.inputs], [d.outputs], [0, 0, 0]
-        for axis, (phase, stride, (margin, _)) in enumerate(zip(combination, sliding.stride, margins), 2):
+        for axis, ((phase, alike), stride, (margin, _)) in enumerate(zip(combination, sliding.stride, margins), 2):
             x, w, y = image.spec.strides[axis], filters.spec.strides[axis], result.spec.strides[axis]
-            kept.append(Dim(phase.pixels, (x * stride, 0, y)))
+            kept += [Dim(phase.pixels, (x * stride, 0, y)), Dim(alike, (x, w, 0))][: 1 + (alike > 1)]
             summed.append(Dim(phase.taps, (0, w * phase.tap_step, -y * phase.source_step)))
             skips = [a + b for a, b in zip(skips, ((phase.source + margin) * y, phase.first_tap * w, phase.first * x))]
         places = [place.restrided((), (), skip) for place, skip in zip((result, filters, image), skips)]
-        run_product(program, places, _reordered(kept, (2, 1, 0)), _reordered(summed, (2, 1, 0)), call.hints.tiling)
+        operands = program, places, _reordered(kept, (2, 1, 0)), _reordered(summed, (2, 1, 0))
+        if is_narrow:
+            planes.run(*operands)
+        else:
+            run_product(*operands, call.hints.tiling)
+
+
+def _alike(phases: list[Phase]) -> list[tuple[Phase, int]]:
+    """Runs of phases that read the same pixels through neighbouring taps, as in patches: the first, and how many."""
+    runs = groupby(phases, lambda x: x._replace(first=0, first_tap=x.first_tap - x.first))
+    return [(run[0], len(run)) for run in (list(alike) for _, alike in runs)]

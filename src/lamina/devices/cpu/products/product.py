@@ -188,7 +188,8 @@ class Product(NamedTuple):
 
     def _reading_cost(self) -> int:
         """Of an element of A where it lies. A tile's rows share a cache line, or else its steps in depth should."""
-        if not self.a_is_scattered:
+        is_sliding = abs(self.depth[-1].strides[A]) <= 2 and _run_length(self.rows, A) > 4  # as a filter's taps are
+        if not self.a_is_scattered or is_sliding:
             return 1
         return _COPY if _run_length(self.rows, A, 1 + self.is_complex) > 4 else _GATHER
 
