@@ -253,6 +253,10 @@ class Product(NamedTuple):
         staged_rows = (1 + is_roomy) * _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
         down = ceil_div(rows, blocks.BLOCK_ROWS if is_direct else min(staged_rows, blocks.BLOCK_ROWS))
         threads = min(pool.count, ceil_div(work, 2 * CHUNK_WORK))
+        # Where each thread can keep all of B, its rows stay its own from one step of a recurrent layer to the next.
+        is_small = self.b_steps is not None and columns * count(self.depth) * itemsize <= host_target().l2_bytes // 2
+        if is_small and is_direct and copies == 1 and 2 * TILE_ROWS * threads <= rows <= _FEW_ROWS * threads:
+            return round_up(ceil_div(rows, threads), 2), round_up(ceil_div(columns, across), width)
         if self._rows_lead():
             down = round_up(down, min(threads, rows // 96) or 1)
         # Cores run at unequal speeds, so each gets several blocks if that repeats little packing.

@@ -11,7 +11,18 @@ from lamina.autodiff.tape.recording import with_direct_vjp
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import zeros_like
-from lamina.ops.nn.recurrent.steps import gate_numbers, in_groups, stacked, summed, unstacked, weight_gradient
+from lamina.ops.array.joining import cat, stack
+from lamina.ops.nn.recurrent.steps import (
+    before_each_step,
+    each_step,
+    gate_numbers,
+    in_groups,
+    in_order,
+    stacked,
+    stretches_of,
+    summed,
+    weight_gradient,
+)
 from lamina.ops.products.matmul import linear
 from lamina.transforms.staging.fused import fused
 
@@ -25,7 +36,6 @@ def _step(from_input: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | Non
     return candidate + update * (hidden - candidate), reset, update, candidate, from_hidden
 
 
-@fused
 def _step_back(
     of_output: Tensor | None,
     of_hidden: Tensor,
@@ -49,35 +59,71 @@ def _step_back(
     return of_from_input, of_from_hidden, of_from_hidden @ weight + of_hidden * update
 
 
-def _run(operands: Sequence[Any], reverse: bool) -> tuple[tuple[Tensor, Tensor], list[tuple[Tensor, ...]]]:
-    """The layer's results, and the state and gates before the first step and after each."""
-    from_inputs, hidden, weight, bias = operands
-    states: list[tuple[Tensor, ...]] = [(hidden,)]
-    for from_input in unstacked(from_inputs, len(from_inputs), reverse):
-        states.append(_step(from_input, states[-1][0], weight, bias))
-    return (stacked([state[0] for state in states[1:]], reverse), states[-1][0].clone()), states
+@fused
+def _steps(
+    from_inputs: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None, reverse: bool, saves: bool
+) -> tuple[Tensor, ...]:
+    """The last state and every state. If it `saves`, also the rest of what `_step` gave, stacked as it ran."""
+    steps = []
+    for from_input in in_order(each_step(from_inputs), reverse):
+        steps.append(_step(from_input, hidden, weight, bias))
+        hidden = steps[-1][0]
+    outputs, *others = zip(*steps)
+    return hidden, stacked(outputs, reverse), *map(stack, others if saves else ())
+
+
+@fused
+def _steps_back(
+    of_outputs: Tensor | None,
+    of_hidden: Tensor,
+    weight: Tensor,
+    first: Tensor,
+    outputs: Tensor,
+    reset: Tensor,
+    update: Tensor,
+    candidate: Tensor,
+    from_hidden: Tensor,
+    reverse: bool,
+) -> tuple[Tensor, ...]:
+    """The cotangents of the first state, and of what every step's input and old state gave to the gates."""
+    states, steps = [first, *in_order(each_step(outputs), reverse)], []
+    given: Sequence[Any] = [None] * len(outputs) if of_outputs is None else in_order(each_step(of_outputs), reverse)
+    for t in reversed(range(len(given))):
+        gates = [x[t] for x in (reset, update, candidate, from_hidden)]
+        *of_step, of_hidden = _step_back(given[t], of_hidden, weight, states[t], *gates)
+        steps.append(of_step)
+    return of_hidden, *[stacked(parts, not reverse) for parts in zip(*steps)]
+
+
+def _run(operands: Sequence[Any], reverse: bool, saves: bool) -> tuple[tuple[Tensor, ...], list[tuple[Any, ...]]]:
+    """The layer's results, and for each stretch of steps, its first state, its outputs and what it saved."""
+    (from_inputs, hidden, weight, bias), stretches = operands, []
+    for stretch in stretches_of(from_inputs, reverse):
+        first, (hidden, *rest) = hidden, _steps(stretch, hidden, weight, bias, reverse, saves)
+        stretches.append((first, *rest))
+    return (cat(in_order([x[1] for x in stretches], reverse)), hidden), stretches
 
 
 def _fast(needs: Any, *operands: Any, reverse: bool) -> tuple[tuple[Tensor, ...], Any]:
-    results, states = _run(operands, reverse)
-    return results, (_backward, reverse, operands[2], *chain(*states))
+    results, stretches = _run(operands, reverse, True in needs)
+    return results, (_backward, reverse, operands[2], *chain(*stretches))
 
 
 def _backward(
-    cotangents: Any, wanted: tuple[bool, ...], reverse: bool, weight: Tensor, hidden: Tensor, *kept: Tensor
+    cotangents: Any, wanted: tuple[bool, ...], reverse: bool, weight: Tensor, *kept: Tensor
 ) -> list[Tensor | None]:
-    states = [(hidden,), *in_groups(kept, 5)]  # as `_step` gave them
-    length = len(states) - 1
-    of_outputs = unstacked(cotangents[0], length, reverse)
-    of_hidden, steps = zeros_like(hidden) if cotangents[1] is None else cotangents[1], []
-    for t in reversed(range(length)):
-        *of_step, of_hidden = _step_back(of_outputs[t], of_hidden, weight, states[t][0], *states[t + 1][1:])
-        steps.append(of_step)
-    of_from_inputs, of_from_hidden = (stacked(parts, not reverse) for parts in zip(*steps))
+    stretches, parts = in_groups(kept, 6), []  # as `_run` gave them
+    of_outputs = [None] * len(stretches) if cotangents[0] is None else stretches_of(cotangents[0], reverse)
+    of_hidden = zeros_like(kept[0]) if cotangents[1] is None else cotangents[1]
+    for of_output, saved in zip(of_outputs[::-1], stretches[::-1]):
+        of_hidden, *part = _steps_back(of_output, of_hidden, weight, *saved, reverse)
+        parts.append(part)
+    of_from_inputs, of_from_hidden = (cat(in_order(each, not reverse)) for each in zip(*parts))
+    states = before_each_step(kept[0], [x[1] for x in stretches], reverse) if wanted[2] else None
     return [
         of_from_inputs,
         of_hidden,
-        weight_gradient(of_from_hidden, stacked([x[0] for x in states[:-1]], reverse)) if wanted[2] else None,
+        None if states is None else weight_gradient(of_from_hidden, states),
         of_from_hidden.sum((0, 1)) if wanted[3] else None,
     ]
 
@@ -91,7 +137,7 @@ def _operands(input: Tensor, state: Sequence[Tensor], weights: Sequence[Any]) ->
 def gru_layer(input: Tensor, state: Sequence[Tensor], weights: Sequence[Any], reverse: bool) -> tuple[Tensor, ...]:
     """Every state, and the last."""
     operands = _operands(input, state, weights)
-    return with_direct_vjp("gru", lambda *xs: _run(xs, reverse)[0], partial(_fast, reverse=reverse), operands)
+    return with_direct_vjp("gru", lambda *xs: _run(xs, reverse, False)[0], partial(_fast, reverse=reverse), operands)
 
 
 def gru_step(input: Tensor, state: Sequence[Tensor], weights: Sequence[Any]) -> tuple[Tensor, ...]:

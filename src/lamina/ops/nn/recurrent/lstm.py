@@ -13,12 +13,19 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import zeros_like
 from lamina.ops.array.joining import cat, stack
-from lamina.ops.nn.recurrent.steps import gate_numbers, in_groups, in_order, stacked, summed, weight_gradient
+from lamina.ops.nn.recurrent.steps import (
+    before_each_step,
+    each_step,
+    gate_numbers,
+    in_groups,
+    in_order,
+    stacked,
+    stretches_of,
+    summed,
+    weight_gradient,
+)
 from lamina.ops.products.matmul import linear
 from lamina.transforms.staging.fused import fused
-
-# This many steps are one op, which shares out what Python spends on an op. Each count up to it has its own trace.
-_STEPS_PER_OP = 8
 
 
 @fused
@@ -67,7 +74,7 @@ def _steps(
 ) -> tuple[Tensor, ...]:
     """The last states and every hidden state. If it `saves`, also what `_step` gave, stacked as it ran."""
     outputs, steps = [], []
-    for from_input in in_order(_each(from_inputs), reverse):
+    for from_input in in_order(each_step(from_inputs), reverse):
         steps.append(_step(from_input, hidden, cell, weight, bias))
         hidden, cell = steps[-1][0] if projection is None else linear(steps[-1][0], projection), steps[-1][1]
         outputs.append(hidden)
@@ -90,8 +97,8 @@ def _steps_back(
     reverse: bool,
 ) -> tuple[Tensor, ...]:
     """The cotangents of the first states and of every step's gates; and with a projection, of its results."""
-    old_cells, of_steps, of_projected = [first_cell, *_each(cells)], [], []
-    given: Sequence[Any] = [None] * len(cells) if of_outputs is None else in_order(_each(of_outputs), reverse)
+    old_cells, of_steps, of_projected = [first_cell, *each_step(cells)], [], []
+    given: Sequence[Any] = [None] * len(cells) if of_outputs is None else in_order(each_step(of_outputs), reverse)
     for t in reversed(range(len(given))):
         of_output = given[t]
         if projection is not None:
@@ -105,19 +112,11 @@ def _steps_back(
     return (*results, stacked(of_projected, True)) if of_projected else results
 
 
-def _each(steps: Tensor) -> list[Tensor]:
-    return [steps[t] for t in range(len(steps))]
-
-
-def _stretches(sequence: Tensor, reverse: bool) -> Sequence[Tensor]:
-    return in_order(sequence.split(_STEPS_PER_OP), reverse)
-
-
 def _run(operands: Sequence[Any], reverse: bool, saves: bool) -> tuple[tuple[Tensor, ...], list[tuple[Any, ...]]]:
     """The layer's results, and for each stretch of steps, its first cell state, its outputs and what it saved."""
     input, hidden, cell, input_weight, hidden_weight, input_bias, hidden_bias, projection = operands
     weights, stretches = (hidden_weight, summed(input_bias, hidden_bias), projection), []
-    for from_inputs in _stretches(linear(input, input_weight).unflatten(2, (4, cell.shape[1])), reverse):
+    for from_inputs in stretches_of(linear(input, input_weight).unflatten(2, (4, cell.shape[1])), reverse):
         first_cell, (hidden, cell, *rest) = cell, _steps(from_inputs, hidden, cell, *weights, reverse, saves)
         stretches.append((first_cell, *rest))
     return (cat(in_order([x[1] for x in stretches], reverse)), hidden, cell), stretches
@@ -132,12 +131,7 @@ def _backward(cotangents: Any, wanted: tuple[bool, ...], reverse: bool, *kept: A
     input, hidden, cell, input_weight, hidden_weight, projection = kept[:6]
     stretches = in_groups(kept[6:], 5 if projection is None else 6)  # as `_run` gave them
 
-    def hidden_before_each_step() -> Tensor:
-        outputs = [x[1] for x in stretches]
-        outputs[-1] = outputs[-1][1:] if reverse else outputs[-1][:-1]
-        return cat(in_order([hidden[None], *outputs], reverse))
-
-    of_outputs = [None] * len(stretches) if cotangents[0] is None else _stretches(cotangents[0], reverse)
+    of_outputs = [None] * len(stretches) if cotangents[0] is None else stretches_of(cotangents[0], reverse)
     of_hidden, of_cell = (zeros_like(like) if x is None else x for x, like in zip(cotangents[1:], (hidden, cell)))
     parts = []
     for of_output, (first_cell, _, *saved) in zip(of_outputs[::-1], stretches[::-1]):
@@ -152,7 +146,7 @@ def _backward(cotangents: Any, wanted: tuple[bool, ...], reverse: bool, *kept: A
         of_hidden,
         of_cell,
         weight_gradient(of_gates, input) if wanted[3] else None,
-        weight_gradient(of_gates, hidden_before_each_step()) if wanted[4] else None,
+        weight_gradient(of_gates, before_each_step(hidden, [x[1] for x in stretches], reverse)) if wanted[4] else None,
         of_bias,
         of_bias,
         weight_gradient(cat([x[1] for x in parts[::-1]]), cat([x[5] for x in stretches])) if wanted[7] else None,

@@ -8,7 +8,10 @@ from typing import Any
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.ops.array.joining import stack
+from lamina.ops.array.joining import cat, stack
+
+# This many steps are one op, which shares out what Python spends on an op. Each count up to it has its own trace.
+_STEPS_PER_OP = 8
 
 
 def gate_numbers(count: int, like: Tensor) -> Tensor:
@@ -23,6 +26,21 @@ def in_order(steps: Sequence[Any], reverse: bool) -> Sequence[Any]:
 
 def in_groups(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def stretches_of(sequence: Tensor, reverse: bool) -> Sequence[Tensor]:
+    """The pieces that are one op each, in the order in which they run."""
+    return in_order(sequence.split(_STEPS_PER_OP), reverse)
+
+
+def each_step(stretch: Tensor) -> list[Tensor]:
+    return [stretch[t] for t in range(len(stretch))]
+
+
+def before_each_step(first: Tensor, outputs: Sequence[Tensor], reverse: bool) -> Tensor:
+    """The state that each step began with, from the first state and each stretch's outputs."""
+    last = outputs[-1][1:] if reverse else outputs[-1][:-1]
+    return cat(in_order([first[None], *outputs[:-1], last], reverse))
 
 
 def unstacked(sequence: Tensor | None, length: int, reverse: bool) -> Sequence[Any]:
