@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 from typing import NamedTuple
 
 from lamina.core import dtypes, layout
@@ -251,7 +252,8 @@ class Product(NamedTuple):
         widest = blocks.BLOCK_COLUMN_BYTES // (4 if is_streamed else 1 if is_roomy else 2) // (1 + self.is_narrow)
         across = ceil_div(columns * itemsize, max(widest, width * itemsize))
         staged_rows = (1 + is_roomy) * _STAGED_BYTES // (itemsize * round_up(ceil_div(columns, across), width))
-        down = ceil_div(rows, blocks.BLOCK_ROWS if is_direct else min(staged_rows, blocks.BLOCK_ROWS))
+        tallest = blocks.BLOCK_ROWS // (1 if self.b_steps is None else 2)
+        down = ceil_div(rows, tallest if is_direct else min(staged_rows, tallest))
         threads = min(pool.count, ceil_div(work, 2 * CHUNK_WORK))
         # Where each thread can keep all of B, its rows stay its own from one step of a recurrent layer to the next.
         is_small = self.b_steps is not None and columns * count(self.depth) * itemsize <= host_target().l2_bytes // 2
@@ -267,15 +269,19 @@ class Product(NamedTuple):
                 down *= 2
             else:
                 break
-        while (chunks := copies * down * across) % threads and chunks < 8 * threads:
+
+        def size() -> tuple[int, int]:
+            height = min(round_up(ceil_div(rows, down), TILE_ROWS), blocks.BLOCK_ROWS)
+            return height, round_up(ceil_div(columns, across), width)
+
+        while (chunks := copies * prod(map(ceil_div, (rows, columns), size()))) % threads and chunks < 8 * threads:
             if columns // (across + 1) >= max(width, min(rows // down // 4, 4 * width)):
                 across += 1
             elif rows // (down + 1) >= 2 * TILE_ROWS:
                 down += 1
             else:
                 break
-        height = min(round_up(ceil_div(rows, down), TILE_ROWS), blocks.BLOCK_ROWS)
-        return height, round_up(ceil_div(columns, across), width)
+        return size()
 
     def _fetches_ahead(self) -> tuple[bool, bool]:
         """For A and B, whether it is too large to be in cache already. An A that is not packed is read in runs."""
