@@ -10,6 +10,7 @@ PASSES = (
     "functionalize",
     "simplify",
     "recognize_attention",
+    "skip_unread_rows",
     "join_gradients",
     "join_siblings",
     "fuse_slices",

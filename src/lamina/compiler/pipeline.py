@@ -15,6 +15,7 @@ from lamina.compiler.passes.separable import fuse_separable
 from lamina.compiler.passes.siblings import join_siblings
 from lamina.compiler.passes.simplify import simplify
 from lamina.compiler.passes.slices import fuse_slices
+from lamina.compiler.passes.unread_rows import skip_unread_rows
 from lamina.compiler.passes.weights import fold_constants, pack_weights
 from lamina.compiler.passes.writes import write_back
 from lamina.compiler.rewriting import Context
@@ -48,6 +49,7 @@ def optimize(graph: Graph, context: Context, written: list[int], log: Log | None
     passes: dict[str, Callable[[Graph, Context], Graph]] = {
         "simplify": simplify,
         "recognize_attention": recognize_attention,
+        "skip_unread_rows": skip_unread_rows,
         "join_gradients": join_gradients,
         "join_siblings": join_siblings,
         "fuse_slices": fuse_slices,
