@@ -46,8 +46,9 @@ def test_the_padding_stays_zero_whatever_the_activation_makes_of_zero():
     assert is_fused(model)
 
 
-def test_channels_that_fill_no_panel_are_left():
-    assert not is_fused(block(37))
+@pytest.mark.parametrize("middle", [5, 37, 72])
+def test_channels_that_fill_no_panel(middle):
+    assert is_fused(block(middle))
 
 
 @pytest.mark.parametrize("options", [{"stride": 2}, {"padding": 1}], ids=str)

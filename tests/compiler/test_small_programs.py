@@ -156,6 +156,16 @@ def test_joined_siblings_follow_a_write_to_any_of_them(changed):
     assert_close(function(*operands)[0], attention_inputs(*operands)[0])
 
 
+def test_bfloat16_siblings_are_rounded_in_one_product_s_epilogue():
+    def function(x, a, b, bias):
+        return F.linear(x, a, bias) @ F.linear(x, b, bias).T
+
+    operands = [draw(*x, dtype=lamina.bfloat16, device="cpu") for x in ((5, 64), (64, 64), (64, 64), (64,))]
+    made = Compilation(function, *operands[:2], -operands[2], operands[3])
+    assert [launch.kernel.name for launch in made.lowered.launches].count("product") == 2
+    assert_close(made.result, function(*operands[:2], -operands[2], operands[3]))
+
+
 def test_join_siblings_leaves_a_weight_that_is_also_used_alone():
     def function(x, a, b):
         return [F.linear(F.linear(x, a) * F.linear(x, b), a)]

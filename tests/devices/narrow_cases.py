@@ -128,10 +128,35 @@ def inverted_residual(rng, inputs, middle, taps=3, stride=1, dilation=1):
 
 
 def separable(rng):
-    inputs, middle = pick(rng, [16, 17, 33, 300]), pick(rng, [64, 128, 192])
+    inputs, middle = pick(rng, [16, 17, 33, 300]), pick(rng, [64, 37, 128, 72])
     model = inverted_residual(rng, inputs, middle, pick(rng, [2, 3, 5]), pick(rng, [1, 2]), pick(rng, [1, 1, 2]))
     x = _image(rng, inputs).contiguous(memory_format=pick(rng, [lamina.contiguous_format, lamina.channels_last]))
     assert "separable_convolution" in _compiled(model, x, 1e-4).names("fuse_separable")
+
+
+def bfloat16_attention(rng):
+    """Kernels on pairs round the softmax's weights too."""
+    queries, keys, depth = pick(rng, [9, 65]), pick(rng, [1, 17, 131]), pick(rng, [3, 32, 70])
+    arrays = [values(rng, (1, 2, length, depth), lamina.bfloat16) for length in (queries, keys, keys, queries)]
+
+    def run(device):
+        *operands, cotangent = (lamina.tensor(x, device=device) for x in arrays)
+        results = p.attention(*operands, True, 0.1, is_causal=False)
+        return results[0], *p.attention_backward(cotangent, *results, *operands, True, 0.1, is_causal=False)
+
+    for ours, expected in zip(run("cpu"), run("reference")):
+        assert (ours.float() - expected.to("cpu").float()).abs().max() <= 2**-5 * (1 + expected.abs().max().item())
+
+
+def long_lines(rng):
+    """Contiguous, which `compare` would change."""
+    length, taps = pick(rng, [83, 97, 131]), pick(rng, [1, 2, 5])
+    arrays = values(rng, (2, 3, length), lamina.float32), values(rng, (3, 1, taps), lamina.float32)
+    results = (
+        lamina.nn.functional.conv1d(*[lamina.tensor(x, device=device).contiguous() for x in arrays], groups=3)
+        for device in ("cpu", "reference")
+    )
+    assert_close(*results)
 
 
 def sample(rng):
@@ -140,6 +165,7 @@ def sample(rng):
     same = partial(compare, rng, sliding=Sliding((1, 1), ((1, 1), (1, 1)), (1, 1), 19), slack=1)
     same(p.convolution, image, filters)
     same(p.convolution_to_filters, image, image, taps=(3, 3))
+    long_lines(rng)
 
     codes, packed = _codes(rng, 7, 37), _packed(rng, 19, 1, 37)
     results = (

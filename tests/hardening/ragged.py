@@ -92,6 +92,7 @@ def narrow_products(rng, number):
     for dtype in (lamina.float32, pick(rng, [lamina.bfloat16, lamina.float16, lamina.float64])):
         cases.convolution(rng, dtype, rank, large and rank < 3, narrow=True)
     narrow_cases.separable(rng)
+    narrow_cases.long_lines(rng)
     narrow_cases.int8_linear(rng, large)
     narrow_cases.int8_convolution(rng, rank)
     narrow_cases.compiled_int8(rng)
@@ -101,6 +102,7 @@ def narrow_products(rng, number):
             cases.convolution(rng, lamina.bfloat16, rank)
             narrow_cases.bfloat16_linear(rng)
             narrow_cases.medium_product(rng)
+            narrow_cases.bfloat16_attention(rng)
             narrow_cases.compiled_bfloat16(rng)
 
 

@@ -405,3 +405,11 @@ def test_layers_that_read_the_weights_of_their_parts():
     model, x = nn.TransformerEncoderLayer(12, 2, 20, 0.0, device="reference").eval(), inputs(5, 2, 12)
     expected = model(x)
     assert_close(quantize(model, "int8")(x), expected, ROUNDING)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_chosen_expert_gives_what_it_gives_among_many_tokens(rows):
+    matrix = lamina.quant.quantize(nn.Linear(20, 3 * 32, False), "int8").matrix
+    x, chosen = draw(rows, 20, dtype=lamina.float32, device="cpu"), [2, 0]
+    expected = [matrix.parts(3)[n].linear(row) for n, row in zip(chosen, x.expand(2, -1))]
+    assert lamina.equal(matrix.linear_of_parts(x, 3, lamina.tensor(chosen)), lamina.stack(expected))

@@ -17,6 +17,7 @@ from lamina.core.primitives.quantized import PAIR_LIMIT
 from lamina.core.tensor import Tensor
 from lamina.nn.module import Module
 from lamina.ops.array.creation import empty
+from lamina.ops.array.joining import stack
 from lamina.ops.products.int8 import Int8Weights, int8_linear
 from lamina.quant.matrix import QuantizedMatrix
 
@@ -131,6 +132,15 @@ class Int8Matrix(QuantizedMatrix):
     def linear(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         """`x @ matrix.T + bias`, with each row of `x` rounded to bytes in its own range."""
         return int8_linear(x, self.weights, self.shape[1], bias)
+
+    def linear_of_parts(self, x: Tensor, parts: int, chosen: Tensor) -> Tensor:
+        if self.shape[0] % (parts * PANEL) or len(chosen) not in range(1, parts + 1):
+            return super().linear_of_parts(x, parts, chosen)
+        taken = zip(*[each.unflatten(0, (parts, -1))[chosen].unbind() for each in self.weights[:3]])
+        weights = [Int8Weights(packed, scales, sums, self.input_scales, None) for packed, scales, sums in taken]
+        return stack(
+            [int8_linear(row, each, self.shape[1]) for row, each in zip(x.expand(len(chosen), -1).unbind(), weights)]
+        )
 
     def parts(self, count: int) -> list[QuantizedMatrix]:
         cuts = zip(*[x.chunk(count) for x in self.weights[:3]])

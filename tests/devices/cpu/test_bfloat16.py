@@ -50,6 +50,19 @@ def test_forward_and_backward(micro, function, shapes):
         assert_close(ours, expected, 2**-7)
 
 
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(70, 131, 19), (9, 33, 130)])
+def test_attention_and_its_gradients(micro, queries, keys, depth):
+    def run(device):
+        shapes = (1, 2, queries, depth), (1, 1, keys, depth), (1, 1, keys, depth + 2), (1, 2, queries, depth + 2)
+        *operands, cotangent = (draw(*x, dtype=lamina.bfloat16, device=device, seed=n) for n, x in enumerate(shapes))
+        result = F.scaled_dot_product_attention(*[x.requires_grad_() for x in operands], enable_gqa=True)
+        return result, *lamina.autograd.grad(result, operands, cotangent)
+
+    for ours, expected in zip(run("cpu"), run("reference"), strict=True):
+        assert ours.dtype is lamina.bfloat16
+        assert_close(ours, expected, 2**-6)
+
+
 def test_sums_are_rounded_once(micro):
     """In bfloat16, a count would stop at 256."""
     x, weight = (lamina.ones(size, 1026, dtype=lamina.bfloat16) for size in (21, 35))

@@ -1,4 +1,4 @@
-"""Convolutions with narrow groups, in all three directions."""
+"""Convolutions with narrow groups or with strides, in all three directions."""
 
 from functools import partial
 
@@ -16,6 +16,10 @@ CASES = {
     "in bands": (partial(F.conv2d, stride=2, padding=1, groups=32), (2, 32, 71, 66), (32, 1, 3, 3)),
     "dilated, with gaps": (partial(F.conv1d, stride=4, padding=5, dilation=2, groups=3), (2, 6, 30), (9, 2, 2)),
     "one channel": (F.conv3d, (3, 1, 4, 5, 8), (1, 1, 2, 3, 3)),
+    "long lines": (partial(F.conv2d, padding=(1, 2), dilation=(1, 2), groups=9), (2, 9, 3, 83), (18, 1, 3, 3)),
+    "a long signal": (partial(F.conv1d, padding=3), (2, 1, 8200), (1, 1, 5)),
+    "patches": (partial(F.conv2d, stride=(3, 4)), (2, 5, 10, 13), (7, 5, 3, 4)),
+    "overlapping patches": (partial(F.conv1d, stride=3, padding=1), (2, 5, 20), (7, 5, 7)),
     "transposed": (partial(F.conv_transpose2d, stride=2, groups=5), (2, 5, 3, 6), (5, 2, 2, 3)),
 }
 

@@ -33,12 +33,12 @@ def _is_per_channel(value: Value) -> bool:
 
 
 def _is_pointwise(node: Node) -> bool:
-    """As `choose_convolutions` spells it, with its weights in panels."""
+    """As `choose_convolutions` spells it. Its weights are in panels if they fill those."""
     if node.primitive is not p.contract or node.params["name"] != "convolution":
         return False
     pixels, weights = (x.spec for x in node.inputs)
-    is_packed = len(pixels.shape) == 6 and len(weights.shape) == 5 and pixels.dtype is dtypes.float32
-    return is_packed and pixels.shape[3:] == weights.shape[1:4] and pixels.shape[3:5] == (1, 1)
+    is_plain = len(pixels.shape) == 6 and pixels.dtype is dtypes.float32 and pixels.shape[3:5] == (1, 1)
+    return is_plain and (1, 1, pixels.shape[5]) in (weights.shape[1:-1], weights.shape[:0:-1])
 
 
 def fuse_separable(graph: Graph, context: Context) -> Graph:
@@ -58,12 +58,15 @@ def fuse_separable(graph: Graph, context: Context) -> Graph:
             value = node.inputs[0] if node.inputs else value
         return chain
 
+    def product_behind(image: Value) -> list[Node] | None:
+        return source(image, p.permute, p.reshape, p.contract) or source(image, p.permute, p.contract)
+
     for node in filter(_is_depthwise, graph.nodes):
         middle = found[0] if (found := source(node.inputs[0], p.fusion)) else None
         if not middle or len(middle.outputs) > 1 or not p.fusion.can_overwrite(0, middle.params):
             continue
         images = [x for x in middle.inputs if not _is_per_channel(x)]
-        chain = source(images[0], p.permute, p.reshape, p.contract) if len(images) == 1 else None
+        chain = product_behind(images[0]) if len(images) == 1 else None
         if not chain or not _is_pointwise(chain[-1]) or chain[0].params["order"] != (0, 3, 1, 2):
             continue
         if images[0].spec.shape == node.inputs[0].spec.shape:

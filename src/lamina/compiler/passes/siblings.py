@@ -16,6 +16,7 @@ from lamina.compiler.capture import Placeholder
 from lamina.compiler.passes.gradients import positions_alike
 from lamina.compiler.passes.weights import all_of, weight_layout_for
 from lamina.compiler.rewriting import Context, Rewriter
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.graphs.extent import decided
 from lamina.core.graphs.graph import Graph, Node, Value
@@ -27,7 +28,7 @@ _SMALL = 1 << 13
 
 
 class _Layer(NamedTuple):
-    """A product, or the sum of a product and a bias."""
+    """A product, or the sum of a product and a bias, which may then be rounded to 16 bits."""
 
     product: Node
     bias: Value | None
@@ -50,8 +51,17 @@ def _layers(graph: Graph, context: Context) -> list[_Layer]:
         elif node.primitive is p.add and (product := node.inputs[0]) in layers and uses[product] == 1:
             bias = expanded.get(node.inputs[1], node.inputs[1])
             is_row = bias in context.fixed and bias.spec.shape == product.spec.shape[-1:]
-            if is_row and bias.spec.dtype is product.spec.dtype and result.spec.shape == product.spec.shape:
-                layers[product] = _Layer(layers[product].product, bias, result)
+            if (
+                is_row
+                and dtypes.widened(bias.spec.dtype) is product.spec.dtype
+                and result.spec.shape == product.spec.shape
+                and layers[product].bias is None
+            ):
+                layers[result] = layers.pop(product)._replace(bias=bias, result=result)
+        elif node.primitive is p.convert and (wide := node.inputs[0]) in layers and uses[wide] == 1:
+            layer = layers[wide]
+            if layer.bias and wide.spec.dtype is not layer.bias.spec.dtype is result.spec.dtype:
+                layers[result] = layers.pop(wide)._replace(result=result)
     results = set(graph.outputs)  # a part of the wide result would have to be copied
     return [layer for layer in layers.values() if layer.result not in results]
 
@@ -60,7 +70,8 @@ def _families(graph: Graph, context: Context) -> list[list[_Layer]]:
     """The layers to join. A weight that is also used without its siblings would be kept twice, and is left."""
     alike: defaultdict[Hashable, list[_Layer]] = defaultdict(list)
     for layer in _layers(graph, context):
-        alike[layer.product.inputs[0], layer.product.params["labels"], layer.bias is None].append(layer)
+        types = [x and x.spec.dtype for x in (layer.product.outputs[0], layer.bias, layer.result)]
+        alike[layer.product.inputs[0], layer.product.params["labels"], *types].append(layer)
     uses = Counter([node.inputs[1] for node in graph.nodes if node.primitive is p.contract])
     joinable = [family for family in alike.values() if len(family) > 1 and _is_matrix(family[0].product)]
     weights = [tuple([layer.weight for layer in family]) for family in joinable]
@@ -81,6 +92,8 @@ def _joined(family: list[_Layer], x: Any) -> dict[Value, Any]:
     wide = p.contract(x, p.frozen(weight), **params)
     if biases := [Placeholder(layer.bias) for layer in family if layer.bias]:
         wide = p.add(wide, p.frozen(p.concatenate(*biases, dim=0)))
+    if wide.dtype is not family[0].result.spec.dtype:
+        wide = p.convert(wide, dtype=family[0].result.spec.dtype)
     sizes, rows = [layer.result.spec.shape[-1] for layer in family], all_of(wide.shape[:-1])
     parts = [p.slice(wide, index=(*rows, (start, size, 1))) for start, size in zip(accumulate(sizes, initial=0), sizes)]
     return {layer.result: part for layer, part in zip(family, parts)}

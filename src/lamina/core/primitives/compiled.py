@@ -64,7 +64,8 @@ def separable_convolution(
 ) -> Type:
     """A pointwise convolution, an elementwise region, and a depthwise convolution. Only `cpu` has it.
 
-    `pixels` are (batch, height, width, 1, 1, inputs), and `weights` (panels, 1, 1, inputs, width). Their product is the
-    region's input at `position`, among `others` that have a value for each channel at most.
+    `pixels` are (batch, height, width, 1, 1, inputs), and `weights` (panels, 1, 1, inputs, width) or else
+    (outputs, inputs, 1, 1). Their product is the region's input at `position`, among `others` that have a value for
+    each channel at most.
     """
     return pixels.dtype, (pixels.shape[0], filters.shape[0], *sliding.output_size(pixels.shape[1:3], filters.shape[2:]))

@@ -225,7 +225,7 @@ def _launch(
     params, operands = [*params, is_direct, phases, phase_table], [x, *places[W:]]
     if expansion:
         middle = expansion.epilogue.in_scratch([(axis.image[0], step) for axis, step in zip(axes, bands.strides)])
-        middle = middle._replace(width=width)
+        middle = middle._replace(width=0 if count(channels) % width else width)
         params += *expansion.channels, len(middle.places), *middle.params
         operands, callees = [*operands, expansion.weights, *middle.places], [*callees, middle.kernel]
     program.launch(

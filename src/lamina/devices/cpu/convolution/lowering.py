@@ -15,7 +15,10 @@ from lamina.devices.cpu.convolution import depthwise, planes
 from lamina.devices.cpu.convolution.phases import Phase, convolution_dims, phases_of
 from lamina.devices.cpu.products.contraction import run_product
 from lamina.devices.cpu.products.epilogues import Fused
+from lamina.devices.cpu.products.micro_kernels import FLOATS
 from lamina.devices.cpu.runtime.program import CpuProgram
+from lamina.kernel.ir import f32
+from lamina.kernel.target import host_target
 
 
 def _is_narrow(source: Place, result: Place, sliding: Sliding) -> bool:
@@ -39,6 +42,16 @@ def lower_convolution(program: CpuProgram, call: Call) -> None:
     return planes.run(*operands) if is_narrow else run_product(*operands, call.hints.tiling)
 
 
+def _in_panels(program: CpuProgram, weights: Place) -> Place:
+    if len(weights.spec.shape) == 5:
+        return dense(program, weights)
+    (outputs, inputs, _, _), (across, down, _, _) = weights.spec.shape, weights.spec.strides
+    width = FLOATS[f32].width(host_target())
+    rows = padded(program, weights.restrided((inputs, outputs), (down, across)), [(0, -outputs % width)])
+    down, across = rows.spec.strides
+    return dense(program, rows.restrided((rows.spec.shape[1] // width, inputs, width), (across * width, down, across)))
+
+
 def lower_separable_convolution(program: CpuProgram, call: Call) -> None:
     (pixels, weights, filters, *others), (result,), position = call.inputs, call.outputs, call.params["position"]
     (batch, height, width, _, _, inputs), (*steps, _, _, step) = pixels.spec.shape, pixels.spec.strides
@@ -47,7 +60,7 @@ def lower_separable_convolution(program: CpuProgram, call: Call) -> None:
     operands = [*others[:position], sums, *others[position:], sums]
     rows, along = Dim(height * width, (0,) * len(operands)), dims_of(operands, sums.spec.shape)[0]
     middle = Fused(call.params["region"], operands, [rows], along, (position, len(operands) - 1), sums, [], True)
-    expansion = depthwise.Expansion(dense(program, weights), (inputs, step), middle)
+    expansion = depthwise.Expansion(_in_panels(program, weights), (inputs, step), middle)
     depthwise.convolve(program, [image, filters, result], call.params["sliding"], expansion)
 
 
