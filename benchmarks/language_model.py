@@ -23,20 +23,23 @@ TEMPERATURE, TOP_K, TOP_P, MIN_P = 0.8, 40, 0.95, 0.05
 NEW_TOKENS = 32
 
 
-def in_lamina(path, context, threads):
+def in_lamina(path, context, threads, cache):
     import lamina
 
     lamina.set_num_threads(threads)
-    model = lamina.models.load(path, context=context)
+    model = lamina.models.load(path, context=context, cache_dtype=getattr(lamina, cache))
     model.tokenizer  # noqa: B018  (llama.cpp loads its own too)
     settings = {"temperature": TEMPERATURE, "top_k": TOP_K, "top_p": TOP_P, "min_p": MIN_P}
     return lambda ids: model.stream(ids, max_new_tokens=None, ignore_eos=True, **settings)
 
 
-def in_llama_cpp(path, context, threads):
-    from llama_cpp import Llama
+def in_llama_cpp(path, context, threads, cache):
+    from llama_cpp import GGML_TYPE_F16, GGML_TYPE_Q8_0, Llama
 
-    model = Llama(path, n_ctx=context, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False)
+    types = dict.fromkeys(["type_k", "type_v"], GGML_TYPE_Q8_0 if cache == "int8" else GGML_TYPE_F16)
+    model = Llama(
+        path, n_ctx=context, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False, **types
+    )
     return lambda ids: model.generate(ids, temp=TEMPERATURE, top_k=TOP_K, top_p=TOP_P, min_p=MIN_P)
 
 
@@ -82,6 +85,7 @@ def main():
     parser.add_argument("file", type=Path)
     parser.add_argument("--prompt", type=positive, default=256, help="its tokens; default: %(default)s")
     parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
+    parser.add_argument("--cache", choices=["float16", "int8"], default="float16", help="default: %(default)s")
     parser.add_argument("--name", help="what the chart calls the model; default: the file's name")
     add_peaks_option(parser)
     options = parser.parse_args()
@@ -98,7 +102,7 @@ def main():
             sleep(SETTLING_SECONDS)
             return processes[name].submit(*call).result()
 
-        arguments = str(options.file), options.prompt + 2 * NEW_TOKENS, options.threads
+        arguments = str(options.file), options.prompt + 2 * NEW_TOKENS, options.threads, options.cache
         figures = {name: ask(name, start, side, *arguments) for name, side in sides.items()}
         rounds = [{name: ask(name, rates, prompt) for name in sides} for prompt in prompts]
         operations, nbytes = ask("Lamina", work, counted)

@@ -158,6 +158,26 @@ def test_embed_refuses_what_it_does_not_implement(tmp_path, pooling, modules, me
         opened(for_sentences(tmp_path, pooling, *modules)).embed(TEXTS)
 
 
+def test_texts_are_packed_and_a_hook_sees_a_padded_batch(tmp_path):
+    model, shapes = opened(saved(tmp_path, **CLASSIFIER)), []
+    for module in model, model.blocks[0]:
+        module.register_forward_pre_hook(lambda _, arguments: shapes.append(arguments[0].shape[:2]))
+    model.classify(TEXTS)
+    assert shapes == [(4, 9), (1, 4 + 9 + 2 + 8)]
+
+
+def test_a_hook_that_writes_the_mask_is_obeyed(tmp_path):
+    model = opened(saved(tmp_path, **CLASSIFIER))
+
+    def keep_the_first_token(_, arguments):
+        arguments[1][:, 1:] = 0
+
+    model.register_forward_pre_hook(keep_the_first_token)
+    scores = np.array([[score for _, score in ranking] for ranking in model.classify(TEXTS)])
+    np.testing.assert_allclose(scores, scores[[0] * 4], atol=1e-6)
+    assert model.classify(TEXTS) != opened(tmp_path).classify(TEXTS)
+
+
 def test_batches_hold_like_lengths_and_few_tokens():
     lengths = np.random.default_rng(0).integers(2, 2000, 300).tolist()
     batches = [[lengths[index] for index in batch] for batch in by_length(lengths)]

@@ -8,6 +8,7 @@ from models.checkpoints import assert_close, logits_of, some_ids, tiny_model, wr
 import lamina
 from lamina import models, nn, quant
 from lamina.models import ModelError
+from lamina.models.generation.decoding import DecodeStatePool
 
 IDS = some_ids()
 EMBEDDING = "model.embed_tokens.weight"
@@ -127,6 +128,22 @@ def test_context_limits_generation(tmp_path):
     assert (load(tmp_path).context, load(tmp_path, context=8).new_cache().context) == (64, 8)
     with pytest.raises(ValueError, match="context of 65 tokens: this model's is 1 to 64"):
         load(tmp_path, context=65)
+
+
+def test_cache_dtype_reaches_a_cache_that_is_already_there(tmp_path):
+    write_folder(tmp_path)
+    model, pool = load(tmp_path, cache_dtype=lamina.float16), DecodeStatePool()
+
+    def logits(model, pool):
+        with pool.borrow(model) as state:
+            return state.prefill(model, [1, 2, 3][state.keep_prefix_of(model, [1, 2, 3]) :]).tolist()
+
+    rounded = logits(load(tmp_path, cache_dtype=lamina.int8), DecodeStatePool())
+    assert logits(model, pool) != rounded
+    model.cache_dtype = lamina.int8
+    assert logits(model, pool) == rounded
+    with pytest.raises(ValueError, match=r"cache_dtype must be one of .*int8, not 'q4'"):
+        load(tmp_path / "not read", cache_dtype="q4")
 
 
 @pytest.mark.parametrize(

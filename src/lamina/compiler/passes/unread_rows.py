@@ -29,7 +29,7 @@ def _dim_taken(whole: Shape, shape: Shape, strides: Shape, offset: int) -> int |
     """The dimension of which a view shows one position, if it shows all of the others in their order."""
     dense, shown = layout.dense_strides(whole), [each for each in zip(shape, strides) if each[0] != 1]
     for dim, (size, step) in enumerate(zip(whole, dense)):
-        others = [each for each in layout.replace_at(tuple(zip(whole, dense)), dim) if each[0] != 1]
+        others = [each for n, each in enumerate(zip(whole, dense)) if n != dim and each[0] != 1]
         if size > 1 and 0 not in whole and shown == others and offset in range(0, size * step, step):
             return dim
     return None
@@ -99,10 +99,9 @@ def skip_unread_rows(graph: Graph, context: Context) -> Graph:
             _piece(x, read) if read and not wanted[value] else x
             for x, value, read in zip(operands, node.inputs, narrowed[node])
         ]
-        sized = (
-            {"shape": layout.replace_at(node.outputs[0].spec.shape, row.dim, 1)} if node.primitive is p.reshape else {}
-        )
-        return node.primitive(*pieces, **node.params | sized)
+        if node.primitive is p.reshape:
+            return p.reshape(pieces[0], shape=layout.replace_at(node.params["shape"], row.dim, 1))
+        return node.primitive(*pieces, **node.params)
 
     return Rewriter().rewrite(graph, rule) if any(node.primitive is p.contract for node in narrowed) else graph
 

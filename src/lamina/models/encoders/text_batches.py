@@ -110,7 +110,8 @@ class Packing:
 
     @staticmethod
     def of(mask: Tensor | None) -> Packing | None:
-        return getattr(mask, "packing", None)
+        """None for any other mask, and for one that has been written since."""
+        return getattr(mask, "packing", None) if mask is not None and not mask._storage.writes else None
 
     def packed(self, x: Tensor) -> Tensor:
         """From what broadcasts to (texts, longest), to (1, tokens)."""

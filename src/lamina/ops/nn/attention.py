@@ -103,7 +103,7 @@ def _backward(
 
 
 def attend(it: Operands, *, is_causal: bool = False, dropout: float = 0.0) -> Tensor:
-    """Attention with all that the primitive offers but a page table, and with its derivatives."""
+    """Attention with all that the primitive offers but `pages` and `fill`, and with its derivatives."""
     if dropout:
         seed, offset = reserve(None, math.prod(it.query.shape[:3]) * it.key.shape[2], it.key.device)
         it = it._replace(probability=as_float(dropout), seed=seed, offset=offset)

@@ -44,7 +44,8 @@ def _slide_lines(k: Builder, operands: Type, result: Type, vectors: int) -> None
     for _, (of_x, of_w, of_y) in lines.walk(*task.share(task.chunk // stretches, lines_per_chunk, lines.count)):
         for first in k.loop(start, stop, vectors * lanes):
             base = k.max(k.min(first, stop - vectors * lanes), start)
-            columns = [*[n * lanes for n in range(vectors - 1)], k.min((vectors - 1) * lanes, stop - lanes - base)]
+            columns = [k.constant(n * lanes) for n in range(vectors)]
+            columns[-1] = k.min(columns[-1], stop - lanes - base)
             (sums,) = tiles.zeros(k, type, 1, vectors)
             for tap in k.loop(taps[0]):
                 weight, pixels = w[of_w + w_taps[tap]].to(type), x + (of_x + base + x_taps[tap])
@@ -62,9 +63,9 @@ def run(program: CpuProgram, places: Sequence[Place], kept: list[Dim], summed: l
     vectors = ceil_div(length // stretches, lanes)
     work = length // stretches * (count(taps) + 4) // 4
     per_chunk = items_per_chunk(count(lines), work)
-    types = [elements.STORED[place.spec.dtype] for place in places[::2]]
+    operands, result = (elements.STORED[place.spec.dtype] for place in places[::2])
     program.launch(
-        _slide_lines(*types, ceil_div(vectors, ceil_div(vectors, _MOST_VECTORS))),
+        _slide_lines(operands, result, ceil_div(vectors, ceil_div(vectors, _MOST_VECTORS))),
         places,
         [space(lines, 3), space(coalesce(taps), 2), per_chunk, length, stretches],
         chunks=ceil_div(count(lines), per_chunk) * stretches,
