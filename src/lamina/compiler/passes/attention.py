@@ -80,12 +80,9 @@ class _Search:
         for at, operand in enumerate(node.inputs if node else ()):
             assert node is not None
             compared = slice(-2 if node.primitive is p.reshape else 0, None)
-            is_alike = operand.spec.shape[compared] == value.spec.shape[compared]
-            if (
-                is_alike
-                and not (node.primitive is p.div and at)
-                and (found := self.steps_to(operand, types, most=most - 1))
-            ):
+            is_divisor = node.primitive is p.div and at == 1
+            could_be = operand.spec.shape[compared] == value.spec.shape[compared] and not is_divisor
+            if could_be and (found := self.steps_to(operand, types, most=most - 1)):
                 is_kept = node.primitive not in (p.convert, p.reshape)
                 return [*found[0], *[_Step(node, at)] * is_kept], found[1]
         return None
@@ -101,11 +98,8 @@ class _Search:
             return None
         is_last = total.params["axes"] == peak.params["axes"] == (len(weights.spec.shape) - 1,)
         is_linked = total.inputs == exp.outputs and peak.inputs[0] is shifted.inputs[0]
-        return (
-            peak.inputs[0]
-            if is_last and is_linked and share.inputs[0].is_literal and share.inputs[0].constant == 1
-            else None
-        )
+        is_inverse = share.inputs[0].is_literal and share.inputs[0].constant == 1
+        return peak.inputs[0] if is_last and is_linked and is_inverse else None
 
     def attention(self, mixing: _Step) -> _Spelled | None:
         weights, dtype = mixing.node.inputs[mixing.at], mixing.node.outputs[0].spec.dtype

@@ -51,12 +51,8 @@ def _layers(graph: Graph, context: Context) -> list[_Layer]:
         elif node.primitive is p.add and (product := node.inputs[0]) in layers and uses[product] == 1:
             bias = expanded.get(node.inputs[1], node.inputs[1])
             is_row = bias in context.fixed and bias.spec.shape == product.spec.shape[-1:]
-            if (
-                is_row
-                and dtypes.widened(bias.spec.dtype) is product.spec.dtype
-                and result.spec.shape == product.spec.shape
-                and layers[product].bias is None
-            ):
+            is_alike = dtypes.widened(bias.spec.dtype) is product.spec.dtype and result.spec.shape == product.spec.shape
+            if is_row and is_alike and layers[product].bias is None:
                 layers[result] = layers.pop(product)._replace(bias=bias, result=result)
         elif node.primitive is p.convert and (wide := node.inputs[0]) in layers and uses[wide] == 1:
             layer = layers[wide]

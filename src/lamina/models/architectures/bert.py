@@ -137,9 +137,8 @@ class Bert(Encoder):
         if (packing := Packing.of(attention_mask)) is not None:
             ids, positions, segments = map(packing.packed, (ids, positions, segments))
             return packing.padded(self._encode(ids, positions, segments, packing))
-        return self._encode(
-            ids, positions, segments, None if attention_mask is None else (attention_mask != 0)[:, None, None]
-        )
+        mask = None if attention_mask is None else (attention_mask != 0)[:, None, None]
+        return self._encode(ids, positions, segments, mask)
 
     def _encode(self, ids: Tensor, positions: Tensor, segments: Tensor, mask: Tensor | Packing | None) -> Tensor:
         x = self.tokens(ids) + self.positions(positions)

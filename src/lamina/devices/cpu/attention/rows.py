@@ -277,9 +277,8 @@ def launch(program: CpuProgram, it: Operands, is_causal: bool, results: Sequence
     height = ceil_div(rows, ceil_div(rows, tiles.TILE_ROWS)) if queries == 1 else tiles.TILE_ROWS
     blocks, parts = ceil_div(rows, _TILES * height), ceil_div(keys, _PART)
     chunks = batch * heads // group * blocks
-    splits = (
-        min(round_up(ceil_div(_ENOUGH_CHUNKS, chunks), 2), parts) if chunks < _ENOUGH_CHUNKS and queries == 1 else 1
-    )
+    is_split = chunks < _ENOUGH_CHUNKS and queries == 1
+    splits = min(round_up(ceil_div(_ENOUGH_CHUNKS, chunks), 2), parts) if is_split else 1
     records = [program.temporary(dtypes.float32, (batch, heads, queries, parts * size))] if splits > 1 else []
     operands, params = arguments(it, records or results)
     program.launch(
