@@ -1,7 +1,8 @@
 """The arguments that several commands share, and opening the model that they name."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +10,13 @@ from lamina.core import dtypes
 from lamina.kernel.target import host_target
 
 _MODELS_OWN = "the model's"
+
+
+class _CacheDtypeName(StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    INT8 = "int8"
+
 
 Model = Annotated[
     str, typer.Argument(help="A hub name (repo, or repo:Q4_K_M to pick a GGUF file), a folder, or a GGUF file.")
@@ -23,7 +31,7 @@ Adapter = Annotated[
 Device = Annotated[str, typer.Option(help="Where to compute. `lamina info` lists the devices.")]
 Context = Annotated[int | None, typer.Option(min=2, help="How many tokens the model sees.", show_default=_MODELS_OWN)]
 CacheDtype = Annotated[
-    Literal["float32", "float16", "int8"] | None,
+    _CacheDtypeName | None,
     typer.Option(help="What the KV cache holds.", show_default="float16 for quantized weights, or else float32"),
 ]
 Encoding = Annotated[str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or UTF-32")]
