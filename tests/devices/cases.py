@@ -253,7 +253,7 @@ def _attention_options(rng, dtype, query, keys, names):
 
 def few_queries(rng, dtype, mask, options=()):
     """With the depth side by side in memory, as the kernel for a few queries needs it."""
-    batch, key_heads, group, queries = (pick(rng, x) for x in ([1, 7], [1, 2], [3], [1]))
+    batch, key_heads, group, queries = (pick(rng, x) for x in ([1, 7], [1, 2], [3], [1, 1, 3]))
     keys, depth, value_depth = pick(rng, [1, 31, 257, 600]), pick(rng, [3, 17, 32]), pick(rng, [16, 17, 70])
     query = values(rng, (batch, key_heads * group, queries, depth), dtype)
     key, value = (values(rng, (batch, key_heads, keys, last), dtype) for last in (depth, value_depth))
@@ -262,7 +262,13 @@ def few_queries(rng, dtype, mask, options=()):
     def attend(query, key, value, *others, out=None):
         return p.attention(query, key.contiguous(), value.contiguous(), *others, is_causal=False, out=out)
 
-    compare(rng, attend, *it._replace(**_attention_options(rng, dtype, query, keys, options)).passed(), slack=1)
+    def gradients(cotangent, query, key, value, *others, out=None):
+        runs = key.contiguous(), value.contiguous()
+        return _attention_gradients(cotangent, query, *runs, *others, is_causal=False, out=out)
+
+    it = it._replace(**_attention_options(rng, dtype, query, keys, options))
+    result, _ = compare(rng, attend, *it.passed(), slack=1)
+    compare(rng, gradients, values(rng, result.shape, dtype), *it._replace(fill=None).passed(), slack=4)
 
 
 def paged_attention(rng, dtype, mask=None, options=()):

@@ -67,7 +67,8 @@ def tour():
     narrow_cases.sample(rng)
     for _ in range(4):
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
-    cases.few_queries(rng, lamina.float32, None)
+    for _ in range(3):
+        cases.few_queries(rng, lamina.float32, None)
     for sample in (packed_cases.sample, _small_matrices):
         for ours, expected in zip(sample("cpu"), sample("reference")):
             assert_close(ours, expected)

@@ -1,1 +1,1 @@
-"""Attention on the CPU: `flash` for blocks of queries, with its backward, and `rows` for a few or over a cache."""
+"""Attention on the CPU, each way: `flash` for blocks of queries, and `rows` for a few or over a cache."""

@@ -254,9 +254,7 @@ def _attend_backward(k: Builder, variant: Variant, micro: MicroKernel) -> None:
         it.multiply(left, Order.ALONG_DEPTH, rows, Result(total.data, total.outer), total.inner_count, 1)
 
     for gradient in of_key, of_value:
-        for position in k.loop(it.keys):
-            for first, count in k.vectors(gradient.depth, lanes):
-                (gradient.tensor.at(batch, key_head, position, 0) + first).store(it.vector(0), count)
+        it.clear(gradient.tensor, batch, key_head, gradient.depth)
     for head in k.loop(key_head * it.group, (key_head + 1) * it.group):
         for first_query, queries in it.query_blocks(batch, k.constant(0), it.queries):
             blocks = [x.block(batch, head, first_query, queries) for x in (it.query, cotangent, result)]

@@ -8,7 +8,7 @@ from lamina.core.graphs.schedule import Call, Place
 from lamina.core.primitives.attention import Operands
 from lamina.devices.common.attention import named
 from lamina.devices.common.regions import copy
-from lamina.devices.cpu.attention import flash, rows
+from lamina.devices.cpu.attention import flash, rows, rows_backward
 from lamina.devices.cpu.products.micro_kernels import for_floats
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.kernel.ir import f32
@@ -55,9 +55,20 @@ def lower_attention(program: CpuProgram, call: Call) -> None:
 
 
 def lower_attention_backward(program: CpuProgram, call: Call) -> None:
-    it, (of_query, *of_keys) = _for_flash(program, named(call.inputs[3:])), call.outputs
-    # The kernel adds to these a vector at a time.
-    sums = [_room(program, x, dtypes.widened(x.spec.dtype)) for x in of_keys]
-    flash.launch_backward(program, it, call.params["is_causal"], [*call.inputs[:3], of_query, *sums])
-    for place, output in zip(sums, of_keys):
+    it, is_causal, (cotangent, result, log_denominator) = (
+        named(call.inputs[3:]),
+        call.params["is_causal"],
+        call.inputs[:3],
+    )
+    dtype = it.query.spec.dtype
+    # The kernels add to the keys' and the values' a vector at a time.
+    gradients = [_room(program, x, dtypes.widened(dtype) if n else dtype) for n, x in enumerate(call.outputs)]
+    if _has_few_queries(it):
+        query, cotangent, result = (_copied(program, x, dtype) for x in (it.query, cotangent, result))
+        rows_backward.launch(
+            program, it._replace(query=query), is_causal, [cotangent, result, log_denominator, *gradients]
+        )
+    else:
+        flash.launch_backward(program, _for_flash(program, it), is_causal, [*call.inputs[:3], *gradients])
+    for place, output in zip(gradients, call.outputs):
         copy(program, place, output)

@@ -69,6 +69,12 @@ class Given:
     def vector(self, value: float) -> Value:
         return self.k.constant(value, self.type, self.lanes)
 
+    def clear(self, gradient: Strided, batch: Value, key_head: Value, depth: Value) -> None:
+        """Zero one head of the keys' or the values' gradient."""
+        for key in self.k.loop(self.keys):
+            for first, count in self.k.vectors(depth, self.lanes):
+                (gradient.at(batch, key_head, key, 0) + first).store(self.vector(0), count)
+
     def bounds(self, batch: Value, query: Value) -> attention.Bounds:
         first, last = (x and x.at(batch, query).load() for x in (self.it.first, self.it.last))
         return attention.bounds(query, self.keys, first, last, self.it.window, self.is_causal)

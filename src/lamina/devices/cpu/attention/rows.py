@@ -73,6 +73,20 @@ class _Softmax(NamedTuple):
         log_denominator.at(batch, head, query).store(k.select(total == 0, math.inf, self.record[0] + log(total)))
 
 
+def dot_each(x: Pointer, others: Sequence[Pointer], depth: Value) -> Value:
+    """A lane for the dot product with each of the others. `x` is float32, with zeros up to a whole vector."""
+    k, lanes = x.k, len(others)
+    (totals,) = tiles.zeros(k, f32, 1, lanes)
+    for d, count in k.vectors(depth, lanes):
+        for total, other in zip(totals, others):
+            total.set(k.fma((x + d).load(lanes), (other + d).load(lanes, count).to(f32), total))
+    sums = [total.get() for total in totals]
+    while len(sums) > 1:
+        pairs = zip(sums[::2], sums[1::2])
+        sums = [k.shuffle(*pair, range(0, 2 * lanes, 2)) + k.shuffle(*pair, range(1, 2 * lanes, 2)) for pair in pairs]
+    return sums[0]
+
+
 class _Keys:
     """One key head of one sequence, in which each key and each value is a run of elements."""
 
@@ -82,21 +96,13 @@ class _Keys:
 
     def multiply(self, queries: Sequence[Pointer], scores: Sequence[Pointer], start: Value, stop: Value) -> None:
         """Store each query's products with these keys, in whole vectors. `scores` are indexed by key."""
-        k, lanes, given = self.k, self.lanes, self.given
-        for first in k.loop(start & -lanes, stop, lanes):
-            keys = [given.it.key.at(self.batch, self.head, k.min(first + n, stop - 1), 0) for n in range(lanes)]
+        given = self.given
+        for first in self.k.loop(start & -self.lanes, stop, self.lanes):
+            keys = [
+                given.it.key.at(self.batch, self.head, self.k.min(first + n, stop - 1), 0) for n in range(self.lanes)
+            ]
             for query, row in zip(queries, scores):
-                (totals,) = tiles.zeros(k, f32, 1, lanes)
-                for d, count in k.vectors(given.depth, lanes):
-                    for total, key in zip(totals, keys):
-                        total.set(k.fma((query + d).load(lanes), (key + d).load(lanes, count).to(f32), total))
-                sums = [total.get() for total in totals]
-                while len(sums) > 1:
-                    pairs = zip(sums[::2], sums[1::2])
-                    sums = [
-                        k.shuffle(*x, range(0, 2 * lanes, 2)) + k.shuffle(*x, range(1, 2 * lanes, 2)) for x in pairs
-                    ]
-                (row + first).store(sums[0])
+                (row + first).store(dot_each(query, keys, given.depth))
 
     def scaled(self, x: Value, first: Value, half: int) -> Value:
         """`x` times the scales of the keys (half 0) or the values from `first` on."""
