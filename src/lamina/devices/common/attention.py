@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from lamina.core import dtypes
@@ -56,6 +56,16 @@ def bounds(
     is_empty = (start >= stop) | (False if window is None else window <= 0)
     start, stop = k.select(is_empty, keys, start), k.select(is_empty, 0, stop)
     return Bounds(start.to(k.index), stop.to(k.index), (last >= 0) & (last < keys))
+
+
+def hull(ranges: Iterable[Sequence[Value]], keys: Value) -> tuple[Value, Value]:
+    """The keys from the first to the last that lie in any of some `Bounds`, which a kernel's loop may give."""
+    k = keys.k
+    start, stop = k.var(keys), k.var(0)
+    for each in ranges:
+        start.set(k.min(start, each[0]))
+        stop.set(k.max(stop, each[1]))
+    return start.get(), stop.get()
 
 
 def capped(product: Value, scale: Value, softcap: Value | None) -> tuple[Value, Value]:

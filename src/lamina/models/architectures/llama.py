@@ -10,7 +10,7 @@ from lamina import nn
 from lamina.core.tensor import Tensor
 from lamina.models.architectures.llama_config import LlamaConfig
 from lamina.models.generation.language_model import LanguageModel
-from lamina.models.layers.attention_spans import Span, soft_capped
+from lamina.models.layers.attention_spans import Span
 from lamina.models.layers.experts import Experts, MixtureOfExperts, Router
 from lamina.models.layers.mlp import GatedMLP
 from lamina.models.layers.rotary import Rotation
@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 @fused
 def _gemma_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     return x * ((x * x).mean(-1, keepdim=True) + eps).rsqrt() * (1 + weight)
+
+
+@fused
+def _soft_capped(x: Tensor, cap: float) -> Tensor:
+    """`x` where it is small, and never beyond ±`cap`."""
+    return (x / cap).tanh() * cap
 
 
 class GemmaNorm(nn.Module):
@@ -163,7 +169,7 @@ class Llama(LanguageModel):
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits, cap = self.lm_head(hidden), self.config.final_logit_softcapping
-        return logits if cap is None else soft_capped(logits, cap)
+        return logits if cap is None else _soft_capped(logits, cap)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:

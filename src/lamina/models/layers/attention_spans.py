@@ -16,14 +16,7 @@ from lamina.models.generation.kv_cache import KVCache
 from lamina.ops.array.creation import ones_like, zeros_like
 from lamina.ops.array.ranges import arange
 from lamina.ops.nn.attention import attend
-from lamina.transforms.staging.fused import fused
 from lamina.utils.checkpoint import checkpoint
-
-
-@fused
-def soft_capped(x: Tensor, cap: float) -> Tensor:
-    """`x` where it is small, and never beyond ±`cap`."""
-    return (x / cap).tanh() * cap
 
 
 @in_low_precision

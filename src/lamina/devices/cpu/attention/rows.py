@@ -15,7 +15,7 @@ from lamina.core import dtypes
 from lamina.core.block_formats import PANEL
 from lamina.core.graphs.schedule import Place
 from lamina.core.primitives.attention import PAGE, Operands
-from lamina.devices.common.attention import Page, shift_for, sizes_of
+from lamina.devices.common.attention import Page, hull, shift_for, sizes_of
 from lamina.devices.common.spaces import ceil_div, round_up
 from lamina.devices.cpu.attention.operands import Given, Strided, Variant, arguments, variant_of
 from lamina.devices.cpu.products import tiles
@@ -27,7 +27,7 @@ from lamina.kernel.ir import f32, i8, i64
 from lamina.kernel.jit import kernel
 from lamina.kernel.math import log
 from lamina.kernel.math.exponential import exp_of_negative
-from lamina.kernel.values import Pointer, Value, Variable
+from lamina.kernel.values import Pointer, Value
 
 _PART = 256
 # A chunk takes this many tiles of rows through a part, while that is in cache.
@@ -179,14 +179,6 @@ def _weigh(keys: _Keys, scores: Pointer, index: Sequence[Value], seen: Sequence[
     return k.vector([peak, k.across(Value.__add__, totals)])
 
 
-def _hull(k: Builder, ranges: Iterator[Sequence[Value]], keys: Value) -> tuple[Variable, Variable]:
-    start, stop = k.var(keys), k.var(0)
-    for each in ranges:
-        start.set(k.min(start, each[0]))
-        stop.set(k.max(stop, each[1]))
-    return start, stop
-
-
 @kernel
 def _attend_rows(k: Builder, variant: Variant, height: int, is_split: bool) -> None:
     """Some rows of one key head. If it `is_split`, it takes some of their parts and leaves a record of each."""
@@ -215,13 +207,13 @@ def _attend_rows(k: Builder, variant: Variant, height: int, is_split: bool) -> N
         if not is_split:
             _Softmax(given, merged + number * size).start(head)
 
-    start, stop = _hull(k, map(row, k.loop(count)), given.keys)
+    start, stop = hull(map(row, k.loop(count)), given.keys)
     first_part, parts = start // _PART, k.max((stop + _PART - 1) // _PART - start // _PART, 0)
     for part in k.loop(*[first_part + parts * (task.chunk % splits + n) // splits for n in (0, 1)]):
         for top in k.loop(0, count, height):
             some, base = k.min(height, count - top), part * _PART
-            hull = _hull(k, map(row, k.loop(top, top + some)), given.keys)
-            span = k.max(hull[0], base), k.min(hull[1], base + _PART)
+            reach = hull(map(row, k.loop(top, top + some)), given.keys)
+            span = k.max(reach[0], base), k.min(reach[1], base + _PART)
             with k.when(span[0] < span[1]):
                 numbers = [k.min(r, some - 1) for r in range(height)]  # the last row fills the tile
                 weights = [scores + (r * (_PART + PANEL) - base) for r in numbers]

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from lamina.core import dtypes
 from lamina.core.graphs.schedule import Call, Place
-from lamina.devices.common.attention import named, shift_for
+from lamina.devices.common.attention import hull, named, shift_for
 from lamina.devices.common.spaces import ceil_div
 from lamina.devices.gpu.attention import paged
 from lamina.devices.gpu.attention.operands import Given, Strided, given_of, strided
@@ -83,12 +83,7 @@ def _keys_of(given: Given, batch: Value, top: Value) -> tuple[Value, Value]:
     k, it = top.k, given.it
     if it.first is None and it.last is None and it.window is None:
         return k.constant(0), given.bounds(batch, top + _SIDE - 1).stop
-    start, stop = k.var(given.keys), k.var(0)
-    for query in k.loop(top, top + _SIDE):
-        bounds = given.bounds(batch, query)
-        start.set(k.min(start, bounds.start))
-        stop.set(k.max(stop, bounds.stop))
-    return start.get(), stop.get()
+    return hull((given.bounds(batch, query) for query in k.loop(top, top + _SIDE)), given.keys)
 
 
 def _attend(k: Builder, owned: _Owned, given: Given, result: Strided, log_denominator: Strided) -> None:
