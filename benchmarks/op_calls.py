@@ -1,4 +1,4 @@
-"""An ordinary call of each op in `docs/ops.md`, in two sizes, for `sweep.py`. Calls are text, so any library runs them."""
+"""An ordinary call of each op in `docs/ops.md`, in two sizes, for `sweep.py`. It is text, so any library runs it."""
 
 import re
 from pathlib import Path
@@ -27,14 +27,14 @@ INPUTS = {
     "above_one": "uniform(m, n) + 1",
     "counts": "floats(rng.integers(0, 9, (m, n)))",
     "signs": "floats(rng.choice([-1, 1], (m, n)))",
-    "mask": "t.from_numpy(rng.random((m, n)) < 0.5)",
+    "mask": "t.tensor(rng.random((m, n)) < 0.5)",
     "column": "normal(m)",
     "weight": "normal(n, n)",
     "complexes": "t.complex(normal(m, n), normal(m, n))",
     "pairs": "normal(m, n, 2)",
     "edges": "normal(n).sort()[0]",
     "rows": "integers(0, m, m)",
-    "order": "t.from_numpy(rng.permutation(m))",
+    "order": "t.tensor(rng.permutation(m))",
     "columns": "integers(0, n, m, n)",
     "places": "integers(0, m * n, m * n // 2)",
     "labels": "integers(0, n, m)",
@@ -74,13 +74,13 @@ _ARGUMENTS = {
     special.logit special.modified_bessel_k0 special.modified_bessel_k1 special.ndtri special.psi
     special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1""": "p",
     "acosh arccosh": "above_one",
-    """add allclose arctan2 atan2 cdist complex copysign cosine_similarity dist div divide eq equal floor_divide fmax fmin
-    fmod ge greater greater_equal gt heaviside hypot inner isclose le less less_equal logaddexp logaddexp2 logical_and
-    logical_or logical_xor lt maximum minimum mul multiply ne nextafter not_equal pairwise_distance remainder rsub sub
-    subtract tensordot true_divide linalg.vecdot F.cosine_similarity F.huber_loss F.l1_loss F.linear F.mse_loss
-    F.pairwise_distance F.smooth_l1_loss""": "x, y",
-    """float_power igamma igammac kl_div polar pow xlogy special.gammainc special.gammaincc special.xlog1py special.xlogy
-    binary_cross_entropy_with_logits F.binary_cross_entropy F.binary_cross_entropy_with_logits F.kl_div
+    """add allclose arctan2 atan2 cdist complex copysign cosine_similarity dist div divide eq equal floor_divide fmax
+    fmin fmod ge greater greater_equal gt heaviside hypot inner isclose le less less_equal logaddexp logaddexp2
+    logical_and logical_or logical_xor lt maximum minimum mul multiply ne nextafter not_equal pairwise_distance
+    remainder rsub sub subtract tensordot true_divide linalg.vecdot F.cosine_similarity F.huber_loss F.l1_loss F.linear
+    F.mse_loss F.pairwise_distance F.smooth_l1_loss""": "x, y",
+    """float_power igamma igammac kl_div polar pow xlogy special.gammainc special.gammaincc special.xlog1py
+    special.xlogy binary_cross_entropy_with_logits F.binary_cross_entropy F.binary_cross_entropy_with_logits F.kl_div
     F.multilabel_soft_margin_loss F.poisson_nll_loss""": "p, q",
     "special.zeta": "above_one, p",
     """special.chebyshev_polynomial_t special.chebyshev_polynomial_u special.chebyshev_polynomial_v
@@ -100,7 +100,7 @@ _ARGUMENTS = {
     "F.gaussian_nll_loss": "x, y, p",
     """amax argmax cummax cummin cumprod cumsum frobenius_norm logcumsumexp logsumexp special.logsumexp log_softmax
     softmax special.log_softmax special.softmax F.log_softmax F.softmax F.softmin max median nanmedian mean var std_mean
-    nansum flip unsqueeze unsqueeze_copy""": "x, 1",
+    nansum unsqueeze unsqueeze_copy""": "x, 1",
     "amin min std nanmean": "x, 0",
     "imag real angle conj_physical view_as_real view_as_real_copy": "complexes",
     "view_as_complex view_as_complex_copy": "pairs",
@@ -131,6 +131,7 @@ _ARGUMENTS = {
     "tile Tensor.repeat": "x, (2, 1)",
     "dsplit": "image, 2",
     "swapaxes swapdims moveaxis movedim transpose select select_copy transpose_copy": "x, 0, 1",
+    "flip": "x, (1,)",
     "permute permute_copy": "x, (1, 0)",
     "reshape Tensor.view view_copy": "x, (n, m)",
     "broadcast_to Tensor.expand expand_copy": "x, (2, m, n)",
@@ -222,7 +223,7 @@ _ARGUMENTS = {
             "avg": "2",
             "max": "3, 2, 1",
             "lp": "2, 2",
-            "fractional_max": "2, output_ratio=0.5",
+            "fractional_max": "2, 3",
         }.items()
     },
     **{f"F.max_unpool{rank}d": f"{x}, winners{rank}, 2" for rank, x in enumerate(("signal", "image", "volume"), 1)},
@@ -250,7 +251,8 @@ _ARGUMENTS = {
     "grid_sampler_2d": "image, grid, 2, 2, False",
     "grid_sampler_3d": "volume, grid3, 0, 0, False",
     "affine_grid_generator F.affine_grid": "theta, (b * c, 1, h, h), False",
-    "dropout feature_dropout alpha_dropout feature_alpha_dropout F.alpha_dropout F.feature_alpha_dropout": "x, 0.2, True",
+    """dropout feature_dropout alpha_dropout feature_alpha_dropout F.alpha_dropout
+    F.feature_alpha_dropout""": "x, 0.2, True",
     "constant_pad_nd": "image, (1, 1, 1, 1)",
     "F.pad": "image, (1, 2, 1, 2), 'circular'",
     "prelu F.prelu": "image, scale",
@@ -284,9 +286,9 @@ def call_of(name):
     return f"{owner}.{member}" if member in ("H", "T", "mH", "mT") else f"{owner}.{member}({others})"
 
 
-def scope_for(t, call, size, dtype):
+def scope_for(t, call, size, dtype, seed=0):
     """The names that a call uses, with the same values in every library."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
 
     def floats(array):
         return t.tensor(array * 1.0 if getattr(t, dtype).is_floating_point else array * 30).to(getattr(t, dtype))
@@ -304,3 +306,9 @@ def scope_for(t, call, size, dtype):
 
     define(call)
     return scope
+
+
+def leaves_in(t, scope):
+    """The floating-point tensors of a scope, which from now on require gradients."""
+    flat = [x for value in scope.values() for x in (value if isinstance(value, list) else [value])]
+    return [x.requires_grad_() for x in flat if t.is_tensor(x) and (x.is_floating_point() or x.is_complex())]

@@ -14,13 +14,14 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from time import perf_counter
 
-from op_calls import SIZES, call_of, op_names, scope_for
+from op_calls import SIZES, call_of, leaves_in, op_names, scope_for
 from report import describe_machine, duration, new_parser, write_json
 from sides import HAS_TORCH, Side, workers_for
 
 # So many cases go by before the other side's turn, which must wait for spinning threads.
 CASES_PER_TURN = 12
-SECONDS = {"small": 0.002, "large": 0.012}
+# For each size: the calls that are not timed, and the most calls and seconds after those.
+WARM_UP, CALLS, SECONDS = {"small": 10, "large": 1}, {"small": 200, "large": 100}, {"small": 0.002, "large": 0.012}
 # The resident size is not exact, and is no measure of less than this.
 SLACK_BYTES = 2 << 20
 
@@ -43,8 +44,7 @@ class Sweep:
         forward = eval(f"lambda: {call}", scope)
         if not has_backward:
             return forward
-        flat = [x for value in scope.values() for x in (value if isinstance(value, list) else [value])]
-        leaves = [x.requires_grad_() for x in flat if t.is_tensor(x) and (x.is_floating_point() or x.is_complex())]
+        leaves = leaves_in(t, scope)
 
         def tracked():
             results = forward()
@@ -72,11 +72,12 @@ class Sweep:
         try:
             if (function := self.function(*case)) is None:
                 return None
-            function()
+            for _ in range(WARM_UP[case[1]]):
+                function()
         except Exception as error:
             return f"{type(error).__name__}: {error}"
         times, end = [], perf_counter() + SECONDS[case[1]] * patience
-        while len(times) < 3 or perf_counter() < end:
+        while len(times) < CALLS[case[1]] * patience and (len(times) < 3 or perf_counter() < end):
             start = perf_counter()
             function()
             times.append(perf_counter() - start)
@@ -94,7 +95,7 @@ def measured(workers, cases, patience):
         theirs = dict(zip(turn, workers[0].ask("measure_all", turn, patience)))
         turn = [case for case in turn if isinstance(theirs[case], tuple)]
         for case, ours in zip(turn, workers[1].ask("measure_all", turn, patience)):
-            (name, size, has_backward), row = case, {"error": ours or "it has no derivative"}
+            (name, size, has_backward), row = case, {"error": ours}
             if isinstance(ours, tuple):
                 row = {"ratio": theirs[case][0] / ours[0], "seconds": ours[0], "bytes": (ours[1], theirs[case][1])}
             rows[case] = {"case": f"{size} {call_of(name)}" + " + backward" * has_backward} | row
@@ -129,7 +130,7 @@ def main():
 
     timed = sorted([row for row in rows.values() if "ratio" in row], key=lambda row: row["ratio"])
     slow, heavy = [row for row in timed if row["ratio"] < options.floor], list(filter(takes_much_memory, timed))
-    failed = [row for row in rows.values() if "error" in row]
+    failed = [row for row in rows.values() if row.get("error")]
     for row in slow:
         print(f"{row['ratio']:6.2f}x {duration(row['seconds']):>10}  {row['case']}")
     for row in sorted(heavy, key=lambda row: row["bytes"][1] / row["bytes"][0]):

@@ -249,8 +249,12 @@ def test_plan_memory_reuses_the_arena():
 
 
 def test_native_loop_makes_one_call(monkeypatch):
-    calls, launch = [], cpu_program.launcher()
-    monkeypatch.setattr(cpu_program, "launcher", lambda: lambda *arguments: calls.append(1) or launch(*arguments))
+    calls, launcher = [], cpu_program.launcher
+
+    def counting(*closure):
+        return lambda *arguments: calls.append(1) or launcher(*closure)(*arguments)
+
+    monkeypatch.setattr(cpu_program, "launcher", counting)
     for without, count in (((), 1), (["native_loop"], 8)):
         calls.clear()
         compiled(products, [(64, 5), (5, 5)], without=without)

@@ -1,7 +1,6 @@
 """Programs of many tiny ops take few launches, and give what eager code gives."""
 
 import random
-import sys
 from collections import Counter
 
 import pytest
@@ -9,6 +8,7 @@ from compiler.models import Compilation
 from support import assert_close, draw
 
 import lamina
+from lamina.core.memory.pool import host_pool
 from lamina.nn import functional as F
 
 
@@ -208,13 +208,9 @@ def test_join_siblings_reads_all_steps_of_a_sequence_in_one_product(is_computed)
 def test_a_small_arena_is_not_allocated(width, allocations):
     made = compiled(lambda x, weight: [F.linear(x.sin(), weight).cos()], (1, width), (8, width))
     operands = [draw(*spec.shape, dtype=lamina.float32, device="cpu") for _, _, spec, _ in made.program.schedule.given]
-    called = []
-    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
-    try:
-        made.program.launch(*operands)
-    finally:
-        sys.setprofile(None)
-    assert called.count("allocate") == allocations and bool(called) == bool(allocations)
+    host_pool.trim(0)
+    made.program.launch(*operands)
+    assert host_pool.statistics().idle_buffers == allocations
 
 
 def test_narrow_rows_take_no_epilogue():

@@ -29,11 +29,12 @@ def kernels():
     forget_plans()
     jit.kernels.clear()
     tour()
-    return [*jit.kernels.values(), launcher._launch(), threads._worker(), threads.run_job()]
+    return [*jit.kernels.values(), launcher.launcher.kernel(), threads._worker(), threads.run_job()]
 
 
 def test_the_tour_meets_every_kernel_of_the_device(kernels):
-    assert len({kernel._build for kernel in kernels}) == len(defined_kernels())
+    builds = {kernel._build for kernel in kernels if kernel._build.__module__.startswith("lamina.devices.cpu")}
+    assert sorted([build.__name__ for build in builds]) == sorted(defined_kernels())
 
 
 @pytest.mark.parametrize("choice", CHOICES)

@@ -85,7 +85,7 @@ def run_on_windows_terms(target):
 
 
 if __name__ == "__main__":
-    kernels = launcher._launch(), threads._worker(), threads.run_job()
+    kernels = launcher.launcher.kernel(), threads._worker(), threads.run_job()
     jit._machine(host_target())
     for triple, name in SYSTEMS.items():
         target = replace(TARGETS[name], triple=triple)

@@ -30,14 +30,15 @@ def grad(
     """
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
-    sources = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
+    is_named = not isinstance(inputs, (Tensor, list, tuple)) and isinstance(inputs, Mapping)
+    sources = list(inputs.values()) if is_named else inputs  # type: ignore[union-attr]
 
     def pull_back(seeds: engine.OptionalTensors) -> tuple[Tensor, ...]:
         unused = {"allow_unused": allow_unused, "materialize_grads": materialize_grads}
         return engine.grad(outputs, sources, seeds, retain_graph, create_graph, **unused)  # type: ignore[arg-type]
 
     gradients = _batched(pull_back, grad_outputs) if is_grads_batched else pull_back(grad_outputs)
-    return dict(zip(inputs, gradients)) if isinstance(inputs, Mapping) else gradients
+    return dict(zip(inputs, gradients)) if is_named else gradients
 
 
 def _batched(pull_back: Any, grad_outputs: engine.OptionalTensors) -> tuple[Tensor | None, ...]:

@@ -35,29 +35,29 @@ class BoundedCache(Generic[V]):
     named: ClassVar[dict[str, BoundedCache]] = {}
 
     def __init__(self, name: str, limit: int) -> None:
-        self._entries: dict[Hashable, V] = {}
-        self.get, self.pop = self._entries.get, self._entries.pop
+        self.entries: dict[Hashable, V] = {}
+        self.get, self.pop = self.entries.get, self.entries.pop
         self.limit, self._misses, self._evictions = limit, 0, 0
         BoundedCache.named[name] = self
 
     def put(self, key: Hashable, value: V) -> V:
         """Keep a value that was just made, and return it."""
         self._misses += 1
-        if len(self._entries) >= self.limit:
-            for old in islice(self._entries.copy(), self.limit // 4 + 1):  # a copy, since other threads may be adding
+        if len(self.entries) >= self.limit:
+            for old in islice(self.entries.copy(), self.limit // 4 + 1):  # a copy, since other threads may be adding
                 self._evict(old)
                 self._evictions += 1
-        self._entries[key] = value
+        self.entries[key] = value
         return value
 
     def _evict(self, key: Hashable) -> None:
-        self._entries.pop(key, None)
+        self.entries.pop(key, None)
 
     def values(self) -> list[V]:
-        return list(self._entries.values())
+        return list(self.entries.values())
 
     def clear(self) -> None:
-        self._entries.clear()
+        self.entries.clear()
 
     @classmethod
     def clear_all(cls) -> None:
@@ -67,7 +67,7 @@ class BoundedCache(Generic[V]):
             function.cache_clear()
 
     def statistics(self) -> CacheStatistics:
-        return CacheStatistics(len(self._entries), self.limit, self._misses, self._evictions)
+        return CacheStatistics(len(self.entries), self.limit, self._misses, self._evictions)
 
 
 class IdentityCache(BoundedCache[V]):
@@ -85,9 +85,9 @@ class IdentityCache(BoundedCache[V]):
         return super().put(key, self._evicted.pop(key, value))
 
     def _evict(self, key: Hashable) -> None:
-        if (value := self._entries.get(key)) is not None:
+        if (value := self.entries.get(key)) is not None:
             self._evicted[key] = value
-        self._entries.pop(key, None)
+        self.entries.pop(key, None)
 
     def clear(self) -> None:
         self._evicted.clear()
@@ -98,5 +98,5 @@ class InternTable(IdentityCache[V]):
     """For values that no setting can make stale, which keep their identity even when it is cleared."""
 
     def clear(self) -> None:
-        for key in self._entries.copy():
+        for key in self.entries.copy():
             self._evict(key)

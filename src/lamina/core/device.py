@@ -158,31 +158,31 @@ class device(PickledByPublicName):
 
     def __enter__(self) -> device:
         """In a `with` block, it is this thread's default device."""
-        _default.outer = (*_default.outer, _default.device)
-        _default.device = self
+        defaults.outer = (*defaults.outer, defaults.device)
+        defaults.device = self
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _default.outer, _default.device = _default.outer[:-1], _default.outer[-1]
+        defaults.outer, defaults.device = defaults.outer[:-1], defaults.outer[-1]
 
 
-class _Default(threading.local):
+class _Defaults(threading.local):
     device: Any = "cpu"
     outer: tuple[Any, ...] = ()
 
 
-_default = _Default()
-declare_modes(_default, "device", "outer")
+defaults = _Defaults()
+declare_modes(defaults, "device", "outer")
 
 
 def set_default_device(device: str | device | None) -> None:
     """Set where this thread's new tensors go unless they are given a device. None means `cpu`."""
-    _default.device = resolve(device or "cpu")
+    defaults.device = resolve(device or "cpu")
 
 
 def get_default_device() -> device:
     """Where this thread's new tensors go unless they are given a device."""
-    return device(_default.device)
+    return device(defaults.device)
 
 
 def _names() -> str:
@@ -224,7 +224,10 @@ def is_available(name: str) -> bool:
 
 def resolve(requested: str | device | None) -> device:
     """The device that a `device=` argument means, checked to exist."""
-    found = device(_default.device if requested is None else requested)
+    requested = defaults.device if requested is None else requested
+    if requested == "cpu" and (found := device._known.get(("cpu", None))):
+        return found
+    found = device(requested)
     found.backend  # noqa: B018
     if not found.is_accelerator:
         return found if found.index is None else device(found.type)

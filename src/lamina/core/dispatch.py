@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol, Self
@@ -22,6 +21,7 @@ from lamina.core.hooks import hooks
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 from lamina.core.recording.declarations import declare_modes, does
+from lamina.core.recording.learning import cannot_repeat, learner, learners, warn
 from lamina.core.recording.symbols import KINDS
 from lamina.core.recording.tracing import Tracing, tracing
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
@@ -66,10 +66,11 @@ class Profiler(Executor, Protocol):
 
 
 class _State(threading.local):
-    observer: Observer | None = None
-    executor: Executor | None = None
-    profiler: Profiler | None = None
-    grad_enabled = True
+    def __init__(self) -> None:
+        self.observer: Observer | None = None
+        self.executor: Executor | None = None
+        self.profiler: Profiler | None = None
+        self.grad_enabled = True
 
 
 state = _State()
@@ -126,6 +127,8 @@ def bind(op: Op, /, *operands: Any, out: Tensor | Sequence[Tensor] | None = None
 
 def dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) -> Any:
     """`bind`, for callers that are too hot to pack and unpack their arguments."""
+    if learners and (following := learner()) is not None:
+        return following.dispatch(op, operands, params, out)
     parts: list[Any] = [op]
     may_be_tracked = op.is_view
     for operand in operands:
@@ -301,20 +304,24 @@ def _write(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         return out
     key = (*parts, "into", *aliases)
     if is_direct and (plan := plans.get(key) or _plan_write(op, operands, params, destinations, aliases, key)):
-        try:
-            execute(plan, (*operands, *destinations))
-        finally:  # a Ctrl-C during the write is raised just after it, and packed copies must not outlive that
-            for storage in written:
-                storage.writes += 1
-    else:
-        results = bind(op, *operands, **params)
-        for destination, result in zip(destinations, (results,) if isinstance(results, Tensor) else results):
-            is_operand = any(destination is operand for operand in operands)
-            deliver(op.name, result, destination, may_resize=not is_operand)
+        write_directly(plan, (*operands, *destinations), destinations)
         return out
+    results = bind(op, *operands, **params)
+    for destination, result in zip(destinations, (results,) if isinstance(results, Tensor) else results):
+        is_operand = any(destination is operand for operand in operands)
+        deliver(op.name, result, destination, may_resize=not is_operand)
+    return out
+
+
+def write_directly(plan: Plan, operands: Sequence[Any], destinations: Sequence[Tensor]) -> None:
+    """Run a plan whose operands end with its destinations, and count the writes."""
+    try:
+        execute(plan, operands)
+    finally:  # a Ctrl-C during the write is raised just after it, and packed copies must not outlive that
+        for destination in destinations:
+            destination._storage.writes += 1
     for destination in destinations:
         destination._counter.version += 1
-    return out
 
 
 def _plan_write(
@@ -356,6 +363,7 @@ def check_fits(name: str, result: Spec, destination: Spec) -> None:
 
 def _resize(name: str, destination: Tensor, result: Spec) -> None:
     """Keep the memory if there is enough of it. Only a tensor without elements is expected to need this."""
+    cannot_repeat()
     old = destination._spec
     new = intern(old.dtype, old.device, result.shape)
     check_fits(name, result, new)
@@ -364,7 +372,7 @@ def _resize(name: str, destination: Tensor, result: Spec) -> None:
         return
     if getattr(destination, "requires_grad", False) or isinstance(destination, Tracer):
         check_fits(name, result, old)
-    warnings.warn(f"{name}: an output of shape {old.shape} was resized to {new.shape}", stacklevel=3)
+    warn(f"{name}: an output of shape {old.shape} was resized to {new.shape}")
     grow(name, destination, destination._offset + new.nbytes)
     destination._spec, destination._history = new, None  # a view is no longer what its base would make again
 

@@ -28,6 +28,9 @@ class Hooks:
     # `autodiff/tape/opaque_nodes.py`: run an op that brings its own rules, once no observer is left to see it.
     record_opaque: Callable[[Opaque, Sequence[Tensor]], tuple[Tensor, ...]]
 
+    # `autodiff/shortcuts/learner.py`: make a call of an op, and give its result and its shortcut.
+    learn: Callable[..., tuple[Any, Any]]
+
     # `autodiff/conjugate_views.py`: `dispatch` with its `out`, if an operand is a view such as `z.conj()`.
     dispatch_conj_neg: Callable[[Op, Operands, Params, Any], Any]
     # An untracked write, if a destination is such a view.

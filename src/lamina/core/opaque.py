@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from lamina.core.dispatch import Op, state
 from lamina.core.errors import AutogradError
 from lamina.core.hooks import hooks
+from lamina.core.recording.learning import cannot_repeat
 from lamina.core.tensor import Tensor
 
 Optionals: TypeAlias = Sequence[Tensor | None]
@@ -25,6 +26,7 @@ class Opaque(Op):
     constants: Collection[int] = ()
 
     def __call__(self, *operands: Any) -> tuple[Tensor, ...]:  # type: ignore[override]
+        cannot_repeat()
         if (observer := state.observer) is None:
             return hooks.record_opaque(self, operands)
         state.observer = observer.beneath

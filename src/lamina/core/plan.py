@@ -15,6 +15,7 @@ from lamina.core.graphs.schedule import Schedule
 from lamina.core.recording.symbols import pinned
 from lamina.core.recording.tracing import active_traces, listening, note_used
 from lamina.core.replacements import following_revisions, replacements
+from lamina.core.running import runner
 from lamina.core.spec import Spec, common_device
 from lamina.core.tensor import Tensor
 
@@ -57,6 +58,7 @@ class Plan:
         "run",
         "schedule",
         "sizes",
+        "taping",
     )
 
     # Set when it is first recorded: see `compiler/early_checks.py`.
@@ -103,6 +105,8 @@ class Plan:
         self.has_work = bool(schedule.calls or self.fresh) and not self.gives_number
         # None until it is first needed, since a plan that is only ever recorded should compile nothing.
         self.run: Runner | None = None
+        # None until it goes on the tape: see `autodiff/tape/attaching.py`.
+        self.taping: Any = None
 
     def prepare(self) -> Runner:
         self.run = self.runner(launcher_for(self.schedule))
@@ -133,42 +137,14 @@ def _linked(schedule: Schedule) -> Callable[..., Any]:
 
 
 def _runner(plan: Plan, launch: Callable[..., Any] | None) -> Runner:
-    """Every op comes through here, so these spell `make_tensor` out."""
-    new, results = object.__new__, plan.results
-    allocator, has_many_results = plan.schedule.device.backend.allocator, plan.has_many_results
-    allocators, is_all_new = [allocator(nbytes) for _, nbytes in plan.fresh], plan.is_all_new
-    if is_all_new and launch is not None and not has_many_results:
-        allocate, spec = allocators[0], results[0][2]
-
-        def run_for_one(operands: Sequence[Any]) -> Tensor:
-            result = new(Tensor)
-            result._storage = result._counter = allocate()
-            result._offset = 0
-            result._spec = spec
-            result._history = None
-            launch(*operands, result)
-            return result
-
-        return run_for_one
-
-    def run(operands: Sequence[Any]) -> Any:
-        sources = [*operands]
-        for allocate in allocators:
-            buffer = new(Tensor)
-            buffer._storage = buffer._counter = allocate()
-            buffer._offset = 0
-            buffer._history = None
-            sources.append(buffer)
-        if launch is not None:
-            launch(*sources)
-        tensors = results_from(sources, results, is_all_new)
-        return tensors if has_many_results else tensors[0]
-
-    return run
+    allocator, specs = plan.schedule.device.backend.allocator, plan.result_specs if plan.is_all_new else None
+    fresh = [(allocator(nbytes), specs[n] if specs else spec) for n, (spec, nbytes) in enumerate(plan.fresh)]
+    results = [(position, None if specs else offset, spec) for position, offset, spec in plan.results]
+    return runner(launch, tuple(fresh), tuple(results), plan.has_many_results)
 
 
 def results_from(sources: list[Any], results: list[tuple[int, int, Spec]], is_all_new: bool) -> tuple[Tensor, ...]:
-    """A plan's results, given its operands followed by a tensor without a spec for each new buffer."""
+    """The results of a plan that is put off, given its operands followed by a tensor for each new buffer."""
     if is_all_new:
         for position, _, spec in results:
             sources[position]._spec = spec

@@ -147,7 +147,8 @@ NUMBER_SPECS |= {symbol: NUMBER_SPECS[kind] for symbol, kind in KINDS.items()}
 
 
 def number_spec(number: Any) -> Spec:
-    return NUMBER_SPECS[type(example(number))]
+    kind = type(example(number))
+    return NUMBER_SPECS.get(kind) or NUMBER_SPECS[kind.__base__]  # type: ignore[index]
 
 
 def result_type(specs: Sequence[Spec]) -> DType:

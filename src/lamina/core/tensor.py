@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import prod
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar, overload
 
 from lamina.core import memory_formats
@@ -13,12 +14,15 @@ from lamina.core.layout import is_dense, wrap_dim
 from lamina.core.memory.storage import Storage, VersionCounter
 from lamina.core.methods import TensorMethods
 from lamina.core.recording.declarations import Deed, does, studying
+from lamina.core.recording.learning import steady
 from lamina.core.recording.tracing import active_traces, note_used, tracing
 from lamina.core.spec import Size, Spec, number_spec
 
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = "Tensor | Number"
 T = TypeVar("T", bound="Tensor")
+
+_offset_of = attrgetter("_offset")
 
 
 class Tensor(TensorMethods):
@@ -103,7 +107,7 @@ class Tensor(TensorMethods):
     @does(Deed.READS_OFFSET)
     def storage_offset(self) -> int:
         """Where the first element lies in the storage, in elements."""
-        return self._offset // self._spec.dtype.itemsize
+        return steady(_offset_of, self) // self._spec.dtype.itemsize
 
     def element_size(self) -> int:
         """Bytes per element."""

@@ -336,9 +336,7 @@ class Builder:
         if isinstance(callee, Value):
             operands.insert(0, callee.to(address))
         else:
-            callees = self.function.callees
-            symbol = next((name for name, known in callees.items() if known is callee), f"callee{len(callees)}")
-            callees[symbol] = callee
+            symbol = self.function.symbol_for(callee)
         if result is not None:
             return self.emit("call", result, 1, *operands, detail=symbol)
         self.effect("call", *operands, detail=symbol)

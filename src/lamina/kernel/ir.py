@@ -69,3 +69,8 @@ class Function:
     # On a GPU: how many threads a workgroup has, and the `shared` instructions that reserve its memory.
     threads: int = 0
     shared: list[Instruction] = field(default_factory=list)
+
+    def symbol_for(self, callee: Any) -> str:
+        symbol = next((name for name, known in self.callees.items() if known is callee), f"callee{len(self.callees)}")
+        self.callees[symbol] = callee
+        return symbol

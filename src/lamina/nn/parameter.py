@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, Self, TypeVar
 
+from lamina.autodiff.shortcuts.keys import KINDS, Kind
 from lamina.core.dtypes import dtype as DType
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor, point_at
@@ -130,3 +131,6 @@ class UninitializedBuffer(UninitializedTensorMixin, Buffer):
 def is_lazy(param: Any) -> bool:
     """Whether this is a parameter or buffer that has no shape yet."""
     return isinstance(param, UninitializedTensorMixin)
+
+
+KINDS.update(dict.fromkeys((Parameter, Buffer), Kind.TENSOR))

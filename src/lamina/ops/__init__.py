@@ -1,5 +1,6 @@
 """Every tensor function. The modules that define methods of `Tensor` are imported here, and those are then attached."""
 
+import lamina.autodiff.shortcuts.learner
 import lamina.devices
 from lamina.ops import einsum, rules
 from lamina.ops.array import (

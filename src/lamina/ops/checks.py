@@ -6,6 +6,7 @@ from lamina.core import dtypes
 from lamina.core.dispatch import unobserved
 from lamina.core.dtypes import FLOATING
 from lamina.core.errors import NoValues
+from lamina.core.recording.learning import steady
 from lamina.core.tensor import Tensor, untraced
 
 
@@ -20,7 +21,8 @@ def holds(condition: Tensor | bool) -> bool:
     if not isinstance(condition, Tensor):
         return bool(condition)
     with unobserved():
-        return condition.is_meta or bool(untraced(condition).all())
+        values = untraced(condition)
+        return condition.is_meta or steady(bool, values.all() if values._spec.shape else values)
 
 
 def require_values(name: str, input: Tensor) -> None:

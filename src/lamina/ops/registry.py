@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any, TypeVar, overload
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.base.tracebacks import hide_own_frames
 from lamina.core import primitives as p
 from lamina.core.dispatch import deliver, state
@@ -41,7 +42,7 @@ def method(function: F, name: str | None = None) -> F:
 
 def attribute(function: F) -> F:
     """Make a function a read-only property of `Tensor`."""
-    METHODS[function.__name__] = property(function)
+    METHODS[function.__name__] = property(shortcut(function))
     return function
 
 
@@ -116,7 +117,7 @@ def _with_out(function: Callable[..., Any], converts: bool) -> Callable[..., Any
     return call
 
 
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def in_place(function: Callable[..., Tensor], numbers: int = 0) -> Callable[..., Tensor]:
     """The form of a function that writes its result into its first argument."""
     name, writes_itself = function.__name__ + "_", _takes_out(function)
 
@@ -133,7 +134,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     named(call, name, f"`{function.__name__}`, in place.")
     signature = inspect.signature(function)
     call.__signature__ = signature.replace(parameters=[x for x in signature.parameters.values() if x.name != "out"])  # type: ignore[attr-defined]
-    return call
+    return shortcut(call, numbers)
 
 
 def _takes_out(function: Callable[..., Any]) -> bool:
@@ -151,6 +152,7 @@ def op(
     is_method: bool = True,
     aliases: Sequence[str] = (),
     autocast: Callable[[Any], Any] | None = None,
+    numbers: int = 0,
 ) -> Callable[[F], F]: ...
 def op(
     function: Any = None,
@@ -162,6 +164,7 @@ def op(
     is_method: bool = True,
     aliases: Sequence[str] = (),
     autocast: Callable[[Any], Any] | None = None,
+    numbers: int = 0,
 ) -> Any:
     """Define a tensor function, and its method under its own name and its `aliases`.
 
@@ -169,15 +172,17 @@ def op(
     `out=` is added unless `out` is False, and it copies. The dtype of `out` is then the default of a keyword `dtype`;
     with `converts_for_out`, the first operand takes it. With `inplace`, there is also a method with an underscore.
     `autocast` is `in_low_precision` or `in_full_precision`, for a function whose arguments autocast converts.
+    Its calls get a `shortcut`, which `numbers` is for.
     """
 
     def define(function: Any) -> Any:
         public = _with_out(function, converts_for_out) if out and not _takes_out(function) else function
         public = autocast(public) if autocast else public
+        public = public if isinstance(public, Fused) else shortcut(public, numbers)
         for name in (function.__name__, *aliases) if is_method else ():
             method(public, name)
             if inplace:
-                method(in_place(public), name + "_")
+                method(in_place(public, numbers), name + "_")
         return public
 
     return define if function is None else define(function)

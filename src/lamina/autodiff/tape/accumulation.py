@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import ref
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.base.system import on_fork
 from lamina.core import primitives as p
 from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
@@ -33,6 +34,11 @@ on_fork(in_child=_make_locks)  # the child lacks the threads that held them
 def lock_of(tensor: Tensor) -> threading.RLock:
     """Held while a tensor's `.grad` is added to, or its node is made."""
     return _locks[id(tensor) % _LOCKS]
+
+
+@shortcut
+def summed(total: Tensor, term: Tensor, out: Tensor | None = None) -> Tensor:
+    return dispatch(p.add, (total, term), NO_PARAMS, out)
 
 
 class Accumulator:
@@ -68,7 +74,7 @@ class Accumulator:
                 # A pass that took over this memory may read it as a cotangent until it ends.
                 if out is not None and taker and (running := taker()) and ref(total._storage) in running.taken:
                     out = allocate(total._spec)
-                history.grad = dispatch(p.add, (total, gradient), NO_PARAMS, out)
+                history.grad = summed(total, gradient, out)
             history.last_addition = thread, executor, taker
 
     def _first(self, tensor: Tensor, gradient: Tensor, may_take: bool) -> Tensor:

@@ -12,7 +12,8 @@ from weakref import ref
 
 from lamina.autodiff.conjugate_views import plain
 from lamina.autodiff.grad_mode import in_grad_mode
-from lamina.autodiff.tape.accumulation import Accumulator
+from lamina.autodiff.shortcuts import shortcut
+from lamina.autodiff.tape.accumulation import Accumulator, summed
 from lamina.autodiff.tape.anomalies import checked_backward, detection
 from lamina.autodiff.tape.nodes import Cotangents, Edge, Leaf, Node
 from lamina.autodiff.tape.partial_updates import PartialUpdates, Waiting
@@ -20,7 +21,7 @@ from lamina.autodiff.tape.recording import edge_of
 from lamina.autodiff.tape.stretches import Stretch
 from lamina.core import primitives as p
 from lamina.core.autocast import without_autocast
-from lamina.core.dispatch import NO_PARAMS, dispatch, overwrite, state
+from lamina.core.dispatch import overwrite, state
 from lamina.core.errors import AutogradError
 from lamina.core.recording.blocks import takes_blocks
 from lamina.core.recording.declarations import Deed, does
@@ -47,17 +48,19 @@ def after_backward(call: Callable[[], None]) -> None:
 
 def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
     """The nodes from which a target can be reached, the targets among them."""
-    seen = set(roots)
-    pending = list(seen)
-    while pending:
-        for edge in pending.pop().edges:
-            if edge is not None and edge[0] not in seen:
-                seen.add(edge[0])
-                pending.append(edge[0])
-    leading = seen & targets
-    for node in sorted(seen, key=lambda node: node.age):
-        if any(edge is not None and edge[0] in leading for edge in node.edges):
-            leading.add(node)
+    by_age = {node.age: node for node in roots}
+    pending = list(by_age.values())
+    for node in pending:
+        for edge in node.edges:
+            if edge is not None and (older := edge[0]).age not in by_age:
+                by_age[older.age] = older
+                pending.append(older)
+    leading = targets.intersection(pending)
+    for age in sorted(by_age):
+        for edge in (node := by_age[age]).edges:
+            if edge is not None and edge[0] in leading:
+                leading.add(node)
+                break
     return leading
 
 
@@ -80,8 +83,17 @@ class _Walk(Accumulator):
     def __init__(self, targets: set[Edge] | None, retain_graph: bool) -> None:
         super().__init__()
         self.targets, self.retain_graph = targets, retain_graph
-        self.contexts = ExitStack()
+        self.contexts: ExitStack | None = None
         self.found: dict[Edge, Tensor] = {}
+
+    def __enter__(self) -> None:
+        """The contexts that nodes enter end with the block. Most walks have none."""
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return None if self.contexts is None else self.contexts.__exit__(*exception)
+
+    def start(self, name: str, edges: Sequence[Edge], outputs: Sequence[Tensor], gradients: Cotangents) -> None:
+        self.run(edges, [_seed(name, *pair) for pair in zip(outputs, gradients)])
 
     def run(self, edges: Sequence[Edge | None], gradients: Cotangents) -> None:
         self.share(gradients)
@@ -97,7 +109,7 @@ class _Walk(Accumulator):
         is_recorded = state.executor is not None
         # As in PyTorch, a None from a user's code goes on to the nodes behind it, so that their hooks are called.
         passes_none = False
-        wanted, is_plain = tuple([True] * len(edges)), leading is None and not detection.is_enabled
+        wanted, is_plain = (True,) * len(edges), not detection.is_enabled
         while True:
             position = -1
             for gradient in gradients:
@@ -112,7 +124,7 @@ class _Walk(Accumulator):
                     elif entry[1][index] is None:
                         entry[1][index] = gradient
                     else:
-                        entry[1][index] = dispatch(p.add, (entry[1][index], gradient), NO_PARAMS, None)
+                        entry[1][index] = summed(entry[1][index], gradient)
             gradients, gradient, entry = (), None, None  # a program would have to keep what these still held
             while is_recorded and ages and -ages[0] < looked_at and waiting[-ages[0]][0].edges:
                 if detection.is_enabled or not takes_blocks():
@@ -121,15 +133,18 @@ class _Walk(Accumulator):
             if not ages:
                 return
             node, cotangents = waiting.pop(-heappop(ages))
-            if type(node) is Leaf and node.hooks is None and is_plain:
-                self._fill(node, cotangents[0])
+            if type(node) is Leaf and node.hooks is None and is_plain and (leading is None or node in targets):
+                if leading is None:
+                    self._fill(node, cotangents[0])
+                else:
+                    self.found[node, 0] = cotangents[0]  # type: ignore[assignment]
                 continue
             edges = node.edges
             wanted = tuple(map(bool, edges)) if leading is None else _reaching(edges, leading)
             passes_none = False
             if node.is_partial and node.hooks is None and self._only_passes(node, cotangents, wanted):
                 gradients = updates.backward(node, cotangents, wanted)
-            elif node.hooks is None and is_plain and edges and not node.runs_user_code:
+            elif node.hooks is None and is_plain and True in wanted and not node.runs_user_code and node not in targets:
                 gradients = node.backward(cotangents, wanted)
                 if not self.retain_graph:
                     node.release()
@@ -147,6 +162,7 @@ class _Walk(Accumulator):
         """A node that has hooks, or may be a target or a leaf."""
         hooks = node.hooks
         if hooks and hooks.context:
+            self.contexts = self.contexts or ExitStack()
             self.contexts.enter_context(hooks.context())
         for index, cotangent in enumerate(cotangents):
             if cotangent is None:
@@ -217,15 +233,19 @@ def _listed(tensors: Any) -> list[Any]:
 
 
 def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
-    edges = [edge_of(tensor) for tensor in tensors]
-    if None in edges and isinstance(tensors[edges.index(None)], Tracer):
+    if None not in (edges := list(map(edge_of, tensors))):
+        return edges  # type: ignore[return-value]
+    if isinstance(tensors[edges.index(None)], Tracer):
         raise AutogradError(
             f"{name}: element {edges.index(None)} of {role} is not on the tape inside this transform; "
             "use lamina.func.grad"
         )
-    if None in edges:
-        raise AutogradError(f"{name}: element {edges.index(None)} of {role} does not require grad and has no grad_fn")
-    return edges  # type: ignore[return-value]
+    raise AutogradError(f"{name}: element {edges.index(None)} of {role} does not require grad and has no grad_fn")
+
+
+@shortcut
+def _ones(spec: Spec) -> Tensor:
+    return p.fill(1, dtype=spec.dtype, shape=spec.shape, device=spec.device)
 
 
 def _seed(name: str, output: Tensor, gradient: Tensor | None) -> Tensor:
@@ -233,7 +253,9 @@ def _seed(name: str, output: Tensor, gradient: Tensor | None) -> Tensor:
     if gradient is None:
         if spec.numel != 1 or not spec.dtype.is_floating_point:
             raise AutogradError(f"{name}: grad can be implicitly created only for real scalar outputs, not for {spec}")
-        return p.fill(1, dtype=spec.dtype, shape=spec.shape, device=spec.device)
+        return _ones(spec)
+    if type(gradient) is Tensor and gradient._spec is spec:
+        return gradient
     if isinstance(gradient, Tensor) and gradient.dtype is not spec.dtype:
         gradient = p.convert(gradient, dtype=spec.dtype)
     return checked_gradient(f"{name}: an output's gradient", gradient, spec)
@@ -251,15 +273,13 @@ def _walk(
         raise AutogradError(f"{name}: inputs cannot be empty")
     edges = _edges(name, "tensors", outputs)
     walk = _Walk(None if targets is None else set(targets), create_graph if retain_graph is None else retain_graph)
-    executor, seeds = state.executor, zip(outputs, gradients)
+    executor = state.executor
     is_outermost = targets is None and _finishing.calls is None
     try:
         if is_outermost:
             _finishing.calls = {}
-        with walk.contexts:
-            in_grad_mode(
-                create_graph, without_autocast, lambda: walk.run(edges, [_seed(name, *pair) for pair in seeds])
-            )
+        with walk:
+            in_grad_mode(create_graph, without_autocast, walk.start, name, edges, outputs, gradients)
             for call in _finishing.calls or () if is_outermost else ():
                 call()
     finally:
@@ -302,7 +322,7 @@ def grad(
     targets = _edges("grad", "inputs", inputs := _listed(inputs))
     found = _walk("grad", outputs, grad_outputs, targets, retain_graph, create_graph).found
     gradients: list[Any] = [found.get(edge) for edge in targets]
-    for index, (tensor, gradient) in enumerate(zip(inputs, gradients)):
+    for index, (tensor, gradient) in enumerate(zip(inputs, gradients) if len(found) < len(targets) else ()):
         if gradient is None and materialize_grads:
             gradients[index] = overwrite(allocate(intern(tensor.dtype, tensor.device, tensor._spec.shape)), 0)
         elif gradient is None and not allow_unused:

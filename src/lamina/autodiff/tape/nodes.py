@@ -37,6 +37,11 @@ def stop_watching(watcher: Callable[[Node], None]) -> None:
     watchers.remove(watcher)
 
 
+def announce(node: Node) -> None:
+    for watcher in set(watchers):
+        watcher(node)
+
+
 class _Keeping(threading.local):
     # Those of `autodiff.saving` whose blocks this thread is in, from the outermost.
     keepers: tuple[Any, ...] = ()
@@ -129,8 +134,7 @@ class Node:
         for x in saved:
             self.versions.append(x._counter.version if isinstance(x, Tensor) else 0)
         if watchers:
-            for watcher in set(watchers):
-                watcher(self)
+            announce(self)
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...]) -> Cotangents:
         """From a cotangent or None for each result, one for each edge. Those not `wanted` may be None."""
@@ -196,6 +200,16 @@ class Node:
     @does("names a node of the tape")
     def __repr__(self) -> str:
         return f"<{self.name()}>"
+
+
+class OpNode(Node):
+    """A built-in op's. `attaching.py` makes it, with the op, its params and the specs of its operands."""
+
+    __slots__ = ("op", "operands", "params")
+
+    op: Any
+    operands: Sequence[Spec]
+    params: dict[str, Any]
 
 
 def backward_name(op_name: str) -> str:

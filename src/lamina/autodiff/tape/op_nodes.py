@@ -4,41 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
-from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Node, Structure, backward_name
+from lamina.autodiff.shortcuts import EVERY_ARGUMENT, shortcut
+from lamina.autodiff.shortcuts.keys import KINDS, Kind
+from lamina.autodiff.tape.attaching import Taping
+from lamina.autodiff.tape.nodes import Cotangents, Node, OpNode, Structure, backward_name
 from lamina.autodiff.transposition import linearize, transpose, transposes
 from lamina.core.dispatch import Op, execute, plans, state
 from lamina.core.errors import AutogradError
 from lamina.core.graphs.extent import substitute
 from lamina.core.graphs.graph import Graph
 from lamina.core.plan import Plan
+from lamina.core.recording.learning import learner, learners
 from lamina.core.recording.tracing import tracing
-from lamina.core.spec import Spec
-from lamina.core.tensor import Tensor, Tracer, alias, spec_of
+from lamina.core.spec import Spec, number_spec
+from lamina.core.tensor import Tensor, Tracer, spec_of
 
 
-class LinearNode(Node):
+@shortcut
+def _transposed(
+    op: Op, specs: Sequence[Spec], params: dict[str, Any], wanted: tuple[bool, ...], cotangents: Any, *indices: Any
+) -> Cotangents:
+    cotangent = cotangents if op.has_many_results else cotangents[0]
+    if op.is_view:
+        return (transpose(op, 0, cotangent, (Tracer(specs[0]),), params),)
+    saved = iter(indices)
+    operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in specs]
+    return transposes(op, wanted, cotangent, operands, params)
+
+
+class LinearNode(OpNode):
     """An op that is its own derivative: backward is its transpose, and only index tensors are saved."""
 
-    __slots__ = ("op", "operands", "params")
-
-    def __init__(self, op: Op, operands: Sequence[Any], params: dict[str, Any], edges: Any, plan: Plan) -> None:
-        self.op, self.params, self.operands = op, params, plan.operands
-        saved = (
-            [] if op.is_view else [x for x, spec in zip(operands, plan.operands) if not spec.dtype.is_differentiable]
-        )
-        Node.__init__(self, edges, plan.result_specs, saved)
+    __slots__ = ()
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...], saved: Any = None) -> Cotangents:
-        op = self.op
-        cotangent = cotangents if op.has_many_results else cotangents[0]
-        if op.is_view:
-            return (transpose(op, 0, cotangent, (Tracer(self.operands[0]),), self.params),)
-        saved = iter(self.unpack() if saved is None else saved)
-        operands = [Tracer(spec) if spec.dtype.is_differentiable else next(saved) for spec in self.operands]
-        return transposes(op, wanted, cotangent, operands, self.params)
+        indices = () if self.op.is_view else self.unpack() if saved is None else saved
+        return _transposed(self.op, self.operands, self.params, wanted, cotangents, *indices)
 
     def _structure(self) -> Structure | None:
         if type(self.saved) is not list or not self.op.is_built_in:
@@ -84,28 +89,14 @@ class DerivedOp(Plan):
     It is the forward's plan itself, so a program that holds that plan keeps the key of the backward's plans too.
     """
 
-    __slots__ = ("derivative", "node_results")
+    __slots__ = ("derivative",)
 
     def __init__(self, derivative: Derivative, sizes: Sequence[Any], operands: Sequence[Spec]) -> None:
         op, forward = derivative.op, derivative.forward
         super().__init__(op.name, forward, sizes, operands, len(forward.outputs) > 1, is_tracked=True, op=op)
-        self.derivative, self.node_results = derivative, self.result_specs[: derivative.results]
-
-    def record(self, operands: Sequence[Any], edges: Sequence[Edge | None]) -> Any:
-        derivative, outputs = self.derivative, execute(self, operands)
-        if type(outputs) is not tuple:
-            outputs = (outputs,)
-        saved = []
-        for index in derivative.saved_operands:
-            saved.append(operands[index])
-        for index in derivative.saved_results:
-            saved.append(alias(outputs[index]))
-        saved += outputs[derivative.results :]
-        node = DerivedNode(edges, self.node_results, saved)
-        node.op = self
-        for index in derivative.differentiable:
-            outputs[index]._history = History((node, index))
-        return outputs[: derivative.results] if derivative.has_many_results else outputs[0]
+        self.derivative, results = derivative, tuple(self.result_specs[: derivative.results])
+        positions = map(tuple, (derivative.saved_operands, derivative.saved_results, derivative.differentiable))
+        self.taping = Taping(DerivedNode, (), results, derivative.has_many_results, *positions, is_view=False)  # type: ignore[call-arg, misc]
 
     def plan_backward(self, arguments: list[Any], wanted: tuple[bool, ...], absent: tuple[int, ...]) -> Plan:
         op = self.derivative.op
@@ -118,35 +109,46 @@ class DerivedOp(Plan):
         return plan
 
 
-class DerivedNode(Node):
-    __slots__ = ("op",)
+KINDS[DerivedOp] = Kind.CONSTANT
+
+
+def _with_cotangents(op: DerivedOp, saved: Sequence[Any], cotangents: Cotangents) -> tuple[list[Any], tuple[int, ...]]:
+    """What backward takes, and which of its cotangents are zeros that stand for None."""
+    arguments, absent = [*saved], []
+    for number, index in enumerate(op.derivative.differentiable):
+        if (cotangent := cotangents[index]) is None:
+            cotangent = zeros(op.result_specs[index])
+            absent.append(number)
+        arguments.append(cotangent)
+    return arguments, tuple(absent)
+
+
+@partial(shortcut, numbers=EVERY_ARGUMENT)
+def _pulled_back(op: DerivedOp, wanted: tuple[bool, ...], cotangents: Cotangents, *saved: Any) -> Cotangents:
+    arguments, absent = _with_cotangents(op, saved, cotangents)
+    key = (op, wanted, absent, *[x._spec if isinstance(x, Tensor) else number_spec(x) for x in arguments])
+    plan = plans.get(key) or plans.put(key, op.plan_backward(arguments, wanted, absent))
+    computed = iter(
+        following.run(plan, arguments) if learners and (following := learner()) else execute(plan, arguments)
+    )
+    gradients: list[Tensor | None] = [None] * len(wanted)
+    for index in op.derivative.gradients:
+        if wanted[index]:
+            gradients[index] = next(computed)
+    return tuple(gradients)
+
+
+class DerivedNode(OpNode):
+    __slots__ = ()
 
     op: DerivedOp
 
     def backward(self, cotangents: Cotangents, wanted: tuple[bool, ...], saved: Any = None) -> Cotangents:
-        op, derivative = self.op, self.op.derivative
-        arguments = [*(self.unpack() if saved is None else saved)]
-        absent: tuple[int, ...] = ()
-        for index in derivative.differentiable:
-            if (cotangent := cotangents[index]) is None:
-                cotangent, absent = zeros(self.results[index]), (*absent, derivative.differentiable.index(index))
-            arguments.append(cotangent)
-        gradients: list[Tensor | None] = [None] * len(wanted)
-        if state.grad_enabled or state.observer is not None:
-            for index, gradient in zip(derivative.gradients, self._differentiably(arguments)):
-                gradients[index] = gradient
-            return gradients
-        parts: list[Any] = [op, wanted, absent]
-        for x in arguments:
-            parts.append(x._spec if isinstance(x, Tensor) else type(x))
-        plan = plans.get(key := tuple(parts)) or plans.put(key, op.plan_backward(arguments, wanted, absent))
-        computed = execute(plan, arguments)
-        taken = 0
-        for index in derivative.gradients:
-            if wanted[index]:
-                gradients[index] = computed[taken]
-                taken += 1
-        return gradients
+        saved = self.unpack() if saved is None else saved
+        if not state.grad_enabled and state.observer is None:
+            return _pulled_back(self.op, wanted, cotangents, *saved)
+        gradients = self._differentiably(_with_cotangents(self.op, saved, cotangents)[0])
+        return list(map(dict(zip(self.op.derivative.gradients, gradients)).get, range(len(wanted))))
 
     def _structure(self) -> Structure | None:
         return (self.op, self.unpack()) if type(self.saved) is list else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 from weakref import ref
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.autodiff.tape.nodes import Cotangents, Edge, Node
 from lamina.autodiff.tape.op_nodes import SliceNode
 from lamina.autodiff.tape.recording import WriteNode
@@ -22,6 +23,12 @@ Waiting: TypeAlias = dict[int, tuple[Node, list[Tensor | None]]]
 
 # A few large slices are better added up whole, which the compiler can fuse.
 _FEWEST_PARTS = 16
+
+
+@shortcut
+def _add_at(total: Tensor, index: Any, cotangent: Tensor) -> None:
+    part = p.slice(total, index=index)
+    p.add(part, cotangent, out=part)
 
 
 class PartialUpdates:
@@ -60,6 +67,5 @@ class PartialUpdates:
         if not self.is_private(edge, total):
             entry[1][index] = total = p.convert(total, dtype=total._spec.dtype)
             self.keep(edge, total)
-        part = p.slice(total, **node.params)
-        p.add(part, cotangent, out=part)
+        _add_at(total, node.params["index"], cotangent)
         return True

@@ -10,6 +10,7 @@ from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.grad_mode import GradMode, in_grad_mode
 from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.tape.accumulation import lock_of
+from lamina.autodiff.tape.attaching import Taping, attacher
 from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Leaf, Node, Steps, Structure, ViewHistory, is_packing
 from lamina.autodiff.tape.op_nodes import DerivedOp, DirectNode, LinearNode, SliceNode
 from lamina.base.bounded_cache import BoundedCache, IdentityCache
@@ -22,7 +23,9 @@ from lamina.core.hooks import hooks
 from lamina.core.plan import Plan
 from lamina.core.primitive import Primitive
 from lamina.core.recording.tracing import tracing
+from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor, alias, spec_of
+from lamina.kernel.python_api import Lazily
 
 _derived: BoundedCache[DerivedOp] = plan_cache("tracked plans", 1 << 13, IdentityCache)
 
@@ -74,42 +77,38 @@ def _redo(steps: Steps | None, base: Tensor) -> Tensor:
     return base
 
 
+attaching = Lazily(attacher, edge_of)
+
+
+def linear_taping(op: Op, operands: Sequence[Spec], results: Sequence[Spec]) -> Taping:
+    indices = [] if op.is_view else [n for n, spec in enumerate(operands) if not spec.dtype.is_differentiable]
+    floats = [n for n, spec in enumerate(results) if spec.dtype.is_differentiable]
+    node = SliceNode if op is p.slice else LinearNode
+    return Taping(node, operands, tuple(results), op.has_many_results, tuple(indices), (), tuple(floats), op.is_view)
+
+
 def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[Any], plan: Plan | None = None) -> Any:
-    edges, needs = [], 0
+    if op.is_linear:
+        plan = plan or plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
+        if plan.taping is None:
+            plan.taping = linear_taping(op, plan.operands, plan.result_specs)
+        return attaching.call(plan.taping, op, params, operands, execute(plan, operands))
+    needs = 0
     for operand in operands:
         history = operand._history if isinstance(operand, Tensor) else None
         edge = history and (history.edge if type(history) is History else edge_of(operand))
-        edges.append(edge)
         needs += needs + (edge is not None)  # a bit for each operand
-    is_linear = op.is_linear
-    if needs and not is_linear and not op.is_view:
-        parts.append(needs)
-        if (derived := _derived.get(key := tuple(parts))) is None:
-            if op.choosing_rule is not None:
-                return hooks.record_opaque(op.choosing_rule(op, operands, params), operands)
-            specs = [spec_of(x) for x in operands]
-            derivative, sizes = hooks.derive(op, specs, params, wanted := tuple([edge is not None for edge in edges]))
-            derived = _derived.put(key, DerivedOp(derivative, sizes, specs))
-            if tracing.listener is not None:
-                tracing.listener.note_plan(derived, params, wanted)
-        return derived.record(operands, edges)
-
-    plan = plan or plans.get(key := tuple(parts)) or plan_for(op, operands, params, key)
-    returned = execute(plan, operands)
-    if not is_linear:
-        return returned
-    results = returned if op.has_many_results else (returned,)
-    node = (SliceNode if op is p.slice else LinearNode)(op, operands, params, edges, plan) if needs else None
-    source = operands[0]
-    for index, result in enumerate(results):
-        edge = (node, index) if node and result._spec.dtype.is_differentiable else None
-        if not op.is_view or result._storage is not source._storage:
-            result._history = edge and History(edge)
-        elif type(seen := source._history) is ViewHistory:  # `view_history`, spelled out
-            result._history = ViewHistory(edge, seen.base, seen.base_edge, (seen.steps, op, params, index))
-        elif source._spec.dtype.is_differentiable:
-            result._history = ViewHistory(edge, source, edges[0], (None, op, params, index))
-    return returned
+    if not needs or op.is_view:
+        return execute(plans.get(key := tuple(parts)) or plan_for(op, operands, params, key), operands)
+    parts.append(needs)
+    if (derived := _derived.get(key := tuple(parts))) is None:
+        if op.choosing_rule is not None:
+            return hooks.record_opaque(op.choosing_rule(op, operands, params), operands)
+        specs, wanted = [spec_of(x) for x in operands], tuple([edge_of(x) is not None for x in operands])
+        derived = _derived.put(key, DerivedOp(*hooks.derive(op, specs, params, wanted), specs))
+        if tracing.listener is not None:
+            tracing.listener.note_plan(derived, params, wanted)
+    return attaching.call(derived.taping, derived, None, operands, execute(derived, operands))
 
 
 def view_history(edge: Edge | None, source: Tensor, step: tuple[Any, dict[str, Any], int]) -> ViewHistory:

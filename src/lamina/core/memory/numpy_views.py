@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import weakref
+from ctypes import c_size_t
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from lamina.base.bounded_cache import memoized
 from lamina.base.system import fork_lock
 from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
@@ -19,6 +21,11 @@ from lamina.core.spec import Spec, intern
 from lamina.core.tensor import Tensor, allocate, make_tensor
 
 Array: TypeAlias = np.ndarray[Any, Any]
+
+
+def address_of(array: Array) -> int:
+    """It is the first field of NumPy's object. `__array_interface__` takes ten times as long."""
+    return c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def view_bytes(memory: Array, offset: int, spec: Spec) -> Array:
@@ -63,28 +70,35 @@ def assign(tensor: Tensor, values: Any) -> None:
         tensor._storage.writes += 1
 
 
+@memoized
+def _layout_of(kind: np.dtype[Any], shape: layout.Shape, steps: layout.Shape, device: Device) -> tuple[Spec, int, int]:
+    """An array's spec, and the bytes that it spans from its first element."""
+    dtype = dtypes.from_numpy(kind)
+    if not kind.isnative:
+        raise ValueError(f"cannot share an array in another byte order ({kind.str}); convert it with astype")
+    if any(step % dtype.itemsize for size, step in zip(shape, steps) if size > 1):
+        raise ValueError(f"cannot share an array whose strides {steps} are not whole elements; copy it first")
+    strides = tuple([step // dtype.itemsize for step in steps])
+    low, high = (bound * dtype.itemsize for bound in layout.span(shape, strides))
+    return intern(dtype, device, shape, None if 0 in shape else strides), low, high
+
+
 def wrap_array(array: Array, device: Device, *, is_exposed: bool) -> Tensor:
     """A tensor on an array's memory, with any strides. On an accelerator it is a copy.
 
     `is_exposed` says that others may hold the array, or its base.
     """
-    dtype = dtypes.from_numpy(array.dtype)
-    if not array.dtype.isnative:
-        raise ValueError(f"cannot share an array in another byte order ({array.dtype.str}); convert it with astype")
-    if any(stride % dtype.itemsize for size, stride in zip(array.shape, array.strides) if size > 1):
-        raise ValueError(f"cannot share an array whose strides {array.strides} are not whole elements; copy it first")
+    spec, low, high = _layout_of(array.dtype, array.shape, array.strides, device)
     if device.type == "meta":
-        return allocate(intern(dtype, device, array.shape))
-    strides = tuple([stride // dtype.itemsize for stride in array.strides])
-    low, high = (bound * dtype.itemsize for bound in layout.span(array.shape, strides))
-    storage = Storage(array.__array_interface__["data"][0] + low, high - low, array)
+        return allocate(intern(spec.dtype, device, array.shape))
+    storage = Storage(address_of(array) + low, high - low, array)
     if is_exposed:
         storage.owner = lender = Lender(array)
         storage.outsiders = [lender.can_write]
     if device.is_accelerator:
-        device.require("tensor", dtype)
+        device.require("tensor", spec.dtype)
         storage = device.backend.allocator(high - low)().fill(np.asarray(storage))
-    tensor = make_tensor(storage, -low, intern(dtype, device, array.shape, strides if array.size else None))
+    tensor = make_tensor(storage, -low, spec)
     if studying.listener is not None and not is_exposed:
         studying.listener.made(tensor, has_values=True)
     return tensor if storage.outsiders or tracing.listener is None else tracing.listener.adopt(tensor)

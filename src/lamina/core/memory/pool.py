@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache
-from types import MethodType
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lamina.core.errors import OutOfMemoryError
 from lamina.core.memory.storage import Storage
+from lamina.kernel.builder import Builder
+from lamina.kernel.jit import kernel
+from lamina.kernel.python_api import Objects, builtin, items, length, unpacked
 
 ALIGNMENT = 64
 
@@ -27,6 +29,18 @@ def size_class(nbytes: int) -> int:
     """The next of four sizes per doubling, so that near sizes share buffers and at most a fifth is wasted."""
     step = max(1 << max((nbytes - 1).bit_length() - 3, 0), ALIGNMENT)
     return max(-(-nbytes // step), 1) * step
+
+
+@builtin
+@kernel
+def _allocate(k: Builder) -> None:
+    """A storage on an idle block, or else a fresh one. Its finalizer gives the block back."""
+    py = Objects(k)
+    idle, take, give_back, fresh, nbytes = unpacked(py.closure, 5)
+    block, zero = py.call(k.select(length(idle) != 0, take, fresh)), py.constant(0)
+    finalizer = py.made_by("PyMethod_New", give_back, block)
+    counts = {"version": zero, "writes": zero, "outsiders": py.constant(None)}
+    py.give(py.new(Storage, address=items(block)[0], nbytes=nbytes, __del__=finalizer, **counts))
 
 
 class Pool:
@@ -45,22 +59,7 @@ class Pool:
         capacity = size_class(nbytes)
         if (idle := self._idle.get(capacity)) is None:
             idle = self._idle.setdefault(capacity, self._new_class(capacity))
-        take, give_back, new = idle.pop, idle.append, object.__new__
-
-        def allocate() -> Storage:
-            try:
-                block = take()
-            except IndexError:
-                block = self._fresh(capacity)
-            storage = new(Storage)
-            storage.address = block[0]
-            storage.nbytes = nbytes
-            storage.outsiders = None
-            storage.version = storage.writes = 0
-            storage.__del__ = MethodType(give_back, block)  # type: ignore[attr-defined]
-            return storage
-
-        return allocate
+        return _allocate(idle, idle.pop, idle.append, partial(self._fresh, capacity), nbytes)
 
     def _new_class(self, capacity: int) -> deque[tuple[int, Any]]:
         return deque(maxlen=min(self.limit_bytes // capacity, 4096))

@@ -12,6 +12,7 @@ from lamina.base.signals import uninterrupted
 from lamina.base.system import fork_lock
 from lamina.core.errors import NoValues
 from lamina.core.recording.declarations import does
+from lamina.core.recording.learning import cannot_repeat, learners
 from lamina.core.recording.tracing import tracing
 
 if TYPE_CHECKING:
@@ -95,9 +96,11 @@ class Storage:
 
     @does("reads a tensor's memory")
     def check_readable(self) -> None:
+        if learners:
+            cannot_repeat()
         if tracing.listener is not None:
             tracing.listener.refuse_read()
-        if not self.has_memory:
+        if not self.address and self.nbytes:
             raise NoValues("a tensor on the meta device has no values to read, save or copy to another device")
 
     def bytes(self) -> Bytes:
@@ -112,6 +115,8 @@ class Storage:
     @does("reads a tensor's memory")
     def copied(self, start: int, nbytes: int) -> Bytes:
         """A copy of some of the bytes, in host memory."""
+        if learners:
+            cannot_repeat()
         if tracing.listener is not None:
             tracing.listener.refuse_read()
         address, memory = self.address, self.device_memory

@@ -16,6 +16,7 @@ from lamina.core.graphs.schedule import following
 from lamina.core.hooks import hooks
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive, primitive_with_many_results
+from lamina.core.recording.learning import learner, learners
 from lamina.core.recording.tracing import active_traces
 from lamina.core.spec import Spec
 from lamina.core.tensor import Tensor
@@ -99,6 +100,8 @@ class _Slice(Primitive):
     def __call__(self, x: Any, /, *, index: Index) -> Any:  # type: ignore[override]
         if state.observer is not None or active_traces or not isinstance(x, Tensor) or x._is_conj_or_neg:
             return dispatch(self, (x,), {"index": index}, None)
+        if learners and (following := learner()) is not None:
+            return following.dispatch(self, (x,), {"index": index}, None)
         spec, strides, skip = x._spec, iter(x._spec.strides), 0
         from_first: list[Any] = []
         for part in index:

@@ -214,6 +214,9 @@ class Printer:
                 return self.call(detail, result, *operands)
             case "any", (x,):
                 return self.call(f"llvm.vector.reduce.or.{_suffix(x)}", result, x)
+            case "symbol", ():
+                self.declarations[detail] = f"@{detail} = external global [0 x i8]"
+                return f"ptrtoint ptr @{detail} to i64"
             case "reserve", ():
                 return f"alloca {_type(detail[0])}, i32 {detail[1]}"
             case "offset", (place, index):

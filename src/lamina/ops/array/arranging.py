@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
@@ -51,6 +52,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
 
 
 @method
+@shortcut
 def sum_to_size(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """Sum over the dimensions along which a tensor of this size would broadcast to the input's."""
     shape, old = layout.as_shape(sizes if size is None else size), input._spec.shape
@@ -73,16 +75,19 @@ def _with_rank(name: str, rank: int, tensors: Sequence[Any], padded: Callable[[S
     return results[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else tuple(results)
 
 
+@shortcut
 def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     """Each tensor, with a number as a vector."""
     return _with_rank("atleast_1d", 1, tensors, lambda shape: (1,))
 
 
+@shortcut
 def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     """Each tensor, with a number or a vector as a row."""
     return _with_rank("atleast_2d", 2, tensors, lambda shape: (1, 1, *shape)[-2:])
 
 
+@shortcut
 def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     """Each tensor, with what `atleast_2d` would make a matrix given a last dimension of size 1."""
     return _with_rank("atleast_3d", 3, tensors, lambda shape: (1, 1, *shape, 1)[-3:])
@@ -116,6 +121,7 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x if x.ndim > 1 else reshape(x, x.numel(), 1) for x in listed_tensors("column_stack", tensors)], 1)
 
 
+@shortcut
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with these blocks down its diagonal, and zeros elsewhere. A vector is a row."""
     if not tensors:
@@ -171,6 +177,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     )
 
 
+@shortcut
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
     """Views of vectors on the grid that they span, one dimension each. With "xy", the first two swap dimensions."""
     vectors = _unpacked("meshgrid", tensors)
@@ -188,6 +195,7 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
     return tuple([p.expand(line, shape=shape) for line in lines])
 
 
+@shortcut
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element from every vector."""
     if any(x.ndim != 1 for x in listed_tensors("cartesian_prod", tensors)):
@@ -232,6 +240,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
 
 
 @method
+@shortcut
 def repeat(input: Tensor, *counts: int | Sequence[int], repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, this many along each dimension."""
     times = layout.as_shape(counts if repeats is None else repeats)

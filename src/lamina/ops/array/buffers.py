@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
@@ -20,6 +21,7 @@ from lamina.ops.tensor.dlpack import from_dlpack
 from lamina.ops.tensor.storages import is_storage
 
 
+@shortcut
 @placed
 def scalar_tensor(
     s: Operand, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False
@@ -28,6 +30,7 @@ def scalar_tensor(
     return full((), s, dtype=dtype_or("scalar_tensor", dtype), device=device, requires_grad=requires_grad)
 
 
+@shortcut
 @placed
 def empty_strided(
     size: Sequence[int],
@@ -43,6 +46,7 @@ def empty_strided(
 
 
 @method
+@shortcut
 @placed
 def new_empty_strided(
     input: Tensor,
@@ -58,6 +62,7 @@ def new_empty_strided(
     return empty_strided(size, stride, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
+@shortcut
 @placed
 def empty_permuted(
     size: Sequence[int],

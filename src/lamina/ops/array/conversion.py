@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, memory_formats
 from lamina.core import primitives as p
 from lamina.core.device import device as Device
@@ -17,6 +17,7 @@ from lamina.core.memory import numpy_views
 from lamina.core.memory.storage import without_memory
 from lamina.core.memory_formats import memory_format as MemoryFormat
 from lamina.core.opaque import Opaque, Optionals
+from lamina.core.recording.learning import warn
 from lamina.core.recording.tracing import active_traces, note_used
 from lamina.core.spec import intern
 from lamina.core.tensor import Operand, Tensor, make_tensor
@@ -27,7 +28,7 @@ from lamina.ops.registry import method, op
 def warn_unless_complex(dtype: DType) -> None:
     """For complex values that are about to take `dtype`. A boolean looks at both parts."""
     if dtype.category in (dtypes.INTEGER, dtypes.FLOATING):
-        warnings.warn("Casting complex values to real discards the imaginary part", stacklevel=3)
+        warn("Casting complex values to real discards the imaginary part")
 
 
 def converted(input: Tensor, dtype: DType | None) -> Tensor:
@@ -54,6 +55,7 @@ def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor
 
 
 @method
+@shortcut
 def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor itself if it has no gaps and is row-major, or in a format's order; otherwise a copy that is."""
     if memory_format is not None:
@@ -105,6 +107,7 @@ def _moved(input: Tensor, device: Device, waits: bool = True) -> Tensor:
 
 
 @method
+@shortcut
 def to(
     input: Tensor,
     *args: Any,
@@ -158,6 +161,7 @@ def cuda(
 
 
 @method
+@shortcut
 def type_as(input: Tensor, tensor: Tensor) -> Tensor:
     """The tensor with the dtype and device of another."""
     return to(input, tensor)
@@ -168,7 +172,7 @@ def _converter(name: str, dtype: DType) -> Callable[[Tensor], Tensor]:
         return converted(input, dtype) if memory_format is None else to(input, dtype, memory_format=memory_format)
 
     convert.__name__, convert.__doc__ = name, f"The tensor as {dtype.name}."
-    return convert
+    return shortcut(convert)
 
 
 _SHORT_NAMES = {"byte": "uint8", "char": "int8", "short": "int16", "int": "int32", "long": "int64", "bool": "bool"}
@@ -179,6 +183,7 @@ for _name, _dtype in _SHORT_NAMES.items():
 
 
 @method
+@shortcut
 def copy_(input: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite with another tensor's elements, broadcast and converted, from any device."""
     if isinstance(other, Tensor) and other.device is not input.device:
@@ -189,6 +194,7 @@ def copy_(input: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
 
 
 @method
+@shortcut
 def fill_(input: Tensor, value: Operand) -> Tensor:
     """Overwrite every element with one value."""
     if isinstance(value, Tensor) and value.ndim:
@@ -197,6 +203,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
     return copy_(input, value)
 
 
+@shortcut
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A tensor like `input` with one value everywhere, whose derivative by `input` is zero."""
     if isinstance(value, Tensor) and value.ndim:
@@ -207,6 +214,7 @@ def fill(input: Tensor, value: Operand) -> Tensor:
 
 
 @method
+@shortcut
 def zero_(input: Tensor) -> Tensor:
     """Overwrite every element with zero."""
     return overwrite(input, 0)

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lamina.autodiff.mutation import handed_out
+from lamina.autodiff.shortcuts import shortcut
 from lamina.base.bounded_cache import BoundedCache
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform
 from lamina.core.device import device as Device
 from lamina.core.device import resolve
-from lamina.core.dispatch import as_operand, flush_recorded, plans
+from lamina.core.dispatch import as_operand, flush_recorded, forget_plans
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.graphs.schedule import following
@@ -42,8 +43,8 @@ def set_default_dtype(d: DType, /) -> None:
     """Set the dtype of tensors made from Python floats, and of true division of integers."""
     flush_recorded()  # the compiler derives the recorded ops' dtypes again
     dtypes.set_default(d)
-    for cache in (plans, BoundedCache.named["recipes"], BoundedCache.named["tracked plans"]):
-        cache.clear()
+    forget_plans()
+    BoundedCache.named["recipes"].clear()
 
 
 def dtype_or(name: str, dtype: DType | None, default: DType | None = None) -> DType:
@@ -126,8 +127,8 @@ def _factory(name: str, value: int | None, doc: str) -> tuple[Callable[..., Tens
         (new, f"new_{name}", ", with this one's dtype and device"),
     ):
         named(function, full_name, f"{doc}{tail}.")
-    method(placed(new))
-    return factory(make), placed(like)
+    method(shortcut(placed(new)))
+    return factory(make), shortcut(placed(like))
 
 
 empty, empty_like = _factory("empty", None, "A tensor whose memory is not initialised")
@@ -151,6 +152,7 @@ def full(
     return tracked(_filled(layout.as_shape(size), value, dtype, device), requires_grad)
 
 
+@shortcut
 @placed
 def full_like(
     input: Tensor,
@@ -174,6 +176,7 @@ def full_like(
 
 
 @method
+@shortcut
 @placed
 def new_full(
     input: Tensor,

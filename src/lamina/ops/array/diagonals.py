@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
@@ -74,6 +75,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
 
 
 @method
+@shortcut
 @in_full_precision
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
@@ -83,6 +85,7 @@ def trace(input: Tensor) -> Tensor:
 
 
 @method
+@shortcut
 def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
     """Overwrite the elements whose indices are all equal. With `wrap`, a tall matrix starts over after a row's gap."""
     if input.ndim < 2 or (input.ndim > 2 and input.shape[1:] != input.shape[:-1]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
@@ -56,6 +57,7 @@ def triu_indices(
     return _triangle("triu_indices", row, col, offset, dtype, device)
 
 
+@shortcut
 def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
     """For each dimension of `shape`, the indices of some row-major positions, which wrap around."""
     if indices.dtype.category != dtypes.INTEGER:

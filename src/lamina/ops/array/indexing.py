@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from lamina.autodiff.shortcuts import binary_shortcut, shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import overwrite
 from lamina.core.errors import ShapeError
 from lamina.core.layout import as_size
+from lamina.core.recording.learning import cannot_repeat
 from lamina.core.recording.symbols import IntSymbol
 from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor, Tracer, untraced
@@ -126,7 +128,11 @@ def _params(tensors: dict[int, Tensor]) -> dict[str, Any]:
 
 
 @method
+@binary_shortcut
 def __getitem__(input: Tensor, key: Any) -> Tensor:
+    if (type(key) is int or type(key) is slice) and (shape := input._spec.shape):  # as when a dataset is read
+        first = position_in("index", key, 0, shape[0]) if type(key) is int else _range(key, shape[0])  # type: ignore[arg-type]
+        return p.slice(input, index=(first, *[(0, size, 1) for size in shape[1:]]))
     view, tensors = _parse(input, key)
     if not tensors:
         return view
@@ -159,12 +165,14 @@ def _write(input: Tensor, key: Any, value: Any, adds: bool) -> None:
 def _is_same_view(view: Tensor, value: Tensor) -> bool:
     """As in `x[key] += y`, which has already written."""
     is_untracked = not any(x.requires_grad or isinstance(x, Tracer) for x in (view, value))
-    return (
-        is_untracked and view._storage is value._storage and view._spec is value._spec and view._offset == value._offset
-    )
+    is_alike = is_untracked and view._storage is value._storage and view._spec is value._spec
+    if is_alike:
+        cannot_repeat()
+    return is_alike and view._offset == value._offset
 
 
 @method
+@shortcut
 def __setitem__(input: Tensor, key: Any, value: Any) -> None:
     is_whole_mask = isinstance(key, Tensor) and key.dtype is dtypes.bool and key.shape == input.shape
     if is_whole_mask and isinstance(value, int | float):
@@ -174,6 +182,7 @@ def __setitem__(input: Tensor, key: Any, value: Any) -> None:
 
 
 @method
+@shortcut
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`input[indices] = values`; with `accumulate` they are added, once for each time that an index appears."""
     _write(input, tuple(indices), values, accumulate)

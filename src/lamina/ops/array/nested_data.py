@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,18 @@ from lamina.core.memory import numpy_views
 from lamina.core.spec import NUMBER_SPECS, number_spec
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import warn_unless_complex
+
+# For Python's real numbers, alone or in a flat list: the category of the dtype, by which types there are.
+_CATEGORIES = {
+    frozenset(types): NUMBER_SPECS[types[-1]].dtype.category
+    for count in (1, 2, 3)
+    for types in combinations((bool, int, float), count)
+}
+
+
+@np.errstate(all="ignore")
+def _quietly_copied(data: Any, dtype: np.dtype[Any]) -> np.ndarray:
+    return np.array(data, dtype, order="C")
 
 
 def has_items(data: Any) -> bool:
@@ -82,11 +95,12 @@ def _inferred_dtype(data: Any) -> DType | None:
 
 def as_new_array(data: Any, dtype: DType | None) -> np.ndarray:
     """A row-major copy of `data`. Without a `dtype`, it has the one that all the values promote to."""
-    plain = _plain(data, dtype)
-    dtype = dtype or _inferred_dtype(plain) or dtypes.get_default_dtype()
+    if (category := _CATEGORIES.get(frozenset(map(type, data if type(data) in (list, tuple) else [data])))) is None:
+        data = _plain(data, dtype)
+        dtype = dtype or _inferred_dtype(data) or dtypes.get_default_dtype()
+    dtype = dtype or dtypes.default_for(category)  # type: ignore[arg-type]
     try:
-        with np.errstate(all="ignore"):
-            return np.array(plain, dtype.numpy, order="C")
+        return _quietly_copied(data, dtype.numpy)
     except OverflowError as error:
         raise Overflow(f"tensor: a value cannot be converted to {dtype} without overflow: {error}") from None
     except ValueError as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from lamina.core import dtypes, layout
@@ -12,6 +11,7 @@ from lamina.core.device import resolve
 from lamina.core.dispatch import as_operand
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.ops.array.conversion import converted, to
 from lamina.ops.array.creation import DeviceLike, dtype_or, factory, positions_in, shaped, tracked
@@ -131,7 +131,7 @@ def range(
     requires_grad: bool = False,
 ) -> Tensor:
     """`arange` that includes its end, and has the default dtype even for integers."""
-    warnings.warn("range includes its end, unlike Python's, and is deprecated; use arange", stacklevel=4)
+    warn("range includes its end, unlike Python's, and is deprecated; use arange")
     if not step or not 0 <= (steps := (end - start) / step) < math.inf:
         raise RuntimeError(f"range: steps of {step} do not lead from {start} to {end}")
     numbers = arange(int(steps) + 1, dtype=resolve(device).widest(), device=device) * step + start

@@ -7,6 +7,7 @@ from typing import Any
 
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.mutation import is_differentiated
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dispatch import deliver
@@ -215,6 +216,7 @@ def index_reduce(
 
 
 @method
+@shortcut
 @with_numpy_names
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """Overwrite the slices along `dim` that a vector of indices names with one value."""
@@ -236,6 +238,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
 
 
 @method
+@shortcut
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """Write, or with `accumulate` add, the elements of `source` where `take` would read."""
     if index.numel() != source.numel():

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
@@ -13,7 +14,6 @@ from lamina.core.errors import DimensionError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitives.views import Index
 from lamina.core.tensor import Tensor, untraced
-from lamina.ops.array.view_cache import remembered
 from lamina.ops.registry import attribute, method, op, with_numpy_names
 
 view_op = op(out=False)
@@ -37,14 +37,13 @@ def _inferred(name: str, input: Tensor, shape: Shape) -> Shape:
 
 
 @view_op
-@remembered
 def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in row-major order, in a shape that may hold one -1. A view if possible, or else a copy."""
     return p.reshape(input, shape=_inferred("reshape", input, layout.as_shape(sizes if shape is None else shape)))
 
 
 @method
-@remembered
+@shortcut
 def view(
     input: Tensor, *shape: int | Sequence[int] | DType, size: Sequence[int] | None = None, dtype: DType | None = None
 ) -> Tensor:
@@ -65,19 +64,20 @@ def view(
 
 
 @method
+@shortcut
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """`view` with another tensor's shape."""
     return view(input, other.shape)
 
 
 @method
+@shortcut
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """`reshape` to another tensor's shape."""
     return reshape(input, other.shape)
 
 
 @view_op
-@remembered
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     shape = input._spec.shape
@@ -94,7 +94,6 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 @view_op
-@remembered
 def squeeze(
     input: Tensor, dim: int | Sequence[int] | None = None, *more: int, axis: int | Sequence[int] | None = None
 ) -> Tensor:
@@ -106,7 +105,6 @@ def squeeze(
 
 
 @view_op
-@remembered
 def unsqueeze(input: Tensor, dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """Insert a dimension of size 1."""
     if dim is None and (dim := axis) is None:
@@ -116,7 +114,6 @@ def unsqueeze(input: Tensor, dim: int | None = None, *, axis: int | None = None)
 
 
 @view_op
-@remembered
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """Put the dimensions in another order."""
     return p.permute(
@@ -125,7 +122,6 @@ def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | No
 
 
 @view_op
-@remembered
 def transpose(input: Tensor, dim0: Any, dim1: int | None = None) -> Tensor:
     """Exchange two dimensions. Given one tuple of them all, as by opt_einsum, it is `permute`, as in NumPy."""
     if dim1 is None:
@@ -177,7 +173,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 
 
 @method
-@remembered
+@shortcut
 def expand(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """Repeat new leading dimensions and those of size 1, without copying. A size of -1 stays as it is."""
     shape, old = layout.as_shape(sizes if size is None else size), input._spec.shape
@@ -186,6 +182,7 @@ def expand(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | Non
 
 
 @method
+@shortcut
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """`expand` to another tensor's shape."""
     return p.expand(input, shape=other._spec.shape)
@@ -197,6 +194,7 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return expand(input, size)
 
 
+@shortcut
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """The tensors expanded to their common shape."""
     shape = layout.broadcast("broadcast_tensors", *[x._spec.shape for x in tensors])
@@ -249,6 +247,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 @method
+@shortcut
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Windows of `size` elements along a dimension, `step` apart, with a new last dimension through each."""
     dim = layout.wrap_dim("unfold", dimension, input.ndim)

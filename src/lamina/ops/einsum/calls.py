@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.base.bounded_cache import IdentityCache
 from lamina.core.autocast import LowPrecisionProduct
 from lamina.core.layout import Shape
@@ -51,6 +52,7 @@ def _equation_and_operands(args: tuple[Any, ...]) -> tuple[str | Notation, Seque
     return from_sublists(args[1:paired:2], args[-1] if len(args) % 2 else None), args[:paired:2]
 
 
+@shortcut
 def einsum(*args: Any, optimize: Any = "auto") -> Tensor:
     """Multiply tensors along the dimensions that share a label, and sum over the labels that the output lacks.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import as_operand, bind
@@ -34,7 +35,7 @@ def binary(primitive: Primitive, doc: str, *, name: str | None = None, swaps: bo
         input = as_first(input, other)
         return bind(primitive, other, input, out=out) if swaps else bind(primitive, input, other, out=out)
 
-    return op(inplace=True)(named(function, name or primitive.name, doc))
+    return op(inplace=True, numbers=0b10)(named(function, name or primitive.name, doc))
 
 
 mul = binary(p.mul, "The product.")
@@ -261,6 +262,7 @@ def result_type(tensor: Operand, other: Operand) -> dtypes.dtype:
     return common_dtype(as_first(tensor, other), as_operand("result_type", other))
 
 
+@shortcut
 def where(
     condition: Tensor, input: Operand | None = None, other: Operand | None = None, *, out: Tensor | None = None
 ) -> Any:
@@ -272,6 +274,7 @@ def where(
     return p.where(condition, input, other, out=out)
 
 
+@shortcut
 def _where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
     """This tensor where `condition` holds, and `other` elsewhere."""
     return where(condition, input, other)

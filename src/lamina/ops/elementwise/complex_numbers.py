@@ -6,6 +6,7 @@ import math
 
 from lamina.autodiff.conjugate_views import ConjNegView, Conjugate, Negative, conjugation, plain
 from lamina.autodiff.mutation import value_of
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
@@ -24,6 +25,7 @@ def _require_parts(name: str, first: Tensor, second: Tensor) -> None:
         raise DTypeError(f"{name}: expected two float32 or two float64 tensors, got {first.dtype} and {second.dtype}")
 
 
+@shortcut
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A complex tensor from its parts."""
     _require_parts("complex", real, imag)
@@ -105,12 +107,14 @@ def _part(input: Tensor, *, is_imaginary: bool) -> Tensor:
     return p.complex_part(input, is_imaginary=is_imaginary)
 
 
+@shortcut
 @attribute
 def real(input: Tensor) -> Tensor:
     """The real parts, as a view; a real tensor itself."""
     return _part(input, is_imaginary=False) if input.dtype.is_complex else input
 
 
+@shortcut
 @attribute
 def imag(input: Tensor) -> Tensor:
     """The imaginary parts of a complex tensor, as a view."""
@@ -128,11 +132,13 @@ _make_assignable("real")
 _make_assignable("imag")
 
 
+@shortcut
 def view_as_real(input: Tensor) -> Tensor:
     """A complex tensor as a real view, with a new last dimension for the two parts."""
     return p.view_as_real(input)
 
 
+@shortcut
 @in_full_precision
 def view_as_complex(input: Tensor) -> Tensor:
     """A real tensor whose last dimension holds the two parts side by side, as a complex view."""

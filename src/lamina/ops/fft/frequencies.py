@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import SupportsFloat
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dispatch import deliver
@@ -42,6 +43,7 @@ def _frequencies(name: str, n: int, d: float, dtype: DType | None, device: Devic
     return result if out is None else deliver(name, result, out, may_resize=True)
 
 
+@shortcut
 @placed
 def fftfreq(
     n: int,
@@ -56,6 +58,7 @@ def fftfreq(
     return tracked(_frequencies("fftfreq", n, d, dtype, device, out), requires_grad)
 
 
+@shortcut
 @placed
 def rfftfreq(
     n: int,
@@ -78,12 +81,14 @@ def _shifted(name: str, input: Tensor, dim: int | Sequence[int] | None, directio
     return roll(input, [direction * (input._spec.shape[each] // 2) for each in dims], dims)
 
 
+@shortcut
 @with_numpy_names
 def fftshift(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Put a spectrum in rising order of frequency, with zero in the middle, along `dim` or every dimension."""
     return _shifted("fftshift", input, dim, 1)
 
 
+@shortcut
 @with_numpy_names
 def ifftshift(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Undo `fftshift`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import NamedTuple
 
 from lamina.core import dtypes, layout
@@ -10,6 +9,7 @@ from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives.fft import checked_cover
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import ones
 from lamina.ops.fft.transforms import fft, ifft, irfft, require_tensor, resized, rfft
@@ -132,5 +132,5 @@ def istft(
     signal = _overlapped(frames * window, hop, start, start + length)
     cover = _overlapped((window * window).expand(count, size), hop, start, start + length)
     if len(cover) < length:
-        warnings.warn(f"istft: the frames cover {len(cover)} of {length} points; the rest are zeros", stacklevel=2)
+        warn(f"istft: the frames cover {len(cover)} of {length} points; the rest are zeros")
     return resized(signal / checked_cover(cover, name="istft"), signal.ndim - 1, length)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
@@ -143,9 +144,8 @@ def _family(
             kind.name + suffix,
             f"{kind.summary}\n\nOver {extent}; the input is cut or padded with zeros to fit.",
         )
-    if is_hermitian:  # PyTorch's autocast passes over their forms of several dimensions
-        return in_full_precision(over_one), *family[1:]
-    return in_full_precision(over_one), in_full_precision(family[1]), in_full_precision(family[2])
+    converted = 1 if is_hermitian else 3  # PyTorch's autocast passes over their forms of several dimensions
+    return tuple(map(shortcut, (*map(in_full_precision, family[:converted]), *family[converted:])))  # type: ignore[return-value]
 
 
 fft, fft2, fftn = _family(_Kind("fft", "The discrete Fourier transform.", False))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import SupportsFloat
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
@@ -75,7 +76,7 @@ def _fixed_window(name: str, doc: str, curve: Callable[..., Tensor], *parameters
     ) -> Tensor:
         return tracked(_window(name, curve, parameters, window_length, periodic, dtype, device), requires_grad)
 
-    return placed(named(window, name, doc))
+    return shortcut(placed(named(window, name, doc)))
 
 
 bartlett_window = _fixed_window("bartlett_window", "A triangle that rises from 0 to 1 and falls back.", _triangle)
@@ -85,6 +86,7 @@ blackman_window = _fixed_window(
 )
 
 
+@shortcut
 @placed
 def hamming_window(
     window_length: int,
@@ -101,6 +103,7 @@ def hamming_window(
     return tracked(window, requires_grad)
 
 
+@shortcut
 @placed
 def kaiser_window(
     window_length: int,

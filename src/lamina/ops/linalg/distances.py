@@ -6,6 +6,7 @@ import math
 from functools import partial
 
 from lamina.autodiff.mutation import is_differentiated
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as prims
 from lamina.core.autocast import in_full_precision
@@ -48,6 +49,7 @@ def _from_product(x1: Tensor, x2: Tensor) -> Tensor:
     return safe_sqrt(prims.where(squares < 0, 0, squares))
 
 
+@shortcut
 @in_full_precision
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The `p`-norm distance from each row of `x1` to each row of `x2`: (..., P, M) and (..., R, M) give (..., P, R)."""
@@ -89,6 +91,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     return contiguous(_renorm(input, float(p), others, float(maxnorm)))
 
 
+@shortcut
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return norm(x1 - x2 + float(eps), p, -1, keepdim)
@@ -105,6 +108,7 @@ def _between_rows(input: Tensor, like: Tensor, start: Tensor | int, order: objec
     return norm(rows.index_select(dim, first) - rows.index_select(dim, second), order, 1 - dim)  # type: ignore[arg-type]
 
 
+@shortcut
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm of the difference of each row and each later row, in row-major order."""
     dtypes.require("pdist", input.dtype, (FLOATING,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.linalg.factorizations import cholesky, qr
@@ -13,6 +14,7 @@ from lamina.ops.linalg.spectra import eigh, svd
 from lamina.ops.random.basic import randn
 
 
+@shortcut
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -32,6 +34,7 @@ def svd_lowrank(
     return basis @ u, s, adjoint(vh)
 
 
+@shortcut
 def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, Tensor, Tensor]:
     """`svd_lowrank` of the rows less their mean, so that the columns of `V` are the principal directions."""
     most = min(sizes("pca_lowrank", A)[1:])

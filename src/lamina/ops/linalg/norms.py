@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision, in_low_precision
@@ -130,6 +131,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
 
 
+@shortcut
 def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """The powers of each element, from 0 to `N - 1`, along a new last dimension. By default the matrices are square."""
     x = x if x.ndim else x[None]
@@ -141,6 +143,7 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     return stack(powers, -1)
 
 
+@shortcut
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`lamina.diagonal`, over the last two dimensions by default."""
     return A.diagonal(offset, dim1, dim2)

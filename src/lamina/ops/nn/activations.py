@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_low_precision
@@ -59,6 +60,7 @@ def _(result: Tensor, input: Tensor, low: float, high: float, dot: Tensor, *_: N
     return p.where((input <= low) | (input >= high), 0, dot)
 
 
+@shortcut
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """Limit each element to the range from `min_val` to `max_val`."""
     if min_val > max_val:
@@ -67,6 +69,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return _hardtanh(input, number(min_val), number(max_val), out=input if inplace else None)
 
 
+@shortcut
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`min(max(input, 0), 6)`"""
     return hardtanh(input, 0, 6, inplace)
@@ -78,6 +81,7 @@ def _leaky_relu(input: Tensor, slope: float) -> Tensor:
     return p.where(input > 0, input, input * slope)
 
 
+@shortcut
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     return _leaky_relu(input, negative_slope, out=input if inplace else None)
@@ -108,16 +112,19 @@ def _elu(input: Tensor, above: float, below: float, rate: float) -> Tensor:
     return p.where(is_positive, input * above, p.expm1(p.where(is_positive, 0, input) * rate) * below)
 
 
+@shortcut
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     return _elu(input, 1.0, alpha, 1.0, out=input if inplace else None)
 
 
+@shortcut
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`1.0507 * elu(input, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
     return _elu(input, _SELU_SCALE, _SELU_SCALE * _SELU_ALPHA, 1.0, out=input if inplace else None)
 
 
+@shortcut
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
     if alpha == 0:
@@ -136,6 +143,7 @@ def _gelu(input: Tensor, approximate: str) -> Tensor:
     raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
+@shortcut
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution function of it: exact, or by the "tanh" approximation."""
     return _gelu(input, approximate)
@@ -147,6 +155,7 @@ def _silu(input: Tensor) -> Tensor:
     return input * p.sigmoid(input)
 
 
+@shortcut
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`"""
     return _silu(input, out=input if inplace else None)
@@ -163,6 +172,7 @@ def _(result: Tensor, input: Tensor, beta: float, threshold: float, dot: Tensor,
     return dot * p.where(input * beta > threshold, 1, p.sigmoid(input * beta))
 
 
+@shortcut
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` is above `threshold`."""
     return _softplus(input, as_float(beta), as_float(threshold))
@@ -174,6 +184,7 @@ def _mish(input: Tensor) -> Tensor:
     return input * p.tanh(softplus(input))
 
 
+@shortcut
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`"""
     return _mish(input, out=input if inplace else None)
@@ -191,6 +202,7 @@ def _hardsigmoid(input: Tensor) -> Tensor:
     return (_hardtanh(input, -3, 3) + 3) / 6
 
 
+@shortcut
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(input + 3) / 6`"""
     return _hardsigmoid(input, out=input if inplace else None)
@@ -202,6 +214,7 @@ def _hardswish(input: Tensor) -> Tensor:
     return input * _hardsigmoid(input)
 
 
+@shortcut
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`"""
     return _hardswish(input, out=input if inplace else None)
@@ -232,6 +245,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return _shrink(input, as_float(lambd), False)
 
 
+@shortcut
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Move each element toward zero by `lambd`, but not past it."""
     if not lambd >= 0:
@@ -251,6 +265,7 @@ def _threshold(input: Tensor, threshold: float, value: float) -> Tensor:
     return p.where(input <= threshold, value, input)
 
 
+@shortcut
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`input` where it is above `threshold`, and `value` elsewhere."""
     number = float if input.dtype.is_floating_point else int
@@ -276,6 +291,7 @@ def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     return elu(input, alpha, True)
 
 
+@shortcut
 def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(sigmoid(input))`, without overflow. As in PyTorch, it is row-major whatever the input is."""
     result = log_sigmoid(input, out=out)
@@ -315,6 +331,7 @@ def _rrelu(input: Tensor, seed: Tensor, offset: Tensor, lower: float, width: flo
     )
 
 
+@shortcut
 def rrelu(
     input: Tensor,
     lower: float = 1 / 8,

@@ -7,6 +7,7 @@ from functools import partial, reduce
 from operator import and_
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.autodiff.tape.recording import with_direct_vjp
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
@@ -140,6 +141,7 @@ def _in_four_dimensions(
     return [*[flattened(x, batch, own) for x in (query, key, value)], mask], leading
 
 
+@shortcut
 @in_low_precision
 def scaled_dot_product_attention(
     query: Tensor,

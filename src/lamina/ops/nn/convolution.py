@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_low_precision
@@ -111,7 +112,7 @@ def _conv(rank: int) -> Callable[..., Tensor]:
             return laid_out(_convolution(input, weight, bias, sliding), input, weight)
         return _convolution(input[None], weight, bias, sliding)[0]
 
-    return named(conv, f"conv{rank}d")
+    return shortcut(named(conv, f"conv{rank}d"))
 
 
 def _transposed(rank: int) -> Callable[..., Tensor]:
@@ -136,7 +137,7 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
             return laid_out(_conv_transpose(input, weight, bias, sliding, extra), input, weight)
         return _conv_transpose(input[None], weight, bias, sliding, extra)[0]
 
-    return named(conv, f"conv_transpose{rank}d")
+    return shortcut(named(conv, f"conv_transpose{rank}d"))
 
 
 conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))

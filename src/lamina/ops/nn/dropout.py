@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import primitives
 from lamina.core.errors import ShapeError
 from lamina.core.recording.symbols import as_float
@@ -51,11 +52,13 @@ def _drop(
     return drop(input, seed, offset, as_float(p), scale, rank, out=input if inplace else None)
 
 
+@shortcut
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zero each element with probability `p`, and divide the others by `1 - p`."""
     return _drop("dropout", input, p, training, inplace, input.ndim)
 
 
+@shortcut
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of `(N, C, L)` or `(C, L)`."""
     if input.ndim not in (2, 3):
@@ -63,21 +66,25 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _drop("dropout1d", input, p, training, inplace, input.ndim - 1)
 
 
+@shortcut
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of `(N, C, H, W)`. As in PyTorch, three dimensions are read as `(N, C, L)`."""
     return _drop("dropout2d", input, p, training, inplace, 2)
 
 
+@shortcut
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of `(N, C, D, H, W)` or `(C, D, H, W)`."""
     return _drop("dropout3d", input, p, training, inplace, 2 if input.ndim == 5 else 1)
 
 
+@shortcut
 def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """Dropout after `selu`: elements drop to its lower limit, and a mean of 0 and a variance of 1 are kept."""
     return _drop("alpha_dropout", input, p, training, inplace, input.ndim, is_alpha=True)
 
 
+@shortcut
 def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """`alpha_dropout` of whole channels of `(N, C, ...)`."""
     return _drop("feature_alpha_dropout", input, p, training, inplace, 2, is_alpha=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lamina.autodiff.grad_mode import GradMode
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
@@ -62,6 +63,7 @@ def prepare_lookup(
     return None if padding_idx is None else padding_idx % len(weight)
 
 
+@shortcut
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -91,6 +93,7 @@ def _one_hot(indices: Tensor, classes: Tensor) -> Tensor:
     return p.convert(positions_in(classes) == column, dtype=dtypes.int64)
 
 
+@shortcut
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension, with a one at each index and zeros elsewhere. By default it just fits the largest."""
     if tensor.dtype is not dtypes.int64:

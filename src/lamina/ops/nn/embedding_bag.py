@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from lamina.autodiff.mutation import is_differentiated
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
 from lamina.ops.array.ranges import arange
@@ -138,6 +139,7 @@ def _check_options(input: Tensor, weight: Tensor, mode: str, scales_gradient: bo
         raise DTypeError(f"{_NAME}: the weight is {weight.dtype}, but per_sample_weights are {factors.dtype}")
 
 
+@shortcut
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -156,7 +158,7 @@ def embedding_bag(
     A bag is a row of a matrix, or the part of a vector from one of the `offsets` to the next. An empty one gives zeros.
     """
     if weight.dtype is dtypes.int64 and input.dtype.is_floating_point:
-        warnings.warn(f"{_NAME}: the order (weight, input) is deprecated; pass the indices first", stacklevel=2)
+        warn(f"{_NAME}: the order (weight, input) is deprecated; pass the indices first")
         input, weight = weight, input
     _check_options(input, weight, mode, scale_grad_by_freq, per_sample_weights)
     (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()

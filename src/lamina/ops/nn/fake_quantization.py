@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
@@ -26,6 +27,7 @@ def _checked(name: str, input: Tensor, scale: Operand, zero_point: Operand, low:
     return _rounded(input, scale, zero_point, low, high)
 
 
+@shortcut
 def fake_quantize_per_tensor_affine(
     input: Tensor, scale: Operand, zero_point: Operand, quant_min: int, quant_max: int
 ) -> Tensor:
@@ -34,6 +36,7 @@ def fake_quantize_per_tensor_affine(
     return _checked("fake_quantize_per_tensor_affine", input, scale, zero_point, quant_min, quant_max)
 
 
+@shortcut
 def fake_quantize_per_channel_affine(
     input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
 ) -> Tensor:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from functools import reduce
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
 from lamina.ops.array.gathering import take_along
@@ -29,9 +30,7 @@ _CUTS = Cut(0, (0, 0)), Cut(1, (1, None), least=16), *[Cut(2 + dim, (None, 1 + d
 
 def _aligns(name: str, align_corners: bool | None) -> bool:
     if align_corners is None:
-        warnings.warn(
-            f"{name}: align_corners was not given, so it is False; before PyTorch 1.3 it was True", stacklevel=3
-        )
+        warn(f"{name}: align_corners was not given, so it is False; before PyTorch 1.3 it was True")
     return bool(align_corners)
 
 
@@ -86,6 +85,7 @@ def _grid_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, alig
     return p.reshape(p.sum(terms, axes=tuple(range(2, 2 + rank))), shape=(batch, channels, *grid._spec.shape[1:-1]))
 
 
+@shortcut
 @in_full_precision
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
@@ -119,6 +119,7 @@ def grid_sample(
     return in_blocks("grid_sample", sample, (input, grid), _CUTS[: 2 + rank], working_bytes).contiguous()
 
 
+@shortcut
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid for `grid_sample` that maps each pixel of `size` by the matrices `theta`: (N, 2, 3) or (N, 3, 4)."""
     shape, aligns = layout.as_shape(size), _aligns("affine_grid", align_corners)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout, memory_formats
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
 from lamina.ops.array.creation import positions_in, shaped
@@ -126,6 +127,7 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
         require_floats("interpolate", input)
 
 
+@shortcut
 def interpolate(
     input: Tensor,
     size: int | Sequence[int] | None = None,
@@ -163,7 +165,7 @@ def interpolate(
 
 
 def _warn_of_old_name(name: str) -> None:
-    warnings.warn(f"{name} is deprecated: use interpolate", stacklevel=3)
+    warn(f"{name} is deprecated: use interpolate")
 
 
 def upsample(

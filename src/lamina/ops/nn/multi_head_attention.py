@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
@@ -95,6 +96,7 @@ def _completed(x: Tensor, static: Tensor | None, extra: Tensor | None, add_zero:
     return pad(x, (0, 0, 0, 1)) if add_zero else x
 
 
+@shortcut
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,

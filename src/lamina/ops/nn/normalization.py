@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout, memory_formats
 from lamina.core import primitives as p
 from lamina.core.dispatch import state
@@ -78,6 +79,7 @@ def _layer_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: 
     return converted(_affine(_standardize(widened(input), eps, axes), weight, bias), input.dtype)
 
 
+@shortcut
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -100,6 +102,7 @@ def _rms_norm(input: Tensor, weight: Tensor | None, eps: float, rank: int) -> Te
     return converted(_affine(wide * p.rsqrt(_average(wide * wide, axes) + eps), weight, None), input.dtype)
 
 
+@shortcut
 def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -126,6 +129,7 @@ def _group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: 
     return p.reshape(converted(result, input.dtype), shape=shape)
 
 
+@shortcut
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -177,6 +181,7 @@ def _laid_out_as_batch_norm(result: Tensor, input: Tensor) -> Tensor:
     return laid_out(result, input)
 
 
+@shortcut
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -230,6 +235,7 @@ def _instance_statistics(input: Tensor) -> tuple[Tensor, Tensor]:
     return mean.mean(0).flatten(), variance.mean(0).flatten() * (count / (count - 1))
 
 
+@shortcut
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -257,6 +263,7 @@ def instance_norm(
     return laid_out(_instance_norm(input, weight, bias, as_float(eps)))
 
 
+@shortcut
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """`input / (k + alpha * mean(input ** 2)) ** beta`, with the mean over `size` neighbouring channels."""
     if input.ndim < 3:
@@ -273,6 +280,7 @@ def _normalize(input: Tensor, eps: float, order: object, dim: Dims) -> Tensor:
     return input / norm(input, order, dim, keepdim=True).clamp_min(eps)  # type: ignore[arg-type]
 
 
+@shortcut
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     return _normalize(input, eps, p, dim, out=out)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import autocast, dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
@@ -71,6 +72,7 @@ def _pad_from_inside(input: Tensor, margins: Margins, mode: str) -> Tensor:
     return input
 
 
+@shortcut
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Add `pad[0]` elements before the last dimension and `pad[1]` after it, and so on backwards. Negative ones crop.
 

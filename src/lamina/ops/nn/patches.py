@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
@@ -42,6 +43,7 @@ def _patches(
     return windows, counts
 
 
+@shortcut
 def unfold(
     input: Tensor,
     kernel_size: PerDimension,
@@ -70,6 +72,7 @@ def _overlaid(patches: Tensor, window: Window, dim: int, size: int) -> Tensor:
     return total.narrow(dim, window.padding, size)
 
 
+@shortcut
 def fold(
     input: Tensor,
     output_size: PerDimension,
@@ -91,6 +94,7 @@ def fold(
     return _overlaid(strips.movedim(-3, -1), windows[0], len(batch) + 1, sizes[0]).contiguous()
 
 
+@shortcut
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Spread channels over squares of pixels, from (*, C * r * r, H, W) to (*, C, H * r, W * r)."""
     shape, r = input._spec.shape, layout.as_size(upscale_factor)
@@ -102,6 +106,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return laid_out_by_rank(spread, input, 2)
 
 
+@shortcut
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`."""
     shape, r = input._spec.shape, layout.as_size(downscale_factor)
@@ -113,6 +118,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     return laid_out_by_rank(gathered, input, 2)
 
 
+@shortcut
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Cut the channels of (N, C, ...) into groups, and take one from each group in turn."""
     shape, groups = input._spec.shape, layout.as_size(groups)

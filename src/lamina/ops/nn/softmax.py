@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
-
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
 from lamina.ops.checks import require_floats
@@ -47,9 +47,9 @@ def log_softmax_tangent(result: Tensor, input: Tensor, dim: int, dot: Tensor) ->
     return dot - p.sum(dot * p.exp(result), axes=axes_of("log_softmax", input, dim))
 
 
-def implicit_dim(name: str, input: Tensor, stacklevel: int = 3) -> int:
+def implicit_dim(name: str, input: Tensor) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
-    warnings.warn(f"{name}: no dim was given, so dim={dim} is used; pass it explicitly", stacklevel=stacklevel)
+    warn(f"{name}: no dim was given, so dim={dim} is used; pass it explicitly")
     return dim
 
 
@@ -83,9 +83,10 @@ def log_softmax(
     return laid_out(result) if out is None else result
 
 
+@shortcut
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """`softmax(-input, dim)`"""
-    return softmax(-input, implicit_dim("softmin", input, _stacklevel) if dim is None else dim, dtype)
+    return softmax(-input, implicit_dim("softmin", input) if dim is None else dim, dtype)
 
 
 @fused
@@ -95,6 +96,7 @@ def _perturbed(logits: Tensor, seed: Tensor, offset: Tensor, tau: float) -> Tens
     return (logits - p.log(-p.log(chance))) / tau
 
 
+@shortcut
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """`softmax((logits + noise) / tau)` with Gumbel noise: a draw of a class that has a gradient.
 

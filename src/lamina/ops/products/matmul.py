@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import LowPrecisionProduct, in_full_precision, in_low_precision
@@ -158,6 +159,7 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor) -> Tensor:
     return p.contract(halfway, input1, labels=((0, 1, 2), (0, 2), (0, 1)), name="bilinear")
 
 
+@shortcut
 @in_full_precision
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the inputs' last dimensions."""

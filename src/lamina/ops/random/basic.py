@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform
@@ -108,6 +109,7 @@ def blank(input: Tensor) -> Tensor:
 
 
 @method
+@shortcut
 def uniform_(
     input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None, **named: float
 ) -> Tensor:
@@ -129,12 +131,14 @@ def _draw_normal(like: Tensor, mean: Any, std: Any, generator: Generator | None,
 
 
 @method
+@shortcut
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with values from a normal distribution."""
     return _draw_normal(blank(input), as_float(mean), as_float(std), generator, input)
 
 
 @method
+@shortcut
 def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with ones, with probability `p`, and zeros."""
     if not holds((p >= 0) & (p <= 1)):
@@ -246,18 +250,21 @@ def _like(draw: Callable[..., Tensor], input: Tensor, options: dict[str, Any]) -
     return tracked(result, values.requires_grad)
 
 
+@shortcut
 @placed
 def rand_like(input: Tensor, **options: Any) -> Tensor:
     """`rand`, with another tensor's shape, memory order, dtype and device."""
     return _like(rand, input, options)
 
 
+@shortcut
 @placed
 def randn_like(input: Tensor, **options: Any) -> Tensor:
     """`randn`, with another tensor's shape, memory order, dtype and device."""
     return _like(randn, input, options)
 
 
+@shortcut
 @placed
 def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
     """`randint`, with another tensor's shape, memory order, dtype and device."""

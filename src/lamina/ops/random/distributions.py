@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
@@ -64,6 +65,7 @@ def _require_positive(name: str, parameter: str, value: float) -> None:
 
 
 @method
+@shortcut
 def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with values of density `lambd * exp(-lambd * x)`."""
     _require_positive("exponential_", "lambd", lambd)
@@ -71,6 +73,7 @@ def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | No
 
 
 @method
+@shortcut
 def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with values of density `sigma / (π * ((x - median)² + sigma²))`."""
     _require_positive("cauchy_", "sigma", sigma)
@@ -78,6 +81,7 @@ def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator
 
 
 @method
+@shortcut
 def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with values whose logarithms are normal, with this `mean` and `std`."""
     _require_positive("log_normal_", "std", std)
@@ -85,6 +89,7 @@ def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator
 
 
 @method
+@shortcut
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with the number of trials up to the first success, if each succeeds with probability `p`."""
     if not 0 < p < 1:
@@ -93,6 +98,7 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
 
 
 @method
+@shortcut
 def random_(input: Tensor, *bounds: int | None, generator: Generator | None = None, **named: int | None) -> Tensor:
     """Overwrite with integers drawn evenly: `random_(to)` or `random_(from, to)`, without `to` itself.
 

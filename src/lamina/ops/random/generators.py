@@ -14,6 +14,7 @@ from functools import partial
 from hashlib import blake2b
 from typing import Any
 
+from lamina.autodiff.shortcuts.keys import KINDS, Kind
 from lamina.base import system
 from lamina.base.public_names import PickledByPublicName
 from lamina.core import dtypes
@@ -141,6 +142,7 @@ class Generator(PickledByPublicName):
             self._offset = offset if self._offset == end else self._offset
 
 
+KINDS[Generator] = Kind.CONSTANT
 default_generator = Generator()
 default_generator.seed()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.dispatch import as_operand
@@ -80,6 +81,7 @@ def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: Operand | None, d
     return heights * _steps(x.reshape(*[1] * (y.ndim - x.ndim), *x.shape), dim - y.ndim), dim
 
 
+@shortcut
 @with_numpy_names
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
     """The integral of `y` along `dim` by the trapezoidal rule, from points at `x`, or `dx` apart (1 by default)."""
@@ -89,6 +91,7 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, 
     return _rounded(areas.sum(dim) / 2, y, x)
 
 
+@shortcut
 @with_numpy_names
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
     """`trapezoid`, from the first point to each of the later ones."""
@@ -117,6 +120,7 @@ def _slopes(input: Tensor, spacing: Operand, dim: int, edge_order: int) -> Tenso
     return _rounded(cat([left, inner, right], dim), input, spacing)
 
 
+@shortcut
 @with_numpy_names
 def gradient(
     input: Tensor, *, spacing: Operand | Sequence[Operand] | None = None, dim: Dims = None, edge_order: int = 1

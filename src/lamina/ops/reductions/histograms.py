@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
@@ -165,6 +166,7 @@ def histogram(
     return Histogram(hist, edges)
 
 
+@shortcut
 def histogramdd(
     input: Tensor,
     bins: int | Sequence[int] | Sequence[Tensor],

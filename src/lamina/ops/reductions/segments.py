@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
@@ -32,6 +33,7 @@ def _offsets(lengths: Tensor, total: int, unsafe: bool) -> Tensor:
     return p.checked(offsets, is_valid, message=f"segment_reduce: lengths cannot be negative, and must sum to {total}")
 
 
+@shortcut
 def segment_reduce(
     data: Tensor,
     reduce: str,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.primitives.special import incomplete_gamma
@@ -17,6 +18,7 @@ lgamma = unary(p.lgamma, "The logarithm of the gamma function's magnitude.")
 digamma = unary(p.digamma, "The derivative of `lgamma`.")
 
 
+@shortcut
 def zeta(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Hurwitz's zeta function, the sum of `(other + n) ** -input` over n from 0. It has a derivative by `other`."""
     return p.zeta(as_first(input, other), other, out=out)
@@ -30,6 +32,7 @@ def _polygamma(input: Tensor, n: int) -> Tensor:
     return p.convert(p.zeta(n + 1, p.convert(x, dtype=dtypes.float64)) * factor, dtype=x.dtype)
 
 
+@shortcut
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The `n`-th derivative of `digamma`."""
     if (n := layout.as_size(n)) < 0:

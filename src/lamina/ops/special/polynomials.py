@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core.primitives.special import orthogonal_polynomial
 from lamina.core.tensor import Operand, Tensor
 from lamina.ops.elementwise.arithmetic import as_first
@@ -27,7 +28,9 @@ def _named(name: str, what: str) -> Polynomial:
     def function(input: Operand, n: Operand, *, out: Tensor | None = None) -> Tensor:
         return _polynomial(as_first(input, n), n, name, out=out)
 
-    return named(function, name, f"{what}. The degree `n` is rounded toward zero, and a negative one gives zero.")
+    return shortcut(
+        named(function, name, f"{what}. The degree `n` is rounded toward zero, and a negative one gives zero.")
+    )
 
 
 chebyshev_polynomial_t = _named("chebyshev_polynomial_t", "Chebyshev's polynomial of the first kind")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Operand, Tensor, spec_of
@@ -103,6 +104,7 @@ def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tenso
     return _times_log(as_first(input, other), other, 0, out=out)
 
 
+@shortcut
 def xlog1py(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * log1p(other)`, and zero where `input` is."""
     return _times_log(as_first(input, other), other, 1, out=out)

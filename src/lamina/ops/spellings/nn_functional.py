@@ -17,14 +17,12 @@ from lamina.ops.registry import named
 
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """Exponentiate and normalize along `dim`, so that each slice sums to one."""
-    return definitions.softmax(input, implicit_dim("softmax", input, _stacklevel) if dim is None else dim, dtype)
+    return definitions.softmax(input, implicit_dim("softmax", input) if dim is None else dim, dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """`log(softmax(input, dim))`, without overflow."""
-    return definitions.log_softmax(
-        input, implicit_dim("log_softmax", input, _stacklevel) if dim is None else dim, dtype
-    )
+    return definitions.log_softmax(input, implicit_dim("log_softmax", input) if dim is None else dim, dtype)
 
 
 def _with_indices(pool: Callable[..., Any], position: int) -> Callable[..., tuple[Tensor, Tensor]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from lamina.core import dtypes, memory_formats
 from lamina.core.device import device as Device
 from lamina.core.device import set_default_device
 from lamina.core.dtypes import dtype as DType
+from lamina.core.recording.learning import warn
 from lamina.core.spec import Size
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import to
@@ -115,7 +115,7 @@ class _VariableType(builtins.type):
         if data is not None and not isinstance(data, Tensor):
             raise TypeError(f"Variable: data has to be a tensor, not {builtins.type(data).__name__}")
         if volatile:
-            warnings.warn("Variable: volatile has no effect; use lamina.no_grad()", stacklevel=2)
+            warn("Variable: volatile has no effect; use lamina.no_grad()")
         return (empty(0) if data is None else data).detach().requires_grad_(requires_grad)
 
     def __instancecheck__(cls, instance: object) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
@@ -173,6 +174,7 @@ def nuclear_norm(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tens
     return norm(input, "nuc", None, dim) if isinstance(dim, bool) else norm(input, "nuc", dim, keepdim)
 
 
+@shortcut
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """For each element of a vector, a row of its powers from `N - 1` down to 0, or up if `increasing`."""
     if x.ndim != 1 or (N is not None and N < 0):

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from lamina.autodiff.shortcuts import EVERY_ARGUMENT, binary_shortcut, shortcut
 from lamina.autodiff.tape.tracking import Tracking
 from lamina.core import primitives as p
 from lamina.core.dispatch import NO_PARAMS, Op, dispatch
 from lamina.core.graphs.extent import Extent
+from lamina.core.primitives.elementwise import Elementwise
 from lamina.core.tensor import Tensor
 from lamina.ops.array.creation import as_tensor
 from lamina.ops.elementwise import arithmetic
@@ -28,14 +30,11 @@ def _operator(name: str, function: Any, *, swaps: bool = False, in_place: bool =
             other = as_tensor(other, device=input.device)
         if in_place:
             return function(input, other, out=input)
+        if type(function) is Elementwise:
+            return dispatch(function, (other, input) if swaps else (input, other), NO_PARAMS, None)
         return function(other, input) if swaps else function(input, other)
 
-    def apply_primitive(input: Tensor, other: Any) -> Tensor:
-        return (
-            dispatch(function, (input, other), NO_PARAMS, None) if isinstance(other, _OPERANDS) else apply(input, other)
-        )
-
-    method(apply_primitive if isinstance(function, Op) and not swaps and not in_place else apply, f"__{name}__")
+    method(binary_shortcut(apply, EVERY_ARGUMENT if isinstance(function, Op) else 0), f"__{name}__")
 
 
 def _matmul(input: Any, other: Any) -> Tensor:
@@ -46,7 +45,7 @@ def _prefix(name: str, primitive: Op) -> None:
     def apply(input: Tensor) -> Tensor:
         return dispatch(primitive, (input,), NO_PARAMS, None)
 
-    method(apply, f"__{name}__")
+    method(shortcut(apply), f"__{name}__")
 
 
 def attach() -> None:

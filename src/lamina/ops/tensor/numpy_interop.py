@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
+from ctypes import c_bool, c_double, c_float, c_int32, c_int64
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,21 @@ from lamina.core.dispatch import state
 from lamina.core.memory import numpy_views
 from lamina.core.memory.numpy_views import Array
 from lamina.core.recording.declarations import studying
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
 from lamina.ops.registry import method
 
 # NumPy would hand these to the tensor's method of the same name, with keywords that it does not take.
 _REDUCTIONS = {np.all, np.any, np.amax, np.amin, np.max, np.mean, np.min, np.prod, np.std, np.sum, np.var}
 
+# Reading one element with these takes a tenth of the time that making an array does.
+_C_TYPES: dict[Any, Any] = {dtypes.float32: c_float, dtypes.float64: c_double, dtypes.bool: c_bool}
+_C_TYPES |= {dtypes.int64: c_int64, dtypes.int32: c_int32}
+
 
 def copy_of_read_only(name: str, array: Array) -> Tensor:
     """Any tensor can be written to, and a write to read-only memory would kill the process."""
-    warnings.warn(f"{name}: the array is not writable, so the tensor is a copy of it", stacklevel=3)
+    warn(f"{name}: the array is not writable, so the tensor is a copy of it")
     return numpy_views.wrap_array(np.array(array), resolve("cpu"), is_exposed=False)
 
 
@@ -58,7 +63,11 @@ def only_element(name: str, input: Tensor, error: type[Exception]) -> Any:
 
 
 def _item(input: Tensor) -> Any:
-    return numpy_views.as_array(input).item()
+    storage, spec = input._storage, input._spec
+    if (kind := _C_TYPES.get(spec.dtype)) is None or spec.device.is_accelerator:  # type: ignore[union-attr]
+        return numpy_views.as_array(input).item()
+    storage.check_readable()
+    return kind.from_address(storage.address + input._offset).value
 
 
 @method

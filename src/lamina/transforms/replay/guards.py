@@ -64,7 +64,7 @@ def _find(k: Builder, kind: Value, holder: Value, key: Value, walk: Any) -> Valu
 
 
 @kernel
-def _check(k: Builder) -> None:
+def _check_guards(k: Builder) -> None:
     """The table is two counts, the guards, and the addresses of the objects to give back if they all pass."""
     table = python(k, "PyBytes_AsString", k.argument()).as_pointer(i64)
     k.argument()
@@ -96,7 +96,7 @@ def _check(k: Builder) -> None:
 @cache
 def _checker() -> Callable[[bytes], Callable[[], Any]]:
     with fork_lock:
-        return builtin_maker(_check(), "check_guards", NO_ARGUMENTS)
+        return builtin_maker(_check_guards(), NO_ARGUMENTS)
 
 
 class Guards:

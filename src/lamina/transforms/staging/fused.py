@@ -11,9 +11,12 @@ from operator import itemgetter
 from types import MethodType, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, TypeAlias, Union, get_args, get_origin, overload
 
+from lamina.autodiff.shortcuts.following import following
+from lamina.base.tracebacks import hide_own_frames
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dispatch import Op, dispatch
+from lamina.core.errors import OPERAND_ERRORS
 from lamina.core.graphs.graph import Graph
 from lamina.core.spec import Spec, result_type
 from lamina.core.tensor import Tensor
@@ -89,6 +92,9 @@ class Fused(Watched):
             raise TypeError(f"{self.name}: a fused function cannot take *args, **kwargs or a parameter named out")
         self._count, self._sorter = len(parameters), lru_cache(256)(partial(_sorter, self))
         self.op = _Bound(self)
+        # For a built-in function's `shortcut`.
+        self._bind = self._bound
+        self._numbers: int | None = None
         if not is_built_in(function):
             self._surroundings, self.op.is_users = Surroundings(function), True
             self.op.is_built_in = False
@@ -101,7 +107,19 @@ class Fused(Watched):
             self._is_operand = [_admits_operand(x.annotation, namespace) for x in self.signature.parameters.values()]
         return self._is_operand
 
-    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._surroundings is None:
+            if self._numbers is None:
+                self._numbers = sum([can << position for position, can in enumerate(self.is_operand)])
+            try:
+                if (result := following.call(self._bind, self._numbers, args, kwargs)) is not NotImplemented:
+                    return result
+            except OPERAND_ERRORS as error:
+                hide_own_frames(error)
+                raise
+        return self._bind(*args, **kwargs)
+
+    def _bound(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._count:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()

@@ -24,7 +24,9 @@ from lamina.devices.cpu.runtime.host_steps import HostStep
 from lamina.devices.cpu.runtime.launcher import (
     ARENA_SLOT,
     FIRST_ARGUMENT_SLOT,
+    GIVEN,
     MAX_OPERANDS,
+    ON_STACK,
     STACK_ARENA_BYTES,
     ZERO_SLOT,
     Entry,
@@ -143,36 +145,37 @@ class CpuProgram(Lowered):
             self._temporaries, uses if self.schedule.shares_memory else [[n for step in uses for n in step]]
         )
 
+    def _launcher(self, steps: Sequence[Any], offsets: dict[int, int], arena: Any) -> Callable[..., None]:
+        """It holds the kernels, which keeps their code loaded."""
+        failures, kernels = [each.failure for each in steps], [(each.kernel, each.callees) for each in steps]
+        pool.start(max([each.threads for each in steps], default=1))
+        return launcher(self._table(steps, offsets), partial(_fail, failures), arena, kernels)
+
     def _stretch(self, steps: Sequence[CpuLaunch | HostStep], offsets: dict[int, int]) -> Callable[..., None]:
         """A function of the arena's address and the arguments, which runs one host step or any number of launches."""
         if isinstance(first := steps[0], HostStep):
             locations = [self._locate(place, offsets) for place in first.operands]
             return first.linked([(slot - ARENA_SLOT, offset) for slot, offset in locations])
-        kernels = [each for each in steps if isinstance(each, CpuLaunch)]
-        launch, failures = partial(launcher(), self._table(kernels, offsets)), [each.failure for each in kernels]
+        return self._launcher(steps, offsets, GIVEN)
 
-        def run(*slots: Any) -> None:
-            if failed := launch(*slots):
-                raise failures[failed[0]](failed[1])  # type: ignore[misc]
-
-        return run if any(failures) else launch  # type: ignore[return-value]
-
-    def _prepare(self, *, is_joined: bool) -> tuple[list[Callable[..., None]], int]:
-        """The stretches to run in turn, and the arena's size. If `is_joined`, the table is cut at host steps only."""
-        offsets, arena_bytes = self.arena()
-        pool.start(max([each.threads for each in self.launches if isinstance(each, CpuLaunch)], default=1))
+    def _stretches(self, offsets: dict[int, int], *, is_joined: bool) -> list[Callable[..., None]]:
+        """Those to run in turn. If `is_joined`, the table is cut at host steps only."""
         stretches: list[Callable[..., None]] = []
         for kind, same in groupby(self.launches, type):
             steps = list(same)
             groups = [steps] if is_joined and kind is CpuLaunch else [[each] for each in steps]
             stretches += [self._stretch(group, offsets) for group in groups]
-        return stretches, arena_bytes
+        return stretches
 
     def link(self) -> Callable[..., Any]:
-        """A function of the schedule's arguments. It holds the kernels, which keeps their code loaded."""
-        stretches, arena_bytes = self._prepare(is_joined=self.schedule.runs_natively)
-        has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in self.schedule.given)
-        allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
+        """A function of the schedule's arguments."""
+        (offsets, arena_bytes), schedule = self.arena(), self.schedule
+        has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in schedule.given)
+        if schedule.runs_natively and not has_complex_numbers and HostStep not in map(type, self.launches):
+            arena = ON_STACK if arena_bytes <= STACK_ARENA_BYTES else host_pool.allocator(arena_bytes)
+            return self._launcher(self.launches, offsets, arena)
+        stretches = self._stretches(offsets, is_joined=schedule.runs_natively)
+        allocate, device = host_pool.allocator(arena_bytes), schedule.device
 
         def run(*arguments: Any) -> None:
             if has_complex_numbers:
@@ -181,15 +184,12 @@ class CpuProgram(Lowered):
             for stretch in stretches:
                 stretch(arena.address, *arguments)
 
-        room = STACK_ARENA_BYTES if all(type(each) is CpuLaunch for each in self.launches) else 0
-        is_simple = len(stretches) == 1 and arena_bytes <= room and not has_complex_numbers
-        linked: Any = partial(stretches[0], 0) if is_simple else run
-        linked.kernels = [(each.kernel, each.callees) for each in self.launches if isinstance(each, CpuLaunch)]
-        return linked
+        return run
 
     def itemize(self) -> launches.Itemized:
         """As `link`, with a table for each launch."""
-        stretches, arena_bytes = self._prepare(is_joined=False)
+        offsets, arena_bytes = self.arena()
+        stretches = self._stretches(offsets, is_joined=False)
         allocate, device = host_pool.allocator(arena_bytes), self.schedule.device
 
         def steps(*arguments: Any) -> Iterator[Callable[[], None]]:
@@ -199,7 +199,6 @@ class CpuProgram(Lowered):
             for stretch in stretches:
                 yield partial(stretch, *slots)
 
-        # A launch's `assembly` holds its kernel, which keeps the code loaded.
         described = [
             launches.Launch(each.name, calls)
             if isinstance(each, HostStep)
@@ -207,6 +206,10 @@ class CpuProgram(Lowered):
             for each, calls in zip(self.launches, self.origins, strict=True)
         ]
         return launches.Itemized(described, arena_bytes, steps)
+
+
+def _fail(failures: list[Any], number: int, status: int) -> None:
+    raise failures[number](status)
 
 
 def _boxed(x: Any, device: Device) -> Any:

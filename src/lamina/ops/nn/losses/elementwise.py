@@ -5,13 +5,12 @@ Each takes a `reduction` of "mean", "sum" or "none". `size_average` and `reduce`
 
 from __future__ import annotations
 
-import warnings
-
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import unobserved
 from lamina.core.errors import ShapeError
+from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor, untraced
 from lamina.ops.array.conversion import converted
 from lamina.ops.checks import holds, require_floats
@@ -41,7 +40,7 @@ def _regressed(name: str, input: Tensor, target: Tensor, weight: Tensor | None =
     if target._spec.shape != shape:
         layout.broadcast(name, shape, target._spec.shape)
         message = f"{name}: the target's shape {target._spec.shape} differs from the input's {shape}, so they broadcast"
-        warnings.warn(message, stacklevel=5)
+        warn(message)
     if input._spec.dtype is target._spec.dtype:
         return [input, target]
     return [converted(x, dtypes.promote_types(input.dtype, target.dtype)) for x in (input, target)]

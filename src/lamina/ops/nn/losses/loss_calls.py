@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core.recording.declarations import declare_modes
+from lamina.core.recording.learning import cannot_repeat
 from lamina.core.tensor import Tensor, Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,12 +45,14 @@ def loss_calls() -> Iterator[list[LossCall]]:
 def reported(function: F) -> F:
     """Let `loss_calls` see a loss whose mean is over the elements of its target."""
     defaults = {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
+    quick = shortcut(function)
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        cannot_repeat()  # for any op that calls this one
         if (calls := _listener.calls) is None:
-            return function(*args, **kwargs)
-        count, result = len(calls), function(*args, **kwargs)
+            return quick(*args, **kwargs)
+        count, result = len(calls), quick(*args, **kwargs)
         own = LossCall(function.__name__, defaults | dict(zip(defaults, args)) | kwargs, result)
         calls[count:] = [] if isinstance(result, Tracer) else [own]
         return result

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
@@ -37,6 +38,7 @@ def soft_margin_loss(
     return reduced(losses, reduction_of("soft_margin_loss", size_average, reduce, reduction))
 
 
+@shortcut
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -51,6 +53,7 @@ def multilabel_soft_margin_loss(
     return reduced(losses, reduction_of("multilabel_soft_margin_loss", size_average, reduce, reduction))
 
 
+@shortcut
 @in_full_precision
 def margin_ranking_loss(
     input1: Tensor,
@@ -67,6 +70,7 @@ def margin_ranking_loss(
     return reduced(losses, reduction_of("margin_ranking_loss", size_average, reduce, reduction))
 
 
+@shortcut
 @in_full_precision
 def hinge_embedding_loss(
     input: Tensor,
@@ -81,6 +85,7 @@ def hinge_embedding_loss(
     return reduced(losses, reduction_of("hinge_embedding_loss", size_average, reduce, reduction))
 
 
+@shortcut
 @in_full_precision
 def cosine_embedding_loss(
     input1: Tensor,
@@ -116,6 +121,7 @@ def _triplet_loss(
     return reduced((margin + near - far).clamp_min(0), reduction)
 
 
+@shortcut
 @in_full_precision
 def triplet_margin_loss(
     anchor: Tensor,
@@ -135,6 +141,7 @@ def triplet_margin_loss(
     return _triplet_loss(name, (anchor, positive, negative), distance, margin, swap, reduction)
 
 
+@shortcut
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -172,6 +179,7 @@ def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
+@shortcut
 @in_full_precision
 def multi_margin_loss(
     input: Tensor,
@@ -201,6 +209,7 @@ def multi_margin_loss(
     return reduced(losses.reshape(target.shape), reduction_of(name, size_average, reduce, reduction))
 
 
+@shortcut
 @in_full_precision
 def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"

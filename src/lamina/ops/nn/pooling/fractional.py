@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
 from lamina.core.errors import ShapeError
@@ -71,7 +72,7 @@ def _fractional_max_pool(rank: int) -> Callable[..., Any]:
         results = max_avg.largest_of(input, rank, math.prod(counts + taps), windows, phases)
         return results if return_indices else results[0]
 
-    return in_full_precision(named(pool, f"fractional_max_pool{rank}d"))
+    return shortcut(in_full_precision(named(pool, f"fractional_max_pool{rank}d")))
 
 
 fractional_max_pool2d, fractional_max_pool3d = map(_fractional_max_pool, (2, 3))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
 from lamina.ops.nn.pooling import max_avg
@@ -28,7 +29,7 @@ def _lp_pool(rank: int, max_pool: Callable[..., Tensor], avg_pool: Callable[...,
         total = avg_pool(input**norm_type, kernel_size, stride, 0, ceil_mode) * taps
         return p.where(total == 0, 0, total) ** (1 / norm_type)
 
-    return named(lp_pool, f"lp_pool{rank}d")
+    return shortcut(named(lp_pool, f"lp_pool{rank}d"))
 
 
 lp_pool1d = _lp_pool(1, max_avg.max_pool1d, max_avg.avg_pool1d)

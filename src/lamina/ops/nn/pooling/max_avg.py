@@ -8,6 +8,7 @@ from functools import lru_cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision, is_under_transform
@@ -321,7 +322,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
     functions = [named(function, f"{function.__name__}{rank}d") for function in functions]
-    return list(map(in_full_precision, functions)) if rank == 3 else functions
+    return list(map(shortcut, map(in_full_precision, functions) if rank == 3 else functions))
 
 
 max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _pools(1)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
@@ -61,7 +62,7 @@ def _max_unpool(rank: int) -> Callable[..., Tensor]:
         return laid_out_by_rank(result, input, rank) if rank == 2 else laid_out(result)
 
     named(max_unpool, f"max_unpool{rank}d")
-    return in_full_precision(max_unpool) if rank > 1 else max_unpool
+    return shortcut(in_full_precision(max_unpool) if rank > 1 else max_unpool)
 
 
 max_unpool1d, max_unpool2d, max_unpool3d = map(_max_unpool, (1, 2, 3))

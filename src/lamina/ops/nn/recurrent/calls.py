@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.nn.recurrent.kinds import KINDS, packed_layer, run_stack
@@ -34,6 +35,7 @@ def _layers(mode: str, input: Tensor, args: tuple[Any, ...]) -> tuple[Tensor, ..
     return output.transpose(0, 1) if batch_first else output, *state
 
 
+@shortcut
 def lstm(input: Tensor, /, *args: Any) -> tuple[Tensor, ...]:
     """What `nn.LSTM` computes: the output, `h` and `c`. `params` is its weights, in order. The two forms are
 
@@ -43,21 +45,25 @@ def lstm(input: Tensor, /, *args: Any) -> tuple[Tensor, ...]:
     return _layers("LSTM", input, args)
 
 
+@shortcut
 def gru(input: Tensor, /, *args: Any) -> tuple[Tensor, ...]:
     """What `nn.GRU` computes: the output and `h`. The arguments are `lstm`'s."""
     return _layers("GRU", input, args)
 
 
+@shortcut
 def rnn_tanh(input: Tensor, /, *args: Any) -> tuple[Tensor, ...]:
     """What `nn.RNN` computes: the output and `h`. The arguments are `lstm`'s."""
     return _layers("RNN_TANH", input, args)
 
 
+@shortcut
 def rnn_relu(input: Tensor, /, *args: Any) -> tuple[Tensor, ...]:
     """What `nn.RNN` computes with ReLU: the output and `h`. The arguments are `lstm`'s."""
     return _layers("RNN_RELU", input, args)
 
 
+@shortcut
 def lstm_cell(
     input: Tensor,
     hx: Sequence[Tensor],
@@ -70,6 +76,7 @@ def lstm_cell(
     return KINDS["LSTM"].step(input, hx, (w_ih, w_hh, b_ih, b_hh))
 
 
+@shortcut
 def gru_cell(
     input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
 ) -> Tensor:
@@ -77,6 +84,7 @@ def gru_cell(
     return KINDS["GRU"].step(input, [hx], (w_ih, w_hh, b_ih, b_hh))[0]
 
 
+@shortcut
 def rnn_tanh_cell(
     input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
 ) -> Tensor:
@@ -84,6 +92,7 @@ def rnn_tanh_cell(
     return KINDS["RNN_TANH"].step(input, [hx], (w_ih, w_hh, b_ih, b_hh))[0]
 
 
+@shortcut
 def rnn_relu_cell(
     input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
 ) -> Tensor:
