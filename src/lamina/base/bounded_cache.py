@@ -80,13 +80,14 @@ class IdentityCache(BoundedCache[V]):
     def __init__(self, name: str, limit: int) -> None:
         super().__init__(name, limit)
         self._evicted: WeakValueDictionary[Hashable, V] = WeakValueDictionary()
+        self._has_evicted = False
 
     def put(self, key: Hashable, value: V) -> V:
-        return super().put(key, self._evicted.pop(key, value))
+        return BoundedCache.put(self, key, self._evicted.pop(key, value) if self._has_evicted else value)
 
     def _evict(self, key: Hashable) -> None:
         if (value := self.entries.get(key)) is not None:
-            self._evicted[key] = value
+            self._evicted[key], self._has_evicted = value, True
         self.entries.pop(key, None)
 
     def clear(self) -> None:

@@ -53,6 +53,9 @@ class Backend(Protocol):
     def compile(self, schedule: Schedule) -> Callable[..., Any]:
         """A function that runs the schedule, given a tensor or a number for each of its arguments."""
 
+    def describe(self, schedule: Schedule) -> tuple[list[Any], Callable[..., Any]] | None:
+        """`compile` in two steps, if sizes may be extents: numbers, and what makes the function from their values."""
+
     def itemize(self, schedule: Schedule) -> Itemized:
         """The launches that `compile` makes of the schedule, and a way to run them one at a time."""
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol, Self
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -17,15 +18,19 @@ from lamina.core.errors import OPERAND_ERRORS, DTypeError, MixedDevices, ShapeEr
 from lamina.core.graphs.extent import Extent, substitute
 from lamina.core.graphs.graph import Graph, Value
 from lamina.core.graphs.schedule import Schedule, check_writable
+from lamina.core.graphs.size_templates import Branch, planned
 from lamina.core.hooks import hooks
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 from lamina.core.recording.declarations import declare_modes, does
 from lamina.core.recording.learning import cannot_repeat, learner, learners, warn
 from lamina.core.recording.symbols import KINDS
-from lamina.core.recording.tracing import Tracing, tracing
+from lamina.core.recording.tracing import Tracing, active_traces, tracing
+from lamina.core.replacements import replacements
 from lamina.core.spec import NUMBER_SPECS, Spec, intern
 from lamina.core.tensor import Tensor, Tracer, allocate, make_tensor, point_at, spec_of
+
+P = TypeVar("P", bound=Plan)
 
 NO_PARAMS: dict[str, Any] = {}
 _plan_caches: list[BoundedCache[Any]] = []
@@ -44,6 +49,9 @@ def forget_plans() -> None:
 
 
 plans: BoundedCache[Plan] = plan_cache("plans", 1 << 14, IdentityCache)
+_templates: BoundedCache[Branch] = plan_cache("plan templates", 1 << 11)
+# The params of primitives that are made of sizes.
+_SIZED_PARAMS = frozenset(["shape", "index", "sizes", "count"])
 
 
 class Executor(Protocol):
@@ -261,10 +269,30 @@ def as_operand(name: str, operand: Any) -> Any:
     raise TypeError(f"{name}: expected a tensor or a number, got {type(operand).__name__}")
 
 
-def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Plan:
-    specs = [spec_of(operand) for operand in operands]
+def from_template(kind: Hashable, specs: Sequence[Spec], sized: Any, make: Callable[[Any, Any], P]) -> P:
+    """`make(specs, sized)`, by `planned` if the plan is about to be run."""
+    if state.executor is not None or active_traces or replacements:
+        return make(specs, sized)
+    return planned(_templates, kind, specs, sized, make)
+
+
+def _plan(op: Op, params: dict[str, Any], specs: Sequence[Spec], sized: tuple[Any, ...]) -> Plan:
+    if sized:
+        params = params | dict(zip([name for name in params if name in _SIZED_PARAMS], sized))
     graph, sizes, has_many_results = op.graph_for(specs, params)
-    return _kept(key, Plan(op.name, graph, sizes, specs, has_many_results, op=op), params)
+    return Plan(op.name, graph, sizes, specs, has_many_results, op=op)
+
+
+def plan_for(op: Op, operands: Sequence[Any], params: dict[str, Any], key: tuple[Any, ...]) -> Plan:
+    kind, sized = list[Any]((op,)), []
+    for item in params.items():
+        if item[0] in _SIZED_PARAMS:
+            kind.append(item[0])
+            sized.append(item[1])
+        else:
+            kind.append(item)
+    specs = list(map(spec_of, operands))
+    return _kept(key, from_template(tuple(kind), specs, tuple(sized), partial(_plan, op, params)), params)
 
 
 def _kept(key: tuple[Any, ...], plan: Plan, params: dict[str, Any]) -> Plan:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from itertools import starmap
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from lamina.core.recording.symbols import pinned
 from lamina.core.recording.tracing import active_traces, listening, note_used
 from lamina.core.replacements import following_revisions, replacements
 from lamina.core.running import runner
-from lamina.core.spec import Spec, common_device
+from lamina.core.spec import Spec, common_device, intern
 from lamina.core.tensor import Tensor
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -39,11 +40,11 @@ class Plan:
 
     __slots__ = (
         "__weakref__",
+        "_laid_out",
         "early_check",
         "fresh",
         "gives_its_buffers",
         "gives_number",
-        "graph",
         "has_many_results",
         "has_work",
         "is_all_new",
@@ -56,8 +57,6 @@ class Plan:
         "result_specs",
         "results",
         "run",
-        "schedule",
-        "sizes",
         "taping",
     )
 
@@ -79,10 +78,12 @@ class Plan:
         op: Origin | None = None,
     ) -> None:
         self.name, self.op, self.is_backward = name, op, op is not None and op.is_backward
-        self.graph, self.sizes, self.has_many_results, self.is_tracked = graph, sizes, has_many_results, is_tracked
+        self.has_many_results, self.is_tracked = has_many_results, is_tracked
         device = common_device(name, [*operands, *destinations, *(value.spec for value in graph.outputs)])
         self.gives_number = device is None and not has_many_results
-        self.schedule = schedule = Schedule(device or resolve("cpu"), [*operands, *destinations])
+        schedule = Schedule(device or resolve("cpu"), [*operands, *destinations])
+        # A plan from a template needs none of these to run. It has a function that plans it in full.
+        self._laid_out: tuple[Graph, Sequence[Any], Schedule] | Callable[[], Plan] = graph, sizes, schedule
         inputs, outputs = schedule.given[: len(operands)], schedule.given[len(operands) :]
         for operand, destination in aliases:
             inputs[operand] = outputs[destination]
@@ -107,6 +108,52 @@ class Plan:
         self.run: Runner | None = None
         # None until it goes on the tape: see `autodiff/tape/attaching.py`.
         self.taping: Any = None
+
+    def _in_full(self) -> tuple[Graph, Sequence[Any], Schedule]:
+        if not isinstance(laid_out := self._laid_out, tuple):
+            self._laid_out = laid_out = laid_out()._in_full()
+        return laid_out
+
+    @property
+    def graph(self) -> Graph:
+        return self._in_full()[0]
+
+    @property
+    def sizes(self) -> Sequence[Any]:
+        """The values of the graph's extents."""
+        return self._in_full()[1]
+
+    @property
+    def schedule(self) -> Schedule:
+        return self._in_full()[2]
+
+    def described(self) -> tuple[list[Any], Callable[..., Any]] | None:
+        """Its numbers, and what makes its launch from the last of those. None if its device has no such form of it."""
+        schedule = self.schedule
+        if self.gives_number or (program := schedule.device.backend.describe(schedule)) is None:
+            return None
+        buffers = [] if self.gives_its_buffers else [spec for spec, _ in self.fresh]
+        layouts = [
+            (x.dtype, x.device, x.shape, None if x.is_row_major else x.strides) for x in self.result_specs + buffers
+        ]
+        starts = [(position, offset) for position, offset, _ in self.results]
+        return [layouts, starts, program[0]], program[1]
+
+    def resized(self, specs: Sequence[Spec], numbers: list[Any], link: Any, in_full: Callable[[], Plan]) -> Self:
+        """The plan that `described` gives these numbers for."""
+        plan, (layouts, starts, program) = object.__new__(type(self)), numbers
+        plan.name, plan.op, plan.is_backward, plan.is_tracked = self.name, self.op, self.is_backward, self.is_tracked
+        plan.has_many_results, plan.has_work, plan.is_all_new = self.has_many_results, self.has_work, self.is_all_new
+        plan.gives_its_buffers, plan.gives_number, plan.taping = self.gives_its_buffers, False, None
+        plan.operands, plan._laid_out = specs[: len(self.operands)], in_full
+        made = list(starmap(intern, layouts))
+        plan.result_specs, plan.results, plan.fresh = made[: len(starts)], [], []
+        for start, spec in zip(starts, made):
+            plan.results.append((*start, spec))
+        for spec in made if self.gives_its_buffers else made[len(starts) :]:
+            plan.fresh.append((spec, spec.nbytes))
+        plan.run = _runner(plan, link(*program) if program else None)
+        return plan
 
     def prepare(self) -> Runner:
         self.run = self.runner(launcher_for(self.schedule))
@@ -137,10 +184,10 @@ def _linked(schedule: Schedule) -> Callable[..., Any]:
 
 
 def _runner(plan: Plan, launch: Callable[..., Any] | None) -> Runner:
-    allocator, specs = plan.schedule.device.backend.allocator, plan.result_specs if plan.is_all_new else None
-    fresh = [(allocator(nbytes), specs[n] if specs else spec) for n, (spec, nbytes) in enumerate(plan.fresh)]
-    results = [(position, None if specs else offset, spec) for position, offset, spec in plan.results]
-    return runner(launch, tuple(fresh), tuple(results), plan.has_many_results)
+    fresh: list[Any] = []
+    for number, (spec, nbytes) in enumerate(plan.fresh):
+        fresh += spec.device.backend.allocator(nbytes), plan.result_specs[number] if plan.is_all_new else spec  # type: ignore[union-attr]
+    return runner(launch, tuple(fresh), None if plan.is_all_new else tuple(plan.results), plan.has_many_results)
 
 
 def results_from(sources: list[Any], results: list[tuple[int, int, Spec]], is_all_new: bool) -> tuple[Tensor, ...]:

@@ -31,33 +31,32 @@ def on_memory_of(py: Objects, source: Value, offset: Value, spec: Value) -> Valu
 def runner(k: Builder) -> None:
     """`run(operands)`, from a closure of four items.
 
-    They are the function that launches, or None; an allocator and a spec for each new buffer; a position among the
-    operands and those buffers, an offset and a spec for each result; and whether there are many results. A result
-    without an offset is the buffer itself.
+    They are the function that launches, or None; an allocator and a spec for each new buffer, in one flat tuple; the
+    results; and whether there are many. A result is a position among the operands and the buffers, an offset and a
+    spec. With None for the results, they are the buffers themselves.
     """
     py = Objects(k)
     launch, fresh, results, has_many = unpacked(py.closure, 4)
     operands = py.made_by("PySequence_Tuple", py.arguments[0])
-    count = length(operands)
-    sources = py.new_tuple(count + length(fresh), items(operands), count)
-    for number, pair in py.each(fresh):
-        allocate, spec = unpacked(pair, 2)
-        storage, zero, none = py.call(allocate), py.constant(0), py.constant(None)
-        buffer = py.new(Tensor, _storage=storage, _counter=storage, _offset=zero, _spec=spec, _history=none)
-        py.put(items(sources) + (count + number), buffer)
+    count, buffers = length(operands), length(fresh) >> 1
+    sources = py.new_tuple(count + buffers, items(operands), count)
+    for number in py.loop(buffers):
+        storage, spec = py.call(items(fresh)[2 * number]), items(fresh)[2 * number + 1]
+        rest = {"_offset": py.constant(0), "_spec": spec, "_history": py.constant(None)}
+        py.put(items(sources) + (count + number), py.new(Tensor, _storage=storage, _counter=storage, **rest))
     with py.when(~py.is_none(launch)):
         py.made_by("PyObject_Call", launch, sources, 0)
-    with k.when(has_many != py.constant(True)), py.when(py.is_none(items(items(results)[0])[1])):
-        py.give(items(sources)[count])
+    is_one = has_many != py.constant(True)
+    with py.when(py.is_none(results)):
+        with py.when(is_one):
+            py.give(items(sources)[count])
+        py.give(py.new_tuple(buffers, items(sources) + count))
     tensors = py.new_tuple(length(results))
     for number, result in py.each(results):
         position, offset, spec = unpacked(result, 3)
         source = items(sources)[py.index(position)]
-        with py.when(py.is_none(offset)):
-            py.put(items(tensors) + number, source)
-        with py.otherwise():
-            start = py.made_by("PyNumber_Add", _member(py, source, "_offset"), offset)
-            py.put(items(tensors) + number, on_memory_of(py, source, start, spec))
-    with py.when(has_many == py.constant(True)):
-        py.give(tensors)
-    py.give(items(tensors)[0])
+        start = py.made_by("PyNumber_Add", _member(py, source, "_offset"), offset)
+        py.put(items(tensors) + number, on_memory_of(py, source, start, spec))
+    with py.when(is_one):
+        py.give(items(tensors)[0])
+    py.give(tensors)

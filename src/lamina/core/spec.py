@@ -12,7 +12,7 @@ from lamina.core import dtypes, layout
 from lamina.core.device import device as Device
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import MixedDevices, ShapeError
-from lamina.core.graphs.extent import example, substitute
+from lamina.core.graphs.extent import Extent, being_printed, example, substitute
 from lamina.core.layout import Shape
 from lamina.core.recording.symbols import KINDS
 
@@ -61,6 +61,7 @@ class Spec:
         "_nbytes",
         "device",
         "dtype",
+        "form",
         "is_number",
         "is_row_major",
         "shape",
@@ -73,6 +74,8 @@ class Spec:
         self.shape, self.strides, self.size = shape, strides, Size(shape)
         # Set by `intern`, if the strides are exactly those of a new tensor. Planning takes short cuts on it.
         self.is_row_major = False
+        # Set by `core/graphs/size_templates.py`: what is left of it without its sizes, and those.
+        self.form: tuple[Any, tuple[int, ...]] | None = None
         self._nbytes: int | None = None
         self._dense: Spec | bool = False
         self._is_contiguous: bool | None = None
@@ -124,19 +127,36 @@ _interned: InternTable[Spec] = InternTable("specs", 1 << 15)
 
 def intern(dtype: DType, device: Device | None, shape: Shape, strides: Shape | None = None) -> Spec:
     """The shared spec of a layout, row-major by default. It is the same object for as long as it is alive."""
-    key = (dtype, device, shape, layout.dense_strides(shape) if strides is None else strides)
-    if spec := _interned.get(key):
+    if being_printed and (extents := _printed_in((shape, strides or ()))):
+        return _on_extents(extents[0].table.specs, dtype, device, shape, strides)
+    if spec := _interned.get(key := (dtype, device, shape, strides)):
         return spec
+    dense = layout.dense_strides(shape)
+    # The types tell a stride from a dynamic size that equals it by chance, as in `mask[:t, :t]` at the largest `t`.
+    if strides is not None and strides == dense and [*map(type, strides)] == [*map(type, dense)]:
+        return intern(dtype, device, shape)
     if shape and min(shape) < 0:
         raise ShapeError(f"a tensor cannot have a negative size: {shape}")
     if ((numel := prod(shape)) or prod([size or 1 for size in shape])) * dtype.itemsize >> 62:
         raise ShapeError(f"a {dtype.name} tensor of shape {shape} is too large to address")
-    spec = Spec(*key)
-    dense = key[3] if strides is None else layout.dense_strides(shape)
-    # The types tell a stride from a dynamic size that equals it by chance, as in `mask[:t, :t]` at the largest `t`.
-    if strides is None or (strides == dense and [*map(type, strides)] == [*map(type, dense)]):
+    spec = Spec(dtype, device, shape, dense if strides is None else strides)
+    if strides is None:
         spec.is_row_major, spec._nbytes = True, numel * dtype.itemsize
     return _interned.put(key, spec)
+
+
+def _printed_in(sizes: tuple[Shape, ...]) -> list[Any]:
+    return [x for part in sizes for x in part if type(x) is Extent and x.table.specs is not None]
+
+
+def _on_extents(specs: dict[Any, Spec], dtype: DType, device: Any, shape: Shape, strides: Shape | None) -> Spec:
+    """`intern`, for a template. The specs of the plans that it gives are interned, and so checked, in their turn."""
+    dense = layout.dense_strides(shape)
+    spec = Spec(dtype, device, shape, dense if strides is None or strides == dense else strides)
+    if spec.strides is dense:
+        spec.is_row_major, spec._nbytes = True, spec.numel * dtype.itemsize
+    numbers = [(x.number,) if type(x) is Extent else x for x in (*shape, *spec.strides)]
+    return specs.setdefault((dtype, device, *numbers), spec)
 
 
 NUMBER_SPECS: dict[type, Spec] = {

@@ -26,6 +26,9 @@ class MetaBackend:
     def compile(self, schedule: Schedule) -> Callable[..., None]:
         return lambda *arguments: None
 
+    def describe(self, schedule: Schedule) -> None:
+        return None
+
     def itemize(self, schedule: Schedule) -> Itemized:
         def steps(*arguments: object) -> Iterator[Callable[[], None]]:
             return iter([lambda: None] * len(schedule.calls))

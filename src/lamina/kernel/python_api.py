@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from types import MethodType
 from typing import Any
 
 from lamina.base.system import python_function
@@ -76,7 +77,7 @@ class _Linked:
 
 
 class Objects:
-    """The body of a built-in function that takes an array of arguments.
+    """The body of a built-in function, which is given its closure and then its arguments.
 
     Each object that it makes or is given by a call is released at the end of the block that got it: a `when`, a `loop`
     or the function. If a call fails, the function releases them all, and returns with the error set.
@@ -84,7 +85,8 @@ class Objects:
 
     def __init__(self, k: Builder) -> None:
         self.k = k
-        self.closure, self.arguments, self.count = k.argument(), k.pointer(i64), k.argument()
+        _, given, count = k.argument(), k.pointer(i64), k.argument()
+        self.closure, self.arguments, self.count = given[0], given + 1, count - 1
         self._owned: list[Value] = []
         self._linked: dict[int, _Linked] = {}
 
@@ -251,10 +253,10 @@ class builtin:
     """
 
     def __init__(self, kernel: Callable[[], Kernel]) -> None:
-        self.kernel, self._maker = kernel, cache(lambda: builtin_maker(kernel()))
+        self.kernel, self._function = kernel, cache(lambda: builtin_maker(kernel())(None))
 
     def __call__(self, *closure: Any) -> Callable[..., Any]:
-        return self._maker()(closure)
+        return MethodType(self._function(), closure)
 
 
 class Lazily:

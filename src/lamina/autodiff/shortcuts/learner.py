@@ -284,7 +284,7 @@ def _run(op: Op, params: dict[str, Any], plan: Plan | None, is_tracked: bool) ->
 
 def _allocating(spec: Spec) -> Callable[[Any], Tensor]:
     assert spec.device is not None
-    return runner(None, ((spec.device.backend.allocator(spec.nbytes), spec),), ((0, None, spec),), False)
+    return runner(None, (spec.device.backend.allocator(spec.nbytes), spec), None, False)
 
 
 def _dispatched(op: Op, params: dict[str, Any], count: int, grad_enabled: bool, operands: tuple[Any, ...]) -> Any:

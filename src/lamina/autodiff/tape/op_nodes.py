@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from lamina.autodiff.cotangents import zeros
 from lamina.autodiff.shortcuts import EVERY_ARGUMENT, shortcut
@@ -13,15 +13,16 @@ from lamina.autodiff.shortcuts.keys import KINDS, Kind
 from lamina.autodiff.tape.attaching import Taping
 from lamina.autodiff.tape.nodes import Cotangents, Node, OpNode, Structure, backward_name
 from lamina.autodiff.transposition import linearize, transpose, transposes
-from lamina.core.dispatch import Op, execute, plans, state
+from lamina.core.dispatch import Op, execute, from_template, plans, state
 from lamina.core.errors import AutogradError
 from lamina.core.graphs.extent import substitute
 from lamina.core.graphs.graph import Graph
+from lamina.core.hooks import hooks
 from lamina.core.plan import Plan
 from lamina.core.recording.learning import learner, learners
 from lamina.core.recording.tracing import tracing
 from lamina.core.spec import Spec, number_spec
-from lamina.core.tensor import Tensor, Tracer, spec_of
+from lamina.core.tensor import Tensor, Tracer
 
 
 @shortcut
@@ -72,6 +73,8 @@ class Derivative:
     """
 
     op: Op
+    # The values of the extents, for operands that it serves.
+    sizes_for: Callable[[Sequence[Spec]], Any]
     has_many_results: bool
     results: int
     forward: Graph
@@ -98,15 +101,35 @@ class DerivedOp(Plan):
         positions = map(tuple, (derivative.saved_operands, derivative.saved_results, derivative.differentiable))
         self.taping = Taping(DerivedNode, (), results, derivative.has_many_results, *positions, is_view=False)  # type: ignore[call-arg, misc]
 
-    def plan_backward(self, arguments: list[Any], wanted: tuple[bool, ...], absent: tuple[int, ...]) -> Plan:
-        op = self.derivative.op
-        graph, specs = self.derivative.backward(wanted, absent), [spec_of(x) for x in arguments]
-        for value, spec in zip(graph.inputs, specs):
-            if value.spec.dtype is not spec.dtype or substitute(value.spec.shape, self.sizes) != spec.shape:
-                raise AutogradError(f"{op.name}: a tensor that backward needs has since become {spec}")
-        plan = Plan(f"{op.name}_backward", graph, self.sizes, specs, has_many_results=True, is_tracked=True, op=op)
-        plan.is_backward = True
+    def resized(self, *arguments: Any) -> Self:  # type: ignore[override]
+        plan = super().resized(*arguments)
+        plan.derivative, taping = self.derivative, self.taping
+        plan.taping = Taping(taping.node, (), tuple(plan.result_specs[: len(taping.results)]), *taping[3:])
         return plan
+
+    def plan_backward(self, specs: list[Spec], wanted: tuple[bool, ...], absent: tuple[int, ...]) -> Plan:
+        kind = self.derivative, wanted, absent
+        return from_template(kind, [*specs, *self.operands], (), partial(_backward_plan, *kind))
+
+
+def _backward_plan(derivative: Derivative, wanted: Any, absent: Any, given: Sequence[Spec], _: Any) -> Plan:
+    """The specs of backward's operands are followed by those of the op's own."""
+    graph, op = derivative.backward(wanted, absent), derivative.op
+    specs, sizes = given[: len(graph.inputs)], derivative.sizes_for(given[len(graph.inputs) :])
+    for value, spec in zip(graph.inputs, specs):
+        if value.spec.dtype is not spec.dtype or substitute(value.spec.shape, sizes) != spec.shape:
+            raise AutogradError(f"{op.name}: a tensor that backward needs has since become {spec}")
+    plan = Plan(f"{op.name}_backward", graph, sizes, specs, has_many_results=True, is_tracked=True, op=op)
+    plan.is_backward = True
+    return plan
+
+
+def _derived_op(op: Op, params: dict[str, Any], needs: tuple[bool, ...], specs: Sequence[Spec], _: Any) -> DerivedOp:
+    return DerivedOp(*hooks.derive(op, specs, params, needs), specs)
+
+
+def derived_for(op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: tuple[bool, ...]) -> DerivedOp:
+    return from_template((op, needs, *params.items()), specs, (), partial(_derived_op, op, params, needs))
 
 
 KINDS[DerivedOp] = Kind.CONSTANT
@@ -126,8 +149,8 @@ def _with_cotangents(op: DerivedOp, saved: Sequence[Any], cotangents: Cotangents
 @partial(shortcut, numbers=EVERY_ARGUMENT)
 def _pulled_back(op: DerivedOp, wanted: tuple[bool, ...], cotangents: Cotangents, *saved: Any) -> Cotangents:
     arguments, absent = _with_cotangents(op, saved, cotangents)
-    key = (op, wanted, absent, *[x._spec if isinstance(x, Tensor) else number_spec(x) for x in arguments])
-    plan = plans.get(key) or plans.put(key, op.plan_backward(arguments, wanted, absent))
+    specs = [x._spec if isinstance(x, Tensor) else number_spec(x) for x in arguments]
+    plan = plans.get(key := (op, wanted, absent, *specs)) or plans.put(key, op.plan_backward(specs, wanted, absent))
     computed = iter(
         following.run(plan, arguments) if learners and (following := learner()) else execute(plan, arguments)
     )

@@ -12,7 +12,7 @@ from lamina.autodiff.jvp import as_tuple
 from lamina.autodiff.tape.accumulation import lock_of
 from lamina.autodiff.tape.attaching import Taping, attacher
 from lamina.autodiff.tape.nodes import Cotangents, Edge, History, Leaf, Node, Steps, Structure, ViewHistory, is_packing
-from lamina.autodiff.tape.op_nodes import DerivedOp, DirectNode, LinearNode, SliceNode
+from lamina.autodiff.tape.op_nodes import DerivedOp, DirectNode, LinearNode, SliceNode, derived_for
 from lamina.base.bounded_cache import BoundedCache, IdentityCache
 from lamina.core import layout
 from lamina.core import primitives as p
@@ -105,7 +105,7 @@ def record(op: Op, operands: Sequence[Any], params: dict[str, Any], parts: list[
         if op.choosing_rule is not None:
             return hooks.record_opaque(op.choosing_rule(op, operands, params), operands)
         specs, wanted = [spec_of(x) for x in operands], tuple([edge_of(x) is not None for x in operands])
-        derived = _derived.put(key, DerivedOp(*hooks.derive(op, specs, params, wanted), specs))
+        derived = _derived.put(key, derived_for(op, specs, params, wanted))
         if tracing.listener is not None:
             tracing.listener.note_plan(derived, params, wanted)
     return attaching.call(derived.taping, derived, None, operands, execute(derived, operands))

@@ -7,7 +7,8 @@ code learns about it, by comparing it or by forcing it to a number, becomes a gu
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -20,6 +21,8 @@ class Extents:
 
     def __init__(self, *, is_exact: bool = False) -> None:
         self.is_exact, self._count = is_exact, 0
+        # While it is `printing`: what `intern` gives for layouts with its extents.
+        self.specs: dict[Any, Any] | None = None
         # A function and its two operands, or for `decide`: None, a function and its arguments.
         self._formulas: list[tuple[Callable[[Any, Any], Any] | None, Any, Any]] = []
         self._known: dict[tuple[Any, ...], Extent] = {}
@@ -56,6 +59,46 @@ class Extents:
             self._formulas.append((None, function, arguments))
         return self._answers[key]
 
+    def compute(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        result = Extent(self, self._count + len(self._formulas), function(*_replaced(arguments, example)))
+        self._formulas.append((None, function, arguments))
+        if isinstance(result.example, tuple):
+            return tuple([self.derive(operator.getitem, result, n) for n in range(len(result.example))])
+        return result
+
+    def printed(self, results: Any) -> Callable[..., Any]:
+        """A function of the inputs. It gives the results, or else a failing guard's number and its answer."""
+        scope: dict[str, Any] = {}
+        # From the last formula to the first, so that one which nothing reads is left out.
+        lines, is_read = list[str](), set[int]()
+
+        def text(x: Any) -> str:
+            if type(x) is Extent:
+                is_read.add(x.number)
+                return f"v{x.number}"
+            if type(x) in (tuple, list):
+                return ("({})" if type(x) is tuple else "[{}]").format("".join([f"{text(part)}," for part in x]))
+            if type(x) in (int, bool) or x is None:
+                return repr(x)
+            scope[name := f"c{len(scope)}"] = x
+            return name
+
+        def formula(function: Any, a: Any, b: Any) -> str:
+            if function in _SIGNS:
+                return f"{text(a)} {_SIGNS[function]} {text(b)}"
+            return text(a) + text(b) if function is None else text(function) + text((a, b))
+
+        lines.append(f"return {text(results)}")
+        for number, parts in reversed(list(enumerate(self._formulas, self._count))):
+            if type(answer := self._guards.get(number)) is bool and number not in is_read:
+                lines.append(f"if {'not ' * answer}{formula(*parts)}: return {number}, {not answer}")
+            elif number in self._guards or number in is_read:
+                lines += [f"if v{number} != {text(answer)}: return {number}, v{number}"] * (number in self._guards)
+                lines.append(f"v{number} = {formula(*parts)}")
+        lines.append(f"def formula({', '.join([f'v{number}' for number in range(self._count)])}):")
+        exec("\n ".join(reversed(lines)), scope)
+        return scope["formula"]
+
     def evaluate(self, sizes: Sequence[int]) -> list[Any] | None:
         """The value of each extent given the free ones, or None if a guard fails."""
         values, guards = list[Any](sizes), self._guards
@@ -65,6 +108,35 @@ class Extents:
             if guards.get(number, value) != value:  # in order, since a later formula may divide by this
                 return None
         return values
+
+
+_SIGNS = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.floordiv: "//", operator.mod: "%"}
+_SIGNS |= {operator.eq: "==", operator.ne: "!=", operator.lt: "<", operator.le: "<=", operator.gt: ">"}
+_SIGNS |= {operator.ge: ">=", operator.truediv: "/", operator.rshift: ">>"}
+# The tables that are `printing`.
+being_printed: list[Extents] = []
+
+
+@contextmanager
+def printing(numbers: Sequence[int]) -> Iterator[tuple[Extents, list[Extent]]]:
+    """A table, and its inputs. An extent that is hashed or shown is pinned, since a cache or a message may keep it."""
+    extents = Extents(is_exact=True)
+    extents.specs, inputs = {}, [extents.free(x) for x in numbers]
+    firsts = {x.example: x for x in reversed(inputs)}
+    alike = [first if (first := firsts[x.example]) == x else x for x in inputs]
+    try:
+        being_printed.append(extents)
+        yield extents, alike
+    finally:
+        being_printed.remove(extents)
+
+
+def computed(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A function's number, or tuple of them, for sizes or nested tuples of them. What it compares is not guarded."""
+    extents: list[Extent] = []
+    if being_printed:
+        _replaced(arguments, extents.append)
+    return extents[0].table.compute(function, arguments) if extents else function(*arguments)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], *, reflected: bool = False, neutral: int | None = None) -> Any:
@@ -108,12 +180,16 @@ class Extent:
     __rfloordiv__ = _arithmetic(operator.floordiv, reflected=True)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, reflected=True)
     __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, reflected=True)
-    __pow__ = _arithmetic(operator.pow)
+    __pow__, __lshift__, __rshift__ = map(_arithmetic, (operator.pow, operator.lshift, operator.rshift))
+    __and__ = __rand__ = _arithmetic(operator.and_)
+    __or__ = __ror__ = _arithmetic(operator.or_)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def __hash__(self) -> int:
+        if self.table.specs is not None:
+            return hash(self._pinned())
         return hash(self.example) if self.table.is_exact else object.__hash__(self)
 
     def __divmod__(self, other: Any) -> tuple[Extent, Extent]:
@@ -142,7 +218,7 @@ class Extent:
         return float(self._pinned())
 
     def __repr__(self) -> str:
-        return repr(self.example)
+        return repr(self.example if self.table.specs is None else self._pinned())
 
 
 def example(size: Any) -> Any:

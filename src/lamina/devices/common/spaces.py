@@ -24,7 +24,7 @@ def coalesce(dims: Sequence[Dim]) -> list[Dim]:
         size, strides = dim
         if size == 1:
             continue
-        if merged and merged[-1][1] == tuple(map(size.__mul__, strides)):
+        if merged and merged[-1][1] == tuple([size * stride for stride in strides]):
             dim = Dim(merged.pop()[0] * size, strides)
         merged.append(dim)
     return merged

@@ -12,6 +12,7 @@ from lamina.core.graphs.launches import Itemized
 from lamina.core.graphs.schedule import Schedule
 from lamina.core.memory.pool import host_pool
 from lamina.core.memory.storage import Storage
+from lamina.core.primitives.host import HostPrimitive
 
 
 class CpuBackend:
@@ -33,6 +34,12 @@ class CpuBackend:
 
     def compile(self, schedule: Schedule) -> Callable[..., Any]:
         return self._lower(schedule).link()
+
+    def describe(self, schedule: Schedule) -> tuple[list[Any], Callable[..., Any]] | None:
+        """A host step, and the error of a small matrix's kernel, keep the sizes that they were made for."""
+        if any(isinstance(call.primitive, HostPrimitive) or not call.primitive.is_built_in for call in schedule.calls):
+            return None
+        return self._lower(schedule).describe()
 
     def itemize(self, schedule: Schedule) -> Itemized:
         return self._lower(schedule).itemize()

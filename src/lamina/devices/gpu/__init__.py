@@ -64,6 +64,9 @@ class GpuBackend:
 
         return lambda *arguments: linked(determinism.is_required)(*arguments)
 
+    def describe(self, schedule: Schedule) -> None:
+        return None
+
     def itemize(self, schedule: Schedule) -> Itemized:
         return self.lower(schedule).itemize()
 

@@ -37,6 +37,9 @@ class ReferenceBackend:
 
         return run
 
+    def describe(self, schedule: Schedule) -> None:
+        return None
+
     def itemize(self, schedule: Schedule) -> Itemized:
         from lamina.devices.reference.primitives import evaluate
         from lamina.devices.scipy import routine_for

@@ -7,6 +7,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial, update_wrapper
+from itertools import takewhile
 from operator import itemgetter
 from types import MethodType, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, TypeAlias, Union, get_args, get_origin, overload
@@ -91,6 +92,8 @@ class Fused(Watched):
         if any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) or x.name == "out" for x in parameters):
             raise TypeError(f"{self.name}: a fused function cannot take *args, **kwargs or a parameter named out")
         self._count, self._sorter = len(parameters), lru_cache(256)(partial(_sorter, self))
+        optional = takewhile(lambda x: x.default is not x.empty, reversed(parameters))
+        self._defaults = tuple([x.default for x in optional])[::-1]
         self.op = _Bound(self)
         # For a built-in function's `shortcut`.
         self._bind = self._bound
@@ -120,7 +123,9 @@ class Fused(Watched):
         return self._bind(*args, **kwargs)
 
     def _bound(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if kwargs or len(args) != self._count:
+        if not kwargs and 0 < self._count - len(args) <= len(self._defaults):
+            args += self._defaults[len(args) - self._count :]
+        elif kwargs or len(args) != self._count:
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = tuple(bound.arguments.values())

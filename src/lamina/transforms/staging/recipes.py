@@ -48,12 +48,16 @@ class _Recapture(Capture):
         return value
 
 
+def _free_sizes(specs: Sequence[Spec]) -> list[int]:
+    return [size for spec in specs for size in spec.shape if size > 1]
+
+
 def _recipe(
     op: Op, specs: Sequence[Spec], params: dict[str, Any], needs: Any, trace: Callable[..., R]
 ) -> tuple[R, list[Any]]:
-    """What `trace(capture, placeholders, fuse)` gives for such operands, and the values of its extents."""
+    """What `trace(capture, placeholders, fuse, extents)` gives for such operands, and the values of its extents."""
     kinds = [(spec.dtype, spec.device, *[example_of(size) if size < 2 else 2 for size in spec.shape]) for spec in specs]
-    key, sizes = (op, needs, *params.items(), *kinds), [size for spec in specs for size in spec.shape if size > 1]
+    key, sizes = (op, needs, *params.items(), *kinds), _free_sizes(specs)
     variants = _recipes.get(key) or []
     for extents, recipe in variants:
         if (values := extents.evaluate(sizes)) is not None:
@@ -64,7 +68,7 @@ def _recipe(
     operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
     limit = resolve(common_device(op.name, specs) or "cpu").backend.fusion_limit
     with intercepted(handle_apart), unobserved(), capture:
-        recipe = trace(capture, operands, partial(fuse, limit=limit, keeps_order=op in order_keeping))
+        recipe = trace(capture, operands, partial(fuse, limit=limit, keeps_order=op in order_keeping), extents)
     _recipes.put(key, [(extents, recipe), *variants[: _MAX_VARIANTS - 1]])
     return recipe, extents.evaluate(sizes)  # type: ignore[return-value]
 
@@ -83,7 +87,7 @@ def _owning_results(graph: Graph, count: int) -> Graph:
 
 
 def fused_graph(op: Op, specs: Sequence[Spec], params: dict[str, Any]) -> tuple[Graph, Sequence[Any], bool]:
-    def trace(capture: Capture, operands: list[Placeholder], fused: Fuse) -> tuple[Graph, bool]:
+    def trace(capture: Capture, operands: list[Placeholder], fused: Fuse, _: Extents) -> tuple[Graph, bool]:
         results = op(*operands, **params)
         graph = capture.graph(as_tuple(results))
         return fused(_owning_results(graph, len(graph.outputs))), isinstance(results, tuple)
@@ -127,7 +131,13 @@ def _traced_type(x: Value) -> tuple[Any, ...]:
 
 
 def _derive(
-    op: Op, params: dict[str, Any], needs: tuple[bool, ...], capture: Capture, operands: Any, fused: Fuse
+    op: Op,
+    params: dict[str, Any],
+    needs: tuple[bool, ...],
+    capture: Capture,
+    operands: Any,
+    fused: Fuse,
+    extents: Extents,
 ) -> Derivative:
     """Trace the op and its transposed JVP as one graph, and cut that where the forward ends.
 
@@ -160,6 +170,7 @@ def _derive(
 
     return Derivative(
         op=op,
+        sizes_for=lambda specs: extents.evaluate(_free_sizes(specs)),
         has_many_results=isinstance(returned, tuple),
         results=len(results),
         forward=fused(_owning_results(Graph(inputs, forward.nodes, [*outputs, *statistics]), len(results))),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lamina.base.bounded_cache import memoized
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.graphs.extent import computed
 from lamina.core.graphs.schedule import POSITIONS, Place, following
 from lamina.core.layout import Shape
 from lamina.core.primitives.region import Literal, Region
@@ -227,7 +228,8 @@ class _Loops(NamedTuple):
         if not rows:
             is_scattered = outer > 1 and any(x.step is None and x.source == "memory" for x in accesses)
             widest = items_per_chunk(along.size, work_per_element)
-            columns = min(columns, max(_STRIDED_COLUMNS, along.size >> 10) if is_scattered else round_up(widest, 64))
+            widest = max(_STRIDED_COLUMNS, along.size >> 10) if is_scattered else round_up(widest, 64)
+            columns = computed(min, columns, widest)
         rows_per_chunk, blocks = items_per_chunk(outer, columns * work_per_element), ceil_div(along.size, columns)
         rows_per_chunk = max(rows_per_chunk, outer * blocks >> 16)
         padded_row = inner * round_up(along.size, host_target().vector_bits // 16) if rows else 0

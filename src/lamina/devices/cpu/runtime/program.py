@@ -13,6 +13,7 @@ import numpy as np
 
 from lamina.core.device import device as Device
 from lamina.core.graphs import launches
+from lamina.core.graphs.extent import computed
 from lamina.core.graphs.schedule import CONSTANT, POSITIONS, Call, Place, Schedule
 from lamina.core.memory import numpy_views
 from lamina.core.memory.pool import ALIGNMENT, host_pool
@@ -74,7 +75,7 @@ def flattened(params: Params) -> list[int]:
 
 def items_per_chunk(items: int, work_per_item: int) -> int:
     """Enough to be worth a claim, and never so few that a job has more than some thousands of chunks."""
-    return max(ceil_div(CHUNK_WORK, work_per_item or 1), items >> 12, 1)
+    return computed(max, ceil_div(CHUNK_WORK, work_per_item or 1), items >> 12, 1)
 
 
 class CpuProgram(Lowered):
@@ -98,7 +99,7 @@ class CpuProgram(Lowered):
     ) -> None:
         """Add a launch of a kernel that begins with `Task(k)`. A list among the `params` is read with `Task.table`."""
         assert len(operands) <= MAX_OPERANDS
-        threads = min(pool.count, chunks) if work >= 2 * CHUNK_WORK and chunks <= MAX_CHUNKS else 1
+        threads = computed(min, pool.count, chunks) if work >= 2 * CHUNK_WORK and chunks <= MAX_CHUNKS else 1
         scratch_bytes = round_up(scratch_bytes, ALIGNMENT)
         scratch = self._reserve(scratch_bytes * threads) if scratch_bytes else None
         self.launches.append(
@@ -115,7 +116,7 @@ class CpuProgram(Lowered):
         if place.buffer in offsets:
             return ARENA_SLOT, offsets[place.buffer] + place.offset
         if place.buffer == CONSTANT:
-            return ZERO_SLOT, _bits(place.constant)
+            return ZERO_SLOT, computed(_bits, place.constant)
         if place.buffer == POSITIONS:
             return ZERO_SLOT, place.offset // place.spec.dtype.itemsize
         return self._slots[place.buffer], place.offset
@@ -127,11 +128,11 @@ class CpuProgram(Lowered):
         job = launch.kernel.address, launch.chunks, launch.threads, scratch, launch.scratch_bytes
         return [Entry.WORDS + len(body), *job, len(launch.operands), *body]
 
-    def _table(self, launches: Sequence[CpuLaunch], offsets: dict[int, int]) -> bytes:
+    def _words(self, launches: Sequence[CpuLaunch], offsets: dict[int, int]) -> list[int]:
         words = [len(launches), self._work >= 2 * CHUNK_WORK]
         for launch in launches:
             words += self._entry(launch, offsets)
-        return array("q", words).tobytes()
+        return words
 
     def arena(self) -> tuple[dict[int, int], int]:
         """Where each temporary buffer lies in the arena, and the arena's size."""
@@ -141,22 +142,33 @@ class CpuProgram(Lowered):
             [n for n in (launch.scratch, *[place.buffer for place in launch.operands]) if n in self._temporaries]
             for launch in self.launches
         ]
-        return plan_memory(
-            self._temporaries, uses if self.schedule.shares_memory else [[n for step in uses for n in step]]
-        )
+        steps = tuple(map(tuple, uses if self.schedule.shares_memory else [[n for step in uses for n in step]]))
+        *offsets, size = computed(_packed, tuple(self._temporaries.items()), steps)
+        return dict(zip(self._temporaries, offsets)), size
 
-    def _launcher(self, steps: Sequence[Any], offsets: dict[int, int], arena: Any) -> Callable[..., None]:
-        """It holds the kernels, which keeps their code loaded."""
+    def _described(self, steps: Sequence[Any], offsets: dict[int, int]) -> tuple[list[Any], Callable[..., Any]]:
         failures, kernels = [each.failure for each in steps], [(each.kernel, each.callees) for each in steps]
-        pool.start(max([each.threads for each in steps], default=1))
-        return launcher(self._table(steps, offsets), partial(_fail, failures), arena, kernels)
+        threads = computed(max, 1, 1, *[each.threads for each in steps])
+        return [self._words(steps, offsets), threads], partial(_launcher, partial(_fail, failures), kernels)
+
+    def describe(self) -> tuple[list[Any], Callable[..., Any]] | None:
+        """As a back end's. None unless the program is one table of launches."""
+        if not self.schedule.runs_natively or self._has_complex_numbers() or HostStep in map(type, self.launches):
+            return None
+        offsets, arena_bytes = self.arena()
+        numbers, link = self._described(self.launches, offsets)
+        return [*numbers, arena_bytes] if self.launches else [], link
+
+    def _has_complex_numbers(self) -> bool:
+        return any(x.spec.is_number and x.spec.dtype.is_complex for x in self.schedule.given)
 
     def _stretch(self, steps: Sequence[CpuLaunch | HostStep], offsets: dict[int, int]) -> Callable[..., None]:
         """A function of the arena's address and the arguments, which runs one host step or any number of launches."""
         if isinstance(first := steps[0], HostStep):
             locations = [self._locate(place, offsets) for place in first.operands]
             return first.linked([(slot - ARENA_SLOT, offset) for slot, offset in locations])
-        return self._launcher(steps, offsets, GIVEN)
+        numbers, link = self._described(steps, offsets)
+        return link(*numbers, None)
 
     def _stretches(self, offsets: dict[int, int], *, is_joined: bool) -> list[Callable[..., None]]:
         """Those to run in turn. If `is_joined`, the table is cut at host steps only."""
@@ -169,11 +181,9 @@ class CpuProgram(Lowered):
 
     def link(self) -> Callable[..., Any]:
         """A function of the schedule's arguments."""
-        (offsets, arena_bytes), schedule = self.arena(), self.schedule
-        has_complex_numbers = any(x.spec.is_number and x.spec.dtype.is_complex for x in schedule.given)
-        if schedule.runs_natively and not has_complex_numbers and HostStep not in map(type, self.launches):
-            arena = ON_STACK if arena_bytes <= STACK_ARENA_BYTES else host_pool.allocator(arena_bytes)
-            return self._launcher(self.launches, offsets, arena)
+        if self.launches and (described := self.describe()) is not None:
+            return described[1](*described[0])
+        (offsets, arena_bytes), schedule, has_complex_numbers = self.arena(), self.schedule, self._has_complex_numbers()
         stretches = self._stretches(offsets, is_joined=schedule.runs_natively)
         allocate, device = host_pool.allocator(arena_bytes), schedule.device
 
@@ -206,6 +216,19 @@ class CpuProgram(Lowered):
             for each, calls in zip(self.launches, self.origins, strict=True)
         ]
         return launches.Itemized(described, arena_bytes, steps)
+
+
+def _packed(sizes: tuple[tuple[int, int], ...], uses: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """Each buffer's offset, and then the arena's size."""
+    offsets, total = plan_memory(dict(sizes), uses)
+    return *[offsets.get(buffer, 0) for buffer, _ in sizes], total
+
+
+def _launcher(fail: Any, kernels: Any, words: list[int], threads: int, arena_bytes: int | None) -> Callable[..., None]:
+    """It holds the kernels, which keeps their code loaded. Without `arena_bytes`, it takes the arena first."""
+    pool.start(threads)
+    arena = GIVEN if arena_bytes is None else ON_STACK if arena_bytes <= STACK_ARENA_BYTES else None
+    return launcher(array("q", words).tobytes(), fail, arena or host_pool.allocator(arena_bytes), kernels)
 
 
 def _fail(failures: list[Any], number: int, status: int) -> None:
