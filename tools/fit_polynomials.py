@@ -79,6 +79,15 @@ def erfc(t: Real) -> tuple[Real, Real, Real]:
     return t, scaled - 1, 1 / scaled
 
 
+def erfinv(depth: Callable[[Real], Real]) -> Callable[[Real], tuple[Real, Real, Real]]:
+    def sample(t: Real) -> tuple[Real, Real, Real]:
+        x = mp.sqrt(-mp.expm1(-depth(t)))
+        quotient = mp.erfinv(x) / x
+        return t, quotient, 1 / quotient
+
+    return sample
+
+
 def lgamma(t: Real) -> tuple[Real, Real, Real]:
     quotient = mp.loggamma(2 + t) / t
     return t, quotient, 1 / quotient
@@ -97,6 +106,16 @@ FITS = [
     Fit("ERF", "erf(x) = x + x P(x²)", (0, 1), erf, {F64: 12}),
     Fit("ERF_ROOT", "erf(x) = 1 - (1 - v/8)⁸, v = x + x P(x)", (0, 4), erf_root, {F32: 8}),
     Fit("ERFC", "(1 + 2x) exp(x²) erfc(x) = 1 + P(t), t = (x - 3) / (x + 3)", (-1, 0.81), erfc, {F32: 11, F64: 24}),
+    Fit(
+        "ERFINV", "erfinv(x) = x P(t), -log(1 - x²) = 3 + 3t", (-1, 1), erfinv(lambda t: 3 + 3 * t), {F32: 11, F64: 25}
+    ),
+    Fit(
+        "ERFINV_TAIL",
+        "erfinv(x) = x P(t), -log(1 - x²) = (3.25 + t)²",
+        (-0.81, 0.85),
+        erfinv(lambda t: (3.25 + t) ** 2),
+        {F32: 10, F64: 23},
+    ),
     Fit("LGAMMA", "log Γ(2 + t) = t P(t)", (-0.5, 0.5), lgamma, {F64: 19}),
 ]
 

@@ -7,6 +7,7 @@ from devices import comparing
 from devices.comparing import REAL, assert_agrees, broadcastable, compare, on, pick, random_shape, values
 
 import lamina
+from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.memory import numpy_views
 from lamina.core.primitive import PRIMITIVES
@@ -136,9 +137,12 @@ def extremes(rng, dtype, large=False):
     shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 4))
     dim, slots = int(rng.integers(len(shape))), pick(rng, [1, 3, 40])
     base, src = (values(rng, x, dtype, special=0.05) for x in ((*shape[:dim], slots, *shape[dim + 1 :]), shape))
-    is_max, with_self = (bool(x) for x in rng.integers(2, size=2))
+    combine, with_self = pick(rng, ["amax", "amin", "prod"]), bool(rng.integers(2))
+    if combine == "prod":  # of many factors, which must stay in range and need no rounding
+        src = rng.choice([1, 1, 1, 1, -1], shape).astype(src.dtype)
+        np.moveaxis(src, dim, 0)[:2] = values(rng, np.moveaxis(src, dim, 0)[:2].shape, dtype).round()
     index = rng.integers(slots + (rng.random() < 0.1), size=shape)
-    compare(rng, p.scatter_extreme, base, index, src, dim=dim, is_max=is_max, with_self=with_self, name="scatter")
+    compare(rng, p.scatter_reduce, base, index, src, dim=dim, combine=combine, with_self=with_self, name="scatter")
 
 
 def compaction(rng, large=False):
@@ -147,11 +151,60 @@ def compaction(rng, large=False):
     compare(rng, p.nonzero, mask, count=max(int(mask.sum()) + pick(rng, [0, 0, -2, 3]), 0))
 
 
+def _keys(rng, shape, dtype):
+    """Values of any spread: with many ties, or none in their low bits, or all over the dtype's range."""
+    x = values(rng, shape, dtype, special=pick(rng, [0, 0.3]))
+    if x.dtype == np.int64 and rng.random() < 0.7:
+        return (rng.integers(-4, 4, shape) << pick(rng, [20, 40, 61])) + rng.integers(
+            1 << pick(rng, [2, 31]), size=shape
+        )
+    return 1 + x * 2.0 ** pick(rng, [-20, -45]) if x.dtype == np.float64 and rng.random() < 0.5 else x
+
+
 def ordering(rng, dtype, large=False):
+    shape = pick(rng, [*LARGE, (70_001,)]) if large else pick(rng, [random_shape(rng, rng.integers(1, 4)), (3, 700)])
+    dim, descending = int(rng.integers(len(shape))), bool(rng.integers(2))
+    x, count = _keys(rng, shape, dtype), int(rng.integers(1 + shape[dim] // pick(rng, [1, 20])))
+    compare(rng, p.argsort, x, dim=dim, descending=descending)
+    compare(rng, p.argsort, x, dim=dim, descending=descending, count=count)
+    ranks = rng.integers(-1, shape[dim] + 1, (*shape[:dim], pick(rng, [1, 3]), *shape[dim + 1 :]))
+    compare(rng, p.select, x, ranks, dim=dim)
+    rows = np.sort(x[(0,) * (x.ndim - 1)] if x.size and rng.random() < 0.5 else x)
+    compare(rng, p.search, rows, _keys(rng, (*shape[:-1], pick(rng, [1, 19, 1100])), dtype), is_right=descending)
+
+
+def scan(rng, dtype, large=False):
     shape = pick(rng, LARGE) if large else random_shape(rng, rng.integers(1, 4))
-    dim, combine = int(rng.integers(len(shape))), pick(rng, ["sum", "prod"])
-    compare(rng, p.argsort, values(rng, shape, dtype, special=0.3), dim=dim, descending=bool(rng.integers(2)))
-    compare(rng, p.scan, values(rng, shape, dtype, special=0.001), dim=dim, combine=combine, slack=1)
+    params = {"dim": int(rng.integers(len(shape))), "is_reversed": bool(rng.integers(2))}
+    x = values(rng, shape, dtype, special=0.001)
+    compare(rng, p.scan, x, combine=pick(rng, ["sum", "prod", "logsumexp"]), slack=1, **params)
+    compare(rng, p.scan, x, combine=pick(rng, ["argmax", "argmin"]), dim=params["dim"])
+    factors = rng.choice([-1, 0, 1, 1, 1], shape).astype(x.dtype)
+    compare(rng, p.scan, factors, values(rng, shape, dtype), combine="linear", slack=1, **params)
+
+
+def sparse(rng, dtype, large=False):
+    shape = pick(rng, [(2, 300, 70), (3, 40, 500)]) if large else random_shape(rng, rng.integers(1, 4), empty=0.02)
+    dim, rows, taps = int(rng.integers(len(shape))), pick(rng, [1, 5, 70, 131]), pick(rng, [1, 3, 9])
+    batch, sums = (
+        shape[: rng.integers(min(dim, 1) + 1)],
+        dtypes.widened(dtype) if dtype.is_floating_point else lamina.int64,
+    )
+    starts = [np.sort(rng.integers(rows * taps, size=rows + 1))] if rng.random() < 0.4 else []
+    columns = rng.integers(-1, shape[dim] + 1, (*batch, rows * taps) if starts else (*batch, rows, taps))
+    x, y = values(rng, shape, dtype), values(rng, (*shape[:dim], rows, *shape[dim + 1 :]), sums)
+    factors = values(rng, columns.shape, sums)
+    compare(rng, p.sparse_product, x, factors, columns, *starts, dim=dim, length=None, slack=1)
+    compare(rng, p.sparse_product, y, factors, columns, *starts, dim=dim, length=shape[dim], slack=1)
+    compare(rng, p.sampled_product, x, y, columns, *starts, dim=dim, slack=1)
+
+
+def margins(rng, dtype):
+    shape, mode = random_shape(rng, rng.integers(1, 4), empty=0), pick(rng, ["reflect", "replicate", "circular"])
+    grown = tuple([tuple(rng.integers(min(size, 4) + (mode != "reflect"), size=2).tolist()) for size in shape])
+    (padded,) = compare(rng, p.pad_from_inside, values(rng, shape, dtype), margins=grown, mode=mode)
+    if dtype is not lamina.bool:
+        compare(rng, p.fold_margins, values(rng, padded.shape, dtype), margins=grown, mode=mode, slack=1)
 
 
 # Batches, rows, columns and depth: past a block each way, and deep enough to be summed in parts.

@@ -101,10 +101,28 @@ def test_compaction(rng):
         cases.compaction(rng, large=number < 4)
 
 
-@each("dtype", [lamina.uint8, lamina.int64, lamina.float16, lamina.float64])
+@each("dtype", [lamina.uint8, lamina.int64, lamina.float16, lamina.float32, lamina.float64])
 def test_ordering(rng, dtype):
+    for number in rounds(12):
+        cases.ordering(rng, dtype, large=number < 3)
+
+
+@each("dtype", [lamina.int32, lamina.bfloat16, lamina.float32, lamina.complex128])
+def test_scan(rng, dtype):
+    for number in rounds(6):
+        cases.scan(rng, dtype, large=number == 0)
+
+
+@each("dtype", [lamina.uint8, lamina.float16, lamina.float32])
+def test_sparse(rng, dtype):
     for number in rounds(8):
-        cases.ordering(rng, dtype, large=number == 0)
+        cases.sparse(rng, dtype, large=number < 2)
+
+
+@each("dtype", [lamina.bool, lamina.bfloat16, lamina.float32])
+def test_margins(rng, dtype):
+    for _ in rounds(8):
+        cases.margins(rng, dtype)
 
 
 @each("dtype", [*FLOATS, lamina.int32, lamina.complex64, lamina.complex128])

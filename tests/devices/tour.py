@@ -43,6 +43,8 @@ def tour():
         cases.elementwise(rng, primitive, dtype, large=True)
     cases.reduction(rng, p.argmax, lamina.float16, large=True)
     cases.ordering(rng, lamina.float32)
+    cases.scan(rng, lamina.float32, large=True)
+    cases.sparse(rng, lamina.float32, large=True)
     for _ in range(2):
         cases.fusion(rng, large=True)
         cases.winograd_transform(rng)

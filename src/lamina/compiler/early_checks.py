@@ -127,7 +127,7 @@ def _failing_part(plan: SizedPlan, fusion_limit: int) -> _Part | None:
     def note(node: Node, *operands: Any) -> None:
         if node.primitive in (p.take, p.put):
             check_indices(operands[0], operands[-len(node.params["axes"]) :], node.params)
-        elif node.primitive is p.scatter_extreme:
+        elif node.primitive is p.scatter_reduce:
             check_indices(operands[0], operands[1:2], along(node.params["dim"], node.params["name"]))
         elif fails_by_integers(node):
             checked.append(node.primitive(*operands, **node.params))

@@ -148,8 +148,8 @@ class Plan:
         plan.operands, plan._laid_out = specs[: len(self.operands)], in_full
         made = list(starmap(intern, layouts))
         plan.result_specs, plan.results, plan.fresh = made[: len(starts)], [], []
-        for start, spec in zip(starts, made):
-            plan.results.append((*start, spec))
+        for (buffer, offset), spec in zip(starts, made):
+            plan.results.append((buffer, offset, spec))
         for spec in made if self.gives_its_buffers else made[len(starts) :]:
             plan.fresh.append((spec, spec.nbytes))
         plan.run = _runner(plan, link(*program) if program else None)

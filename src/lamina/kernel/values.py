@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "Value | float"
 
+# A load with one of these strides, given as a number, takes vectors and not single elements.
+SHUFFLED_STRIDES = (-1, 2, 3, 4)
+
 
 def _operator(op: str, *, reflected: bool = False, result: Type | None = None) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
@@ -187,6 +190,8 @@ class Pointer:
         k = self.k
         if self.type is boolean:
             return self.cast(u8).load(lanes, count, stride) != 0
+        if isinstance(stride, int) and stride in SHUFFLED_STRIDES and count is None and lanes > 1:
+            return self._shuffled(lanes, stride)
         if stride is not None:
             last = None if count is None else count - 1
             return k.vector([self[(lane if last is None else k.min(last, lane)) * stride] for lane in range(lanes)])
@@ -194,11 +199,32 @@ class Pointer:
             return k.emit("load", self.type, lanes, self.address)
         if k.target.masks(self.type) and lanes > 1:
             return k.emit("masked_load", self.type, lanes, self.address, k.first_lanes(count, lanes))
-        staged = k.array(self.type, lanes)
-        staged.store(k.constant(0, self.type, lanes))
-        for lane in k.loop(k.min(count, lanes)):
-            staged[lane] = self[lane]
-        return staged.load(lanes)
+        if lanes & (lanes - 1):
+            return k.shuffle(wider := self.load(1 << lanes.bit_length(), k.min(count, lanes)), wider, range(lanes))
+        # One piece for each bit of the count, from the last and smallest.
+        count, found = k.max(k.min(count, lanes), 0), None
+        for width in [1 << bit for bit in range(lanes.bit_length() - 1)]:
+            zeros = k.constant(0, self.type, width)
+            later = zeros if found is None else found
+            found = k.var(k.shuffle(later, zeros, range(2 * width)))
+            with k.when(count & width != 0):
+                found.set(k.shuffle((self + (count & -2 * width)).load(width), later, range(2 * width)))
+        result = k.var(k.constant(0, self.type) if found is None else found.get())
+        with k.when(count == lanes):
+            result.set(self.load(lanes))
+        return result.get()
+
+    def _shuffled(self, lanes: int, stride: int) -> Value:
+        """Whole vectors are read, of which the last ends at the last element, and the others' lanes picked out."""
+        places = [lane * stride for lane in range(lanes)]
+        starts = [min(start, max(places) + 1 - lanes) for start in range(min(places), max(places) + 1, lanes)]
+        result = None
+        for start in starts:
+            vector = (self + start).load(lanes)
+            picks = [lanes + x - start if start <= x < start + lanes else lane for lane, x in enumerate(places)]
+            result = self.k.shuffle(vector if result is None else result, vector, picks)
+        assert result is not None
+        return result
 
     def store(self, value: Operand, count: Value | None = None, stride: Value | int | None = None) -> None:
         """Write every lane of `value`, or its first `count`, `stride` elements apart."""
@@ -212,6 +238,15 @@ class Pointer:
                 self[lane * stride] = value[lane]
         elif count is not None and stride is None and k.target.masks(self.type) and value.lanes > 1:
             k.effect("masked_store", self.address, value, k.first_lanes(count, value.lanes))
+        elif count is not None and stride is None and not value.lanes & (value.lanes - 1):
+            count, rest = k.max(k.min(count, value.lanes), 0), value
+            with k.when(count == value.lanes):
+                self.store(value)
+            while rest.lanes > 1:  # one piece for each bit of the count
+                (low, high), width = k.halves(rest), rest.lanes // 2
+                with k.when(count & width != 0):
+                    (self + (count & -2 * width)).store(low)
+                rest = k.select(count & width != 0, high, low)
         elif count is not None:
             staged = k.array(self.type, value.lanes)
             staged.store(value)

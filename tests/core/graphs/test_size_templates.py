@@ -14,10 +14,10 @@ from lamina.core.plan import Plan
 from lamina.devices.cpu.runtime import program
 from lamina.kernel.jit import Kernel
 
-OPS = """add sum mean argmax softmax layer_norm F.gelu F.linear bmm mv cat stack reshape permute narrow split unbind flip
-    Tensor.contiguous gather index_add index_select F.embedding F.cross_entropy cumsum sort topk masked_fill var tril
-    F.pad constant_pad_nd F.conv1d F.conv2d F.max_pool2d F.batch_norm F.scaled_dot_product_attention F.dropout rand
-    F.interpolate einsum""".split()  # noqa: SIM905
+OPS = """add sum mean argmax softmax layer_norm F.gelu F.linear bmm mv cat stack reshape permute narrow split unbind
+    flip Tensor.contiguous gather index_add index_select F.embedding F.cross_entropy cumsum sort topk masked_fill var
+    tril F.pad constant_pad_nd F.conv1d F.conv2d F.max_pool2d F.batch_norm F.scaled_dot_product_attention
+    F.dropout rand F.interpolate einsum""".split()  # noqa: SIM905
 
 
 def branches(branch):

@@ -1,5 +1,7 @@
 """Each primitive's JVP against finite differences, its derived VJP against the JVP, and the second order."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from support import array, assert_close, draw
@@ -19,9 +21,14 @@ ANALYTIC = """sqrt rsqrt exp2 expm1 sigmoid log log2 log10 log1p
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 INDEX = lamina.tensor([2, 0], device="reference")
 PICK = {"axes": (1,), "at": 1, "wraps": False, "name": "test"}
-LARGEST = {"dim": 0, "is_max": True, "name": "test"}
+MATRIX = lamina.tensor([[0, 2], [-1, 2], [1, 0], [2, 2]], device="reference")
+MARGINS = {"margins": ((1, 0), (2, 1)), "mode": "reflect"}
 PART = ((0, 2, 1), 1)
 SLIDING = Sliding((2,), ((1, 0),), (1,), 1)
+
+
+def _scatter_reduce(combine, with_self, base, src):
+    return p.scatter_reduce(base, INDEX, src, dim=0, combine=combine, with_self=with_self, name="test")
 
 
 def case(name, /, *shapes, domain=lambda x: x, extra=(), **params):
@@ -63,7 +70,17 @@ CASES = [
     case("windows", (2, 6), dim=1, size=3, step=2),
     case("overlap_add", (2, 2, 3), dim=1, length=6, step=2),
     case("take", (2, 3), extra=[INDEX], **PICK),
-    ("scatter_extreme", lambda base, src: p.scatter_extreme(base, INDEX, src, with_self=True, **LARGEST), ((3,), (2,))),
+    *[
+        ("scatter_reduce", partial(_scatter_reduce, combine, with_self), ((3,), (2,)))
+        for combine, with_self in (("amax", True), ("prod", True), ("prod", False))
+    ],
+    case("pad_from_inside", (2, 3), **MARGINS),
+    case("fold_margins", (3, 6), **MARGINS),
+    case("sparse_product", (2, 3), (4, 2), extra=[MATRIX], dim=1, length=None),
+    case("sparse_product", (2, 4), (4, 2), extra=[MATRIX], dim=1, length=3),
+    case("sampled_product", (2, 3), (2, 4), extra=[MATRIX], dim=1),
+    *[case("scan", (2, 3), (2, 3), dim=1, combine="linear", is_reversed=back) for back in (False, True)],
+    case("scan", (2, 3), dim=1, combine="logsumexp"),
     *[case("put", (2, 3), (2,), extra=[INDEX], adds=adds, **PICK) for adds in (False, True)],
     case("contract", (2, 3, 4), (4, 2), labels=((0, 1, 2), (2, 0), (0, 1)), name="test"),
     case("convolution", (2, 2, 6), (3, 2, 3), sliding=SLIDING),

@@ -171,8 +171,8 @@ class _Learner:
         plan = ran[0][0] if len(ran) == 1 and [*map(id, ran[0][1])] == [*map(id, operands)] else None
         again = partial(_dispatched, op, params, len(operands) - len(destinations), state.grad_enabled)
         if destinations:
-            is_direct = plan is not None and not is_tracked and not self._shares_memory
-            self._attempt(self._add_write, partial(_written, plan) if is_direct else again, references)
+            is_direct = not is_tracked and not self._shares_memory
+            self._attempt(self._add_write, partial(_written, plan) if plan and is_direct else again, references)
         elif not all(isinstance(x, Tensor) for x in as_tuple(result)):  # it is computed from numbers alone
             self.refuse()
         else:
@@ -257,7 +257,7 @@ class _Learner:
         is_read, stop = {end}, self._count
         for step in reversed(self._steps):
             slots = {*[x for x in step.operands if type(x) is int], *range(step.slot, stop)} - is_read
-            steps.append(step._replace(dead=tuple(slots)))  # type: ignore[arg-type]
+            steps.append(step._replace(dead=tuple(slots)))
             is_read, stop = is_read | slots, step.slot
         return Script(tuple(reversed(steps)), self._count, end)
 

@@ -124,7 +124,7 @@ class _Walk(Accumulator):
                     elif entry[1][index] is None:
                         entry[1][index] = gradient
                     else:
-                        entry[1][index] = summed(entry[1][index], gradient)
+                        entry[1][index] = summed(entry[1][index], gradient)  # type: ignore[arg-type]
             gradients, gradient, entry = (), None, None  # a program would have to keep what these still held
             while is_recorded and ages and -ages[0] < looked_at and waiting[-ages[0]][0].edges:
                 if detection.is_enabled or not takes_blocks():

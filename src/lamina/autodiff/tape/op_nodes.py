@@ -99,9 +99,9 @@ class DerivedOp(Plan):
         super().__init__(op.name, forward, sizes, operands, len(forward.outputs) > 1, is_tracked=True, op=op)
         self.derivative, results = derivative, tuple(self.result_specs[: derivative.results])
         positions = map(tuple, (derivative.saved_operands, derivative.saved_results, derivative.differentiable))
-        self.taping = Taping(DerivedNode, (), results, derivative.has_many_results, *positions, is_view=False)  # type: ignore[call-arg, misc]
+        self.taping = Taping(DerivedNode, (), results, derivative.has_many_results, *positions, is_view=False)  # type: ignore[arg-type, misc]
 
-    def resized(self, *arguments: Any) -> Self:  # type: ignore[override]
+    def resized(self, *arguments: Any) -> Self:
         plan = super().resized(*arguments)
         plan.derivative, taping = self.derivative, self.taping
         plan.taping = Taping(taping.node, (), tuple(plan.result_specs[: len(taping.results)]), *taping[3:])

@@ -49,7 +49,7 @@ def can_fail(node: Node) -> bool:
 def fails_by_integers(node: Node) -> bool:
     """Whether it fails for some values of its integer operands: indices, or a divisor."""
     is_integral = not node.outputs[0].spec.dtype.is_floating_point
-    return node.primitive in (p.take, p.put, p.scatter_extreme) or (node.primitive in CAN_FAIL and is_integral)
+    return node.primitive in (p.take, p.put, p.scatter_reduce) or (node.primitive in CAN_FAIL and is_integral)
 
 
 def _row_major(dtype: dtypes.dtype, device: Any, shape: layout.Shape) -> Spec:

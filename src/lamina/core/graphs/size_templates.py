@@ -41,7 +41,7 @@ class Branch:
 
 def _split(static: tuple[Any, ...], numbers: list[Any]) -> tuple[Any, ...]:
     """Move the sizes above 1 in nested tuples to a list, and give what is left."""
-    form = []
+    form: list[Any] = []
     for x in static:
         if (kind := type(x)) is int and x > 1:
             numbers.append(x)
@@ -104,6 +104,6 @@ def planned(templates: BoundedCache[Branch], kind: Hashable, specs: Sequence[Spe
     if branch.plans == PLANS_BEFORE_TEMPLATE:
         try:
             _print(branch, plan, make, specs, forms, numbers)
-        except (TypeError, AttributeError) as error:  # an extent is no `int`. These sizes go on being planned in full
+        except Exception as error:  # an extent is no `int`. These sizes go on being planned in full
             branch.refusal = repr(error)
     return plan

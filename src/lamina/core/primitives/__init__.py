@@ -77,11 +77,12 @@ from lamina.core.primitives.elementwise import (
     where,
     zeta,
 )
-from lamina.core.primitives.indexing import argsort, nonzero, put, scatter_extreme, take
+from lamina.core.primitives.indexing import argsort, nonzero, put, scatter_reduce, search, select, take
 from lamina.core.primitives.products import contract, convolution, convolution_to_filters, convolution_to_image
 from lamina.core.primitives.quantized import dequantize, int8_convolution, int8_linear, quantized_matmul
 from lamina.core.primitives.reductions import amax, amin, argmax, argmin, prod, scan, sum
 from lamina.core.primitives.region import fusion
+from lamina.core.primitives.sparse import sampled_product, sparse_product
 from lamina.core.primitives.views import (
     bitcast,
     complex_part,
@@ -89,8 +90,10 @@ from lamina.core.primitives.views import (
     detach,
     diagonal,
     expand,
+    fold_margins,
     overlap_add,
     pad,
+    pad_from_inside,
     pad_with_lowest,
     permute,
     reshape,

@@ -75,9 +75,10 @@ put = _Put("put", _put)
 
 
 @primitive
-def scatter_extreme(base: Spec, index: Spec, src: Spec, *, dim: int, is_max: bool, with_self: bool, name: str) -> Type:
-    """`put` along `dim`, where the largest or the smallest value wins, or NaN. With `with_self`, `base` takes part."""
-    dtypes.require(name, base.dtype, (BOOLEAN, INTEGER, FLOATING))
+def scatter_reduce(base: Spec, index: Spec, src: Spec, *, dim: int, combine: str, with_self: bool, name: str) -> Type:
+    """`put` along `dim`, where the values that meet give their "amax", "amin" or "prod". `base` may take part."""
+    if combine != "prod":
+        dtypes.require(name, base.dtype, (BOOLEAN, INTEGER, FLOATING))
     if src.shape != index.shape:
         raise ShapeError(f"{name}: values of shape {src.shape} do not line up with an index of {index.shape}")
     return _put(base, src, index, **along(dim, name))
@@ -93,7 +94,25 @@ def nonzero(mask: Spec, *, count: int) -> Type:
 
 
 @primitive
-def argsort(x: Spec, *, dim: int, descending: bool) -> Type:
-    """The order that sorts along `dim`. It is stable, and NaN is the largest value."""
+def argsort(x: Spec, *, dim: int, descending: bool, count: int | None = None) -> Type:
+    """The order that sorts along `dim`, or the first `count` of that. It is stable, and NaN is the largest value."""
     dtypes.require("sort", x.dtype, (BOOLEAN, INTEGER, FLOATING))
-    return dtypes.int64, x.shape
+    return dtypes.int64, x.shape if count is None else layout.replace_at(x.shape, dim, min(count, x.shape[dim]))
+
+
+@primitive
+def select(x: Spec, ranks: Spec, *, dim: int) -> Type:
+    """What `argsort` has at some places along `dim`. A place out of range counts as the nearest end."""
+    dtypes.require("sort", x.dtype, (BOOLEAN, INTEGER, FLOATING))
+    if ranks.dtype is not dtypes.int64 or not x.shape[dim]:
+        raise ShapeError(f"select: cannot find ranks of {ranks} in {x} along {dim}")
+    return dtypes.int64, selected_shape("select", x.shape, [ranks], (dim,), None)
+
+
+@primitive
+def search(rows: Spec, values: Spec, *, is_right: bool) -> Type:
+    """The first place, or the last, at which each value could go into a sorted row. Its first dimensions say which."""
+    dtypes.require_same("searchsorted", rows.dtype, values.dtype)
+    if not rows.shape[-1] or values.shape[: len(rows.shape) - 1] != rows.shape[:-1]:
+        raise ShapeError(f"searchsorted: cannot look for values of shape {values.shape} in rows of {rows.shape}")
+    return dtypes.int64, values.shape

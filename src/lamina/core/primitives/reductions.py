@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from lamina.core import dtypes
-from lamina.core.dtypes import COMPLEX, FLOATING, INTEGER
+from lamina.core.dtypes import FLOATING
 from lamina.core.dtypes import dtype as DType
-from lamina.core.errors import DimensionError
+from lamina.core.errors import DimensionError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive, primitive
 from lamina.core.primitives.elementwise import NUMERIC, REAL
@@ -42,7 +42,24 @@ argmax, argmin = (Reduction(name, REAL, has_identity=False, gives_index=True) fo
 
 
 @primitive
-def scan(x: Spec, *, dim: int, combine: str) -> Type:
-    """The running "sum" or "prod" along `dim`. Floats accumulate in float64."""
-    dtypes.require(f"cum{combine}", x.dtype, (INTEGER, FLOATING, COMPLEX))
-    return x.dtype, x.shape
+def scan(x: Spec, *terms: Spec, dim: int, combine: str, is_reversed: bool = False) -> Type:
+    """The running "sum", "prod" or "logsumexp" along `dim`, from its first element or its last.
+
+    "argmax" and "argmin" give the last index of the extreme so far, or of a NaN. "linear" takes factors and terms, and
+    gives `y[i] = x[i] * y[i - 1] + terms[i]` from a start of zero.
+    """
+    name, categories = _SCANS[combine]
+    dtypes.require(name, x.dtype, categories)
+    if [(each.dtype, each.shape) for each in terms] != [(x.dtype, x.shape)] * (combine == "linear"):
+        raise ShapeError(f"{name}: the terms {terms} do not go with {x}")
+    return dtypes.int64 if combine in ("argmax", "argmin") else x.dtype, x.shape
+
+
+_SCANS = {
+    "sum": ("cumsum", NUMERIC),
+    "prod": ("cumprod", NUMERIC),
+    "linear": ("a linear scan", NUMERIC),
+    "logsumexp": ("logcumsumexp", (FLOATING,)),
+    "argmax": ("cummax", REAL),
+    "argmin": ("cummin", REAL),
+}

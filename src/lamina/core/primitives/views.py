@@ -170,6 +170,22 @@ def pad_with_lowest(x: Spec, *, shape: Shape, index: Index) -> Type:
     return x.dtype, shape
 
 
+# For each dimension, how much it grows before and after.
+Margins: TypeAlias = tuple[tuple[int, int], ...]
+
+
+@_padding
+def pad_from_inside(x: Spec, *, margins: Margins, mode: str) -> Type:
+    """Grow by copies of the operand's own elements: "reflect", "replicate" or "circular"."""
+    return x.dtype, tuple([before + size + after for size, (before, after) in zip(x.shape, margins, strict=True)])
+
+
+@_padding
+def fold_margins(x: Spec, *, margins: Margins, mode: str) -> Type:
+    """The transpose of `pad_from_inside`."""
+    return x.dtype, tuple([size - before - after for size, (before, after) in zip(x.shape, margins, strict=True)])
+
+
 @primitive_with_many_results
 def split(x: Spec, *, sizes: Shape, dim: int) -> list[Type]:
     if any(size < 0 for size in sizes) or sum(sizes) != x.shape[dim]:

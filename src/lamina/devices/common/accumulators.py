@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.dtypes import dtype as DType
@@ -11,17 +9,8 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives.elementwise import Elementwise
 from lamina.devices.common import elements
 from lamina.devices.common.elements import Element
-from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
-
-
-def _extreme(type: ir.Type, *, lowest: bool) -> float:
-    if type.kind == "float":
-        return -math.inf if lowest else math.inf
-    if type.kind == "int":
-        return -(1 << type.bits - 1) if lowest else (1 << type.bits - 1) - 1
-    return 0 if lowest else (1 << type.bits) - 1
 
 
 class Accumulator:
@@ -37,7 +26,9 @@ class Accumulator:
         self.dtype = dtypes.promote_types(dtype, least) if is_arithmetic and dtype.is_differentiable else dtype
         self.type = elements.held(self.dtype)
         start = (
-            int(primitive is p.prod) if is_arithmetic else _extreme(self.type, lowest=primitive in (p.amax, p.argmax))
+            int(primitive is p.prod)
+            if is_arithmetic
+            else elements.extreme(self.type, lowest=primitive in (p.amax, p.argmax))
         )
         self.identity = [k.constant(start, self.type, lanes)]
         if dtype.is_complex:

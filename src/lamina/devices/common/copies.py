@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.dtypes import dtype as DType
 from lamina.core.graphs.schedule import Call, Place, following
 from lamina.core.primitives.region import Region, RegionStep
 from lamina.core.primitives.views import sliced_layout
 from lamina.devices.common.lowered import Lowered, number
-from lamina.devices.common.regions import copy
+from lamina.devices.common.regions import add_up, copy
 
 
 def _fill_around(program: Lowered, result: Place, ranges: Sequence[tuple[int, int]], value: float) -> None:
@@ -35,6 +37,41 @@ def lower_pad(program: Lowered, call: Call) -> None:
     if source.spec.numel < result.spec.numel:
         copy(program, number(value), result)
     copy(program, source, result.restrided(source.spec.shape, *sliced_layout(result.spec, index)))
+
+
+def _slabs(inner: Place, outer: Place, call: Call) -> Iterator[tuple[Place, Place]]:
+    """Each part of a padded tensor, the middle first, after the part that it copies. That has a size of 1 to repeat."""
+    mode, choices = call.params["mode"], []
+    for size, (before, after) in zip(inner.spec.shape, call.params["margins"]):
+        sources = {"reflect": (before, size - 2), "replicate": (0, size - 1), "circular": (size - before, 0)}[mode]
+        step = {"reflect": -1, "replicate": 0, "circular": 1}[mode]
+        ends = [(source, step, start, n) for source, start, n in zip(sources, (0, before + size), (before, after)) if n]
+        choices.append([(0, 1, before, size), *ends])
+    for parts in product(*choices):
+        own = tuple([(source, length if step else 1, step) for source, step, _, length in parts])
+        grown = tuple([(start, length, 1) for _, _, start, length in parts])
+        yield tuple(
+            [x.restrided([n for _, n, _ in at], *sliced_layout(x.spec, at)) for x, at in ((inner, own), (outer, grown))]
+        )  # type: ignore[misc]
+
+
+def lower_pad_from_inside(program: Lowered, call: Call) -> None:
+    for source, result in _slabs(call.inputs[0], call.outputs[0], call):
+        copy(program, source, result)
+
+
+def lower_fold_margins(program: Lowered, call: Call) -> None:
+    (middle, whole), *margins = _slabs(call.outputs[0], call.inputs[0], call)
+    copy(program, whole, middle)
+    for target, terms in margins:
+        shape, dtype = target.spec.shape, target.spec.dtype
+        if axes := tuple([axis for axis, size in enumerate(terms.spec.shape) if size != shape[axis]]):
+            add_up(program, terms, terms := program.temporary(dtypes.widened(dtype), shape), axes)
+        program.run_region(_adding(dtype, terms.spec.dtype), [target, terms], [target], shape)
+
+
+def _adding(total: DType, term: DType) -> Region:
+    return Region((total, term), (RegionStep(p.add, (0, 1), (dtypes.widened(total),) * 2, total),), (2,))
 
 
 def lower_overlay(program: Lowered, call: Call) -> None:
@@ -65,7 +102,6 @@ def lower_overlap_add(program: Lowered, call: Call) -> None:
     dtype, size, wide = result.spec.dtype, source.spec.shape[-1], dtypes.widened(result.spec.dtype)
     # A sum of more than two 16-bit floats is kept in float32, and rounded once.
     sums = result if wide is dtype or size <= 2 * step else program.temporary(wide, result.spec.shape)
-    adding = Region((sums.spec.dtype, dtype), (RegionStep(p.add, (0, 1), (wide, wide), sums.spec.dtype),), (2,))
     along = sums.spec.strides[dim]
     strides = (*layout.replace_at(sums.spec.strides, dim, along * step), along)
     step = step if source.spec.shape[dim] > 1 else max(size, 1)
@@ -74,7 +110,7 @@ def lower_overlap_add(program: Lowered, call: Call) -> None:
         shape = (*source.spec.shape[:-1], min(step, size - start))
         piece = source.restrided(shape, source.spec.strides, start * source.spec.strides[-1])
         target = sums.restrided(shape, strides, start * along)
-        program.run_region(adding, [target, piece], [target], shape)
+        program.run_region(_adding(sums.spec.dtype, dtype), [target, piece], [target], shape)
     if sums is not result:
         copy(program, sums, result)
 

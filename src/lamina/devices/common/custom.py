@@ -101,6 +101,8 @@ def lower_custom(program: Lowered, call: Call, launch: Callable[..., None]) -> b
         return True
     if primitive.is_fusable or primitive not in replacements or call.inputs[0].spec.dtype.is_complex:
         return False
+    if params.keys() & {"count", "is_reversed"} or params.get("combine", "sum") not in ("sum", "prod"):
+        return False  # a replacement sorts whole rows, and scans sums and products forwards
     static = tuple([pair for pair in params.items() if pair[0] not in ("name", "unrounded")])
     # Not an `IndexError`: the compiler takes that to mean that nothing has been written yet, and runs the ops again.
     return _lower(program, launch, call, replacements[primitive][-1], static, [False] * len(call.inputs), RuntimeError)

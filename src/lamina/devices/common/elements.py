@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any, TypeAlias
 
 from lamina.core import dtypes
@@ -21,6 +22,7 @@ from lamina.kernel import ir, math
 from lamina.kernel.builder import Builder
 from lamina.kernel.math import complex as complex_math
 from lamina.kernel.math.complex import Complex as Complex
+from lamina.kernel.math.floats import format_of
 from lamina.kernel.threefry import threefry
 from lamina.kernel.values import Value
 
@@ -55,6 +57,14 @@ def whole(parts: list[Value]) -> Element:
 def held(dtype: DType) -> ir.Type:
     """The type in registers."""
     return STORED[dtypes.widened(dtype)]
+
+
+def extreme(type: ir.Type, *, lowest: bool) -> float:
+    if type.kind == "float":
+        return -inf if lowest else inf
+    if type.kind == "int":
+        return -(1 << type.bits - 1) if lowest else (1 << type.bits - 1) - 1
+    return 0 if lowest else (1 << type.bits) - 1
 
 
 def literal(k: Builder, number: Any) -> Element:
@@ -99,7 +109,15 @@ def _trunc_divide(a: Value, b: Value) -> Value:
 
 
 def _fmod(a: Value, b: Value) -> Value:
-    return a % (b if _is_float(a) else _safe_divisor(b))
+    if not _is_float(a) or a.k.target.is_gpu:
+        return a % (b if _is_float(a) else _safe_divisor(b))
+    # The C library takes one element at a time. A small quotient is right or one too large, and leaves an exact rest.
+    k, quotient = a.k, a.k.trunc(abs(a) / abs(b))
+    rest = k.fma(-quotient, abs(b), abs(a))
+    result = k.var(k.copysign(k.select(rest < 0, rest + abs(b), rest), a))
+    with k.when(k.any(~(quotient < 1 / format_of(a).epsilon) | (rest != rest))):
+        result.set(a % b)
+    return result.get()
 
 
 def _rounds_up(rest: Value, b: Value) -> Value:

@@ -15,7 +15,7 @@ from lamina.core.primitives import linalg
 from lamina.core.primitives.host import HostPrimitive
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
-from lamina.devices.cpu import indexing, nonzero, sort_scan
+from lamina.devices.cpu import indexing, nonzero, scan, searching, sorting, sparse
 from lamina.devices.cpu.attention import lowering as attention
 from lamina.devices.cpu.attention.cache_write import lower_cache_write
 from lamina.devices.cpu.convolution import lowering as convolution
@@ -39,6 +39,8 @@ def _lower_contract(program: CpuProgram, call: Call) -> None:
 LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.pad: copies.lower_pad,
     p.pad_with_lowest: copies.lower_pad,
+    p.pad_from_inside: copies.lower_pad_from_inside,
+    p.fold_margins: copies.lower_fold_margins,
     p.overlay: copies.lower_overlay,
     p.concatenate: copies.lower_concatenate,
     p.stack: copies.lower_stack,
@@ -47,10 +49,14 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.winograd_transform: winograd.lower_winograd_transform,
     p.take: indexing.lower_take,
     p.put: partial(index_sums.lower_put, indexing.lower_take, indexing.lower_put),
-    p.scatter_extreme: indexing.lower_scatter_extreme,
+    p.scatter_reduce: indexing.lower_scatter_reduce,
     p.nonzero: nonzero.lower_nonzero,
-    p.argsort: sort_scan.lower_argsort,
-    p.scan: sort_scan.lower_scan,
+    p.argsort: sorting.lower_argsort,
+    p.select: sorting.lower_select,
+    p.search: searching.lower_search,
+    p.scan: scan.lower_scan,
+    p.sparse_product: sparse.lower_sparse,
+    p.sampled_product: sparse.lower_sparse,
     p.contract: _lower_contract,
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Place
+from lamina.core.primitive import Primitive
 from lamina.devices.common.accumulators import Accumulator
 from lamina.devices.common.spaces import count
 from lamina.devices.gpu.runtime.arguments import Check, Operand, divided, item, offsets
 from lamina.devices.gpu.runtime.program import GpuProgram
-from lamina.devices.gpu.sort_scan import lower_argsort
+from lamina.devices.gpu.sorting import run_argsort
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
 
@@ -29,6 +30,8 @@ class Spaces(NamedTuple):
 
 def depends_on_order(call: Call) -> bool:
     """Whether a call may add different floats to one element."""
+    if call.primitive is p.sparse_product:
+        return call.params["length"] is not None
     if call.primitive is not p.put or not call.params["adds"]:
         return False
     _, values, *indices = call.inputs
@@ -38,6 +41,7 @@ def depends_on_order(call: Call) -> bool:
 def _add_run(
     k: Builder,
     size: Value,
+    combine: Primitive,
     sums: Operand,
     terms: Operand,
     slots: Operand,
@@ -60,7 +64,7 @@ def _add_run(
         k.finish()
     if check is not None:
         check.skip_if_failed()
-    there, total = there + offsets(spaces.slots, slot)[0], Accumulator(k, p.sum, sums.dtype, 1)
+    there, total = there + offsets(spaces.slots, slot)[0], Accumulator(k, combine, sums.dtype, 1)
     total.update(sums.load(there), first, None)
     for position in k.loop(first, stop):
         k.break_if(slot_at(position) != slot)
@@ -68,11 +72,14 @@ def _add_run(
     sums.store(there, total.result(across_lanes=False))
 
 
-def add_in_order(program: GpuProgram, sums: Place, terms: Place, slots: Place, spaces: Spaces) -> None:
-    """`slots` has the slot that each pick adds to, or -1 for a bad index."""
+def add_in_order(
+    program: GpuProgram, sums: Place, terms: Place, slots: Place, spaces: Spaces, combine: Primitive
+) -> None:
+    """`slots` has the slot that each pick adds to, or -1 for a bad index. `combine` is `sum` or `prod`."""
     order, picks, width = program.temporary(dtypes.int32, slots.spec.shape), slots.spec.numel, count(spaces.rest)
-    lower_argsort(program, Call(p.argsort, [slots], {"dim": 0, "descending": False}, [order]))
+    run_argsort(program, slots, order, 0)
     step, check = min(_MOST_TERMS, program.driver.limits.iterations), program.check((), [sums])
     for start in range(0, picks, step):
         stop = min(start + step, picks)
-        program.for_each(_add_run, (stop - start) * width, sums, terms, slots, order, spaces, width, start, stop, check)
+        operands = sums, terms, slots, order
+        program.for_each(_add_run, (stop - start) * width, combine, *operands, spaces, width, start, stop, check)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from typing import Literal as Choice
 
 from lamina.core import dtypes, layout
+from lamina.core import primitives as p
 from lamina.core.determinism import determinism
 from lamina.core.errors import IndexOutOfRange
 from lamina.core.graphs.schedule import Call, Place
 from lamina.core.layout import Shape
+from lamina.core.primitive import Primitive
 from lamina.core.primitives.indexing import out_of_range, selected_shape
 from lamina.devices.common import elements
 from lamina.devices.common.regions import copy
@@ -103,7 +105,7 @@ def _transfer(source: Operand, start: Value, target: Operand, end: Value) -> Non
     target.store(end, source.load(start))
 
 
-class _Selection:
+class Selection:
     """What some indices select of a tensor."""
 
     def __init__(self, program: GpuProgram, indexed: Place, indices: Sequence[Place], params: dict[str, Any]) -> None:
@@ -147,24 +149,25 @@ class _Selection:
         check = self.program.check(self._errors, [self.indexed] if mode in ("add", "set") else [])
         self.program.for_each(_move, count(space), mode, *operands, self._axes, space, check)
 
-    def add_in_order(self, values: Place) -> None:
+    def add_in_order(self, values: Place, combine: Primitive = p.sum) -> None:
         dims = self._dims(values)
         picks = [Dim(dims[dim].size, (dims[dim].strides[_DIRECT],)) for dim in self.picked]
         rest = [Dim(size, strides[:_SLOT]) for dim, (size, strides) in enumerate(dims) if dim not in self.picked]
         slots = [Dim(size, (stride,)) for size, stride in zip(self.slots, self.indexed.spec.strides)]
         listed = self.program.temporary(dtypes.int32, (count(picks),))
         self.launch("list", None, listed)
-        add_in_order(self.program, self.indexed, values, listed, Spaces(walk(slots, 1), walk(picks, 1), walk(rest, 2)))
+        spaces = Spaces(walk(slots, 1), walk(picks, 1), walk(rest, 2))
+        add_in_order(self.program, self.indexed, values, listed, spaces, combine)
 
 
 def lower_take(program: GpuProgram, call: Call) -> None:
     source, *indices = call.inputs
-    _Selection(program, source, indices, call.params).launch("take", call.outputs[0])
+    Selection(program, source, indices, call.params).launch("take", call.outputs[0])
 
 
 def lower_put(program: GpuProgram, call: Call) -> None:
     (base, values, *indices), (result,) = call.inputs, call.outputs
-    selection = _Selection(program, result, indices, call.params)
+    selection = Selection(program, result, indices, call.params)
     if 0 in selection.shape or is_update(program.schedule, result):
         selection.launch("clear")  # which only checks, so that a bad index among good ones writes nothing
     copy(program, base, result)

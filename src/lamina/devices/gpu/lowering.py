@@ -11,7 +11,7 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives import fft as fourier
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
-from lamina.devices.gpu import fft, indexing, nonzero, scatter_extreme, sort_scan
+from lamina.devices.gpu import fft, indexing, nonzero, scan, scatter_reduce, sorting, sparse
 from lamina.devices.gpu.attention import flash, paged
 from lamina.devices.gpu.custom import launch_custom
 from lamina.devices.gpu.elementwise import loops
@@ -22,6 +22,8 @@ from lamina.devices.gpu.runtime.program import GpuProgram
 LOWERINGS: dict[Primitive, Callable[[GpuProgram, Call], None]] = {
     p.pad: copies.lower_pad,
     p.pad_with_lowest: copies.lower_pad,
+    p.pad_from_inside: copies.lower_pad_from_inside,
+    p.fold_margins: copies.lower_fold_margins,
     p.overlay: copies.lower_overlay,
     p.concatenate: copies.lower_concatenate,
     p.stack: copies.lower_stack,
@@ -31,10 +33,14 @@ LOWERINGS: dict[Primitive, Callable[[GpuProgram, Call], None]] = {
     p.fusion: regions.lower_fusion,
     p.take: indexing.lower_take,
     p.put: partial(index_sums.lower_put, indexing.lower_take, indexing.lower_put),
-    p.scatter_extreme: scatter_extreme.lower_scatter_extreme,
+    p.scatter_reduce: scatter_reduce.lower_scatter_reduce,
     p.nonzero: nonzero.lower_nonzero,
-    p.argsort: sort_scan.lower_argsort,
-    p.scan: sort_scan.lower_scan,
+    p.argsort: sorting.lower_argsort,
+    p.select: sorting.lower_select,
+    p.search: sorting.lower_search,
+    p.scan: scan.lower_scan,
+    p.sparse_product: sparse.lower_sparse,
+    p.sampled_product: sparse.lower_sparse,
     p.contract: contraction.lower_contract,
     p.convolution: convolution.lower_convolution,
     p.convolution_to_image: convolution.lower_convolution_to_image,

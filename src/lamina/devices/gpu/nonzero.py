@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lamina.core import dtypes
-from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call
 from lamina.devices.common.lowered import number
 from lamina.devices.common.regions import copy
@@ -13,7 +12,7 @@ from lamina.devices.common.spaces import Dim, ceil_div, dims_of
 from lamina.devices.gpu.elementwise.loops import walk
 from lamina.devices.gpu.runtime.arguments import Operand, Space, item, offsets
 from lamina.devices.gpu.runtime.program import GpuProgram
-from lamina.devices.gpu.sort_scan import run_scan
+from lamina.devices.gpu.scan import run_scan
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.values import Value
@@ -66,6 +65,6 @@ def lower_nonzero(program: GpuProgram, call: Call) -> None:
     pieces, space = ceil_div(length, _PIECE), walk(dims_of([mask], shape), 1)
     totals = program.temporary(dtypes.int32, (pieces,))
     program.for_each(_count, pieces, mask, space, length, totals)
-    run_scan(program, p.sum, totals, totals, 0)
+    run_scan(program, "sum", [totals], [totals], 0)
     indices = [Dim(size, tuple([int(other == dim) for other in range(rank)])) for dim, size in enumerate(shape)]
     program.for_each(_nonzero, pieces, mask, space, length, totals, result, indices, count, result.spec.strides)

@@ -20,11 +20,16 @@ from lamina.core.primitives.custom import CustomElementwise, CustomKernel
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 from lamina.core.primitives.indexing import along, out_of_range
 from lamina.core.primitives.products import Labels, Sliding
-from lamina.core.primitives.views import Index
-from lamina.devices.reference import attention, inference
+from lamina.core.primitives.views import Index, Margins
+from lamina.devices.reference import attention, inference, sparse
 from lamina.devices.reference.threefry import threefry
 
-_RULES: dict[Primitive, Callable[..., Any]] = {**attention.RULES, **inference.RULES, p.threefry: threefry}
+_RULES: dict[Primitive, Callable[..., Any]] = {
+    **attention.RULES,
+    **inference.RULES,
+    **sparse.RULES,
+    p.threefry: threefry,
+}
 
 
 def evaluate(call: Call, arrays: list[Array]) -> Sequence[Array]:
@@ -98,11 +103,10 @@ _RULES[p.sum] = lambda x, axes: _wide(x).sum(axes, keepdims=True)
 _RULES[p.prod] = lambda x, axes: _wide(x).prod(axes, keepdims=True)
 _RULES[p.amax] = lambda x, axes: _wide(x).max(axes, keepdims=True)
 _RULES[p.amin] = lambda x, axes: _wide(x).min(axes, keepdims=True)
-_RULES[p.argmax] = lambda x, axes: _search(np.argmax, x, axes)
-_RULES[p.argmin] = lambda x, axes: _search(np.argmin, x, axes)
+_RULES[p.argmax] = lambda x, axes: _first_extreme(np.argmax, x, axes)
+_RULES[p.argmin] = lambda x, axes: _first_extreme(np.argmin, x, axes)
 _RULES[p.concatenate] = lambda *parts, dim: np.concatenate(parts, dim)
 _RULES[p.stack] = lambda *parts, dim: np.stack(parts, dim)
-_RULES[p.scan] = lambda x, dim, combine: getattr(np, "cum" + combine)(_wide(x), dim)
 
 
 def _from_scipy(name: str) -> Callable[..., Array]:
@@ -143,7 +147,7 @@ def _pow(a: Array, b: Array) -> Array:
     return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b & 1), 0), a ** np.maximum(b, 0))
 
 
-def _search(find: Callable[..., Array], x: Array, axes: tuple[int, ...]) -> Array:
+def _first_extreme(find: Callable[..., Array], x: Array, axes: tuple[int, ...]) -> Array:
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     last = np.moveaxis(_wide(x), axes, range(-len(axes), 0))
     return find(last.reshape(math.prod(shape), -1), 1).reshape(shape)
@@ -161,6 +165,20 @@ def _pad(x: Array, shape: Shape, index: Index, around: float = 0) -> Array:
 @_rule
 def _pad_with_lowest(x: Array, shape: Shape, index: Index) -> Array:
     return _pad(x, shape, index, dtypes.lowest(dtypes.from_numpy(x.dtype)))
+
+
+@_rule
+def _pad_from_inside(x: Array, margins: Margins, mode: str) -> Array:
+    modes: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+    return np.pad(x, margins, modes[mode])
+
+
+@_rule
+def _fold_margins(x: Array, margins: Margins, mode: str) -> Array:
+    result = _wide(x)[*[slice(before, size - after) for size, (before, after) in zip(x.shape, margins)]]
+    sums = np.zeros(result.size, result.dtype)
+    np.add.at(sums, _pad_from_inside(np.arange(result.size).reshape(result.shape), margins, mode), _wide(x))
+    return sums.reshape(result.shape)
 
 
 @_rule
@@ -221,11 +239,11 @@ def _put(base: Array, values: Array, *indices: Array, adds: bool, **params: Any)
 
 
 @_rule
-def _scatter_extreme(
-    base: Array, index: Array, src: Array, dim: int, is_max: bool, with_self: bool, name: str
-) -> Array:
-    result = base.copy() if with_self else _put(base, src, index, adds=False, **along(dim, name))
-    (np.maximum if is_max else np.minimum).at(result, _selection(base.shape, [index], **along(dim, name)), src)
+def _scatter_reduce(base: Array, index: Array, src: Array, dim: int, combine: str, with_self: bool, name: str) -> Array:
+    first = np.ones_like(src) if combine == "prod" else src
+    result = _wide(base if with_self else _put(base, first, index, adds=False, **along(dim, name)))
+    function = {"amax": np.maximum, "amin": np.minimum, "prod": np.multiply}[combine]
+    function.at(result, _selection(base.shape, [index], **along(dim, name)), _wide(src))
     return result
 
 
@@ -236,10 +254,44 @@ def _nonzero(mask: Array, count: int) -> Array:
 
 
 @_rule
-def _argsort(x: Array, dim: int, descending: bool) -> Array:
-    if not descending:
-        return np.argsort(_wide(x), dim, kind="stable")
-    return x.shape[dim] - 1 - np.flip(np.argsort(np.flip(_wide(x), dim), dim, kind="stable"), dim)
+def _argsort(x: Array, dim: int, descending: bool, count: int | None = None) -> Array:
+    order = np.argsort(np.flip(_wide(x), dim) if descending else _wide(x), dim, kind="stable")
+    order = x.shape[dim] - 1 - np.flip(order, dim) if descending else order
+    return order[*[slice(None)] * dim, :count]
+
+
+@_rule
+def _select(x: Array, ranks: Array, dim: int) -> Array:
+    return np.take_along_axis(_argsort(x, dim, False), ranks.clip(0, x.shape[dim] - 1), dim)
+
+
+@_rule
+def _search(rows: Array, values: Array, is_right: bool) -> Array:
+    """By bisection, which decides where a value goes in a row that has NaN."""
+    sought, length = _wide(values).reshape(*rows.shape[:-1], -1), rows.shape[-1]
+    low, high = np.zeros(sought.shape, np.int64), np.full(sought.shape, length)
+    while (low < high).any():
+        probe = np.take_along_axis(_wide(rows), np.minimum(middle := (low + high) >> 1, length - 1), -1)
+        is_before = (probe > sought if is_right else probe >= sought) | (low == high)
+        low, high = np.where(is_before, low, middle + 1), np.where(is_before, middle, high)
+    return low.reshape(values.shape)
+
+
+@_rule
+def _scan(*operands: Array, dim: int, combine: str, is_reversed: bool = False) -> Array:
+    x, *terms = (np.moveaxis(_wide(each), dim, 0)[:: -1 if is_reversed else 1] for each in operands)
+    if combine == "linear":
+        y = terms[0].copy()
+        y[0] += x[0] * 0
+        for n in range(1, len(y)):
+            y[n] += x[n] * y[n - 1]
+    elif combine in ("argmax", "argmin"):
+        is_record = (x == (np.maximum if combine == "argmax" else np.minimum).accumulate(x)) | (x != x)
+        y = np.maximum.accumulate(np.where(is_record, np.indices(x.shape)[0], 0))
+        y = len(y) - 1 - y if is_reversed else y
+    else:
+        y = {"sum": np.add, "prod": np.multiply, "logsumexp": np.logaddexp}[combine].accumulate(x)
+    return np.moveaxis(y[:: -1 if is_reversed else 1], 0, dim)
 
 
 @_rule

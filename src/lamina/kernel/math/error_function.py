@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from lamina.kernel.ir import f32
 from lamina.kernel.math import tables
 from lamina.kernel.math.exponential import exp_of_sum, expm1, scale
-from lamina.kernel.math.floats import exact_product, horner, in_double, polynomial
+from lamina.kernel.math.floats import constant_like, exact_product, horner, in_double, polynomial
 from lamina.kernel.math.logarithm import log, log1p
 from lamina.kernel.values import Value
 
@@ -55,28 +56,41 @@ def erfcx(x: Value) -> Value:
 
 
 def _inverse_log_erfc(target: Value) -> Value:
-    """The x at which log(erfc(x)) is `target`: Winitzki's estimate, good to two digits, and two of Halley's steps."""
-    k, area, shape = target.k, -expm1(target), 0.147
-    depth = -(target + log1p(area))
+    """A large x at which log(erfc(x)) is `target`: Winitzki's estimate, and two of Halley's steps."""
+    k, shape = target.k, 0.147
+    depth = -(target + log1p(-expm1(target)))
     middle = 2 / (math.pi * shape) - depth / 2
-    estimate = k.sqrt(k.sqrt(k.fma(middle, middle, depth / shape)) - middle)
-    x = k.var(k.select(area < 0.1, area * (math.sqrt(math.pi) / 2), estimate))
+    x = k.var(k.sqrt(k.sqrt(k.fma(middle, middle, depth / shape)) - middle))
     for _ in k.loop(2):
-        scaled, is_central = _positive_erfcx(x), x < 0.5
-        central = log1p(-k.fma(x, polynomial(x * x, tables.ERF), x))
+        scaled = _positive_erfcx(x)
         slope = 2 / math.sqrt(math.pi) / scaled
-        step = (k.select(is_central, central, k.fma(-x, x, log(scaled))) - target) / slope
+        step = (k.fma(-x, x, log(scaled)) - target) / slope
         x += step / k.fma(step, k.fma(slope, 0.5, -x), 1)
     return k.select(target == -math.inf, math.inf, x)
 
 
-@in_double
+def _inverse_erf(x: Value, depth: Value, far: Callable[[], Value]) -> Value:
+    """`depth` is -log(1 - x²), in which erfinv(x) / x is nearly linear. Past the polynomials, `far` gives its size."""
+    k = x.k
+    result = k.var(x * polynomial(k.fma(depth, 1 / 3, -1), tables.ERFINV))
+    with k.when(k.any(depth > 6)):
+        result.set(k.select(depth > 6, x * polynomial(k.sqrt(depth) - 3.25, tables.ERFINV_TAIL), result))
+        with k.when(k.any(depth > 16.8)):
+            result.set(k.select(depth > 16.8, k.copysign(far(), x), result))
+    return result.get()
+
+
 def erfinv(x: Value) -> Value:
     """The inverse of `erf`, on [-1, 1]."""
-    return x.k.copysign(_inverse_log_erfc(log1p(-abs(x))), x)
+
+    def far() -> Value:  # where a float32 can only be 1
+        return constant_like(x, math.inf) if x.type is f32 else _inverse_log_erfc(log1p(-abs(x)))
+
+    return _inverse_erf(x, -log(x.k.fma(-x, x, 1)), far)
 
 
 @in_double
 def ndtri(x: Value) -> Value:
     """The inverse of the standard normal distribution function."""
-    return x.k.copysign(math.sqrt(2) * _inverse_log_erfc(log(2 * x.k.min(x, 1 - x))), x - 0.5)
+    tail = 2 * x.k.min(x, 1 - x)
+    return math.sqrt(2) * _inverse_erf(x.k.fma(x, 2, -1), -log(tail * (2 - tail)), lambda: _inverse_log_erfc(log(tail)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from lamina.kernel.math import tables
-from lamina.kernel.math.floats import constant_like, horner, in_double, polynomial
+from lamina.kernel.math.floats import constant_like, format_of, horner, in_double, polynomial
 from lamina.kernel.math.logarithm import log
 from lamina.kernel.math.power import pow
 from lamina.kernel.math.trigonometric import sin, tan
@@ -67,18 +67,29 @@ def digamma(x: Value) -> Value:
     return result.get()
 
 
+def _inverse_power(x: Value, s: Value) -> Value:
+    """x to the power of -s. The small whole powers, which give the gamma function's derivatives, are products."""
+    k, is_product = x.k, (s >= 1) & (s <= 4) & (s == x.k.floor(s))
+    square = x * x
+    result = k.var(1 / (k.select(s >= 3, square, 1) * k.select((s == 2) | (s == 4), square, x)))
+    is_product &= (abs(result) < math.inf) & (abs(result) > format_of(x).epsilon ** 4)
+    with k.when(k.any(~is_product)):
+        result.set(k.select(is_product, result, pow(x, -s)))
+    return result.get()
+
+
 def _positive_zeta(s: Value, q: Value) -> Value:
     """Some terms one by one, and the rest by Euler and Maclaurin's formula."""
     k, count = s.k, 14
     total = k.var(constant_like(q, 0))
     for term in k.loop(count):
-        total += pow(q + (count - 1 - term).to(q.type), -s)
+        total += _inverse_power(q + (count - 1 - term).to(q.type), s)
     far = q + count
-    last, series, rising = pow(far, -s), constant_like(q, 0.5), s / far
+    last, series, rising = _inverse_power(far, s), constant_like(q, 0.5), s / far
     for n, number in _BERNOULLI.items():
         series = k.fma(rising, number / math.factorial(n), series)
         rising = rising * ((s + (n - 1)) / far) * ((s + n) / far)
-    return total + k.select(last == 0, 0, last * series) + pow(far, 1 - s) / (s - 1)
+    return total + k.select(last == 0, 0, last * series) + _inverse_power(far, s - 1) / (s - 1)
 
 
 @in_double

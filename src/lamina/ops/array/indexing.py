@@ -118,6 +118,14 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     return input if is_everything else p.slice(input, index=tuple(index)), tensors
 
 
+def _with_flat_mask(input: Tensor, key: Any) -> tuple[Tensor, Any]:
+    """If the key is a mask, and its dimensions can be viewed as one, then one index does for them all."""
+    is_mask = isinstance(key, Tensor) and key.dtype is dtypes.bool and key.ndim > 1
+    if is_mask and type(input) is Tensor and input._spec.is_row_major and key.shape == input.shape[: key.ndim]:
+        return input.flatten(0, key.ndim - 1), key.flatten()
+    return input, key
+
+
 def _params(tensors: dict[int, Tensor]) -> dict[str, Any]:
     """Neighbouring indices put their shape where they stand, and scattered ones put it first.
 
@@ -133,7 +141,7 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
     if (type(key) is int or type(key) is slice) and (shape := input._spec.shape):  # as when a dataset is read
         first = position_in("index", key, 0, shape[0]) if type(key) is int else _range(key, shape[0])  # type: ignore[arg-type]
         return p.slice(input, index=(first, *[(0, size, 1) for size in shape[1:]]))
-    view, tensors = _parse(input, key)
+    view, tensors = _parse(*_with_flat_mask(input, key))
     if not tensors:
         return view
     result = p.take(view, *tensors.values(), **_params(tensors))
@@ -143,7 +151,7 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
 
 
 def _write(input: Tensor, key: Any, value: Any, adds: bool) -> None:
-    view, tensors = _parse(input, key)
+    view, tensors = _parse(*_with_flat_mask(input, key))
     if not tensors and isinstance(value, int | float | complex):
         dtypes.require_holds("index", input.dtype, value)
         overwrite(view, value)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
@@ -15,9 +14,7 @@ from lamina.core.errors import IndexOutOfRange, ShapeError
 from lamina.core.spec import Spec
 from lamina.core.tensor import Operand, Tensor
 from lamina.ops.array.conversion import clone, contiguous, converted, widened
-from lamina.ops.array.gathering import along_one, corner_of, take_along, with_a_dim
-from lamina.ops.chunking import Cut, in_blocks
-from lamina.ops.reductions.cumulative import scanned
+from lamina.ops.array.gathering import along_one, corner_of, with_a_dim
 from lamina.ops.registry import method, op, with_numpy_names
 from lamina.transforms.staging.fused import fused
 
@@ -45,37 +42,21 @@ def put_along(name: str, base: Tensor, dim: int, index: Tensor, values: Tensor, 
 
 
 def index_counts(name: str, like: Tensor, dim: int, index: Tensor) -> Tensor:
-    """How often the index names each element."""
-    none, one = zeros(Spec(dtypes.int64, like.device, like._spec.shape)), index.new_ones((), dtype=dtypes.int64)
-    return put_along(name, none, dim, index, one, True)
-
-
-@fused(widen=False)
-def _product_in_run(earlier: Tensor, earlier_index: Tensor, later: Tensor, later_index: Tensor) -> Tensor:
-    return later * p.where(earlier_index == later_index, earlier, True)
-
-
-def _products(name: str, dim: int, like: Tensor, index: Tensor, src: Tensor) -> Tensor:
-    """The product of what goes to each place, or zero where nothing does. Sorted by index, each is that of one run."""
-    order = p.argsort(index, dim=dim, descending=False)
-    index, src = (take_along(name, x, dim, order).movedim(dim, 0) for x in (index, src))
-    src = scanned(_product_in_run, 0, src, index)
-    ends = p.concatenate(p.where(index[:-1] != index[1:], src[:-1], False), src[-1:], dim=0)
-    return put_along(name, zeros(like._spec), dim, index.movedim(0, dim), ends.movedim(0, dim), True)
+    """How often the index names each element. It has size 1 in the other dimensions where that is expanded."""
+    if len(strides := index._spec.strides) == index.ndim:
+        index = index[tuple([slice(None if stride or axis == dim else 1) for axis, stride in enumerate(strides)])]
+    none = zeros(Spec(dtypes.int64, like.device, layout.replace_at(index._spec.shape, dim, like._spec.shape[dim])))
+    return put_along(name, none, dim, index, index.new_ones((), dtype=dtypes.int64), True)
 
 
 def _reduced(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, with_self: bool) -> Tensor:
     """`scatter_reduce`, of tensors whose sizes differ only along `dim`."""
     dtypes.require_same(name, input.dtype, src.dtype)
-    if reduce in ("amax", "amin"):
-        return p.scatter_extreme(input, index, src, dim=dim, is_max=reduce == "amax", with_self=with_self, name=name)
-    if reduce != "sum" and dtypes.widened(input.dtype) is not input.dtype:
+    if reduce in ("prod", "mean") and dtypes.widened(input.dtype) is not input.dtype:
         return converted(_reduced(name, widened(input), dim, index, widened(src), reduce, with_self), input.dtype)
+    if reduce in ("amax", "amin", "prod"):
+        return p.scatter_reduce(input, index, src, dim=dim, combine=reduce, with_self=with_self, name=name)
     counts = index_counts(name, input, dim, index)
-    if reduce == "prod":
-        cuts = [Cut(axis, (axis,) * 3) for axis in range(src.ndim) if axis != dim]
-        products = in_blocks(name, partial(_products, name, dim), (input.detach(), index, src), cuts, 64 * src.numel())
-        return p.where(counts == 0, input, input * products if with_self else products)
     total = put_along(name, input if with_self else p.where(counts == 0, input, False), dim, index, src, True)
     if reduce == "sum":
         return total

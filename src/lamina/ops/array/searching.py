@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
@@ -14,7 +13,7 @@ from lamina.core.tensor import Operand, Tensor, spec_of
 from lamina.ops.array.conversion import contiguous, converted
 from lamina.ops.array.gathering import take_along
 from lamina.ops.array.sorting import sort
-from lamina.ops.chunking import Cut, in_blocks
+from lamina.ops.promotion import promoted
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
 
@@ -37,28 +36,11 @@ def _promoted(name: str, a: Operand, b: Operand) -> list[Tensor]:
     ]
 
 
-@fused(widen=False)
-def _halved(rows: Tensor, values: Tensor, low: Tensor, high: Tensor, right: bool) -> tuple[Tensor, Tensor]:
-    """One step of bisection for every value. One whose range is already empty stays where it is."""
-    middle = (low + high) >> 1
-    probe = take_along("searchsorted", rows, rows.ndim - 1, p.minimum(middle, rows.shape[-1] - 1))
-    is_before = (probe > values if right else probe >= values) | (low == high)
-    return p.where(is_before, low, middle + 1), p.where(is_before, middle, high)
-
-
-def _searched(right: bool, rows: Tensor, values: Tensor) -> Tensor:
-    flat = contiguous(values.flatten() if rows.ndim == 1 else values)
-    length = rows.shape[-1]
-    low, high = (p.fill(x, dtype=dtypes.int64, shape=flat._spec.shape, device=rows.device) for x in (0, length))
-    for _ in range(length.bit_length()):
-        low, high = _halved(rows, flat, low, high, right)
-    return p.reshape(low, shape=values._spec.shape)
-
-
 def bisected(rows: Tensor, values: Tensor, right: bool) -> Tensor:
     """Where values go in a sorted vector, or each row of them in its own sorted row."""
-    cuts = [Cut(dim, (dim if dim < rows.ndim - 1 else None, dim)) for dim in range(values.ndim)]
-    return in_blocks("searchsorted", partial(_searched, right), (rows, values), cuts, 56 * values.numel())
+    if not rows.shape[-1]:
+        return p.fill(0, dtype=dtypes.int64, shape=values._spec.shape, device=values.device)
+    return p.search(*promoted(rows, values), is_right=right)
 
 
 @op(is_method=False)

@@ -15,9 +15,6 @@ from lamina.ops.checks import require_values
 from lamina.ops.chunking import by_rows
 from lamina.ops.registry import op
 
-# Beyond this many, it pays to look whether int64 keys fit 32 bits, which sort in a quarter of the scratch memory.
-_FEW = 4096
-
 
 def run_starts(x: Tensor) -> Tensor:
     """Whether each element differs from the one before it in the last dimension. The first does, and so does NaN."""
@@ -42,14 +39,6 @@ def _keys(rows: Tensor) -> Tensor:
     return columns[0]
 
 
-def _sorted_runs(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """The order that sorts a vector, and where its runs then start."""
-    if keys.dtype is dtypes.int64 and len(keys) > _FEW and -(1 << 31) <= int(keys.amin()) <= int(keys.amax()) < 1 << 31:
-        keys = keys.int()
-    keys, order = sort(keys)
-    return order, run_starts(keys)
-
-
 def _distinct(name: str, input: Tensor, dim: int | None, sorts: bool, with_inverse: bool, with_counts: bool) -> Any:
     require_values(name, input)
     source, axis = (input.flatten(), 0) if dim is None else (input, existing_dim(name, input, dim))
@@ -58,9 +47,11 @@ def _distinct(name: str, input: Tensor, dim: int | None, sorts: bool, with_inver
         raise ShapeError(f"{name}: the slices of shape {input._spec.shape} along dimension {dim} have no elements")
     rows = source.detach().reshape(length, -1 if length else 1)
     if sorts:
-        order, is_start = _sorted_runs(_keys(rows))
+        keys, order = sort(_keys(rows))
+        is_start = run_starts(keys)
+        del keys
     else:
-        is_start = run_starts(rows.T).any(0)
+        is_start = run_starts(rows[:, 0]) if rows.shape[1] == 1 else run_starts(rows.T).any(0)
     (starts,) = coordinates(is_start)
     results = [index_select(source, 0, order[starts] if sorts else starts).movedim(0, axis)]
     if with_inverse:

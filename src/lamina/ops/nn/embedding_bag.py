@@ -2,105 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
-from lamina.autodiff.mutation import is_differentiated
 from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.primitives.indexing import out_of_range
 from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import converted, widened
+from lamina.ops.array.conversion import contiguous, converted
 from lamina.ops.array.ranges import arange
-from lamina.ops.chunking import Cut, as_one_op, block_bytes, in_blocks, spans
-from lamina.ops.nn.embedding import embedding, occurrences, prepare_lookup
+from lamina.ops.array.searching import bisected
+from lamina.ops.chunking import Cut, in_blocks
+from lamina.ops.nn.embedding import occurrences, prepare_lookup
+from lamina.ops.nn.padding import pad
 from lamina.transforms.staging.fused import fused
 
 _NAME = "embedding_bag"
 _BY_ROWS: dict[str, Any] = {"axes": (0,), "at": 0, "wraps": False, "name": _NAME}
 
 
-def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
-    """The bag of each index, and how many bags there are. That count is also the bag of indices which are in none."""
+def _starts(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
+    """Where each bag starts among the indices, and where the last one ends."""
     if input.ndim != (2 if offsets is None else 1) or (offsets is not None and offsets.ndim != 1):
         given = "no offsets" if offsets is None else f"offsets of shape {offsets._spec.shape}"
         raise ValueError(
             f"{_NAME}: expected a matrix, or a vector and a vector of offsets; got {input._spec.shape} and {given}"
         )
     if offsets is None:
-        return arange(len(input), device=input.device)[:, None].expand_as(input).flatten(), len(input)
+        return arange(len(input) + 1, device=input.device) * input.shape[1]
     dtypes.require(f"{_NAME}'s offsets", offsets.dtype, (dtypes.INTEGER,))
-    if (count := len(offsets) - bool(include_last_offset)) < 0:
+    if include_last_offset and not len(offsets):
         raise ShapeError(f"{_NAME}: include_last_offset needs at least one offset")
     starts = converted(offsets, dtypes.int64)
     is_in_order = p.where(arange(len(starts), device=input.device) == 0, starts == 0, starts >= starts.roll(1))
     message = f"{_NAME}: offsets must start at 0 and rise to at most {len(input)}, but one is {{}}"
     starts = p.checked(starts, is_in_order & (starts <= len(input)), message=message)
-    return (occurrences(starts, len(input) + 1).cumsum(0)[:-1] - 1).clamp_min(0), count
+    return starts if include_last_offset else p.concatenate(starts, starts.new_full((1,), len(input)), dim=0)
+
+
+@fused(widen=False)
+def _columns(indices: Tensor, padding: Tensor | int, rows: int) -> Tensor:
+    """The checked indices, with -1 for the padding."""
+    indices = p.checked(indices, (indices >= 0) & (indices < rows), message=out_of_range(_NAME, 0, rows))
+    return p.where(indices == padding, -1, indices)
+
+
+def _sums(table: Tensor, factors: Tensor, columns: Tensor, starts: Tensor) -> Tensor:
+    if not table.dtype.is_complex:
+        return p.sparse_product(table, factors, columns, starts, dim=0, length=None)
+    real, imaginary = (_sums(p.view_as_real(table), part(factors), columns, starts) for part in (p.real, p.imag))
+    return p.view_as_complex(real) + 1j * p.view_as_complex(imaginary)
+
+
+@fused(widen=False)
+def _sums_by_frequency(table: Tensor, factors: Tensor, columns: Tensor, starts: Tensor, counts: Tensor) -> Tensor:
+    """`_sums`, whose derivative by each entry's row is divided by a count."""
+    return _sums(table, factors, columns, starts)
+
+
+@_sums_by_frequency.jvp
+def _(_: Tensor, table: Tensor, factors: Tensor, columns: Tensor, starts: Tensor, counts: Tensor, *dots: Any) -> Tensor:
+    pairs = (dots[0], factors / counts), (table, dots[1])
+    return reduce(p.add, [_sums(x, y, columns, starts) for x, y in pairs if x is not None and y is not None])
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
     return p.take(table, indices, **_BY_ROWS)
-
-
-def _weighted(rows: Tensor, factors: Tensor | None) -> Tensor:
-    return widened(rows) if factors is None else widened(rows) * factors[:, None]
-
-
-def _plain_sums(count: int, by_frequency: bool, table: Tensor, sources: Tensor, targets: Tensor, factors: Any) -> Any:
-    """`count` rows: for each entry, the row of its source, times its factor, is added to that of its target."""
-
-    def sums(columns: Tensor, sources: Tensor, targets: Tensor, factors: Any) -> Tensor:
-        rows = _weighted(embedding(sources, columns, scale_grad_by_freq=by_frequency), factors)
-        return p.put(rows.new_zeros(count, columns.shape[1]), rows, targets, adds=True, **_BY_ROWS)
-
-    cuts = [Cut(1, (1, None, None, None), least=32)]  # narrower rows are slow to copy
-    return (in_blocks(_NAME, sums, (table, sources, targets, factors), cuts, _working_bytes(table, sources)),)
-
-
-def _working_bytes(table: Tensor, indices: Tensor) -> int:
-    return 2 * len(indices) * table.shape[1] * dtypes.widened(table.dtype).itemsize
-
-
-def _rows_in_blocks(table: Tensor, indices: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    for start, length in spans(len(indices), _working_bytes(table, indices), block_bytes(table.device)):
-        yield (block := slice(start, start + length)), _rows(table, indices[block])
-
-
-def _add_rows(totals: Tensor, rows: Tensor, block: slice, targets: Tensor, factors: Tensor | None) -> None:
-    rows = _weighted(rows, None if factors is None else factors[block])
-    p.put(totals, rows, targets[block], adds=True, out=totals, **_BY_ROWS)
-
-
-@fused(widen=False)
-def _dot_products(table: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
-    return (widened(_rows(table, indices)).conj() * rows).sum(1)
-
-
-def _fast_sums(count: int, by_frequency: bool, needs: Sequence[bool], table: Tensor, *entries: Any) -> Any:
-    """`_plain_sums`, a block of entries at a time. In backward the rows go from their targets to their sources."""
-    (sources, targets, factors), spec, saved = entries, table._spec, table if needs[3] else None
-    totals = table.new_zeros(count, spec.shape[1], dtype=dtypes.widened(spec.dtype))
-    for block, rows in _rows_in_blocks(table, sources):
-        _add_rows(totals, rows, block, targets, factors)
-
-    def backward(cotangents: Any, wanted: tuple[bool, ...]) -> list[Tensor | None]:
-        (cotangent,), adjoint = cotangents, None if factors is None else factors.conj()
-        of_table = cotangent.new_zeros(spec.shape) if wanted[0] else None
-        of_factors = factors.new_empty(factors.shape) if wanted[3] else None
-        for block, rows in _rows_in_blocks(cotangent, targets):
-            if of_table is not None:
-                _add_rows(of_table, rows, block, sources, adjoint)
-            if of_factors is not None:
-                of_factors[block] = _dot_products(saved, sources[block], rows)
-        if of_table is not None and by_frequency:
-            of_table /= occurrences(sources, len(of_table))[:, None].clamp_min(1)
-        return [None if of_table is None else converted(of_table, spec.dtype), None, None, of_factors]
-
-    return (totals,), backward
 
 
 @fused(widen=False)
@@ -108,17 +78,20 @@ def _winners(table: Tensor, indices: Tensor, bags: Tensor, sizes: Tensor) -> Ten
     """For each bag and column, the index of the first entry with the largest value, or NaN."""
     rows, shape = _rows(table, indices), (sizes.shape[0], table.shape[1])
     spread = p.expand(bags[:, None], shape=rows._spec.shape)
-    extreme = partial(p.scatter_extreme, dim=0, with_self=False, name=_NAME)
-    largest = extreme(rows.new_zeros(shape), spread, rows, is_max=True)
+    extreme = partial(p.scatter_reduce, dim=0, with_self=False, name=_NAME)
+    largest = extreme(rows.new_zeros(shape), spread, rows, combine="amax")
     entries = p.positions(shape=(indices.shape[0], 1), device=table.device)
     rivals = p.where((rows == _rows(largest, bags)) | (rows != rows), entries, indices.shape[0] - 1)
-    return _rows(indices, extreme(rivals.new_zeros(shape), spread, rivals, is_max=False))
+    return _rows(indices, extreme(rivals.new_zeros(shape), spread, rivals, combine="amin"))
 
 
-def _largest(table: Tensor, indices: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
-    """`sizes` ends with the number of entries that are in no bag."""
-    operands, working_bytes = (table.detach(), indices, bags, sizes), 16 * len(indices) * table.shape[1]
-    rows = in_blocks(_NAME, _winners, operands, [Cut(1, (1, None, None, None))], working_bytes)
+def _largest(table: Tensor, indices: Tensor, columns: Tensor, starts: Tensor) -> Tensor:
+    """Padding, and what follows the last bag, go in one more bag."""
+    count, entries = len(starts) - 1, p.positions(shape=indices._spec.shape, device=table.device)
+    bags = p.where(columns < 0, count, bisected(starts[1:], entries, right=True))
+    sizes = occurrences(bags, count + 1)
+    operands = table.detach(), indices, bags, sizes
+    rows = in_blocks(_NAME, _winners, operands, [Cut(1, (1, None, None, None))], 16 * len(indices) * table.shape[1])
     return p.where(sizes[:-1, None] > 0, table.gather(0, rows[:-1]), 0)
 
 
@@ -161,15 +134,20 @@ def embedding_bag(
         warn(f"{_NAME}: the order (weight, input) is deprecated; pass the indices first")
         input, weight = weight, input
     _check_options(input, weight, mode, scale_grad_by_freq, per_sample_weights)
-    (bags, count), indices = _bags(input, offsets, include_last_offset), input.flatten()
+    starts, indices = _starts(input, offsets, include_last_offset), input.flatten()
     indices = converted(indices, dtypes.int64) if indices.dtype.category == dtypes.INTEGER else indices
-    if (padding := prepare_lookup(_NAME, indices, weight, padding_idx, max_norm, norm_type)) is not None:
-        bags = p.where(indices == padding, count, bags)
+    padding = prepare_lookup(_NAME, indices, weight, padding_idx, max_norm, norm_type)
+    columns = _columns(indices, -1 if padding is None else padding, len(weight))
     if mode == "max" and len(indices):
-        return converted(_largest(weight, indices, bags, occurrences(bags, count + 1)), weight.dtype)
-    factors = None if per_sample_weights is None else per_sample_weights.flatten()
-    plain, fast = (partial(each, count + 1, scale_grad_by_freq) for each in (_plain_sums, _fast_sums))
-    totals = as_one_op(_NAME, plain, fast, (weight, indices, bags, factors), not is_differentiated(factors))[:count]
+        return converted(_largest(weight, indices, columns, starts), weight.dtype)
+    dtype = dtypes.widened(weight.dtype) if weight.dtype.is_differentiable else dtypes.int64
+    ones = columns.new_ones((), dtype=dtype).expand_as(columns)
+    factors = ones if per_sample_weights is None else converted(per_sample_weights.flatten(), dtype)
+    if scale_grad_by_freq:
+        totals = _sums_by_frequency(weight, factors, columns, starts, _rows(occurrences(indices, len(weight)), indices))
+    else:
+        totals = _sums(weight, factors, columns, starts)
     if mode == "mean":
-        totals = totals / occurrences(bags, count + 1)[:count, None].clamp_min(1)
-    return converted(totals, weight.dtype)
+        ends = starts if padding is None else _rows(pad((columns >= 0).cumsum(0), (1, 0)), starts)
+        totals = totals / ends.diff()[:, None].clamp_min(1)
+    return contiguous(converted(totals, weight.dtype))

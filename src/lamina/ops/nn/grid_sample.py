@@ -14,7 +14,7 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
-from lamina.ops.array.gathering import take_along
+from lamina.ops.array.creation import shaped
 from lamina.ops.array.ranges import arange
 from lamina.ops.checks import require_floats
 from lamina.ops.chunking import Cut, in_blocks
@@ -24,8 +24,8 @@ from lamina.transforms.staging.fused import fused
 # How many samples each mode reads along one dimension.
 _TAPS = {"bilinear": 2, "nearest": 1, "bicubic": 4}
 MODES, PADDING_MODES = tuple(_TAPS), ("zeros", "border", "reflection")
-# Images, channels, and the dimensions of the grid. Each block of channels works the taps out again.
-_CUTS = Cut(0, (0, 0)), Cut(1, (1, None), least=16), *[Cut(2 + dim, (None, 1 + dim)) for dim in range(3)]
+# Images, and the dimensions of the grid.
+_CUTS = Cut(0, (0, 0)), *[Cut(2 + dim, (None, 1 + dim)) for dim in range(3)]
 
 
 def _aligns(name: str, align_corners: bool | None) -> bool:
@@ -64,25 +64,32 @@ def _taps(
     return _brought_inside(below + (taps - 1), size, padding_mode, align_corners), cubic(distance)
 
 
-@fused
-def _grid_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
-    """The taps of all dimensions broadcast against each other, so one gather reads every corner."""
-    (batch, channels, *sizes), rank, points = input._spec.shape, input.ndim - 2, math.prod(grid._spec.shape[1:-1])
-    coordinates = p.reshape(grid, shape=(batch, 1, points, rank))
-    indices, are_inside, weights = [], [], []
+@fused(widen=False)
+def _matrix(grid: Tensor, like: Tensor, mode: str, padding_mode: str, align_corners: bool) -> tuple[Tensor, Tensor]:
+    """The pixels that each point reads in an image of the shape of `like`, and their weights: (N, taps, points).
+
+    The taps of all dimensions broadcast against each other.
+    """
+    sizes, batch, points = like._spec.shape, grid.shape[0], math.prod(grid._spec.shape[1:-1])
+    rank, indices, are_inside, weights = len(sizes), [], [], []
+    coordinates = p.reshape(widened(grid), shape=(batch, 1, points, rank))
+    dtype = dtypes.int32 if like.numel() < 1 << 31 else dtypes.int64
     for dim, size in enumerate(sizes):
         sources, weight = _taps(coordinates[..., rank - 1 - dim], size, mode, padding_mode, align_corners)
         lined_up = (batch, 1, *[sources.shape[1] if axis == dim else 1 for axis in range(rank)], points)
         sources = p.reshape(sources, shape=lined_up)
         are_inside.append(is_inside := (sources >= 0) & (sources < size))
-        indices.append(converted(p.where(is_inside, sources, 0), dtypes.int64) * math.prod(sizes[dim + 1 :]))
-        weights += [] if weight is None else [p.reshape(weight, shape=lined_up)]
-    index = reduce(p.add, indices)
-    shape = (batch, channels, *index._spec.shape[2:])
-    every_channel = p.expand(index.flatten(2), shape=(batch, channels, math.prod(shape[2:])))
-    samples = p.reshape(take_along("grid_sample", input.flatten(2), 2, every_channel), shape=shape)
-    terms = reduce(p.mul, weights, p.where(reduce(p.bitwise_and, are_inside), samples, 0))
-    return p.reshape(p.sum(terms, axes=tuple(range(2, 2 + rank))), shape=(batch, channels, *grid._spec.shape[1:-1]))
+        indices.append(converted(p.where(is_inside, sources, 0), dtype) * math.prod(sizes[dim + 1 :]))
+        weights.append(sources.new_ones(()) if weight is None else p.reshape(weight, shape=lined_up))
+    index = p.where(reduce(p.bitwise_and, are_inside), reduce(p.add, indices), -1)
+    return index.flatten(1, -2), reduce(p.mul, weights).expand_as(index).flatten(1, -2)
+
+
+def _grid_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    like = shaped(input._spec.shape[2:], dtypes.bool, input.device)
+    index, weights = _matrix(grid, like, mode, padding_mode, align_corners)
+    samples = p.sparse_product(input.flatten(2), weights.mT, index.mT, dim=2, length=None)
+    return converted(samples, input.dtype).unflatten(2, grid._spec.shape[1:-1])
 
 
 @shortcut
@@ -113,10 +120,9 @@ def grid_sample(
     def sample(images: Tensor, places: Tensor) -> Tensor:
         return _grid_sample(images, places, mode, padding_mode, aligns)
 
-    # Each tap of each point has an index, a weight, and a sample of every channel.
-    taps = _TAPS[mode] ** rank * math.prod(points[:-1])
-    working_bytes = taps * (24 + shape[1] * dtypes.widened(input.dtype).itemsize)
-    return in_blocks("grid_sample", sample, (input, grid), _CUTS[: 2 + rank], working_bytes).contiguous()
+    # Each tap of each point has an index and a weight.
+    working_bytes = _TAPS[mode] ** rank * math.prod(points[:-1]) * (4 + dtypes.widened(input.dtype).itemsize)
+    return in_blocks("grid_sample", sample, (input, grid), _CUTS[: 1 + rank], working_bytes).contiguous()
 
 
 @shortcut

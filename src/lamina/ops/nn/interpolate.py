@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 from lamina.autodiff.shortcuts import shortcut
@@ -13,7 +14,7 @@ from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.recording.learning import warn
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import converted, widened
+from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import positions_in, shaped
 from lamina.ops.checks import require_floats
 from lamina.ops.chunking import cuts_along, in_blocks
@@ -44,15 +45,6 @@ def _nearest(input: Tensor, like: Tensor, step: float, dim: int, is_centered: bo
     return _at(input, dim, (places + 0.5 if is_centered else places) * step)
 
 
-@fused(widen=False)
-def _linear_along(input: Tensor, like: Tensor, step: float, dim: int, align_corners: bool) -> Tensor:
-    places = converted(positions_in(like), input.dtype)
-    places = places * step if align_corners else p.maximum((places + 0.5) * step - 0.5, 0)
-    below = p.floor(places)
-    share = p.reshape(places - below, shape=(*like._spec.shape, *[1] * (input.ndim - dim - 1)))
-    return _at(input, dim, below) * (1 - share) + _at(input, dim, below + 1) * share
-
-
 def _filter(
     input: Tensor, dim: int, length: int, step: float, mode: str, aligns: bool, antialias: bool
 ) -> Filter | None:
@@ -63,29 +55,21 @@ def _filter(
         step = (size - 1) / (length - 1) if length > 1 else 0.0
     elif mode == "nearest" and input.ndim > 3 and length in (size, 2 * size):
         step = size / length  # PyTorch keeps or doubles each pixel then, whatever the factor was
-    if mode not in _NEAREST and not is_linear:
-        return filter_for(input, dim, length, step, mode, aligns, antialias) if is_plain or length != size else None
-    like = shaped((length,), dtypes.bool, input.device)
-    if is_linear:
-        return Filter(dim, length, 3, lambda x: _linear_along(widened(x), like, step, dim, aligns))
-    return Filter(dim, length, 0, lambda x: _nearest(x, like, step, dim, mode == "nearest-exact"))
+    if mode in _NEAREST:
+        like = shaped((length,), dtypes.bool, input.device)
+        return Filter(dim, length, lambda x: _nearest(x, like, step, dim, mode == "nearest-exact"))
+    kind = "bilinear" if mode in _LINEAR else mode
+    return filter_for(input, dim, length, step, kind, aligns, antialias) if is_plain or length != size else None
 
 
 def _working_bytes(input: Tensor, filters: Sequence[Filter]) -> int:
-    shape, count, total = input._spec.shape, input.numel(), 0
-    for dim, length, copies, _ in filters:
-        count = count // shape[dim] * length
-        total += count * copies
-    return total * dtypes.widened(input.dtype).itemsize
+    """What the filters before the last give; and that too, if it has yet to be rounded to the input's dtype."""
+    counts = accumulate(filters, lambda count, x: count // input.shape[x.dim] * x.length, initial=input.numel())
+    return 4 * sum(list(counts)[1 : -1 if input.dtype.itemsize >= 4 else None])
 
 
 def _filtered(filters: Sequence[Filter], input: Tensor) -> Tensor:
-    """An image too large for one block is cut anew for each filter, along the dimensions that this leaves alone."""
-    result = input
-    for each in filters:
-        cuts, working_bytes = cuts_along(range(input.ndim), each.dim), _working_bytes(result, [each])
-        result = in_blocks("interpolate", each.apply, [result], cuts, working_bytes, is_linear=True)
-    return converted(result, input.dtype) if filters else input.clone()
+    return converted(reduce(lambda x, each: each.apply(x), filters, input), input.dtype) if filters else input.clone()
 
 
 def _for_each_dim(input: Tensor, role: str, given: Any) -> list[Any]:
@@ -149,7 +133,7 @@ def interpolate(
     if mode == "area":
         pool = (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[input.ndim - 3]
         return pool(input, [length for length, _ in targets])
-    # The filters make row-major results, so channels that lie last go last in the shape too, if they are many.
+    # Nearest neighbours make row-major results, so channels that lie last go last in the shape too, if they are many.
     shape, strides = input._spec.shape, input._spec.strides
     moves_channels = (
         shape[1] >= _MANY_CHANNELS and memory_formats.suggested(shape, strides) is not memory_formats.contiguous_format

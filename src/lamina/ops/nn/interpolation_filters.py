@@ -1,4 +1,4 @@
-"""Bicubic and antialiased resizing of one dimension, and its fixed-point form for bytes."""
+"""Linear, bicubic and antialiased resizing of one dimension, and its fixed-point form for bytes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import converted, widened
+from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import shaped
 from lamina.ops.special.bessel import sinc
 from lamina.transforms.staging.fused import fused
@@ -62,10 +62,18 @@ def _smoothing(like: Tensor, size: Tensor | int, step: float, stretch: float, mo
 
 
 @fused(widen=False)
-def _weighted_sum(input: Tensor, index: Tensor, weights: Tensor, dim: int) -> Tensor:
-    samples = converted(p.take(input, index, axes=(dim,), at=dim, wraps=False, name="interpolate"), weights.dtype)
-    lined_up = p.reshape(weights, shape=(*weights._spec.shape, *[1] * (input.ndim - dim - 1)))
-    return (samples * lined_up).sum(dim, dtype=weights.dtype)
+def _linear(like: Tensor, size: Tensor | int, step: float, align_corners: bool) -> tuple[Tensor, Tensor]:
+    """The same for linear interpolation, which places its samples as PyTorch rounds them."""
+    taps, places = _numbers(like)
+    places = places * step if align_corners else p.maximum((places + 0.5) * step - 0.5, 0)
+    share = places - p.floor(places)
+    sources = p.minimum(converted(p.floor(places) + taps, dtypes.int64), size - 1)
+    return sources, p.where(taps == 0, 1 - share, share)
+
+
+def weighted_sum(input: Tensor, index: Tensor, weights: Tensor, dim: int) -> Tensor:
+    """Along `dim`, with indices and weights of shape (taps, results). An index of -1 is passed over."""
+    return p.sparse_product(input, weights.T, index.T, dim=dim, length=None)
 
 
 @fused(widen=False)
@@ -82,16 +90,15 @@ def _in_fixed_point(input: Tensor, index: Tensor, weights: Tensor, dim: int) -> 
     places = p.minimum(p.ceil(p.log2(32767.5 / weights.amax())) - 1, 22)
     whole = converted(p.trunc(weights * p.exp2(places) + p.copysign(0.5, weights)), dtypes.int32)
     shift = converted(places, dtypes.int32)
-    total = _weighted_sum(input, index, whole, dim) + (1 << shift - 1)
+    total = weighted_sum(input, index, whole, dim) + (1 << shift - 1)
     return converted((total >> shift).clamp(0, 255), dtypes.uint8)
 
 
 class Filter(NamedTuple):
-    """Resizes one dimension to `length`. While it works, it holds `copies` of its result."""
+    """Resizes one dimension to `length`."""
 
     dim: int
     length: int
-    copies: int
     apply: Callable[[Tensor], Tensor]
 
 
@@ -104,8 +111,10 @@ def filter_for(
     like = shaped((taps, length), dtypes.float64 if is_bytes else dtypes.widened(input.dtype), input.device)
     if antialias:
         index, weights = _smoothing(like, size, step, stretch, mode)
+    elif mode == "bilinear" and not is_bytes:
+        index, weights = _linear(like, size, step, align_corners)
     else:
         index, weights = _interpolating(like, size, step, mode, align_corners)
     weights = _merged(index, weights) if is_bytes and not antialias else weights
-    weigh = _in_fixed_point if is_bytes else _weighted_sum
-    return Filter(dim, length, taps + 1, lambda x: weigh(widened(x), index, weights, dim))
+    weigh = _in_fixed_point if is_bytes else weighted_sum
+    return Filter(dim, length, lambda x: weigh(x, index, weights, dim))

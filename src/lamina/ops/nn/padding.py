@@ -10,9 +10,7 @@ from lamina.core import autocast, dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
-from lamina.ops.array.creation import positions_in, shaped
 from lamina.ops.nn.spatial import laid_out, laid_out_by_rank, with_gradient_laid_out
-from lamina.transforms.staging.fused import fused
 
 # For each dimension that changes, how much it grows before and after.
 Margins: TypeAlias = dict[int, tuple[int, int]]
@@ -45,15 +43,6 @@ def _pad_constant(input: Tensor, margins: Margins, value: float | None) -> Tenso
     return p.where(is_inside, _surrounded(input, margins), filler)
 
 
-@fused(widen=False)
-def _sources(like: Tensor, before: Tensor | int, size: Tensor | int, mode: str) -> Tensor:
-    """Where each position along a padded dimension is copied from."""
-    index, last = positions_in(like) - before, size - 1
-    if mode == "reflect":
-        return last - p.abs(last - p.abs(index))
-    return index.clamp(0, last) if mode == "replicate" else index % size
-
-
 def _pad_from_inside(input: Tensor, margins: Margins, mode: str) -> Tensor:
     if not 1 <= len(margins) <= 3 or input.ndim - len(margins) not in (1, 2):
         raise NotImplementedError(
@@ -67,9 +56,9 @@ def _pad_from_inside(input: Tensor, margins: Margins, mode: str) -> Tensor:
         widest = {"reflect": size - 1, "circular": size}.get(mode, max(before, after))
         if max(before, after) > widest or min(size, before + size + after) < 1:
             raise ShapeError(f"pad: dimension {dim} with size {size} is too small for {(before, after)} by {mode!r}")
-        index = _sources(shaped((before + size + after,), dtypes.bool, input.device), before, size, mode)
-        input = p.take(input, index, axes=(dim,), at=dim, wraps=False, name="pad")
-    return input
+    grown = tuple([tuple([max(n, 0) for n in margins.get(dim, (0, 0))]) for dim in range(input.ndim)])
+    padded = p.pad_from_inside(input, margins=grown, mode=mode)
+    return _cropped(padded, {dim: (min(before, 0), min(after, 0)) for dim, (before, after) in margins.items()})[0]
 
 
 @shortcut
@@ -93,6 +82,6 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if mode == "replicate" or (mode == "reflect" and len(margins) < 3):  # those that autocast's list has
         input = autocast.converted(input, autocast.casting.precisions, dtypes.float32)
     if mode == "circular":
-        return _pad_from_inside(input, margins, mode)
+        return _pad_from_inside(input, margins, mode).contiguous()
     padded = _pad_from_inside(with_gradient_laid_out(input, len(margins)), margins, mode)
     return laid_out_by_rank(padded, input, len(margins))

@@ -12,7 +12,6 @@ from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.autocast import is_under_transform
-from lamina.core.dispatch import state
 from lamina.core.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError
@@ -23,7 +22,6 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import DeviceLike, Sizes, dtype_or, factory, positions_in, shaped, tracked
 from lamina.ops.checks import holds
-from lamina.ops.chunking import block_bytes
 from lamina.ops.placement import placed
 from lamina.ops.random.generators import Generator, reserve
 from lamina.ops.registry import method, op
@@ -283,16 +281,4 @@ def randperm(
     """The integers from 0 to `n - 1` in random order."""
     dtypes.require_holds("randperm", dtype_or("randperm", dtype, dtypes.int64), n - 1)
     keys = randint((1 << 63) - 1, (n,), generator=generator, device=device)
-    return tracked(converted(_order_of(keys), dtype), requires_grad)
-
-
-def _order_of(keys: Tensor) -> Tensor:
-    """The `argsort` of even draws of 63 bits. Sorting takes five times their memory, so many are sorted in eighths."""
-    if 5 * keys.nbytes <= block_bytes(keys.device) or state.executor is not None or is_under_transform():
-        return p.argsort(keys, dim=0, descending=False)
-    eighths, order, start = converted(keys >> 60, dtypes.uint8), keys.new_empty(keys.shape), 0
-    for eighth in range(8):
-        members = (eighths == eighth).nonzero()[:, 0]
-        order[start : start + len(members)] = members[p.argsort(keys[members], dim=0, descending=False)]
-        start += len(members)
-    return order
+    return tracked(converted(p.argsort(keys, dim=0, descending=False), dtype), requires_grad)

@@ -15,64 +15,65 @@ from lamina.core.primitives.reductions import EmptyReduction
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
 from lamina.ops.array.gathering import gather, with_a_dim
+from lamina.ops.array.joining import cat
 from lamina.ops.array.sorting import argsort, sort
 from lamina.ops.array.unique import run_starts
 from lamina.ops.chunking import by_rows
 from lamina.ops.reductions.basic import ValuesAndIndices, axes_of
-from lamina.ops.reductions.cumulative import last_marked, places_along
 from lamina.ops.registry import op
+from lamina.transforms.staging.fused import fused
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
+# Selecting this many elements takes as long as sorting them all.
+_FEW_RANKS = 4
 
 
-def _ranked(
-    name: str, input: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor, Tensor], Tensor | int]
-) -> ValuesAndIndices:
-    """One element of each row along `dim`. `rank(rows, order)` says how many of the row come before it in order."""
+def _ranked(name: str, input: Tensor, dim: int, keepdim: bool, choose: Callable[[Tensor], Tensor]) -> ValuesAndIndices:
+    """One element of each row along `dim`. `choose(rows)` gives its index, along the last dimension."""
     dim = layout.wrap_dim(name, dim, input.ndim)
     rows = with_a_dim(input.detach()).movedim(dim, -1)
     if not rows.shape[-1]:
         raise EmptyReduction(f"{name}: cannot choose among no elements, in shape {input._spec.shape} along {dim}")
 
-    def chosen_in(rows: Tensor) -> Tensor:
-        chosen = rank(rows, order := argsort(rows))
-        return gather(order, -1, chosen) if isinstance(chosen, Tensor) else order.narrow(-1, chosen, 1).clone()
-
-    indices = by_rows(name, chosen_in, rows, 40)
-    indices = contiguous(indices.movedim(-1, dim))
+    indices = contiguous(choose(rows).movedim(-1, dim))
     results = gather(input, dim, indices), indices
     return ValuesAndIndices(*[x if keepdim and input.ndim else x.squeeze(dim) for x in results])
+
+
+def _of_rank(rows: Tensor, rank: Tensor | int) -> Tensor:
+    """The index of the element that so many of its row come before."""
+    shape = (*rows._spec.shape[:-1], 1)
+    return p.select(rows, p.fill(rank, dtype=dtypes.int64, shape=shape, device=rows.device), dim=rows.ndim - 1)
 
 
 @op
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`-th smallest element along `dim`, counting from one, and its index."""
 
-    def rank(rows: Tensor, order: Tensor) -> int:
+    def choose(rows: Tensor) -> Tensor:
         if not 1 <= k <= rows.shape[-1]:
             raise ShapeError(f"kthvalue: k={k} is out of range for dimension {dim} of shape {input._spec.shape}")
-        return layout.as_size(k) - 1
+        return _of_rank(rows, layout.as_size(k) - 1)
 
-    return _ranked("kthvalue", input, dim, keepdim, rank)
+    return _ranked("kthvalue", input, dim, keepdim, choose)
 
 
+@fused(widen=False)
 def _numbers_in(rows: Tensor) -> Tensor:
     """How many elements of each row are not NaN."""
     return (rows == rows).sum(-1, keepdim=True)
 
 
 def _median(name: str, input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
-    def rank(rows: Tensor, order: Tensor) -> Tensor:
+    def choose(rows: Tensor) -> Tensor:
         count, length = _numbers_in(rows), rows.shape[-1]
-        if skips_nan:
-            return p.maximum(count - 1, 0) >> 1
-        return p.where(count < length, count, (length - 1) // 2)
+        return _of_rank(rows, (count - 1) >> 1 if skips_nan else p.where(count < length, count, (length - 1) // 2))
 
     if dim is not None:
-        return _ranked(name, input, dim, keepdim, rank)
+        return _ranked(name, input, dim, keepdim, choose)
     if not input.numel():
         return (input.sum() * math.nan).to(input.dtype)
-    middle = _ranked(name, input.flatten(), 0, False, rank).values
+    middle = _ranked(name, input.flatten(), 0, False, choose).values
     if not is_differentiated(input):
         return middle
     # Equal elements share the gradient, as they do that of `amax`.
@@ -95,10 +96,19 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The commonest element along `dim`, the smallest if there are several, and the last index that holds it."""
 
-    def rank(rows: Tensor, order: Tensor) -> Tensor:
-        return (places_along(rows) - last_marked(run_starts(gather(rows, -1, order)))).argmax(-1, keepdim=True)
+    return _ranked("mode", input, dim, keepdim, lambda rows: by_rows("mode", _commonest, rows, 160))
 
-    return _ranked("mode", input, dim, keepdim, rank)
+
+def _commonest(rows: Tensor) -> Tensor:
+    values, order = sort(rows)
+    starts = p.scan(run_starts(values), dim=rows.ndim - 1, combine="argmax")
+    return gather(order, -1, _longest_run(starts))
+
+
+@fused(widen=False)
+def _longest_run(starts: Tensor) -> Tensor:
+    """Where it ends, given where each element's run starts."""
+    return (p.positions(shape=starts._spec.shape[-1:], device=starts.device) - starts).argmax(-1, keepdim=True)
 
 
 def _fractions(name: str, q: Tensor | float, input: Tensor) -> Tensor:
@@ -122,20 +132,24 @@ def _quantile(
     if not input.numel():
         raise EmptyReduction(f"{name}: cannot choose among no elements, in shape {input._spec.shape}")
     q, axes = _fractions(name, q, input), axes_of(name, input, dim)
-    rows = sort(input.flatten() if dim is None else with_a_dim(input).movedim(dim, -1)).values
-    count, last = _numbers_in(rows), rows.shape[-1] - 1
+    rows = input.flatten() if dim is None else with_a_dim(input).movedim(dim, -1)
+    count, last = _numbers_in(rows.detach()), rows.shape[-1] - 1
     fractions = with_a_dim(q).double() if last >> 24 else with_a_dim(q)  # float32 counts no further
     ranks = fractions * p.maximum(count - 1, 0) if skips_nan else p.where(count <= last, last, fractions * last)
 
-    def at(whole: Tensor) -> Tensor:
+    def at(*wholes: Tensor) -> tuple[Tensor, ...]:
         message = f"{name}: q must lie between 0 and 1"
-        return gather(rows, -1, p.checked(whole.long(), (q >= 0) & (q <= 1), message=message))
+        places = cat([p.checked(whole.long(), (q >= 0) & (q <= 1), message=message) for whole in wholes], -1)
+        if places.shape[-1] <= _FEW_RANKS:
+            return gather(rows, -1, p.select(rows.detach(), places, dim=rows.ndim - 1)).tensor_split(len(wholes), -1)
+        return gather(rows, -1, gather(argsort(rows), -1, places)).tensor_split(len(wholes), -1)
 
     if interpolation in ("linear", "midpoint"):
         weight = (ranks - ranks.detach().floor()).to(input.dtype) if interpolation == "linear" else 0.5
-        result = at(ranks.floor()).lerp(at(ranks.ceil()), weight)
+        below, above = at(ranks.floor(), ranks.ceil())
+        result = below.lerp(above, weight)
     else:
-        result = at({"lower": p.floor, "higher": p.ceil, "nearest": p.round}[interpolation](ranks))
+        (result,) = at({"lower": p.floor, "higher": p.ceil, "nearest": p.round}[interpolation](ranks))
     kept = [1 if axis in axes else size for axis, size in enumerate(input.shape) if keepdim or axis not in axes]
     return contiguous(result).movedim(-1, 0).reshape(*q.shape, *kept)
 

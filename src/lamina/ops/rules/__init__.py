@@ -14,6 +14,7 @@ from lamina.ops.rules import (
     quantized,
     reductions,
     region,
+    sparse,
     special,
     views,
 )

@@ -43,9 +43,40 @@ linear(p.take, _untake)
 linear(p.put, _unput_base, lambda ct, base, values, *indices, adds, **params: p.take(ct, *indices, **params))
 
 
-@jvp_rule(p.scatter_extreme)
+def _products_jvp(input: Tensor, index: Tensor, src: Tensor, dots: Any, dim: int, with_self: bool, name: str) -> Tensor:
+    """As for `prod`: each factor's slope is the product of the others, and zeros are left out of the division."""
+    input_dot, _, src_dot = dots
+    is_kept = index_counts(name, input, dim, index) == 0
+    own = input if with_self else p.where(is_kept, input, 1)
+    nonzero, zero, count = zip(
+        *[(p.where(x == 0, 1, x), p.where(x == 0, x, 0), p.where(x == 0, 1, 0)) for x in (own, src)]
+    )
+    product = p.scatter_reduce(nonzero[0], index, nonzero[1], dim=dim, combine="prod", with_self=True, name=name)
+    totals = [product, *[put_along(name, pair[0], dim, index, pair[1], True) for pair in (zero, count)]]
+
+    def slope(which: int, product: Tensor, all_zeros: Tensor, zeros_count: Tensor) -> Tensor:
+        others = zeros_count - count[which]
+        return product / nonzero[which] * p.where(others == 0, 1, p.where(others == 1, all_zeros - zero[which], 0))
+
+    total = zeros(input._spec)
+    if input_dot is not None:
+        total = (input_dot if with_self else p.where(is_kept, input_dot, 0)) * slope(0, *totals)
+    if src_dot is None:
+        return total
+    return put_along(
+        name, total, dim, index, src_dot * slope(1, *[take_along(name, x, dim, index) for x in totals]), True
+    )
+
+
+@jvp_rule(p.scatter_reduce)
+def _(y: Tensor, input: Tensor, index: Tensor, src: Tensor, *dots: Any, combine: str, **params: Any) -> Tensor:
+    if combine == "prod":
+        return _products_jvp(input, index, src, dots, **params)
+    return _extremes_jvp(y, input, index, src, dots, **params)
+
+
 def _extremes_jvp(
-    y: Tensor, input: Tensor, index: Tensor, src: Tensor, *dots: Any, dim: int, is_max: bool, with_self: bool, name: str
+    y: Tensor, input: Tensor, index: Tensor, src: Tensor, dots: Any, dim: int, with_self: bool, name: str
 ) -> Tensor:
     """Ties share equally. As in PyTorch, an equal element of `input` takes a share even if it was left out."""
     input_dot, _, src_dot = dots
@@ -94,7 +125,12 @@ def _batch_put(
     return p.put(base, moved(values, 0, at), *indices, axes=(0, *shifted(axes)), at=at, **params)
 
 
+def _batch_search(_: Primitive, operands: list[Tensor], is_batched: Marks, is_right: bool) -> Tensor:
+    return p.search(*all_batched(operands, is_batched), is_right=is_right)
+
+
 batching(_batch_take, p.take)
 batching(_batch_put, p.put)
-batching(along_dim, p.argsort, p.scatter_extreme)
+batching(along_dim, p.argsort, p.select, p.scatter_reduce)
+batching(_batch_search, p.search)
 batching(one_by_one, p.nonzero)

@@ -1,31 +1,65 @@
-"""The rules of sums, products and extremes, and of `scan`, which is `cumsum` and `cumprod`."""
+"""The rules of sums, products and extremes, and of their running forms."""
 
 from __future__ import annotations
 
+import math
+from functools import partial, reduce
+from typing import Any
+
+from lamina.core import layout
 from lamina.core import primitives as p
 from lamina.core.tensor import Tensor
-from lamina.ops.array.arranging import flip
-from lamina.ops.reductions.cumulative import cumprod, cumsum
+from lamina.ops.array.views import along
+from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.rules.batching import (
     along_dim,
     batching,
     shifted,
 )
-from lamina.ops.rules.define import linear, partials, transposes
+from lamina.ops.rules.define import jvp_rule, linear, partials
 
 
-def _scan_jvp(y: Tensor, x: Tensor, dot: Tensor, dim: int, combine: str) -> Tensor:
+def _delayed(x: Tensor, dim: int, is_reversed: bool, first: float) -> Tensor:
+    """Each element's predecessor in a scan, with a number before the first."""
+    length, spec = x._spec.shape[dim], x._spec
+    if not length:
+        return x
+    start = p.fill(first, dtype=spec.dtype, shape=layout.replace_at(spec.shape, dim, 1), device=spec.device)
+    others = p.slice(x, index=along(x, dim, (int(is_reversed), length - 1, 1)))
+    return p.concatenate(*((others, start) if is_reversed else (start, others)), dim=dim)
+
+
+def _share(term: Tensor, total: Tensor) -> Tensor:
+    """`exp(term - total)`, for logarithms that may be infinite."""
+    return p.exp(p.where((term == total) & (p.abs(total) == math.inf), 0, term - total))
+
+
+@jvp_rule(p.scan)
+def _(y: Tensor, x: Tensor, *others: Any, dim: int, combine: str, is_reversed: bool = False) -> Tensor:
+    """Each kind's derivative is a linear recurrence."""
     if combine == "sum":
-        return cumsum(dot, dim)
-    # Up to the first zero, each factor can be divided out; from there on, only that zero's own tangent counts.
-    zeros_so_far = cumsum(x == 0, dim)
-    is_first_zero = (x == 0) & (zeros_so_far == 1)
-    before = y * cumsum(p.where(zeros_so_far == 0, dot, 0) / p.where(x == 0, 1, x), dim)
-    return before + cumprod(p.where(is_first_zero, 1, x), dim) * cumsum(p.where(is_first_zero, dot, 0), dim)
+        direction: dict[str, Any] = {"is_reversed": True} if is_reversed else {}
+        return p.scan(*others, dim=dim, combine=combine, **direction)
+    linear_scan = partial(p.scan, dim=dim, combine="linear", is_reversed=is_reversed)
+    if combine == "prod":
+        return linear_scan(x, others[0] * _delayed(y, dim, is_reversed, 1))
+    if combine == "logsumexp":
+        return linear_scan(_share(_delayed(y, dim, is_reversed, -math.inf), y), others[0] * _share(x, y))
+    _, of_factors, of_terms = others
+    terms = [] if of_factors is None else [of_factors * _delayed(y, dim, is_reversed, 0)]
+    return linear_scan(x, reduce(p.add, terms if of_terms is None else [*terms, of_terms]))
 
 
-partials(p.scan, _scan_jvp)
-transposes(p.scan, lambda ct, x, dim, combine: flip(cumsum(flip(ct, dim), dim), dim))
+def _unscan(ct: Tensor, x: Tensor, *terms: Tensor, dim: int, combine: str, is_reversed: bool = False) -> Tensor:
+    factors = [_delayed(conjugate(x), dim, not is_reversed, 0)] if terms else []
+    return p.scan(*factors, ct, dim=dim, combine=combine, is_reversed=not is_reversed)
+
+
+p.scan.transpose_rule = lambda index, ct, *operands, combine, **params: (
+    _unscan(ct, *operands, combine=combine, **params)
+    if (combine, index) in (("sum", 0), ("linear", 1))
+    else NotImplemented
+)
 
 
 def _extreme(y: Tensor, x: Tensor, dot: Tensor, axes: tuple[int, ...]) -> Tensor:

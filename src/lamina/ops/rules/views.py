@@ -31,6 +31,8 @@ linear(p.slice, lambda ct, x, index: p.pad(ct, shape=x._spec.shape, index=index)
 linear(p.pad, lambda ct, x, shape, index: p.slice(ct, index=index))
 linear(p.windows, lambda ct, x, dim, size, step: p.overlap_add(ct, dim=dim, length=x._spec.shape[dim], step=step))
 linear(p.overlap_add, lambda ct, x, dim, length, step: p.windows(ct, dim=dim, size=x._spec.shape[-1], step=step))
+linear(p.pad_from_inside, lambda ct, x, **params: p.fold_margins(ct, **params))
+linear(p.fold_margins, lambda ct, x, **params: p.pad_from_inside(ct, **params))
 partials(p.pad_with_lowest, lambda y, x, dot, **params: p.pad(dot, **params))
 
 
@@ -86,3 +88,6 @@ batching(unchanged, p.detach, p.bitcast, p.diagonal, p.view_as_real, p.view_as_c
 batching(lambda op, xs, _, shape: op(*xs, shape=(xs[0].shape[0], *shape)), p.reshape)
 batching(lambda op, xs, _, order: op(*xs, order=(0, *shifted(order))), p.permute)
 batching(lambda op, xs, _, index: op(*xs, index=((0, xs[0].shape[0], 1), *index)), p.slice)
+batching(
+    lambda op, xs, _, margins, mode: op(*xs, margins=((0, 0), *margins), mode=mode), p.pad_from_inside, p.fold_margins
+)

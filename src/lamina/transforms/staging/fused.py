@@ -92,7 +92,7 @@ class Fused(Watched):
         if any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) or x.name == "out" for x in parameters):
             raise TypeError(f"{self.name}: a fused function cannot take *args, **kwargs or a parameter named out")
         self._count, self._sorter = len(parameters), lru_cache(256)(partial(_sorter, self))
-        optional = takewhile(lambda x: x.default is not x.empty, reversed(parameters))
+        optional = takewhile(lambda x: x.default is not x.empty, [*parameters][::-1])
         self._defaults = tuple([x.default for x in optional])[::-1]
         self.op = _Bound(self)
         # For a built-in function's `shortcut`.

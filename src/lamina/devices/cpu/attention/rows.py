@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lamina.core import dtypes
 from lamina.core.block_formats import PANEL
@@ -36,7 +36,7 @@ _TILES = 8
 _ENOUGH_CHUNKS = 12
 
 
-def _record_size(depth: Value | int) -> Value | int:
+def _record_size(depth: Any) -> Any:
     return PANEL + (depth + PANEL - 1) // PANEL * PANEL
 
 
@@ -270,7 +270,6 @@ def launch(program: CpuProgram, it: Operands, is_causal: bool, results: Sequence
     """The last dimension of the query, the key, the value and the result must have a stride of 1."""
     batch, (heads, group, queries, keys, depth, value_depth) = it.query.spec.shape[0], sizes_of(it)
     variant, rows, size = variant_of(it, is_causal), queries * group, _record_size(value_depth)
-    assert isinstance(size, int)
     # Each height is another kernel, which is not worth compiling for the last piece of a prompt.
     height = ceil_div(rows, ceil_div(rows, tiles.TILE_ROWS)) if queries == 1 else tiles.TILE_ROWS
     blocks, parts = ceil_div(rows, _TILES * height), ceil_div(keys, _PART)

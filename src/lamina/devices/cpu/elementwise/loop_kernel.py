@@ -58,7 +58,14 @@ def _lanes(region: Region, accesses: tuple[Access, ...], rows: bool, vector_bits
     Gathers wait on nothing, and each of their lanes is more code to compile.
     """
     gathers = not rows and any(x.source == "memory" and x.step is None for x in accesses)
-    return vector_bits // 32 * (2 if (region.reductions or costly_steps(region)) and not gathers else 1)
+    is_chain = region.reductions or costly_steps(region)
+    steps = [(*step.operand_dtypes, step.dtype) for step in region.steps]
+    sizes = [dtype.itemsize for dtype in (*region.inputs, *map(region.dtype, region.outputs))]
+    if all(x.step in (0, 1) for x in accesses) and max(sizes) < 4 and not any(x.source == "position" for x in accesses):
+        # A register's worth of narrow elements goes at once.
+        widest = max([dtype.itemsize for dtypes in steps for dtype in dtypes], default=1)
+        return vector_bits // (8 if max(widest, *sizes) == 1 else 16)
+    return vector_bits // 32 * (2 if is_chain and not gathers else 1)
 
 
 def costly_steps(region: Region) -> list[int]:
@@ -125,9 +132,6 @@ class _Nest:
                 return Complex(*[self.k.shuffle(both, both, range(part, 2 * lanes, 2)) for part in (0, 1)])
             return Complex(*[(pairs + part).load(lanes, count, 2 * step) for part in (0, 1)])
         place = word.as_pointer(type) + offset
-        if access.step == 2 and self.k.target.masks(type):
-            both = place.load(2 * lanes, 2 * self.k.cast(lanes if count is None else count, ir.i64) - 1)
-            return self.k.shuffle(both, both, range(0, 2 * lanes, 2)).to(elements.held(dtype))
         return place.load(lanes, count, None if access.step in (0, 1) else step).to(elements.held(dtype))
 
     def _store(self, output: int, element: Element) -> None:

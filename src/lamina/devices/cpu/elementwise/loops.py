@@ -23,6 +23,7 @@ from lamina.devices.cpu.elementwise.transpose import try_transposing
 from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import space
 from lamina.kernel.target import host_target
+from lamina.kernel.values import SHUFFLED_STRIDES
 
 # A dimension shorter than this leaves too many lanes idle to be worth its unit stride.
 _SHORT = 6
@@ -64,7 +65,7 @@ def access(place: Place, step: int, varies_in_reduction: bool = False) -> Access
         return _shared("number", 0, False)
     if place.buffer == POSITIONS:
         return _shared("position", step if step in (0, 1) else None, varies_in_reduction)
-    return _shared("memory", step if step in (0, 1, 2) else None, varies_in_reduction)
+    return _shared("memory", next((x for x in (0, 1, *SHUFFLED_STRIDES) if x == step), None), varies_in_reduction)
 
 
 def run_region(
@@ -232,7 +233,7 @@ class _Loops(NamedTuple):
             columns = computed(min, columns, widest)
         rows_per_chunk, blocks = items_per_chunk(outer, columns * work_per_element), ceil_div(along.size, columns)
         rows_per_chunk = max(rows_per_chunk, outer * blocks >> 16)
-        padded_row = inner * round_up(along.size, host_target().vector_bits // 16) if rows else 0
+        padded_row = inner * round_up(along.size, host_target().vector_bits // 8) if rows else 0
         spaces = space(kept, operands), space(reduced, operands)
         self.program.launch(
             loop_kernel.loop(region, accesses, rows),

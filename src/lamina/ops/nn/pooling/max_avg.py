@@ -17,10 +17,12 @@ from lamina.core.errors import ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitive import Primitive
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import converted, widened
+from lamina.ops.array.conversion import converted
+from lamina.ops.array.creation import shaped
 from lamina.ops.array.gathering import take_along
 from lamina.ops.array.ranges import arange
 from lamina.ops.chunking import Cut, in_blocks
+from lamina.ops.nn.interpolation_filters import weighted_sum
 from lamina.ops.nn.spatial import (
     PerDimension,
     is_batched,
@@ -32,8 +34,6 @@ from lamina.ops.nn.spatial import (
 from lamina.ops.registry import named
 from lamina.transforms.staging.fused import fused
 
-# A row of this many elements is quicker to copy whole than element by element.
-_LONG_ROW = 32
 # A window of at most this many taps is compared tap by tap, in straight-line code.
 _UNROLLED_TAPS = 9
 
@@ -228,31 +228,24 @@ def _uneven_windows(input: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
 
 
 @fused(widen=False)
-def _averages_along(input: Tensor, indices: Tensor, is_own: Tensor, dim: int) -> Tensor:
-    """The windows' `indices` and `is_own` have the shape (taps, windows)."""
-    terms = p.take(input, indices, axes=(dim,), at=dim, wraps=False, name="adaptive_avg_pool")
-    is_own = p.reshape(is_own, shape=(*is_own._spec.shape, *[1] * (input.ndim - dim - 1)))
-    return p.where(is_own, widened(terms), 0).sum(dim) / is_own.sum(0)
+def _averaging(like: Tensor, size: Tensor | int) -> tuple[Tensor, Tensor]:
+    """The indices and weights, in the shape (taps, windows) of `like`, of windows that cover a dimension."""
+    taps, count = like._spec.shape
+    number, tap = (p.positions(shape=shape, device=like.device) for shape in ((count,), (taps, 1)))
+    first, last = number * size // count, ((number + 1) * size - 1) // count
+    weights = 1 / converted(last - first + 1, like.dtype)
+    return p.where(first + tap <= last, first + tap, -1), p.expand(weights, shape=(taps, count))
 
 
-def _uneven_averages(name: str, input: Tensor, counts: Shape) -> Tensor:
-    """One dimension at a time, unless the rows are too short to be worth copying whole."""
-    first, stages = input.ndim - len(counts), []
-    is_narrow = input.shape[-1] < _LONG_ROW
-    for dim, group in enumerate([counts] if is_narrow else [(count,) for count in counts], first):
-        windows = _uneven_windows(input if is_narrow else input.movedim(dim, -1), group)
-        indices, is_own = (x.flatten(0, -2).mT.contiguous() for x in windows)
-        stages.append((dim, group, indices, is_own))
-
-    def averages(channels: Tensor) -> Tensor:
-        for dim, group, indices, is_own in stages:
-            flat = channels.flatten(dim, dim + len(group) - 1)
-            channels = _averages_along(flat, indices, is_own, dim).unflatten(dim, group)
-        return converted(channels, input.dtype)
-
-    taps = math.prod([indices.numel() for _, _, indices, _ in stages]) * math.prod(input.shape[:first])
-    working_bytes = max(taps, input.numel()) * dtypes.widened(input.dtype).itemsize
-    return in_blocks(name, averages, [input], _by_channels([input], len(counts)), working_bytes, is_linear=True)
+def _uneven_averages(input: Tensor, counts: Shape) -> Tensor:
+    """One dimension at a time, from the first, whose lines lie side by side."""
+    result = input
+    for dim, count in enumerate(counts, input.ndim - len(counts)):
+        size = input.shape[dim]
+        like = shaped((-(-size // max(count, 1)) + 1, count), dtypes.widened(input.dtype), input.device)
+        index, weights = _averaging(like, size)
+        result = weighted_sum(result, index, weights, dim)
+    return converted(result, input.dtype)
 
 
 def _pools(rank: int) -> list[Callable[..., Any]]:
@@ -317,7 +310,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         input = as_operand(input)
         if windows is not None:
             return as_image(_avg_pool(input, windows, True, None), input)
-        pooled = _uneven_averages(adaptive_avg_pool.__name__, input, counts)
+        pooled = _uneven_averages(input, counts)
         return as_image(pooled, input)
 
     functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]

@@ -1,6 +1,7 @@
-"""The largest or smallest of the values that go to each place.
+"""The largest, the smallest or the product of the values that go to each place.
 
-Atomics are too narrow for some dtypes, so what the values compete for is a table of the winners' positions.
+Atomics are too narrow for some dtypes, so what the values compete for is a table of the winners' positions. Factors are
+sorted by their places, so that their order is fixed.
 """
 
 from __future__ import annotations
@@ -9,11 +10,12 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.errors import IndexOutOfRange
 from lamina.core.graphs.schedule import Call
-from lamina.core.primitives.indexing import out_of_range
+from lamina.core.primitives.indexing import along, out_of_range
 from lamina.devices.common import elements
 from lamina.devices.common.lowered import number
 from lamina.devices.common.regions import copy
 from lamina.devices.gpu.elementwise.loops import Lines, lines_of
+from lamina.devices.gpu.indexing import Selection
 from lamina.devices.gpu.runtime.arguments import Check, Operand, divided, item, offsets
 from lamina.devices.gpu.runtime.program import GpuProgram
 from lamina.kernel import ir
@@ -54,9 +56,23 @@ def _collect(k: Builder, size: Value, operands: list[Operand], lines: Lines, is_
     result.store(starts[3] + slot * steps[3], own.get())
 
 
-def lower_scatter_extreme(program: GpuProgram, call: Call) -> None:
+def _multiply(program: GpuProgram, call: Call) -> None:
+    (base, index, src), (result,), params = call.inputs, call.outputs, call.params
+    selection = Selection(program, result, [index], along(params["dim"], params["name"]))
+    selection.launch("clear")  # which only checks
+    copy(program, base, result)
+    if not params["with_self"]:
+        copy(program, number(1), one := program.temporary(result.spec.dtype, ()))
+        selection.launch("set", one)
+    if src.spec.numel:
+        selection.add_in_order(src, p.prod)
+
+
+def lower_scatter_reduce(program: GpuProgram, call: Call) -> None:
+    if call.params["combine"] == "prod":
+        return _multiply(program, call)
     (base, index, src), (result,), dim = call.inputs, call.outputs, call.params["dim"]
-    is_max, slots = call.params["is_max"], base.spec.shape[dim]
+    is_max, slots = call.params["combine"] == "amax", base.spec.shape[dim]
     copy(program, number(-1), winners := program.temporary(dtypes.int32, base.spec.shape))
     check = program.check([(IndexOutOfRange, out_of_range(call.params["name"], dim, slots))])
     rivals, places = [index, src, winners], [base, src, winners, result]
