@@ -31,6 +31,12 @@ def _small_matrices(device):
     return *solutions, *linalg.qr(definite), linalg.eigvalsh(definite), linalg.svdvals(a), linalg.matrix_exp(a)
 
 
+def _factors_and_spectra(device):
+    a = lamina.tensor(np.random.default_rng(0).uniform(-1, 1, (260, 260)) / 260 + np.eye(260), device=device).float()
+    solutions = linalg.solve(a[:21, :21], a[:21, :19]), linalg.solve_triangular(a, a[:, :1], upper=True)
+    return *solutions, *linalg.lu(a[:133, :133]), lamina.fft.rfft(a[0]), lamina.fft.irfft2(a[:9, :11])
+
+
 def defined_kernels():
     """The names of the `cpu` device's kernel functions."""
     files = (Path(lamina.__file__).parent / "devices" / "cpu").rglob("*.py")
@@ -71,7 +77,7 @@ def tour():
         cases.attention(rng, lamina.float32, "bool", is_causal=True, drops=True)
     for _ in range(3):
         cases.few_queries(rng, lamina.float32, None)
-    for sample in (packed_cases.sample, _small_matrices):
+    for sample in (packed_cases.sample, _small_matrices, _factors_and_spectra):
         for ours, expected in zip(sample("cpu"), sample("reference")):
             assert_close(ours, expected)
 

@@ -20,14 +20,14 @@ def spectrum(x):
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize("wrap", [lambda f, x: f, lambda f, x: lamina.compile(f), lamina.trace])
 def test_a_host_step_runs_between_kernels(device, wrap):
-    x, y = draw(3, 8, device=device), draw(3, 8, device=device, seed=1)
+    x, y = draw(3, 17, device=device), draw(3, 17, device=device, seed=1)
     function = wrap(spectrum, x)
     for each in (x, y):
         assert_close(function(each), np.abs(np.fft.rfft(2 * array(each))) + 1)
 
 
 def test_a_host_step_reads_any_strides():
-    values = array(draw(4, 6))[::-1, ::-2].T
+    values = array(draw(17, 6))[::-1, ::-2].T
     assert_close(fft.rfft(lamina.from_numpy(values), dims=(1,), power=0), np.fft.rfft(values))
 
 
@@ -40,7 +40,7 @@ def test_blas_is_held_to_our_threads_and_then_restored():
                 assert {library.get_num_threads() for library in libraries} <= {1}
             assert {library.get_num_threads() for library in libraries} <= {1}  # another thread may still be inside
         with pytest.raises(lamina.linalg.LinAlgError):
-            lamina.linalg.inv(lamina.zeros(2, 2))
+            lamina.linalg.inv(lamina.zeros(2, 2, dtype=lamina.complex64))
         assert [library.get_num_threads() for library in libraries] == before
 
 

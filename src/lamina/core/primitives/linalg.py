@@ -6,7 +6,7 @@ A status is LAPACK's `info`: zero, or the position from 1 of the pivot at which 
 from __future__ import annotations
 
 from lamina.core import dtypes
-from lamina.core.errors import DTypeError, LinAlgError, ShapeError
+from lamina.core.errors import DTypeError, IndexOutOfRange, LinAlgError, ShapeError
 from lamina.core.layout import Shape
 from lamina.core.primitives.host import host_primitive, host_primitive_with_many_results
 from lamina.core.primitives.views import Type
@@ -31,6 +31,10 @@ def failure(name: str, batch: Shape, position: int, problem: str) -> LinAlgError
         index.append(int(remainder))
     where = f" (Batch element {index[0] if len(index) == 1 else tuple(index[::-1])}):" if batch else ""
     return LinAlgError(f"{name}:{where} {problem}")
+
+
+def bad_pivots(name: str | None, rows: int) -> IndexOutOfRange:
+    return IndexOutOfRange(f"{name}: pivots must be from 1 to {rows}, as lu_factor gives them")
 
 
 def matrices(name: str, a: Spec, *, is_square: bool = False) -> tuple[Shape, int, int]:

@@ -11,17 +11,19 @@ from functools import partial
 from lamina.core import primitives as p
 from lamina.core.graphs.schedule import Call, Schedule
 from lamina.core.primitive import Primitive
-from lamina.core.primitives import linalg
+from lamina.core.primitives import fft, linalg
 from lamina.core.primitives.host import HostPrimitive
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
 from lamina.devices.cpu import indexing, nonzero, scan, searching, sorting, sparse
 from lamina.devices.cpu.attention import lowering as attention
 from lamina.devices.cpu.attention.cache_write import lower_cache_write
+from lamina.devices.cpu.blocked_linalg.lowering import lower_row_order
 from lamina.devices.cpu.convolution import lowering as convolution
 from lamina.devices.cpu.convolution import winograd
 from lamina.devices.cpu.custom import launch_custom
 from lamina.devices.cpu.elementwise import loops
+from lamina.devices.cpu.fourier.lowering import lower_transform
 from lamina.devices.cpu.products import contraction, packed_products, packed_weights
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.repeats import RepeatingProgram
@@ -69,8 +71,10 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.int8_linear: packed_products.lower_int8_linear,
     p.int8_convolution: packed_products.lower_int8_convolution,
     p.cache_write: lower_cache_write,
+    **dict.fromkeys((fft.fft, fft.rfft, fft.irfft), lower_transform),
     linalg.cholesky: batches.lower_cholesky,
     linalg.lu_factor: batches.lower_lu_factor,
+    linalg.row_order: lower_row_order,
     linalg.solve: batches.lower_solve,
     linalg.solve_triangular: batches.lower_solve_triangular,
     linalg.qr: batches.lower_qr,

@@ -112,7 +112,7 @@ def _lu_factor(results: Results, a: Array, *, name: str | None) -> None:
 @_routine
 def _row_order(results: Results, pivots: Array, *, rows: int, name: str | None) -> None:
     if name is not None and (pivots.shape[-1] > rows or ((pivots < 1) | (pivots > rows)).any()):
-        raise IndexOutOfRange(f"{name}: pivots must be from 1 to {rows}, as lu_factor gives them")
+        raise p.bad_pivots(name, rows)
     order = np.tile(np.arange(rows), (results[0].size // rows, 1))
     every = np.arange(len(order))
     for row, others in enumerate(pivots.reshape(len(order), -1).T - 1):

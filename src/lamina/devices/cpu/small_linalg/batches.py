@@ -13,6 +13,7 @@ from lamina.core.graphs.schedule import Call, Place
 from lamina.core.primitives import linalg
 from lamina.devices.common import regions
 from lamina.devices.common.spaces import Dim, coalesce
+from lamina.devices.cpu.blocked_linalg import lowering as blocked
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.devices.cpu.small_linalg import cholesky_lu, householder, jacobi, matmul, matrix_exp
@@ -25,7 +26,7 @@ from lamina.kernel.jit import kernel
 _SHORTEST_BATCH = 64
 _LONGEST_SIDE, _LONGEST_ITERATED_SIDE, _LONGEST_MULTIPLIED_SIDE = 32, 12, 7
 _USUAL_SWEEPS = 8
-_STATUS_BITS = 8
+_STATUS_BITS = 24
 
 
 @kernel
@@ -68,28 +69,55 @@ def _if_small(longest_side: int) -> Callable[[Callable[..., None]], Callable[[Cp
     return lambda lower: partial(choose, lower)
 
 
-@_if_small(_LONGEST_SIDE)
-def lower_cholesky(program: CpuProgram, a: Place, lower: Place, status: Place, *, name: str | None) -> None:
-    launch(program, cholesky_lu.small_cholesky(a.spec.dtype), [a, lower, status])
-    _check(program, name, status, linalg.INDEFINITE.format)
+def _suits_blocks(places: Sequence[Place]) -> bool:
+    return not places[0].spec.dtype.is_complex and all(x.buffer >= 0 and x.spec.numel for x in places)
 
 
-@_if_small(_LONGEST_SIDE)
-def lower_lu_factor(program: CpuProgram, a: Place, *results: Place, name: str | None) -> None:
-    launch(program, cholesky_lu.small_lu(a.spec.dtype), [a, *results])
-    _check(program, name, results[2], linalg.SINGULAR.format)
+def lower_cholesky(program: CpuProgram, call: Call) -> None:
+    if _are_small(places := [*call.inputs, *call.outputs], _LONGEST_SIDE):
+        launch(program, cholesky_lu.small_cholesky(places[0].spec.dtype), places)
+    elif _suits_blocks(places):
+        blocked.lower_cholesky(program, *places)
+    else:
+        return program.run_on_host(call)
+    _check(program, call.params["name"], places[-1], linalg.INDEFINITE.format)
 
 
-@_if_small(_LONGEST_SIDE)
-def lower_solve(
-    program: CpuProgram, a: Place, b: Place, factors: Place, pivots: Place, x: Place, *, is_adjoint: bool
-) -> None:
-    launch(program, cholesky_lu.small_solve(a.spec.dtype, is_adjoint), [factors, pivots, b, x])
+def lower_lu_factor(program: CpuProgram, call: Call) -> None:
+    if _are_small(places := [*call.inputs, *call.outputs], _LONGEST_SIDE):
+        launch(program, cholesky_lu.small_lu(places[0].spec.dtype), places)
+    elif _suits_blocks(places):
+        blocked.lower_lu_factor(program, *places)
+    else:
+        return program.run_on_host(call)
+    _check(program, call.params["name"], places[-1], linalg.SINGULAR.format)
 
 
-@_if_small(_LONGEST_SIDE)
-def lower_solve_triangular(program: CpuProgram, *places: Place, is_upper: bool, is_unit: bool, **_: Any) -> None:
-    launch(program, cholesky_lu.small_solve_triangular(places[0].spec.dtype, is_upper, is_unit), places)
+def _shares_factors(a: Place, b: Place) -> bool:
+    """Whether a batch of narrow right-hand sides has one matrix. LAPACK solves those as the columns of one system."""
+    *batch, _, columns = b.spec.shape
+    is_shared = all(size == 1 or not step for size, step in zip(batch, a.spec.strides))
+    return is_shared and columns < 8 <= math.prod(batch) and b.spec.numel * a.spec.shape[-1] > 1 << 18
+
+
+def lower_solve(program: CpuProgram, call: Call) -> None:
+    (_, b, factors, pivots), is_adjoint = call.inputs, call.params["is_adjoint"]
+    if _are_small(places := [factors, pivots, b, *call.outputs], _LONGEST_SIDE):
+        launch(program, cholesky_lu.small_solve(b.spec.dtype, is_adjoint), places)
+    elif _suits_blocks(places) and not _shares_factors(factors, b):
+        blocked.lower_solve(program, factors, pivots, b, call.outputs[0], is_adjoint)
+    else:
+        program.run_on_host(call)
+
+
+def lower_solve_triangular(program: CpuProgram, call: Call) -> None:
+    (a, b), is_upper, is_unit = call.inputs, call.params["is_upper"], call.params["is_unit"]
+    if _are_small(places := [a, b, *call.outputs], _LONGEST_SIDE):
+        launch(program, cholesky_lu.small_solve_triangular(a.spec.dtype, is_upper, is_unit), places)
+    elif _suits_blocks(places) and not _shares_factors(a, b):
+        blocked.lower_solve_triangular(program, *places, is_upper=is_upper, is_unit=is_unit)
+    else:
+        program.run_on_host(call)
 
 
 @_if_small(_LONGEST_SIDE)

@@ -1,0 +1,1 @@
+"""LU, Cholesky and triangular solves of real matrices, in place, a strip of columns at a time."""
