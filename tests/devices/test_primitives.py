@@ -107,7 +107,7 @@ def test_ordering(rng, dtype):
         cases.ordering(rng, dtype, large=number < 3)
 
 
-@each("dtype", [lamina.int32, lamina.bfloat16, lamina.float32, lamina.complex128])
+@each("dtype", [lamina.int32, lamina.int64, lamina.bfloat16, lamina.float32, lamina.complex128])
 def test_scan(rng, dtype):
     for number in rounds(6):
         cases.scan(rng, dtype, large=number == 0)

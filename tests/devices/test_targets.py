@@ -9,8 +9,10 @@ import pytest
 from devices.tour import defined_kernels, tour
 from kernel.test_target import undefined_symbols
 
+import lamina
 from lamina.core.block_formats import FORMATS
 from lamina.core.dispatch import forget_plans
+from lamina.devices.cpu import scan
 from lamina.devices.cpu.products import micro_kernels, packed_vector, tiles
 from lamina.devices.cpu.runtime import launcher, threads
 from lamina.kernel import jit, loader
@@ -35,6 +37,13 @@ def kernels():
 def test_the_tour_meets_every_kernel_of_the_device(kernels):
     builds = {kernel._build for kernel in kernels if kernel._build.__module__.startswith("lamina.devices.cpu")}
     assert sorted([build.__name__ for build in builds]) == sorted(defined_kernels())
+
+
+def test_a_large_frame_is_probed_before_any_branch():
+    scanning = scan._scan("sum", False, (lamina.int64,) * 2, ("along",) * 2, 16)
+    before, found, _ = scanning.assembly(TARGETS["avx2"]).partition("$4096, %rsp")
+    assert found
+    assert "\tj" not in before
 
 
 @pytest.mark.parametrize("choice", CHOICES)

@@ -10,6 +10,7 @@ import numpy as np
 from lamina.kernel.ir import Function, Instruction, Register, Type, address, bf16, f16, f32, f64, i32, native_bf16
 from lamina.kernel.target import Target
 
+_PAGE_BYTES = 4096
 _FLOATS = {f16: "half", f32: "float", f64: "double", native_bf16: "bfloat"}
 
 # Instructions for floats, signed integers and unsigned integers.
@@ -88,6 +89,10 @@ def _conversion(source: Type, target: Type) -> str:
     if target.bits == source.bits:
         return "bitcast"
     return ("sext" if signed else "zext") if wider else "trunc"
+
+
+def _reserved_bytes(function: Function) -> int:
+    return sum([register.type.size * register.lanes * n for register, n in (each.detail for each in function.stack)])
 
 
 class Printer:
@@ -240,7 +245,11 @@ class Printer:
         raise TypeError(f"no instruction {op}")
 
     def define(self, function: Function, attributes: str, linkage: str = "") -> str:
-        self.block(function.shared + function.stack + function.body)
+        self.block(function.shared + function.stack)
+        if "probe-stack" in attributes and _reserved_bytes(function) >= _PAGE_BYTES:
+            # LLVM would set up the frame after an early return, where its probing loop overwrites a live r11.
+            self.lines += ["%frame = alloca i8", "store volatile i8 0, ptr %frame"]
+        self.block(function.body)
         returns = "void" if function.result is None else _element(function.result)
         head = f"define {linkage}{returns} @{function.name}({_typed(*function.arguments)}) {attributes} {{"
         return "\n".join([head, *self.lines, "ret void" if function.result is None else "unreachable", "}"])
