@@ -49,6 +49,8 @@ def tour():
         cases.elementwise(rng, primitive, dtype, large=True)
     cases.reduction(rng, p.argmax, lamina.float16, large=True)
     cases.ordering(rng, lamina.float32)
+    keys = rng.random(700, np.float32)
+    assert lamina.tensor(keys).kthvalue(300).values.item() == np.sort(keys)[299]
     cases.scan(rng, lamina.float32, large=True)
     cases.sparse(rng, lamina.float32, large=True)
     for _ in range(2):
@@ -59,6 +61,8 @@ def tour():
     compare(rng, lambda x: x.contiguous()[:, ::2].sum(1), x, takes_out=False, slack=1)
     compare(rng, lambda x, rows: x.index_add(0, rows, x[rows]), x, rows, takes_out=False, slack=1)
     compare(rng, lambda x: (x > 0).nonzero(), x, takes_out=False)
+    padded = lamina.nn.functional.pad(lamina.tensor(x)[None], (2, 3, 1, 0), mode="reflect")
+    assert_close(padded[0], np.pad(x, ((1, 0), (2, 3)), "reflect"))
     singles = [(lamina.float32, columns) for columns in (70, 83, 21)]
     for dtype, columns in (*singles, (lamina.bfloat16, 50), (lamina.complex64, 37)):
         a, b = values(rng, (columns + 5, 300), dtype), values(rng, (300, columns), dtype)

@@ -25,7 +25,7 @@ from lamina.ops.array.conversion import converted
 from lamina.ops.array.joining import cat
 
 # A block's intermediates may take this much, and on a GPU, which is quicker between launches, this many times more.
-BLOCK_BYTES, _GPU_FACTOR = 1 << 23, 16
+BLOCK_BYTES, _GPU_FACTOR = 1 << 22, 32
 
 
 class Cut(NamedTuple):

@@ -32,3 +32,10 @@ def test_sorting_is_stable_and_nan_is_the_largest():
     x = lamina.tensor([0.0, math.nan, -0.0, math.inf, 0.0], device="reference")
     assert x.argsort().tolist() == [0, 2, 4, 3, 1]
     assert x.argsort(descending=True).tolist() == [1, 3, 0, 2, 4]
+
+
+@pytest.mark.parametrize("clusters", [1 << 40, 3000, 7])
+def test_a_long_row_of_even_or_clustered_keys(clusters):
+    rng = np.random.default_rng(0)
+    keys = rng.integers(clusters, size=70_000) * ((1 << 45) // clusters) + rng.integers(1 << 18, size=70_000)
+    assert np.array_equal(lamina.tensor(keys, device="cpu").argsort().numpy(), keys.argsort(kind="stable"))

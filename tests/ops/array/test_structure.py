@@ -1,5 +1,7 @@
 """Composed functions of shape and order: against NumPy at awkward sizes, and under each transform."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -108,3 +110,18 @@ def test_a_shared_file_is_written_and_a_private_one_is_not(tmp_path):
     lamina.from_file(path, shared=True, size=3, dtype=lamina.uint8).fill_(7)
     assert lamina.from_file(path, size=2, dtype=lamina.uint8).add_(1).tolist() == [8, 8]
     assert path.read_bytes() == bytes([7, 7, 7])
+
+
+@pytest.mark.parametrize("r", [1, 2, 4, 6])
+def test_combinations(r):
+    for choose in (itertools.combinations, itertools.combinations_with_replacement):
+        found = lamina.combinations(lamina.arange(5), r, choose is not itertools.combinations)
+        assert found.tolist() == [list(each) for each in choose(range(5), r)]
+
+
+@pytest.mark.parametrize("offset", range(-6, 7))
+def test_the_indices_of_triangles(offset):
+    for rows, columns in ((3, 5), (5, 3), (0, 2)):
+        assert np.array_equal(lamina.triu_indices(rows, columns, offset), np.triu_indices(rows, offset, columns))
+        assert np.array_equal(lamina.tril_indices(rows, columns, offset), np.tril_indices(rows, offset, columns))
+    assert lamina.tril_indices(10**9, 10**9, 1 - 10**9).tolist() == [[10**9 - 1], [0]]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.spatial
 from support import array, assert_close, draw
 
 import lamina
@@ -135,3 +136,33 @@ def test_wrong_pivots_are_refused(solve, pivots):
     a = draw(3, 3)
     with pytest.raises(RuntimeError, match="pivots"):
         solve(a, a.new_tensor(pivots, dtype=lamina.int32), a)
+
+
+@pytest.mark.parametrize("shape", [(2, 30, 7), (7, 30), (9, 9)], ids=str)
+@pytest.mark.parametrize("smallest", [1, 1e-6, 1e-18])
+def test_least_squares_at_any_rank(shape, smallest):
+    u, values, vh = np.linalg.svd(array(draw(*shape, dtype=lamina.float64)), full_matrices=False)
+    values[..., -1] *= smallest
+    a, b = (u * values[..., None, :]) @ vh, draw(*shape[:-1], 3, dtype=lamina.float64)
+    found = linalg.lstsq(lamina.tensor(a), b.cpu())
+    np.testing.assert_allclose(array(found.solution), np.linalg.pinv(a, 1e-13) @ array(b), rtol=1e-6, atol=1e-8)
+    assert np.all(array(found.rank) == min(shape[-2:]) - (smallest < 1e-15))
+
+
+def test_a_batch_of_middling_spectra():
+    a = draw(3, 20, 14, 14, dtype=lamina.float64).cpu()
+    hermitian = a + a.mT
+    (values, vectors), (u, s, vh) = linalg.eigh(hermitian.triu(), UPLO="U"), linalg.svd(a)
+    assert_close(vectors * values[..., None, :] @ vectors.mT, array(hermitian))
+    assert_close(u * s[..., None, :] @ vh, array(a))
+    assert_close(linalg.eigvalsh(hermitian.tril()), array(values))
+    assert_close(linalg.svdvals(a), array(s))
+    a[2, 5, 3, 1] = float("nan")
+    with pytest.raises(linalg.LinAlgError, match=r"Batch element \(2, 5\)"):
+        linalg.svdvals(a)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 400])
+def test_pdist(rows):
+    x = draw(rows, 5, dtype=lamina.float64).cpu()
+    assert_close(lamina.pdist(x, 3), scipy.spatial.distance.pdist(array(x), "minkowski", p=3))

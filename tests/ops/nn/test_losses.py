@@ -84,3 +84,17 @@ def test_logits_at_zero_and_far_out():
 def test_broadcasting_a_target_warns():
     with pytest.warns(UserWarning, match=r"mse_loss.*\(3,\).*\(3, 1\)"):
         F.mse_loss(draw(3, 1), draw(3))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_nll_loss_of_many_classes_is_the_compiled_one(reduction):
+    scores, weight, target = draw(4, 40).requires_grad_(), draw(40, seed=1).abs(), lamina.tensor([39, -100, 0, 7])
+
+    def loss(x):
+        return F.nll_loss(x, target.to(x.device), weight, reduction=reduction)
+
+    results = [
+        (y := function(scores), *lamina.autograd.grad(y.sum(), scores)) for function in (loss, lamina.compile(loss))
+    ]
+    for eager, compiled in zip(*results):
+        assert_close(eager, compiled)

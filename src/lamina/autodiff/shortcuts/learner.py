@@ -209,10 +209,10 @@ class _Learner:
         return value
 
     def advance(self, method: Callable[..., Any], owner: Any, arguments: Any, keywords: Any) -> Any:
-        numbers = method(owner, *arguments, **keywords)
+        numbers = (again := partial(method, owner, *arguments, **keywords))()
         if self.thread is None or type(numbers) is not tuple or not _VARYING.keys() >= set(map(type, numbers)):
             self.refuse()
-        slot = self._attempt(self._add, lambda _: method(owner, *arguments, **keywords), None, [], numbers)
+        slot = self._attempt(self._add, lambda _: again(), None, [], numbers)
         self._has_effects = True
         return numbers if slot is None else tuple([self.varying(x, n) for n, x in enumerate(numbers, slot + 1)])
 

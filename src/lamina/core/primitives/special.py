@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamina.core import layout
@@ -30,3 +30,15 @@ airy = SpecialFunction("airy")  # (x, is_slope): Ai or its derivative
 bessel = SpecialFunction("bessel")  # (x, kind, order): "j", "y", "k", or "scaled_k", which is exp(x) K(x)
 incomplete_gamma = SpecialFunction("incomplete_gamma")  # (a, x, is_upper), regularized
 orthogonal_polynomial = SpecialFunction("orthogonal_polynomial")  # (x, degree, family, derivative)
+
+# The a, b and c of P[n + 1] = (a x + b) P[n] - c P[n - 1], where P[0] is 1 and P[-1] is 0.
+RECURRENCES: dict[str, Callable[[int], tuple[float, float, float]]] = {
+    "chebyshev_t": lambda n: (2 if n else 1, 0, 1),
+    "chebyshev_u": lambda n: (2, 0, 1),
+    "chebyshev_v": lambda n: (2, 0 if n else -1, 1),
+    "chebyshev_w": lambda n: (2, 0 if n else 1, 1),
+    "hermite_h": lambda n: (2, 0, 2 * n),
+    "hermite_he": lambda n: (1, 0, n),
+    "laguerre_l": lambda n: (-1 / (n + 1), (2 * n + 1) / (n + 1), n / (n + 1)),
+    "legendre_p": lambda n: ((2 * n + 1) / (n + 1), 0, n / (n + 1)),
+}

@@ -39,29 +39,39 @@ def lower_pad(program: Lowered, call: Call) -> None:
     copy(program, source, result.restrided(source.spec.shape, *sliced_layout(result.spec, index)))
 
 
-def _slabs(inner: Place, outer: Place, call: Call) -> Iterator[tuple[Place, Place]]:
-    """Each part of a padded tensor, the middle first, after the part that it copies. That has a size of 1 to repeat."""
-    mode, choices = call.params["mode"], []
-    for size, (before, after) in zip(inner.spec.shape, call.params["margins"]):
-        sources = {"reflect": (before, size - 2), "replicate": (0, size - 1), "circular": (size - before, 0)}[mode]
-        step = {"reflect": -1, "replicate": 0, "circular": 1}[mode]
+def margin_sources(mode: str, size: int, before: int) -> tuple[int, int, int]:
+    """Where the margins before and after a dimension start reading it, and their step."""
+    steps = {"reflect": (before, size - 2, -1), "replicate": (0, size - 1, 0), "circular": (size - before, 0, 1)}
+    return steps[mode]
+
+
+def slabs(inner: Place, outer: Place, mode: str, margins: Sequence[tuple[int, int]]) -> Iterator[list[Place]]:
+    """Each part of a padded tensor, the middle first, after the part that it copies. That has a size of 1 to repeat.
+
+    Dimensions after those with `margins` are taken whole.
+    """
+    choices = []
+    for size, (before, after) in zip(inner.spec.shape, margins):
+        *sources, step = margin_sources(mode, size, before)
         ends = [(source, step, start, n) for source, start, n in zip(sources, (0, before + size), (before, after)) if n]
         choices.append([(0, 1, before, size), *ends])
     for parts in product(*choices):
-        own = tuple([(source, length if step else 1, step) for source, step, _, length in parts])
-        grown = tuple([(start, length, 1) for _, _, start, length in parts])
-        yield tuple(
-            [x.restrided([n for _, n, _ in at], *sliced_layout(x.spec, at)) for x, at in ((inner, own), (outer, grown))]
-        )  # type: ignore[misc]
+        own = [(source, length if step else 1, step) for source, step, _, length in parts]
+        grown = [(start, length, 1) for _, _, start, length in parts]
+        yield [
+            x.restrided([n for _, n, _ in at], *sliced_layout(x.spec, at))
+            for x, first in ((inner, own), (outer, grown))
+            for at in [(*first, *[(0, size, 1) for size in x.spec.shape[len(margins) :]])]
+        ]
 
 
 def lower_pad_from_inside(program: Lowered, call: Call) -> None:
-    for source, result in _slabs(call.inputs[0], call.outputs[0], call):
+    for source, result in slabs(call.inputs[0], call.outputs[0], **call.params):
         copy(program, source, result)
 
 
 def lower_fold_margins(program: Lowered, call: Call) -> None:
-    (middle, whole), *margins = _slabs(call.outputs[0], call.inputs[0], call)
+    (middle, whole), *margins = slabs(call.outputs[0], call.inputs[0], **call.params)
     copy(program, whole, middle)
     for target, terms in margins:
         shape, dtype = target.spec.shape, target.spec.dtype

@@ -102,7 +102,9 @@ def _index(
     return index
 
 
-def _combined(mode: Mode, source: Pointer, target: Pointer, lanes: int, few: Value | None, step: int | None) -> None:
+def _combined(
+    mode: Mode, source: Pointer, target: Pointer, lanes: int, few: Value | None, step: int | None, zero: Value | int
+) -> None:
     """Move a run of elements, from a source whose `step` is 0 or 1. With None it is one complex number."""
     held = ir.f32 if target.type in (ir.f16, ir.bf16) else target.type
     if step is None:
@@ -113,7 +115,7 @@ def _combined(mode: Mode, source: Pointer, target: Pointer, lanes: int, few: Val
     if mode in _COMBINATIONS:
         total = elements.apply(_COMBINATIONS[mode], value.to(held), target.load(lanes, few).to(held))
         value = total.to(target.type)  # type: ignore[union-attr]
-    target.store(value, few)
+    (target + zero).store(value, few)
 
 
 class _Variant(NamedTuple):
@@ -125,6 +127,8 @@ class _Variant(NamedTuple):
     is_checked: bool
     wraps: bool
     multiplies_pairs: bool
+    # If single elements are picked from a contiguous row by contiguous indices: each operand's stride along those.
+    steps: tuple[int, ...] | None
 
 
 @kernel
@@ -133,6 +137,10 @@ def _move(k: Builder, variant: _Variant) -> None:
     task, mode = Task(k), variant.mode
     (indexed, direct, index), parallel, serial = map(task.pointer, variant.types), task.space(3), task.space(3)
     (length, size, stride, per_chunk), steps = task.params(4), task.params(3)
+    if variant.steps:  # with fewer strides to hold, the loop's state fits the registers
+        stride, steps = k.constant(1), [k.constant(step) for step in variant.steps]
+    # If LLVM saw that a maximum goes back where it came from, it would store under a mask, which is slow on AMD.
+    zero = length >> 63 if mode in ("amax", "amin") else 0
 
     def offset_at(place: Value) -> Value:
         given = index[place].to(ir.i64)
@@ -145,7 +153,7 @@ def _move(k: Builder, variant: _Variant) -> None:
     def move(there: Pointer, here: Pointer, lanes: int, few: Value | None) -> None:
         step = None if variant.multiplies_pairs else 1 if variant.run_step is None else variant.run_step
         if mode != "check":
-            _combined(mode, *((there, here) if mode == "take" else (here, there)), lanes, few, step)
+            _combined(mode, *((there, here) if mode == "take" else (here, there)), lanes, few, step, zero)
 
     for _, outer in parallel.walk(*task.share(task.chunk, per_chunk, parallel.count)):
         for _, inner in serial.walk():
@@ -156,9 +164,12 @@ def _move(k: Builder, variant: _Variant) -> None:
                     move(there + i, direct + (start[_DIRECT] + i * variant.run_step), lanes, few)
                 continue
             for first, few in k.vectors(length, 4):
-                for n in range(4) if few is None else k.loop(few):
-                    at = [origin + (first + n) * step for origin, step in zip(start, steps)]
-                    move(indexed + (at[_INDEXED] + offset_at(at[_INDEX])), direct + at[_DIRECT], 1, None)
+                if variant.steps:  # the next row, which will be touched in no order
+                    (indexed + (start[_INDEXED] + size + k.min(first, size))).prefetch()
+                for group in [range(4)] if few is None else ([n] for n in k.loop(few)):
+                    ats = [[origin + (first + n) * step for origin, step in zip(start, steps)] for n in group]
+                    for at, offset in [(at, offset_at(at[_INDEX])) for at in ats]:
+                        move(indexed + (at[_INDEXED] + offset), direct + at[_DIRECT], 1, None)
     task.done()
 
 
@@ -187,8 +198,10 @@ def _run(
         parallel = [*parallel, Dim(parts, tuple([row.size * step for step in row.strides]))]
     per_chunk, step = items_per_chunk(count(parallel), work), int(row.strides[_DIRECT] == 1) if in_runs else None
     multiplies_pairs = mode == "prod" and dtype.is_complex
+    is_plain = index.stride == 1 and not dtype.is_complex
+    steps = next((each for each in ((0, 1, 1), (0, 0, 1)) if is_plain and each == row.strides), None)
     program.launch(
-        _move(_Variant(mode, tuple(types), step, index.message is not None, index.wraps, multiplies_pairs)),  # type: ignore[arg-type]
+        _move(_Variant(mode, tuple(types), step, index.message is not None, index.wraps, multiplies_pairs, steps)),  # type: ignore[arg-type]
         [indexed, direct, index.place],
         [
             space(parallel, 3),

@@ -15,7 +15,7 @@ from lamina.core.primitives import fft, linalg
 from lamina.core.primitives.host import HostPrimitive
 from lamina.devices.common import copies, index_sums, regions
 from lamina.devices.common.custom import lower_custom
-from lamina.devices.cpu import indexing, nonzero, scan, searching, sorting, sparse
+from lamina.devices.cpu import indexing, nonzero, padding, scan, searching, sorting, sparse
 from lamina.devices.cpu.attention import lowering as attention
 from lamina.devices.cpu.attention.cache_write import lower_cache_write
 from lamina.devices.cpu.blocked_linalg.lowering import lower_row_order
@@ -41,7 +41,7 @@ def _lower_contract(program: CpuProgram, call: Call) -> None:
 LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     p.pad: copies.lower_pad,
     p.pad_with_lowest: copies.lower_pad,
-    p.pad_from_inside: copies.lower_pad_from_inside,
+    p.pad_from_inside: padding.lower_pad_from_inside,
     p.fold_margins: copies.lower_fold_margins,
     p.overlay: copies.lower_overlay,
     p.concatenate: copies.lower_concatenate,
@@ -79,7 +79,7 @@ LOWERINGS: dict[Primitive, Callable[[CpuProgram, Call], None]] = {
     linalg.solve_triangular: batches.lower_solve_triangular,
     linalg.qr: batches.lower_qr,
     linalg.eigh: batches.lower_eigh,
-    linalg.eigvalsh: batches.lower_eigh,
+    linalg.eigvalsh: batches.lower_eigvalsh,
     linalg.svd: batches.lower_svd,
     linalg.svdvals: batches.lower_svdvals,
     linalg.matrix_exp: batches.lower_matrix_exp,

@@ -88,9 +88,38 @@ def _by_digit(k: Builder, source: Pointer, target: Pointer, n: Value, shift: Val
         target[place.to(i64)], places[digit] = record, place + 1
 
 
+def _by_insertion(k: Builder, records: Pointer, n: Value) -> Value:
+    """For records that are nearly in order. Gives whether they were; if not, equal keys are still in theirs."""
+    moves_left, largest = k.var(n), k.var(records[0])
+    for last in k.loop(1, n):
+        with k.when(((record := records[last]) < largest) & (moves_left > 0)):
+            place = k.var(last)
+            with k.forever():
+                records[place] = records[place - 1]
+                place -= 1
+                k.break_if((place == 0) | (records[k.max(place - 1, 0)] < record))
+            records[place] = record
+            moves_left -= last - place
+        largest.set(k.max(largest, record))
+    return moves_left > 0
+
+
+@kernel
+def _sort_even_records(k: Builder) -> None:
+    """`_sort_records`, for keys that are likely to be evenly spread: their two highest digits all but settle it."""
+    records, spare, n, bits = k.pointer(u64), k.pointer(u64), k.argument(), k.argument()
+    width = (_bit_length(n.to(u64)) + 7) >> 1
+    with k.when((n > _FEW) & (width <= _WIDE_DIGIT) & (bits > 2 * width)):
+        _by_digit(k, records, spare, n, 32 + bits - 2 * width, 1 << width)
+        _by_digit(k, spare, records, n, 32 + bits - width, 1 << width)
+        with k.when(_by_insertion(k, records, n)):
+            k.finish()
+    k.call(_sort_records(), records, spare, n, bits)
+
+
 @kernel
 def _sort_records(k: Builder) -> None:
-    """Sort records that are in the order of their indices, and whose keys differ only in their lowest `bits`."""
+    """Sort records whose keys differ only in their lowest `bits`. Equal keys are in the order of their indices."""
     records, spare, n, bits = k.pointer(u64), k.pointer(u64), k.argument(), k.argument()
     source, target = k.var(records.address), k.var(spare.address)
     with k.when((n < 2) | (bits == 0)):
@@ -151,9 +180,9 @@ class _Row:
                 for lane in range(self.lanes) if partial is None else k.loop(partial):
                     yield (prefix := staged[lane]), (prefix.to(u64) << 32) | (start + lane).to(u64)
 
-    def sort(self, records: Pointer, spare: Pointer, n: Value, bits: Value) -> None:
+    def sort(self, records: Pointer, spare: Pointer, n: Value, bits: Value, *, is_even: bool = False) -> None:
         k = self.k
-        k.call(_sort_records(), records, spare, n, bits)
+        k.call(_sort_even_records() if is_even else _sort_records(), records, spare, n, bits)
         if self.lacked is None:
             return
         first = k.var(0)
@@ -224,7 +253,7 @@ def _sort_buckets(row: _Row, records: Pointer, spare: Pointer, ranks: tuple[Valu
             records[place.to(i64)], places[digit] = record, place + 1
     total.set(0)
     for digit in k.loop(first.get(), end.get()):
-        row.sort(records + total, spare, places[digit].to(i64) - total, shift.to(i64))
+        row.sort(records + total, spare, places[digit].to(i64) - total, shift.to(i64), is_even=True)
         total.set(places[digit].to(i64))
     return before.get()
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from contextlib import nullcontext
+from functools import cache, lru_cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,11 +17,16 @@ from lamina.core.graphs.schedule import Call
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitives import linalg as p
 from lamina.core.primitives.host import Routine
+from lamina.devices.cpu.runtime.threads import pool
 from lamina.devices.scipy.close_values import merged_pairs, without_slopes
 from lamina.devices.scipy.threads import BlasThreads
 
 # With fewer multiply-adds than this in one matrix, waking BLAS's threads costs more than they save.
 _WORK_FOR_THREADS = 1 << 26
+# With this few, BLAS keeps to one thread by itself.
+_TINY_WORK = 1 << 12
+# NumPy keeps the GIL for a call with fewer results.
+_SLAB_VALUES = 512
 _REFLECTORS_PER_BLOCK = 32
 
 Results = Sequence[Array]
@@ -28,10 +36,14 @@ _ROUTINES: dict[object, Routine] = {}
 def routine_for(call: Call, threads: int) -> Routine:
     routine, sides = _ROUTINES[call.primitive], [x.spec.shape[-2:] for x in call.inputs if len(x.spec.shape) > 1]
     work = max([m * n * min(sides[0]) for m, n in sides], default=0)
-    limit = BlasThreads(threads if work >= _WORK_FOR_THREADS else 1)
+    limit = BlasThreads(threads if work >= _WORK_FOR_THREADS else 1) if work > _TINY_WORK else nullcontext()
+    if call.primitive in _BATCHED and work < _WORK_FOR_THREADS and math.prod(call.inputs[0].spec.shape[:-2]) >= 4:
+        step = -(-_SLAB_VALUES // max(min(sides[0]), 1))
+        routine = partial(_by_slabs, _BATCHED[call.primitive], routine, step, threads)
 
+    @np.errstate(all="ignore")
     def run(*arrays: Any, **params: Any) -> None:
-        with limit, np.errstate(all="ignore"):
+        with limit:
             routine(*arrays, **params)
 
     return run
@@ -56,20 +68,25 @@ def _each(function: Callable[..., Sequence[Any]], results: Results, *operands: A
         for result in results:
             result[...] = 0
         return
-    for index in np.ndindex(operands[0].shape[:-2]):
+    for index in product(*map(range, operands[0].shape[:-2])):
         for result, value in zip(results, function(*[x[index] for x in operands])):
             result[index] = value
 
 
 def _check(name: str | None, status: Any, problem: str) -> None:
-    if name is not None and status.any():
+    if name is not None and np.count_nonzero(status):
         position = int(np.flatnonzero(status)[0])
         raise p.failure(name, status.shape, position, problem.format(status.flat[position]))
 
 
+def _is_finite(a: Array) -> bool:
+    return np.count_nonzero(np.isfinite(a)) == a.size
+
+
 def _iterated(name: str, function: Callable[..., Sequence[Any]], results: Results, a: Array) -> None:
     """`_each` for a routine that iterates, and might never stop on NaN. The function's last value is its status."""
-    _check(name, ~np.isfinite(a).all((-2, -1)), p.NOT_FINITE)
+    if not _is_finite(a):
+        _check(name, ~np.isfinite(a).all((-2, -1)), p.NOT_FINITE)
     status = np.empty(a.shape[:-2], np.int32)
     _each(function, [*results, status], a)
     _check(name, status, p.NOT_CONVERGED + " (LAPACK's code {})")
@@ -77,8 +94,8 @@ def _iterated(name: str, function: Callable[..., Sequence[Any]], results: Result
 
 def _set_diagonal(matrices: Array, values: Any) -> None:
     matrices[...] = 0
-    k = min(matrices.shape[-2:])
-    np.einsum("...ii->...i", matrices[..., :k, :k])[...] = values
+    (diagonals := matrices.diagonal(0, -2, -1)).setflags(write=True)
+    diagonals[...] = values
 
 
 def _solve_each(solver: Callable[..., Array], result: Array, b: Array, *factors: Array) -> None:
@@ -176,7 +193,7 @@ def _qr(results: Results, a: Array, *, is_complete: bool) -> None:
         return q, packed[:width]
 
     _each(factor, results, a)
-    np.copyto(results[1], 0, where=np.tri(width, a.shape[-1], -1, np.bool_))
+    np.copyto(results[1], 0, where=np.arange(width)[:, None] > np.arange(a.shape[-1]))
     if not k:
         _set_diagonal(results[0], 1)
 
@@ -189,7 +206,7 @@ def _householder(results: Results, a: Array) -> None:
 
 def _triangle(a: Array, is_upper: bool) -> Array:
     """The other triangle may hold anything, NaN too."""
-    return a if np.isfinite(a).all() else np.triu(a) if is_upper else np.tril(a)
+    return a if _is_finite(a) else np.triu(a) if is_upper else np.tril(a)
 
 
 @_routine
@@ -256,6 +273,41 @@ def _svd(results: Results, a: Array, *, is_full: bool, name: str) -> None:
 @_routine
 def _svdvals(results: Results, a: Array, *, name: str) -> None:
     _iterated(name, lambda x: _singular(x, False, False)[1::2], results, a)
+
+
+_BATCHED: dict[object, Callable[..., Sequence[Array]]] = {
+    p.eigh: lambda a, is_upper: np.linalg.eigh(a, "U" if is_upper else "L"),
+    p.eigvalsh: lambda a, is_upper: [np.linalg.eigvalsh(a, "U" if is_upper else "L")],
+    p.svd: lambda a, is_full: np.linalg.svd(a, is_full),
+    p.svdvals: lambda a: [np.linalg.svd(a, compute_uv=False)],
+}
+
+
+def _by_slabs(
+    batched: Callable[..., Sequence[Array]],
+    routine: Routine,
+    step: int,
+    threads: int,
+    results: Results,
+    a: Array,
+    **params: Any,
+) -> None:
+    """Threads share a batch through NumPy's LAPACK, since SciPy's holds the GIL. The `routine` explains a failure."""
+    options, axis = {key: x for key, x in params.items() if key != "name"}, int(np.argmax(a.shape[:-2]))
+
+    def fill(start: int) -> None:
+        slab = (*[slice(None)] * axis, slice(start, start + step))
+        for result, value in zip(results, batched(a[slab], **options)):
+            result[slab] = value
+
+    if not a.size or not _is_finite(a):
+        return routine(results, a, **params)
+    try:
+        pool.for_each(fill, range(0, a.shape[axis], step), threads)
+    except np.linalg.LinAlgError:
+        return routine(results, a, **params)
+    if len(results) > 1:
+        _set_diagonal(results[-1], results[len(results) - 3])
 
 
 @_routine

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lamina.core.graphs.schedule import Call
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitives import special as p
 from lamina.core.primitives.host import Routine
+from lamina.devices.cpu.runtime.threads import pool
 
 # A function works on this many elements at a time, so that its intermediates stay in the cache.
 _PIECE = 1 << 15
@@ -35,25 +37,19 @@ def _bessel(x: Array, *, kind: str, order: int) -> Array:
     return _BESSEL[kind][order](x) if order < 2 else _BESSEL[kind][2](order, x)
 
 
-def _incomplete_gamma(a: Array, x: Array, *, is_upper: bool) -> Array:
-    return (special.gammaincc if is_upper else special.gammainc)(a, x)
-
-
-# The a, b and c of P[n + 1] = (a x + b) P[n] - c P[n - 1], where P[0] is 1 and P[-1] is 0.
-_RECURRENCES: dict[str, Callable[[int], tuple[float, float, float]]] = {
-    "chebyshev_t": lambda n: (2 if n else 1, 0, 1),
-    "chebyshev_u": lambda n: (2, 0, 1),
-    "chebyshev_v": lambda n: (2, 0 if n else -1, 1),
-    "chebyshev_w": lambda n: (2, 0 if n else 1, 1),
-    "hermite_h": lambda n: (2, 0, 2 * n),
-    "hermite_he": lambda n: (1, 0, n),
-    "laguerre_l": lambda n: (-1 / (n + 1), (2 * n + 1) / (n + 1), n / (n + 1)),
-    "legendre_p": lambda n: ((2 * n + 1) / (n + 1), 0, n / (n + 1)),
-}
+def _incomplete_gamma(a: Array, x: Array, *, is_upper: bool, least_difference: float) -> Array:
+    """The upper function's own series is thirty times slower, so it is kept for where a difference loses digits."""
+    result = special.gammainc(a, x)
+    if is_upper:
+        result = 1 - result
+        is_small = result < least_difference
+        result[is_small] = special.gammaincc(a[is_small], x[is_small])
+    return result
 
 
 def _orthogonal_polynomial(x: Array, degree: Array, *, family: str, derivative: int) -> Array:
     """Differentiating the recurrence k times adds k a times the derivative before, so all of them advance together."""
+    degree = degree if degree.strides[0] else degree[:1]
     degree = np.where(np.isfinite(degree), np.trunc(degree), -1)
     wanted = set(np.unique(degree).tolist())
     result = np.zeros(np.broadcast_shapes(x.shape, degree.shape))
@@ -62,7 +58,7 @@ def _orthogonal_polynomial(x: Array, degree: Array, *, family: str, derivative: 
     for n in range(int(max(wanted, default=-1)) + 1):
         if n in wanted:
             np.copyto(result, current[-1], where=degree == n)
-        a, b, c = _RECURRENCES[family](n)
+        a, b, c = p.RECURRENCES[family](n)
         previous, current = current, (a * x + b) * current - c * previous
         for k in range(1, derivative + 1):
             current[k] += k * a * previous[k - 1]
@@ -78,20 +74,23 @@ _FUNCTIONS: dict[object, Callable[..., Array]] = {
 
 
 def routine_for(call: Call, threads: int) -> Routine:
-    function = _FUNCTIONS[call.primitive]
+    function, result = _FUNCTIONS[call.primitive], call.outputs[0].spec
+    if call.primitive is p.incomplete_gamma:
+        function = partial(function, least_difference=0.02 if result.dtype.itemsize == 8 else 1e-6)
+    pieces = [(start, min(start + _PIECE, result.numel)) for start in range(0, result.numel, _PIECE)]
 
     def routine(results: Sequence[Array], *operands: Array, **params: Any) -> None:
         roles: Any = [["writeonly"], *[["readonly"]] * len(operands)]
-        pieces = np.nditer(
-            [results[0], *operands],
-            ["buffered", "external_loop", "zerosize_ok"],
-            roles,
-            [np.float64] * (1 + len(operands)),
-            casting="unsafe",
-            buffersize=_PIECE,
-        )
-        with np.errstate(all="ignore"), pieces:
-            for result, *parts in pieces:
-                result[...] = function(*parts, **params)
+
+        def fill(piece: tuple[int, int]) -> None:
+            flags: Any = ["buffered", "delay_bufalloc", "external_loop", "ranged"]
+            arrays, dtypes = [results[0], *operands], [np.float64] * len(roles)
+            runs = np.nditer(arrays, flags, roles, dtypes, casting="unsafe", buffersize=piece[1] - piece[0])
+            runs.iterrange = piece  # type: ignore[misc]
+            with np.errstate(all="ignore"), runs:
+                for values, *parts in runs:
+                    values[...] = function(*parts, **params)
+
+        pool.for_each(fill, pieces, threads)
 
     return routine

@@ -209,8 +209,12 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         raise ShapeError(f"combinations: expected a vector and r >= 0, got shape {input._spec.shape} and r={r}")
     if not r:
         return clone(input[:0])
-    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
-    chosen = np.fromiter(itertools.chain.from_iterable(choose(range(len(input)), r)), np.int64).reshape(-1, r)
+    n, gap = len(input), int(not with_replacement)
+    chosen = np.arange(max(n - gap * (r - 1), 0))[:, None]
+    for left in reversed(range(r - 1)):  # each row goes on in every way that leaves room for the rest
+        counts = n - gap * (left + 1) - chosen[:, -1]
+        following = np.arange(counts.sum()) + np.repeat(chosen[:, -1] + gap + counts - counts.cumsum(), counts)
+        chosen = np.column_stack([np.repeat(chosen, counts, 0), following])
     return input[tensor(chosen, device=input.device)]
 
 

@@ -198,5 +198,8 @@ def as_strided_scatter(
     length = untraced(input)._storage.nbytes // input.dtype.itemsize
     if not window.lies_within(0, length):
         raise ShapeError(f"as_strided_scatter: {window} does not fit a storage of {length} elements")
-    memory = placed_in(input, own, input.new_zeros(max(own.span[1], window.span[1])))
+    if input.is_contiguous() and own.span[0] == 0 and window.span[1] <= input.numel():
+        memory = input.reshape(-1)
+    else:
+        memory = placed_in(input, own, input.new_zeros(max(own.span[1], window.span[1])))
     return own.on(placed_in(src.to(input.dtype), window, memory))

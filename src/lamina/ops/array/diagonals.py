@@ -37,6 +37,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return p.diagonal(matrices)
 
 
+@fused(widen=False)
 def on_diagonal(values: Tensor) -> Tensor:
     *batch, size = values._spec.shape
     rows, columns = (p.positions(shape=shape, device=values.device) for shape in ((size, 1), (size,)))

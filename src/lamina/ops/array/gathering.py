@@ -119,4 +119,6 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     dtypes.require("masked_select's mask", mask.dtype, (dtypes.BOOLEAN,))
     require_values("masked_select", mask)
     shape = layout.broadcast("masked_select", input._spec.shape, mask._spec.shape)
-    return with_a_dim(p.expand(input, shape=shape))[with_a_dim(p.expand(mask, shape=shape))]
+    if input._spec.shape != shape or mask._spec.shape != shape:
+        input, mask = p.expand(input, shape=shape), p.expand(mask, shape=shape)
+    return with_a_dim(input)[with_a_dim(mask)]

@@ -12,8 +12,8 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
-from lamina.ops.array.creation import DeviceLike, dtype_or, factory
-from lamina.ops.array.ranges import arange
+from lamina.ops.array.creation import DeviceLike, dtype_or, factory, shaped, tensor
+from lamina.transforms.staging.fused import fused
 
 
 def _elements_below(rows: int, columns: int, offset: int) -> int:
@@ -26,19 +26,28 @@ def _elements_below(rows: int, columns: int, offset: int) -> int:
     return in_first(rows + offset) - in_first(offset)
 
 
+@fused(widen=False)
+def _is_inside(like: Tensor, offset: Tensor | int, is_upper: bool) -> Tensor:
+    rows, columns = like._spec.shape
+    row, column = (p.positions(shape=shape, device=like.device) for shape in ((rows, 1), (columns,)))
+    return column > row + offset if is_upper else column <= row + offset
+
+
 def _triangle(name: str, row: int, col: int, offset: int, dtype: DType | None, device: DeviceLike) -> Tensor:
     row, col, offset = layout.as_shape([row, col, offset - 1 if (is_upper := name == "triu_indices") else offset])
     if row < 0 or col < 0:
         raise ShapeError(f"{name}: a matrix cannot have a negative size: {(row, col)}")
-    counts, total = (arange(row, device=device) + (offset + 1)).clamp(0, col), _elements_below(row, col, offset)
+    total, top, left = _elements_below(row, col, offset), 0, 0
+    # At least half of the smallest box around a triangle is in it.
     if is_upper:
-        counts, total = col - counts, row * col - total
-    begins, rows = counts.cumsum(0) - counts, arange(row, device=device)
-    origins = begins - (col - counts) if is_upper else begins  # where each row's first column is, or would be
-    # Both indices are running sums. The column rises by one, and where a row begins, the row does and the column jumps.
-    jumps = p.stack(rows.clamp(max=1), p.where(rows == 0, -1, origins.roll(1)) - origins, dim=0)
-    steps = arange(2, device=device)[:, None].repeat(1, total + 1).index_add_(1, begins, jumps)
-    return converted(steps[:, :total].cumsum(1), dtype_or(name, dtype, dtypes.int64))
+        total, left, row = row * col - total, min(max(offset + 1, 0), col), min(max(col - offset - 1, 0), row)
+    else:
+        top, col = min(max(-offset, 0), row), min(max(row + offset, 0), col)
+    like = shaped((row - top, col - left), dtypes.bool, device)
+    places = p.nonzero(_is_inside(like, offset + top - left, is_upper), count=total)
+    if top or left:
+        places = places + tensor([[top], [left]], device=device)
+    return converted(places, dtype_or(name, dtype, dtypes.int64))
 
 
 @factory

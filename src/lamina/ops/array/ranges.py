@@ -134,5 +134,5 @@ def range(
     warn("range includes its end, unlike Python's, and is deprecated; use arange")
     if not step or not 0 <= (steps := (end - start) / step) < math.inf:
         raise RuntimeError(f"range: steps of {step} do not lead from {start} to {end}")
-    numbers = arange(int(steps) + 1, dtype=resolve(device).widest(), device=device) * step + start
-    return tracked(converted(numbers, dtype_or("range", dtype)), requires_grad)
+    like = shaped((int(steps) + 1,), dtype_or("range", dtype), device)
+    return tracked(_arange(like, float(start), float(step)), requires_grad)

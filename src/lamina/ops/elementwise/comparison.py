@@ -61,7 +61,12 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
+@fused(widen=False)
+def _are_equal(input: Tensor, other: Tensor) -> Tensor:
+    return (input == other).all()
+
+
 @op(out=False)
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and elements."""
-    return input.shape == other.shape and bool((input == other).all())
+    return input.shape == other.shape and bool(_are_equal(input, other))

@@ -26,8 +26,8 @@ def _from_middle(like: Tensor, period: Tensor | int) -> Tensor:
 
 @fused(widen=False)
 def _cosines(like: Tensor, period: Tensor | int, level: float, first: float, second: float) -> Tensor:
-    angle = _from_middle(like, period) * math.pi
-    return converted(p.cos(angle) * first + p.cos(angle * 2) * second + level, like.dtype)
+    cosine = p.cos(_from_middle(like, period) * math.pi)
+    return converted(cosine * first + (2 * cosine * cosine - 1) * second + level, like.dtype)
 
 
 @fused(widen=False)

@@ -14,7 +14,6 @@ from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
-from lamina.ops.array.creation import positions_in, shaped
 from lamina.ops.chunking import Cut, in_blocks
 from lamina.ops.reductions.basic import safe_sqrt
 from lamina.ops.registry import op
@@ -27,8 +26,10 @@ _DIRECT_ROWS = {
     "use_mm_for_euclid_dist": 0,
     "donot_use_mm_for_euclid_dist": float("inf"),
 }
-# Shorter rows would leave a vector's lanes idle, so then the pairs go along them.
-_LONG_ROW = 8
+# Adding up the lanes would be most of the work on such a row, so the lanes go across the rows of `x2`.
+_SHORT_ROW = 64
+# `pdist` takes rows in blocks, so that it computes few distances twice.
+_BLOCK_PAIRS = 1 << 16
 
 
 @op
@@ -63,6 +64,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     dtypes.require_same("cdist", x1.dtype, x2.dtype)
     if p == 2 and max(x1.shape[-2], x2.shape[-2]) > _DIRECT_ROWS[compute_mode]:
         return contiguous(_from_product(x1, x2))
+    if x1.shape[-1] <= _SHORT_ROW <= min(x1.shape[-2], x2.shape[-2]):
+        x2 = contiguous(x2.mT).mT
     if p in (0, 1, 2, math.inf) or not (is_differentiated(x1) or is_differentiated(x2)):
         return contiguous(_from_differences(x1, x2, float(p)))
     # The kernels compute differences again where they need them, but backward holds the powers of those.
@@ -97,15 +100,13 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
     return norm(x1 - x2 + float(eps), p, -1, keepdim)
 
 
-@fused
-def _between_rows(input: Tensor, like: Tensor, start: Tensor | int, order: object) -> Tensor:
-    """The distances of as many pairs as `like` has elements, from pair number `start`."""
-    count, pairs = input.shape[0], positions_in(like) + start
-    # Row i starts at pair i * (2 * count - i - 1) / 2; this solves for i.
-    first = (count - 0.5 - ((count - 0.5) ** 2 - 1 - 2 * pairs.to(dtypes.float64)).sqrt()).long()
-    second = pairs - (first * (2 * count - first - 1) >> 1) + first + 1
-    rows, dim = (input, 0) if input.shape[1] >= _LONG_ROW else (input.T, 1)
-    return norm(rows.index_select(dim, first) - rows.index_select(dim, second), order, 1 - dim)  # type: ignore[arg-type]
+@fused(widen=False)
+def _later(distances: Tensor) -> Tensor:
+    """The entries to the right of the diagonal."""
+    rows, columns = distances._spec.shape
+    row, column = (prims.positions(shape=shape, device=distances.device) for shape in ((rows, 1), (columns,)))
+    (places,) = prims.nonzero((column > row).flatten(), count=rows * (2 * columns - rows - 1) // 2)
+    return distances.flatten().index_select(0, places)
 
 
 @shortcut
@@ -114,10 +115,8 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     dtypes.require("pdist", input.dtype, (FLOATING,))
     if input.ndim != 2 or not p >= 0:
         raise ShapeError(f"pdist: expected a matrix and p of at least 0, got shape {input._spec.shape} and p={p}")
-
-    def distances(rows: Tensor, pairs: range) -> Tensor:
-        return _between_rows(rows, shaped((len(pairs),), dtypes.bool, rows.device), pairs.start, float(p))
-
-    pairs = range(math.comb(len(input), 2))
-    working_bytes = len(pairs) * (24 + 3 * input.shape[1] * dtypes.widened(input.dtype).itemsize)
-    return in_blocks("pdist", distances, (input, pairs), [Cut(0, (None, 0))], working_bytes)
+    if len(input) < 2:
+        return input.sum(1)[:0]
+    step, direct = max(_BLOCK_PAIRS // len(input), 1), "donot_use_mm_for_euclid_dist"
+    blocks = (cdist(input[start : start + step], input[start:], p, direct) for start in range(0, len(input) - 1, step))
+    return prims.concatenate(*map(_later, blocks), dim=0)

@@ -16,13 +16,14 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
-from lamina.ops.array.joining import stack
+from lamina.ops.array.joining import cat, stack
 from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.linalg.matrices import function, sizes
 from lamina.ops.linalg.solvers import invert
 from lamina.ops.linalg.spectra import svdvals
 from lamina.ops.reductions import basic
 from lamina.ops.registry import op
+from lamina.transforms.staging.fused import fused
 
 Dims = int | Sequence[int] | None
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -120,6 +121,12 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     return converted((conjugate(widened(x)) * y).sum(dim), x.dtype)
 
 
+@fused(widen=False)
+def _cross(input: Tensor, other: Tensor, dim: object) -> Tensor:
+    a, b = input.unbind(dim), other.unbind(dim)  # type: ignore[arg-type]
+    return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)  # type: ignore[arg-type]
+
+
 @function
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of the vectors of three elements along `dim`. The other dimensions broadcast."""
@@ -127,8 +134,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     if input.ndim != other.ndim or not input.ndim or (input.size(dim), other.size(dim)) != (3, 3):
         shapes = f"{input._spec.shape} and {other._spec.shape}"
         raise ShapeError(f"linalg.cross of {shapes}: expected equal ranks, and 3 elements along dimension {dim}")
-    a, b = input.unbind(dim), other.unbind(dim)
-    return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
+    return _cross(input, other, layout.wrap_dim("linalg.cross", dim, input.ndim))
 
 
 @shortcut
@@ -137,10 +143,8 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     x = x if x.ndim else x[None]
     if (count := x._spec.shape[-1] if N is None else operator.index(N)) < 1:
         raise ShapeError(f"linalg.vander: expected at least one column, got {count}")
-    powers = [x.new_ones(x.shape, dtype=x.dtype if x.dtype.is_differentiable else dtypes.int64)]
-    for _ in range(count - 1):  # products, since the derivatives of `cumprod` divide
-        powers.append(powers[-1] * x)
-    return stack(powers, -1)
+    factors = x[..., None].expand(*x.shape, count - 1)
+    return cat([x.new_ones((*x.shape, 1)), factors], -1).cumprod(-1)
 
 
 @shortcut

@@ -12,9 +12,10 @@ from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import state
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
+from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor
 from lamina.ops.checks import holds
-from lamina.ops.linalg.matrices import adjoint, common_batch, epsilon, function, in_batch, real_part, sizes
+from lamina.ops.linalg.matrices import adjoint, common_batch, divide_left, epsilon, function, in_batch, real_part, sizes
 from lamina.ops.linalg.solvers import holds_vectors
 from lamina.ops.registry import op
 
@@ -173,11 +174,26 @@ def pinv(
     return _inverted(A, u, values, v, size > _cutoff(A, size, atol, rtol if rcond is None else rcond))
 
 
+def _inverted_by_qr(a: Tensor, rtol: float | None) -> Tensor | None:
+    """The pseudo-inverse, if Frobenius norms prove that no singular value is small enough to be dropped."""
+    m, n = a._spec.shape[-2:]
+    if not a.numel() or state.observer is not None or tracing.listener is not None:
+        return None
+    q, r = linalg.qr(p.detach(a) if m >= n else adjoint(p.detach(a)), is_complete=False)
+    inverse = divide_left(r, adjoint(q), is_upper=True)
+    squares = [real_part(x * x.conj()).sum((-2, -1)) for x in (r, inverse)]
+    bound = p.sqrt(squares[0]) * p.sqrt(squares[1]) * max(rtol or 0, epsilon(a) * max(m, n))
+    if not holds((bound > 0) & (bound < 0.5)):
+        return None
+    return linalg.pseudo_inverse(inverse if m >= n else adjoint(inverse), a)
+
+
 @op(is_method=False, autocast=in_full_precision)
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
     """The shortest `X` that minimizes `norm(A @ X - B)`.
 
-    Every driver uses the SVD. As in PyTorch, `driver` says which of the other results are filled and which are empty.
+    Every driver uses the SVD unless QR shows a full rank. As in PyTorch, `driver` says which of the
+    other results are filled and which are empty.
     """
     _, m, n = sizes(name := "linalg.lstsq", A)
     dtypes.require_same(name, A.dtype, B.dtype)
@@ -188,10 +204,14 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     if b.ndim < 2 or b._spec.shape[-2] != m:
         raise ShapeError(f"{name}: right-hand sides of shape {B._spec.shape} do not fit matrices of {A._spec.shape}")
     common_batch(name, A, b)
-    u, values, vh, _ = linalg.svd(p.detach(A), is_full=False, name=name)
     rtol = 0 if driver == "gels" else epsilon(A) if rcond is not None and rcond < 0 else rcond
-    is_kept = values > _cutoff(A, values, None, rtol)
-    solution = _inverted(A, u, values, adjoint(vh), is_kept) @ b
+    if driver in ("gels", "gelsy") and (inverse := _inverted_by_qr(A, rtol)) is not None:
+        values = A.new_ones((*A._spec.shape[:-2], min(m, n)), dtype=dtypes.real_of(A.dtype))
+        solution, is_kept = inverse @ b, values > 0
+    else:
+        u, values, vh, _ = linalg.svd(p.detach(A), is_full=False, name=name)
+        is_kept = values > _cutoff(A, values, None, rtol)
+        solution = _inverted(A, u, values, adjoint(vh), is_kept) @ b
     residuals = values.new_empty(0)
     if m > n and driver != "gelsy" and (driver == "gels" or holds(is_kept.all())):
         errors = A @ solution - b

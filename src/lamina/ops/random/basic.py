@@ -269,6 +269,11 @@ def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options
     return _like(partial(randint, low, high), input, options)
 
 
+@fused(widen=False)
+def _keys(like: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
+    return _bits(like, seed, offset) & (1 << 63) - 1
+
+
 @factory
 def randperm(
     n: int,
@@ -280,5 +285,6 @@ def randperm(
 ) -> Tensor:
     """The integers from 0 to `n - 1` in random order."""
     dtypes.require_holds("randperm", dtype_or("randperm", dtype, dtypes.int64), n - 1)
-    keys = randint((1 << 63) - 1, (n,), generator=generator, device=device)
+    like = shaped(layout.as_shape((n,)), dtypes.int64, device)
+    keys = _keys(like, *reserve(generator, like.numel(), like.device))
     return tracked(converted(p.argsort(keys, dim=0, descending=False), dtype), requires_grad)

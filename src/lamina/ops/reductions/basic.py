@@ -143,10 +143,15 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _holds(input, _logical_axes("all", input, dim), keepdim, True)
 
 
+@fused(widen=False)
+def _count(input: Tensor, axes: Axes) -> Tensor:
+    return sum(input != 0, axes)
+
+
 @op
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements are other than zero."""
-    return sum(input != 0, dim)
+    return _count(input, axes_of("count_nonzero", input, dim))
 
 
 @fused

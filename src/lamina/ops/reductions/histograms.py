@@ -20,6 +20,7 @@ from lamina.ops.array.searching import bisected
 from lamina.ops.checks import require_values
 from lamina.ops.chunking import block_bytes, spans
 from lamina.ops.registry import op
+from lamina.transforms.staging.fused import fused
 
 
 class Histogram(NamedTuple):
@@ -43,6 +44,11 @@ def _tally(count: int, bins_of: Callable[[Tensor], Tensor], elements: Tensor, we
     return totals[:count]
 
 
+@fused(widen=False)
+def _largest(bins: Tensor) -> Tensor:
+    return p.checked(bins, bins >= 0, message="bincount: an element cannot be negative, got {}").amax()
+
+
 @op(out=False)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each number from zero up appears in a vector, or the sum of its weights."""
@@ -56,11 +62,9 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         weights = weights if weights.dtype is dtypes.float32 else weights.double()
     if not len(input):
         return input.new_zeros(minlength, dtype=dtypes.int64)
-
-    def bins_of(elements: Tensor) -> Tensor:
-        return p.checked(elements, elements >= 0, message="bincount: an element cannot be negative, got {}")
-
-    return _tally(max(int(input.amax()) + 1, minlength, 0), bins_of, input, weights)
+    weights = input.new_ones((), dtype=dtypes.int64).expand(len(input)) if weights is None else weights
+    totals = weights.new_zeros(max(int(_largest(input)) + 1, minlength))
+    return p.put(totals, weights, input, axes=(0,), at=0, wraps=False, name="bincount", adds=True)
 
 
 def _ends(name: str, values: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.checks import holds
 from lamina.ops.elementwise.unary import conjugate
-from lamina.ops.reductions.basic import Dims, amax, amin, mean, std, var
+from lamina.ops.reductions.basic import Dims, amax, amin, axes_of, mean, std, var
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
 
@@ -22,10 +22,15 @@ class MinAndMax(NamedTuple):
     max: Tensor
 
 
+@fused(widen=False)
+def _extremes(input: Tensor, axes: tuple[int, ...], keepdim: bool) -> tuple[Tensor, Tensor]:
+    return amin(input, axes, keepdim), amax(input, axes, keepdim)
+
+
 @op
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
     """The smallest and the largest element."""
-    return MinAndMax(amin(input, dim, keepdim), amax(input, dim, keepdim))
+    return MinAndMax(*_extremes(input, axes_of("aminmax", input, dim), bool(keepdim)))
 
 
 @op(is_method=False)
@@ -112,10 +117,15 @@ def _without_nan(input: Tensor) -> Tensor:
     return p.where(input != input, False, input)
 
 
+@fused(widen=False)
+def _nansum(input: Tensor, axes: tuple[int, ...], keepdim: bool, dtype: DType | None) -> Tensor:
+    return _without_nan(input).sum(axes, keepdim, dtype=dtype)
+
+
 @op
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum of the elements that are not NaN."""
-    return _without_nan(input).sum(dim, keepdim, dtype=dtype)
+    return _nansum(input, axes_of("nansum", input, dim), bool(keepdim), dtype and dtypes.checked("nansum", dtype))
 
 
 @op

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Any
 
 from lamina.autodiff.cotangents import zeros
@@ -48,24 +49,26 @@ p.stack.transpose_rule = lambda index, ct, *parts, dim: p.slice(ct, index=along(
 
 
 def _unsplit(cotangents: list[Tensor | None], x: Tensor, sizes: Shape, dim: int) -> Tensor:
-    def filled(cotangent: Tensor | None, size: int) -> Tensor:
-        return (
-            zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim, size)))
-            if cotangent is None
-            else cotangent
-        )
+    parts: list[Any] = []
+    for is_missing, run in groupby(zip(cotangents, sizes), lambda pair: pair[0] is None):
+        found, lengths = zip(*run)
+        shape = layout.replace_at(x._spec.shape, dim, sum(lengths))
+        parts += [zeros(Spec(x.dtype, x.device, shape))] if is_missing else found
+    return p.concatenate(*parts, dim=dim)
 
-    return p.concatenate(*map(filled, cotangents, sizes), dim=dim)
+
+def _restack(cotangents: list[Tensor | None], x: Tensor, dim: int) -> Tensor:
+    missing = sum([ct is None for ct in cotangents])
+    if 2 * missing > len(cotangents):
+        shape = layout.replace_at(x._spec.shape, dim, 1)
+        parts = [None if ct is None else p.reshape(ct, shape=shape) for ct in cotangents]
+        return _unsplit(parts, x, (1,) * len(parts), dim)
+    zero = zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim))) if missing else None
+    return p.stack(*[zero if ct is None else ct for ct in cotangents], dim=dim)
 
 
 linear(p.split, _unsplit)
-linear(
-    p.unbind,
-    lambda cts, x, dim: p.stack(
-        *[zeros(Spec(x.dtype, x.device, layout.replace_at(x._spec.shape, dim))) if ct is None else ct for ct in cts],
-        dim=dim,
-    ),
-)
+linear(p.unbind, _restack)
 linear(p.diagonal, lambda ct, x: on_diagonal(ct))
 linear(p.view_as_real, lambda ct, x: p.view_as_complex(ct))
 linear(p.view_as_complex, lambda ct, x: p.view_as_real(ct))

@@ -46,8 +46,10 @@ def _logit(input: Tensor, eps: float | None) -> Tensor:
     x = as_float("logit", input)
     if eps is not None:
         x = p.where(x < eps, eps, p.where(x > 1 - eps, 1 - eps, x))
-    # Near a half, the quotient would round away most of its difference from 1.
-    return p.where(p.abs(x - 0.5) < 0.25, 2 * p.atanh(2 * x - 1), p.log(x / (1 - x)))
+    # Near a half, the quotient rounds away most of its difference from 1, which the second term puts back.
+    odds = x / (1 - x)
+    lost = p.detach((2 * x - 1 - (odds - 1) * (1 - x)) / x)
+    return p.log(odds) + p.where(p.abs(x - 0.5) < 0.25, lost, 0)
 
 
 @_logit.jvp

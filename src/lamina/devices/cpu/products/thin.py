@@ -34,16 +34,13 @@ def multiply_and_sum(program: CpuProgram, places: Sequence[Place], kept: list[Di
         if sum(map(len, groups)) > 3 and all(dims[-1].size < _SHORT for dims in groups if dims):
             return _by_tables(program, list(places), *groups)
     dtype, result, wide = places[0].spec.dtype, places[2].spec.dtype, dtypes.widened(places[0].spec.dtype)
-    dims, steps = (
-        kept + summed,
-        (RegionStep(p.mul, (0, 1), (wide, wide), wide), RegionStep(p.sum, (2,), (wide,), result)),
-    )
+    dims, steps = kept + summed, [RegionStep(p.mul, (0, 1), (wide, wide), wide)]
+    axes = () if count(summed) == 1 else tuple(range(len(kept), len(dims)))
+    steps.append(RegionStep(p.sum if axes else p.convert, (2,), (wide if axes else result,), result))
     shape = [dim.size for dim in dims]
     shapes = shape, shape, shape[: len(kept)] + [1] * len(summed)
     a, b, c = (place.restrided(shapes[n], [dim.strides[n] for dim in dims]) for n, place in enumerate(places))
-    run_region(
-        program, Region((dtype, dtype), steps, (3,)), [a, b], [c], tuple(shape), tuple(range(len(kept), len(dims)))
-    )
+    run_region(program, Region((dtype, dtype), tuple(steps), (3,)), [a, b], [c], tuple(shape), axes)
 
 
 @kernel

@@ -44,13 +44,17 @@ class Space:
 
     def walk(self, start: Value | int = 0, stop: Value | None = None) -> Iterator[tuple[Value, list[Value]]]:
         """Loop over positions, with their offsets. It divides only when it leaves the innermost dimension."""
-        k, stop = self.k, self.count if stop is None else stop
+        k, is_whole, stop = (
+            self.k,
+            stop is None and isinstance(start, int) and not start,
+            self.count if stop is None else stop,
+        )
         size, strides = self._dims[0], [self._dims[operand + 1] for operand in range(self.operands)]
         position = k.var(start)
         with k.forever():
             k.break_if(position >= stop)
             first = position.get()
-            offsets, run = self.offsets(first), k.min(size - first % size, stop - first)
+            offsets, run = self.offsets(first), size if is_whole else k.min(size - first % size, stop - first)
             for step in k.loop(run):
                 yield first + step, [offset + step * stride for offset, stride in zip(offsets, strides)]
             position += run

@@ -50,18 +50,24 @@ def _check(program: CpuProgram, name: str | None, status: Place, describe: Calla
         program.launch(first_failure(), [status], [space(dims, 1)], chunks=1, work=status.spec.numel, failure=failure)
 
 
-def _are_small(places: Sequence[Place], longest_side: int) -> bool:
+def _are_small(places: Sequence[Place], longest_side: int, shortest_batch: int = _SHORTEST_BATCH) -> bool:
     batch = places[0].spec.shape[:-2]
-    return math.prod(batch) >= _SHORTEST_BATCH and all(
+    return math.prod(batch) >= shortest_batch and all(
         x.buffer >= 0 and 0 < size <= longest_side for x in places for size in x.spec.shape[len(batch) :]
     )
 
 
-def _if_small(longest_side: int) -> Callable[[Callable[..., None]], Callable[[CpuProgram, Call], None]]:
-    """Make a lowering of a function of a call's places. Where a batch is short or its matrices large, LAPACK runs."""
+def _if_small(
+    longest_side: int, longest_alone: int = 0
+) -> Callable[[Callable[..., None]], Callable[[CpuProgram, Call], None]]:
+    """Make a lowering of a function of a call's places. Where a batch is short or its matrices large, LAPACK runs.
+
+    Up to a side of `longest_alone`, calling LAPACK takes longer than a kernel with idle lanes.
+    """
 
     def choose(lower: Callable[..., None], program: CpuProgram, call: Call) -> None:
-        if _are_small(places := [*call.inputs, *call.outputs], longest_side):
+        places = [*call.inputs, *call.outputs]
+        if _are_small(places, longest_side) or _are_small(places, longest_alone, 1):
             lower(program, *places, **call.params)
         else:
             program.run_on_host(call)
@@ -120,12 +126,12 @@ def lower_solve_triangular(program: CpuProgram, call: Call) -> None:
         program.run_on_host(call)
 
 
-@_if_small(_LONGEST_SIDE)
+@_if_small(_LONGEST_SIDE, 16)
 def lower_qr(program: CpuProgram, *places: Place, **_: Any) -> None:
     launch(program, householder.small_qr(places[0].spec.dtype), places)
 
 
-@_if_small(_LONGEST_ITERATED_SIDE)
+@_if_small(_LONGEST_ITERATED_SIDE, 12)
 def lower_matrix_exp(program: CpuProgram, *places: Place) -> None:
     has_slope = len(places) == 3
     series = matrix_exp.small_matrix_exp(places[0].spec.dtype, has_slope)
@@ -139,9 +145,12 @@ def _iterate(program: CpuProgram, name: str, rotating: Any, a: Place, *results: 
     _check(program, name, status, problems.__getitem__)
 
 
-@_if_small(_LONGEST_ITERATED_SIDE)
-def lower_eigh(program: CpuProgram, a: Place, *results: Place, is_upper: bool, name: str) -> None:
+def _lower_eigh(program: CpuProgram, a: Place, *results: Place, is_upper: bool, name: str) -> None:
     _iterate(program, name, jacobi.small_eigh(a.spec.dtype, is_upper, len(results) > 1), a, *results)
+
+
+# Eigenvectors get the signs that LAPACK gives them unless the batch is long.
+lower_eigh, lower_eigvalsh = (_if_small(_LONGEST_ITERATED_SIDE, alone)(_lower_eigh) for alone in (0, 8))
 
 
 def _permuted(x: Place, order: Sequence[int]) -> Place:
@@ -161,7 +170,7 @@ def lower_svd(
     _iterate(program, name, jacobi.small_svd(a.spec.dtype, True), a, s, u, vh, core)
 
 
-@_if_small(_LONGEST_ITERATED_SIDE)
+@_if_small(_LONGEST_ITERATED_SIDE, 8)
 def lower_svdvals(program: CpuProgram, a: Place, s: Place, *, name: str) -> None:
     tall = _transposed(a) if a.spec.shape[-2] < a.spec.shape[-1] else a
     _iterate(program, name, jacobi.small_svd(a.spec.dtype, False), tall, s)

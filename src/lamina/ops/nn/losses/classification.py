@@ -16,6 +16,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
+from lamina.ops.array.gathering import take_along
 from lamina.ops.checks import require_floats
 from lamina.ops.nn.losses.elementwise import reduced, reduction_of
 from lamina.ops.nn.losses.loss_calls import reported
@@ -27,6 +28,7 @@ from lamina.transforms.staging.fused import fused, fused_arithmetic
 
 # The label that the losses pass over, unless they are given another.
 IGNORE_INDEX = -100
+_MANY_CLASSES = 32
 
 
 class Mismatch(ShapeError, ValueError):
@@ -65,8 +67,9 @@ def _nll_loss(
     smoothing: float | None,
     reduction: str,
     name: str,
+    gathers: bool = False,
 ) -> Tensor:
-    """Linear in `input`, so that it is also its own JVP."""
+    """Linear in `input`, so that it is also its own JVP. Unless it `gathers`, it fuses with what makes the input."""
     dim = _class_dim(name, input, weight)
     classes, count = _classes(name, input, target, dim, ignore_index), input.shape[dim]
     is_target = p.positions(shape=(count, *[1] * (input.ndim - dim - 1)), device=input.device) == classes
@@ -75,7 +78,10 @@ def _nll_loss(
     else:
         weight = per_channel(converted(weight, common_dtype(input, weight)), input.ndim)
         scores, shares = input * weight, p.sum(p.where(is_target, weight, 0), axes=(dim,))
-    losses = -p.sum(p.where(is_target, scores, 0), axes=(dim,))
+    if gathers:
+        losses = -p.where(classes >= 0, take_along(name, scores, dim, p.maximum(classes, 0)), 0)
+    else:
+        losses = -p.sum(p.where(is_target, scores, 0), axes=(dim,))
     if smoothing is not None:
         losses = losses * (1 - smoothing) - p.where(classes >= 0, p.sum(scores, axes=(dim,)), 0) * (smoothing / count)
     if reduction == "none":
@@ -101,7 +107,8 @@ def nll_loss(
     The mean is over the weights of the targets that are not `ignore_index`.
     """
     reduction = reduction_of("nll_loss", size_average, reduce, reduction)
-    return _nll_loss(input, target, weight, ignore_index, None, reduction, "nll_loss")
+    gathers = state.observer is None and input.ndim > 1 and input.shape[1] >= _MANY_CLASSES
+    return _nll_loss(input, target, weight, ignore_index, None, reduction, "nll_loss", gathers)
 
 
 @fused

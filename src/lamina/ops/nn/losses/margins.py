@@ -170,6 +170,13 @@ def _total_shortfalls(scores: Tensor, times_listed: Tensor) -> Tensor:
     return p.where((times_listed.unsqueeze(1) != 0) | (shortfalls <= 0), 0, shortfalls * weights).sum((1, 2))
 
 
+@fused
+def _mean_shortfalls(scores: Tensor, shift: Tensor, classes: Tensor, is_squared: bool) -> Tensor:
+    count, shortfalls = scores.shape[1], relu(shift + scores)
+    is_target = arange(count, device=scores.device) == classes
+    return (shortfalls * shortfalls if is_squared else shortfalls).masked_fill(is_target, 0).sum(1) / count
+
+
 def _score_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     require_floats(name, input)
     if target.dtype is not dtypes.int64:
@@ -202,8 +209,7 @@ def multi_margin_loss(
             f"{name} of {input._spec.shape}: expected {rows} targets, and weights for {count} classes if any"
         )
     classes = target.reshape(rows, 1)
-    shortfalls = relu(margin - scores.gather(1, classes) + scores) ** p
-    losses = shortfalls.masked_fill(arange(count, device=input.device) == classes, 0).sum(1) / count
+    losses = _mean_shortfalls(scores, margin - scores.gather(1, classes), classes, p == 2)
     if weight is not None:
         losses = losses * weight[classes[:, 0]]
     return reduced(losses.reshape(target.shape), reduction_of(name, size_average, reduce, reduction))

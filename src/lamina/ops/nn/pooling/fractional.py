@@ -18,6 +18,7 @@ from lamina.ops.nn.pooling import max_avg
 from lamina.ops.nn.spatial import PerDimension, is_batched, per_dimension
 from lamina.ops.random.basic import rand
 from lamina.ops.registry import named
+from lamina.transforms.staging.fused import fused
 
 
 def _random_starts(sample: Tensor, last: int, count: int) -> Tensor:
@@ -27,6 +28,7 @@ def _random_starts(sample: Tensor, last: int, count: int) -> Tensor:
     return p.where(numbers == count - 1, last, starts)
 
 
+@fused(widen=False)
 def _random_windows(sizes: Shape, counts: Shape, taps: Shape, samples: Tensor) -> Tensor:
     """The row-major indices (..., *counts, taps) of the windows that each channel's samples (..., 1, rank) place."""
     rank, terms = len(sizes), []

@@ -20,7 +20,6 @@ from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import shaped
 from lamina.ops.array.gathering import take_along
-from lamina.ops.array.ranges import arange
 from lamina.ops.chunking import Cut, in_blocks
 from lamina.ops.nn.interpolation_filters import weighted_sum
 from lamina.ops.nn.spatial import (
@@ -214,17 +213,17 @@ def _adaptive(name: str, rank: int, input: Tensor, output_size: Any) -> tuple[Sh
     return counts, tuple([Window(size // count, size // count, 0, 1, False) for size, count in zip(sizes, counts)])
 
 
-def _uneven_windows(input: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
-    """Row-major indices of shape (*counts, taps) into the last dimensions, and which are not repeats to fill up."""
-    rank, indices, is_own = len(counts), [], []
+@fused(widen=False)
+def _uneven_windows(input: Tensor, counts: Shape) -> Tensor:
+    """Row-major indices of shape (*counts, taps) into the last dimensions. A short window repeats its last."""
+    rank, indices = len(counts), []
     for dim, (size, count) in enumerate(zip(input.shape[-rank:], counts)):
-        number = arange(count, device=input.device).reshape(count, *[1] * (2 * rank - 1 - dim))
+        number = p.positions(shape=(count, *[1] * (2 * rank - 1 - dim)), device=input.device)
         count = max(count, 1)
-        taps = arange(-(-size // count) + 1, device=input.device).reshape(-1, *[1] * (rank - 1 - dim))
+        taps = p.positions(shape=(-(-size // count) + 1, *[1] * (rank - 1 - dim)), device=input.device)
         position, last = number * size // count + taps, ((number + 1) * size - 1) // count
         indices.append(position.minimum(last) * math.prod(input.shape[input.ndim - rank + dim + 1 :]))
-        is_own.append(position <= last)
-    return reduce(p.add, indices).flatten(rank), reduce(p.bitwise_and, is_own).flatten(rank)
+    return reduce(p.add, indices).flatten(rank)
 
 
 @fused(widen=False)
@@ -296,7 +295,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         if windows is not None:
             values, indices = _max_pool(input, windows)
         else:
-            candidates = _uneven_windows(input, counts)[0]
+            candidates = _uneven_windows(input.detach(), counts)
             values, indices = largest_of(input, rank, candidates.numel(), lambda: candidates)
         values = as_image(values, input)
         return (values, as_image(indices, input)) if return_indices else values
