@@ -170,7 +170,13 @@ def ordering(rng, dtype, large=False):
     ranks = rng.integers(-1, shape[dim] + 1, (*shape[:dim], pick(rng, [1, 3]), *shape[dim + 1 :]))
     compare(rng, p.select, x, ranks, dim=dim)
     rows = np.sort(x[(0,) * (x.ndim - 1)] if x.size and rng.random() < 0.5 else x)
-    compare(rng, p.search, rows, _keys(rng, (*shape[:-1], pick(rng, [1, 19, 1100])), dtype), is_right=descending)
+    compare(
+        rng,
+        p.search,
+        rows,
+        _keys(rng, (*shape[:-1], pick(rng, [1, 19] if large else [1, 19, 1100])), dtype),
+        is_right=descending,
+    )
 
 
 def scan(rng, dtype, large=False):

@@ -47,6 +47,8 @@ class Accumulator:
                 wins |= ((value == best) | ((value != value) & (best != best))) & (position < index)
             return [self.k.select(wins, value, best), self.k.select(wins, position, index)]
         steps: dict[Primitive, Elementwise] = {p.sum: p.add, p.prod: p.mul, p.amax: p.maximum, p.amin: p.minimum}
+        if self.dtype is dtypes.bool:
+            steps |= {p.sum: p.bitwise_or, p.prod: p.bitwise_and}
         return elements.parts(elements.apply(steps[self.primitive], elements.whole(a), elements.whole(b)))
 
     def update(self, element: Element, position: Value, active: Value | None) -> None:

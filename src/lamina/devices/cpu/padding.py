@@ -5,7 +5,7 @@ from __future__ import annotations
 from lamina.core.graphs.schedule import Call
 from lamina.devices.common import copies
 from lamina.devices.common.spaces import ceil_div, coalesce, count, dims_of
-from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, items_per_chunk
+from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, Params, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task, space
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
@@ -46,6 +46,6 @@ def lower_pad_from_inside(program: CpuProgram, call: Call) -> None:
     for inner, outer in copies.slabs(source, result, mode, margins):
         rows = coalesce(dims_of([inner, outer], outer.spec.shape)[:-1])
         per_chunk = items_per_chunk(count(rows), 2 * size)
-        params = [space(rows, 2), per_chunk, size, *last, *copies.margin_sources(mode, size, last[0])]
+        params: Params = [space(rows, 2), per_chunk, size, *last, *copies.margin_sources(mode, size, last[0])]
         if chunks := ceil_div(count(rows), per_chunk):
             program.launch(_pad_rows(type), [inner, outer], params, chunks=chunks, work=2 * outer.spec.numel)

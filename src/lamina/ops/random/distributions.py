@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
+from lamina.core.dispatch import state
 from lamina.core.dtypes import BOOLEAN, FLOATING, INTEGER
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.opaque import Opaque, Optionals
@@ -17,6 +19,7 @@ from lamina.core.recording.declarations import does
 from lamina.core.tensor import Operand, Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import shaped
+from lamina.ops.array.ranges import arange
 from lamina.ops.array.searching import bisected
 from lamina.ops.checks import holds
 from lamina.ops.chunking import Cut, in_blocks
@@ -27,6 +30,8 @@ from lamina.transforms.staging.fused import fused
 
 # Rejection may take this many rounds. Each accepts more than two draws in three, so it never needs them all.
 _ROUNDS = 64
+# Among fewer, drawing all again is quicker than picking out the rejected.
+_FEW_DRAWS = 1024
 # Counts with a smaller mean are found by adding up their probabilities, which `_TERMS` of them exhaust in float64.
 _SMALL_MEAN, _TERMS = 10, 48
 
@@ -157,13 +162,15 @@ def _quantiles(weights: Tensor, fractions: Tensor) -> Tensor:
 
 
 @does("draws random numbers by rejection")
-def _by_rejection(attempt: Callable[..., Tensor], generator: Generator | None, *parameters: Tensor) -> Tensor:
+def _by_rejection(
+    name: str, attempt: Callable[..., Tensor], generator: Generator | None, *parameters: Tensor
+) -> Tensor:
     """Repeat `attempt(like, seed, offset, total, *parameters)`, which gives -1 where it rejects, until none is -1.
 
     An attempt may use four counters for each element. Those of all rounds are reserved, used or not, so that later
     draws do not depend on these values.
     """
-    shape = layout.broadcast(attempt.__name__.strip("_"), *[x._spec.shape for x in parameters])
+    shape = layout.broadcast(name, *[x._spec.shape for x in parameters])
     total, device = math.prod(shape), parameters[0].device
     seed, offset = reserve(generator, 4 * total * _ROUNDS, device)
 
@@ -174,11 +181,21 @@ def _by_rejection(attempt: Callable[..., Tensor], generator: Generator | None, *
         for round in range(1, _ROUNDS):
             if holds(found != -1):
                 break
-            found = p.where(found == -1, attempt(like, seed, first + 4 * total * round, total, *parts), found)
+            start = first + 4 * total * round
+            if state.observer is not None or len(positions) < _FEW_DRAWS:
+                found = p.where(found == -1, attempt(like, seed, start, total, *parts), found)
+                continue
+            (again,) = (found == -1).nonzero(as_tuple=True)
+            # Each keeps its own counters. Repeats round their number up, so that few sizes are planned.
+            again = again[arange(1 << len(again).bit_length(), device=device) % len(again)]
+            starts = again - arange(len(again), device=device) + start
+            found[again] = attempt(
+                shaped((len(again),), dtypes.float64, device), seed, starts, total, *[x[again] for x in parts]
+            )
         return found
 
     operands = [*[x.detach().expand(shape).reshape(total) for x in parameters], range(total)]
-    return in_blocks(attempt.__name__, draw, operands, [Cut(0, (0,) * len(operands))], 256 * total).reshape(shape)
+    return in_blocks(name, draw, operands, [Cut(0, (0,) * len(operands))], 96 * total).reshape(shape)
 
 
 def _small_count(u: Tensor, mass: Tensor, ratio: Callable[[int], Tensor]) -> Tensor:
@@ -199,12 +216,14 @@ def _large_count(u: Tensor, v: Tensor, hat: tuple[Tensor, ...], log_mass: Callab
 
 
 @fused
-def _poisson(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, rate: Tensor) -> Tensor:
+def _poisson(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, rate: Tensor, are_small: bool) -> Tensor:
     u, v = _uniforms(like, seed, offset, total, 2)
+    small = _small_count(u, p.exp(-rate), lambda k: rate * (1 / k))
+    if are_small:
+        return small
     width = 0.931 + 2.53 * p.sqrt(rate)
     hat = 0.02483 * width - 0.059, width, rate + 0.43, 1.1239 + 1.1328 / (width - 3.4)
     large = _large_count(u, v, hat, lambda k: k * p.log(rate) - rate - p.lgamma(k + 1))
-    small = _small_count(u, p.exp(-rate), lambda k: rate * (1 / k))
     return p.where(rate < _SMALL_MEAN, small, p.where(rate == math.inf, rate, large))
 
 
@@ -214,7 +233,8 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     dtypes.require("poisson", input.dtype, (FLOATING,))
     if not holds(input >= 0):
         raise RuntimeError("poisson: rates must not be negative or NaN")
-    return converted(_by_rejection(_poisson, generator, input), input.dtype)
+    attempt = partial(_poisson, are_small=holds(input < _SMALL_MEAN))
+    return converted(_by_rejection("poisson", attempt, generator, input), input.dtype)
 
 
 @fused
@@ -239,7 +259,7 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     """The number of successes in `count` trials, each of which succeeds with probability `prob`."""
     if not (count.dtype.is_floating_point and prob.dtype.is_floating_point):
         raise ValueError(f"binomial: expected floating-point count and prob, got {count.dtype} and {prob.dtype}")
-    return converted(_by_rejection(_binomial, generator, count, prob), count.dtype)
+    return converted(_by_rejection("binomial", _binomial, generator, count, prob), count.dtype)
 
 
 @fused
@@ -291,7 +311,7 @@ class _Reparameterized(Opaque):
 def standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     """For each concentration, a draw from the gamma distribution of rate 1, which has a derivative by it."""
     dtypes.require("_standard_gamma", input.dtype, (FLOATING,))
-    return _Reparameterized()(input, _by_rejection(_gamma, generator, input))[0]
+    return _Reparameterized()(input, _by_rejection("gamma", _gamma, generator, input))[0]
 
 
 def sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:

@@ -30,6 +30,7 @@ from lamina.devices.cpu.runtime.task import AHEAD_BYTES, Task
 from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
+from lamina.kernel.target import Target
 from lamina.kernel.values import Value
 
 # A failing kernel returns the offending value above the number of the step, plus one.
@@ -68,6 +69,16 @@ def _lanes(region: Region, accesses: tuple[Access, ...], rows: bool, vector_bits
     return vector_bits // 32 * (2 if is_chain and not gathers else 1)
 
 
+def _complex_order(region: Region, accesses: tuple[Access, ...], lanes: int, target: Target) -> list[int]:
+    """Which complex element each lane holds. If nothing else has lanes, it is the order that is cheapest to shuffle."""
+    dtypes = *region.inputs, *map(region.dtype, region.outputs)
+    kinds = {(dtype, access.step) for dtype, access in zip(dtypes, accesses) if access.step != 0}
+    if region.reductions or len(kinds) != 1 or (kind := kinds.pop())[1] != 1 or not kind[0].is_complex:
+        return list(range(lanes))
+    register, run = target.lanes(elements.STORED[kind[0]]) // 2, 16 // kind[0].itemsize
+    return sorted(range(lanes), key=lambda n: (n // (2 * register), n % register // run))
+
+
 def costly_steps(region: Region) -> list[int]:
     return [n for n, step in enumerate(region.steps, len(region.inputs)) if step.primitive.is_costly]
 
@@ -85,6 +96,7 @@ class _Nest:
     def __init__(self, k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool) -> None:
         self.k, self.region, self.accesses, self.rows = k, region, accesses, rows
         self.lanes, self.stages = _lanes(region, accesses, rows, k.target.vector_bits), stages(region)
+        self.order = _complex_order(region, accesses, self.lanes, k.target)
         self.task = task = Task(k)
         self.words = [task.operand() for _ in accesses]
         self.kept, self.reduced = task.space(len(accesses)), task.space(len(accesses))
@@ -129,7 +141,7 @@ class _Nest:
             pairs = word.as_pointer(type) + 2 * offset
             if access.step == 1:
                 both = pairs.load(2 * lanes, None if count is None else 2 * count)
-                return Complex(*[self.k.shuffle(both, both, range(part, 2 * lanes, 2)) for part in (0, 1)])
+                return Complex(*[self.k.shuffle(both, both, [2 * n + part for n in self.order]) for part in (0, 1)])
             return Complex(*[(pairs + part).load(lanes, count, 2 * step) for part in (0, 1)])
         place = word.as_pointer(type) + offset
         return place.load(lanes, count, None if access.step in (0, 1) else step).to(elements.held(dtype))
@@ -140,7 +152,7 @@ class _Nest:
         lanes, count = (1, None) if access.step == 0 else (self.lanes, self.count)
         place = self.words[operand].as_pointer(type)
         if isinstance(element, Complex) and access.step == 1:
-            order = [lane + part for lane in range(lanes) for part in (0, lanes)]
+            order = [self.order.index(n) + part for n in range(lanes) for part in (0, lanes)]
             pairs = self.k.shuffle(element.real.spread(lanes), element.imag.spread(lanes), order)
             (place + 2 * self.offsets[operand]).store(pairs, None if count is None else 2 * count)
         elif isinstance(element, Complex):
