@@ -49,7 +49,7 @@ test-hardening: .venv/has-test ## on Linux: soak, fuzz, fork, interrupt, and run
 test-oldest: .venv/has-oldest ## run a cross-section of the tests on the oldest dependencies that Lamina allows
 	$(subst .venv/,.venv/oldest/,$(PYTEST)) -W ignore::DeprecationWarning:typer -W ignore::DeprecationWarning:click.utils $(CROSS_SECTION) $(ARGS)
 
-test-pythons: ## run the tests of replays on Python 3.12 to 3.14, which micromamba fetches
+test-pythons: ## run the tests of replays and shortcuts on Python 3.12 to 3.14, which micromamba fetches
 	tools/test_pythons.sh $(ARGS)
 
 test-arm: python ## on Linux: run the Arm kernels under qemu-user, with a Python that micromamba fetches

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Run the tests of replays, which read the interpreter's memory, on each later Python. It needs micromamba.
+# Run the tests of replays and shortcuts, which read the interpreter's memory, on each later Python. It needs micromamba.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -11,5 +11,5 @@ for version in 3.12 3.13 3.14; do
         "$root/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --editable . pytest pytest-xdist
         touch "$root/ready"
     fi
-    "$root/bin/python" -m pytest --quiet --numprocesses auto --maxprocesses 8 tests/transforms/replay "$@"
+    "$root/bin/python" -m pytest --quiet --numprocesses auto --maxprocesses 8 tests/transforms/replay tests/autodiff tests/core "$@"
 done

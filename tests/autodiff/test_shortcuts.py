@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
-from op_calls import call_of, leaves_in, op_names, scope_for
 
 import lamina
+from benchmarks.op_calls import call_of, leaves_in, op_names, scope_for
 from lamina import nn
 from lamina.autodiff.shortcuts.following import CALLS_BEFORE_LEARNING
 from lamina.autodiff.tape.nodes import stop_watching, watch

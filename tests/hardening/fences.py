@@ -44,9 +44,7 @@ def _link(self):
     sizes, sides = list(self._temporaries.values()), []
     for at_end in (False, True):
         offsets = dict(zip(self._temporaries, fenced(sizes, at_end)[1]))
-        self.arena = lambda offsets=offsets: (offsets, 0)
-        sides.append(self._prepare(is_joined=True)[0])
-    del self.arena
+        sides.append(self._stretches(offsets, is_joined=True))
     kernels = _names(
         [x for each in self.launches if isinstance(each, program.CpuLaunch) for x in (each.kernel, *each.callees)]
     )
@@ -74,6 +72,7 @@ def _link(self):
 
 def install():
     program.CpuProgram.link = _link
+    program.CpuProgram.describe = lambda self: None  # a plan from a template would not be linked
     program.ALIGNMENT = 1  # of scratch memory
 
 

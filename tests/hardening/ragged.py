@@ -60,6 +60,21 @@ def small_matrices(rng):
     agree(factor, 1e-4)
 
 
+def factors_and_spectra(rng):
+    side, columns, length = pick(rng, [5, 17, 41, 133]), pick(rng, RAGGED), pick(rng, [6, 14, 90, 300])
+
+    def run(device):
+        a, b, x = (
+            draw(*shape, dtype=lamina.float32, device=device)
+            for shape in ((side, side), (side, columns), (columns, length))
+        )
+        definite, spectrum = a @ a.T / side + lamina.eye(side, device=device), lamina.fft.rfft(x)
+        solutions = linalg.cholesky(definite), linalg.solve(definite, b), linalg.solve(definite, b.T, left=False)
+        return *solutions, spectrum, lamina.fft.irfft(spectrum), lamina.fft.fft(x.T, dim=0), lamina.fft.ifft(spectrum)
+
+    agree(run, 1e-4)
+
+
 def compiled_layers(rng):
     """Only a compiled program has epilogues, weights that were packed ahead, Winograd's tiles and channels last."""
     channels, height, width, classes = (pick(rng, sizes) for sizes in ([3, 33, 65], [7, 17], [9, 15], [5, 193]))
@@ -126,6 +141,7 @@ def one_of_each(rng, number):
     cases.paged_attention(rng, lamina.int8, "float", ("window",))
     for case in (cases.winograd_transform, quantized_product, cached_attention, small_matrices, compiled_layers):
         case(rng)
+    factors_and_spectra(rng)
 
 
 if __name__ == "__main__":
@@ -137,5 +153,5 @@ if __name__ == "__main__":
         narrow_products(np.random.default_rng([number, host_target().vector_bits, 1]), number)
     for micro in PAIR_KERNELS:
         trial_product(micro)
-    assert {*defined_kernels()} - fences.launched == {"_launch", "_worker", "run_job"}  # which launch the others
+    assert {*defined_kernels()} - fences.launched == {"launcher", "_worker", "run_job"}  # which launch the others
     print(host_target().name)

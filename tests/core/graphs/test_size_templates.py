@@ -3,10 +3,10 @@
 import warnings
 
 import numpy as np
-import op_calls
 import pytest
 
 import lamina
+from benchmarks import op_calls
 from lamina.base.bounded_cache import BoundedCache
 from lamina.core.dispatch import forget_plans
 from lamina.core.graphs import size_templates
