@@ -17,9 +17,12 @@ from lamina.core.determinism import determinism
 from lamina.core.memory.storage import Storage
 from lamina.core.plan import Plan
 
-_PER_PROGRAM, _PER_BACKWARD, _PER_OP = 55, 80, 2
+# A recorded op runs its Python, which eager code skips.
+_PER_PROGRAM, _PER_BACKWARD, _PER_OP = 100, 150, 5
 # Backward and the optimizer are recorded in blocks, which saves this on each of their ops.
-_SAVED_PER_OP = 3
+_SAVED_PER_OP = 1
+# Compiling a backward that is called outside: its cost, and what it saves on each op of the forward pass.
+_PER_LATER_BACKWARD, _SAVED_PER_TRACKED_OP = 135, 4.5
 # Laying a program out for new sizes.
 _PER_NEW_PROGRAM, _PER_NEW_OP = 300, 50
 # In a microsecond: bytes of results that fusion spares, which are mostly in cache; bytes of weights that stay
@@ -53,7 +56,7 @@ class Payoff:
         self._run, self._has_new_sizes = run, has_new_sizes
         self.gain = 0.0
         # What compiling a later backward from the call's result would gain.
-        self.backward_gain = float(-_PER_PROGRAM - _PER_BACKWARD)
+        self.backward_gain = float(-_PER_LATER_BACKWARD)
 
     def __call__(self, segment: Segment, arguments: list[Any], created: dict[int, Storage]) -> bool:
         gain, backward_gain = _gains(segment)
@@ -79,5 +82,5 @@ def _gains(segment: Segment) -> tuple[float, float]:
         gain += saved + (_SAVED_PER_OP if is_in_blocks else -_PER_OP)
         gain += sum([size for number, size in enumerate(sizes, first) if number not in live])
         if plan.is_tracked:
-            backward_gain += 1.5 * _SAVED_PER_OP + 2 * saved + sum(sizes) / 2
+            backward_gain += _SAVED_PER_TRACKED_OP + 2 * saved + sum(sizes) / 2
     return gain, 0.0 if is_in_blocks else backward_gain
