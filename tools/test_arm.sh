@@ -14,6 +14,8 @@ if [ ! -e "$root/ready" ]; then
 fi
 
 export PYTHONPATH="src:tests:$root/packages" LAMINA_CACHE_DIR="$root/kernels" OPENBLAS_NUM_THREADS=1
+# The kernels that OpenBLAS picks for the emulator's "max" give wrong Cholesky factors, and they are the reference.
+export OPENBLAS_CORETYPE=ARMV8
 on() {
     processor=$1
     shift
