@@ -47,6 +47,12 @@ class Place(NamedTuple):
         spec = Spec(self.spec.dtype, self.spec.device, tuple(shape), tuple(strides))
         return Place(self.buffer, self.offset + skip * spec.dtype.itemsize, spec, self.constant)
 
+    def flipped(self, dim: int) -> Place:
+        """This memory, backwards along a dimension."""
+        shape, strides = self.spec.shape, list(self.spec.strides)
+        skip, strides[dim] = (shape[dim] - 1) * strides[dim], -strides[dim]
+        return self.restrided(shape, strides, skip)
+
 
 class Call(NamedTuple):
     """A primitive to run. Its outputs can have any strides."""

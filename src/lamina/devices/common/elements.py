@@ -45,6 +45,9 @@ STORED = {
 
 Element: TypeAlias = Value | Complex
 
+# What moves an element of each size without looking at it.
+WORDS = {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}
+
 
 def parts(element: Element) -> list[Value]:
     return list(element) if isinstance(element, Complex) else [element]

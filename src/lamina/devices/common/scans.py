@@ -31,13 +31,7 @@ def state_dtypes(combine: str, dtype: DType, is_gpu: bool) -> list[DType]:
 def places_of(call: Call) -> list[Place]:
     """A scan's operands and result, as if it went forwards."""
     places, dim = [*call.inputs, *call.outputs], call.params["dim"]
-    if not call.params.get("is_reversed"):
-        return places
-    return [
-        x.restrided(shape, (*steps[:dim], -steps[dim], *steps[dim + 1 :]), (shape[dim] - 1) * steps[dim])
-        for x in places
-        for shape, steps in [(x.spec.shape, x.spec.strides)]
-    ]
+    return [x.flipped(dim) for x in places] if call.params.get("is_reversed") else places
 
 
 class Running:

@@ -189,7 +189,7 @@ def _run(
 ) -> None:
     dtype, types = indexed.spec.dtype, [elements.STORED[x.spec.dtype] for x in (indexed, direct, index.place)]
     if mode not in _COMBINATIONS:
-        types[:2] = [{1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}[types[0].size]] * 2
+        types[:2] = [elements.WORDS[types[0].size]] * 2
     in_runs = row.strides == (1, 1, 0) or (row.strides == (1, 0, 0) and mode != "take")
     work = count(serial) * row.size * (1 if in_runs else 4)
     if in_runs and count(parallel) < pool.count and work >= 2 * CHUNK_WORK:

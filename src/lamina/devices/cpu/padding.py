@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lamina.core.graphs.schedule import Call
-from lamina.devices.common import copies
+from lamina.devices.common import copies, elements
 from lamina.devices.common.spaces import ceil_div, coalesce, count, dims_of
 from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, Params, items_per_chunk
 from lamina.devices.cpu.runtime.task import Task, space
@@ -11,8 +11,6 @@ from lamina.kernel import ir
 from lamina.kernel.builder import Builder
 from lamina.kernel.jit import kernel
 from lamina.kernel.target import host_target
-
-_WORDS = {1: ir.u8, 2: ir.u16, 4: ir.u32, 8: ir.u64}
 
 
 @kernel
@@ -39,7 +37,7 @@ def lower_pad_from_inside(program: CpuProgram, call: Call) -> None:
         call.params["mode"],
         call.params["margins"],
     )
-    size, type = source.spec.shape[-1], _WORDS.get(source.spec.dtype.itemsize)
+    size, type = source.spec.shape[-1], elements.WORDS.get(source.spec.dtype.itemsize)
     are_rows = source.buffer >= 0 and source.spec.strides[-1] == result.spec.strides[-1] == 1
     if type is None or not are_rows or not any(last) or not host_target().lanes(type) <= size <= CHUNK_WORK:
         return copies.lower_pad_from_inside(program, call)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from lamina.core.graphs.schedule import Call, Place
 from lamina.core.primitives import linalg
@@ -72,14 +71,6 @@ def lower_lu_factor(program: CpuProgram, a: Place, lu: Place, pivots: Place, sta
                 _factor(program, a, factors, statuses, swaps)
 
 
-def _reversed(x: Place, dims: Sequence[int]) -> Place:
-    shape, strides = x.spec.shape, list(x.spec.strides)
-    skip = sum([(shape[dim] - 1) * strides[dim] for dim in dims])
-    for dim in dims:
-        strides[dim] *= -1
-    return x.restrided(shape, strides, skip)
-
-
 def _with_whole_rows(program: CpuProgram, a: Place, columns: int) -> Place:
     """Every strip of a solution reads all of `a` by rows, so with several a copy pays."""
     shape, strides = a.spec.shape, a.spec.strides
@@ -96,7 +87,7 @@ def _substitute(program: CpuProgram, a: Place, x: Place, *, is_upper: bool, is_u
         kernel = elimination.substitute_vector(type, steps[1] == 1)
         return program.launch(kernel, [a, x], params, chunks=math.prod(batch), work=x.spec.numel * n // 2)
     if is_upper:
-        a, x = _reversed(a, (-2, -1)), _reversed(x, (-2,))
+        a, x = a.flipped(-2).flipped(-1), x.flipped(-2)
     vectors = 1 if columns <= (lanes := host_target().lanes(type)) else STRIP_VECTORS
     parts = ceil_div(columns, per_chunk := _per_chunk(columns, n, vectors * lanes, type.size))
     program.launch(

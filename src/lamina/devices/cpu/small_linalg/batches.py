@@ -79,24 +79,18 @@ def _suits_blocks(places: Sequence[Place]) -> bool:
     return not places[0].spec.dtype.is_complex and all(x.buffer >= 0 and x.spec.numel for x in places)
 
 
-def lower_cholesky(program: CpuProgram, call: Call) -> None:
+def _factor(in_lanes: Any, in_blocks: Callable[..., None], problem: str, program: CpuProgram, call: Call) -> None:
     if _are_small(places := [*call.inputs, *call.outputs], _LONGEST_SIDE):
-        launch(program, cholesky_lu.small_cholesky(places[0].spec.dtype), places)
+        launch(program, in_lanes(places[0].spec.dtype), places)
     elif _suits_blocks(places):
-        blocked.lower_cholesky(program, *places)
+        in_blocks(program, *places)
     else:
         return program.run_on_host(call)
-    _check(program, call.params["name"], places[-1], linalg.INDEFINITE.format)
+    _check(program, call.params["name"], places[-1], problem.format)
 
 
-def lower_lu_factor(program: CpuProgram, call: Call) -> None:
-    if _are_small(places := [*call.inputs, *call.outputs], _LONGEST_SIDE):
-        launch(program, cholesky_lu.small_lu(places[0].spec.dtype), places)
-    elif _suits_blocks(places):
-        blocked.lower_lu_factor(program, *places)
-    else:
-        return program.run_on_host(call)
-    _check(program, call.params["name"], places[-1], linalg.SINGULAR.format)
+lower_cholesky = partial(_factor, cholesky_lu.small_cholesky, blocked.lower_cholesky, linalg.INDEFINITE)
+lower_lu_factor = partial(_factor, cholesky_lu.small_lu, blocked.lower_lu_factor, linalg.SINGULAR)
 
 
 def _shares_factors(a: Place, b: Place) -> bool:
