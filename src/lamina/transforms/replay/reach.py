@@ -191,7 +191,8 @@ class Reach:
             if type(part := self.know(self.guards.slot(function, offset), f"the defaults of {name}")) in (tuple, dict):
                 self.open(part)
         self.know(function.__globals__, "globals()")
-        self.know(function.__builtins__, "builtins")  # type: ignore[attr-defined]
+        # mypy knows this attribute in a first run, and not in one that reads its cache.
+        self.know(function.__builtins__, "builtins")  # type: ignore[attr-defined, unused-ignore]
         for cell in function.__closure__ or ():
             self.know(cell, f"the closure of {name}")
 
