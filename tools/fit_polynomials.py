@@ -12,6 +12,7 @@ from mpmath import mp
 
 mp.dps = 80
 Real: TypeAlias = Any
+Sample: TypeAlias = Callable[[Real], tuple[Real, Real, Real]]
 
 NODES = 200
 LAWSON_STEPS = 40
@@ -29,13 +30,14 @@ F32, F64 = Format("f32", 24, 128), Format("f64", 53, 1024)
 class Fit(NamedTuple):
     """A polynomial P. At a point of `interval`, `sample` gives P's argument, its ideal value, and an error's weight.
 
-    The weight turns an error in P into the relative error of the function that uses it.
+    The weight turns an error in P into the relative error of the function that uses it. For one that oscillates, that
+    is relative to its amplitude.
     """
 
     name: str
     meaning: str
     interval: tuple[float, float]
-    sample: Callable[[Real], tuple[Real, Real, Real]]
+    sample: Sample
     terms: dict[Format, int]
 
 
@@ -59,7 +61,7 @@ def cos(r: Real) -> tuple[Real, Real, Real]:
     return r**2, (mp.cos(r) - 1 + r**2 / 2) / r**4, r**4 / mp.cos(r)
 
 
-def odd(f: Callable[[Real], Real]) -> Callable[[Real], tuple[Real, Real, Real]]:
+def odd(f: Callable[[Real], Real]) -> Sample:
     return lambda x: (x**2, (f(x) - x) / x**3, x**3 / f(x))
 
 
@@ -79,7 +81,7 @@ def erfc(t: Real) -> tuple[Real, Real, Real]:
     return t, scaled - 1, 1 / scaled
 
 
-def erfinv(depth: Callable[[Real], Real]) -> Callable[[Real], tuple[Real, Real, Real]]:
+def erfinv(depth: Callable[[Real], Real]) -> Sample:
     def sample(t: Real) -> tuple[Real, Real, Real]:
         x = mp.sqrt(-mp.expm1(-depth(t)))
         quotient = mp.erfinv(x) / x
@@ -91,6 +93,60 @@ def erfinv(depth: Callable[[Real], Real]) -> Callable[[Real], tuple[Real, Real, 
 def lgamma(t: Real) -> tuple[Real, Real, Real]:
     quotient = mp.loggamma(2 + t) / t
     return t, quotient, 1 / quotient
+
+
+def near_zero(f: Callable[[Real], Real], end: int) -> Sample:
+    """An even function, from zero to `end`. Centring the variable keeps its terms from cancelling."""
+    return lambda t: (t, f(end * mp.sqrt((1 + t) / 2)), 1)
+
+
+def hankel(order: Real, is_odd: bool) -> Sample:
+    """Hankel's P, or x times his Q, from 4 on."""
+
+    def sample(t: Real) -> tuple[Real, Real, Real]:
+        x = mp.sqrt(32 / (1 + t))
+        both = mp.hankel1(order, x) * mp.sqrt(mp.pi * x / 2) * mp.expj((2 * order + 1) * mp.pi / 4 - x)
+        return (t, x * both.imag, 1 / x) if is_odd else (t, both.real, 1)
+
+    return sample
+
+
+def macdonald(order: Real) -> Sample:
+    def sample(t: Real) -> tuple[Real, Real, Real]:
+        x = 4 / (1 + t)
+        return t, mp.besselk(order, x) * mp.exp(x) * mp.sqrt(2 * x / mp.pi), 1
+
+    return sample
+
+
+def airy(derivative: int) -> Sample:
+    return lambda t: (t, mp.airyai(2.75 * t - 0.625, derivative), mp.exp(t + 1))
+
+
+def near_fits() -> list[Fit]:
+    j, y, i, k = mp.besselj, mp.bessely, mp.besseli, mp.besselk
+    rows = [
+        ("J0", "J₀(x)", 4, lambda x: j(0, x), 12),
+        ("J1", "J₁(x) / x", 4, lambda x: j(1, x) / x, 12),
+        ("Y0", "Y₀(x) - 2/π log(x) J₀(x)", 4, lambda x: y(0, x) - 2 / mp.pi * mp.log(x) * j(0, x), 13),
+        ("Y1", "(Y₁(x) - 2/π (log(x) J₁(x) - 1/x)) / x", 4,
+         lambda x: (y(1, x) - 2 / mp.pi * (mp.log(x) * j(1, x) - 1 / x)) / x, 12),
+        ("K0", "K₀(x) + log(x/2) I₀(x)", 2, lambda x: k(0, x) + mp.log(x / 2) * i(0, x), 11),
+        ("K1", "x (K₁(x) - log(x/2) I₁(x))", 2, lambda x: x * (k(1, x) - mp.log(x / 2) * i(1, x)), 11),
+    ]  # fmt: skip
+    return [
+        Fit(name, f"{meaning} = P(t), x² = {end**2 // 2} (1 + t)", (-1, 1), near_zero(f, end), {F64: terms})
+        for name, meaning, end, f, terms in rows
+    ]
+
+
+def far_fits(name: str, order: str) -> list[Fit]:
+    number, where = mp.mpf(order), f"of order {order} = P(t),"
+    return [
+        Fit(f"EVEN_{name}", f"Hankel's P {where} t = 32/x² - 1", (-1, 1), hankel(number, False), {F64: 20}),
+        Fit(f"ODD_{name}", f"x times his Q {where} t = 32/x² - 1", (-1, 1), hankel(number, True), {F64: 21}),
+        Fit(f"TAIL_{name}", f"√(2x/π) exp(x) K {where} t = 4/x - 1", (-1, 1), macdonald(number), {F64: 24}),
+    ]
 
 
 FITS = [
@@ -117,6 +173,10 @@ FITS = [
         {F32: 10, F64: 23},
     ),
     Fit("LGAMMA", "log Γ(2 + t) = t P(t)", (-0.5, 0.5), lgamma, {F64: 19}),
+    *near_fits(),
+    Fit("AIRY", "Ai(x) = P(t), x = 2.75 t - 0.625", (-1, 1), airy(0), {F64: 31}),
+    Fit("AIRY_SLOPE", "Ai'(x) = P(t), x = 2.75 t - 0.625", (-1, 1), airy(1), {F64: 31}),
+    *[fit for each in [("0", "0"), ("1", "1"), ("THIRD", "1/3"), ("TWO_THIRDS", "2/3")] for fit in far_fits(*each)],
 ]
 
 

@@ -19,7 +19,7 @@ from lamina.core.primitives.reductions import Reduction
 REDUCTIONS = [x for x in PRIMITIVES.values() if isinstance(x, Reduction)]
 ELEMENTWISE = [x for x in PRIMITIVES.values() if isinstance(x, Elementwise) and x not in (p.convert, p.fill, p.checked)]
 _BINARY = """add sub mul div maximum minimum pow floor_divide trunc_divide remainder fmod bitwise_and bitwise_or
-    bitwise_xor shift_left shift_right threefry atan2 hypot copysign eq ne lt le complex zeta"""
+    bitwise_xor shift_left shift_right threefry atan2 hypot copysign eq ne lt le complex zeta gcd"""
 # Long enough for threads and for two stages of a reduction.
 LARGE = [(70_001,), (3, 66_000), (66_000, 3), (301, 257), (5, 130, 131), (1100, 2, 33), (2, 40_000, 2), (4100, 17)]
 

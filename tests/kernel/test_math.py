@@ -25,6 +25,17 @@ def run(name, *arrays, lanes=8):
     return elementwise(getattr(vector_math, name), *arrays, lanes=lanes)
 
 
+def airy(x):
+    """SciPy gives up far to the right, where both have long been zero."""
+    return np.where(np.isfinite(x) & (x > 200), 0, special.airy(x)[:2])
+
+
+def far_or(function, x, order, part):
+    """Far out SciPy rounds the phase, and two terms of Hankel's expansion are enough."""
+    turn = (np.cos(x) + 1j * np.sin(x)) * np.exp(-0.25j * np.pi * (2 * order + 1))
+    return np.where(x > 1e6, part(turn * (1 + 0.125j * (4 * order - 1) / x)) * (2 / np.pi) ** 0.5 / x**0.5, function(x))
+
+
 def in_double(name, *arrays):
     """The platform's own function, which has C99's special cases."""
     function = {
@@ -34,6 +45,14 @@ def in_double(name, *arrays):
         "pow": np.float_power,
         "erfinv": lambda x: np.copysign(special.erfinv(x), x),
         "i1e": lambda x: np.copysign(special.i1e(x), x),
+        "airy_ai": lambda x: airy(x)[0],
+        "airy_ai_slope": lambda x: np.where(x > 0, -abs(airy(x)[1]), airy(x)[1]),
+        "j0": lambda x: far_or(special.j0, abs(x), 0, np.real),
+        "j1": lambda x: np.copysign(1, x) * far_or(special.j1, abs(x), 1, np.real),
+        "y0": lambda x: far_or(special.y0, x, 0, np.imag),
+        "y1": lambda x: far_or(special.y1, x, 1, np.imag),
+        "k0e": lambda x: np.where(abs(x) < 1e-300, np.log(2) - np.log(x) - np.euler_gamma, special.k0e(x)),
+        "k1e": lambda x: np.where((x > 0) & (x < 1e-300), 1 / x, special.k1e(x)),
         "lgamma": lambda x: np.select([abs(x) < 1e-300, np.isinf(x)], [-np.log(abs(x)), np.inf], special.gammaln(x)),
         "zeta": lambda s, q: np.where((s == np.inf) & (q > 1), np.nan, special.zeta(s, q)),
     }.get(name) or getattr(np if hasattr(np, name) else special, name)
@@ -73,9 +92,29 @@ def precisely(name, *numbers):
         "zeta": precise_zeta,
         "i0e": lambda x: mp.besseli(0, x) * mp.exp(-abs(x)),
         "i1e": lambda x: mp.besseli(1, x) * mp.exp(-abs(x)),
+        "j0": mp.j0,
+        "j1": mp.j1,
+        "y0": lambda x: mp.bessely(0, x),
+        "y1": lambda x: mp.bessely(1, x),
+        "k0e": lambda x: mp.besselk(0, x) * mp.exp(x),
+        "k1e": lambda x: mp.besselk(1, x) * mp.exp(x),
+        "airy_ai": mp.airyai,
+        "airy_ai_slope": lambda x: mp.airyai(x, 1),
         "lgamma": lambda x: mp.loggamma(x).real,
     }.get(name) or getattr(mp, name)
     return function(*map(mp.mpf, numbers))
+
+
+def scale_of_errors(name, x):
+    """For a function that reaches zero by cancellation, as the comments in `ULP_BOUNDS` say."""
+    if name in ("lgamma", "digamma"):
+        return np.fmax(1, abs(in_double(name, 1 + abs(x))))
+    if name in ("j0", "j1", "y0", "y1"):
+        return np.fmin(1, abs(x) ** -0.5)
+    if name.startswith("airy"):
+        value, slope = abs(airy(x))
+        return abs(x) * slope + value if name == "airy_ai" else x * x * value + slope
+    return 0
 
 
 def errors_in_ulps(name, *arrays):
@@ -87,8 +126,7 @@ def errors_in_ulps(name, *arrays):
     zero = (actual == 0) & (rounded == 0)
     assert_identical(actual[zero], rounded[zero])
 
-    cancels = name in ("lgamma", "digamma")
-    smallest = np.fmax(1, abs(in_double(name, 1 + abs(arrays[0])))) if cancels else float(info.tiny)
+    smallest = np.fmax(scale_of_errors(name, arrays[0].astype(np.float64)), float(info.tiny))
     exponents = np.frexp(np.maximum(abs(reference), smallest))[1] - 1
     ulps = np.ldexp(1.0, exponents - info.nmant)
     errors = np.where(finite, abs(actual - reference) / ulps, 0)
@@ -104,6 +142,8 @@ def errors_in_ulps(name, *arrays):
 
 
 def assert_within_bound(name, *arrays):
+    if name.startswith("airy"):  # SciPy gives up far to the left too, where a float32 no longer resolves a wave
+        arrays = [x[~(x < -1e5) | np.isinf(x)] for x in arrays]
     errors = errors_in_ulps(name, *arrays)
     worst = errors.argmax()
     assert errors[worst] <= ULP_BOUNDS[name], f"{name}{tuple(x[worst] for x in arrays)}"

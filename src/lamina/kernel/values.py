@@ -87,7 +87,7 @@ class Value:
             return self
         if self.type is bf16:
             wide = (self.bits_as(u16).to(u32) << 16).bits_as(f32)
-            return _Widened(wide, self) if type is f32 else wide.to(type)
+            return Widened(wide, self) if type is f32 else wide.to(type)
         if self.type is f16 and type is not f32:
             return self.to(f32).to(type)
         if type in (f16, bf16) and self.type is not f32:
@@ -121,7 +121,7 @@ class Value:
         return Pointer(self.to(address), type)
 
 
-class _Widened(Value):
+class Widened(Value):
     """A float32 that was a bfloat16, and so needs no rounding to be one again."""
 
     __slots__ = ("_narrow",)
@@ -132,6 +132,11 @@ class _Widened(Value):
 
     def to(self, type: Type) -> Value:
         return self._narrow if type is bf16 else super().to(type)
+
+    @staticmethod
+    def of(wide: Value) -> Widened:
+        """For a float32 whose low 16 bits are known to be zero."""
+        return Widened(wide, (wide.bits_as(u32) >> 16).to(u16).bits_as(bf16))
 
 
 class Variable(Value):

@@ -108,7 +108,7 @@ remainder, fmod = (_arithmetic(name, _REAL_NUMERIC, widens=False) for name in ("
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
     _arithmetic(f"bitwise_{name}", _BITS) for name in ("and", "or", "xor", "not")
 )
-shift_left, shift_right = (_arithmetic(name, (INTEGER,)) for name in ("shift_left", "shift_right"))
+shift_left, shift_right, gcd = (_arithmetic(name, (INTEGER,)) for name in ("shift_left", "shift_right", "gcd"))
 threefry = _arithmetic("threefry", (INTEGER,))  # (key, counter) -> 64 random bits
 
 div, sqrt, rsqrt, sigmoid = map(_floating, ("div", "sqrt", "rsqrt", "sigmoid"))
@@ -117,6 +117,8 @@ sin, cos, tan, asin, acos, atan = map(_floating, ("sin", "cos", "tan", "asin", "
 sinh, cosh, tanh, asinh, acosh, atanh = map(_floating, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 erf, erfc, atan2, hypot, copysign = map(_real_floating, ("erf", "erfc", "atan2", "hypot", "copysign"))
 erfcx, erfinv, ndtri, i0e, i1e = map(_real_floating, ("erfcx", "erfinv", "ndtri", "i0e", "i1e"))
+j0, j1, y0, y1, k0e, k1e = map(_real_floating, ("j0", "j1", "y0", "y1", "k0e", "k1e"))
+airy_ai, airy_ai_slope = map(_real_floating, ("airy_ai", "airy_ai_slope"))
 lgamma, digamma, zeta = map(_real_floating, ("lgamma", "digamma", "zeta"))
 
 eq, ne = (_comparison(name, _ANY) for name in ("eq", "ne"))
@@ -162,7 +164,7 @@ def checked(index: Spec, is_valid: Spec, *, message: str) -> Signature:
 # Those that are routines of the kernel language, and not single instructions.
 COSTLY = {exp, exp2, expm1, log, log2, log10, log1p, erf, erfc, sigmoid, hypot, pow, threefry}
 COSTLY |= {sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh}
-COSTLY |= {erfcx, erfinv, ndtri, i0e, i1e, lgamma, digamma, zeta}
+COSTLY |= {erfcx, erfinv, ndtri, i0e, i1e, j0, j1, y0, y1, k0e, k1e, airy_ai, airy_ai_slope, lgamma, digamma, zeta, gcd}
 for _primitive in COSTLY:
     _primitive.is_costly = True
 

@@ -26,8 +26,6 @@ class SpecialFunction(HostPrimitive):
         return following(shape, operands)
 
 
-airy = SpecialFunction("airy")  # (x, is_slope): Ai or its derivative
-bessel = SpecialFunction("bessel")  # (x, kind, order): "j", "y", "k", or "scaled_k", which is exp(x) K(x)
 incomplete_gamma = SpecialFunction("incomplete_gamma")  # (a, x, is_upper), regularized
 orthogonal_polynomial = SpecialFunction("orthogonal_polynomial")  # (x, degree, family, derivative)
 

@@ -24,7 +24,7 @@ from lamina.kernel.math import complex as complex_math
 from lamina.kernel.math.complex import Complex as Complex
 from lamina.kernel.math.floats import format_of
 from lamina.kernel.threefry import threefry
-from lamina.kernel.values import Value
+from lamina.kernel.values import Value, Widened
 
 # The type in memory; for a complex dtype, that of each part.
 STORED = {
@@ -156,6 +156,18 @@ def _pow(a: Value, b: Value) -> Value:
     return k.select((b < 0) & (abs(a) != 1), 0, result)
 
 
+def _gcd(a: Value, b: Value) -> Value:
+    """Euclid's algorithm. A pair whose second number is zero is finished, and stays as it is."""
+    k, lanes = a.k, max(a.lanes, b.lanes)
+    larger, smaller = k.var(a.spread(lanes)), k.var(b.spread(lanes))
+    with k.forever():
+        k.break_if(~k.any(smaller != 0))
+        rest = _fmod(larger.get(), smaller.get())
+        larger.set(k.select(smaller == 0, larger, smaller))
+        smaller.set(rest)
+    return abs(larger.get())
+
+
 def _shift(shift: Callable[[Value, Any], Value], a: Value, b: Value) -> Value:
     """Shifting by the width or more, or by less than nothing, shifts every bit out."""
     return a.k.select((b < 0) | (b >= a.type.bits), shift(shift(a, a.type.bits - 1), 1), shift(a, b))
@@ -166,7 +178,8 @@ def _rounding(name: str) -> Callable[[Value], Value]:
 
 
 _REAL: dict[Primitive, Callable[..., Element]] = {
-    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.threefry}},
+    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.threefry, p.gcd}},
+    p.gcd: _gcd,
     p.pow: _pow,
     p.threefry: threefry,
     p.add: lambda a, b: a | b if a.type is ir.boolean else a + b,
@@ -228,9 +241,15 @@ _COMPLEX: dict[Primitive, Callable[..., Element]] = {
 }
 
 
+# The result fits any float type that the operands fit.
+_EXACT = {p.where, p.neg, p.abs, p.copysign, p.maximum, p.minimum}
+
+
 def apply(primitive: Primitive, *operands: Element) -> Element:
     """An elementwise primitive, on operands that have the dtypes of its signature."""
-    return (_COMPLEX if isinstance(operands[-1], Complex) else _REAL)[primitive](*operands)
+    result: Any = (_COMPLEX if isinstance(operands[-1], Complex) else _REAL)[primitive](*operands)
+    is_exact = primitive in _EXACT and all(isinstance(x, Widened) for x in operands[primitive is p.where :])
+    return Widened.of(result) if is_exact else result
 
 
 def apply_step(primitive: Primitive, *operands: Any) -> Element:

@@ -89,7 +89,7 @@ def _rule(function: Callable[..., Any]) -> Callable[..., Any]:
 
 _SAME_NAME = """conj maximum minimum floor ceil trunc floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor
     bitwise_not exp exp2 expm1 sqrt log log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
-    atanh hypot copysign abs real imag where round pow add"""
+    atanh hypot copysign abs real imag where round pow add gcd"""
 _RULES.update({getattr(p, name): getattr(np, name) for name in _SAME_NAME.split()})
 _RULES.update({p.sub: np.subtract, p.mul: np.multiply, p.div: np.divide, p.neg: np.negative})
 _RULES.update({p.eq: np.equal, p.ne: np.not_equal, p.lt: np.less, p.le: np.less_equal})
@@ -113,7 +113,17 @@ def _from_scipy(name: str) -> Callable[..., Array]:
     return lambda *arrays: getattr(import_module("scipy.special"), name)(*map(_wide, arrays))
 
 
-_RULES.update({getattr(p, name): _from_scipy(name) for name in ("erfcx", "erfinv", "ndtri", "i0e", "i1e", "digamma")})
+def _airy(x: Array, is_slope: bool) -> Array:
+    """SciPy gives up far out. To the right both have long been zero, and to the left one wave is exact enough."""
+    angle, size = -(x := _wide(x)) * np.sqrt(-x) * (2 / 3), (-x) ** 0.25
+    wave = (np.sin(angle) - np.cos(angle)) * size if is_slope else (np.sin(angle) + np.cos(angle)) / size
+    near = _from_scipy("airy")(x)[int(is_slope)]
+    return np.select([np.isfinite(x) & (x > 200), x < -1e6], [0, wave / math.sqrt(2 * math.pi)], near)
+
+
+_IN_SCIPY = "erfcx erfinv ndtri i0e i1e j0 j1 y0 y1 k0e k1e digamma"
+_RULES.update({getattr(p, name): _from_scipy(name) for name in _IN_SCIPY.split()})
+_RULES.update({p.airy_ai: lambda x: _airy(x, False), p.airy_ai_slope: lambda x: _airy(x, True)})
 _RULES[p.lgamma] = lambda x: np.where(np.isinf(x), np.inf, _from_scipy("gammaln")(x))
 _RULES[p.zeta] = lambda s, q: np.where((s == np.inf) & (q > 1), np.nan, _from_scipy("zeta")(s, q))
 

@@ -1,4 +1,4 @@
-"""The rarer special functions: SciPy's, and orthogonal polynomials by their recurrences. All compute in float64."""
+"""SciPy's incomplete gamma functions, and orthogonal polynomials by their recurrences. All compute in float64."""
 
 from __future__ import annotations
 
@@ -17,24 +17,6 @@ from lamina.devices.cpu.runtime.threads import pool
 
 # A function works on this many elements at a time, so that its intermediates stay in the cache.
 _PIECE = 1 << 15
-
-
-def _airy(x: Array, *, is_slope: bool) -> Array:
-    # SciPy gives up far to the right, where both have long been zero.
-    return np.where(np.isfinite(x) & (x > 200), 0, special.airy(x)[is_slope])
-
-
-# Orders 0 and 1 have routines of their own, which are several times quicker than the one for any order.
-_BESSEL = {
-    "j": (special.j0, special.j1, special.jv),
-    "y": (special.y0, special.y1, special.yn),
-    "k": (special.k0, special.k1, special.kn),
-    "scaled_k": (special.k0e, special.k1e, special.kve),
-}
-
-
-def _bessel(x: Array, *, kind: str, order: int) -> Array:
-    return _BESSEL[kind][order](x) if order < 2 else _BESSEL[kind][2](order, x)
 
 
 def _incomplete_gamma(a: Array, x: Array, *, is_upper: bool, least_difference: float) -> Array:
@@ -66,8 +48,6 @@ def _orthogonal_polynomial(x: Array, degree: Array, *, family: str, derivative: 
 
 
 _FUNCTIONS: dict[object, Callable[..., Array]] = {
-    p.airy: _airy,
-    p.bessel: _bessel,
     p.incomplete_gamma: _incomplete_gamma,
     p.orthogonal_polynomial: _orthogonal_polynomial,
 }

@@ -3,7 +3,7 @@
 They call no library and look at no other lane, so a result is the same at every vector width and on every target.
 """
 
-from lamina.kernel.math.bessel import i0e, i1e
+from lamina.kernel.math.bessel import airy_ai, airy_ai_slope, i0e, i1e, j0, j1, k0e, k1e, y0, y1
 from lamina.kernel.math.error_function import erf, erfc, erfcx, erfinv, ndtri
 from lamina.kernel.math.exponential import exp, exp2, expm1, sigmoid
 from lamina.kernel.math.gamma import digamma, lgamma, zeta
@@ -46,6 +46,16 @@ ULP_BOUNDS = {
     "ndtri": 5.0,
     "i0e": 12.0,
     "i1e": 12.0,
+    "k0e": 16.0,
+    "k1e": 8.0,
+    # These oscillate, so the last place is that of the larger of |f(x)| and min(1, |x|^-1/2).
+    "j0": 7.0,
+    "j1": 7.0,
+    "y0": 7.0,
+    "y1": 7.0,
+    # The last place is that of |x Ai'(x)| + |Ai(x)|, or of |x² Ai(x)| + |Ai'(x)|: rounding x moves them as far.
+    "airy_ai": 16.0,
+    "airy_ai_slope": 16.0,
     # These two reach zero by cancellation, so the last place is that of the largest of |f(x)|, |f(1 + |x|)| and 1.
     "lgamma": 6.0,
     "digamma": 14.0,
@@ -57,6 +67,8 @@ __all__ = [
     "ULP_BOUNDS",
     "acos",
     "acosh",
+    "airy_ai",
+    "airy_ai_slope",
     "asin",
     "asinh",
     "atan",
@@ -75,6 +87,10 @@ __all__ = [
     "hypot",
     "i0e",
     "i1e",
+    "j0",
+    "j1",
+    "k0e",
+    "k1e",
     "lgamma",
     "log",
     "log1p",
@@ -87,5 +103,7 @@ __all__ = [
     "sinh",
     "tan",
     "tanh",
+    "y0",
+    "y1",
     "zeta",
 ]

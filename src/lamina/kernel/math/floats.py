@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lamina.kernel.ir import Type, f32, f64, i32, i64
 from lamina.kernel.values import Operand, Value
+
+Table: TypeAlias = Mapping[Type, Sequence[float]]
 
 
 class Format(NamedTuple):
@@ -44,13 +46,13 @@ def constant_like(x: Value, number: float) -> Value:
     return x.k.constant(number, x.type, x.lanes)
 
 
-def row(table: Mapping[Type, Sequence[float]], x: Value) -> Sequence[float]:
+def row(table: Table, x: Value) -> Sequence[float]:
     """A table's numbers for the type of `x`. Those for f64 serve f32 too, if it has none of its own."""
     format_of(x)
     return table.get(x.type) or table[f64]
 
 
-def polynomial(x: Value, table: Mapping[Type, Sequence[float]]) -> Value:
+def polynomial(x: Value, table: Table) -> Value:
     return horner(x, row(table, x))
 
 
@@ -63,7 +65,7 @@ def horner(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def odd_polynomial(x: Value, square: Value, table: Mapping[Type, Sequence[float]]) -> Value:
+def odd_polynomial(x: Value, square: Value, table: Table) -> Value:
     """x + x³ P(x²)."""
     return x.k.fma(x, square * polynomial(square, table), x)
 

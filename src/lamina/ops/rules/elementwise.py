@@ -142,8 +142,22 @@ def _i1e_tangent(y: Tensor, x: Tensor, dot: Tensor) -> Tensor:
     return dot * (p.i0e(x) - p.sign(x) * y - over_x)
 
 
+def _j1_slope(y: Tensor, x: Tensor) -> Tensor:
+    is_near, near, far = near_and_far(x)
+    series = even_series(near, [(-1) ** n * term for n, term in enumerate(I1_OVER_X)])
+    return p.j0(x) - p.where(is_near, series, p.j1(x) / far)
+
+
 partials(p.i0e, lambda y, x, dot: dot * (p.i1e(x) - p.sign(x) * y))
 partials(p.i1e, _i1e_tangent)
+_slope(p.j0, lambda y, x: -p.j1(x))
+_slope(p.j1, _j1_slope)
+_slope(p.y0, lambda y, x: -p.y1(x))
+_slope(p.y1, lambda y, x: p.y0(x) - p.y1(x) / x)
+_slope(p.k0e, lambda y, x: y - p.k1e(x))
+_slope(p.k1e, lambda y, x: y - p.k0e(x) - y / x)
+_slope(p.airy_ai, lambda y, x: p.airy_ai_slope(x))
+_slope(p.airy_ai_slope, lambda y, x: x * p.airy_ai(x))
 partials(p.lgamma, lambda y, x, dot: dot * p.digamma(x))
 partials(p.digamma, lambda y, x, dot: dot * p.zeta(2, x))
 partials(p.zeta, unimplemented("zeta"), lambda y, s, q, dot: dot * (p.zeta(p.add(s, 1), q) * p.neg(s)))

@@ -30,23 +30,6 @@ def _tangent(y: Tensor, x: Tensor, degree: Tensor, dot: Tensor, family: str, der
 partials(orthogonal_polynomial, _tangent, None)
 
 
-def _bessel_tangent(y: Tensor, x: Tensor, dot: Tensor, kind: str, order: int) -> Tensor:
-    slope = -special.bessel(x, kind=kind, order=order + 1)
-    if order:
-        below = special.bessel(x, kind=kind, order=order - 1)
-        slope = 0.5 * (slope + below if kind in ("j", "y") else slope - below)
-    return dot * (slope + y if kind == "scaled_k" else slope)
-
-
-def _airy_tangent(y: Tensor, x: Tensor, dot: Tensor, is_slope: bool) -> Tensor:
-    other = special.airy(x, is_slope=not is_slope)
-    return dot * (x * other if is_slope else other)
-
-
-partials(special.bessel, _bessel_tangent)
-partials(special.airy, _airy_tangent)
-
-
 batching(
     lambda op, xs, is_batched, **params: op(*aligned_together(xs, is_batched), **params),
     *[x for x in PRIMITIVES.values() if isinstance(x, special.SpecialFunction)],

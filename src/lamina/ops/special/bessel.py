@@ -1,4 +1,4 @@
-"""Generated Bessel functions: `sinc`, which is a spherical one, and the modified ones of the first kind."""
+"""The modified Bessel functions of the first kind, and `sinc`, which is a spherical one."""
 
 from __future__ import annotations
 
