@@ -1,4 +1,4 @@
-"""An ordinary call of each op in `docs/ops.md`, in two sizes, for `sweep.py`. It is text, so any library runs it."""
+"""An ordinary call of each op in `docs/ops.md`, in three sizes, for `sweep.py`. It is text, so any library runs it."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,7 @@ PREFIXES = {"lamina": "", "Tensor": "Tensor.", "lamina.nn.functional": "F."}
 # Rows and columns of a matrix; the side of a square one; images, their channels and their side; a volume's side.
 SIZES = {
     "small": {"m": 12, "n": 8, "s": 6, "b": 2, "c": 4, "h": 8, "d": 4},
+    "middle": {"m": 160, "n": 100, "s": 40, "b": 3, "c": 12, "h": 20, "d": 8},
     "large": {"m": 768, "n": 520, "s": 240, "b": 6, "c": 32, "h": 52, "d": 14},
 }
 

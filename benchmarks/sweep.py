@@ -1,4 +1,4 @@
-"""Time every op of `docs/ops.md` beside PyTorch, small and large, forward and with backward, and list the worst.
+"""Time every op of `docs/ops.md` beside PyTorch, in three sizes, forward and with backward, and list the worst.
 
 A ratio is PyTorch's time over Lamina's, each the median of a few calls. A case under the floor is timed again, for
 longer, since one pass over thousands of cases meets some noise. Memory is how far one large call raises the resident
@@ -21,7 +21,8 @@ from sides import HAS_TORCH, Side, workers_for
 # So many cases go by before the other side's turn, which must wait for spinning threads.
 CASES_PER_TURN = 12
 # For each size: the calls that are not timed, and the most calls and seconds after those.
-WARM_UP, CALLS, SECONDS = {"small": 10, "large": 1}, {"small": 200, "large": 100}, {"small": 0.002, "large": 0.012}
+WARM_UP, CALLS = {"small": 10, "middle": 10, "large": 1}, {"small": 200, "middle": 200, "large": 100}
+SECONDS = {"small": 0.002, "middle": 0.004, "large": 0.012}
 # The resident size is not exact, and is no measure of less than this.
 SLACK_BYTES = 2 << 20
 

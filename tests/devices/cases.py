@@ -33,7 +33,7 @@ def _some_axes(rng, rank):
 
 
 def arity(primitive):
-    return 3 if primitive is p.where else 2 if primitive.name in _BINARY.split() else 1
+    return 3 if primitive in (p.where, p.count_at) else 2 if primitive.name in _BINARY.split() else 1
 
 
 def elementwise(rng, primitive, dtype, other=None, large=False):
@@ -50,6 +50,8 @@ def elementwise(rng, primitive, dtype, other=None, large=False):
             operands.reverse()
     if primitive is p.where:
         operands.insert(0, values(rng, broadcastable(rng, shape), lamina.bool))
+    if primitive is p.count_at:
+        operands.append(values(rng, broadcastable(rng, shape), dtype))
     compare(rng, primitive, *operands)
 
 

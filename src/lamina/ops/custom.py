@@ -26,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _WHOLE_KERNELS = ("argsort", "contract", "scan")
 # Copies, checks and random bits, which the library's own guarantees rest on, and ops that only complex numbers use.
-_IRREPLACEABLE = ("checked", "complex", "conj", "convert", "fill", "imag", "real", "threefry")
+_IRREPLACEABLE = ("checked", "complex", "conj", "convert", "count_at", "fill", "imag", "real", "threefry")
 
 # How many revisions of an op keep their primitives, and so their plans.
 _MAX_PRIMITIVES = 256

@@ -26,6 +26,7 @@ from lamina.core.primitives.elementwise import (
     copysign,
     cos,
     cosh,
+    count_at,
     digamma,
     div,
     eq,

@@ -127,6 +127,21 @@ abs, real, imag = _to_real("abs", NUMERIC), _to_real("real", (COMPLEX,)), _to_re
 
 
 @_elementwise
+def count_at(target: Spec, first: Spec, decline: Spec) -> Signature:
+    """How many terms of a series it takes to reach `target`, less one: a quantile of a Poisson or binomial count.
+
+    The series starts at 1, and term k is the one before times `(first - decline * (k - 1)) / k`. It ends before a term
+    that is not positive, and has at most `MOST_TERMS`.
+    """
+    dtypes.require("count_at", dtype := result_type((target, first, decline)), (FLOATING,))
+    return (dtypes.widened(dtype),) * 3, dtype
+
+
+# These exhaust a count whose mean is below 10, in float64.
+MOST_TERMS = 48
+
+
+@_elementwise
 def complex(real: Spec, imag: Spec) -> Signature:
     dtype = result_type((real, imag))
     if dtype not in (dtypes.float32, dtypes.float64):
@@ -164,7 +179,8 @@ def checked(index: Spec, is_valid: Spec, *, message: str) -> Signature:
 # Those that are routines of the kernel language, and not single instructions.
 COSTLY = {exp, exp2, expm1, log, log2, log10, log1p, erf, erfc, sigmoid, hypot, pow, threefry}
 COSTLY |= {sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh}
-COSTLY |= {erfcx, erfinv, ndtri, i0e, i1e, j0, j1, y0, y1, k0e, k1e, airy_ai, airy_ai_slope, lgamma, digamma, zeta, gcd}
+COSTLY |= {erfcx, erfinv, ndtri, i0e, i1e, j0, j1, y0, y1, k0e, k1e, airy_ai, airy_ai_slope, lgamma, digamma, zeta}
+COSTLY |= {gcd, count_at}
 for _primitive in COSTLY:
     _primitive.is_costly = True
 

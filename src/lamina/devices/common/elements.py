@@ -16,7 +16,7 @@ from lamina.core.dtypes import dtype as DType
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.compiled import Matrix
 from lamina.core.primitives.custom import CustomElementwise
-from lamina.core.primitives.elementwise import COSTLY
+from lamina.core.primitives.elementwise import COSTLY, MOST_TERMS
 from lamina.core.replacements import replacements
 from lamina.kernel import ir, math
 from lamina.kernel.builder import Builder
@@ -168,6 +168,19 @@ def _gcd(a: Value, b: Value) -> Value:
     return abs(larger.get())
 
 
+def _count_at(target: Value, first: Value, decline: Value) -> Value:
+    k, lanes = target.k, max(target.lanes, first.lanes, decline.lanes)
+    rest, (count, term) = k.var(target.spread(lanes)), [k.var(k.constant(x, target.type, lanes)) for x in (0, 1)]
+    for step in k.loop(1, MOST_TERMS):
+        number = step.to(target.type)
+        rest.set(rest - term)
+        term *= (first - decline * (number - 1)) * (1 / number)
+        goes_on = (rest > 0) & (term > 0) & (count == number - 1)
+        k.break_if(~k.any(goes_on))
+        count.set(k.select(goes_on, number, count))
+    return count.get()
+
+
 def _shift(shift: Callable[[Value, Any], Value], a: Value, b: Value) -> Value:
     """Shifting by the width or more, or by less than nothing, shifts every bit out."""
     return a.k.select((b < 0) | (b >= a.type.bits), shift(shift(a, a.type.bits - 1), 1), shift(a, b))
@@ -178,7 +191,8 @@ def _rounding(name: str) -> Callable[[Value], Value]:
 
 
 _REAL: dict[Primitive, Callable[..., Element]] = {
-    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.threefry, p.gcd}},
+    **{primitive: getattr(math, primitive.name) for primitive in COSTLY - {p.threefry, p.gcd, p.count_at}},
+    p.count_at: _count_at,
     p.gcd: _gcd,
     p.pow: _pow,
     p.threefry: threefry,

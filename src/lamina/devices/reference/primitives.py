@@ -17,7 +17,7 @@ from lamina.core.layout import Shape
 from lamina.core.memory.numpy_views import Array
 from lamina.core.primitive import Primitive
 from lamina.core.primitives.custom import CustomElementwise, CustomKernel
-from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
+from lamina.core.primitives.elementwise import CAN_FAIL, MOST_TERMS, Elementwise
 from lamina.core.primitives.indexing import along, out_of_range
 from lamina.core.primitives.products import Labels, Sliding
 from lamina.core.primitives.views import Index, Margins
@@ -126,6 +126,15 @@ _RULES.update({getattr(p, name): _from_scipy(name) for name in _IN_SCIPY.split()
 _RULES.update({p.airy_ai: lambda x: _airy(x, False), p.airy_ai_slope: lambda x: _airy(x, True)})
 _RULES[p.lgamma] = lambda x: np.where(np.isinf(x), np.inf, _from_scipy("gammaln")(x))
 _RULES[p.zeta] = lambda s, q: np.where((s == np.inf) & (q > 1), np.nan, _from_scipy("zeta")(s, q))
+
+
+@_rule
+def _count_at(target: Array, first: Array, decline: Array) -> Array:
+    count, term = np.zeros(np.broadcast(target, first, decline).shape), np.ones((), target.dtype)
+    for k in range(1, MOST_TERMS):
+        target, term = target - term, term * ((first - decline * (k - 1)) * (1 / k))
+        count += (target > 0) & (term > 0) & (count == k - 1)
+    return count
 
 
 @_rule

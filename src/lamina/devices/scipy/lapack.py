@@ -160,7 +160,7 @@ def _solve_triangular(results: Results, a: Array, b: Array, *, is_upper: bool, i
 @_routine
 def _ldl_factor(results: Results, a: Array, *, is_hermitian: bool, name: str | None) -> None:
     factor = _lapack("hetrf" if is_hermitian and a.dtype.kind == "c" else "sytrf", a.dtype)
-    _each(lambda x: factor(x, lower=True, lwork=64 * len(x)), results, np.tril(a))
+    _each(lambda x: factor(x, lower=True, lwork=64 * len(x)), results, a)
     _check(name, results[2], p.SINGULAR)
 
 

@@ -78,6 +78,10 @@ def whole_storage(x: Tensor) -> Tensor:
 
 def placed_in(x: Tensor, window: Window, memory: Tensor, start: int = 0, adds: bool = False) -> Tensor:
     """A copy of a vector that holds the memory from `start` on, with `x` in a window."""
+    if state.observer is None and not window.may_overlap:
+        place = window.on(memory := clone(memory), start)
+        (place.add_ if adds else place.copy_)(x)
+        return memory
     places = window.on(p.positions(shape=memory._spec.shape, device=x.device), start)
     return p.put(memory, x, places, axes=(0,), at=0, wraps=False, name="as_strided", adds=adds)
 

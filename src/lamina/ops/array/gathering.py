@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.primitives.indexing import along
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import contiguous, converted
+from lamina.ops.array.conversion import contiguous, converted, to
 from lamina.ops.array.views import existing_dim
 from lamina.ops.checks import require_values
 from lamina.ops.registry import op
@@ -80,28 +81,37 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return p.take(source, index, axes=(dim,), at=None, wraps=True, name="take_along_dim")
 
 
-def places_of(mask: Tensor) -> Tensor:
-    """A row for each dimension, of the indices where a boolean tensor holds. One without dimensions gives one row."""
-    return p.nonzero(with_a_dim(mask), count=int(mask.sum()))
+def count_of(name: str, mask: Tensor) -> int:
+    """How many elements of a boolean tensor hold.
+
+    An op that reads this has no shortcut. So what it does afterwards is a function of the count that has one.
+    """
+    require_values(name, mask)
+    return mask.sum().item()
 
 
-def coordinates(mask: Tensor) -> tuple[Tensor, ...]:
-    """For each dimension, the indices where a boolean tensor holds."""
-    return p.unbind(places_of(mask), dim=0)
+def coordinates(mask: Tensor, count: int) -> tuple[Tensor, ...]:
+    """For each dimension, the indices of the `count` places where a mask holds. One without dimensions has one."""
+    return p.unbind(p.nonzero(with_a_dim(mask), count=count), dim=0)
+
+
+@shortcut
+def _nonzero(mask: Tensor, count: int, as_tuple: bool) -> Any:
+    return coordinates(mask, count) if as_tuple else p.nonzero(with_a_dim(mask), count=count)[: mask.ndim].T
 
 
 @op
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements other than zero: a row for each, or a vector for each dimension."""
-    require_values("nonzero", input)
     mask = converted(input, dtypes.bool)
-    return coordinates(mask) if as_tuple else places_of(mask)[: input.ndim].T
+    return _nonzero(mask, count_of("nonzero", mask), as_tuple)
 
 
 @op(out=False)
 def argwhere(input: Tensor) -> Tensor:
     """A row of indices for each element other than zero."""
-    return nonzero(input)
+    mask = converted(input, dtypes.bool)
+    return _nonzero(mask, count_of("argwhere", mask), False)
 
 
 @op
@@ -113,12 +123,26 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     return contiguous(rows if fill_value == -1 else p.where(rows < 0, fill_value, rows))
 
 
+def with_flat_mask(input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """If the dimensions that a mask covers can be viewed as one, then one index does for them all."""
+    if mask.ndim > 1 and type(input) is Tensor and input._spec.is_row_major:
+        return input.flatten(0, mask.ndim - 1), mask.flatten()
+    return input, mask
+
+
+@shortcut
+def selected(input: Tensor, mask: Tensor, count: int) -> Tensor:
+    """`input[mask]`, for a mask of the first dimensions that holds in `count` places."""
+    mask = to(mask, input.device)
+    input, mask = with_flat_mask(input, mask) if mask.ndim else (input[None], mask[None])
+    return p.take(input, *coordinates(mask, count), axes=tuple(range(mask.ndim)), at=0, wraps=True, name="index")
+
+
 @op
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` holds, as a vector."""
     dtypes.require("masked_select's mask", mask.dtype, (dtypes.BOOLEAN,))
-    require_values("masked_select", mask)
-    shape = layout.broadcast("masked_select", input._spec.shape, mask._spec.shape)
-    if input._spec.shape != shape or mask._spec.shape != shape:
+    if input._spec.shape != mask._spec.shape:
+        shape = layout.broadcast("masked_select", input._spec.shape, mask._spec.shape)
         input, mask = p.expand(input, shape=shape), p.expand(mask, shape=shape)
-    return with_a_dim(input)[with_a_dim(mask)]
+    return selected(input, mask, count_of("masked_select", mask))

@@ -20,12 +20,12 @@ from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor, Tracer, untraced
 from lamina.ops.array.conversion import to
 from lamina.ops.array.creation import as_tensor
-from lamina.ops.array.gathering import coordinates
+from lamina.ops.array.gathering import coordinates, count_of, selected, with_flat_mask
 from lamina.ops.array.views import position_in
-from lamina.ops.checks import require_values
 from lamina.ops.elementwise.arithmetic import masked_fill
 from lamina.ops.registry import method, op
 
+_BY_MASK = "indexing with a mask"
 _INTEGERS = (int, IntSymbol)
 _BASIC = (*_INTEGERS, slice, type(None), type(...))
 
@@ -106,8 +106,7 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
         elif item.dtype is not dtypes.bool:
             tensors[len(index) - dropped], whole = item, 1
         elif item.shape == shape[dim : dim + item.ndim]:
-            require_values("indexing with a mask", item)
-            tensors.update(enumerate(coordinates(item), len(index) - dropped))
+            tensors.update(enumerate(coordinates(item, count_of(_BY_MASK, item)), len(index) - dropped))
             index += [] if (whole := item.ndim) else [None]
         else:
             raise IndexError(f"a mask of shape {item._spec.shape} does not match shape {shape} from dimension {dim}")
@@ -118,12 +117,9 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     return input if is_everything else p.slice(input, index=tuple(index)), tensors
 
 
-def _with_flat_mask(input: Tensor, key: Any) -> tuple[Tensor, Any]:
-    """If the key is a mask, and its dimensions can be viewed as one, then one index does for them all."""
-    is_mask = isinstance(key, Tensor) and key.dtype is dtypes.bool and key.ndim > 1
-    if is_mask and type(input) is Tensor and input._spec.is_row_major and key.shape == input.shape[: key.ndim]:
-        return input.flatten(0, key.ndim - 1), key.flatten()
-    return input, key
+def _is_mask_of(input: Tensor, key: Any) -> bool:
+    shape = key._spec.shape if isinstance(key, Tensor) and key._spec.dtype is dtypes.bool else None
+    return shape is not None and shape == input._spec.shape[: len(shape)]
 
 
 def _params(tensors: dict[int, Tensor]) -> dict[str, Any]:
@@ -141,7 +137,9 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
     if (type(key) is int or type(key) is slice) and (shape := input._spec.shape):  # as when a dataset is read
         first = position_in("index", key, 0, shape[0]) if type(key) is int else _range(key, shape[0])  # type: ignore[arg-type]
         return p.slice(input, index=(first, *[(0, size, 1) for size in shape[1:]]))
-    view, tensors = _parse(*_with_flat_mask(input, key))
+    if _is_mask_of(input, key):
+        return selected(input, key, count_of(_BY_MASK, key))
+    view, tensors = _parse(input, key)
     if not tensors:
         return view
     result = p.take(view, *tensors.values(), **_params(tensors))
@@ -151,7 +149,7 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
 
 
 def _write(input: Tensor, key: Any, value: Any, adds: bool) -> None:
-    view, tensors = _parse(*_with_flat_mask(input, key))
+    view, tensors = _parse(*with_flat_mask(input, key)) if _is_mask_of(input, key) else _parse(input, key)
     if not tensors and isinstance(value, int | float | complex):
         dtypes.require_holds("index", input.dtype, value)
         overwrite(view, value)

@@ -101,6 +101,12 @@ def linspace(
     return tracked(evenly_spaced(shaped(layout.as_shape([steps]), dtype, device), first, last), requires_grad)
 
 
+@fused(widen=False)
+def _powers(like: Tensor, base: float, start: float, end: float) -> Tensor:
+    wide = converted(like, like.device.widest(is_complex=like.dtype.is_complex))
+    return converted(p.pow(base, evenly_spaced(wide, start, end)), like.dtype)
+
+
 @factory
 def logspace(
     start: Operand,
@@ -114,10 +120,8 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of each number of `linspace`."""
     first, last, dtype = linspace_ends("logspace", start, end, dtype, device)
-    wide = resolve(device).widest(is_complex=dtype.is_complex)
-    return tracked(
-        converted(p.pow(base, linspace(first, last, steps, dtype=wide, device=device)), dtype), requires_grad
-    )
+    like = shaped(layout.as_shape([steps]), dtype, device)
+    return tracked(_powers(like, base, first, last), requires_grad)
 
 
 @factory

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError
 from lamina.core.tensor import Tensor
 from lamina.ops.elementwise.arithmetic import binary
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
+
+_FEW = 256
 
 eq = binary(p.eq, "Whether the elements are equal.")
 ne = binary(p.ne, "Whether the elements differ.")
@@ -66,7 +69,17 @@ def _are_equal(input: Tensor, other: Tensor) -> Tensor:
     return (input == other).all()
 
 
+@shortcut
+def _begin_alike(input: Tensor, other: Tensor) -> Tensor:
+    start = (*[0] * (input.ndim - 1), slice(_FEW))
+    return _are_equal(input[start], other[start])
+
+
 @op(out=False)
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and elements."""
-    return input.shape == other.shape and bool(_are_equal(input, other))
+    if input._spec.shape != other._spec.shape:
+        return False
+    # Tensors that differ seldom begin alike. A GPU would rather read them whole than wait twice.
+    is_long = input._spec.numel >= 512 * _FEW and not input.device.is_accelerator
+    return (not is_long or _begin_alike(input, other).item()) and _are_equal(input, other).item()

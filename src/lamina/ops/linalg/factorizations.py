@@ -13,7 +13,7 @@ from lamina.core.dispatch import state
 from lamina.core.errors import AutogradError, DTypeError, ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.ops.array.diagonals import triu
+from lamina.ops.array.diagonals import tril, triu
 from lamina.ops.linalg.matrices import adjoint, divide_left, function, identity_like, sizes, unit_lower
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
@@ -154,7 +154,7 @@ def lu(A: Tensor, *, pivot: bool = True) -> PLU:
 def _ldl(name: str, a: Tensor, hermitian: bool, checks: bool) -> tuple[Tensor, ...]:
     sizes(name, a, is_square=True)
     params: dict[str, Any] = {"is_hermitian": bool(hermitian), "name": name if checks else None}
-    return without_derivative(name, lambda x: linalg.ldl_factor(x, **params), a)
+    return without_derivative(name, lambda x: linalg.ldl_factor(tril(x), **params), a)
 
 
 @function

@@ -43,6 +43,12 @@ def _patches(
     return windows, counts
 
 
+def _taps(input: Tensor, window: Window, dim: int) -> Tensor:
+    """Without dilation there is no slice, whose gradient would be another copy."""
+    view = input.unfold(dim, window.reach, window.stride)
+    return view if window.dilation == 1 else view[..., :: window.dilation]
+
+
 @shortcut
 def unfold(
     input: Tensor,
@@ -58,8 +64,7 @@ def unfold(
     if down.padding or across.padding:
         input = pad(input, (across.padding, across.padding, down.padding, down.padding))
     # Taps go in front of positions at once, so that backward's intermediate sums run along rows too.
-    rows = input.unfold(-2, down.reach, down.stride)[..., :: down.dilation].movedim(-1, -3)
-    patches = rows.unfold(-1, across.reach, across.stride)[..., :: across.dilation]
+    patches = _taps(_taps(input, down, -2).movedim(-1, -3), across, -1)
     return _regrouped(patches, (2, 0, 1), (*batch, channels * down.taps * across.taps, math.prod(counts)))
 
 

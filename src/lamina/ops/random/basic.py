@@ -135,11 +135,16 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
     return _draw_normal(blank(input), as_float(mean), as_float(std), generator, input)
 
 
+@fused(widen=False)
+def _are_probabilities(x: Tensor) -> Tensor:
+    return ((x >= 0) & (x <= 1)).all()
+
+
 @method
 @shortcut
 def bernoulli_(input: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Overwrite with ones, with probability `p`, and zeros."""
-    if not holds((p >= 0) & (p <= 1)):
+    if not holds(_are_probabilities(p) if isinstance(p, Tensor) else 0 <= p <= 1):
         raise RuntimeError(f"bernoulli: probabilities must be between 0 and 1, got {p}")
     p = p.expand_as(input) if isinstance(p, Tensor) and p.shape != input.shape else p
     return _bernoulli(blank(input), *reserve(generator, input.numel(), input.device), p, out=input)

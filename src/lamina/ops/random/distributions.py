@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from lamina.autodiff.shortcuts import shortcut
@@ -26,14 +25,14 @@ from lamina.ops.chunking import Cut, in_blocks
 from lamina.ops.random.basic import blank, open_uniform, rand, randint
 from lamina.ops.random.generators import Generator, reserve
 from lamina.ops.registry import method, op
-from lamina.transforms.staging.fused import fused
+from lamina.transforms.staging.fused import Fused, fused
 
 # Rejection may take this many rounds. Each accepts more than two draws in three, so it never needs them all.
 _ROUNDS = 64
 # Among fewer, drawing all again is quicker than picking out the rejected.
 _FEW_DRAWS = 1024
-# Counts with a smaller mean are found by adding up their probabilities, which `_TERMS` of them exhaust in float64.
-_SMALL_MEAN, _TERMS = 10, 48
+# Counts with a smaller mean are found by adding up their probabilities.
+_SMALL_MEAN = 10
 
 
 def _uniforms(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, count: int) -> list[Tensor]:
@@ -198,15 +197,6 @@ def _by_rejection(
     return in_blocks(name, draw, operands, [Cut(0, (0,) * len(operands))], 96 * total).reshape(shape)
 
 
-def _small_count(u: Tensor, mass: Tensor, ratio: Callable[[int], Tensor]) -> Tensor:
-    """The count at which the distribution function passes `u`. `ratio(k)` is P(k) / P(k - 1), and `mass` P(0)."""
-    count: Any = 0
-    for k in range(1, _TERMS):
-        u, mass = u - mass, mass * ratio(k)
-        count = p.where((u > 0) & (mass > 0), k, count)
-    return count
-
-
 def _large_count(u: Tensor, v: Tensor, hat: tuple[Tensor, ...], log_mass: Callable[[Tensor], Tensor]) -> Tensor:
     """Hörmann's transformed rejection, under a `hat` of this tail weight, width, centre and height."""
     (tails, width, centre, height), margin = hat, 0.5 - p.abs(u - 0.5)
@@ -215,32 +205,65 @@ def _large_count(u: Tensor, v: Tensor, hat: tuple[Tensor, ...], log_mass: Callab
     return p.where(is_rejected, -1, count)
 
 
+def _counts(
+    name: str, small: Fused, attempt: Fused, are_small: bool, generator: Generator | None, *parameters: Tensor
+) -> Tensor:
+    """`_by_rejection`. If every mean is small then nothing is rejected, and `small` gives the same in one pass."""
+    dtype, device = parameters[0].dtype, parameters[0].device
+    if not are_small:
+        return converted(_by_rejection(name, attempt, generator, *parameters), dtype)
+    like = shaped(layout.broadcast(name, *[x._spec.shape for x in parameters]), dtype, device)
+    draw = reserve(generator, 4 * like.numel() * _ROUNDS, device)
+    return small(like, *draw, *[x.detach() for x in parameters]).contiguous()
+
+
+@fused(widen=False)
+def _small_poisson(like: Tensor, seed: Tensor, offset: Tensor, rate: Tensor) -> Tensor:
+    u, rate = open_uniform(like, seed, offset), converted(rate, dtypes.float64)
+    return converted(p.count_at(u * p.exp(rate), rate, 0.0), like.dtype)
+
+
 @fused
-def _poisson(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, rate: Tensor, are_small: bool) -> Tensor:
-    u, v = _uniforms(like, seed, offset, total, 2)
-    small = _small_count(u, p.exp(-rate), lambda k: rate * (1 / k))
-    if are_small:
-        return small
+def _poisson(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, rate: Tensor) -> Tensor:
     width = 0.931 + 2.53 * p.sqrt(rate)
     hat = 0.02483 * width - 0.059, width, rate + 0.43, 1.1239 + 1.1328 / (width - 3.4)
+    u, v = _uniforms(like, seed, offset, total, 2)
     large = _large_count(u, v, hat, lambda k: k * p.log(rate) - rate - p.lgamma(k + 1))
-    return p.where(rate < _SMALL_MEAN, small, p.where(rate == math.inf, rate, large))
+    small = _small_poisson(like, seed, offset, p.where(is_small := rate < _SMALL_MEAN, rate, 0))
+    return p.where(is_small, small, p.where(rate == math.inf, rate, large))
+
+
+@fused(widen=False)
+def _are_small_rates(rate: Tensor) -> Tensor:
+    return ((rate >= 0) & (rate < _SMALL_MEAN)).all()
 
 
 @op(is_method=False)
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """For each rate, a count from the Poisson distribution."""
     dtypes.require("poisson", input.dtype, (FLOATING,))
-    if not holds(input >= 0):
+    if not (are_small := holds(_are_small_rates(input))) and not holds(input >= 0):
         raise RuntimeError("poisson: rates must not be negative or NaN")
-    attempt = partial(_poisson, are_small=holds(input < _SMALL_MEAN))
-    return converted(_by_rejection("poisson", attempt, generator, input), input.dtype)
+    return _counts("poisson", _small_poisson, _poisson, are_small, generator, input)
+
+
+def _trials(n: Tensor, prob: Tensor) -> tuple[Tensor, Tensor]:
+    """Their number, and the probability of the rarer outcome, which is the one that is counted."""
+    n, prob = converted(n, dtypes.float64), converted(prob, dtypes.float64)
+    return n.clamp(min=0), p.minimum(prob, 1 - prob).clamp(min=0)
+
+
+@fused(widen=False)
+def _small_binomial(like: Tensor, seed: Tensor, offset: Tensor, count: Tensor, prob: Tensor) -> Tensor:
+    u, (n, rare) = open_uniform(like, seed, offset), _trials(count, prob)
+    odds = rare / (1 - rare)
+    found = p.count_at(u * p.exp(-n * p.log1p(-rare)), odds * n, odds)
+    return converted(p.where(prob > 0.5, n - found, found), like.dtype)
 
 
 @fused
-def _binomial(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, n: Tensor, prob: Tensor) -> Tensor:
-    u, v = _uniforms(like, seed, offset, total, 2)
-    n, rare = n.clamp(min=0), p.minimum(prob, 1 - prob).clamp(min=0)  # whichever outcome is rarer is counted
+def _binomial(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, count: Tensor, prob: Tensor) -> Tensor:
+    (u, v), (n, rare) = _uniforms(like, seed, offset, total, 2), _trials(count, prob)
     odds, deviation, mode = rare / (1 - rare), p.sqrt(n * rare * (1 - rare)), p.floor((n + 1) * rare)
     width = 1.15 + 2.53 * deviation
     hat = 0.0248 * width + 0.01 * rare - 0.0873, width, n * rare + 0.5, (2.83 + 5.1 / width) * deviation
@@ -249,9 +272,14 @@ def _binomial(like: Tensor, seed: Tensor, offset: Tensor, total: Operand, n: Ten
         return p.where(k > n, -math.inf, k * p.log(odds) - p.lgamma(k + 1) - p.lgamma(n - k + 1))
 
     large = _large_count(u, v, hat, lambda k: log_weight(k) - log_weight(mode))
-    small = _small_count(u, p.exp(n * p.log1p(-rare)), lambda k: odds * (n - (k - 1)) * (1 / k))
-    count = p.where(n * rare < _SMALL_MEAN, small, large)
-    return p.where((prob > 0.5) & (count != -1), n - count, count)
+    large = p.where((prob > 0.5) & (large != -1), n - large, large)
+    is_small = n * rare < _SMALL_MEAN
+    return p.where(is_small, _small_binomial(like, seed, offset, p.where(is_small, n, 0), prob), large)
+
+
+@fused(widen=False)
+def _are_few_trials(count: Tensor, prob: Tensor) -> Tensor:
+    return (p.mul(*_trials(count, prob)) < _SMALL_MEAN).all()
 
 
 @op(is_method=False)
@@ -259,7 +287,7 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     """The number of successes in `count` trials, each of which succeeds with probability `prob`."""
     if not (count.dtype.is_floating_point and prob.dtype.is_floating_point):
         raise ValueError(f"binomial: expected floating-point count and prob, got {count.dtype} and {prob.dtype}")
-    return converted(_by_rejection("binomial", _binomial, generator, count, prob), count.dtype)
+    return _counts("binomial", _small_binomial, _binomial, holds(_are_few_trials(count, prob)), generator, count, prob)
 
 
 @fused

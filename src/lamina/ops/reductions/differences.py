@@ -16,6 +16,7 @@ from lamina.ops.array.views import ZeroDimensions, existing_dim, narrow
 from lamina.ops.promotion import quotient_dtype
 from lamina.ops.reductions.basic import Dims
 from lamina.ops.registry import op, with_numpy_names
+from lamina.transforms.staging.fused import fused
 
 
 def _part(x: Tensor, dim: int, start: int | None, stop: int | None) -> Tensor:
@@ -81,14 +82,19 @@ def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: Operand | None, d
     return heights * _steps(x.reshape(*[1] * (y.ndim - x.ndim), *x.shape), dim - y.ndim), dim
 
 
-@shortcut
-@with_numpy_names
-def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
-    """The integral of `y` along `dim` by the trapezoidal rule, from points at `x`, or `dx` apart (1 by default)."""
+@fused(widen=False)
+def _trapezoid(y: Tensor, x: Tensor | None, dx: Operand | None, dim: int) -> Tensor:
     areas, dim = _doubled_areas("trapezoid", y, x, dx, dim)
     if not y.shape[dim]:
         return y.new_zeros(layout.replace_at(y._spec.shape, dim))
     return _rounded(areas.sum(dim) / 2, y, x)
+
+
+@shortcut
+@with_numpy_names
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: int = -1) -> Tensor:
+    """The integral of `y` along `dim` by the trapezoidal rule, from points at `x`, or `dx` apart (1 by default)."""
+    return _trapezoid(y, x, dx, layout.as_size(dim))
 
 
 @shortcut

@@ -11,7 +11,7 @@ from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.errors import DTypeError, ShapeError
-from lamina.core.tensor import Tensor
+from lamina.core.tensor import Operand, Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.creation import shaped
 from lamina.ops.array.ranges import evenly_spaced
@@ -49,6 +49,12 @@ def _largest(bins: Tensor) -> Tensor:
     return p.checked(bins, bins >= 0, message="bincount: an element cannot be negative, got {}").amax()
 
 
+@shortcut
+def _counted(bins: Tensor, weights: Tensor | None, count: int) -> Tensor:
+    weights = bins.new_ones((), dtype=dtypes.int64).expand(len(bins)) if weights is None else weights
+    return p.put(weights.new_zeros(count), weights, bins, axes=(0,), at=0, wraps=False, name="bincount", adds=True)
+
+
 @op(out=False)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each number from zero up appears in a vector, or the sum of its weights."""
@@ -62,9 +68,19 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         weights = weights if weights.dtype is dtypes.float32 else weights.double()
     if not len(input):
         return input.new_zeros(minlength, dtype=dtypes.int64)
-    weights = input.new_ones((), dtype=dtypes.int64).expand(len(input)) if weights is None else weights
-    totals = weights.new_zeros(max(int(_largest(input)) + 1, minlength))
-    return p.put(totals, weights, input, axes=(0,), at=0, wraps=False, name="bincount", adds=True)
+    return _counted(input, weights, max(_largest(input).item() + 1, minlength))
+
+
+@fused
+def _with_width(low: Tensor, high: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+    return p.where(low == high, low - margin, low), p.where(low == high, high + margin, high)
+
+
+@fused(widen=False)
+def _own_ends(values: Tensor, margin: float, name: str) -> tuple[Tensor, Tensor]:
+    low, high = (converted(end, values.device.widest()) for end in (values.amin(), values.amax()))
+    zero = p.checked(0, low.isfinite() & high.isfinite(), message=f"{name}: the range of the values is not finite")
+    return _with_width(low + zero, high, margin)
 
 
 def _ends(name: str, values: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:
@@ -72,12 +88,9 @@ def _ends(name: str, values: Tensor, given: Sequence[float] | None, margin: floa
     if given is not None and not -math.inf < given[0] <= given[1] < math.inf:
         raise RuntimeError(f"{name}: expected a finite range from low to high, got {tuple(given)}")
     if given is None and values.numel():
-        low, high = (end.to(values.device.widest()) for end in (values.amin(), values.amax()))
-        is_finite = low.isfinite() & high.isfinite()
-        low = low + p.checked(0, is_finite, message=f"{name}: the range of the values is not finite")
-    else:
-        low, high = (values.new_full((), end, dtype=values.device.widest()) for end in given or (0, 1))
-    return p.where(low == high, low - margin, low), p.where(low == high, high + margin, high)
+        return _own_ends(values, margin, name)
+    low, high = (values.new_full((), end, dtype=values.device.widest()) for end in given or (0, 1))
+    return _with_width(low, high, margin)
 
 
 def _bin_count(name: str, bins: int) -> int:
@@ -86,19 +99,21 @@ def _bin_count(name: str, bins: int) -> int:
     return count
 
 
+@fused(widen=False)
+def _equal_bins(elements: Tensor, low: Tensor, high: Tensor, count: Tensor | int) -> Tensor:
+    low, high = converted(low, elements.dtype), converted(high, elements.dtype)
+    places = p.minimum((elements - low) * count / (high - low), count - 1)
+    return p.where((elements >= low) & (elements <= high), places, count).long()
+
+
 @op
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """How many elements lie in each of some equal bins from `min` to `max`; if those are equal, over all the values."""
     dtypes.require("histc", input.dtype, (dtypes.INTEGER, dtypes.FLOATING))
     count, values = _bin_count("histc", bins), input.detach().flatten()
     values = converted(values, dtypes.widened(input.dtype) if input.is_floating_point() else input.device.widest())
-    low, high = (end.to(values.dtype) for end in _ends("histc", values, None if min == max else (min, max), 1))
-
-    def bins_of(elements: Tensor) -> Tensor:
-        places = p.minimum((elements - low) * count / (high - low), count - 1)
-        return p.where((elements >= low) & (elements <= high), places, count).long()
-
-    return converted(_tally(count, bins_of, values, None), input.dtype)
+    low, high = _ends("histc", values, None if min == max else (min, max), 1)
+    return converted(_tally(count, lambda part: _equal_bins(part, low, high, count), values, None), input.dtype)
 
 
 def _edges(name: str, values: Tensor, bins: int | Tensor, given: Sequence[float] | None) -> Tensor:
@@ -113,14 +128,19 @@ def _edges(name: str, values: Tensor, bins: int | Tensor, given: Sequence[float]
     return bins.detach().clone()
 
 
+@fused(widen=False)
+def _narrowed(cells: Operand, bins: Tensor, values: Tensor, edges: Tensor, count: Tensor | int) -> Tensor:
+    """The cells, once another coordinate is taken into account."""
+    is_inside = (values >= edges[0]) & (values <= edges[-1]) & (cells != count)
+    return p.where(is_inside, bins + cells * (edges.shape[0] - 1), count)
+
+
 def _cells(all_edges: Sequence[Tensor], count: int, rows: Tensor) -> Tensor:
     """The row-major number of each point's cell, or `count` if it is in none."""
-    cells = rows.new_zeros(len(rows), dtype=dtypes.int64)
-    is_inside = cells == 0
+    cells: Operand = 0
     for edges, values in zip(all_edges, rows.unbind(1)):
-        is_inside = is_inside & (values >= edges[0]) & (values <= edges[-1])
-        cells = cells * (len(edges) - 1) + bisected(edges[1:-1], values, right=True)
-    return p.where(is_inside, cells, count)
+        cells = _narrowed(cells, bisected(edges[1:-1], values, right=True), values, edges, count)
+    return cells  # type: ignore[return-value]
 
 
 def _histogram(

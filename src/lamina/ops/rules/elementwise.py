@@ -19,7 +19,7 @@ from lamina.ops.rules.batching import (
     batch_elementwise,
     batching,
 )
-from lamina.ops.rules.define import linear, partials, transposes, unimplemented
+from lamina.ops.rules.define import linear, no_derivative, partials, transposes, unimplemented
 from lamina.ops.special.bessel import I1_OVER_X, even_series, near_and_far
 from lamina.ops.special.statistics import ROOT_PI
 
@@ -38,6 +38,7 @@ for _step in (p.sign, p.floor, p.ceil, p.round, p.trunc):
 for _step in (p.floor_divide, p.trunc_divide):
     partials(_step, _flat, _flat)
 
+no_derivative(p.count_at)
 partials(p.add, lambda y, a, b, dot: dot, lambda y, a, b, dot: dot)
 partials(p.sub, lambda y, a, b, dot: dot, lambda y, a, b, dot: -dot)
 partials(p.mul, lambda y, a, b, dot: dot * b, lambda y, a, b, dot: dot * a)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import primitives as p
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
@@ -15,14 +16,16 @@ from lamina.ops.elementwise import complex_numbers
 from lamina.ops.registry import named, op
 
 
-def _copying(name: str, view: Callable[..., Any], is_method: bool = False) -> Callable[..., Any]:
-    def copied(x: Tensor) -> Tensor:
-        return p.fill(x, dtype=x.dtype, shape=x._spec.shape, device=x.device)
+@shortcut
+def _copied(x: Tensor) -> Tensor:
+    return p.fill(x, dtype=x.dtype, shape=x._spec.shape, device=x.device)
 
+
+def _copying(name: str, view: Callable[..., Any], is_method: bool = False) -> Callable[..., Any]:
     @wraps(view)
     def copy(*args: Any, **kwargs: Any) -> Any:
         shown = view(*args, **kwargs)
-        return copied(shown) if isinstance(shown, Tensor) else tuple(map(copied, shown))
+        return _copied(shown) if isinstance(shown, Tensor) else tuple(map(_copied, shown))
 
     return op(is_method=is_method)(named(copy, f"{name}_copy", f"`{name}`, as a contiguous copy."))
 

@@ -14,6 +14,7 @@ from lamina.base.bounded_cache import BoundedCache
 from lamina.base.signals import intercepted
 from lamina.compiler.capture import Capture, Placeholder
 from lamina.compiler.passes.fusion import fuse, without_detach
+from lamina.compiler.passes.widening import widened_late
 from lamina.compiler.rewriting import roots
 from lamina.core import primitives as p
 from lamina.core.device import resolve
@@ -48,6 +49,10 @@ class _Recapture(Capture):
         return value
 
 
+def _fused(limit: int, keeps_order: bool, graph: Graph) -> Graph:
+    return fuse(widened_late(without_detach(graph)), limit, keeps_order=keeps_order) if limit else graph
+
+
 def _free_sizes(specs: Sequence[Spec]) -> list[int]:
     return [size for spec in specs for size in spec.shape if size > 1]
 
@@ -68,7 +73,7 @@ def _recipe(
     operands = [capture.placeholder(Spec(spec.dtype, spec.device, shape)) for spec, shape in zip(specs, shapes)]  # type: ignore[arg-type]
     limit = resolve(common_device(op.name, specs) or "cpu").backend.fusion_limit
     with intercepted(handle_apart), unobserved(), capture:
-        recipe = trace(capture, operands, partial(fuse, limit=limit, keeps_order=op in order_keeping), extents)
+        recipe = trace(capture, operands, partial(_fused, limit, op in order_keeping), extents)
     _recipes.put(key, [(extents, recipe), *variants[: _MAX_VARIANTS - 1]])
     return recipe, extents.evaluate(sizes)  # type: ignore[return-value]
 

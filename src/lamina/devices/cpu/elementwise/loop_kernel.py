@@ -93,9 +93,9 @@ def failure(region: Region, message: str | None, status: int) -> Exception:
 class _Nest:
     """Emits the loops, and each value once in each loop body that needs it."""
 
-    def __init__(self, k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool) -> None:
+    def __init__(self, k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool, lanes: int = 0) -> None:
         self.k, self.region, self.accesses, self.rows = k, region, accesses, rows
-        self.lanes, self.stages = _lanes(region, accesses, rows, k.target.vector_bits), stages(region)
+        self.lanes, self.stages = lanes or _lanes(region, accesses, rows, k.target.vector_bits), stages(region)
         self.order = _complex_order(region, accesses, self.lanes, k.target)
         self.task = task = Task(k)
         self.words = [task.operand() for _ in accesses]
@@ -318,14 +318,14 @@ class _Nest:
 
 
 @kernel
-def loop(k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool) -> None:
-    """Operands: the inputs, then the outputs.
+def loop(k: Builder, region: Region, accesses: tuple[Access, ...], rows: bool, lanes: int) -> None:
+    """Operands: the inputs, then the outputs. With `lanes` of 0, vectors are as wide as suits the target.
 
     Parameters: the kept space, the reduced space, the length along the vectors and each operand's stride there, and a
     chunk's rows and columns with the number of chunks across. In scratch, each costly step has 8 bytes for each
     element of a row, padded to whole vectors.
     """
-    nest = _Nest(k, region, accesses, rows)
+    nest = _Nest(k, region, accesses, rows, lanes)
     task = nest.task
     rows_per_chunk, columns_per_chunk, blocks = task.params(3)
     kept = task.share(task.chunk // blocks, rows_per_chunk, nest.kept.count)

@@ -27,6 +27,8 @@ from lamina.kernel.values import SHUFFLED_STRIDES
 
 # A dimension shorter than this leaves too many lanes idle to be worth its unit stride.
 _SHORT = 6
+# So many rows of two, four or eight elements get a kernel whose vectors are just that wide, and need no masks.
+_NARROW, _MANY_ROWS = 8, 1024
 # Reading with a large stride, a chunk is this many columns wide, so that the lines it touches stay in cache.
 _STRIDED_COLUMNS = 32
 # Summing down columns, this many rows are read side by side; more would defeat the prefetcher.
@@ -235,8 +237,9 @@ class _Loops(NamedTuple):
         rows_per_chunk = max(rows_per_chunk, outer * blocks >> 16)
         padded_row = inner * round_up(along.size, host_target().vector_bits // 8) if rows else 0
         spaces = space(kept, operands), space(reduced, operands)
+        is_narrow = along.size <= _NARROW and outer * inner >= _MANY_ROWS and along.size in (2, 4, 8)
         self.program.launch(
-            loop_kernel.loop(region, accesses, rows),
+            loop_kernel.loop(region, accesses, rows, int(along.size) if is_narrow else 0),
             self.places,
             [*spaces, along.size, *along.strides, rows_per_chunk, columns, blocks],
             chunks=ceil_div(outer, rows_per_chunk) * blocks,

@@ -28,6 +28,9 @@ from lamina.transforms.staging.fused import fused
 
 Lengths: TypeAlias = Tensor | Sequence[int] | int
 
+# A frame is little work, so one op takes several.
+_FRAMES_AT_ONCE = 8
+
 
 def _log_of_sum(*terms: Tensor) -> Tensor:
     """`logsumexp` of the terms, with a slope of zero, not NaN, where they are all -inf."""
@@ -39,10 +42,12 @@ def _log_of_sum(*terms: Tensor) -> Tensor:
 
 @fused
 def _advance(reached: Tensor, emitted: Tensor, can_skip: Tensor, is_running: Tensor) -> Tensor:
-    """The log-probability of being in each state (batch, states), one frame later."""
-    earlier = pad(reached, (2, 0), value=-math.inf)
-    arriving = _log_of_sum(reached, earlier[:, 1:-1], p.where(can_skip, earlier[:, :-2], -math.inf))
-    return p.where(is_running, arriving + emitted, reached)
+    """The log-probability of being in each state (batch, states), some frames later."""
+    for frame, runs in zip(emitted.unbind(), is_running.unbind()):
+        earlier = pad(reached, (2, 0), value=-math.inf)
+        arriving = _log_of_sum(reached, earlier[:, 1:-1], p.where(can_skip, earlier[:, :-2], -math.inf))
+        reached = p.where(runs, arriving + frame, reached)
+    return reached
 
 
 @fused
@@ -127,8 +132,10 @@ def ctc_loss(
     emitted = scores.gather(2, states.expand(frames, -1, -1))
 
     reached = pad(scores.new_zeros(batch, 1), (0, states.shape[1] - 1), value=-math.inf)
-    for frame, runs in zip(emitted.unbind()[: max(durations)], is_running.unbind()):
-        reached = _advance(reached, frame, can_skip, runs)
+    whole, rest = divmod(max(durations), _FRAMES_AT_ONCE)
+    sizes = [*[_FRAMES_AT_ONCE] * whole, *[1] * rest, frames - max(durations)]
+    for stretch, runs in zip(emitted.split(sizes)[:-1], is_running.split(sizes)):
+        reached = _advance(reached, stretch, can_skip, runs)
 
     counts = tensor(lengths, device=device)
     # An alignment ends in the last label or in the blank after it.

@@ -102,7 +102,7 @@ def _huber_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, delta: float, scale: float, reduction: str
 ) -> Tensor:
     require_floats("huber_loss", error := input - target)
-    near = error.clamp(-delta, delta)
+    near = p.where(p.abs(error) > delta, p.copysign(delta, error.detach()), error)
     losses = near * (error - 0.5 * near) * scale
     return reduced(losses if weight is None else losses * weight, reduction)
 

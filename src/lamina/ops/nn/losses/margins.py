@@ -8,9 +8,12 @@ from functools import partial
 from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.autocast import in_full_precision
+from lamina.core.autocast import in_full_precision, is_under_transform
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.primitives.indexing import along
+from lamina.core.recording.learning import steady
 from lamina.core.recording.symbols import as_float
+from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.ranges import arange
@@ -21,6 +24,9 @@ from lamina.ops.nn.losses.elementwise import reduced, reduction_of
 from lamina.ops.nn.losses.loss_calls import reported
 from lamina.ops.promotion import for_arithmetic, quotient_dtype
 from lamina.transforms.staging.fused import fused
+
+# Among more, it pays to find out how many labels a row has at most.
+_FEW_CLASSES = 16
 
 
 def _require_one_rank(name: str, *tensors: Tensor) -> None:
@@ -163,11 +169,34 @@ def triplet_margin_with_distance_loss(
 
 
 @fused
-def _total_shortfalls(scores: Tensor, times_listed: Tensor) -> Tensor:
-    """It is one kernel, since there is a term for every pair of classes."""
-    labels, others, weights = scores.unsqueeze(2), scores.unsqueeze(1), times_listed.unsqueeze(2)
-    shortfalls = 1 - labels + others
-    return p.where((times_listed.unsqueeze(1) != 0) | (shortfalls <= 0), 0, shortfalls * weights).sum((1, 2))
+def _total_shortfalls(scores: Tensor, labels: Tensor, is_listed: Tensor) -> Tensor:
+    """The terms are summed where they are computed, since there is one for each label and each class."""
+    classes, count = labels.clamp_min(0), scores.shape[1]
+    is_label = p.put(
+        p.fill(False, dtype=dtypes.bool, shape=(scores.shape[0], count + 1), device=scores.device),
+        p.fill(True, dtype=dtypes.bool, shape=(), device=scores.device),
+        p.where(is_listed, labels, count),
+        adds=False,
+        **along(1, "multilabel_margin_loss"),
+    )
+    shortfalls = 1 - scores.gather(1, classes).unsqueeze(2) + scores.unsqueeze(1)
+    is_left_out = is_label[:, None, :count] | ~is_listed.unsqueeze(2) | (shortfalls <= 0)
+    return p.where(is_left_out, 0, shortfalls).sum((1, 2)) / count
+
+
+@fused(widen=False)
+def _listed(labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether each label comes before its row's first -1, and the most that do in any row."""
+    is_valid = (labels >= -1) & (labels < labels.shape[1])
+    labels = p.checked(labels, is_valid, message="multilabel_margin_loss: target {} is out of bounds")
+    columns = p.positions(shape=labels._spec.shape[1:], device=labels.device)
+    lengths = p.where(labels < 0, columns, labels.shape[1]).amin(1, keepdim=True)
+    return columns < lengths, lengths.amax()
+
+
+def _room_for(longest: Tensor) -> int:
+    """A power of two, which seldom differs between batches."""
+    return 1 << max(longest.item() - 1, 0).bit_length()
 
 
 @fused
@@ -230,9 +259,12 @@ def multilabel_margin_loss(
         raise ShapeError(
             f"{name}: the target's shape {target._spec.shape} differs from the input's {input._spec.shape}"
         )
-    labels, count = target.reshape(scores.shape), scores.shape[1]
-    labels = p.checked(labels, (labels >= -1) & (labels < count), message=f"{name}: target {{}} is out of bounds")
-    is_listed = (labels < 0).cumsum(1) == 0
-    times_listed = scores.new_zeros(scores.shape).scatter_add(1, labels.clamp_min(0), converted(is_listed, input.dtype))
-    losses = _total_shortfalls(scores, times_listed) / count
+    labels = target.reshape(scores.shape)
+    if not len(labels):
+        losses = scores.sum(1)
+    else:
+        is_listed, longest = _listed(labels)
+        can_read = not (is_under_transform() or labels.is_meta or tracing.listener is not None)
+        width = steady(_room_for, longest) if can_read and labels.shape[1] > _FEW_CLASSES else None
+        losses = _total_shortfalls(scores, labels[:, :width], is_listed[:, :width])
     return reduced(losses.reshape(input.shape[:-1]), reduction_of(name, size_average, reduce, reduction))

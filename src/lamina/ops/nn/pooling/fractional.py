@@ -30,15 +30,16 @@ def _random_starts(sample: Tensor, last: int, count: int) -> Tensor:
 
 @fused(widen=False)
 def _random_windows(sizes: Shape, counts: Shape, taps: Shape, samples: Tensor) -> Tensor:
-    """The row-major indices (..., *counts, taps) of the windows that each channel's samples (..., 1, rank) place."""
-    rank, terms = len(sizes), []
+    """The row-major indices (..., taps, windows) of the windows that each channel's samples (..., 1, rank) place."""
+    rank, starts, offsets = len(sizes), [], []
     # PyTorch reads the samples of an image as (width, height), and those of a volume in order.
     phases = samples.unbind(-1)[:: -1 if rank == 2 else 1]
     for dim, (phase, size, count, reach) in enumerate(zip(phases, sizes, counts, taps)):
-        places = _random_starts(phase, size - reach, count)[..., None] + arange(reach, device=samples.device)
-        lined_up = [n if axis % rank == dim else 1 for axis, n in enumerate(counts + taps)]
-        terms.append(places.reshape(*samples.shape[:-2], *lined_up) * math.prod(sizes[dim + 1 :]))
-    return reduce(p.add, terms).flatten(-rank)
+        stride, later = math.prod(sizes[dim + 1 :]), [1] * (rank - 1 - dim)
+        start = _random_starts(phase, size - reach, count) * stride
+        starts.append(start.reshape(*samples.shape[:-2], *[1] * dim, count, *later))
+        offsets.append(p.positions(shape=(reach, *later), device=samples.device) * stride)
+    return reduce(p.add, starts).flatten(-rank).unsqueeze(-2) + reduce(p.add, offsets).reshape(-1, 1)
 
 
 def _fractional_counts(name: str, sizes: Shape, output_size: Any, output_ratio: Any) -> Shape:
@@ -71,7 +72,7 @@ def _fractional_max_pool(rank: int) -> Callable[..., Any]:
             raise ShapeError(f"{name}: expected _random_samples of shape {expected}, got {samples._spec.shape}")
         phases = samples.detach()[: expected[0]].reshape(*leading, 1, rank)
         windows = partial(_random_windows, sizes, counts, taps)
-        results = max_avg.largest_of(input, rank, math.prod(counts + taps), windows, phases)
+        results = max_avg.largest_of(input, counts, math.prod(taps), windows, phases)
         return results if return_indices else results[0]
 
     return shortcut(in_full_precision(named(pool, f"fractional_max_pool{rank}d")))

@@ -161,20 +161,20 @@ def _by_channels(operands: Sequence[Tensor], rank: int) -> list[Cut]:
 
 
 def largest_of(
-    input: Tensor, rank: int, count: int, candidates_for: Any, *per_channel: Tensor
+    input: Tensor, counts: Shape, taps: int, candidates_for: Any, *per_channel: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The largest of the elements at the row-major indices (..., *counts, taps), and its index.
-
-    `candidates_for` makes those, `count` for each channel, from parts of the tensors in `per_channel`.
+    """For each of `counts` windows, the largest of the elements at the row-major indices (..., taps, windows), and its
+    index. `candidates_for` makes those from parts of the tensors in `per_channel`.
     """
+    rank, leading = len(counts), input.shape[: -len(counts)]
 
     def winners(channels: Tensor, *parts: Tensor) -> Tensor:
-        candidates = candidates_for(*parts)
-        candidates = candidates.expand(*channels.shape[:-rank], *candidates.shape[-rank - 1 :])
-        return candidates.gather(-1, _picked(channels, candidates, rank).argmax(-1, keepdim=True))[..., 0]
+        candidates = candidates_for(*parts).expand(*channels.shape[:-rank], -1, -1)
+        return candidates.gather(-2, _picked(channels, candidates, rank).argmax(-2, keepdim=True))[..., 0, :]
 
-    operands, working_bytes = (input.detach(), *per_channel), 24 * count * math.prod(input.shape[:-rank])
-    indices = in_blocks("max_pool", winners, operands, _by_channels(operands, rank), working_bytes).contiguous()
+    operands, working_bytes = (input.detach(), *per_channel), 24 * taps * math.prod((*leading, *counts))
+    indices = in_blocks("max_pool", winners, operands, _by_channels(operands, rank), working_bytes)
+    indices = indices.contiguous().view(*leading, *counts)
     return _picked(input, indices, rank), indices
 
 
@@ -215,15 +215,15 @@ def _adaptive(name: str, rank: int, input: Tensor, output_size: Any) -> tuple[Sh
 
 @fused(widen=False)
 def _uneven_windows(input: Tensor, counts: Shape) -> Tensor:
-    """Row-major indices of shape (*counts, taps) into the last dimensions. A short window repeats its last."""
+    """Row-major indices of shape (taps, windows) into the last dimensions. A short window repeats its last."""
     rank, indices = len(counts), []
     for dim, (size, count) in enumerate(zip(input.shape[-rank:], counts)):
-        number = p.positions(shape=(count, *[1] * (2 * rank - 1 - dim)), device=input.device)
+        number = p.positions(shape=(count, *[1] * (rank - 1 - dim)), device=input.device)
         count = max(count, 1)
-        taps = p.positions(shape=(-(-size // count) + 1, *[1] * (rank - 1 - dim)), device=input.device)
+        taps = p.positions(shape=(-(-size // count) + 1, *[1] * (2 * rank - 1 - dim)), device=input.device)
         position, last = number * size // count + taps, ((number + 1) * size - 1) // count
         indices.append(position.minimum(last) * math.prod(input.shape[input.ndim - rank + dim + 1 :]))
-    return reduce(p.add, indices).flatten(rank)
+    return reduce(p.add, indices).flatten(rank).flatten(0, rank - 1)
 
 
 @fused(widen=False)
@@ -296,7 +296,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
             values, indices = _max_pool(input, windows)
         else:
             candidates = _uneven_windows(input.detach(), counts)
-            values, indices = largest_of(input, rank, candidates.numel(), lambda: candidates)
+            values, indices = largest_of(input, counts, len(candidates), lambda: candidates)
         values = as_image(values, input)
         return (values, as_image(indices, input)) if return_indices else values
 
