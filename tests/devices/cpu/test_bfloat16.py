@@ -100,7 +100,7 @@ def test_medium_precision_rounds_gradients_too_but_no_other_dtype():
         (a @ b).backward(cotangent)
         assert_close(a.grad, exact_product(cotangent.bfloat16(), b.T.bfloat16()))
         for dtype in (lamina.float16, lamina.float64, lamina.complex64):
-            assert micro_kernels.for_floats(dtype) in micro_kernels.FLOATS.values()
+            assert micro_kernels.for_dtype(dtype) in micro_kernels.FLOATS.values()
 
 
 def test_medium_precision_keeps_a_nan_whose_bits_would_round_away(micro):

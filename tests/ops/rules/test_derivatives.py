@@ -112,7 +112,8 @@ def test_every_rule_is_covered():
     # The rules of factorizations and transforms are tested through their functions, which choose a gauge.
     with_rules = {name for name, x in PRIMITIVES.items() if x.jvp_rule and not isinstance(x, HostPrimitive)}
     # Finite differences say nothing of these: they cut the derivative off, or round their input.
-    assert with_rules - {name for name, *_ in CASES + COMPLEX_CASES} <= {"detach", "bitcast", "quantized_matmul"}
+    cut_off = "detach", "bitcast", "count_at"
+    assert with_rules - {name for name, *_ in CASES + COMPLEX_CASES} <= {*cut_off, "quantized_matmul"}
 
 
 def _inner(xs, ys):

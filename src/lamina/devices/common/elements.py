@@ -187,7 +187,8 @@ def _shift(shift: Callable[[Value, Any], Value], a: Value, b: Value) -> Value:
 
 
 def _rounding(name: str) -> Callable[[Value], Value]:
-    return lambda x: getattr(x.k, name)(x) if _is_float(x) else x
+    """The sign is the operand's anyway. Copying it keeps LLVM from rounding in float16, one lane at a time."""
+    return lambda x: x.k.copysign(getattr(x.k, name)(x), x) if _is_float(x) else x
 
 
 _REAL: dict[Primitive, Callable[..., Element]] = {

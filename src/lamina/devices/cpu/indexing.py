@@ -107,11 +107,12 @@ def _combined(
 ) -> None:
     """Move a run of elements, from a source whose `step` is 0 or 1. With None it is one complex number."""
     held = ir.f32 if target.type in (ir.f16, ir.bf16) else target.type
-    if step is None:
+    if step is None and mode == "prod":
         product = elements.apply(p.mul, *[elements.Complex(x[0], x[1]) for x in (source, target)])
         target[0], target[1] = elements.parts(product)
         return
-    value = source.load(lanes, few) if step else source[0].spread(lanes)
+    lanes = 2 if step is None else lanes
+    value = source[0].spread(lanes) if step == 0 else source.load(lanes, few)
     if mode in _COMBINATIONS:
         total = elements.apply(_COMBINATIONS[mode], value.to(held), target.load(lanes, few).to(held))
         value = total.to(target.type)  # type: ignore[union-attr]
@@ -126,7 +127,8 @@ class _Variant(NamedTuple):
     run_step: int | None
     is_checked: bool
     wraps: bool
-    multiplies_pairs: bool
+    # Whether each index moves the two parts of one complex number.
+    moves_pairs: bool
     # If single elements are picked from a contiguous row by contiguous indices: each operand's stride along those.
     steps: tuple[int, ...] | None
 
@@ -151,7 +153,7 @@ def _move(k: Builder, variant: _Variant) -> None:
         return chosen * stride
 
     def move(there: Pointer, here: Pointer, lanes: int, few: Value | None) -> None:
-        step = None if variant.multiplies_pairs else 1 if variant.run_step is None else variant.run_step
+        step = None if variant.moves_pairs else 1 if variant.run_step is None else variant.run_step
         if mode != "check":
             _combined(mode, *((there, here) if mode == "take" else (here, there)), lanes, few, step, zero)
 
@@ -197,11 +199,11 @@ def _run(
         row, work = Dim(row.size // parts, row.strides), work // parts
         parallel = [*parallel, Dim(parts, tuple([row.size * step for step in row.strides]))]
     per_chunk, step = items_per_chunk(count(parallel), work), int(row.strides[_DIRECT] == 1) if in_runs else None
-    multiplies_pairs = mode == "prod" and dtype.is_complex
+    moves_pairs = dtype.is_complex and not in_runs
     is_plain = index.stride == 1 and not dtype.is_complex
     steps = next((each for each in ((0, 1, 1), (0, 0, 1)) if is_plain and each == row.strides), None)
     program.launch(
-        _move(_Variant(mode, tuple(types), step, index.message is not None, index.wraps, multiplies_pairs, steps)),  # type: ignore[arg-type]
+        _move(_Variant(mode, tuple(types), step, index.message is not None, index.wraps, moves_pairs, steps)),  # type: ignore[arg-type]
         [indexed, direct, index.place],
         [
             space(parallel, 3),
@@ -235,8 +237,8 @@ def _launch(program: CpuProgram, mode: Mode, indexed: Place, direct: Place, inde
         index_strides = (*[0] * at, *own.strides, *[0] * (len(rest) - at))
     direct_strides = layout.broadcast_strides(direct.spec.shape, direct.spec.strides, len(shape))
     dims = [Dim(*pair) for pair in zip(shape, zip(indexed_strides, direct_strides, index_strides))]
-    if indexed.spec.dtype.is_complex:  # each element is a run of two parts, unless they are multiplied
-        dims = [Dim(size, (2 * a, 2 * b, c)) for size, (a, b, c) in dims] + [Dim(2, (1, 1, 0))] * (mode != "prod")
+    if is_complex := indexed.spec.dtype.is_complex:  # strides count its parts
+        dims = [Dim(size, (2 * a, 2 * b, c)) for size, (a, b, c) in dims]
     if not count(dims):
         return
     # Writes along the indexed dimensions may collide, so one thread makes them, in order.
@@ -248,6 +250,8 @@ def _launch(program: CpuProgram, mode: Mode, indexed: Place, direct: Place, inde
     serial = coalesce([dims[axis] for axis in order if axis in serial_axes])
     innermost = next((axis for axis in reversed(order) if dims[axis].size > 1), None)
     row = Dim(1, (0, 0, 0)) if innermost is None else (serial if innermost in serial_axes else parallel).pop()
+    if is_complex and mode != "prod" and row.strides == (2, 2, 0):
+        row = Dim(2 * row.size, (1, 1, 0))
     if mode == "take" and count(parallel) < pool.count and row.size >= CHUNK_WORK:
         return _take_in_pieces(program, indexed, direct, index, parallel, row)
     _run(program, mode, indexed, direct, index, parallel, serial, row)

@@ -17,7 +17,7 @@ from lamina.devices.common.spaces import ceil_div, round_up
 from lamina.devices.cpu.attention.operands import Given, Strided, Variant, arguments, variant_of
 from lamina.devices.cpu.products.bfloat16 import Pairs
 from lamina.devices.cpu.products.micro_kernel import MicroKernel
-from lamina.devices.cpu.products.micro_kernels import for_floats
+from lamina.devices.cpu.products.micro_kernels import for_dtype
 from lamina.devices.cpu.products.operand_rooms import LeftRoom, Order, room_bytes
 from lamina.devices.cpu.products.packing import TABLE_SLACK, Matrix, Panels, pack, tabulate_evenly, transposed, unpack
 from lamina.devices.cpu.products.tiles import Left, Result, Right
@@ -302,7 +302,7 @@ def _launch(
     chunks: int,
 ) -> None:
     (heads, _, queries, keys, depth, value_depth), query = sizes_of(it), it.query.spec
-    longest, micro = round_up(max(depth, value_depth, _KEYS), 64), for_floats(query.dtype)
+    longest, micro = round_up(max(depth, value_depth, _KEYS), 64), for_dtype(query.dtype)
     operands, params = arguments(it, others)
     own = (longest + TABLE_SLACK) * (8 * _TABLES + dtypes.widened(query.dtype).itemsize * _QUERIES * _BUFFERS)
     program.launch(

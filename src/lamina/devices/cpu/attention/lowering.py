@@ -9,7 +9,7 @@ from lamina.core.primitives.attention import Operands
 from lamina.devices.common.attention import named
 from lamina.devices.common.regions import copy
 from lamina.devices.cpu.attention import flash, rows, rows_backward
-from lamina.devices.cpu.products.micro_kernels import for_floats
+from lamina.devices.cpu.products.micro_kernels import for_dtype
 from lamina.devices.cpu.runtime.program import CpuProgram
 from lamina.kernel.ir import f32
 from lamina.kernel.target import host_target
@@ -39,7 +39,7 @@ def _has_few_queries(it: Operands) -> bool:
 def _for_flash(program: CpuProgram, it: Operands) -> Operands:
     """Float32's tiles read keys and values where they lie, so narrower ones are widened once."""
     dtype, wide = it.query.spec.dtype, dtypes.widened(it.query.spec.dtype)
-    if dtype is wide or for_floats(dtype).step > 1:
+    if dtype is wide or for_dtype(dtype).step > 1:
         return it
     return it._replace(key=_copied(program, it.key, wide), value=_copied(program, it.value, wide))
 

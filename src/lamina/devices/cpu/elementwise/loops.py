@@ -70,6 +70,11 @@ def access(place: Place, step: int, varies_in_reduction: bool = False) -> Access
     return _shared("memory", next((x for x in (0, 1, *SHUFFLED_STRIDES) if x == step), None), varies_in_reduction)
 
 
+def _distance(dim: Dim, leader: int, inputs: int) -> int:
+    """The leading operand's stride. Where that one is broadcast, the shortest among the first `inputs`."""
+    return abs(dim.strides[leader]) or min([abs(step) for step in dim.strides[:inputs] if step], default=1 << 62)
+
+
 def run_region(
     program: CpuProgram,
     region: Region,
@@ -89,7 +94,7 @@ def run_region(
         leader = sizes.index(max(sizes)) if sizes else 0
     order: Sequence[int] = range(len(shape))
     if not (places[leader].spec.is_row_major and places[leader].spec.shape == shape):
-        order = sorted(order, key=lambda axis: -(abs(dims[axis].strides[leader]) or 1 << 62))
+        order = sorted(order, key=lambda axis: -_distance(dims[axis], leader, len(inputs) if axes else 0))
     kept = coalesce([dims[axis] for axis in order if axis not in axes])
     if not count(kept) or (traits.only_copies and try_transposing(program, inputs[0], outputs[0], kept)):
         return
@@ -141,9 +146,11 @@ class _Loops(NamedTuple):
     def vectors_are_reduced(self) -> bool:
         if not self.reduced or not count(self.reduced):
             return False
+        inputs = len(self.region.inputs)
 
-        def merit(dims: list[Dim]) -> tuple[int, int]:
-            return min(dims[-1].size, _SHORT), -(abs(dims[-1].strides[self.leader]) or 1 << 62)
+        def merit(dims: list[Dim]) -> tuple[int, bool, int]:
+            gathers = any(step not in (0, 1) for step in dims[-1].strides[:inputs])
+            return min(dims[-1].size, _SHORT), not gathers, -_distance(dims[-1], self.leader, inputs)
 
         return not self.kept or merit(self.reduced) >= merit(self.kept)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import itemgetter
 
+from lamina.core import dtypes
 from lamina.core.graphs.schedule import Call, Place
 from lamina.devices.common import elements
 from lamina.devices.common.regions import copy
@@ -51,13 +52,13 @@ def run_product(
     is_tiny = count(batches) > 64 and count(rows) * count(columns) * count(summed) < _TINY_BATCH
     if is_thin and not is_tiny and try_matrix_vector(program, places, kept, summed):
         return
-    if is_thin or is_tiny or not places[A].spec.dtype.is_differentiable:
+    if is_thin or is_tiny or places[A].spec.dtype in (dtypes.bool, dtypes.int64):
         return multiply_and_sum(program, places, kept, summed)
     batches, rows, columns = [in_memory_order(dims, C) for dims in (batches, rows, columns)]
     depth = in_memory_order(summed, A if count(rows) > count(columns) else B)
     rows, columns, depth = map(_interleaved, (rows, columns, depth))
     a, b = (elements.STORED[place.spec.dtype] for place in places[:C])
-    micro = micro_kernels.for_floats(places[A].spec.dtype)
+    micro = micro_kernels.for_dtype(places[A].spec.dtype)
     product = Product(list(places), batches, rows, columns, depth, micro, (a, b), (tiling or 0) >= 2).in_words()
     best = []
     for side in (product.in_reals().widening(), product.transposed().in_reals().widening()):

@@ -3,6 +3,7 @@
 | rows | a word | instruction |
 | --- | --- | --- |
 | `FLOATS` | a float32 or a float64 | fused multiply-add |
+| `INTEGERS` | an int32, which may hold a narrower integer | a multiplication and an addition |
 | `WIDENING` | a float32, times weights of 16 bits | the same, after widening a vector of B |
 | `BFLOAT16_DOT`, `AMX` | two bfloat16 | `vdpbf16ps` or `bfdot`; `tdpbf16ps` |
 | `BYTES`, `BYTES_TWO_BY_TWO` | four bytes | `vpdpbusd`, `vpmaddubsw` or `sdot`; `smmla` |
@@ -71,6 +72,7 @@ class _TwoByTwo(MicroKernel):
 
 
 FLOATS = {type: MicroKernel(type.name, type, type, type, _fused) for type in (f32, f64)}
+INTEGERS = MicroKernel(i32.name, i32, i32, i32, _fused)
 WIDENING = {type: MicroKernel(f"f32 × {type}", f32, type, f32, _fused, panel=PANEL) for type in (f16, bf16)}
 BFLOAT16_DOT = Pairs("bfloat16 dot", u32, u32, f32, bfloat16_dot, step=2)
 AMX = Amx("AMX", u32, u32, f32, bfloat16_dot, step=2)
@@ -93,8 +95,10 @@ def _for_bfloat16() -> MicroKernel | None:
     return micro
 
 
-def for_floats(dtype: DType) -> MicroKernel:
-    """For a product of two operands of this dtype."""
+def for_dtype(dtype: DType) -> MicroKernel:
+    """For a product of two operands of this dtype: floats, complex numbers, or integers of at most 32 bits."""
+    if dtype.category == dtypes.INTEGER:
+        return INTEGERS
     may_round = dtype is dtypes.bfloat16 or (dtype is dtypes.float32 and matmul.precision == "medium")
     return (may_round and _for_bfloat16()) or FLOATS[f64 if dtypes.real_of(dtype) is dtypes.float64 else f32]
 
@@ -106,7 +110,7 @@ def byte_dtype() -> DType:
 def weight_layout(dtype: DType) -> WeightLayout | None:
     if not dtype.is_floating_point:
         return None
-    micro = for_floats(dtype)
+    micro = for_dtype(dtype)
     if micro.step > 1:
         return WeightLayout(dtypes.bfloat16, micro.width(host_target()), micro.step)
     return WeightLayout(dtype, PANEL if dtype.itemsize == 2 else micro.width(host_target()))

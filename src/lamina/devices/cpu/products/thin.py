@@ -1,4 +1,4 @@
-"""Products that do not repay packing: with a vector, with nothing to sum, of tiny matrices, or of integers."""
+"""Products that do not repay packing: with a vector, with nothing to sum, of tiny matrices, or of 64-bit integers."""
 
 from __future__ import annotations
 
