@@ -110,6 +110,10 @@ class _Fuser:
             self.groups.append(_Group(node))
             self._put(node.outputs, len(self.groups) - 1, is_fused=False)
         else:
+            for x in node.inputs:
+                if x in self.costly and x in self.frontiers and _signature(x.spec.shape) and _is_smaller(x, result):
+                    # Broadcasting would compute it again for each element, unless the loops happen to suit it.
+                    self._anchor(x, x.spec.shape, None, self.frontiers.pop(x))
             self.producers[result], reads = node, self.frontier(node.inputs)
             if isinstance(primitive, Reduction):
                 self._anchor(result, node.inputs[0].spec.shape, node.params["axes"], reads)

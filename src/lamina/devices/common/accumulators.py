@@ -67,7 +67,10 @@ class Accumulator:
 
     def result(self, *, across_lanes: bool) -> Element:
         state = [variable.get() for variable in self.state]
-        while across_lanes and state[0].lanes > 1:
+        while across_lanes and state[0].lanes > 2:
             low, high = zip(*map(self.k.halves, state))
             state = self._combine(list(low), list(high), b_is_later=False)
+        if across_lanes and state[0].lanes == 2:  # choosing between scalars would be a branch, and often mispredicted
+            swapped = [self.k.shuffle(x, x, (1, 0)) for x in state]
+            state = [x[0] for x in self._combine(state, swapped, b_is_later=False)]
         return state[1] if self.finds_index else elements.whole(state)

@@ -20,6 +20,7 @@ from lamina.devices.common.spaces import Dim, ceil_div, coalesce, count, dims_of
 from lamina.devices.cpu.elementwise import loop_kernel
 from lamina.devices.cpu.elementwise.loop_kernel import Access
 from lamina.devices.cpu.elementwise.transpose import try_transposing
+from lamina.devices.cpu.lines import lanes_for
 from lamina.devices.cpu.runtime.program import CHUNK_WORK, CpuProgram, items_per_chunk
 from lamina.devices.cpu.runtime.task import space
 from lamina.kernel.target import host_target
@@ -27,7 +28,7 @@ from lamina.kernel.values import SHUFFLED_STRIDES
 
 # A dimension shorter than this leaves too many lanes idle to be worth its unit stride.
 _SHORT = 6
-# So many rows of two, four or eight elements get a kernel whose vectors are just that wide, and need no masks.
+# So many rows of so few elements get a kernel whose vectors are no wider than they need be.
 _NARROW, _MANY_ROWS = 8, 1024
 # Reading with a large stride, a chunk is this many columns wide, so that the lines it touches stay in cache.
 _STRIDED_COLUMNS = 32
@@ -244,9 +245,9 @@ class _Loops(NamedTuple):
         rows_per_chunk = max(rows_per_chunk, outer * blocks >> 16)
         padded_row = inner * round_up(along.size, host_target().vector_bits // 8) if rows else 0
         spaces = space(kept, operands), space(reduced, operands)
-        is_narrow = along.size <= _NARROW and outer * inner >= _MANY_ROWS and along.size in (2, 4, 8)
+        is_narrow = 1 < along.size <= _NARROW and outer * inner >= _MANY_ROWS
         self.program.launch(
-            loop_kernel.loop(region, accesses, rows, int(along.size) if is_narrow else 0),
+            loop_kernel.loop(region, accesses, rows, lanes_for(along.size, _NARROW) if is_narrow else 0),
             self.places,
             [*spaces, along.size, *along.strides, rows_per_chunk, columns, blocks],
             chunks=ceil_div(outer, rows_per_chunk) * blocks,
