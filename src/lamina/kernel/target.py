@@ -67,6 +67,10 @@ class Target:
     def masks(self, type: Type) -> bool:
         return self.masked_bits is not None and 8 * type.size >= self.masked_bits
 
+    def masks_stores(self, type: Type) -> bool:
+        """AVX2's masked store is microcode on AMD, and twice as slow on a short row as storing it in pieces."""
+        return self.masks(type) and self.vector_bits > 256
+
 
 def gpu_target(name: str, *, has_f64: bool, triple: str = "", cpu: str = "", features: str = "") -> Target:
     return Target(name, triple, cpu, features, 32, 255, None, is_gpu=True, has_f64=has_f64)

@@ -241,13 +241,7 @@ class Pointer:
         elif count is None and stride is not None:
             for lane in range(value.lanes):
                 self[lane * stride] = value[lane]
-        elif (
-            count is not None
-            and stride is None
-            and k.target.masks(self.type)
-            and value.lanes > 1
-            and k.target.vector_bits > 256
-        ):
+        elif count is not None and stride is None and k.target.masks_stores(self.type) and value.lanes > 1:
             k.effect("masked_store", self.address, value, k.first_lanes(count, value.lanes))
         elif count is not None and stride is None and not value.lanes & (value.lanes - 1):
             count, rest = k.max(k.min(count, value.lanes), 0), value

@@ -123,7 +123,7 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
 
 
 def check_pivots(name: str, factors: Tensor, pivots: Tensor) -> None:
-    batch, m, n = sizes(name, factors)
+    *batch, m, n = factors._spec.shape
     if pivots.dtype not in (dtypes.int32, dtypes.int64):
         raise DTypeError(f"{name}: expected pivots of int32 or int64, got {pivots.dtype}")
     if pivots._spec.shape != (*batch, min(m, n)):
@@ -133,7 +133,9 @@ def check_pivots(name: str, factors: Tensor, pivots: Tensor) -> None:
 @function
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True) -> PLU:
     """The three matrices of `linalg.lu`, from the results of `lu_factor`. Those not asked for are empty."""
-    _, m, n = sizes("lu_unpack", LU_data)
+    if LU_data.ndim < 2:
+        raise ShapeError(f"lu_unpack: expected matrices in the last two dimensions of {LU_data._spec.shape}")
+    m, n = LU_data._spec.shape[-2:]
     permutation, lower, upper = (LU_data.new_empty(0) for _ in range(3))
     if unpack_pivots:
         check_pivots("lu_unpack", LU_data, LU_pivots)

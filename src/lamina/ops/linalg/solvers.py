@@ -119,8 +119,8 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
 @op(is_method=False, autocast=in_full_precision)
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
     """`solve` with the results of `lu_factor`, for their matrix or its adjoint."""
-    check_pivots(name := "linalg.lu_solve", LU, pivots)
-    factors, b = system(name, LU, B, left)
+    factors, b = system(name := "linalg.lu_solve", LU, B, left)
+    check_pivots(name, LU, pivots)
     order = linalg.row_order(pivots, rows=LU._spec.shape[-1], name=name)
     # Each case is a solve from the left with the matrix or its transpose, on a `B` that is turned to suit.
     b = conjugate(b) if adjoint else b
@@ -137,8 +137,8 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
 @function
 def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
     """`solve` with the results of `ldl_factor`. It has no derivative."""
-    check_pivots(name := "linalg.ldl_solve", LD, pivots)
-    factors, b = system(name, LD, B)
+    factors, b = system(name := "linalg.ldl_solve", LD, B)
+    check_pivots(name, LD, pivots)
     swaps = in_batch(pivots, b._spec.shape[:-2], 1)
     params: dict[str, Any] = {"is_hermitian": bool(hermitian), "name": name}
     return without_derivative(name, lambda *pair: (linalg.ldl_solve(*pair, swaps, **params),), factors, b)[0]

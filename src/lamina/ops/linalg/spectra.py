@@ -14,12 +14,19 @@ from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor
+from lamina.ops.array.conversion import contiguous
+from lamina.ops.array.creation import eye
+from lamina.ops.array.diagonals import triu
+from lamina.ops.array.joining import cat
 from lamina.ops.checks import holds
 from lamina.ops.linalg.matrices import adjoint, common_batch, divide_left, epsilon, function, in_batch, real_part, sizes
 from lamina.ops.linalg.solvers import holds_vectors
 from lamina.ops.registry import op
 
 Tolerance = float | Tensor | None
+
+# With fewer elements in a matrix, a long batch is factored sooner by the kernels for small ones.
+_LARGE = 1024
 
 
 class Eigenpairs(NamedTuple):
@@ -174,18 +181,28 @@ def pinv(
     return _inverted(A, u, values, v, size > _cutoff(A, size, atol, rtol if rcond is None else rcond))
 
 
-def _inverted_by_qr(a: Tensor, rtol: float | None) -> Tensor | None:
-    """The pseudo-inverse, if Frobenius norms prove that no singular value is small enough to be dropped."""
+def _solved_by_qr(a: Tensor, b: Tensor, rtol: float | None) -> Tensor | None:
+    """`lstsq`'s solution, if Frobenius norms prove that no singular value is small enough to be dropped."""
     m, n = a._spec.shape[-2:]
     if not a.numel() or state.observer is not None or tracing.listener is not None:
         return None
+
+    def has_full_rank(r: Tensor, inverse: Tensor) -> bool:
+        squares = [real_part(x * x.conj()).sum((-2, -1)) for x in (r, inverse)]
+        bound = p.sqrt(squares[0]) * p.sqrt(squares[1]) * max(rtol or 0, epsilon(a) * max(m, n))
+        return holds((bound > 0) & (bound < 0.5))
+
+    is_plain = a.shape[:-2] == b.shape[:-2] and not (is_differentiated(a) or is_differentiated(b))
+    if is_plain and m >= n >= b.shape[-1] and m * n >= _LARGE:
+        # Factoring both at once applies the reflectors to `b`, and Q is never formed.
+        top = linalg.householder(cat([a, b], -1))[0][..., :n, :]
+        r = triu(top[..., :n])
+        inverse = divide_left(r, eye(n, dtype=a.dtype, device=a.device).expand_as(r), is_upper=True)
+        return contiguous(divide_left(r, top[..., n:], is_upper=True)) if has_full_rank(r, inverse) else None
     q, r = linalg.qr(p.detach(a) if m >= n else adjoint(p.detach(a)), is_complete=False)
-    inverse = divide_left(r, adjoint(q), is_upper=True)
-    squares = [real_part(x * x.conj()).sum((-2, -1)) for x in (r, inverse)]
-    bound = p.sqrt(squares[0]) * p.sqrt(squares[1]) * max(rtol or 0, epsilon(a) * max(m, n))
-    if not holds((bound > 0) & (bound < 0.5)):
+    if not has_full_rank(r, inverse := divide_left(r, adjoint(q), is_upper=True)):
         return None
-    return linalg.pseudo_inverse(inverse if m >= n else adjoint(inverse), a)
+    return linalg.pseudo_inverse(inverse if m >= n else adjoint(inverse), a) @ b
 
 
 @op(is_method=False, autocast=in_full_precision)
@@ -205,9 +222,9 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         raise ShapeError(f"{name}: right-hand sides of shape {B._spec.shape} do not fit matrices of {A._spec.shape}")
     common_batch(name, A, b)
     rtol = 0 if driver == "gels" else epsilon(A) if rcond is not None and rcond < 0 else rcond
-    if driver in ("gels", "gelsy") and (inverse := _inverted_by_qr(A, rtol)) is not None:
-        values = A.new_ones((*A._spec.shape[:-2], min(m, n)), dtype=dtypes.real_of(A.dtype))
-        solution, is_kept = inverse @ b, values > 0
+    if driver in ("gels", "gelsy") and (solution := _solved_by_qr(A, b, rtol)) is not None:
+        is_kept = A.new_ones((*A._spec.shape[:-2], min(m, n)), dtype=dtypes.bool)
+        values = A.new_empty(0, dtype=dtypes.real_of(A.dtype))
     else:
         u, values, vh, _ = linalg.svd(p.detach(A), is_full=False, name=name)
         is_kept = values > _cutoff(A, values, None, rtol)
