@@ -271,3 +271,13 @@ def test_threads_learn_at_once():
             rows = x.numpy()[:, : 1 + n % 4] + number
             np.testing.assert_allclose(values, rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12), 1e-6)
     assert len(results) == 4
+
+
+def test_a_size_that_is_read_may_differ_on_each_call():
+    rng = np.random.default_rng(0)
+    for _ in range(12 * CALLS_BEFORE_LEARNING):
+        x = lamina.tensor(values := rng.integers(0, 3, (2, 3)))
+        assert x[x > 0].tolist() == x.masked_select(x > 0).tolist() == values[values > 0].tolist()
+        assert x.nonzero().tolist() == np.argwhere(values).tolist()
+        np.testing.assert_array_equal(lamina.stack(x.unique(return_counts=True)), np.unique(values, return_counts=True))
+        assert x.flatten().bincount().tolist() == np.bincount(values.ravel()).tolist()

@@ -259,3 +259,8 @@ def test_native_loop_makes_one_call(monkeypatch):
         calls.clear()
         compiled(products, [(64, 5), (5, 5)], without=without)
         assert len(calls) == count
+
+
+def test_a_costly_value_is_computed_before_it_is_broadcast():
+    calls = compiled(lambda x, gate: x * gate.sigmoid(), [(2, 8, 5, 5), (2, 8, 1, 1)]).calls
+    assert [call.outputs[0].spec.shape for call in calls] == [(2, 8, 1, 1), (2, 8, 5, 5)]

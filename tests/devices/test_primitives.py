@@ -125,7 +125,7 @@ def test_margins(rng, dtype):
         cases.margins(rng, dtype)
 
 
-@each("dtype", [*FLOATS, lamina.int32, lamina.complex64, lamina.complex128])
+@each("dtype", [*FLOATS, lamina.int8, lamina.int32, lamina.int64, lamina.complex64, lamina.complex128])
 def test_contraction(rng, dtype):
     for number in rounds({lamina.float32: 30, lamina.complex64: 10}.get(dtype, 4)):
         cases.contraction(rng, dtype, large=number % 3 == 0)
@@ -217,3 +217,12 @@ def test_attention_skips_the_keys_that_a_mask_hides():
         gradients = lamina.autograd.grad(mixed, operands, operands[0].detach())
         results.append([x.detach().cpu().numpy() for x in (mixed, *gradients)])
     np.testing.assert_allclose(*results, atol=1e-4)
+
+
+@each("width", [2, 3, 4, 7, 8])
+@each("dtype", [lamina.uint8, lamina.bfloat16, lamina.float32, lamina.complex64])
+def test_many_short_rows(rng, width, dtype):
+    x, row = values(rng, (1100, width), dtype), values(rng, (width,), dtype)
+    compare(rng, p.add, x, row)
+    for reduction in [p.sum] if dtype.is_complex else [p.amax, p.argmin]:
+        compare(rng, reduction, x, axes=(1,), slack=1)

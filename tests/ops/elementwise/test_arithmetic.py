@@ -78,3 +78,12 @@ def test_nan_passes_through_extremes_and_is_close_only_on_request():
         assert result.isnan().tolist() == [True, False]
     assert x.isclose(one).tolist() == [False, True]
     assert (x.allclose(x), x.allclose(x, equal_nan=True), x.equal(x), one.equal(one)) == (False, True, False, True)
+
+
+@pytest.mark.parametrize("place", [(0, 0), (0, 300), (399, 399)])
+def test_long_tensors_that_differ_in_one_place(place):
+    x = lamina.arange(160_000).view(400, 400)
+    y = x.clone()
+    assert lamina.equal(x, y) is True
+    y[place] = -1
+    assert lamina.equal(x, y) is False

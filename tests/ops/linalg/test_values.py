@@ -138,7 +138,7 @@ def test_wrong_pivots_are_refused(solve, pivots):
         solve(a, a.new_tensor(pivots, dtype=lamina.int32), a)
 
 
-@pytest.mark.parametrize("shape", [(2, 30, 7), (7, 30), (9, 9)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 30, 7), (7, 30), (9, 9), (2, 200, 9), (40, 40)], ids=str)
 @pytest.mark.parametrize("smallest", [1, 1e-6, 1e-18])
 def test_least_squares_at_any_rank(shape, smallest):
     u, values, vh = np.linalg.svd(array(draw(*shape, dtype=lamina.float64)), full_matrices=False)
@@ -166,3 +166,18 @@ def test_a_batch_of_middling_spectra():
 def test_pdist(rows):
     x = draw(rows, 5, dtype=lamina.float64).cpu()
     assert_close(lamina.pdist(x, 3), scipy.spatial.distance.pdist(array(x), "minkowski", p=3))
+
+
+@pytest.mark.parametrize("shape", [(90, 64), (90, 65), (20, 90)], ids=str)
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+def test_qr_with_few_reflectors_and_with_many(shape, mode):
+    q, r = linalg.qr(a := draw(*shape, dtype=lamina.complex128).cpu(), mode)
+    for found, expected in zip((q, r), np.linalg.qr(array(a), mode)):
+        assert_close(found, expected, scale=1)
+
+
+@pytest.mark.parametrize("dtype", [lamina.bfloat16, lamina.int64])
+def test_unpacking_factors_of_any_dtype(dtype):
+    found = lamina.lu_unpack(lamina.tensor([[4, 3], [2, 1]], dtype=dtype), lamina.tensor([2, 2], dtype=lamina.int32))
+    assert [x.tolist() for x in found] == [[[0, 1], [1, 0]], [[1, 0], [2, 1]], [[4, 3], [0, 1]]]
+    assert {x.dtype for x in found} == {dtype}

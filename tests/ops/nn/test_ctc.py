@@ -31,3 +31,10 @@ def test_a_transcript_that_cannot_be_aligned():
     assert F.ctc_loss(*arguments).item() == math.inf
     (loss := F.ctc_loss(*arguments, zero_infinity=True)).backward()
     assert loss.item() == 0 and not logits.grad.any()
+
+
+def test_frames_in_a_stretch_and_after_it():
+    def loss(logits):
+        return F.ctc_loss(logits.log_softmax(1), logits.new_tensor([1, 1], dtype=lamina.int64), 9, 2, reduction="sum")
+
+    check(loss, lambda logits: by_enumeration(logits[:9], [1, 1]), draw(11, 2))

@@ -98,3 +98,14 @@ def test_nll_loss_of_many_classes_is_the_compiled_one(reduction):
     ]
     for eager, compiled in zip(*results):
         assert_close(eager, compiled)
+
+
+def test_multilabel_margins_among_many_classes_as_the_number_of_labels_changes():
+    scores = draw(3, 40, device="cpu")
+    x = scores.numpy()
+    for longest in [*[1] * 12, 5, 40, 0]:  # the first calls make a shortcut
+        rows = [list(range(longest)), [7, 7][:longest], []]
+        targets = lamina.tensor([[*row, -1, *[3] * 40][:40] for row in rows])
+        others = [np.delete(x[n], row) for n, row in enumerate(rows)]
+        expected = [np.maximum(1 - x[n, row, None] + others[n], 0).sum() / 40 for n, row in enumerate(rows)]
+        assert_close(F.multilabel_margin_loss(scores, targets, reduction="none"), np.array(expected))

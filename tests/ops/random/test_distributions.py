@@ -106,3 +106,14 @@ def test_devices_draw_alike():
 def test_bad_parameters(call):
     with pytest.raises(RuntimeError):
         call(full(1, 3))
+
+
+@pytest.mark.parametrize("sample", [lamina.poisson, lambda x: lamina.binomial(x.round(), lamina.full_like(x, 0.7))])
+def test_a_small_count_does_not_depend_on_the_other_means(sample):
+    def drawn(last):
+        lamina.manual_seed(0)
+        return sample(lamina.cat([lamina.linspace(0, 9.9, 500), lamina.tensor([last])]))[:-1].tolist(), lamina.rand(
+            1
+        ).item()
+
+    assert drawn(1.0) == drawn(1000.0)

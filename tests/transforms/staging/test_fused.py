@@ -236,3 +236,15 @@ def test_float_marks_an_operand_where_the_name_is_the_dtypes():
     names = {}
     exec("from lamina import *\n@fused\ndef scale(x: 'Tensor', s: 'float'):\n    return x * s", names)
     assert names["scale"](lamina.ones(2), lamina.tensor(2.0)).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("dtype", [lamina.bfloat16, lamina.float16])
+def test_narrow_floats_are_widened_after_they_are_picked(dtype):
+    def picked(x: Tensor, rows: Tensor):
+        return x.T[rows][:, ::2].sum() / 3
+
+    x, rows = draw(30, 20, dtype=dtype, device="cpu"), lamina.tensor([4, 4, 9])
+    with lamina.profile() as profile:
+        result = fused(picked)(x, rows)
+    assert result.item() == picked(x.float(), rows).to(dtype).item()
+    assert "float32[30,20]" not in str(profile) and "[30,20]" in str(profile).replace("[20,30]", "[30,20]")

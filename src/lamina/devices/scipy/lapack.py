@@ -28,6 +28,8 @@ _TINY_WORK = 1 << 12
 # NumPy keeps the GIL for a call with fewer results.
 _SLAB_VALUES = 512
 _REFLECTORS_PER_BLOCK = 32
+# So few are applied sooner one by one than in blocks.
+_FEW_REFLECTORS = 64
 
 Results = Sequence[Array]
 _ROUTINES: dict[object, Routine] = {}
@@ -176,23 +178,30 @@ def _ldl_solve(results: Results, factors: Array, b: Array, pivots: Array, *, is_
     _solve_each(lambda ld, swaps, x: solver(ld, swaps, x, lower=True)[0], results[0], b, factors, pivots)
 
 
+def _narrow_qr(x: Array) -> tuple[Array, Array]:
+    k, room = min(x.shape), 64 * x.shape[1]
+    packed, scales, *_ = _lapack("geqrf", x.dtype)(x, lwork=room)
+    top = packed[:k].copy()
+    return _lapack("orgqr", x.dtype)(packed[:, :k], scales, lwork=room, overwrite_a=True)[0], top
+
+
+def _blocked_qr(width: int, x: Array) -> tuple[Array, Array]:
+    """This pair is recursive within a block, where geqrf and orgqr take one column at a time."""
+    geqrt, gemqrt, k = _lapack("geqrt", x.dtype), _lapack("gemqrt", x.dtype), min(x.shape)
+    stretch = _REFLECTORS_PER_BLOCK * max(k // (4 * _REFLECTORS_PER_BLOCK), 1)
+    packed, blocks, _ = geqrt(min(k, _REFLECTORS_PER_BLOCK), x)
+    q = np.eye(len(x), width, dtype=x.dtype, order="F")
+    for first in reversed(range(0, k, stretch)):  # backwards, each stretch meets only a corner that is not zero
+        part = slice(first, min(first + stretch, k))
+        reflectors, corner = packed[first:, part], q[first:, first:]
+        corner[...] = gemqrt(reflectors, blocks[: reflectors.shape[1], part], corner, overwrite_c=True)[0]
+    return q, packed[:width]
+
+
 @_routine
 def _qr(results: Results, a: Array, *, is_complete: bool) -> None:
-    # This pair is recursive within a block, and several times faster than geqrf and orgqr below some hundred columns.
-    geqrt, gemqrt = _lapack("geqrt", a.dtype), _lapack("gemqrt", a.dtype)
-    k, (m, width) = min(a.shape[-2:]), results[0].shape[-2:]
-    stretch = _REFLECTORS_PER_BLOCK * max(k // (4 * _REFLECTORS_PER_BLOCK), 1)
-
-    def factor(x: Array) -> tuple[Array, Array]:
-        packed, blocks, _ = geqrt(min(k, _REFLECTORS_PER_BLOCK), x)
-        q = np.eye(m, width, dtype=a.dtype, order="F")
-        for first in reversed(range(0, k, stretch)):  # backwards, each stretch meets only a corner that is not zero
-            part = slice(first, min(first + stretch, k))
-            reflectors, corner = packed[first:, part], q[first:, first:]
-            corner[...] = gemqrt(reflectors, blocks[: reflectors.shape[1], part], corner, overwrite_c=True)[0]
-        return q, packed[:width]
-
-    _each(factor, results, a)
+    k, width = min(a.shape[-2:]), results[0].shape[-1]
+    _each(_narrow_qr if k == width <= _FEW_REFLECTORS else partial(_blocked_qr, width), results, a)
     np.copyto(results[1], 0, where=np.arange(width)[:, None] > np.arange(a.shape[-1]))
     if not k:
         _set_diagonal(results[0], 1)

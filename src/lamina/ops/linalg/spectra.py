@@ -193,7 +193,7 @@ def _solved_by_qr(a: Tensor, b: Tensor, rtol: float | None) -> Tensor | None:
         return holds((bound > 0) & (bound < 0.5))
 
     is_plain = a.shape[:-2] == b.shape[:-2] and not (is_differentiated(a) or is_differentiated(b))
-    if is_plain and m >= n >= b.shape[-1] and m * n >= _LARGE:
+    if is_plain and m >= n and 4 * b.shape[-1] <= n + 4 and m * n >= _LARGE:
         # Factoring both at once applies the reflectors to `b`, and Q is never formed.
         top = linalg.householder(cat([a, b], -1))[0][..., :n, :]
         r = triu(top[..., :n])

@@ -13,6 +13,7 @@ from functools import reduce
 from itertools import accumulate
 from typing import TypeAlias
 
+from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
@@ -83,19 +84,38 @@ def _listed(role: str, lengths: Lengths, batch: int, longest: int) -> list[int]:
     return values
 
 
-def _states(targets: Tensor, lengths: list[int], blank: int) -> Tensor:
-    """The class of each state, (batch, 2 * longest + 1). Those beyond a transcript's end are blanks."""
-    longest, device = max(lengths), targets.device
-    places = arange(longest, device=device)
+def _in_rows(targets: Tensor, lengths: list[int]) -> Tensor:
+    """A row for each transcript, as long as the longest. What lies beyond its end is arbitrary."""
     if targets.ndim == 2:
-        labels = targets[:, :longest]
-    elif sum(lengths) == len(targets):
-        starts = tensor([0, *accumulate(lengths[:-1])], device=device)
-        labels = targets[(starts[:, None] + places).clamp_max(len(targets) - 1)]
-    else:
+        return targets[:, : max(lengths)]
+    if sum(lengths) != len(targets):
         raise ShapeError(f"ctc_loss: the target_lengths add up to {sum(lengths)}, but there are {len(targets)} targets")
-    labels = p.where(places < tensor(lengths, device=device)[:, None], labels, blank)
-    return pad(pad(labels[..., None], (1, 0), value=blank).flatten(1), (0, 1), value=blank)
+    starts = tensor([0, *accumulate(lengths[:-1])], device=targets.device)
+    return targets[(starts[:, None] + arange(max(lengths), device=targets.device)).clamp_max(len(targets) - 1)]
+
+
+@shortcut
+def _losses(
+    scores: Tensor, labels: Tensor, lengths: Tensor, durations: Tensor, longest: int, blank: int, zero_infinity: bool
+) -> Tensor:
+    """Each transcript's loss. The `longest` duration is given, so that no value is read."""
+    (frames, batch, _), device = scores.shape, scores.device
+    labels = p.where(arange(labels.shape[1], device=device) < lengths[:, None], labels, blank)
+    # The class of each state. Those beyond a transcript's end are blanks.
+    states = pad(pad(labels[..., None], (1, 0), value=blank).flatten(1), (0, 1), value=blank)
+    can_skip = states != pad(states, (2, 0), value=blank)[:, :-2]
+    is_running = (arange(frames, device=device)[:, None] < durations)[..., None]
+    emitted = scores.gather(2, states.expand(frames, -1, -1))
+
+    reached = pad(scores.new_zeros(batch, 1), (0, states.shape[1] - 1), value=-math.inf)
+    whole, rest = divmod(longest, _FRAMES_AT_ONCE)
+    sizes = [*[_FRAMES_AT_ONCE] * whole, *[1] * rest, frames - longest]
+    for stretch, runs in zip(emitted.split(sizes)[:-1], is_running.split(sizes)):
+        reached = _advance(reached, stretch, can_skip, runs)
+
+    # An alignment ends in the last label or in the blank after it.
+    ends = pad(reached, (1, 0), value=-math.inf).gather(1, 2 * lengths[:, None] + arange(2, device=device))
+    return _as_if_normalized(-_log_of_sum(*ends.unbind(1)), scores, is_running, zero_infinity)
 
 
 @in_full_precision
@@ -125,21 +145,8 @@ def ctc_loss(
         raise ShapeError(f"ctc_loss: expected targets in one row or in {batch}, got shape {targets._spec.shape}")
     durations = _listed("input_lengths", input_lengths, batch, frames)
     lengths = _listed("target_lengths", target_lengths, batch, targets.shape[-1])
-    states = _states(targets.to(device, dtypes.int64), lengths, blank)
-    can_skip = states != pad(states, (2, 0), value=blank)[:, :-2]
-    is_running = (arange(frames, device=device)[:, None] < tensor(durations, device=device))[..., None]
-    scores = widened(scores)
-    emitted = scores.gather(2, states.expand(frames, -1, -1))
-
-    reached = pad(scores.new_zeros(batch, 1), (0, states.shape[1] - 1), value=-math.inf)
-    whole, rest = divmod(max(durations), _FRAMES_AT_ONCE)
-    sizes = [*[_FRAMES_AT_ONCE] * whole, *[1] * rest, frames - max(durations)]
-    for stretch, runs in zip(emitted.split(sizes)[:-1], is_running.split(sizes)):
-        reached = _advance(reached, stretch, can_skip, runs)
-
-    counts = tensor(lengths, device=device)
-    # An alignment ends in the last label or in the blank after it.
-    ends = pad(reached, (1, 0), value=-math.inf).gather(1, 2 * counts[:, None] + arange(2, device=device))
-    losses = _as_if_normalized(-_log_of_sum(*ends.unbind(1)), scores, is_running, bool(zero_infinity))
+    labels = _in_rows(targets.to(device, dtypes.int64), lengths)
+    counts, spans = tensor([lengths, durations], device=device).unbind()
+    losses = _losses(widened(scores), labels, counts, spans, max(durations), blank, bool(zero_infinity))
     losses = losses / counts.clamp_min(1) if reduction == "mean" else losses
     return converted(reduced(losses.reshape(log_probs.shape[1:-1]), reduction), log_probs.dtype)
