@@ -304,12 +304,12 @@ from lamina.ops.linalg.distances import dist as dist
 from lamina.ops.linalg.distances import pairwise_distance as pairwise_distance
 from lamina.ops.linalg.distances import pdist as pdist
 from lamina.ops.linalg.distances import renorm as renorm
+from lamina.ops.linalg.exponential import matrix_exp as matrix_exp
 from lamina.ops.linalg.factorizations import lu_unpack as lu_unpack
 from lamina.ops.linalg.low_rank import lobpcg as lobpcg
 from lamina.ops.linalg.low_rank import pca_lowrank as pca_lowrank
 from lamina.ops.linalg.low_rank import svd_lowrank as svd_lowrank
 from lamina.ops.linalg.solvers import det as det
-from lamina.ops.linalg.solvers import matrix_exp as matrix_exp
 from lamina.ops.linalg.solvers import matrix_power as matrix_power
 from lamina.ops.linalg.solvers import slogdet as slogdet
 from lamina.ops.nn.activations import celu as celu

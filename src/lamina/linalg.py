@@ -3,6 +3,7 @@
 from lamina.base.public_names import publish
 from lamina.core.errors import LinAlgError as LinAlgError
 from lamina.ops.einsum import multi_dot as multi_dot
+from lamina.ops.linalg.exponential import matrix_exp as matrix_exp
 from lamina.ops.linalg.factorizations import cholesky as cholesky
 from lamina.ops.linalg.factorizations import cholesky_ex as cholesky_ex
 from lamina.ops.linalg.factorizations import householder_product as householder_product
@@ -25,7 +26,6 @@ from lamina.ops.linalg.solvers import inv as inv
 from lamina.ops.linalg.solvers import inv_ex as inv_ex
 from lamina.ops.linalg.solvers import ldl_solve as ldl_solve
 from lamina.ops.linalg.solvers import lu_solve as lu_solve
-from lamina.ops.linalg.solvers import matrix_exp as matrix_exp
 from lamina.ops.linalg.solvers import matrix_power as matrix_power
 from lamina.ops.linalg.solvers import slogdet as slogdet
 from lamina.ops.linalg.solvers import solve as solve

@@ -24,7 +24,7 @@ from lamina.ops.array import (
 )
 from lamina.ops.elementwise import arithmetic, comparison, complex_numbers, floating_point, gcd_lcm, unary
 from lamina.ops.fft import stft
-from lamina.ops.linalg import distances
+from lamina.ops.linalg import distances, exponential
 from lamina.ops.nn import activations, softmax
 from lamina.ops.products import addmm, matmul
 from lamina.ops.random import distributions

@@ -181,3 +181,25 @@ def test_unpacking_factors_of_any_dtype(dtype):
     found = lamina.lu_unpack(lamina.tensor([[4, 3], [2, 1]], dtype=dtype), lamina.tensor([2, 2], dtype=lamina.int32))
     assert [x.tolist() for x in found] == [[[0, 1], [1, 0]], [[1, 0], [2, 1]], [[4, 3], [0, 1]]]
     assert {x.dtype for x in found} == {dtype}
+
+
+@pytest.mark.parametrize("dtype", [lamina.float32, lamina.float64, lamina.complex128])
+def test_large_exponentials_and_their_gradients(dtype):
+    """Matrices of one batch that need from none to many squarings, one of which is far from normal."""
+    sizes = lamina.tensor([0, 1e-3, 0.1, 1], device="reference")[:, None, None]
+    a, cotangent = draw(4, 33, 33, dtype=dtype) * sizes, draw(4, 33, 33, dtype=dtype, seed=1)
+    a[1, 0, 1:] *= 1e6
+    a[1, 1:, 0] = 0
+    found = []
+    for x in (a.cpu().requires_grad_(), a.to(lamina.promote_types(dtype, lamina.float64)).requires_grad_()):
+        (y := linalg.matrix_exp(x)).backward(cotangent.to(x))
+        found.append([*array(y), *array(x.grad)])
+    for ours, expected in zip(*found):  # SciPy is 160 roundings off in one gradient
+        assert np.abs(ours - expected).max() <= 400 * lamina.finfo(dtype).eps * np.abs(expected).max()
+
+
+def test_a_large_exponential_that_is_not_finite():
+    a = lamina.zeros(2, 40, 40)
+    a[0, 0, 1] = float("inf")
+    result = linalg.matrix_exp(a)
+    assert result[0].isnan().all() and result[1].equal(lamina.eye(40))

@@ -22,7 +22,7 @@ from lamina.devices.scipy.close_values import merged_pairs, without_slopes
 from lamina.devices.scipy.threads import BlasThreads
 
 # With fewer multiply-adds than this in one matrix, waking BLAS's threads costs more than they save.
-_WORK_FOR_THREADS = 1 << 26
+_WORK_FOR_THREADS = 1 << 25
 # With this few, BLAS keeps to one thread by itself.
 _TINY_WORK = 1 << 12
 # NumPy keeps the GIL for a call with fewer results.

@@ -13,7 +13,6 @@ from lamina.core.autocast import in_full_precision
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.ops.array.conversion import converted, widened
 from lamina.ops.array.diagonals import diagonal
 from lamina.ops.array.sorting import argsort
 from lamina.ops.elementwise.complex_numbers import sgn
@@ -164,13 +163,6 @@ def slogdet(A: Tensor) -> SignAndLog:
     sizes("linalg.slogdet", A, is_square=True)
     factors, pivots, _ = linalg.lu_factor(p.detach(A), name=None)
     return SignAndLog(*linalg.log_determinant(*_sign_and_log(factors, pivots), A, factors, pivots))
-
-
-@op
-def matrix_exp(A: Tensor) -> Tensor:
-    """The sum of `matrix_power(A, n) / n!`. A matrix that is not finite gives NaN."""
-    sizes("linalg.matrix_exp", wide := widened(A), is_square=True)
-    return converted(linalg.matrix_exp(wide), A.dtype)
 
 
 @op

@@ -1,0 +1,72 @@
+"""The matrix exponential. That of a large matrix is a few products, which the tape can differentiate as they are."""
+
+from __future__ import annotations
+
+import math
+
+from lamina.core import dtypes
+from lamina.core import primitives as p
+from lamina.core.dispatch import state
+from lamina.core.primitives import linalg
+from lamina.core.recording.learning import steady
+from lamina.core.recording.tracing import tracing
+from lamina.core.tensor import Tensor
+from lamina.ops.array.conversion import converted, widened
+from lamina.ops.linalg.matrices import offsets, sizes
+from lamina.ops.registry import op
+from lamina.transforms.staging.fused import fused
+
+# The devices have kernels for smaller ones.
+_LARGE_SIDE = 13
+# For each precision: a degree of Taylor's series, and the size of matrix up to which the rest is below a rounding.
+_SERIES = {dtypes.float32: (12, 1.25), dtypes.float64: (16, 0.75)}
+
+
+@fused
+def _halvings(third: Tensor, fourth: Tensor, limit: float) -> Tensor:
+    """How often to halve each matrix. Its later powers grow no faster than these two (Al-Mohy and Higham, 2009)."""
+    logarithms = [p.log2(p.abs(x).sum(-1, keepdim=True).amax(-2, keepdim=True)) for x in (third, fourth)]
+    return p.ceil(p.maximum(logarithms[0] / 3, logarithms[1] / 4) - p.log2(limit)).clamp(min=0)
+
+
+def _most(halvings: Tensor) -> int | None:
+    return int(most) if math.isfinite(most := halvings.amax().item()) else None
+
+
+@fused
+def _four_terms(later: Tensor, scale: Tensor, a: Tensor, second: Tensor, third: Tensor, degree: int) -> Tensor:
+    """The four terms from `degree` on, over that power, plus the `later` ones, which lack their factor of scale."""
+    total = later
+    for n, power in zip((3, 2, 1, 0), (third, second, a, offsets(a) == 0)):
+        total = total * scale + converted(power, a.dtype) / math.factorial(degree + n)
+    return total
+
+
+def _by_products(a: Tensor) -> Tensor | None:
+    """Taylor's series in Paterson and Stockmeyer's order, on a matrix that is halved, and then squaring.
+
+    None if a power is not finite.
+    """
+    degree, limit = _SERIES[dtypes.real_of(a.dtype)]
+    second = a @ a
+    third, fourth = second @ a, second @ second
+    halvings = _halvings(third.detach(), fourth.detach(), limit)
+    if (squarings := steady(_most, halvings)) is None:
+        return None
+    total, scale = None, p.exp2(-halvings)
+    for first in range(degree - 4, -1, -4):
+        later = fourth / math.factorial(degree) if total is None else fourth @ total
+        total = _four_terms(later, scale, a, second, third, first)
+    assert total is not None
+    for done in range(squarings):
+        total = total @ total if a.ndim == 2 else p.where(halvings > done, total @ total, total)
+    return total
+
+
+@op
+def matrix_exp(A: Tensor) -> Tensor:
+    """The sum of `matrix_power(A, n) / n!`. A matrix that is not finite gives NaN."""
+    _, side, _ = sizes("linalg.matrix_exp", wide := widened(A), is_square=True)
+    can_read = A.device.type == "cpu" and state.observer is None and tracing.listener is None
+    result = _by_products(wide) if can_read and side >= _LARGE_SIDE and A.numel() else None
+    return converted(linalg.matrix_exp(wide) if result is None else result, A.dtype)
