@@ -185,8 +185,12 @@ class _Row:
         k.call(_sort_even_records() if is_even else _sort_records(), records, spare, n, bits)
         if self.lacked is None:
             return
-        first = k.var(0)
-        for stop in k.loop(1, k.select(self.lacked > 0, n + 1, 0)):
+        first, has_ties, lanes = k.var(0), k.var(k.constant(False, ir.boolean)), k.target.lanes(u64)
+        for start, partial in k.vectors(k.select(self.lacked > 0, k.max(n - 1, 0), 0), lanes):
+            here, later = ((records + (start + step)).load(lanes, partial) for step in (0, 1))
+            is_tied = (here ^ later) >> 32 == 0
+            has_ties |= k.any(is_tied if partial is None else is_tied & k.first_lanes(partial, lanes))
+        for stop in k.loop(1, k.select(has_ties, n + 1, 0)):
             with k.when((stop == n) | ((records[k.min(stop, n - 1)] ^ records[stop - 1]) >> 32 != 0)):
                 with k.when(stop - first > 1):
                     for place in k.loop(first.get(), stop):
