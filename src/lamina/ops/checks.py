@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from lamina.core import dtypes
-from lamina.core.dispatch import unobserved
+from lamina.core.dispatch import state, unobserved
 from lamina.core.dtypes import FLOATING
 from lamina.core.errors import NoValues
 from lamina.core.recording.learning import steady
+from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor, untraced
 
 
@@ -23,6 +24,11 @@ def holds(condition: Tensor | bool) -> bool:
     with unobserved():
         values = untraced(condition)
         return condition.is_meta or steady(bool, values.all() if values._spec.shape else values)
+
+
+def can_read(input: Tensor) -> bool:
+    """Whether an op may choose its method by what a tensor holds. Under a transform or a trace, one must serve all."""
+    return state.observer is None and tracing.listener is None and not input.is_meta
 
 
 def require_values(name: str, input: Tensor) -> None:

@@ -203,3 +203,9 @@ def test_a_large_exponential_that_is_not_finite():
     a[0, 0, 1] = float("inf")
     result = linalg.matrix_exp(a)
     assert result[0].isnan().all() and result[1].equal(lamina.eye(40))
+
+
+def test_a_compiled_exponential_follows_the_norm():
+    a, compiled = draw(20, 20, device="cpu"), lamina.compile(linalg.matrix_exp)
+    for scale in [*[0.01] * 10, 1, 0.01]:
+        assert_close(compiled(a * scale), linalg.matrix_exp((a * scale).to("reference")), scale=1)

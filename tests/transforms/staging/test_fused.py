@@ -247,4 +247,4 @@ def test_narrow_floats_are_widened_after_they_are_picked(dtype):
     with lamina.profile() as profile:
         result = fused(picked)(x, rows)
     assert result.item() == picked(x.float(), rows).to(dtype).item()
-    assert "float32[30,20]" not in str(profile) and "[30,20]" in str(profile).replace("[20,30]", "[30,20]")
+    assert f"take {str(dtype).removeprefix('lamina.')}[20,30]" in str(profile)

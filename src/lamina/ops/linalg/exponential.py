@@ -6,17 +6,16 @@ import math
 
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.dispatch import state
 from lamina.core.primitives import linalg
 from lamina.core.recording.learning import steady
-from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
+from lamina.ops.checks import can_read
 from lamina.ops.linalg.matrices import offsets, sizes
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
 
-# The devices have kernels for smaller ones.
+# `cpu` has a kernel for smaller ones.
 _LARGE_SIDE = 13
 # For each precision: a degree of Taylor's series, and the size of matrix up to which the rest is below a rounding.
 _SERIES = {dtypes.float32: (12, 1.25), dtypes.float64: (16, 0.75)}
@@ -67,6 +66,6 @@ def _by_products(a: Tensor) -> Tensor | None:
 def matrix_exp(A: Tensor) -> Tensor:
     """The sum of `matrix_power(A, n) / n!`. A matrix that is not finite gives NaN."""
     _, side, _ = sizes("linalg.matrix_exp", wide := widened(A), is_square=True)
-    can_read = A.device.type == "cpu" and state.observer is None and tracing.listener is None
-    result = _by_products(wide) if can_read and side >= _LARGE_SIDE and A.numel() else None
+    is_large = side >= _LARGE_SIDE and A.numel() > 0 and A.device.type == "cpu"
+    result = _by_products(wide) if is_large and can_read(A) else None
     return converted(linalg.matrix_exp(wide) if result is None else result, A.dtype)

@@ -12,13 +12,12 @@ from lamina.core.autocast import in_full_precision
 from lamina.core.dispatch import state
 from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
-from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
 from lamina.ops.array.creation import eye
 from lamina.ops.array.diagonals import triu
 from lamina.ops.array.joining import cat
-from lamina.ops.checks import holds
+from lamina.ops.checks import can_read, holds
 from lamina.ops.linalg.matrices import adjoint, common_batch, divide_left, epsilon, function, in_batch, real_part, sizes
 from lamina.ops.linalg.solvers import holds_vectors
 from lamina.ops.registry import op
@@ -184,7 +183,7 @@ def pinv(
 def _solved_by_qr(a: Tensor, b: Tensor, rtol: float | None) -> Tensor | None:
     """`lstsq`'s solution, if Frobenius norms prove that no singular value is small enough to be dropped."""
     m, n = a._spec.shape[-2:]
-    if not a.numel() or state.observer is not None or tracing.listener is not None:
+    if not a.numel() or not can_read(a):
         return None
 
     def has_full_rank(r: Tensor, inverse: Tensor) -> bool:

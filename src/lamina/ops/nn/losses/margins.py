@@ -8,16 +8,15 @@ from functools import partial
 from lamina.autodiff.shortcuts import shortcut
 from lamina.core import dtypes
 from lamina.core import primitives as p
-from lamina.core.autocast import in_full_precision, is_under_transform
+from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
 from lamina.core.primitives.indexing import along
 from lamina.core.recording.learning import steady
 from lamina.core.recording.symbols import as_float
-from lamina.core.recording.tracing import tracing
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted
 from lamina.ops.array.ranges import arange
-from lamina.ops.checks import require_floats
+from lamina.ops.checks import can_read, require_floats
 from lamina.ops.linalg.distances import pairwise_distance
 from lamina.ops.nn.activations import log_sigmoid, relu
 from lamina.ops.nn.losses.elementwise import reduced, reduction_of
@@ -264,7 +263,6 @@ def multilabel_margin_loss(
         losses = scores.sum(1)
     else:
         is_listed, longest = _listed(labels)
-        can_read = not (is_under_transform() or labels.is_meta or tracing.listener is not None)
-        width = steady(_room_for, longest) if can_read and labels.shape[1] > _FEW_CLASSES else None
+        width = steady(_room_for, longest) if labels.shape[1] > _FEW_CLASSES and can_read(labels) else None
         losses = _total_shortfalls(scores, labels[:, :width], is_listed[:, :width])
     return reduced(losses.reshape(input.shape[:-1]), reduction_of(name, size_average, reduce, reduction))
