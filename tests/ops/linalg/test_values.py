@@ -183,6 +183,15 @@ def test_unpacking_factors_of_any_dtype(dtype):
     assert {x.dtype for x in found} == {dtype}
 
 
+def long_exponential(a):
+    """SciPy's is hundreds of roundings off for a matrix that is far from normal."""
+    total = term = np.eye(len(a), dtype=np.result_type(a, np.longdouble))
+    for n in range(1, 30):
+        term = term @ a / (8 * n)
+        total = total + term
+    return np.linalg.matrix_power(total, 8)
+
+
 @pytest.mark.parametrize("dtype", [lamina.float32, lamina.float64, lamina.complex128])
 def test_large_exponentials_and_their_gradients(dtype):
     """Matrices of one batch that need from none to many squarings, one of which is far from normal."""
@@ -190,12 +199,12 @@ def test_large_exponentials_and_their_gradients(dtype):
     a, cotangent = draw(4, 33, 33, dtype=dtype) * sizes, draw(4, 33, 33, dtype=dtype, seed=1)
     a[1, 0, 1:] *= 1e6
     a[1, 1:, 0] = 0
-    found = []
-    for x in (a.cpu().requires_grad_(), a.to(lamina.promote_types(dtype, lamina.float64)).requires_grad_()):
-        (y := linalg.matrix_exp(x)).backward(cotangent.to(x))
-        found.append([*array(y), *array(x.grad)])
-    for ours, expected in zip(*found):  # SciPy is 160 roundings off in one gradient
-        assert np.abs(ours - expected).max() <= 400 * lamina.finfo(dtype).eps * np.abs(expected).max()
+    (y := linalg.matrix_exp(x := a.cpu().requires_grad_())).backward(cotangent.cpu())
+    for matrix, direction, result, gradient in zip(*map(array, (a, cotangent, y, x.grad))):
+        adjoint = matrix.conj().T
+        both = long_exponential(np.block([[adjoint, direction], [0 * adjoint, adjoint]]))
+        for ours, expected in ((result, both[:33, :33].conj().T), (gradient, both[:33, 33:])):
+            assert np.abs(ours - expected).max() <= 100 * lamina.finfo(dtype).eps * np.abs(expected).max()
 
 
 def test_a_large_exponential_that_is_not_finite():
