@@ -15,9 +15,11 @@ from lamina.core.primitives.attention import PAGE, Operands, page_size
 from lamina.core.primitives.elementwise import CAN_FAIL, Elementwise
 from lamina.core.primitives.products import Sliding
 from lamina.core.primitives.reductions import Reduction
+from lamina.kernel.math import ULP_BOUNDS
 
 REDUCTIONS = [x for x in PRIMITIVES.values() if isinstance(x, Reduction)]
 ELEMENTWISE = [x for x in PRIMITIVES.values() if isinstance(x, Elementwise) and x not in (p.convert, p.fill, p.checked)]
+OSCILLATING = p.j0, p.j1, p.y0, p.y1, p.airy_ai, p.airy_ai_slope
 _BINARY = """add sub mul div maximum minimum pow floor_divide trunc_divide remainder fmod bitwise_and bitwise_or
     bitwise_xor shift_left shift_right threefry atan2 hypot copysign eq ne lt le complex zeta gcd"""
 # Long enough for threads and for two stages of a reduction.
@@ -53,6 +55,17 @@ def elementwise(rng, primitive, dtype, other=None, large=False):
     if primitive is p.count_at:
         operands.append(values(rng, broadcastable(rng, shape), dtype))
     compare(rng, primitive, *operands)
+
+
+def oscillating_in_float32(rng, primitive):
+    """With no float64, and perhaps no fused multiply-add, an error is in proportion to how far rounding x moves it."""
+    x = np.concatenate([rng.uniform(-5, 5, 500), rng.uniform(-100, 100, 500), [0, np.inf, np.nan]]).astype(np.float32)
+    got, want = (primitive(on(device, x)).cpu().numpy() for device in (comparing.tested, "reference"))
+    slopes = np.maximum(abs(x), 1) ** {p.airy_ai: 1.25, p.airy_ai_slope: 1.75}.get(primitive, 0.5)
+    bounds = ULP_BOUNDS[primitive.name] * np.spacing(np.fmax(abs(want), slopes))
+    is_finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~is_finite], want[~is_finite])
+    assert (abs(got[is_finite] - want[is_finite]) <= bounds[is_finite]).all()
 
 
 def mixed(rng):

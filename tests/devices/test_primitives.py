@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from devices import cases
+from devices import cases, comparing
 from devices.comparing import DTYPES, FLOATS, compare, pick, rounds, values
 
 import lamina
@@ -39,6 +39,8 @@ def some_dtypes(rng, primitive):
 
 @each("primitive", cases.ELEMENTWISE)
 def test_elementwise(rng, primitive):
+    if primitive in cases.OSCILLATING and not comparing.tested.has(lamina.float64):
+        return cases.oscillating_in_float32(rng, primitive)
     for dtype in some_dtypes(rng, primitive):
         cases.elementwise(rng, primitive, dtype)
 
