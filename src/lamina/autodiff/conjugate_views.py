@@ -1,7 +1,8 @@
 """Conjugate and negative views, as PyTorch's conj and neg bits make: `z.conj()`, and its imaginary part.
 
-Kernels know nothing of signs. An op that reads such a view gets a copy, which is kept until the memory is written. One
-that writes it has its result's sign changed on the way in. A view of it is made from the bare memory.
+Kernels know nothing of signs. An op that reads such a view gets a copy, which is kept until the memory is written; only
+an untracked product reads the memory itself. One that writes it has its result's sign changed on the way in. A view of
+it is made from the bare memory.
 """
 
 from __future__ import annotations
@@ -228,6 +229,10 @@ def plain(x: Tensor) -> Tensor:
 def _dispatch(op: Op, operands: Sequence[Any], params: dict[str, Any], out: Any) -> Any:
     if op.is_view and out is None:
         return operands[0]._view(op, params)
+    if op is p.mul and out is None and state.observer is None:
+        flips = tuple([type(x) is Conjugate for x in operands])
+        if any(flips) and not (state.grad_enabled and any(map(edge_of, operands))):
+            return hooks.conjugate_product(*[x._bare() if flip else x for x, flip in zip(operands, flips)], *flips)
     return dispatch(op, [x._operand() if isinstance(x, ConjNegView) else x for x in operands], params, out)
 
 

@@ -35,6 +35,8 @@ class Hooks:
     dispatch_conj_neg: Callable[[Op, Operands, Params, Any], Any]
     # An untracked write, if a destination is such a view.
     write_conj_neg: Callable[[Op, Operands, Params, Sequence[Tensor]], None]
+    # `ops/elementwise/complex_numbers.py`: the product of two operands, given whether to conjugate each.
+    conjugate_product: Callable[[Any, Any, bool, bool], Tensor]
 
     # `transforms/staging/recipes.py`: given which operands need gradients, the tape's `Derivative` of an op that is
     # not linear, and the values of its extents.

@@ -84,3 +84,13 @@ def test_trace_takes_a_matrix_or_a_function():
 def test_what_needs_real_numbers_names_itself(name):
     with pytest.raises(RuntimeError, match=f"{name}: expected .* got lamina.complex128"):
         getattr(drawn(2), name)()
+
+
+def test_products_with_conjugate_views_follow_writes():
+    z, w = lamina.tensor([[1 + 2j, 3 - 1j]] * 2).T, lamina.tensor([2j, 1 + 1j], dtype=lamina.complex128)
+    view = z.conj()
+    for _ in range(12):
+        values = z.add_(1j).numpy().conj()
+        for other in (w, w.conj(), w.conj().imag, 2j, view):
+            factor = other.resolve_conj().resolve_neg().numpy() if lamina.is_tensor(other) else other
+            assert (view * other).tolist() == (other * view).tolist() == (values * factor).tolist()

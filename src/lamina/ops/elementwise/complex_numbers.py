@@ -11,6 +11,7 @@ from lamina.core import dtypes
 from lamina.core import primitives as p
 from lamina.core.autocast import in_full_precision
 from lamina.core.errors import DTypeError, ShapeError
+from lamina.core.hooks import hooks
 from lamina.core.tensor import Operand, Tensor
 from lamina.ops.array.views import T, mT
 from lamina.ops.registry import METHODS, attribute, op
@@ -57,6 +58,14 @@ def sgn(input: Tensor) -> Tensor:
         return p.sign(input)
     size = p.abs(p.where(input == 0, 1, input))
     return p.where(input == 0, 0, p.complex(p.real(input) / size, p.imag(input) / size))
+
+
+@fused(widen=False)
+def _conjugate_product(a: Operand, b: Operand, flips_a: bool, flips_b: bool) -> Tensor:
+    return p.mul(p.conj(a) if flips_a else a, p.conj(b) if flips_b else b)
+
+
+hooks.conjugate_product = _conjugate_product
 
 
 @op(out=False)
