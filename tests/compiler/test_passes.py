@@ -264,3 +264,14 @@ def test_native_loop_makes_one_call(monkeypatch):
 def test_a_costly_value_is_computed_before_it_is_broadcast():
     calls = compiled(lambda x, gate: x * gate.sigmoid(), [(2, 8, 5, 5), (2, 8, 1, 1)]).calls
     assert [call.outputs[0].spec.shape for call in calls] == [(2, 8, 1, 1), (2, 8, 5, 5)]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_costly_scalar_that_is_expanded_and_then_broadcast(is_shared):
+    def function(x: lamina.Tensor, y: lamina.Tensor, scalar: lamina.Tensor):
+        gate = scalar.exp().expand(8, 1)
+        return ((gate + y) @ y.T).sum() + x * gate if is_shared else x * gate
+
+    given = operands([(8, 5), (8, 1), ()], "cpu")
+    assert_close(lamina.fused(function)(*given), function(*operands([(8, 5), (8, 1), ()], "reference")))
+    compiled(function, [(8, 5), (8, 1), ()])

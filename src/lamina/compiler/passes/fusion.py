@@ -111,8 +111,7 @@ class _Fuser:
             self._put(node.outputs, len(self.groups) - 1, is_fused=False)
         else:
             for x in node.inputs:
-                if x in self.costly and x in self.frontiers and _signature(x.spec.shape) and _is_smaller(x, result):
-                    # Broadcasting would compute it again for each element, unless the loops happen to suit it.
+                if self._is_costly_to_broadcast(x, result):
                     self._anchor(x, x.spec.shape, None, self.frontiers.pop(x))
             self.producers[result], reads = node, self.frontier(node.inputs)
             if isinstance(primitive, Reduction):
@@ -121,6 +120,11 @@ class _Fuser:
                 self._anchor(result, result.spec.shape, None, reads)
             else:
                 self.frontiers[result] = reads
+
+    def _is_costly_to_broadcast(self, x: Value, result: Value) -> bool:
+        """Whether `x` might be computed again for each element. Another user may count on recomputing it."""
+        is_recomputed = x in self.costly and x in self.frontiers and self.uses[x] == 1
+        return is_recomputed and _signature(x.spec.shape) != () and _is_smaller(x, result)
 
     def _is_worth_keeping(self, node: Node, reads: set[Value]) -> bool:
         """Whether computing a value again for each of its users would cost more than reading it."""

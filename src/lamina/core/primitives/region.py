@@ -65,6 +65,10 @@ class Region:
     def __hash__(self) -> int:
         return self._hash
 
+    @property
+    def finds_index(self) -> bool:
+        return any(isinstance(step.primitive, Reduction) and step.primitive.gives_index for step in self.steps)
+
     def step(self, number: int) -> RegionStep:
         return self.steps[number - len(self.inputs)]
 

@@ -37,6 +37,12 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return p.diagonal(matrices)
 
 
+def offsets(x: Tensor) -> Any:
+    """For each element of a matrix, its column less its row."""
+    rows, columns = x._spec.shape[-2:]
+    return p.positions(shape=(columns,), device=x.device) - p.positions(shape=(rows, 1), device=x.device)
+
+
 @fused(widen=False)
 def on_diagonal(values: Tensor) -> Tensor:
     *batch, size = values._spec.shape
@@ -104,8 +110,7 @@ def _triangle(input: Tensor, diagonal: Tensor | int, is_upper: bool) -> Tensor:
         raise ShapeError(
             f"{'triu' if is_upper else 'tril'}: expected at least 2 dimensions, got shape {input._spec.shape}"
         )
-    rows, columns = input._spec.shape[-2:]
-    offset: Any = p.positions(shape=(columns,), device=input.device) - p.positions(shape=(rows, 1), device=input.device)
+    offset = offsets(input)
     return p.where(offset >= diagonal if is_upper else offset <= diagonal, input, False)
 
 

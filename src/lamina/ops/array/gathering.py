@@ -110,8 +110,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 @op(out=False)
 def argwhere(input: Tensor) -> Tensor:
     """A row of indices for each element other than zero."""
-    mask = converted(input, dtypes.bool)
-    return _nonzero(mask, count_of("argwhere", mask), False)
+    return nonzero(input)
 
 
 @op

@@ -14,6 +14,7 @@ from lamina.core.dtypes import COMPLEX, FLOATING
 from lamina.core.errors import ShapeError
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
+from lamina.ops.array.diagonals import offsets
 from lamina.ops.chunking import Cut, in_blocks
 from lamina.ops.reductions.basic import safe_sqrt
 from lamina.ops.registry import op
@@ -104,8 +105,7 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
 def _later(distances: Tensor) -> Tensor:
     """The entries to the right of the diagonal."""
     rows, columns = distances._spec.shape
-    row, column = (prims.positions(shape=shape, device=distances.device) for shape in ((rows, 1), (columns,)))
-    (places,) = prims.nonzero((column > row).flatten(), count=rows * (2 * columns - rows - 1) // 2)
+    (places,) = prims.nonzero((offsets(distances) > 0).flatten(), count=rows * (2 * columns - rows - 1) // 2)
     return distances.flatten().index_select(0, places)
 
 

@@ -10,8 +10,9 @@ from lamina.core.primitives import linalg
 from lamina.core.recording.learning import steady
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import converted, widened
+from lamina.ops.array.diagonals import offsets
 from lamina.ops.checks import can_read
-from lamina.ops.linalg.matrices import offsets, sizes
+from lamina.ops.linalg.matrices import sizes
 from lamina.ops.registry import op
 from lamina.transforms.staging.fused import fused
 
@@ -52,11 +53,10 @@ def _by_products(a: Tensor) -> Tensor | None:
     halvings = _halvings(third.detach(), fourth.detach(), limit)
     if (squarings := steady(_most, halvings)) is None:
         return None
-    total, scale = None, p.exp2(-halvings)
-    for first in range(degree - 4, -1, -4):
-        later = fourth / math.factorial(degree) if total is None else fourth @ total
-        total = _four_terms(later, scale, a, second, third, first)
-    assert total is not None
+    scale = p.exp2(-halvings)
+    total = _four_terms(fourth / math.factorial(degree), scale, a, second, third, degree - 4)
+    for first in range(degree - 8, -1, -4):
+        total = _four_terms(fourth @ total, scale, a, second, third, first)
     for done in range(squarings):
         total = total @ total if a.ndim == 2 else p.where(halvings > done, total @ total, total)
     return total

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lamina.core import dtypes, layout
 from lamina.core import primitives as p
 from lamina.core.layout import Shape
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
+from lamina.ops.array.diagonals import offsets
 from lamina.ops.array.gathering import take_along
 from lamina.ops.elementwise.unary import conjugate
 from lamina.ops.registry import op
@@ -40,12 +39,6 @@ def adjoint(x: Tensor) -> Tensor:
 
 def hermitian_part(x: Tensor) -> Tensor:
     return (x + adjoint(x)) * 0.5
-
-
-def offsets(x: Tensor) -> Any:
-    """For each element of a matrix, its column less its row."""
-    rows, columns = x._spec.shape[-2:]
-    return p.positions(shape=(columns,), device=x.device) - p.positions(shape=(rows, 1), device=x.device)
 
 
 @fused(widen=False)

@@ -14,11 +14,20 @@ from lamina.core.errors import ShapeError
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
 from lamina.ops.array.conversion import contiguous
-from lamina.ops.array.creation import eye
 from lamina.ops.array.diagonals import triu
 from lamina.ops.array.joining import cat
 from lamina.ops.checks import can_read, holds
-from lamina.ops.linalg.matrices import adjoint, common_batch, divide_left, epsilon, function, in_batch, real_part, sizes
+from lamina.ops.linalg.matrices import (
+    adjoint,
+    common_batch,
+    divide_left,
+    epsilon,
+    function,
+    identity_like,
+    in_batch,
+    real_part,
+    sizes,
+)
 from lamina.ops.linalg.solvers import holds_vectors
 from lamina.ops.registry import op
 
@@ -196,7 +205,7 @@ def _solved_by_qr(a: Tensor, b: Tensor, rtol: float | None) -> Tensor | None:
         # Factoring both at once applies the reflectors to `b`, and Q is never formed.
         top = linalg.householder(cat([a, b], -1))[0][..., :n, :]
         r = triu(top[..., :n])
-        inverse = divide_left(r, eye(n, dtype=a.dtype, device=a.device).expand_as(r), is_upper=True)
+        inverse = divide_left(r, identity_like(r).expand_as(r), is_upper=True)
         return contiguous(divide_left(r, top[..., n:], is_upper=True)) if has_full_rank(r, inverse) else None
     q, r = linalg.qr(p.detach(a) if m >= n else adjoint(p.detach(a)), is_complete=False)
     if not has_full_rank(r, inverse := divide_left(r, adjoint(q), is_upper=True)):

@@ -73,8 +73,7 @@ def _complex_order(region: Region, accesses: tuple[Access, ...], lanes: int, tar
     """Which complex element each lane holds. If nothing else has lanes, it is the order that is cheapest to shuffle."""
     dtypes = *region.inputs, *map(region.dtype, region.outputs)
     kinds = {(dtype, access.step) for dtype, access in zip(dtypes, accesses) if access.step != 0}
-    finds_index = any(step.primitive in (p.argmax, p.argmin) for step in region.steps)
-    if finds_index or len(kinds) != 1 or (kind := kinds.pop())[1] != 1 or not kind[0].is_complex:
+    if region.finds_index or len(kinds) != 1 or (kind := kinds.pop())[1] != 1 or not kind[0].is_complex:
         return list(range(lanes))
     register, run = target.lanes(elements.STORED[kind[0]]) // 2, 16 // kind[0].itemsize
     return sorted(range(lanes), key=lambda n: (n // (2 * register), n % register // run))

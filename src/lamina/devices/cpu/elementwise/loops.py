@@ -50,14 +50,13 @@ class _Traits(NamedTuple):
 @memoized
 def _traits(region: Region) -> _Traits:
     costly, stages = len(loop_kernel.costly_steps(region)), regions.stages(region)
-    finds_index = any(step.primitive in (p.argmax, p.argmin) for step in region.steps)
     can_fail = any(step.can_fail for step in region.steps)
     is_one_step = len(region.inputs) == len(region.steps) == len(region.outputs) == 1
     only_copies = (
         is_one_step and region.steps[0].primitive in (p.convert, p.fill) and region.dtype(0) is region.dtype(1)
     )
     cost = 1 + len(region.steps) // 8 + 2 * costly
-    return _Traits(cost, costly if region.reductions else 0, finds_index, can_fail, stages, only_copies)
+    return _Traits(cost, costly if region.reductions else 0, region.finds_index, can_fail, stages, only_copies)
 
 
 _shared = lru_cache(Access)

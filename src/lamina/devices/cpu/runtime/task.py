@@ -44,11 +44,8 @@ class Space:
 
     def walk(self, start: Value | int = 0, stop: Value | None = None) -> Iterator[tuple[Value, list[Value]]]:
         """Loop over positions, with their offsets. It divides only when it leaves the innermost dimension."""
-        k, is_whole, stop = (
-            self.k,
-            stop is None and isinstance(start, int) and not start,
-            self.count if stop is None else stop,
-        )
+        is_whole = stop is None and isinstance(start, int) and not start
+        k, stop = self.k, self.count if stop is None else stop
         size, strides = self._dims[0], [self._dims[operand + 1] for operand in range(self.operands)]
         position = k.var(start)
         with k.forever():

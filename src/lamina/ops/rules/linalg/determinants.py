@@ -8,10 +8,10 @@ from lamina.autodiff.cotangents import zeros
 from lamina.core import primitives as p
 from lamina.core.primitives import linalg
 from lamina.core.tensor import Tensor
-from lamina.ops.array.diagonals import diagonal
+from lamina.ops.array.diagonals import diagonal, offsets
 from lamina.ops.array.joining import cat
 from lamina.ops.elementwise.unary import conjugate
-from lamina.ops.linalg.matrices import adjoint, epsilon, identity_like, in_batch, offsets, real_part
+from lamina.ops.linalg.matrices import adjoint, epsilon, identity_like, in_batch, real_part
 from lamina.ops.linalg.solvers import signed_product
 from lamina.ops.rules.define import jvp_rule
 

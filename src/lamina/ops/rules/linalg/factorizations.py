@@ -13,9 +13,9 @@ from lamina.core.primitive import Primitive
 from lamina.core.primitives import linalg
 from lamina.core.primitives.host import HostPrimitive
 from lamina.core.tensor import Tensor
-from lamina.ops.array.diagonals import tril, triu
+from lamina.ops.array.diagonals import offsets, tril, triu
 from lamina.ops.array.joining import cat
-from lamina.ops.linalg.matrices import adjoint, divide_left, divide_right, offsets, reordered, unit_lower
+from lamina.ops.linalg.matrices import adjoint, divide_left, divide_right, reordered, unit_lower
 from lamina.ops.rules.batching import Marks, all_batched, batching
 from lamina.ops.rules.define import jvp_rule, partials, transposes
 
